@@ -1,0 +1,98 @@
+"""Which handles may share memory. This serves speed alone: when in doubt, they may."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.types import is_handle
+from malt.ir.walk import equations, regions, state_of
+
+_NEW = (p.alloc, p.generate, p.constant, p.undefined, p.unshare)
+
+
+def written_by(eqn: JaxprEqn) -> list[Var]:
+    if eqn.primitive is p.extern:
+        return [eqn.invars[position] for position in eqn.params["writes"]]
+    return eqn.invars[:1] if eqn.primitive in (p.store, p.stash) else []
+
+
+class Aliasing:
+    def __init__(self, jaxpr: Jaxpr, arguments_overlap: bool) -> None:
+        self._jaxpr, self._arguments_overlap = jaxpr, arguments_overlap
+        self._age: dict[Var, int] = dict.fromkeys(jaxpr.invars, 0)
+        self._parent: dict[Var, Var] = {}
+        self._new: set[Var] = set()
+        self._sources: dict[Var, list[Any]] = {}
+        """For a handle that comes out of a branch or a loop: the handles that it may be."""
+        self._stashed: list[Var] = []
+        self._count = 0
+        self._scan(jaxpr)
+
+    def _define(self, variables: list[Var]) -> None:
+        self._count += 1
+        self._age.update(dict.fromkeys(variables, self._count))
+
+    def _scan(self, jaxpr: Jaxpr) -> None:
+        for eqn in jaxpr.eqns:
+            op = eqn.primitive
+            for inner in regions(eqn):
+                self._define(inner.invars)
+                self._scan(inner)
+            self._define(eqn.outvars)
+            if op is p.view:
+                self._parent[eqn.outvars[0]] = self.base(eqn.invars[0])
+            elif op in _NEW:
+                self._new.add(eqn.outvars[0])
+            elif op is p.stash:
+                self._stashed.append(eqn.invars[1])
+            elif op is p.if_:
+                for result, *outputs in zip(eqn.outvars, *(arm.outvars for arm in regions(eqn))):
+                    self._sources[result] = outputs
+            elif op is p.for_ or op is p.while_:
+                for start, parameter, update, result in state_of(eqn):
+                    self._sources[parameter] = self._sources[result] = [start, update]
+
+    def base(self, handle: Var) -> Var:
+        """The handle that a view was taken from."""
+        return self._parent.get(handle, handle)
+
+    def may_alias(self, a: Var, b: Var) -> bool:
+        pending, seen = [(a, b)], set()
+        while pending:
+            older, newer = sorted(map(self.base, pending.pop()), key=self._age.__getitem__)
+            if older is newer:
+                return True
+            if (older, newer) in seen or newer in self._new:
+                continue
+            seen.add((older, newer))  # true by induction on the trips of a loop
+            if newer not in self._sources:
+                if self._age[newer] or self._arguments_overlap:
+                    return True
+            elif self._age[older] == self._age[newer]:  # side by side, as after `a, b = b, a`
+                pending += zip(self._sources[older], self._sources[newer])
+            else:
+                pending += [(older, source) for source in self._sources[newer]]
+        return False
+
+    def _arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
+        seen = set()
+        while handles:
+            handle = self.base(handles.pop())
+            if handle not in seen and handle not in self._new:
+                seen.add(handle)
+                if self._age[handle] == 0:
+                    yield handle
+                else:
+                    handles += self._sources.get(handle, self._stashed)
+
+    def pairs_to_keep_apart(self) -> list[tuple[int, int]]:
+        """The pairs of parameters, one of them written, that are taken not to overlap."""
+        if self._arguments_overlap:
+            return []
+        targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
+        written = set(self._arguments_behind(targets))
+        arrays = [(n, var) for n, var in enumerate(self._jaxpr.invars) if is_handle(var)]
+        return [(m, n) for m, a in arrays for n, b in arrays if m < n and {a, b} & written]

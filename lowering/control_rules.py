@@ -1,0 +1,169 @@
+"""Lowers branches and loops to the `scf` dialect, and the ways out of compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import JaxprEqn
+from malt.ir.types import Atom, is_handle, is_literal, part_of
+from malt.ir.walk import location_of, regions
+from malt.lowering.emitter import CONTEXT, Emitter, lowers
+from malt.lowering.memory_rules import pointer_to, to_memory
+from malt.lowering.writer import descriptor_type, element_type, located, scalar_type, type_of
+from malt.runtime.layout import HOST_RAISED, WORD, Context, descriptor_words, scalar_words
+
+_INT32 = np.dtype(np.int32)
+
+
+def _types(avals: Sequence[Any]) -> str:
+    return ", ".join(map(type_of, avals))
+
+
+def _listed(names: Sequence[str], avals: Sequence[Any]) -> str:
+    return f" {', '.join(names)} : {_types(avals)}" if names else ""
+
+
+def _defining(names: Sequence[str]) -> str:
+    return f"{', '.join(names)} = " if names else ""
+
+
+def _assignments(parameters: Sequence[str], values: Sequence[str]) -> str:
+    return ", ".join(f"{parameter} = {value}" for parameter, value in zip(parameters, values))
+
+
+@lowers(p.if_)
+def _if(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    avals, results = [var.aval for var in eqn.outvars], emitter.bind(eqn.outvars)
+    owned = emitter.dying.copy()
+    emitter.dying.clear()
+    condition = emitter.name(eqn.invars[0])
+    if eqn.params.get("likely"):
+        condition = emitter.expected(condition, True)
+    opening = f"{_defining(results)}scf.if {condition} -> ({_types(avals)}) {{"
+    closings = ("} else {", "}" + located(location_of(eqn)))
+    for arm, start, end in zip(regions(eqn), (opening, ""), closings):
+        with emitter.nested(start, end):
+            emitter.line(f"scf.yield{_listed(emitter.block(arm, owned, avals), avals)}")
+    return results
+
+
+def _start_loop(emitter: Emitter, eqn: JaxprEqn, starts: Sequence[Atom]) -> list[str]:
+    """The initial state. It takes over the references that neither the body nor later code needs."""
+    dying = emitter.dying
+    needed = emitter.owners_in(emitter.free.of_region(eqn.params["body"]))
+    spare = [handle for handle in dying if handle not in needed]
+    names = emitter.hand_over(starts, [var.aval for var in eqn.outvars], spare)
+    dying[:] = [handle for handle in dying if handle in needed or handle in spare]
+    return names
+
+
+@lowers(p.for_)
+def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    body, avals = eqn.params["body"], [var.aval for var in eqn.outvars]
+    count, starts = emitter.name(eqn.invars[0]), _start_loop(emitter, eqn, eqn.invars[1:])
+    index, *state = emitter.bind(body.invars)
+    results, owned = emitter.bind(eqn.outvars), [var for var in body.invars if is_handle(var)]
+    zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + located(location_of(eqn))
+    if not eqn.params.get("guarded"):
+        carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
+        opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
+        with emitter.nested(_defining(results) + opening, closing):
+            emitter.line(f"scf.yield{_listed(emitter.block(body, owned, avals), avals)}")
+        return results
+    every, tested = [var.aval for var in body.invars], [emitter.fresh() for _ in body.invars]
+    opening = f"scf.while ({_assignments(tested, [zero, *starts])}) : ({_types(every)}) -> ({_types(every)}) {{"
+    with emitter.nested(_defining([emitter.fresh(), *results]) + opening, "} do {"):
+        inside = emitter.value(f"arith.cmpi slt, {tested[0]}, {count} : i64")
+        go_on = emitter.value(f"arith.andi {inside}, {tested[1]} : i1")
+        emitter.line(f"scf.condition({go_on}){_listed(tested, every)}")
+    with emitter.nested("", closing):
+        emitter.line(_entry_block([index, *state], every))
+        updates = emitter.block(body, owned, avals)
+        following = emitter.value(f"arith.addi {index}, {one} overflow<nsw> : i64")
+        emitter.line(f"scf.yield{_listed([following, *updates], every)}")
+    return results
+
+
+def _entry_block(names: Sequence[str], avals: Sequence[Any]) -> str:
+    return f"^bb0({', '.join(f'{name}: {type_of(aval)}' for name, aval in zip(names, avals))}):"
+
+
+@lowers(p.while_)
+def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    body, avals = eqn.params["body"], [var.aval for var in eqn.outvars]
+    starts = _start_loop(emitter, eqn, eqn.invars)
+    state, results = emitter.bind(body.invars), emitter.bind(eqn.outvars)
+    opening = (
+        f"scf.while ({_assignments(state, starts)}) : ({_types(avals)}) -> ({_types(avals)}) {{"
+    )
+    with emitter.nested(_defining(results) + opening, "} do {"):
+        owned = [var for var in body.invars if is_handle(var)]
+        go_on, *updates = emitter.block(body, owned, [body.outvars[0].aval, *avals])
+        emitter.line(f"scf.condition({go_on}){_listed(updates, avals)}")
+    with emitter.nested("", "}" + located(location_of(eqn))):
+        passed = [emitter.fresh() for _ in avals]
+        emitter.line(_entry_block(passed, avals))
+        emitter.line(f"scf.yield{_listed(passed, avals)}")
+    return results
+
+
+def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:
+    """Write values to the outbox, and give the number of their message."""
+
+    def put(name: str, kind: str, offset: int) -> None:
+        place = emitter.value(
+            f"llvm.getelementptr {CONTEXT}[{offset}] : (!llvm.ptr) -> !llvm.ptr, i8"
+        )
+        emitter.line(f"llvm.store {name}, {place} : {kind}, !llvm.ptr")
+
+    offset = WORD * Context.OUTBOX
+    for atom in values:
+        name, aval = emitter.name(atom), atom.aval
+        if is_handle(atom):
+            put(emitter.descriptor(name, aval), descriptor_type(aval), offset)
+        elif aval.dtype.kind == "c":
+            part = part_of(aval.dtype)
+            for position, which in enumerate(("re", "im")):
+                piece = emitter.value(f"complex.{which} {name} : {type_of(aval)}")
+                put(piece, scalar_type(part), offset + position * part.itemsize)
+        else:
+            put(to_memory(emitter, name, aval.dtype), element_type(aval.dtype), offset)
+        offset += WORD * (
+            descriptor_words(len(aval.shape)) if is_handle(atom) else scalar_words(aval.dtype)
+        )
+    emitter.messages.append(eqn.params["message"])
+    return len(emitter.messages) - 1
+
+
+@lowers(p.exit_)
+def _exit(emitter: Emitter, eqn: JaxprEqn) -> None:
+    condition, *values = eqn.invars
+    test = emitter.name(condition)
+    test = test if is_literal(condition) else emitter.expected(test, False)
+    with emitter.nested(f"scf.if {test} {{", "}" + located(location_of(eqn))):
+        emitter.exit(_post(emitter, eqn, values))
+
+
+@lowers(p.send)
+def _send(emitter: Emitter, eqn: JaxprEqn) -> None:
+    number = emitter.constant(_post(emitter, eqn, eqn.invars), _INT32)
+    raised = emitter.call("malt_send", [(CONTEXT, "!llvm.ptr"), (number, "i32")], "i32")
+    emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+
+
+@lowers(p.extern)
+def _extern(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    arguments = [
+        (pointer_to(emitter, atom), "!llvm.ptr")
+        if is_handle(atom)
+        else (emitter.name(atom), type_of(atom.aval))
+        for atom in eqn.invars
+    ]
+    result = emitter.call(
+        eqn.params["symbol"], arguments, _types([var.aval for var in eqn.outvars])
+    )
+    return [result] if eqn.outvars else []

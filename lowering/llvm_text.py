@@ -1,0 +1,110 @@
+"""Finishes the LLVM IR that MLIR gives, with what its dialects cannot say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from malt.ir.jax_api import Var
+from malt.ir.types import is_handle
+from malt.lowering import vector_math
+from malt.runtime.layout import ENTRY, descriptor_words, scalar_words
+from malt.runtime.llvm import Target
+
+KERNEL = "kernel"
+
+_DEFINITION = re.compile(rf"^define i32 @{KERNEL}\((.*?)\)", re.MULTILINE)
+_INLINE_MATH = re.compile(r"call afn (double|float) @llvm\.(\w+)\.f(?:32|64)\(")
+_LIBM = re.compile(r"^declare (?:double|float) @[a-z]\w*\(.*\)$", re.MULTILINE)
+
+
+def finish(text: str, parameters: Sequence[Var], disjoint: bool, target: Target) -> str:
+    # `memref` addresses are marked as never wrapping, which a negative stride does.
+    text = text.replace(" nuw nsw ", " nsw ").replace(" inbounds nuw ", " inbounds ")
+    text = _with_runtime_allocator(text)
+    text = _LIBM.sub(r"\g<0> nounwind willreturn memory(none)", text)  # nothing reads errno
+    return _with_entry(_with_vector_math(text, target), parameters, disjoint)
+
+
+def _with_runtime_allocator(text: str) -> str:
+    """`memref.alloc` and `memref.dealloc` go to the runtime, whose context is the first parameter."""
+    text = re.sub(r"^declare .*@(malloc|free|malt_release)\(.*$", "", text, flags=re.MULTILINE)
+    text = text.replace("call ptr @malloc(", "call ptr @malt_allocate(ptr %0, ")
+    text = text.replace("call void @free(", "call void @malt_release(ptr %0, ")
+    return text + (
+        "\ndeclare noalias align 64 ptr @malt_allocate(ptr, i64) nounwind willreturn"
+        " memory(argmem: readwrite, inaccessiblemem: readwrite)"
+        "\ndeclare void @malt_release(ptr, ptr) nounwind willreturn\n"
+    )
+
+
+def vector_widths(name: str, target: Target) -> list[int]:
+    """The widths at which a kernel exists: scalar, and each size of vector register."""
+    bits = [128, *([256] if target.has("avx") else []), *([512] if target.has("avx512f") else [])]
+    return [1, *(size // (32 if name.endswith("f") else 64) for size in bits)]
+
+
+def _with_vector_math(text: str, target: Target) -> str:
+    """Send the math in array operations to kernels that LLVM's vectoriser can widen."""
+    kernels: dict[str, str] = {}
+
+    def redirect(call: re.Match[str]) -> str:
+        kind, name = call[1], call[2] + "f" * (call[1] == "float")
+        if name not in vector_math.KERNELS:
+            return call[0].replace(" afn ", " ")
+        kernels[name] = kind
+        return f"call {kind} @malt_{name}_1("
+
+    lines, kept = [_INLINE_MATH.sub(redirect, text)], []
+    for name, kind in kernels.items():
+        arity = 2 if name.startswith(("pow", "atan2")) else 1
+        widths = vector_widths(name, target)
+        variants = ",".join(
+            f"_ZGV_LLVM_N{w}{'v' * arity}_malt_{name}_1(malt_{name}_{w})" for w in widths[1:]
+        )
+        for width in widths:
+            value = kind if width == 1 else f"<{width} x {kind}>"
+            extra = f' "vector-function-abi-variant"="{variants}"' if width == 1 else ""
+            signature = f"{value} @malt_{name}_{width}({', '.join([value] * arity)})"
+            lines.append(
+                f"declare {signature} nounwind willreturn speculatable memory(none){extra}"
+            )
+        kept += [f"ptr @malt_{name}_{width}" for width in widths[1:]]
+    if kept:
+        table = f"[{len(kept)} x ptr] [{', '.join(kept)}]"
+        lines.append(f'@llvm.compiler.used = appending global {table}, section "llvm.metadata"')
+    return "\n".join(lines) + "\n"
+
+
+def _with_entry(text: str, parameters: Sequence[Var], disjoint: bool) -> str:
+    """Add the C entry point, which reads the kernel's arguments from an array of words."""
+    (definition,) = _DEFINITION.findall(text)
+    context, *declared = re.findall(r"(\{[^}]*\}|\w+) (%\d+)", definition)
+    body, arguments, signature, slot = [], ["ptr %context"], [f"ptr noalias {context[1]}"], 0
+    for var in parameters:
+        count = descriptor_words(len(var.aval.shape)) if is_handle(var) else 1
+        for field in range(count):
+            kind, name = declared.pop(0)
+            body.append(f"  %p{slot} = getelementptr i64, ptr %words, i64 {slot}")
+            if kind == "i1":
+                body += [
+                    f"  %b{slot} = load i8, ptr %p{slot}",
+                    f"  %v{slot} = trunc i8 %b{slot} to i1",
+                ]
+            else:
+                body.append(f"  %v{slot} = load {kind}, ptr %p{slot}")
+            arguments.append(f"{kind} %v{slot}")
+            is_data = is_handle(var) and field == 1
+            signature.append(f"{kind} noalias {name}" if is_data and disjoint else f"{kind} {name}")
+            slot += 1 if is_handle(var) else scalar_words(var.aval.dtype)
+    header = f"define internal i32 @{KERNEL}({', '.join(signature)}) noinline nounwind"
+    return "\n".join(
+        [
+            _DEFINITION.sub(header, text),
+            f"define i32 @{ENTRY}(ptr %context, ptr %words) nounwind {{",
+            *body,
+            f"  %status = call i32 @{KERNEL}({', '.join(arguments)})",
+            "  ret i32 %status",
+            "}\n",
+        ]
+    )

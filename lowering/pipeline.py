@@ -1,0 +1,147 @@
+"""The stages from a jaxpr to loaded code. Each is computed when first asked for, and timed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import re
+import time
+from collections.abc import Iterator
+from functools import cached_property
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr
+from malt.ir.types import is_literal
+from malt.ir.walk import regions
+from malt.lowering import control_rules, llvm_text, mlir_passes, scalar_rules, vector_math  # noqa: F401
+from malt.lowering.aliasing import Aliasing
+from malt.lowering.dead_code import remove_dead_code
+from malt.lowering.emitter import CONTEXT, Emitter
+from malt.lowering.fusion import fusable
+from malt.lowering.inlining import inline
+from malt.lowering.writer import type_of
+from malt.options import Options
+from malt.runtime import cache, llvm, loader
+from malt.runtime.entry import Executable
+
+_LONG_CALL = 2000
+"""From about this many operations, a call releases the GIL."""
+
+
+class Pipeline:
+    def __init__(self, jaxpr: Jaxpr, options: Options, arguments_overlap: bool = False) -> None:
+        self.timings: dict[str, float] = {}
+        self.was_cached = False
+        self._options, self._arguments_overlap = options, arguments_overlap
+        self._target = llvm.host()
+        with self._timed("fuse"):
+            self.traced = remove_dead_code(jaxpr)
+            aliasing = Aliasing(self.traced, arguments_overlap)
+            self._apart = aliasing.pairs_to_keep_apart()
+            self.fused = fusable(self.traced, aliasing)
+            self.jaxpr = (
+                remove_dead_code(inline(self.traced, self.fused)) if self.fused else self.traced
+            )
+
+    @contextlib.contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.timings[stage] = self.timings.get(stage, 0) + time.perf_counter() - start
+
+    @cached_property
+    def _emitted(self) -> tuple[str, Emitter]:
+        with self._timed("mlir"):
+            emitter, parameters = Emitter(self.jaxpr, self._options.fastmath), self.jaxpr.invars
+            declared = [
+                f"{name}: {type_of(var.aval)}"
+                for name, var in zip(emitter.bind(parameters), parameters)
+            ]
+            emitter.block(self.jaxpr, [], [])
+            # Every path has left through an `exit` by now.
+            emitter.line(f"return {emitter.value('llvm.mlir.poison : i32')} : i32")
+            signature = ", ".join([f"{CONTEXT}: !llvm.ptr", *declared])
+            lines = [
+                "module {",
+                *emitter.declarations.values(),
+                f"  func.func @{llvm_text.KERNEL}({signature}) -> i32 {{",
+                *emitter.preamble,
+                *emitter.lines,
+                "  }",
+                "}",
+            ]
+            return "\n".join(lines), emitter
+
+    def mlir(self) -> mlir_passes.Module:
+        """A new, verified copy of the scf/linalg module."""
+        text, _ = self._emitted
+        with self._timed("mlir"):
+            return mlir_passes.Module(text)
+
+    @cached_property
+    def lowered_mlir(self) -> mlir_passes.Module:
+        module = self.mlir()
+        with self._timed("mlir_opt"):
+            module.lower()
+        return module
+
+    @cached_property
+    def llvm(self) -> llvm.Module:
+        module = self.lowered_mlir
+        with self._timed("llvm"):
+            disjoint = not self._arguments_overlap
+            text = llvm_text.finish(module.llvm_ir(), self.jaxpr.invars, disjoint, self._target)
+            return llvm.Module(text, self._target)
+
+    @cached_property
+    def object_code(self) -> bytes:
+        module = self.llvm
+        with self._timed("codegen"):
+            return module.object_code()
+
+    def load(self, allocations: ctypes.c_int64) -> Executable:
+        text, emitter = self._emitted
+        if self._options.cache:
+            # Tracing is never skipped, so the key holds all that the user's code can change.
+            key = (text, str(self._arguments_overlap), repr(self._target))
+            code, self.was_cached = cache.fetch(key, lambda: self.object_code)
+        else:
+            code = self.object_code
+        names = {name.decode() for name in re.findall(rb"malt_([a-z0-9]+)_\d+\0", code)}
+        kernels = {
+            s: address
+            for name in names & vector_math.KERNELS
+            for s, address in _kernel(name).items()
+        }
+        library = loader.Library(code, emitter.declarations, kernels)
+        return Executable(
+            library, emitter.messages, self._apart, _work(self.jaxpr) > _LONG_CALL, allocations
+        )
+
+
+@functools.cache
+def _kernel(name: str) -> dict[str, int]:
+    """A vector math kernel, which all the code in this process shares."""
+    target = llvm.host()
+    widths = llvm_text.vector_widths(name, target)
+    fma = target.has("fma") or target.triple.startswith(("aarch64", "arm64"))
+    exports = [f"malt_{name}_{width}" for width in widths]
+    return loader.load_for_ever(
+        name, lambda: vector_math.module_text(name, widths, fma), exports, {}
+    )
+
+
+def _work(jaxpr: Jaxpr) -> float:
+    """An upper bound on the operations that a region runs."""
+    total = 0.0
+    for eqn in jaxpr.eqns:
+        op = eqn.primitive
+        counts = eqn.invars if op is p.generate else eqn.invars[:1] if op is p.for_ else []
+        if op in (p.while_, p.extern, p.unshare) or not all(map(is_literal, counts)):
+            return math.inf
+        total += 1 + math.prod(max(int(count.val), 1) for count in counts) * sum(
+            map(_work, regions(eqn))
+        )
+    return total

@@ -1,0 +1,128 @@
+"""Writes the text of an MLIR function: names, types, constants and nesting."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from malt.errors import Location
+from malt.ir.types import INT, Extent, Handle, part_of
+
+
+def scalar_type(dtype: np.dtype) -> str:
+    if dtype.kind == "c":
+        return f"complex<{scalar_type(part_of(dtype))}>"
+    return "i1" if dtype.kind == "b" else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+
+
+def element_type(dtype: np.dtype) -> str:
+    """A boolean is a byte in memory, as in NumPy. MLIR aborts on a `memref` of `i1`."""
+    return "i8" if dtype.kind == "b" else scalar_type(dtype)
+
+
+def _extent(extent: Extent) -> str:
+    return "?" if extent is None else str(extent)
+
+
+def type_of(aval: Any) -> str:
+    if not isinstance(aval, Handle):
+        return scalar_type(aval.dtype)
+    shape = "".join(f"{_extent(size)}x" for size in aval.shape) + element_type(aval.dtype)
+    if aval.dense:
+        return f"memref<{shape}>"
+    return f"memref<{shape}, strided<[{', '.join(map(_extent, aval.strides))}], offset: ?>>"
+
+
+def descriptor_type(aval: Handle) -> str:
+    """What a `memref` is in the LLVM dialect."""
+    extents = f", array<{len(aval.shape)} x i64>" * 2 if aval.shape else ""
+    return f"!llvm.struct<(ptr, ptr, i64{extents})>"
+
+
+def quoted(text: str) -> str:
+    data = text.encode(errors="backslashreplace")
+    return (
+        '"'
+        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
+        + '"'
+    )
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self.preamble: list[str] = []
+        """Constants and stack buffers, at the top of the function."""
+        self.lines: list[str] = []
+        self._constants: dict[tuple[str, str], str] = {}
+        self._count = 0
+        self._indent = 2
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"%{self._count}"
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._indent + text)
+
+    def value(self, operation: str) -> str:
+        name = self.fresh()
+        self.line(f"{name} = {operation}")
+        return name
+
+    def at_top(self, operation: str) -> str:
+        name = self.fresh()
+        self.preamble.append(f"    {name} = {operation}")
+        return name
+
+    @contextlib.contextmanager
+    def nested(self, opening: str, closing: str = "}") -> Iterator[None]:
+        if opening:
+            self.line(opening)
+        self._indent += 1
+        yield
+        self._indent -= 1
+        self.line(closing)
+
+    def constant(self, value: Any, dtype: np.dtype = INT) -> str:
+        number = dtype.type(value)
+        if dtype.kind == "c":
+            parts = [self.constant(part, part_of(dtype)) for part in (number.real, number.imag)]
+            return self._shared(f"complex.create {parts[0]}, {parts[1]}", scalar_type(dtype))
+        if dtype.kind == "f":
+            text = repr(float(number))
+            plain = "." in text and "e" not in text
+            text = (
+                text
+                if plain
+                else f"0x{int(number.view(f'u{dtype.itemsize}')):0{2 * dtype.itemsize}X}"
+            )
+        else:
+            text = str(int(number.view(f"i{dtype.itemsize}")))
+        return self._shared(f"arith.constant {text}", scalar_type(dtype))
+
+    def index(self, value: int) -> str:
+        return self._shared(f"arith.constant {value}", "index")
+
+    def _shared(self, operation: str, type_text: str) -> str:
+        if (key := (operation, type_text)) not in self._constants:
+            self._constants[key] = self.at_top(f"{operation} : {type_text}")
+        return self._constants[key]
+
+    def call(self, symbol: str, arguments: list[tuple[str, str]], result: str = "") -> str:
+        """Call an external function with (value, type) pairs."""
+        name = f"@{symbol if symbol.isidentifier() else quoted(symbol)}"
+        signature = f"({', '.join(kind for _, kind in arguments)}) -> ({result})"
+        self.declarations[symbol] = f"  func.func private {name}{signature}"
+        text = f"func.call {name}({', '.join(value for value, _ in arguments)}) : {signature}"
+        if result:
+            return self.value(text)
+        self.line(text)
+        return ""
+
+
+def located(location: Location | None) -> str:
+    return f" loc({quoted(location.filename)}:{location.line}:1)" if location else ""

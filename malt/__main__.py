@@ -1,0 +1,5 @@
+import sys
+
+from malt.cli import main
+
+sys.exit(main())

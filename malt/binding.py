@@ -1,0 +1,85 @@
+"""Matches the arguments of a call to a function's parameters, and to the options that name them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from malt.options import Options
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def _signature(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except ValueError:  # a built-in function that does not tell
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+class Binder:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self._function, self._axes = function, options.abstracted_axes
+        self._read_signature()
+        parameters = _signature(function, follow_wrapped=True).parameters.values()
+        kinds = {each.kind for each in parameters}
+        self._names = [each.name for each in parameters if each.kind in _POSITIONAL]
+        self._static = set(options.static_argnames)
+        unknown = self._static - {each.name for each in parameters}
+        if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise ValueError(f"static_argnames has `{min(unknown)}`, which is not a parameter")
+        for number in options.static_argnums:
+            is_named = -len(self._names) <= number < len(self._names)
+            if not is_named and (number < 0 or inspect.Parameter.VAR_POSITIONAL not in kinds):
+                raise ValueError(
+                    f"static_argnums has {number}, but there are {len(self._names)} positional parameters"
+                )
+            self._static.add(self.name_of(number))
+
+    def _read_signature(self) -> None:
+        self._signature = _signature(self._function, follow_wrapped=False)
+        self._defaults = getattr(self._function, "__defaults__", None)
+        parameters = self._signature.parameters.values()
+        self._arity = (
+            len(parameters) if all(each.kind in _POSITIONAL for each in parameters) else -1
+        )
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same call with defaults filled in, and by position wherever it can be."""
+        if len(args) == self._arity and not kwargs:
+            return args, kwargs
+        if getattr(self._function, "__defaults__", None) is not self._defaults:
+            self._read_signature()
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"{getattr(self._function, '__name__', 'function')}(): {error}"
+            ) from None
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def name_of(self, position: int) -> str:
+        return self._names[position] if position < len(self._names) else f"argument {position}"
+
+    def is_static(self, name: str) -> bool:
+        return name in self._static
+
+    def axes_of(self, position: int) -> dict[int, str] | None:
+        """The named axes of an argument, or None if `abstracted_axes` does not speak of it.
+
+        A dict, or a tuple of names, holds for every argument. Any other tuple has an entry for each.
+        """
+        axes = self._axes
+        if (
+            axes is not None
+            and not isinstance(axes, dict)
+            and not any(isinstance(a, str) for a in axes)
+        ):
+            axes = (axes[position] if position < len(axes) else None) or {}
+        if axes is None or isinstance(axes, dict):
+            return axes
+        return {axis: name for axis, name in enumerate(axes) if name is not None}

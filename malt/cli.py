@@ -1,0 +1,152 @@
+"""The `malt` command."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import builtins
+import os
+import sys
+import types
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+import malt
+from malt import transpiler
+from malt.compiled import CompiledFunction
+from malt.runtime import cache
+
+_SHOW_FLAG = "--show-transformed"
+_STAGES = {
+    "source": ("source", "python"),
+    "jaxpr": ("jaxpr", "text"),
+    "mlir": ("mlir", "text"),
+    "mlir-opt": ("mlir_opt", "text"),
+    "llvm": ("llvm_ir", "llvm"),
+    "asm": ("asm", "gas"),
+}
+
+
+class _UsageError(Exception):
+    pass
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="malt", description="Compile ordinary Python and NumPy.")
+    parser.add_argument("--version", action="version", version=f"malt {malt.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run a script, as `python` does")
+    run.add_argument(
+        _SHOW_FLAG, action="store_true", help="print each compiled function's rewritten source"
+    )
+    run.add_argument("script")
+    run.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    run.set_defaults(command=_run)
+
+    show = commands.add_parser("show", help="print one stage of compiling a function")
+    show.add_argument("target", metavar="script.py:FUNC")
+    show.add_argument("--stage", choices=list(_STAGES), default="source")
+    show.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="SIG",
+        help="one for each argument: a signature such as 'f64[n,3]' or i64, or a Python literal",
+    )
+    show.set_defaults(command=_show)
+
+    stored = commands.add_parser("cache", help="inspect or empty the cache of machine code")
+    stored.add_argument("action", choices=["info", "clear"])
+    stored.set_defaults(command=_cache)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        options.command(options)
+    except _UsageError as error:
+        print(f"malt: {error}", file=sys.stderr)
+        return 2
+    except malt.CompileError as error:
+        print(f"malt.CompileError: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _execute(path: str, name: str, args: list[str]) -> types.ModuleType:
+    """Run a script as a module, with the path and the arguments that `python` would give it."""
+    absolute = os.path.abspath(path)
+    loader = SourceFileLoader(name, absolute)
+    try:
+        source = loader.get_data(absolute)
+    except OSError as error:
+        raise _UsageError(f"cannot open {path}: {error.strerror}") from None
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(
+        __file__=absolute, __loader__=loader, __builtins__=builtins, __cached__=None
+    )
+    sys.argv = [path, *args]
+    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
+    try:
+        exec(compile(source, absolute, "exec", dont_inherit=True), vars(module))
+    except malt.CompileError:
+        raise
+    except Exception as error:  # reported as Python would, without this module's frames
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        raise SystemExit(1) from None
+    return module
+
+
+def _run(options: argparse.Namespace) -> None:
+    args = options.args
+    own = args.index("--") if "--" in args else len(args)
+    if options.show_transformed or _SHOW_FLAG in args[:own]:
+        os.environ["MALT_SHOW_TRANSFORMED"] = "1"
+    _execute(options.script, "__main__", [a for a in args[:own] if a != _SHOW_FLAG] + args[own:])
+
+
+def _show(options: argparse.Namespace) -> None:
+    path, _, name = options.target.rpartition(":")
+    if not path or not name:
+        raise _UsageError(f"expected script.py:FUNC, got {options.target}")
+    function: Any = _execute(path, "__malt_script__", [])
+    for part in name.split("."):
+        function = getattr(function, part, None)
+    if not callable(function):
+        raise _UsageError(f"{path} has no function `{name}`")
+    attribute, language = _STAGES[options.stage]
+    if options.stage == "source" and not options.arg:
+        return transpiler.display(malt.to_code(function), language)
+    compiled = function if isinstance(function, CompiledFunction) else malt.compile(function)
+    try:
+        lowered = compiled.lower(*map(_argument, options.arg))
+    except (TypeError, ValueError) as error:
+        raise _UsageError(
+            f"{error}\nhint: give one --arg for each argument, such as --arg 'f64[n]'"
+        ) from None
+    transpiler.display(getattr(lowered, attribute), language)
+
+
+def _argument(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        from malt.lowered import SIGNATURE
+
+        if not SIGNATURE.fullmatch(text):
+            raise ValueError(f"`{text}` is neither a signature nor a Python literal") from None
+        return text
+
+
+def _cache(options: argparse.Namespace) -> None:
+    count, size = cache.usage()
+    if options.action == "clear":
+        cache.trim(0)
+    verb = "removed" if options.action == "clear" else "holds"
+    print(
+        f"{cache.directory()}: {verb} {count} entries, {size / 2**20:.1f} MiB (limit {cache.LIMIT >> 20} MiB)"
+    )

@@ -1,0 +1,65 @@
+"""From a compiled function and the arguments of one call to a jaxpr."""
+
+from __future__ import annotations
+
+import types
+from typing import TYPE_CHECKING, Any
+
+from malt import jax_bridge, library  # noqa: F401  (they register what traced code may call)
+from malt.errors import CompileError, Location
+from malt.jax_bridge.session import environment
+from malt.tracing import calls
+from malt.tracing.driver import Argument, Traced, trace_function
+from malt.tracing.policy import Policy
+
+if TYPE_CHECKING:
+    from malt.compiled import CompiledFunction
+
+
+def is_plain_function(function: Any) -> bool:
+    """If not, as for a bound method, the callable is passed in like an argument: it has state."""
+    return isinstance(function, types.FunctionType)
+
+
+def arguments_of(
+    compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Argument]:
+    """The arguments of a bound call: positional ones, then keywords, then perhaps the callable."""
+    binder = compiled._binder
+    named = [*((binder.name_of(n), value) for n, value in enumerate(args)), *kwargs.items()]
+    arguments = [
+        Argument(name, value, binder.is_static(name), binder.axes_of(position))
+        for position, (name, value) in enumerate(named)
+    ]
+    return (
+        arguments
+        if is_plain_function(compiled.py_func)
+        else [*arguments, Argument("", compiled.py_func)]
+    )
+
+
+def trace(
+    compiled: CompiledFunction, arguments: list[Argument], keywords: tuple[str, ...], policy: Policy
+) -> Traced:
+    function, options = compiled.py_func, compiled._options
+
+    def run(values: list[Any]) -> Any:
+        callee = function if is_plain_function(function) else values.pop()
+        count = len(values) - len(keywords)
+        args, kwargs = values[:count], dict(zip(keywords, values[count:]))
+        if options.autograph:
+            return calls.call(callee, *args, **kwargs)
+        return calls.call_unconverted(callee, *args, **kwargs)
+
+    try:
+        traced = trace_function(run, arguments, options, policy, environment)
+    except CompileError as error:
+        error.location = error.location or definition_of(function)
+        raise
+    compiled._show(traced.rewritten)
+    return traced
+
+
+def definition_of(function: Any) -> Location | None:
+    code = getattr(function, "__code__", None)
+    return code and Location(code.co_filename, code.co_firstlineno, code.co_name)

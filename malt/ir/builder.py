@@ -1,0 +1,150 @@
+"""Builds a jaxpr one equation at a time, sharing equal computations and folding known ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from malt.errors import Location
+from malt.ir import primitives as p
+from malt.ir import simplify
+from malt.ir.facts import MAX_SIZE, Facts
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
+from malt.ir.types import BOOL, INT, Atom, identity, is_literal, literal, scalar
+
+
+class OutOfScope(Exception):
+    """An equation uses a variable of a region that has ended."""
+
+
+@dataclass(eq=False)
+class Block:
+    """A region under construction."""
+
+    inputs: list[Var] = field(default_factory=list)
+    eqns: list[JaxprEqn] = field(default_factory=list)
+    known: dict[Any, Atom] = field(default_factory=dict)
+    """Values that have been computed, or conditions that have been decided, in this block."""
+    is_open: bool = False
+
+    def finish(self, outputs: Sequence[Atom]) -> Jaxpr:
+        return region(self.inputs, self.eqns, outputs)
+
+
+class Builder:
+    def __init__(self, locate: Callable[[], Location | None] = lambda: None) -> None:
+        self.root = Block(is_open=True)
+        self.facts = Facts()
+        self.definitions: dict[Var, JaxprEqn] = {}
+        self.locate = locate
+        self._stack = [self.root]
+        self._home: dict[Var, Block] = {}
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Append to a new block, or to one that was left earlier from the current one."""
+        mark, block.is_open = self.facts.mark(), True
+        self._stack.append(block)
+        try:
+            yield block
+        finally:
+            self._stack.pop()
+            block.is_open = False
+            self.facts.forget(mark)
+
+    @contextlib.contextmanager
+    def at_root(self) -> Iterator[None]:
+        """Append to the outermost block, ahead of the regions that are open."""
+        stack, self._stack = self._stack, [self.root]
+        try:
+            yield
+        finally:
+            self._stack = stack
+
+    def is_visible(self, atom: Atom) -> bool:
+        return is_literal(atom) or (atom in self._home and self._home[atom].is_open)
+
+    def is_outer(self, atom: Atom) -> bool:
+        """Whether the atom outlives the current block."""
+        return self.is_visible(atom) and (
+            is_literal(atom) or self._home[atom] is not self._stack[-1]
+        )
+
+    def parameter(self, aval: Any) -> Var:
+        """A new input of the current block."""
+        self._stack[-1].inputs.append(var := self._new(aval))
+        return var
+
+    def index(self, count: Atom) -> Var:
+        """A new input of the current block that counts from 0 up to `count`."""
+        var, end = self.parameter(scalar(INT)), self.facts.form(count)
+        self.facts.limit(var, 0, max(self.facts.interval(end)[1] - 1, 0))
+        self.facts.assume(end - 1)
+        self.facts.assume(end - 1 - self.facts.form(var))
+        return var
+
+    def emit(
+        self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), **params: Any
+    ) -> list[Var]:
+        """Append an equation as it is."""
+        if not all(map(self.is_visible, inputs)):
+            raise OutOfScope
+        outputs = [self._new(aval) for aval in avals]
+        location = None if op.effect is p.Effect.NONE or op is p.load else self.locate()
+        eqn = equation(op, inputs, outputs, params, location)
+        self._stack[-1].eqns.append(eqn)
+        self.definitions.update(dict.fromkeys(outputs, eqn))
+        return outputs
+
+    def pure(self, op: p.Op, dtype: np.dtype, *inputs: Atom, **params: Any) -> Atom:
+        """The scalar result of an operation without effects, simplified."""
+        result = simplify.simplified(self, op, dtype, inputs, params)
+        if result is None:
+            result = self.shared(op, scalar(dtype), inputs, params)
+        return self.decided(result) if dtype == BOOL else result
+
+    def shared(self, op: p.Op, aval: Any, inputs: Sequence[Atom], params: dict[str, Any]) -> Var:
+        """The result of an equal equation if there is one in scope, or else of a new one."""
+        key = (op, aval, *map(identity, inputs), *params.items())
+        result = self.recall(key)
+        if result is None:
+            (result,) = self.emit(op, inputs, [aval], **params)
+            self.remember(key, result)
+            simplify.learn_result(self, op, result, inputs)
+        return result
+
+    def size(self, handle: Var, axis: int) -> Atom:
+        if (static := handle.aval.shape[axis]) is not None:
+            return literal(static)
+        result = self.pure(p.dim, INT, handle, axis=axis)
+        self.facts.limit(result, 0, MAX_SIZE)
+        return result
+
+    def recall(self, key: Any) -> Atom | None:
+        for block in reversed(self._stack):
+            if (found := block.known.get(key)) is not None:
+                return found
+        return None
+
+    def remember(self, key: Any, atom: Atom) -> None:
+        self._stack[-1].known[key] = atom
+
+    def decided(self, condition: Atom) -> Atom:
+        """The condition, or a literal if the path to here has settled it."""
+        found = None if is_literal(condition) else self.recall(condition)
+        return condition if found is None else found
+
+    def assume(self, condition: Atom, truth: bool = True) -> None:
+        """Take a condition as settled for the rest of the current block."""
+        if not is_literal(condition):
+            self.remember(condition, literal(truth, BOOL))
+            simplify.learn_condition(self, condition, truth)
+
+    def _new(self, aval: Any) -> Var:
+        var = Var(aval)
+        self._home[var] = self._stack[-1]
+        return var

@@ -1,0 +1,121 @@
+"""What is known about integers at a point of the program.
+
+This is what removes bounds checks, overflow checks and the wrapping of negative indices, and
+what shows that `x[2:]` and `x[:-2]` are equally long. All forms stand for exact integers.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from malt.ir.jax_api import Literal, Var
+from malt.ir.linear import Linear
+from malt.ir.types import Atom
+
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+MAX_SIZE = 2**56
+"""No axis is longer: the caller checks arguments, and allocation checks new arrays."""
+
+_SEARCH_STEPS = 60
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._forms: dict[Var, Linear] = {}
+        self._age: dict[Var, int] = {}
+        self._range: dict[Var, tuple[int, int]] = {}
+        self._cases: dict[Var, list[Linear]] = {}
+        self._bounds: dict[tuple[Var, bool], list[Linear]] = {}
+        self._assumed: list[list[Linear]] = []
+        self._steps = 0
+
+    def form(self, atom: Atom) -> Linear:
+        if isinstance(atom, Literal):
+            return Linear(int(atom.val))
+        if atom not in self._forms:
+            self._forms[atom], self._age[atom] = Linear.of(atom), len(self._age)
+            if atom not in self._range:
+                limits = np.iinfo(atom.aval.dtype)
+                self._range[atom] = (int(limits.min), int(limits.max))
+        return self._forms[atom]
+
+    def define(self, var: Var, form: Linear) -> None:
+        self._forms[var] = form
+
+    def limit(self, var: Var, low: int, high: int) -> None:
+        """Record the range of a new variable."""
+        self._range[var] = (max(low, INT_MIN), min(high, INT_MAX))
+        self.form(var)
+
+    def one_of(self, var: Var, cases: list[Linear]) -> None:
+        """Record that a new variable always equals one of these."""
+        ranges = [self.interval(case) for case in cases]
+        self.limit(var, min(low for low, _ in ranges), max(high for _, high in ranges))
+        self._cases[var] = cases
+
+    def assume(self, form: Linear) -> None:
+        """Take `form >= 0` as true until the enclosing `forget`."""
+        if not form.terms:
+            return
+        var = max(form.terms, key=self._age.__getitem__)
+        factor = form.terms[var]
+        if abs(factor) != 1:
+            return
+        bounds = self._bounds.setdefault((var, factor > 0), [])
+        bounds.append((form - Linear.of(var) * factor) * -factor)
+        self._assumed.append(bounds)
+        # With `max(n - 2, 0) >= 1`, say, only one case is left, and it meets the bound too.
+        cases = self._cases.get(var, ())
+        left = [case for case in cases if not self.holds(-form.replace(var, case) - 1)]
+        if len(left) == 1:
+            for difference in (left[0] - Linear.of(var), Linear.of(var) - left[0]):
+                bounds = self._bounds.setdefault((var, difference.terms[var] > 0), [])
+                bounds.append(left[0])
+                self._assumed.append(bounds)
+            self.assume(form.replace(var, left[0]))
+
+    def assume_fits(self, atom: Atom) -> None:
+        """Record that an exact result has been checked for overflow."""
+        form = self.form(atom)
+        self.assume(form - INT_MIN)
+        self.assume(-form + INT_MAX)
+
+    def mark(self) -> int:
+        return len(self._assumed)
+
+    def forget(self, mark: int) -> None:
+        while len(self._assumed) > mark:
+            self._assumed.pop().pop()
+
+    def interval(self, form: Linear) -> tuple[int, int]:
+        """Bounds that hold wherever the variables exist."""
+        low = high = form.constant
+        for var, factor in form.terms.items():
+            ends = [end * factor for end in self._range[var]]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def holds(self, form: Linear) -> bool:
+        """Whether `form >= 0` can be proved here."""
+        self._steps = _SEARCH_STEPS
+        return self._search(form)
+
+    def fits(self, form: Linear, low: int = INT_MIN, high: int = INT_MAX) -> bool:
+        return self.holds(form - low) and self.holds(-form + high)
+
+    def _search(self, form: Linear) -> bool:
+        """Eliminate the newest variable by each of its bounds in turn."""
+        low, high = self.interval(form)
+        if low >= 0 or high < 0 or self._steps <= 0:
+            return low >= 0
+        self._steps -= 1
+        var = max(form.terms, key=self._age.__getitem__)
+        from_below = form.terms[var] > 0
+        for bound in reversed(self._bounds.get((var, from_below), ())):
+            if self._search(form.replace(var, bound)):
+                return True
+        if var in self._cases and all(
+            self._search(form.replace(var, case)) for case in self._cases[var]
+        ):
+            return True
+        return self._search(form.replace(var, Linear(self._range[var][not from_below])))

@@ -1,0 +1,69 @@
+"""The one module that imports JAX's internals. Works with JAX 0.10 to 0.12."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax._src.core import AbstractValue, ShapedArray, Trace, Tracer, is_symbolic_dim
+from jax._src.source_info_util import NameStack
+from jax.extend.core import (
+    DebugInfo,
+    InconclusiveDimensionOperation,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Primitive,
+    Var,
+    no_effects,
+    set_current_trace,
+    take_current_trace,
+)
+
+from malt.errors import Location
+
+__all__ = [
+    "AbstractValue",
+    "InconclusiveDimensionOperation",
+    "Jaxpr",
+    "JaxprEqn",
+    "Literal",
+    "Primitive",
+    "ShapedArray",
+    "Trace",
+    "Tracer",
+    "Var",
+    "equation",
+    "is_symbolic_dim",
+    "region",
+    "set_current_trace",
+    "take_current_trace",
+]
+
+_DEBUG_INFO = DebugInfo("malt", "", None, None)
+
+
+@dataclass(frozen=True, slots=True)
+class _SourceInfo:
+    """What JAX's printer asks of an equation's origin, and the user's line."""
+
+    location: Location | None
+    traceback = None
+    name_stack = NameStack()
+
+
+def equation(
+    primitive: Primitive,
+    inputs: Sequence[Any],
+    outputs: Sequence[Var],
+    params: dict[str, Any],
+    location: Location | None,
+) -> JaxprEqn:
+    source = _SourceInfo(location)
+    return JaxprEqn(list(inputs), list(outputs), primitive, params, no_effects, source, None)
+
+
+def region(inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any], captured: Sequence[Var] = ()) -> Jaxpr:
+    """A jaxpr that, like an MLIR region, may use the variables of the jaxprs around it."""
+    return Jaxpr(captured, inputs, outputs, equations, no_effects, _DEBUG_INFO)

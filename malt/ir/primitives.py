@@ -1,0 +1,92 @@
+"""Every primitive of the IR.
+
+Arithmetic is on scalars only. An operation on arrays is a `generate`, whose body gives the
+element at an index, or a loop of loads and stores; so NumPy and JAX need no primitives of their
+own, and fusion is inlining.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from malt.ir.jax_api import Primitive
+
+
+class Effect(enum.Enum):
+    NONE = enum.auto()
+    """Equal operands give an equal result."""
+    READ = enum.auto()
+    """Reads memory or makes a new buffer, and may be dropped when its result is not used."""
+    WRITE = enum.auto()
+    """Must happen, and in order."""
+    NESTED = enum.auto()
+    """Has the effects of its regions."""
+
+
+class Op(Primitive):
+    def __init__(self, name: str, effect: Effect = Effect.NONE) -> None:
+        super().__init__(name)
+        self.effect = effect
+
+
+# Operands and result have one dtype, which is not complex. Integers wrap, unless `exact=True`
+# says that the result fits. `reorder=True` lets floating-point sums and products be regrouped.
+add = Op("add")
+sub = Op("sub")
+mul = Op("mul")
+div = Op("div")  # integers: truncates; undefined for a zero divisor and for MIN / -1
+rem = Op("rem")  # with the sign of the dividend; undefined where `div` is
+neg = Op("neg")
+abs_ = Op("abs")
+max_ = Op("max")  # a NaN wins
+min_ = Op("min")
+and_ = Op("and")
+or_ = Op("or")
+xor = Op("xor")
+not_ = Op("not")
+shift_left = Op("shift_left")  # undefined unless 0 <= count < width
+shift_right = Op("shift_right")  # arithmetic for signed dtypes
+population_count = Op("population_count")
+clz = Op("clz")
+math = Op("math")  # the C function `name`; `inline=True` asks for a kernel that vectorises
+
+lt = Op("lt")
+le = Op("le")
+eq = Op("eq")
+ne = Op("ne")
+overflows = Op("overflows")  # whether the signed operation `op` would wrap
+
+select = Op("select")  # (condition, if true, if false)
+convert = Op("convert")  # between real dtypes; from floats to integers it saturates
+bitcast = Op("bitcast")
+complex_ = Op("complex")
+real = Op("real")
+imag = Op("imag")
+
+# Memory. Indices and sizes are int64, and indices are in bounds.
+alloc = Op("alloc", Effect.READ)  # (*sizes); `references=True` makes rows for `stash`
+generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and has no side effect
+constant = Op("constant", Effect.READ)  # the array `value`, to be loaded from and nothing else
+undefined = Op("undefined", Effect.READ)  # a handle that is never used
+view = Op("view")  # (handle, offset, *sizes, *strides); the dtype may be a part of a complex one
+dim = Op("dim")  # the size of `axis`
+stride = Op("stride")
+address = Op("address")  # of the first element, as an integer
+load = Op("load", Effect.READ)  # (handle, *index)
+store = Op("store", Effect.WRITE)  # (handle, value, *index)
+unshare = Op("unshare", Effect.READ)  # a copy, which reuses a buffer that nothing else refers to
+stash = Op("stash", Effect.WRITE)  # (rows, handle, row) keeps a handle alive in memory
+fetch = Op("fetch", Effect.READ)  # (rows, row)
+
+# Control. Regions take and return the values that change.
+if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
+# (count, *state); `body` maps (index, *state) to the next state. With `guarded=True` it also
+# ends when its first state is false. `elementwise=True` marks a nest that stores each element
+# once, and `reduction=True` one whose trips may be regrouped.
+for_ = Op("for", Effect.NESTED)
+while_ = Op("while", Effect.NESTED)  # (*state); `body` maps state to (go on, *next state)
+
+# The outside. A message says how to turn the operands into Python values.
+exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`
+send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, and go on
+extern = Op("extern", Effect.WRITE)  # call `symbol`, which writes the operands listed in `writes`

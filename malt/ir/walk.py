@@ -1,0 +1,69 @@
+"""Walks over nested jaxprs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from malt.errors import Location
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+
+_REGION_NAMES = {
+    p.generate: ("body",),
+    p.for_: ("body",),
+    p.while_: ("body",),
+    p.if_: ("then", "otherwise"),
+}
+
+
+def region_names(eqn: JaxprEqn) -> tuple[str, ...]:
+    return _REGION_NAMES.get(eqn.primitive, ())
+
+
+def regions(eqn: JaxprEqn) -> list[Jaxpr]:
+    return [eqn.params[name] for name in region_names(eqn)]
+
+
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every equation at any depth, in program order."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in regions(eqn):
+            yield from equations(inner)
+
+
+def location_of(eqn: JaxprEqn) -> Location | None:
+    return eqn.source_info.location
+
+
+def state_of(loop: JaxprEqn) -> Iterator[tuple[object, Var, object, Var]]:
+    """For each value that a loop carries: its start, its parameter, its update and its result."""
+    body, counted = loop.params["body"], loop.primitive is p.for_
+    return zip(
+        loop.invars[counted:], body.invars[counted:], body.outvars[not counted :], loop.outvars
+    )
+
+
+class FreeVariables:
+    """The variables that each equation uses, inside its regions too, computed once."""
+
+    def __init__(self) -> None:
+        self._of_region: dict[int, tuple[Jaxpr, dict[Var, None]]] = {}
+
+    def of(self, eqn: JaxprEqn) -> dict[Var, None]:
+        used = dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var))
+        for inner in regions(eqn):
+            used.update(self.of_region(inner))
+        return used
+
+    def of_region(self, jaxpr: Jaxpr) -> dict[Var, None]:
+        if id(jaxpr) not in self._of_region:
+            used = dict.fromkeys(atom for atom in jaxpr.outvars if isinstance(atom, Var))
+            for eqn in reversed(jaxpr.eqns):
+                used.update(self.of(eqn))
+                for var in eqn.outvars:
+                    used.pop(var, None)
+            for var in jaxpr.invars:
+                used.pop(var, None)
+            self._of_region[id(jaxpr)] = (jaxpr, used)
+        return self._of_region[id(jaxpr)][1]

@@ -1,0 +1,140 @@
+"""JAX's primitives that rearrange, reduce and multiply arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from malt.jax_bridge.rules import Application, Data, rule
+from malt.library import joining, products, reductions
+from malt.library.broadcasting import stretch
+from malt.library.coercion import as_array
+from malt.library.reshaping import expand_dims, flip, reshaped
+from malt.tracing import nests
+from malt.tracing.array import Array
+from malt.tracing.scalar import cast
+
+
+def _with_words(application: Application, array: Array) -> list[Any]:
+    """The result's shape, with the last axis that the words of random keys take."""
+    return [*application.shape, *array.sizes[len(application.inputs[0].shape) :]]
+
+
+@rule(
+    "copy",
+    "copy_p",
+    "stop_gradient",
+    "name",
+    "device_put",
+    "optimization_barrier",
+    "sharding_constraint",
+    when_empty=True,
+)
+def _unchanged(application: Application, *operands: Data, **_: Any) -> Any:
+    return operands
+
+
+@rule("dim_as_value", when_empty=True)
+def _size(application: Application, *, dim: Any) -> Data:
+    return dim
+
+
+@rule("iota", when_empty=True)
+def _iota(application: Application, *, dimension: int, **_: Any) -> Data:
+    return nests.generate(
+        application.shape, lambda *index: cast(index[dimension], application.dtype)
+    )
+
+
+@rule("broadcast_in_dim", when_empty=True)
+def _broadcast(
+    application: Application, operand: Data, *, broadcast_dimensions: Any, **_: Any
+) -> Data:
+    if not isinstance(operand, Array):
+        return nests.generate(application.shape, lambda *_: operand)
+    new = tuple(axis for axis in range(len(application.shape)) if axis not in broadcast_dimensions)
+    ordered = operand.permute(
+        [
+            *map(int, np.argsort(broadcast_dimensions)),
+            *range(len(broadcast_dimensions), operand.ndim),
+        ]
+    )
+    return stretch(expand_dims(ordered, new), _with_words(application, operand))
+
+
+@rule("reshape", when_empty=True)
+def _reshape(application: Application, operand: Data, *, dimensions: Any, **_: Any) -> Data:
+    array = as_array(operand)
+    return reshaped(
+        array if dimensions is None else array.permute(dimensions), _with_words(application, array)
+    )
+
+
+@rule("squeeze", when_empty=True)
+def _squeeze(application: Application, operand: Array, *, dimensions: Any) -> Data:
+    return operand.pick(dict.fromkeys(dimensions, 0))
+
+
+@rule("transpose", when_empty=True)
+def _transpose(application: Application, operand: Array, *, permutation: Any) -> Data:
+    return operand.permute([*permutation, *range(len(permutation), operand.ndim)])
+
+
+@rule("rev", when_empty=True)
+def _reverse(application: Application, operand: Array, *, dimensions: Any) -> Data:
+    return flip(operand, tuple(dimensions))
+
+
+@rule("slice")
+def _slice(
+    application: Application, operand: Array, *, start_indices: Any, strides: Any, **_: Any
+) -> Data:
+    for axis, (start, length) in enumerate(zip(start_indices, application.shape)):
+        operand = operand.narrow(axis, start, length, strides[axis] if strides else 1)
+    return operand
+
+
+@rule("concatenate", when_empty=True)
+def _concatenate(application: Application, *operands: Array, dimension: int) -> Data:
+    return joining.concatenate(operands, dimension)
+
+
+def _register_reduction(name: str, ufunc: np.ufunc) -> None:
+    @rule(f"reduce_{name}", when_empty=True)
+    def reduce(application: Application, operand: Data, *, axes: Any, **_: Any) -> Data:
+        return reductions.reduce(ufunc, operand, tuple(axes), application.dtype)
+
+
+for _name, _ufunc in {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}.items():
+    _register_reduction(_name, _ufunc)
+
+rule("argmax", when_empty=True)(lambda _, operand, *, axes, index_dtype: operand.argmax(axes[0]))
+rule("argmin", when_empty=True)(lambda _, operand, *, axes, index_dtype: operand.argmin(axes[0]))
+
+
+@rule("dot_general", when_empty=True)
+def _dot_general(
+    application: Application, *operands: Data, dimension_numbers: Any, **_: Any
+) -> Data:
+    """As a product of stacks of matrices, with a vector wherever an operand has no free axis."""
+    arranged = []
+    for side, (operand, summed, batch) in enumerate(zip(operands, *dimension_numbers)):
+        array = as_array(operand, application.dtype)
+        free = [axis for axis in range(array.ndim) if axis not in (*summed, *batch)]
+        groups = [free, summed][:: -1 if side else 1]
+        groups = [group for group in groups if group is summed or free or batch]
+        sizes = [math.prod(array.sizes[axis] for axis in group) for group in groups]
+        ordered = array.permute([*batch, *(axis for group in groups for axis in group)])
+        arranged.append(reshaped(ordered, [*ordered.sizes[: len(batch)], *sizes]))
+    result = products.matmul(*arranged)
+    return reshaped(result, application.shape) if isinstance(result, Array) else result

@@ -1,0 +1,93 @@
+"""Calls of the BLAS and LAPACK that SciPy ships."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.tracing import nests
+from malt.tracing.array import Array, extent
+from malt.tracing.branches import branch
+from malt.tracing.context import current, trusted
+from malt.tracing.messages import check
+from malt.tracing.scalar import Size, as_scalar, cast, is_python, maximum, select
+
+PREFIXES = {np.dtype(code): prefix for code, prefix in zip(("f4", "f8", "c8", "c16"), "sdcz")}
+_INT32 = np.dtype(np.int32)
+
+
+def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Array] = ()) -> None:
+    """Call a routine of "blas" or "lapack", with every argument by reference.
+
+    An argument is an array, a one-letter option, a Python integer, or a NumPy scalar.
+    """
+    arrays = [each if isinstance(each, Array) else _boxed(each) for each in arguments]
+    written = tuple(n for n, each in enumerate(arrays) if any(each is target for target in writes))
+    handles = [array.handle() for array in arrays]
+    current().builder.emit(
+        p.extern, handles, symbol=f"scipy.linalg.cython_{library}:{name}", writes=written
+    )
+
+
+def _boxed(value: Any) -> Array:
+    if isinstance(value, str):
+        value = np.uint8(ord(value))
+    elif is_python(value):
+        check(value < 2**31, OverflowError, "a size of {} is too large for BLAS and LAPACK", value)
+        value = cast(value, _INT32)
+    box = nests.allocate((), as_scalar(value).dtype)
+    box.store((), value)
+    return box
+
+
+def row_major(matrix: Array) -> tuple[Array, Size]:
+    """The matrix, or a copy, with adjacent elements in each row; and the distance between rows."""
+    rows, columns = matrix.sizes
+    with trusted():
+        width = maximum(columns, 1)
+        between, within = matrix.element_strides()
+        usable = ((within == 1) | (columns <= 1)) & ((between >= width) | (rows <= 1))
+        return branch(
+            usable,
+            lambda: (matrix, select(rows <= 1, width, between)),
+            lambda: (nests.copy(matrix), width),
+        )
+
+
+def _operand(matrix: Array) -> tuple[str, Array, Size]:
+    """How BLAS, which is column-major, is to read the transpose of a matrix."""
+    depths = [matrix.depth_of(axis) for axis in (0, 1)]
+    if None not in depths and depths[0] > depths[1]:  # type: ignore[operator]
+        return "T", *row_major(matrix.permute([1, 0]))
+    return "N", *row_major(matrix)
+
+
+def gemm(a: Array, b: Array, result: Array) -> None:
+    """Store `a @ b` in a matrix that is contiguous and overlaps neither."""
+    (rows, inner), columns, dtype = a.sizes, b.sizes[1], result.dtype
+    (a_option, a, a_step), (b_option, b, b_step) = _operand(a), _operand(b)
+    fortran_call(
+        "blas",
+        f"{PREFIXES[dtype]}gemm",
+        *(b_option, a_option, columns, rows, inner),
+        *(dtype.type(1), b, b_step, a, a_step, dtype.type(0), result, maximum(columns, 1)),
+        writes=[result],
+    )
+
+
+def gemv(matrix: Array, vector: Array, result: Array) -> None:
+    """Store `matrix @ vector` in a contiguous vector. The matrix is not empty."""
+    option, stored, step = _operand(matrix)
+    if extent(vector.element_strides()[0]) != 1:
+        vector = nests.copy(vector)
+    dtype = result.dtype
+    fortran_call(
+        "blas",
+        f"{PREFIXES[dtype]}gemv",
+        *("T" if option == "N" else "N", stored.sizes[1], stored.sizes[0]),
+        *(dtype.type(1), stored, step, vector, 1, dtype.type(0), result, 1),
+        writes=[result],
+    )

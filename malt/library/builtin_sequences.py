@@ -1,0 +1,348 @@
+"""Python's built-in functions on iterables."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from malt.library.algorithm import algorithm
+from malt.library.builtin_numbers import item
+from malt.library.coercion import as_index, as_shape
+from malt.tracing import iteration, objects, registry
+from malt.tracing.array import Array
+from malt.tracing.branches import branch
+from malt.tracing.calls import call
+from malt.tracing.context import fail, natively, trusted
+from malt.tracing.iteration import (
+    Generator,
+    Indexed,
+    Pushed,
+    Range,
+    Stream,
+    collect,
+    for_each,
+    indexed,
+)
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.kinds import NOTHING
+from malt.tracing.lists import GrowableList, List
+from malt.tracing.messages import check
+from malt.tracing.operators import item_of, lookup
+from malt.tracing.registry import implements
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    dtype_of,
+    is_number,
+    is_python,
+    maximum,
+    minimum,
+    select,
+)
+from malt.tracing.staged import Staged, has_staged
+from malt.tracing.truth import compare, negation, truth
+
+_MISSING = object()
+
+
+@implements(len, folds=False)
+def length(value: Any, /) -> Size:
+    if isinstance(value, Array | JaxValue):
+        return value.shape[0] if value.shape else fail(TypeError, "len() of unsized object")
+    if isinstance(value, GrowableList | Range):
+        return value.length
+    if objects.is_record(type(value)) and hasattr(value, "__len__"):
+        return value.__len__()
+    if isinstance(value, Scalar | Stream):
+        fail(TypeError, "object of this type has no len()")
+    return natively(len, value)
+
+
+@implements(range)
+def _range(first: Any, /, *rest: Any) -> Range:
+    bounds = [as_index(each) for each in (first, *rest)]
+    return Range(*([0, *bounds, 1] if not rest else [*bounds, 1][:3]))
+
+
+def _is_plain(items: Any) -> bool:
+    """Whether Python itself should iterate over this."""
+    if isinstance(items, list | tuple) and not isinstance(items, Staged):
+        return len(items) <= iteration.SHORT
+    return not isinstance(items, Staged | range)
+
+
+@implements(enumerate, folds=False)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    start = as_index(start)
+    if not isinstance(iterable, list) and (source := indexed(iterable)) is not None:
+        return Indexed(
+            source.length, lambda i: (start + i, source.item(i)), source, is_plain=source.is_plain
+        )
+
+    def run(body: Any, until: Any, code: Any, eager: bool) -> None:
+        count = start
+
+        def counted(value: Any) -> None:
+            nonlocal count
+            count += 1
+            body((count - 1, value))
+
+        for_each(iterable, counted, until, code, eager)
+
+    return Pushed(run, iterable)
+
+
+@implements(zip, folds=False)
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if all(map(_is_plain, iterables)):
+        return zip(*iterables, strict=strict)
+    if any(isinstance(each, Iterator) for each in iterables):
+        return zip(*map(iter, iterables), strict=strict)
+    sources = [indexed(each) or indexed(collect(each)) for each in iterables]
+    lengths = [source.length for source in sources]  # type: ignore[union-attr]
+    for other in lengths[1:] if strict else ():
+        check(other == lengths[0], ValueError, "zip() arguments have different lengths")
+    return Indexed(
+        functools.reduce(minimum, lengths),
+        lambda i: tuple(source.item(i) for source in sources),  # type: ignore[union-attr]
+        *sources,
+        is_plain=any(source.is_plain for source in sources),  # type: ignore[union-attr]
+    )
+
+
+@implements(reversed, folds=False)
+def _reversed(sequence: Any, /) -> Any:
+    if isinstance(sequence, Stream) and not isinstance(sequence, Range):
+        fail(TypeError, "an iterator is not reversible")
+    if _is_plain(sequence) or (source := indexed(sequence)) is None:
+        return natively(reversed, sequence)
+
+    def from_the_end(index: Size) -> Any:
+        with trusted():
+            position = source.length - 1 - index
+        return source.item(position)
+
+    return Indexed(source.length, from_the_end, source)
+
+
+@implements(map, folds=False)
+def _map(function: Any, *iterables: Any) -> Stream:
+    return Generator(_zip(*iterables), lambda values: call(function, *values), None, "name", False)
+
+
+@implements(filter, folds=False)
+def _filter(function: Any, iterable: Any, /) -> Stream:
+    return Generator(
+        iterable, lambda value: value, lambda value: call(function or bool, value), "name", False
+    )
+
+
+@implements(itertools.product, folds=False)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    if all(map(_is_plain, iterables)):
+        return itertools.product(*iterables, repeat=repeat)
+    pools = [
+        collect(each)
+        if isinstance(each, Iterator | Stream) and not isinstance(each, Range)
+        else each
+        for each in iterables
+    ]
+
+    def extend(prefix: tuple[Any, ...], rest: list[Any]) -> Stream:
+        if len(rest) == 1:
+            return Generator(rest[0], lambda last: (*prefix, last), None, "name", False)
+        return Generator(
+            rest[0], lambda head: extend((*prefix, head), rest[1:]), None, "name", True
+        )
+
+    return extend((), pools * repeat)
+
+
+@implements(np.ndindex, folds=False)
+def _ndindex(*shape: Any) -> Any:
+    sizes = as_shape(shape[0] if len(shape) == 1 else shape)
+    return _product(*(Range(0, size, 1) for size in sizes))
+
+
+@implements(np.ndenumerate, folds=False)
+def _ndenumerate(arr: Any) -> Stream:
+    array = call(np.asarray, arr)
+    return Generator(
+        _ndindex(array.shape), lambda index: (index, array.load(*index)), None, "name", False
+    )
+
+
+implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
+implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
+
+
+@implements(method="tolist")
+def _tolist(a: Any) -> Any:
+    if not isinstance(a, Array) or not a.ndim:
+        return item(a)
+    return collect(Generator(a, _tolist, None, "name", False))
+
+
+@registry.hook("repeat_list")
+def _repeat_list(items: List, times: Any) -> Any:
+    result = List().growable()
+    for_each(Range(0, as_index(times), 1), lambda _: result.extend(items))
+    return result
+
+
+@implements(next, folds=False)
+def _next(iterator: Any, default: Any = _MISSING, /) -> Any:
+    if not isinstance(iterator, Stream):
+        iteration.require_fresh(iterator)
+        return natively(next, iterator, *([] if default is _MISSING else [default]))
+    found, first = False, NOTHING if default is _MISSING else default
+
+    def take(value: Any) -> None:
+        nonlocal found, first
+        found, first = True, value
+
+    for_each(iterator, take, lambda: found)
+    check(found | (default is not _MISSING), StopIteration, "the iterator is empty")
+    return first
+
+
+def _register_test(function: Any, decisive: bool) -> None:
+    @implements(function, folds=False)
+    def test(iterable: Any, /) -> Any:
+        decided: Any = False
+
+        def look(value: Any) -> None:
+            nonlocal decided
+            decided = truth(value) if decisive else negation(value)
+
+        for_each(iterable, look, lambda: decided)
+        return decided if decisive else negation(decided)
+
+
+_register_test(any, True)
+_register_test(all, False)
+
+
+@implements(functools.reduce, folds=False)
+def fold(function: Any, iterable: Any, initial: Any = _MISSING, /) -> Any:
+    started: Any = initial is not _MISSING
+    result = initial if started else NOTHING
+
+    def step(value: Any) -> None:
+        nonlocal result, started
+        previous = result
+        if previous is NOTHING:
+            result = value
+        else:
+            result = branch(started, lambda: call(function, previous, value), lambda: value)
+        started = True
+
+    for_each(iterable, step)
+    check(started, TypeError, "reduce() of empty iterable with no initial value")
+    return result
+
+
+@implements(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    return fold(operator.add, iterable, start)
+
+
+@implements(math.prod)
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return fold(operator.mul, iterable, start)
+
+
+def _register_extreme(function: Any, symbol: str) -> None:
+    def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+        a, b = best[0], other[0]
+        if (
+            best[1] is a
+            and is_number(a)
+            and is_number(b)
+            and (dtype_of(a), is_python(a)) == (dtype_of(b), is_python(b))
+        ):
+            if dtype_of(a) == np.int64 and is_python(a):
+                return ((maximum if function is max else minimum)(a, b),) * 2
+            return (select(compare(b, symbol, a), b, a),) * 2
+        if best[1] is a:
+            return (branch(truth(compare(b, symbol, a)), lambda: b, lambda: a),) * 2
+        return branch(truth(compare(b, symbol, a)), lambda: other, lambda: best)
+
+    @implements(function, splits=False)
+    def extreme(*values: Any, key: Any = None, default: Any = _MISSING) -> Any:
+        found: Any = False
+        best: Any = NOTHING
+
+        def look(value: Any) -> None:
+            nonlocal found, best
+            new, old = (value if key is None else call(key, value), value), best
+            if old is not NOTHING:
+                old = (old[0], old[0]) if key is None else old
+                new = branch(found, lambda: better(old, new), lambda: new)
+            best, found = new, True
+
+        for_each(values if len(values) > 1 else values[0], look)
+        if default is _MISSING:
+            check(found, ValueError, f"{function.__name__}() iterable argument is empty")
+        return branch(found, lambda: best[1], lambda: default)
+
+
+_register_extreme(max, ">")
+_register_extreme(min, "<")
+
+
+@implements(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = collect(iterable)
+    keys = items if key is None else collect(_map(key, items))
+    if not has_staged(keys) and not has_staged(reverse):
+        return List(
+            items[n]
+            for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        )
+    order = _stable_order(
+        List(keys).growable() if type(keys) is List else keys, ">" if reverse else "<"
+    )
+    return collect(Generator(order, lambda n: item_of(items, n), None, "name", False))
+
+
+@algorithm
+def _stable_order(keys: Any, symbol: str) -> Any:
+    """The positions of a list's items in sorted order, by merging runs of doubling width."""
+    count = len(keys)
+    order, spare = np.arange(count), np.empty(count, np.int64)
+    width = 1
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            i, j = start, middle
+            for k in range(start, stop):
+                if j < stop and (i == middle or compare(keys[order[j]], symbol, keys[order[i]])):
+                    spare[k] = order[j]
+                    j += 1
+                else:
+                    spare[k] = order[i]
+                    i += 1
+        order, spare = spare, order
+        width *= 2
+    return order
+
+
+@implements(list.sort, folds=False)
+def _sort_list(items: Any, /, **options: Any) -> None:
+    result = _sorted(items, **options)
+    if isinstance(result, GrowableList):
+        items.growable().storage = result.storage
+    else:
+        items[:] = result
+
+
+@implements(dict.get, folds=False, splits=False)
+def _get(table: Any, key: Any, default: Any = None, /) -> Any:
+    return lookup(table, key, lambda: default) if has_staged(key) else table.get(key, default)

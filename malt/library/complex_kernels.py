@@ -1,0 +1,203 @@
+"""What NumPy's ufuncs do to one complex element, in terms of its two parts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from malt.library import real_kernels
+from malt.library.real_kernels import Kernel, hypot, libm, repeated_product
+from malt.tracing.scalar import Scalar, cast, known, make_complex, parts, select
+
+KERNELS: dict[str, Kernel] = {
+    name: real_kernels.KERNELS[name]
+    for name in "positive logical_and logical_or logical_xor logical_not".split()
+}
+kernel = functools.partial(real_kernels.kernel, table=KERNELS)
+
+
+def _by_parts(function: Any) -> Kernel:
+    return lambda *zs: make_complex(*(function(*same) for same in zip(*map(parts, zs))))
+
+
+def _either_part(test: Any) -> Kernel:
+    return lambda z: test(z.real) | test(z.imag)
+
+
+def _times_i(z: Scalar) -> Scalar:
+    return make_complex(-z.imag, z.real)
+
+
+def _over_i(z: Scalar) -> Scalar:
+    return make_complex(z.imag, -z.real)
+
+
+def _precedes(a: Scalar, b: Scalar, or_equal: bool = False) -> Scalar:
+    """NumPy orders complex numbers by their real parts, and then by their imaginary ones."""
+    second = a.imag <= b.imag if or_equal else a.imag < b.imag
+    ordered = (a.imag == a.imag) & (b.imag == b.imag)
+    return ((a.real < b.real) & ordered) | ((a.real == b.real) & second)
+
+
+KERNELS.update(
+    add=_by_parts(np.add),
+    subtract=_by_parts(np.subtract),
+    negative=_by_parts(np.negative),
+    rint=_by_parts(np.rint),
+    isnan=_either_part(np.isnan),
+    isinf=_either_part(np.isinf),
+    isfinite=lambda z: np.isfinite(z.real) & np.isfinite(z.imag),
+    conjugate=lambda z: make_complex(z.real, -z.imag),
+    absolute=lambda z: hypot(*parts(z)),
+    square=lambda z: z * z,
+    reciprocal=lambda z: 1 / z,
+    equal=lambda a, b: (a.real == b.real) & (a.imag == b.imag),
+    not_equal=lambda a, b: (a.real != b.real) | (a.imag != b.imag),
+    less=_precedes,
+    less_equal=lambda a, b: _precedes(a, b, True),
+    greater=lambda a, b: _precedes(b, a),
+    greater_equal=lambda a, b: _precedes(b, a, True),
+    maximum=lambda a, b: select(np.isnan(a) | (a >= b), a, b),
+    minimum=lambda a, b: select(np.isnan(a) | (a <= b), a, b),
+    fmax=lambda a, b: select(np.isnan(b) | (a >= b), a, b),
+    fmin=lambda a, b: select(np.isnan(b) | (a <= b), a, b),
+    exp2=lambda z: np.exp(_scaled(z, math.log(2))),
+    log2=lambda z: _scaled(np.log(z), math.log2(math.e)),
+    log10=lambda z: _scaled(np.log(z), math.log10(math.e)),
+    log1p=lambda z: np.log(z + 1),
+    sin=lambda z: _over_i(np.sinh(_times_i(z))),
+    cos=lambda z: np.cosh(_times_i(z)),
+    tan=lambda z: _over_i(np.tanh(_times_i(z))),
+    arcsinh=lambda z: _times_i(np.arcsin(_over_i(z))),
+    arctan=lambda z: _over_i(np.arctanh(_times_i(z))),
+)
+
+
+def _scaled(z: Scalar, factor: Any) -> Scalar:
+    return make_complex(z.real * factor, z.imag * factor)
+
+
+def _product(a: Scalar, b: Scalar) -> Scalar:
+    """A product that stays zero when `b` is zero and `a` has overflowed."""
+    return select(b == 0, b, a * b)
+
+
+@kernel("multiply")
+def _multiply(x: Scalar, y: Scalar) -> Scalar:
+    (a, b), (c, d) = parts(x), parts(y)
+    return make_complex(a * c - b * d, a * d + b * c)
+
+
+@kernel("divide")
+def _divide(x: Scalar, y: Scalar) -> Scalar:
+    """Smith's method: divide through by the larger part of the divisor."""
+    (a, b), (c, d) = parts(x), parts(y)
+    wide = abs(c) >= abs(d)
+    large, small = select(wide, c, d), select(wide, d, c)
+    ratio = select(large == 0, 0, small / large)
+    divisor = select(large == 0, 0, large + small * ratio)
+    real = select(wide, a + b * ratio, a * ratio + b)
+    imag = select(wide, b - a * ratio, b * ratio - a)
+    return make_complex(
+        select(large == 0, a, real) / divisor, select(large == 0, b, imag) / divisor
+    )
+
+
+@kernel("sign")
+def _sign(z: Scalar) -> Scalar:
+    size = abs(z)
+    return select(size == 0, 0, make_complex(z.real / size, z.imag / size))
+
+
+@kernel("exp")
+def _exp(z: Scalar) -> Scalar:
+    size = np.exp(z.real)
+    return make_complex(size * np.cos(z.imag), _product(size, np.sin(z.imag)))
+
+
+@kernel("expm1")
+def _expm1(z: Scalar) -> Scalar:
+    x, y = parts(z)
+    return make_complex(np.expm1(x) * np.cos(y) - 2 * np.sin(y / 2) ** 2, np.exp(x) * np.sin(y))
+
+
+@kernel("log")
+def _log(z: Scalar) -> Scalar:
+    return make_complex(np.log(abs(z)), np.arctan2(z.imag, z.real))
+
+
+@kernel("sqrt")
+def _sqrt(z: Scalar) -> Scalar:
+    x, y = parts(z)
+    large = np.sqrt(abs(x) / 2 + abs(z) / 2)
+    small = select(large == 0, 0, abs(y) / (2 * large))
+    infinite = abs(y) == math.inf
+    real = select(infinite, math.inf, select(x >= 0, large, small))
+    return make_complex(
+        real, select(infinite, y, libm("copysign", select(x >= 0, small, large), y))
+    )
+
+
+@kernel("power", "float_power")
+def _power(base: Scalar, exponent: Scalar) -> Any:
+    value = known(exponent)
+    if not isinstance(value, Scalar) and value.imag == 0 and abs(value.real) in range(1, 100):
+        product = repeated_product(base, int(abs(value.real)))
+        return product if value.real > 0 else 1 / product
+    at_zero = select(exponent.real > 0, 0, cast(complex(math.nan, math.nan), base.dtype))
+    return select(exponent == 0, 1, select(base == 0, at_zero, np.exp(exponent * np.log(base))))
+
+
+@kernel("sinh")
+def _sinh(z: Scalar) -> Scalar:
+    x, y = parts(z)
+    return make_complex(np.sinh(x) * np.cos(y), _product(np.cosh(x), np.sin(y)))
+
+
+@kernel("cosh")
+def _cosh(z: Scalar) -> Scalar:
+    x, y = parts(z)
+    return make_complex(np.cosh(x) * np.cos(y), _product(np.sinh(x), np.sin(y)))
+
+
+@kernel("tanh")
+def _tanh(z: Scalar) -> Scalar:
+    t, u = np.tanh(z.real), np.tan(z.imag)
+    divisor = 1 + (t * u) ** 2
+    return make_complex(t * (1 + u * u) / divisor, u / np.cosh(z.real) ** 2 / divisor)
+
+
+def _roots(z: Scalar) -> tuple[Scalar, Scalar]:
+    """The square roots of `1 - z` and `1 + z`, with the signs of zero that pick the branch."""
+    return np.sqrt(make_complex(1 - z.real, -z.imag)), np.sqrt(make_complex(1 + z.real, z.imag))
+
+
+@kernel("arcsin")
+def _arcsin(z: Scalar) -> Scalar:
+    m, n = _roots(z)
+    real = np.arctan2(z.real, m.real * n.real - m.imag * n.imag)
+    return make_complex(real, np.arcsinh(m.real * n.imag - m.imag * n.real))
+
+
+@kernel("arccos")
+def _arccos(z: Scalar) -> Scalar:
+    m, n = _roots(z)
+    return make_complex(
+        2 * np.arctan2(m.real, n.real), np.arcsinh(n.real * m.imag - n.imag * m.real)
+    )
+
+
+@kernel("arccosh")
+def _arccosh(z: Scalar) -> Scalar:
+    angle = _arccos(z)
+    return make_complex(abs(angle.imag), libm("copysign", angle.real, z.imag))
+
+
+@kernel("arctanh")
+def _arctanh(z: Scalar) -> Scalar:
+    x, y = abs(z.real), z.imag
+    real = libm("copysign", np.log1p(4 * x / ((1 - x) ** 2 + y * y)) / 4, z.real)
+    return make_complex(real, np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)

@@ -1,0 +1,160 @@
+"""Functions that join arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.library.broadcasting import into
+from malt.library.coercion import as_array, as_axis, as_dtype, as_shape
+from malt.library.reshaping import expand_dims, flat
+from malt.tracing import nests
+from malt.tracing.array import Array, memory_order
+from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.iteration import Stream
+from malt.tracing.lists import GrowableList
+from malt.tracing.messages import check
+from malt.tracing.registry import implements
+from malt.tracing.scalar import Size
+from malt.tracing.union import Union
+
+_MISMATCH = (
+    "all the input array dimensions except for the concatenation axis must match exactly, "
+    "but along dimension {} the sizes are {} and {}"
+)
+
+
+class _Pieces:
+    """The arrays of a sequence, whose length may be a run-time value."""
+
+    def __init__(self, arrays: Any, prepare: Callable[[Any], Array]) -> None:
+        if isinstance(arrays, Stream):
+            fail(
+                TypeError, "arrays to stack must be passed as a sequence type such as list or tuple"
+            )
+        self._prepare, self._storage = prepare, getattr(arrays, "storage", None)
+        if isinstance(arrays, GrowableList):
+            check(arrays.length > 0, ValueError, "need at least one array to concatenate")
+            self.samples = [self._piece(arrays.storage.get(0))]
+        else:
+            self.samples = [self._piece(each) for each in arrays]
+            check(bool(self.samples), ValueError, "need at least one array to concatenate")
+
+    def _piece(self, value: Any) -> Array:
+        if isinstance(value, Union):
+            refuse(
+                "an array to be joined has a type that depends on the path taken",
+                "give it one dtype and rank",
+            )
+        return self._prepare(value)
+
+    def fold(self, step: Callable[[Size, Array], Size]) -> Size:
+        """Thread an integer that starts at 0 through the arrays."""
+        total: Size = 0
+        if self._storage is None:
+            with trusted():
+                for piece in self.samples:
+                    total = step(total, piece)
+            return total
+        get = self._storage.get
+        return nests.fold(
+            [self._storage.length], [0], lambda i, n: [step(n, self._piece(get(*i)))]
+        )[0]
+
+
+def _join(
+    arrays: Any, prepare: Callable[[Any], Array], axis: Any, out: Any, dtype: Any, casting: Any
+) -> Array:
+    pieces = _Pieces(arrays, prepare)
+    first = pieces.samples[0]
+    if not first.ndim:
+        fail(ValueError, "zero-dimensional arrays cannot be concatenated")
+    axis = as_axis(axis(first) if callable(axis) else axis, first.ndim)
+    dtype = as_dtype(dtype, np.result_type(*(piece.dtype for piece in pieces.samples)))
+
+    def measure(total: Size, piece: Array) -> Size:
+        if piece.ndim != first.ndim:
+            fail(ValueError, "all the input arrays must have same number of dimensions")
+        if not np.can_cast(piece.dtype, dtype, casting):
+            fail(
+                TypeError,
+                f"Cannot cast array data from {piece.dtype} to {dtype} according to the rule '{casting}'",
+            )
+        for other, (a, b) in enumerate(zip(first.sizes, piece.sizes)):
+            check(other == axis or a == b, ValueError, _MISMATCH, other, a, b)
+        return total + piece.sizes[axis]
+
+    shape = list(first.sizes)
+    shape[axis] = pieces.fold(measure)
+    (shape[axis],) = as_shape(shape[axis])
+    result = nests.allocate(shape, dtype, memory_order(pieces.samples))
+
+    def place(start: Size, piece: Array) -> Size:
+        nests.fill(result.narrow(axis, start, piece.sizes[axis]), piece.load)
+        return start + piece.sizes[axis]
+
+    pieces.fold(place)
+    return into(out, result, casting)
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    return _join(
+        arrays, flat if axis is None else as_array, 0 if axis is None else axis, out, dtype, casting
+    )
+
+
+@implements(np.stack)
+def stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    return _join(arrays, lambda each: expand_dims(each, axis), axis, out, dtype, casting)
+
+
+def _at_least(value: Any, rank: int) -> Array:
+    array = as_array(value)
+    if array.ndim >= rank:
+        return array
+    new: Sequence[int] = (
+        range(rank - array.ndim) if rank < 3 or not array.ndim else [0, 2][array.ndim - 1 :]
+    )
+    return expand_dims(array, tuple(new))
+
+
+def _register_rank(function: Any, rank: int) -> None:
+    @implements(function)
+    def at_least(*arys: Any) -> Any:
+        arrays = tuple(_at_least(each, rank) for each in arys)
+        return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _register_stack(function: Any, rank: int, axis: Any) -> None:
+    @implements(function)
+    def stacked(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+        return _join(tup, lambda each: _at_least(each, rank), axis, None, dtype, casting)
+
+
+_register_rank(np.atleast_1d, 1)
+_register_rank(np.atleast_2d, 2)
+_register_rank(np.atleast_3d, 3)
+_register_stack(np.hstack, 1, lambda first: min(first.ndim - 1, 1))
+_register_stack(np.vstack, 2, 0)
+_register_stack(np.dstack, 3, 2)
+
+
+@implements(np.column_stack)
+def _column_stack(tup: Any) -> Array:
+    def column(value: Any) -> Array:
+        array = as_array(value)
+        return array if array.ndim > 1 else expand_dims(flat(array), 1)
+
+    return _join(tup, column, 1, None, None, "same_kind")
+
+
+@implements(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return concatenate((arr, values), axis)

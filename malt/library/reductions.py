@@ -1,0 +1,302 @@
+"""Sums, extremes, means and their kin."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.types import BOOL, FLOAT, INT, part_of
+from malt.library import folding, ufuncs
+from malt.library.broadcasting import broadcast_to, elementwise, into
+from malt.library.coercion import Operand, as_array, as_axes, as_axis, as_dtype, operand, stored
+from malt.library.reshaping import flat
+from malt.tracing import nests
+from malt.tracing.array import Array, dense_strides, memory_order
+from malt.tracing.context import fail, trusted
+from malt.tracing.messages import check
+from malt.tracing.registry import implements
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    apply,
+    cast,
+    dtype_of,
+    nonzero,
+    select,
+    static,
+)
+
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def _extreme(dtype: np.dtype, lowest: bool) -> Any:
+    if dtype.kind in "fc":
+        value = -math.inf if lowest else math.inf
+        return complex(value, value) if dtype.kind == "c" else value
+    return not lowest if dtype == BOOL else np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """The dtype in which NumPy sums and multiplies."""
+    return {"b": INT, "i": INT, "u": np.dtype(np.uint64)}.get(dtype.kind, dtype)
+
+
+def _multiply(a: Scalar, b: Scalar) -> Scalar:
+    return apply(p.mul, a, b, reorder=True) if a.dtype.kind == "f" else a * b
+
+
+def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
+    """A value that leaves any other as it is."""
+    if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
+        return math.nan
+    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+        return _extreme(dtype, lowest=ufunc in (np.maximum, np.fmax))
+    return ufunc.identity
+
+
+def finished(result: Operand, ndim: int, axes: Sequence[int], keepdims: Any, out: Any) -> Operand:
+    """A reduction's result, with `keepdims` and `out` applied."""
+    if static(keepdims, "`keepdims`") and ndim:
+        result = folding.with_kept_axes(result, ndim, axes)
+    return into(out, result, "unsafe")
+
+
+def reduce(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Operand:
+    """`ufunc.reduce`, for a ufunc whose operands may be taken in any order."""
+    array = as_array(a)
+    axes = as_axes(None if not array.ndim and axis in (0, -1) else axis, array.ndim)
+    dtype = as_dtype(dtype, None if out is None else np.promote_types(out.dtype, array.dtype))
+    dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
+    dtype = ufuncs.resolve(ufunc, [dtype.type(0)] * 2)[-1]
+    working = _SINGLE if dtype == _HALF else dtype
+    if initial is None and ufunc.identity is None:
+        if where is not True:
+            fail(
+                ValueError,
+                f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where mask one has to specify 'initial'",
+            )
+        for each in axes:
+            message = (
+                f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+            )
+            check(array.sizes[each] > 0, ValueError, message)
+    neutral = cast(_start(ufunc, working), working)
+    mask = None if where is True else broadcast_to(as_array(where, BOOL), array.sizes)
+
+    def element(*index: Size) -> Scalar:
+        value = cast(cast(array.load(*index), dtype), working)
+        return value if mask is None else select(mask.load(*index), value, neutral)
+
+    combine = {np.add: folding.add, np.multiply: _multiply}.get(ufunc) or ufuncs.element_function(
+        ufunc, [working] * 3
+    )
+    start = neutral if initial is None else cast(stored(initial, dtype), working)
+    result = folding.fold_axes(
+        array.sizes, element, axes, start, combine, memory_order([array]), accurate=ufunc is np.add
+    )
+    if working != dtype:
+        result = elementwise(lambda x: cast(x, dtype), result)
+    return finished(result, array.ndim, axes, keepdims, out)
+
+
+total = implements(np.sum, method="sum")(functools.partial(reduce, np.add))
+implements(np.prod, method="prod")(functools.partial(reduce, np.multiply))
+
+
+def _register_extreme(ufunc: np.ufunc, method: str, *functions: Any) -> None:
+    @implements(*functions, method=method)
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Operand:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+
+def _register_logical(ufunc: np.ufunc, method: str, function: Any) -> None:
+    @implements(function, method=method)
+    def logical(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Operand:
+        return reduce(ufunc, a, axis, BOOL, out, keepdims, None, where)
+
+
+_register_extreme(np.maximum, "max", np.max, np.amax)
+_register_extreme(np.minimum, "min", np.min, np.amin)
+_register_logical(np.logical_and, "all", np.all)
+_register_logical(np.logical_or, "any", np.any)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Operand:
+    return total(elementwise(nonzero, as_array(a)), axis, keepdims=keepdims)
+
+
+def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Operand:
+    if where is not True:
+        return total(broadcast_to(as_array(where, BOOL), array.sizes), axis, keepdims=keepdims)
+    with trusted():
+        return math.prod(array.sizes[each] for each in as_axes(axis, array.ndim))
+
+
+def _divided(sums: Operand, count: Operand, dtype: np.dtype) -> Operand:
+    wide = (
+        np.promote_types(dtype_of(sums), FLOAT)
+        if not isinstance(sums, Array) or dtype.kind in "iu"
+        else dtype_of(sums)
+    )
+    return elementwise(
+        lambda s, n: cast(cast(s, wide) / cast(n, part_of(wide)), dtype), sums, count
+    )
+
+
+@implements(np.mean, method="mean")
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Operand:
+    array = as_array(a)
+    dtype = as_dtype(dtype, array.dtype if array.dtype.kind in "fc" else FLOAT)
+    sums = total(array, axis, _SINGLE if dtype == _HALF else dtype, keepdims=keepdims, where=where)
+    return into(out, _divided(sums, _count(array, axis, keepdims, where), dtype), "unsafe")
+
+
+@implements(np.var, method="var")
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Operand:
+    array = as_array(a)
+    centre = mean(array, axis, dtype, keepdims=True, where=where)
+    deviations = elementwise(lambda x, m: _squared_size(x - m), array, centre)
+    sums = total(deviations, axis, dtype, keepdims=keepdims, where=where)
+    freedom = np.maximum(_count(array, axis, keepdims, where) - operand(ddof), 0)
+    return into(out, _divided(sums, freedom, dtype_of(sums)), "unsafe")
+
+
+def _squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+@implements(np.std, method="std")
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Operand:
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=where)
+    return into(out, elementwise(lambda x: cast(np.sqrt(x), x.dtype), variance), "unsafe")
+
+
+def _register_position(function: Any, is_better: Callable[[Any, Any], Any]) -> None:
+    @implements(function, method=function.__name__)
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Operand:
+        array = as_array(a)
+        axes = (
+            as_axes(None, array.ndim)
+            if axis is None or not array.ndim
+            else (as_axis(axis, array.ndim),)
+        )
+        kept = [each for each in range(array.ndim) if each not in axes]
+        for each in axes:
+            check(
+                array.sizes[each] > 0,
+                ValueError,
+                f"attempt to get {function.__name__} of an empty sequence",
+            )
+
+        def search(*outer: Size) -> Scalar:
+            values = array.pick(dict(zip(kept, outer)))
+            strides = dense_strides(values.sizes)
+
+            def step(index: tuple[Size, ...], best: Scalar, place: Scalar) -> list[Any]:
+                value = values.load(*index)
+                better = is_better(value, best) | (
+                    np.isnan(value) & ~np.isnan(best)
+                )  # the first NaN wins
+                here = sum(i * stride for i, stride in zip(index, strides))
+                return [select(better, value, best), select(better, here, place)]
+
+            return nests.fold(values.sizes, [values.load(*[0] * values.ndim), np.int64(0)], step)[1]
+
+        result = nests.generate([array.sizes[each] for each in kept], search) if kept else search()
+        return finished(result, array.ndim, axes, keepdims, out)
+
+
+_register_position(np.argmax, np.greater)
+_register_position(np.argmin, np.less)
+
+
+def accumulate(
+    ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """`ufunc.accumulate`; with no axis, over the flattened array."""
+    array = flat(a) if axis is None or not as_array(a).ndim else as_array(a)
+    axis = as_axis(0 if axis is None else axis, array.ndim)
+    dtype = as_dtype(dtype, None if out is None else out.dtype)
+    dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
+    dtype = ufuncs.resolve(ufunc, [dtype.type(0)] * 2)[-1]
+    combine, order = ufuncs.element_function(ufunc, [dtype] * 3), memory_order([array])
+    result = nests.allocate(array.sizes, dtype, order)
+    # With the running axis last this is a recurrence in a register, and otherwise a sweep of rows.
+    source, target = array.permute(order), result.permute(order)
+    depth = order.index(axis)
+
+    def line(*outer: Size) -> None:
+        old, new = (each.pick(dict(enumerate(outer))) for each in (source, target))
+        nests.fill(new.pick({0: 0}), old.pick({0: 0}).load)
+
+        def next_row(i: Size) -> None:
+            nests.fill(
+                new.pick({0: i + 1}),
+                lambda *rest: combine(new.load(i, *rest), old.load(i + 1, *rest)),
+            )
+
+        def next_element(index: tuple[Size, ...], running: Scalar) -> list[Scalar]:
+            new.store([index[0] + 1], running := combine(running, old.load(index[0] + 1)))
+            return [running]
+
+        if new.ndim == 1:
+            nests.fold([new.sizes[0] - 1], [new.load(0)], next_element)
+        else:
+            nests.for_each([new.sizes[0] - 1], next_row)
+
+    nests.when(array.sizes[axis] > 0, lambda: nests.for_each(source.sizes[:depth], line))
+    return into(out, result, "unsafe")
+
+
+implements(np.cumsum, method="cumsum")(functools.partial(accumulate, np.add))
+implements(np.cumprod, method="cumprod")(functools.partial(accumulate, np.multiply))

@@ -1,0 +1,307 @@
+"""The attributes of arrays, and the functions that give the same elements in another shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import part_of
+from malt.library import broadcasting
+from malt.library.coercion import as_array, as_axes, as_axis, as_shape, as_sizes, operand
+from malt.tracing import nests, registry
+from malt.tracing.array import Array, Source, dense_strides, extent, memory_order, same_shape
+from malt.tracing.branches import branch
+from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.messages import check
+from malt.tracing.registry import attribute, implements
+from malt.tracing.scalar import Scalar, Size, at_least, is_number, parts, same, select, static
+
+attribute("shape")(lambda value: ())
+attribute("ndim")(lambda value: 0)
+attribute("size")(lambda value: 1)
+attribute("itemsize")(lambda value: value.dtype.itemsize)
+attribute("nbytes")(lambda value: value.dtype.itemsize * value.size)
+attribute("T")(lambda value: value if is_number(value) else transpose(value))
+attribute("mT")(lambda value: swapaxes(value, -1, -2))
+implements(np.shape)(lambda a: as_array(a).shape)
+implements(np.ndim)(lambda a: as_array(a).ndim)
+
+
+@implements(np.size)
+def _size(a: Any, axis: Any = None) -> Size:
+    array = as_array(a)
+    return array.size if axis is None else array.sizes[as_axis(axis, array.ndim)]
+
+
+def _part(value: Any, which: int) -> Any:
+    value = operand(value)
+    if isinstance(value, Scalar):
+        part = parts(value)[which]
+        if value.python and value.dtype.kind == "b":
+            return value + 0 if which == 0 else 0
+        return Scalar(part.atom, value.python)
+    if value.dtype.kind == "c":
+        with trusted():
+            strides = [2 * stride for stride in value.element_strides()]
+        return value.restride(value.sizes, strides, part_of(value.dtype), which)
+    if which == 0:
+        return value
+    zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0))
+    zeros.writeable = False
+    return zeros
+
+
+attribute("real")(implements(np.real)(lambda val: _part(val, 0)))
+attribute("imag")(implements(np.imag)(lambda val: _part(val, 1)))
+
+
+@implements(np.transpose, np.permute_dims)
+def transpose(a: Any, axes: Any = None) -> Array:
+    array = as_array(a)
+    order = range(array.ndim)[::-1] if axes is None else as_axes(axes, array.ndim)
+    if len(order) != array.ndim:
+        fail(ValueError, "axes don't match array")
+    return array.permute(order)
+
+
+@implements(method="transpose")
+def _transpose_method(a: Any, *axes: Any) -> Array:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+    array = as_array(a)
+    order, (i, j) = list(range(array.ndim)), (as_axis(axis, array.ndim) for axis in (axis1, axis2))
+    order[i], order[j] = j, i
+    return array.permute(order)
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Array:
+    array, axis = as_array(a), static(axis, "an axis")
+    new = as_axes(axis, array.ndim + (len(axis) if isinstance(axis, tuple) else 1))
+    kept = [place for place in range(array.ndim + len(new)) if place not in new]
+    shape = [
+        1 if place in new else array.sizes[kept.index(place)]
+        for place in range(len(kept) + len(new))
+    ]
+    return array.remap(shape, [(0, place, 1) for place in kept])
+
+
+@implements(np.squeeze, method="squeeze")
+def squeeze(a: Any, axis: Any = None) -> Array:
+    array = as_array(a)
+    if axis is None:
+        axis = tuple(
+            n for n, size in enumerate(array.sizes) if static(size == 1, "the rank of an array")
+        )
+    axes = as_axes(axis, array.ndim)
+    for each in axes:
+        check(
+            array.sizes[each] == 1,
+            ValueError,
+            "cannot select an axis to squeeze out which has size not equal to one",
+        )
+    return array.pick(dict.fromkeys(axes, 0))
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    array = as_array(m)
+    axes = as_axes(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))]
+
+
+@implements(np.broadcast_to, folds=False)
+def _broadcast_to(array: Any, shape: Any) -> Array:
+    view = broadcasting.broadcast_to(as_array(array), as_shape(shape))
+    view.writeable = False
+    return view
+
+
+def _common_stride(sizes: Sequence[Size], strides: Sequence[Size]) -> tuple[Size, Any]:
+    """The distance between neighbours in C order, and whether it is the same throughout."""
+    with trusted():
+        stride: Size = 1
+        for size, each in zip(sizes, strides):
+            stride = select(size == 1, stride, each)
+        even: Any = True
+        for size, each, dense in zip(sizes, strides, dense_strides(sizes)):
+            even = even & ((size == 1) | (each == dense * stride))
+        return stride, even
+
+
+def contiguity(array: Array, order: str = "C") -> Any:
+    """`array.flags.c_contiguous`, or with "F" `f_contiguous`. It may be a run-time value."""
+    array = transpose(array) if order == "F" else array
+    if array.is_whole and array.buffer.aval.dense:
+        return True
+    stride, even = _common_stride(array.sizes, array.element_strides())
+    return (even & (stride == 1)) | (array.size == 0)
+
+
+def _with_unit_axes(array: Array, shape: Sequence[Size]) -> Array | None:
+    """The view for a shape that differs only in axes of length 1."""
+    old, new = (
+        [n for n, size in enumerate(sizes) if extent(size) != 1] for sizes in (array.sizes, shape)
+    )
+    if not same_shape([array.sizes[n] for n in old], [shape[n] for n in new]):
+        return None
+    sources: list[Source] = [
+        (0, new[old.index(n)] if n in old else None, 1) for n in range(array.ndim)
+    ]
+    return array.remap(shape, sources)
+
+
+def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[tuple[slice, slice]], bool]:
+    """Runs of old axes and of new ones that hold equally many elements, and whether each is minimal."""
+    groups, i, j = [], 0, 0
+    with trusted():
+        for stop in range(1, len(old)):
+            count = math.prod(old[i:stop])
+            ends = (end for end in range(j + 1, len(new)) if same(count, math.prod(new[j:end])))
+            if (end := next(ends, None)) is not None:
+                groups.append((slice(i, stop), slice(j, end)))
+                i, j = stop, end
+    groups.append((slice(i, None), slice(j, None)))
+    exact = all(
+        len(old[a]) < 2 or len(new[b]) < 2 or all(isinstance(n, int) for n in (*old[a], *new[b]))
+        for a, b in groups
+    )
+    return groups, exact
+
+
+def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Any, list[Size], bool]:
+    """Whether a view of this shape exists, its strides, and whether "no" is certain."""
+    if array.is_whole and array.buffer.aval.dense:
+        return True, dense_strides(shape), True
+    groups, exact = _groups(array.sizes, shape)
+    possible: Any = True
+    old, strides = array.element_strides(), []
+    with trusted():
+        for before, after in groups:
+            stride, even = _common_stride(array.sizes[before], old[before])
+            possible = possible & even
+            strides += [dense * stride for dense in dense_strides(shape[after])]
+    return possible, strides, exact
+
+
+def _complete(array: Array, shape: Any) -> list[Size]:
+    """A shape argument with its -1 filled in."""
+    sizes, message = as_sizes(shape), "cannot reshape array of size {} into shape {}"
+    unknown = [n for n, size in enumerate(sizes) if at_least(-1, size)]
+    if len(unknown) > 1:
+        fail(ValueError, "can only specify one unknown dimension")
+    asked = tuple(sizes)
+    maybe = [n for n, size in enumerate(sizes) if n not in unknown and not at_least(size, 0)]
+    check(
+        sum(sizes[n] < 0 for n in maybe) + len(unknown) <= 1,
+        ValueError,
+        "can only specify one unknown dimension",
+    )
+    rest = math.prod(select(size < 0, 1, size) for size in sizes)
+    for axis in (*unknown, *maybe):
+        check((rest != 0) | (sizes[axis] >= 0), ValueError, message, array.size, asked)
+        with trusted():
+            filled = (
+                _quotient(array.sizes, [s for n, s in enumerate(asked) if n != axis])
+                if unknown
+                else None
+            )
+            sizes[axis] = select(
+                sizes[axis] < 0, array.size // rest if filled is None else filled, sizes[axis]
+            )
+    check(math.prod(sizes) == array.size, ValueError, message, array.size, asked)
+    return as_shape(sizes)
+
+
+def _quotient(sizes: Sequence[Size], factors: Sequence[Size]) -> Size | None:
+    """The product of what is left of `sizes`, if each factor is one of them."""
+    left = list(sizes)
+    for factor in factors:
+        found = next((n for n, size in enumerate(left) if same(size, factor)), None)
+        if found is not None:
+            del left[found]
+        elif extent(factor) != 1:
+            return None
+    return math.prod(left)
+
+
+def reshaped(array: Array, shape: Sequence[Size]) -> Array:
+    """The elements in C order in a shape of equal size: a view where NumPy gives one."""
+    if (view := _with_unit_axes(array, shape)) is not None:
+        return view
+    possible, strides, exact = _reshaped_view(array, shape)
+
+    def copy() -> Array:
+        result = nests.copy(array).restride(shape, dense_strides(shape))
+        result.writeable = True if exact else None
+        return result
+
+    return branch(possible, lambda: array.restride(shape, strides), copy)
+
+
+def _in_order(array: Array, order: str) -> bool:
+    """Whether an `order=` argument asks for Fortran order."""
+    if order == "A":
+        return static(
+            contiguity(array, "F") & ~np.bool_(contiguity(array)), "the order of an array"
+        )
+    if order not in ("C", "F"):
+        refuse(f"`order={order!r}` is not supported here")
+    return order == "F"
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: str = "C") -> Array:
+    array = as_array(a)
+    sizes = _complete(array, shape)
+    if _in_order(array, order):
+        return transpose(reshaped(transpose(array), sizes[::-1]))
+    return reshaped(array, sizes)
+
+
+@implements(method="reshape")
+def _reshape_method(a: Any, *shape: Any, order: str = "C") -> Array:
+    return reshape(a, shape[0] if len(shape) == 1 else shape, order)
+
+
+@registry.hook("reshape_in_place")
+def _reshape_in_place(array: Array, shape: Any) -> Array:
+    sizes = _complete(array, shape)
+    possible, strides, _ = _reshaped_view(array, sizes)
+    check(possible, AttributeError, "Incompatible shape for in-place modification.")
+    return array.restride(sizes, strides)
+
+
+def _for_flattening(a: Any, order: str) -> Array:
+    array = as_array(a)
+    if order == "K":
+        return array.permute(memory_order([array]))
+    return transpose(array) if _in_order(array, order) else array
+
+
+@implements(method="flatten")
+def flatten(a: Any, order: str = "C") -> Array:
+    array = _for_flattening(a, order)
+    return reshaped(nests.copy(array), [array.size])
+
+
+@implements(np.ravel, method="ravel")
+def ravel(a: Any, order: str = "C") -> Array:
+    array = _for_flattening(a, order)
+
+    def view() -> Array:
+        return array.permute([0]) if array.ndim == 1 else array.restride([array.size], [1])
+
+    return branch(contiguity(array), view, lambda: flatten(array))
+
+
+def flat(a: Any) -> Array:
+    """The elements as a vector, to be read only: the cheapest of a view and a copy."""
+    array = as_array(a)
+    return reshaped(array, [array.size])

@@ -1,0 +1,20 @@
+"""The options of one compiled function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    autograph: bool = True
+    static_argnums: tuple[int, ...] = ()
+    static_argnames: tuple[str, ...] = ()
+    dynamic: bool | None = None
+    abstracted_axes: Any = None
+    boundscheck: bool = True
+    fastmath: bool = False
+    parallel: bool = True
+    cache: bool = True
+    show_transformed: bool = False

@@ -1,0 +1,138 @@
+"""Runs the passes over a function, and compiles the result back into a code object."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import gast
+
+from malt.rewriter import nodes, source, syntax
+from malt.rewriter.calls import Calls
+from malt.rewriter.comprehensions import Comprehensions
+from malt.rewriter.containers import Containers
+from malt.rewriter.control_flow import ControlFlow
+from malt.rewriter.jumps import Jumps
+from malt.rewriter.liveness import Liveness
+from malt.rewriter.logic import Logic
+from malt.rewriter.match import Match
+from malt.rewriter.normalise import Normalise
+from malt.rewriter.scopes import Definitions, Scopes
+from malt.rewriter.stores import Stores
+from malt.rewriter.strings import Strings
+from malt.rewriter.unbound import Unbound
+
+PASSES = (
+    Normalise,
+    Match,
+    Jumps,
+    Stores,
+    Liveness,
+    Unbound,
+    Comprehensions,
+    ControlFlow,
+    Logic,
+    Strings,
+    Containers,
+    Calls,
+    Definitions,
+    Scopes,
+)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A function after rewriting."""
+
+    tree: ast.FunctionDef
+    code: CodeType
+    operators: str
+    """The free variable through which the code reaches the operators."""
+
+    @property
+    def source(self) -> str:
+        return ast.unparse(self.tree) + "\n"
+
+    def instantiate(
+        self, namespace: dict[str, Any], operators: object, cell: Callable[[str], CellType]
+    ) -> FunctionType:
+        """Make a function with these globals, and the cell that `cell` gives each free name."""
+        closure = tuple(
+            CellType(operators) if name == self.operators else cell(name)
+            for name in self.code.co_freevars
+        )
+        return FunctionType(self.code, namespace, closure=closure)
+
+
+_cache: weakref.WeakKeyDictionary[CodeType, dict[str, Rewritten]] = weakref.WeakKeyDictionary()
+_outputs: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+
+
+def rewrite(function: FunctionType) -> Rewritten:
+    """Rewrite a function. Raises `CompileError` if it has no source or cannot be rewritten."""
+    code = function.__code__
+    by_file = _cache.setdefault(code, {})  # code objects of different files can be equal
+    if code.co_filename not in by_file:
+        by_file[code.co_filename] = _rewrite(code, function.__globals__)
+    return by_file[code.co_filename]
+
+
+def is_rewritten(code: CodeType) -> bool:
+    """Whether this is rewritten code, or a function nested in some."""
+    return id(code) in _outputs
+
+
+def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Rewritten:
+    definition = copy.copy(source.find_definition(code, namespace))
+    # The function object already holds what its decorators and defaults evaluated to.
+    definition.decorator_list = []  # type: ignore[union-attr]
+    syntax.check(definition, code.co_filename)
+    tree = gast.ast_to_gast(definition)
+    if isinstance(tree, gast.Lambda):
+        body = [gast.copy_location(gast.Return(tree.body), tree.body)]
+        tree = gast.copy_location(nodes.function("lambda_", tree.args, body), tree)
+    names = nodes.Names(tree, code.co_freevars)
+    signature = copy.deepcopy(tree.args)
+    tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
+    for rewriting in PASSES:
+        tree = rewriting(names).visit(tree)
+        nodes.fill_positions(tree)
+    tree.args.defaults, tree.args.kw_defaults = signature.defaults, signature.kw_defaults
+    result = gast.gast_to_ast(tree)
+    compiled = _named_after(_compile(result, code, names.operators), code.co_name, names.made)
+    _outputs.update((id(each), each) for each in source.nested_code(compiled))
+    return Rewritten(result, compiled, names.operators)
+
+
+def _compile(tree: ast.FunctionDef, original: CodeType, operators: str) -> CodeType:
+    """Compile `tree` in the surroundings of the original: its free variables and its class."""
+    free = [operators, *(name for name in original.co_freevars if name != "__class__")]
+    scopes = original.co_qualname.split(".")
+    classes = [a for a, b in zip(scopes, scopes[1:]) if "<" not in a and b != "<locals>"]
+    module: Any = ast.parse(
+        f"def outer({', '.join(free)}):\n class {classes[-1] if classes else '_'}: pass"
+    )
+    # A class body mangles private names as the original's did, and hides the function's own
+    # name from it, so that a recursive call still goes through the global.
+    holder = module.body[0].body[0]
+    holder.body = [tree]
+    if holder.name not in free:
+        module.body[0].body.insert(0, ast.Global([holder.name]))
+    compiled = compile(
+        ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True
+    )
+    for _ in ("outer", "class", "function"):
+        compiled = [each for each in compiled.co_consts if isinstance(each, CodeType)][-1]
+    return compiled.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+
+
+def _named_after(code: CodeType, name: str, generated: set[str]) -> CodeType:
+    """Give each generated function the name of the user's function around it, for tracebacks."""
+    name = name if code.co_name in generated else code.co_name
+    constants = (_named_after(c, name, generated) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_name=name, co_consts=tuple(constants))

@@ -1,0 +1,101 @@
+"""Finds the variables that each loop body and branch shares with the code around it.
+
+Runs when there are no jumps. Gives every `if`, `for` and `while` a `private` attribute: for each
+of its blocks, the names that it may keep to itself, because no value enters or leaves in them.
+"""
+
+from __future__ import annotations
+
+import gast
+
+from malt.rewriter.nodes import (
+    FUNCTIONS,
+    Node,
+    Pass,
+    assigned,
+    bound_by,
+    local_names,
+    walk_scope,
+)
+
+
+class Liveness(Pass):
+    def visit_FunctionDef(self, node: Node) -> Node:
+        self.generic_visit(node)
+        candidates = local_names(node)
+        for inner in walk_scope(node.body):
+            if isinstance(inner, gast.Try | gast.TryStar):
+                candidates = set()  # any statement may be followed by a handler
+            elif isinstance(inner, FUNCTIONS):
+                candidates -= _mentioned(inner) - local_names(inner)
+            elif isinstance(inner, gast.GeneratorExp):
+                candidates -= _mentioned(inner) - _targets(inner)
+        _block(node.body, set(), candidates)
+        return node
+
+
+def _mentioned(root: Node) -> set[str]:
+    return {node.id for node in gast.walk(root) if isinstance(node, gast.Name)}
+
+
+def _targets(comprehension: Node) -> set[str]:
+    return assigned(generator.target for generator in comprehension.generators)
+
+
+def _read(*roots: Node | None) -> set[str]:
+    return {
+        node.id
+        for node in walk_scope(filter(None, roots))
+        if isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Store)
+    }
+
+
+def _overwritten(node: Node) -> set[str]:
+    """The names that a simple statement, or an assignment target, is certain to bind."""
+    if isinstance(node, gast.Starred):
+        return _overwritten(node.value)
+    parts = getattr(node, "targets", None) or getattr(node, "elts", None)
+    if isinstance(node, gast.Import | gast.ImportFrom):
+        parts = node.names
+    return set().union(*map(_overwritten, parts)) if parts else set(bound_by(node))
+
+
+def _block(block: list[Node], live: set[str], candidates: set[str]) -> set[str]:
+    """The names that are live before a block, given those that are live after it."""
+    for node in reversed(block):
+        live = _statement(node, live, candidates)
+    return live
+
+
+def _statement(node: Node, live: set[str], candidates: set[str]) -> set[str]:
+    if isinstance(node, gast.If):
+        entries = [_block(arm, live, candidates) for arm in (node.body, node.orelse)]
+        node.private = [candidates - live - entry for entry in entries]
+        return _read(node.test).union(*entries)
+    if isinstance(node, gast.For | gast.While):
+        target = getattr(node, "target", None)
+        head = live | _read(node.until, getattr(node, "test", None), target)
+        # Whatever a trip reads before writing it is live at the head; one pass finds that.
+        head |= _exposed(node.body) - (_overwritten(target) if target else set())
+        _block(node.body, head, candidates)
+        node.private = [candidates - head]
+        return head | _read(getattr(node, "iter", None))
+    if isinstance(node, gast.With):  # a context manager may swallow an exception
+        return live | _block(node.body, live, candidates - live) | _read(*node.items)
+    if isinstance(node, gast.Try | gast.TryStar):
+        for block in (node.body, node.orelse, node.finalbody, *(h.body for h in node.handlers)):
+            _block(block, live, candidates)
+        return live | _read(node)
+    if isinstance(node, gast.AugAssign):
+        return live | _mentioned(node.target) | _read(node.value)
+    if isinstance(node, gast.Raise):
+        return _read(node)
+    return (live - _overwritten(node)) | _read(node)
+
+
+def _exposed(block: list[Node]) -> set[str]:
+    """The names that a loop body may read before it binds them, computed once per loop."""
+    first = block[0]
+    if not hasattr(first, "exposed"):
+        first.exposed = _block(block, set(), set())
+    return first.exposed

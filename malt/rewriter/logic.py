@@ -1,0 +1,59 @@
+"""Rewrites the expressions that Python does not let a value overload.
+
+Those are `and`, `or`, `not`, conditional expressions, comparison chains, `is` and `in`. An
+operand that may be skipped becomes a lambda.
+"""
+
+from __future__ import annotations
+
+import gast
+
+from malt.rewriter.nodes import Node, Pass, constant, joined, load, store, thunk
+
+_OPERATORS = {gast.Is: "is_", gast.IsNot: "is_not", gast.In: "in_", gast.NotIn: "not_in"}
+_SYMBOLS = {
+    gast.Eq: "==",
+    gast.NotEq: "!=",
+    gast.Lt: "<",
+    gast.LtE: "<=",
+    gast.Gt: ">",
+    gast.GtE: ">=",
+}
+
+
+class Logic(Pass):
+    def visit_BoolOp(self, node: Node) -> Node:
+        first, *rest = map(self.visit, node.values)
+        name = "and_" if isinstance(node.op, gast.And) else "or_"
+        return self.operator(name, first, *map(thunk, rest))
+
+    def visit_UnaryOp(self, node: Node) -> Node:
+        self.generic_visit(node)
+        return self.operator("not_", node.operand) if isinstance(node.op, gast.Not) else node
+
+    def visit_IfExp(self, node: Node) -> Node:
+        self.generic_visit(node)
+        return self.operator("if_exp", node.test, thunk(node.body), thunk(node.orelse))
+
+    def visit_Compare(self, node: Node) -> Node:
+        if len(node.ops) > 1:
+            return self.visit(self._unchained(node))
+        self.generic_visit(node)
+        kind, left, right = type(node.ops[0]), node.left, node.comparators[0]
+        if kind in _OPERATORS:
+            return self.operator(_OPERATORS[kind], left, right)
+        if isinstance(left, gast.Tuple) or isinstance(right, gast.Tuple):
+            return self.operator("compare", left, constant(_SYMBOLS[kind]), right)
+        return node
+
+    def _unchained(self, node: Node) -> Node:
+        """`a < f(x) < b` is `a < (middle := f(x)) and middle < b`."""
+        links, left = [], node.left
+        for position, (operator, right) in enumerate(zip(node.ops, node.comparators), start=1):
+            following = right
+            if position < len(node.ops) and not isinstance(right, gast.Name | gast.Constant):
+                name = self.names.fresh("middle")
+                right, following = gast.NamedExpr(store(name), right), load(name)
+            links.append(gast.Compare(left, [operator], [right]))
+            left = following
+        return joined(gast.And(), links)

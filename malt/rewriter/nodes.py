@@ -1,0 +1,178 @@
+"""Building blocks for the passes: node constructors, fresh names and scope-aware walks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import gast
+
+Node = Any
+FUNCTIONS = (gast.FunctionDef, gast.Lambda)
+COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+
+
+class Names:
+    """Hands out names that the user's code does not use."""
+
+    def __init__(self, tree: Node, reserved: Iterable[str]) -> None:
+        self._used = set(reserved)
+        self.made: set[str] = set()
+        for node in gast.walk(tree):
+            self._used.update(bound_by(node))
+            if isinstance(node, gast.Name):
+                self._used.add(node.id)
+        self.operators = self.fresh("ag")
+
+    def fresh(self, stem: str) -> str:
+        candidate, number = stem, 1
+        while candidate in self._used:
+            number += 1
+            candidate = f"{stem}_{number}"
+        self._used.add(candidate)
+        self.made.add(candidate)
+        return candidate
+
+
+class Pass(gast.NodeTransformer):
+    """A rewrite of one construct. What it creates takes the position of what it replaces."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def visit(self, node: Node) -> Any:
+        result = super().visit(node)
+        for new in result if isinstance(result, list) else [result]:
+            if new is not None and not hasattr(new, "lineno"):
+                gast.copy_location(new, node)
+        return result
+
+    def block(self, statements: list[Node]) -> list[Node]:
+        return self.generic_visit(gast.Module(statements, [])).body
+
+    def member(self, name: str) -> Node:
+        """`ag.<name>`."""
+        return gast.Attribute(load(self.names.operators), name, gast.Load())
+
+    def operator(self, name: str, /, *arguments: Node, **keywords: Node) -> Node:
+        """`ag.<name>(...)`, marked so that later passes leave the call alone."""
+        return direct_call(self.member(name), *arguments, **keywords)
+
+
+def direct_call(function: Node, /, *arguments: Node, **keywords: Node) -> Node:
+    named = [gast.keyword(key, value) for key, value in keywords.items()]
+    return generated(gast.Call(function, list(arguments), named))
+
+
+def generated(node: Node) -> Node:
+    node.generated = True
+    return node
+
+
+def is_generated(node: Node) -> bool:
+    return getattr(node, "generated", False)
+
+
+def load(name: str) -> Node:
+    return gast.Name(name, gast.Load(), None, None)
+
+
+def store(name: str) -> Node:
+    return gast.Name(name, gast.Store(), None, None)
+
+
+def constant(value: object) -> Node:
+    return gast.Constant(value, None)
+
+
+def assign(target: str | Node, value: Node) -> Node:
+    return gast.Assign([store(target) if isinstance(target, str) else target], value, None)
+
+
+def negate(test: Node) -> Node:
+    return gast.UnaryOp(gast.Not(), test)
+
+
+def joined(operator: Node, values: list[Node]) -> Node:
+    """`a and b and ...` or `a or b or ...`, of one value or more."""
+    return values[0] if len(values) == 1 else gast.BoolOp(operator, values)
+
+
+def parameters(*names: str) -> Node:
+    declared = [gast.Name(name, gast.Param(), None, None) for name in names]
+    return gast.arguments(declared, [], None, [], [], None, [])
+
+
+def thunk(body: Node, *names: str) -> Node:
+    """A lambda that belongs to the scope around it: a walrus in it binds there."""
+    return generated(gast.Lambda(parameters(*names), body))
+
+
+def function(name: str, arguments: Node, body: list[Node]) -> Node:
+    return gast.FunctionDef(name, arguments, body or [gast.Pass()], [], None, None, [])
+
+
+def fill_positions(root: Node) -> None:
+    """Place each node that has no position at the start of its parent."""
+    pending = [(root, 1, 0)]
+    while pending:
+        node, line, column = pending.pop()
+        if "lineno" in node._attributes:
+            if getattr(node, "end_lineno", None) is None:
+                node.lineno = node.end_lineno = line
+                node.col_offset = node.end_col_offset = column
+            line, column = node.lineno, node.col_offset
+        pending += [(child, line, column) for child in gast.iter_child_nodes(node)]
+
+
+def walk_scope(roots: Iterable[Node]) -> Iterator[Node]:
+    """Yield the nodes that run in the scope of `roots`, without entering the user's functions."""
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, FUNCTIONS) and not is_generated(node):
+            pending += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+            pending += getattr(node, "decorator_list", [])
+        elif isinstance(node, gast.comprehension):
+            pending += [node.iter, *node.ifs]
+        else:
+            pending += gast.iter_child_nodes(node)
+
+
+def bound_by(node: Node) -> list[str]:
+    """The names that this one node binds or deletes."""
+    if isinstance(node, gast.Name):
+        return [node.id] if isinstance(node.ctx, gast.Store | gast.Del) else []
+    if isinstance(node, gast.alias):
+        return [node.asname or node.name.partition(".")[0]]
+    if isinstance(node, gast.FunctionDef | gast.MatchAs | gast.MatchStar):
+        return [node.name] if node.name else []
+    if isinstance(node, gast.MatchMapping):
+        return [node.rest] if node.rest else []
+    return []
+
+
+def assigned(roots: Iterable[Node]) -> set[str]:
+    return {name for node in walk_scope(roots) for name in bound_by(node)}
+
+
+def declared(definition: Node, kind: type) -> set[str]:
+    """The names in a function's `global` or `nonlocal` statements."""
+    statements = (node for node in walk_scope(body_of(definition)) if isinstance(node, kind))
+    return {name for statement in statements for name in statement.names}  # type: ignore[attr-defined]
+
+
+def parameter_names(definition: Node) -> list[str]:
+    spec = definition.args
+    found = [*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg]
+    return [each.id for each in found if each]
+
+
+def local_names(definition: Node) -> set[str]:
+    outer = declared(definition, gast.Global) | declared(definition, gast.Nonlocal)
+    return (assigned(body_of(definition)) | set(parameter_names(definition))) - outer
+
+
+def body_of(definition: Node) -> list[Node]:
+    return definition.body if isinstance(definition.body, list) else [definition.body]

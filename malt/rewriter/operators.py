@@ -1,0 +1,210 @@
+"""The operators that rewritten code calls, as they act on plain Python values.
+
+Rewritten code knows one instance, as `ag`. The tracer passes a subclass that stages what depends
+on run-time values.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+Thunk = Callable[[], Any]
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+_MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+
+class _Nothing:
+    """What a function's result holds until it returns. Nothing ever reads it."""
+
+
+class _Key:
+    """`key[1:, 0]` is the index that Python would pass to `__getitem__`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+class Operators:
+    NOTHING = _Nothing()
+    key = _Key()
+
+    iadd = staticmethod(operator.iadd)
+    iand = staticmethod(operator.iand)
+    ifloordiv = staticmethod(operator.ifloordiv)
+    ilshift = staticmethod(operator.ilshift)
+    imatmul = staticmethod(operator.imatmul)
+    imod = staticmethod(operator.imod)
+    imul = staticmethod(operator.imul)
+    ior = staticmethod(operator.ior)
+    ipow = staticmethod(operator.ipow)
+    irshift = staticmethod(operator.irshift)
+    isub = staticmethod(operator.isub)
+    itruediv = staticmethod(operator.itruediv)
+    ixor = staticmethod(operator.ixor)
+
+    # Statements
+
+    def if_stmt(self, test: Any, body: Thunk, orelse: Thunk = lambda: None) -> None:
+        self.if_exp(test, body, orelse)
+
+    def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
+        while test():
+            body()
+            if until and until():
+                break
+
+    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+        for item in items:
+            body(item)
+            if until and until():
+                break
+
+    def statement(self, keyword: str) -> None:
+        """Announces a statement that is left as it was written."""
+
+    def context(self, manager: Any) -> Any:
+        return manager
+
+    # Expressions
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    def bound(self, read: Thunk) -> Any:
+        try:
+            return read()
+        except NameError:
+            raise unbound_error(read.__code__.co_freevars[0]) from None
+
+    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+        return then() if test else otherwise()
+
+    def and_(self, value: Any, *rest: Thunk) -> Any:
+        return (value and self.and_(rest[0](), *rest[1:])) if rest else value
+
+    def or_(self, value: Any, *rest: Thunk) -> Any:
+        return (value or self.or_(rest[0](), *rest[1:])) if rest else value
+
+    def not_(self, value: Any) -> Any:
+        return not value
+
+    def is_(self, left: Any, right: Any) -> Any:
+        return left is right
+
+    def is_not(self, left: Any, right: Any) -> Any:
+        return self.not_(self.is_(left, right))
+
+    def in_(self, item: Any, container: Any) -> Any:
+        return item in container
+
+    def not_in(self, item: Any, container: Any) -> Any:
+        return self.not_(self.in_(item, container))
+
+    def compare(self, left: Any, symbol: str, right: Any) -> Any:
+        return COMPARISONS[symbol](left, right)
+
+    def f_string(self, template: str, *values: Any) -> Any:
+        return template.format(*values)
+
+    def percent(self, template: str, values: Any) -> Any:
+        return template % values
+
+    # Containers
+
+    def at(self, container: Any) -> Any:
+        return container
+
+    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+        container[key] = value
+        return container
+
+    def each(
+        self,
+        items: Any,
+        element: Callable[..., Any],
+        where: Callable[..., Any] | None = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> Any:
+        """A generator expression. With `nested`, `element` gives the iterable of an inner `for`."""
+        targets = (unpacked(item, unpack) for item in items)
+        results = (element(*names) for names in targets if where is None or where(*names))
+        return (inner for outer in results for inner in outer) if nested else results
+
+    def list_of(self, items: Iterable[Any]) -> Any:
+        return list(items)
+
+    def set_of(self, items: Iterable[Any]) -> Any:
+        return set(items)
+
+    def dict_of(self, pairs: Iterable[Any]) -> Any:
+        return dict(pairs)
+
+    # Patterns
+
+    def matched(self, captured: Any) -> bool:
+        return True
+
+    def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
+        if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray):
+            return False
+        actual = self.call(len, value)
+        return actual >= length if starred else actual == length
+
+    def has_keys(self, value: Any, keys: tuple[Any, ...]) -> Any:
+        return isinstance(value, Mapping) and all(key in value for key in keys)
+
+    def without_keys(self, value: Any, keys: tuple[Any, ...]) -> Any:
+        return {key: item for key, item in value.items() if key not in keys}
+
+    def has_fields(self, value: Any, cls: type, *fields: int | str) -> Any:
+        def present() -> bool:
+            names = (_field_name(cls, field) for field in fields)
+            return all(name is None or hasattr(value, name) for name in names)
+
+        return self.and_(self.call(isinstance, value, cls), present)
+
+    def field(self, value: Any, cls: type, field: int | str) -> Any:
+        name = _field_name(cls, field)
+        return value if name is None else getattr(value, name)
+
+
+def _field_name(cls: type, field: int | str) -> str | None:
+    """The attribute that a class pattern matches, or None for the value itself."""
+    if isinstance(field, str):
+        return field
+    names = getattr(cls, "__match_args__", (None,) if issubclass(cls, _MATCH_THEMSELVES) else ())
+    if field >= len(names):
+        raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns")
+    return names[field]
+
+
+def unbound_error(name: str) -> UnboundLocalError:
+    return UnboundLocalError(
+        f"cannot access local variable '{name}' where it is not associated with a value"
+    )
+
+
+def unpacked(item: Any, pattern: Any) -> list[Any]:
+    """The values that a comprehension's target binds, in order."""
+    if not isinstance(pattern, tuple):
+        return [item]
+    parts = list(item)
+    if "*" in pattern and len(parts) >= len(pattern) - 1:
+        start = pattern.index("*")
+        stop = len(parts) - (len(pattern) - start - 1)
+        parts[start:stop] = [parts[start:stop]]
+    if len(parts) != len(pattern):
+        raise ValueError(f"cannot unpack {len(parts)} values into {len(pattern)} targets")
+    return [value for part, inner in zip(parts, pattern) for value in unpacked(part, inner)]

@@ -1,0 +1,133 @@
+"""Finds the syntax tree of a function, and proves that it is the code that Python is running."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from malt.errors import CompileError, Location
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+# How a call or a jump is encoded depends on the rest of the file, which a notebook compiles
+# one statement at a time.
+_ENCODING_DETAILS = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
+
+
+def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
+    """Return the definition that `code` was compiled from. The tree is shared: do not edit it."""
+    location = Location(code.co_filename, code.co_firstlineno, code.co_name)
+    had_source = False
+    for reread in (False, True):
+        if reread:
+            linecache.checkcache(code.co_filename)
+        text = "".join(linecache.getlines(code.co_filename, namespace))
+        had_source |= bool(text)
+        if text and (definition := _match(code, text)):
+            return definition
+    if had_source:
+        raise CompileError(
+            f"the file has changed since `{code.co_name}` was imported",
+            "reload the module or restart Python",
+            location,
+        )
+    raise CompileError(
+        f"the source code of `{code.co_name}` is not available",
+        "define it in a file or a notebook cell, or compile with autograph=False",
+        location,
+    )
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield `code` and every code object inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def _match(code: CodeType, text: str) -> Definition | None:
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    definitions, compiled = _parse(text, flags)
+    candidates = [each for each in compiled if each.co_name == code.co_name]
+    candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+    for candidate in candidates:
+        if _same_code(code, candidate):
+            return _definition_of(candidate, definitions)
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(text: str, flags: int) -> tuple[list[Definition], list[CodeType]]:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python warned when it first read this
+            tree = ast.parse(text.removeprefix("\ufeff"))
+            module = compile(tree, "<source>", "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return [], []
+    definitions = [node for node in ast.walk(tree) if isinstance(node, Definition)]
+    return definitions, list(nested_code(module))
+
+
+def _definition_of(code: CodeType, definitions: list[Definition]) -> Definition | None:
+    found = [
+        node
+        for node in definitions
+        if getattr(node, "name", "<lambda>") == code.co_name
+        and min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+        == code.co_firstlineno
+    ]
+    if len(found) > 1:  # lambdas on one line: take the innermost that spans every instruction
+        found = [node for node in reversed(found) if _spans(node, code)]
+    return found[0] if found else None
+
+
+def _spans(node: Any, code: CodeType) -> bool:
+    start = (node.body.lineno, node.body.col_offset)
+    end = (node.body.end_lineno, node.body.end_col_offset)
+    return all(
+        start <= (line, column) and (end_line, end_column) <= end
+        for line, end_line, column, end_column in code.co_positions()
+        if column or end_column
+    )
+
+
+def _same_code(running: CodeType, read: CodeType) -> bool:
+    if any(name.startswith("@py") for code in nested_code(running) for name in code.co_names):
+        # pytest has rewritten the assertions, which only adds names and constants.
+        return _vocabulary(read) <= _vocabulary(running) | {"AssertionError"}
+    return _fingerprint(running) == _fingerprint(read)
+
+
+def _vocabulary(code: CodeType) -> set[object]:
+    words: set[object] = set()
+    for each in nested_code(code):
+        words.update(each.co_names, each.co_varnames)
+        words.update(value for value in each.co_consts if isinstance(value, float))
+    return words
+
+
+def _fingerprint(code: CodeType) -> list[object]:
+    instructions = [
+        each for each in dis.get_instructions(code) if each.opname not in _ENCODING_DETAILS
+    ]
+    offsets = [each.offset for each in instructions]
+    result: list[object] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount]
+    for each in instructions:
+        operand = each.argval
+        if isinstance(operand, CodeType):
+            operand = _fingerprint(operand)
+        elif each.opcode in dis.hasjrel:
+            operand = sum(offset < operand for offset in offsets)
+        elif not isinstance(operand, frozenset):
+            operand = repr(operand)
+        result.append((each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand))
+    return result

@@ -1,0 +1,108 @@
+"""Rewrites `x[key] = value` on a local variable into `x = ag.set_item(x, key, value)`.
+
+The operator writes in place and returns `x`, except that a JAX value cannot change and gives a
+new one. Python's order of evaluation is kept, with temporaries where it could be observed.
+"""
+
+from __future__ import annotations
+
+import copy
+
+import gast
+
+from malt.rewriter.nodes import Names, Node, Pass, assign, generated, load, local_names, store
+
+_IN_PLACE = {
+    gast.Add: "iadd",
+    gast.BitAnd: "iand",
+    gast.BitOr: "ior",
+    gast.BitXor: "ixor",
+    gast.Div: "itruediv",
+    gast.FloorDiv: "ifloordiv",
+    gast.LShift: "ilshift",
+    gast.MatMult: "imatmul",
+    gast.Mod: "imod",
+    gast.Mult: "imul",
+    gast.Pow: "ipow",
+    gast.RShift: "irshift",
+    gast.Sub: "isub",
+}
+
+
+class Stores(Pass):
+    def __init__(self, names: Names) -> None:
+        super().__init__(names)
+        self._locals: set[str] = set()
+
+    def visit_FunctionDef(self, node: Node) -> Node:
+        outer, self._locals = self._locals, local_names(node)
+        self.generic_visit(node)
+        self._locals = outer
+        return node
+
+    def visit_Assign(self, node: Node) -> list[Node]:
+        if not any(map(self._rebinds, node.targets)):
+            return [node]
+        statements: list[Node] = []
+        value, [target, *more] = node.value, node.targets
+        if more or (isinstance(target, gast.Subscript) and not _commute(target.slice, value)):
+            value = self._saved("value", value, statements)
+        for target in node.targets:
+            statements += self._store(target, copy.copy(value))
+        return statements
+
+    def visit_AugAssign(self, node: Node) -> list[Node]:
+        if not self._rebinds(node.target):
+            return [node]
+        statements: list[Node] = []
+        name, key = node.target.value.id, self._key(node.target.slice)
+        if any(isinstance(part, gast.Call | gast.NamedExpr) for part in gast.walk(key)):
+            key = index = self._saved("key", key, statements)
+        else:
+            index = node.target.slice
+        old = gast.Subscript(load(name), copy.deepcopy(index), gast.Load())
+        new = self.operator(_IN_PLACE[type(node.op)], old, node.value)
+        return [*statements, assign(name, self.operator("set_item", load(name), key, new))]
+
+    def _rebinds(self, target: Node) -> bool:
+        if isinstance(target, gast.Tuple | gast.List):
+            return any(map(self._rebinds, target.elts))
+        return (
+            isinstance(target, gast.Subscript) and getattr(target.value, "id", "") in self._locals
+        )
+
+    def _saved(self, stem: str, value: Node, statements: list[Node]) -> Node:
+        name = self.names.fresh(stem)
+        statements.append(assign(name, value))
+        return load(name)
+
+    def _store(self, target: Node, value: Node) -> list[Node]:
+        if not self._rebinds(target):
+            return [assign(target, value)]
+        if isinstance(target, gast.Subscript):
+            name = target.value.id
+            stored = self.operator("set_item", load(name), self._key(target.slice), value)
+            return [assign(name, stored)]
+        slots, later = [], []
+        for element in target.elts:
+            name = self.names.fresh("value")
+            starred = isinstance(element, gast.Starred)
+            slots.append(gast.Starred(store(name), gast.Store()) if starred else store(name))
+            later += self._store(element.value if starred else element, load(name))
+        return [assign(gast.Tuple(slots, gast.Store()), value), *later]
+
+    def _key(self, index: Node) -> Node:
+        if any(isinstance(part, gast.Slice) for part in getattr(index, "elts", [index])):
+            return generated(gast.Subscript(self.member("key"), index, gast.Load()))
+        return index
+
+
+def _commute(key: Node, value: Node) -> bool:
+    """Whether evaluating the key before the value gives what Python's order does."""
+
+    def has(root: Node, kinds: type | tuple[type, ...]) -> bool:
+        return any(isinstance(node, kinds) for node in gast.walk(root))
+
+    if has(key, (gast.Call, gast.NamedExpr)) or has(value, gast.NamedExpr):
+        return isinstance(value, gast.Constant)
+    return not has(value, gast.Call) or not has(key, (gast.Name, gast.Subscript, gast.Attribute))

@@ -1,0 +1,58 @@
+"""Classifies every kind of syntax node, and refuses what the passes cannot preserve."""
+
+from __future__ import annotations
+
+import ast
+
+from malt.errors import CompileError, Location
+
+REWRITTEN = frozenset(
+    """AnnAssign Assert Assign AugAssign BinOp BoolOp Break Call Compare Continue DictComp For
+    FormattedValue GeneratorExp Global If IfExp JoinedStr Lambda List ListComp Match MatchAs
+    MatchClass MatchMapping MatchOr MatchSequence MatchSingleton MatchStar MatchValue Name
+    NamedExpr Nonlocal Return SetComp Subscript Try TryStar UnaryOp While With comprehension
+    match_case withitem""".split()
+)
+
+HARMLESS = frozenset(
+    """Add And Attribute BitAnd BitOr BitXor Constant Del Delete Dict Div Eq ExceptHandler Expr
+    FloorDiv FunctionDef Gt GtE Import ImportFrom In Invert Is IsNot LShift Load Lt LtE MatMult
+    Mod Mult Not NotEq NotIn Or ParamSpec Pass Pow RShift Raise Set Slice Starred Store Sub Tuple
+    TypeVar TypeVarTuple UAdd USub alias arg arguments keyword""".split()
+)
+
+_ASYNC = ("asynchronous code", "move the numerical work into an ordinary function")
+_GENERATOR = ("a generator function", "return a list or an array, or use a generator expression")
+_TEMPLATE = ("a template string", "use an f-string")
+
+REJECTED = {
+    "AsyncFor": _ASYNC,
+    "AsyncFunctionDef": _ASYNC,
+    "AsyncWith": _ASYNC,
+    "Await": _ASYNC,
+    "ClassDef": ("a class statement inside a function", "define the class at module level"),
+    "Interpolation": _TEMPLATE,
+    "TemplateStr": _TEMPLATE,
+    "TypeAlias": ("a type statement inside a function", "define the alias at module level"),
+    "Yield": _GENERATOR,
+    "YieldFrom": _GENERATOR,
+}
+
+
+def check(definition: ast.AST, filename: str) -> None:
+    """Raise `CompileError` at the first construct that cannot be rewritten."""
+    line = 0
+    for node in ast.walk(definition):
+        kind, line = type(node).__name__, getattr(node, "lineno", line)
+        if kind not in REWRITTEN and kind not in HARMLESS:
+            what, hint = REJECTED.get(kind, (f"the syntax `{kind}`", "write it another way"))
+            raise CompileError(f"{what} cannot be compiled", hint, Location(filename, line))
+        for statement in getattr(node, "finalbody", ()):
+            if any(
+                isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement)
+            ):
+                raise CompileError(
+                    "a jump inside `finally` cannot be compiled",
+                    "move it after the `try` statement",
+                    Location(filename, statement.lineno),
+                )

@@ -1,0 +1,274 @@
+"""The call operator: decides, for each thing that traced code calls, what runs in its place.
+
+The user's own functions are rewritten and traced. NumPy, `math` and the builtins have registered
+implementations, and JAX is given JAX values. Library code that is known to be pure may run at
+compile time. Anything else is refused, so that a clock or a file is never frozen into the code.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from malt.rewriter import driver as rewriter
+from malt.tracing import nests, objects, purity, registry
+from malt.tracing.classes import is_synthesised
+from malt.tracing.context import UserGlobals, current, natively, refuse
+from malt.tracing.iteration import require_fresh
+from malt.tracing.jax_value import adopt, is_jax
+from malt.tracing.lists import List
+from malt.tracing.opaque import Opaque
+from malt.tracing.registry import Implementation
+from malt.tracing.scalar import known
+from malt.tracing.source import Source
+from malt.tracing.staged import Staged, leaves
+from malt.tracing.text import text
+from malt.tracing.union import Union, split
+
+_MAX_RECURSION = 12
+"""How often a function may call itself under conditions that are known only at run time."""
+
+
+@registry.hook("call")
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (entry := registry.lookup(function)) is not None:
+        return invoke(entry, function, args, kwargs)
+    if isinstance(function, types.MethodType):
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if isinstance(function, functools.partial):
+        return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        return _call_user(function, args, kwargs, convert=current().options.autograph)
+    if isinstance(function, type) and not objects.is_library(function.__module__):
+        return _instantiate(function, args, kwargs)
+    if isinstance(function, Staged):
+        return function(*args, **kwargs)  # type: ignore[operator]
+    if purity.is_jax_code(function):
+        return registry.HOOKS["jax_call"](function, *args, **kwargs)
+    if (wrapped := _unwrapped(function)) is not None:
+        converts = getattr(getattr(function, "_options", None), "autograph", True)
+        if (
+            converts
+            and isinstance(wrapped, types.FunctionType)
+            and objects.is_user_function(wrapped)
+        ):
+            return _call_user(wrapped, args, kwargs, convert=True)
+        return call_unconverted(wrapped, *args, **kwargs)
+    if objects.is_record(type(function)):
+        return natively(function, *args, **kwargs)
+    return _call_library(function, args, kwargs)
+
+
+def _unwrapped(function: Any) -> Any:
+    """The Python function behind a compiled or a cached one."""
+    if isinstance(function, functools._lru_cache_wrapper):
+        return function.__wrapped__
+    return getattr(function, "py_func", None)
+
+
+@registry.hook("invoke")
+def invoke(
+    entry: Implementation, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Call the implementation of a function. `original` is the function, or a method's name."""
+    values = [known(adopt(value)) for value in (*args, *kwargs.values())]
+    if entry.folds and callable(original) and not _needs_tracing(values):
+        return _folded(original, *values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
+    try:
+        entry.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = [key for key in kwargs if key not in entry.signature.parameters]
+        detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
+        refuse(f"`{purity.name_of(original)}` is not supported with {detail}", "call it without")
+
+    def run(*chosen: Any) -> Any:
+        for value in chosen:
+            if isinstance(value, Opaque) and entry.splits:
+                value.needed()
+        return entry.function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
+
+    return split(run, *values) if entry.splits else run(*values)
+
+
+def _needs_tracing(values: Any) -> bool:
+    return objects.holds_staged(values) or any(
+        isinstance(
+            leaf,
+            types.FunctionType
+            | types.MethodType
+            | functools.partial
+            | np.random.Generator
+            | Iterator,
+        )
+        or is_jax(leaf)
+        or objects.is_record(type(leaf))
+        for leaf in leaves(values)
+    )
+
+
+def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run pure library code now. An array that it gives is made anew on every call."""
+
+    def lifted(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return nests.constant(value)
+        if type(value) is list:
+            return List(map(lifted, value))
+        return (
+            objects.make_tuple(type(value), map(lifted, value))
+            if isinstance(value, tuple)
+            and any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
+            else value
+        )
+
+    with np.errstate(all="ignore"):
+        return lifted(natively(function, *args, **kwargs))
+
+
+def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    owner = getattr(function, "__self__", None)
+    if (method := purity.unbound(function)) is not None and registry.lookup(method) is not None:
+        return call(method, owner, *args, **kwargs)
+    if purity.is_own_code(function):
+        return function(*args, **kwargs)
+    if isinstance(owner, str) and objects.holds_staged((args, kwargs)):
+        return text(lambda a, k: function(*a, **k), args, kwargs)
+    if purity.only_moves_values(function):
+        for value in args:
+            if isinstance(value, Iterator):
+                require_fresh(value)
+        if any(isinstance(value, Union) for value in args) and not isinstance(owner, list | dict):
+            return split(lambda *chosen: natively(function, *chosen, **kwargs), *args)
+        result = natively(function, *args, **kwargs)
+        return (
+            List(result)
+            if type(result) is list and not isinstance(owner, list | dict | collections.deque)
+            else result
+        )
+    name = purity.name_of(function)
+    if not purity.is_pure(function):
+        refuse(
+            f"`{name}` cannot be compiled",
+            "call it outside the compiled function, and pass the result in",
+        )
+    args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
+    if _needs_tracing((args, kwargs)):
+        refuse(
+            f"`{name}` is not supported on run-time values",
+            "write it with functions that are, or call it outside the compiled function",
+        )
+    return _folded(function, *args, **kwargs)
+
+
+def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    cls = current().outside.classes.substitute(cls)
+    if not objects.is_record(cls) and not issubclass(cls, BaseException):
+        return natively(cls, *args, **kwargs)
+    new, init = cls.__new__, cls.__init__  # type: ignore[misc]
+    if isinstance(new, types.FunctionType):
+        instance = call(new, cls, *args, **kwargs)
+    else:
+        instance = natively(new, cls, *(args if issubclass(cls, BaseException) else ()))
+    if not isinstance(init, types.FunctionType):
+        natively(
+            init, instance, *args, **kwargs
+        ) if args or kwargs or init is not object.__init__ else None
+    elif isinstance(instance, cls):
+        call(init, instance, *args, **kwargs)
+        for key, value in objects.slots(instance).items():
+            if type(value) is list and not value:  # from `field(default_factory=list)`
+                objects.set_slot(instance, key, List())
+    return instance
+
+
+def _call_user(
+    function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], convert: bool
+) -> Any:
+    trace, code = current(), function.__code__
+    depths = {depth for each, depth in trace.calls if each is code}
+    if len(depths) > _MAX_RECURSION:
+        refuse(
+            f"`{code.co_name}` calls itself, and when it stops depends on run-time values",
+            "write the recursion as a loop, or make its depth static with static_argnames",
+        )
+    if is_synthesised(function):
+        return natively(function, *args, **kwargs)
+    traced = traced_version(function, convert)
+    trace.calls.append((code, trace.depth))
+    try:
+        return traced(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments do not fit
+            trace.genuine.append(error)
+        raise
+    finally:
+        trace.calls.pop()
+
+
+def traced_version(function: types.FunctionType, convert: bool) -> types.FunctionType:
+    """The function as it runs in this trace: on copies of its globals, closure and defaults."""
+    trace, code = current(), function.__code__
+    if rewriter.is_rewritten(code):
+        return function
+    outside = trace.outside
+    is_real = not isinstance(function.__globals__, UserGlobals)
+    cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+
+    def cell(name: str) -> types.CellType:
+        return outside.cell(cells[name]) if is_real and name != "__class__" else cells[name]
+
+    namespace = outside.namespace(function.__globals__)
+    if convert:
+        rewritten = rewriter.rewrite(function)
+        trace.rewritten.setdefault(rewritten.code, rewritten)
+        result = rewritten.instantiate(namespace, registry.HOOKS["operators"](), cell)
+    else:
+        result = types.FunctionType(code, namespace, closure=tuple(map(cell, code.co_freevars)))
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    if is_real:
+        outside.guard(Source(function, "__code__"))
+        outside.classes.watch(function)
+        if function.__defaults__:
+            result.__defaults__ = outside.capture(Source(function, "__defaults__"))
+        if keywords := function.__kwdefaults__:
+            result.__kwdefaults__ = {
+                key: outside.capture(Source(keywords, key)) for key in keywords
+            }
+    return result
+
+
+@registry.hook("captured_callable")
+def captured_callable(function: Any) -> Any:
+    """What traced code sees of a function that it reads from a global or a closure."""
+    trace = current()
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        trace.outside.classes.watch(function)
+        # Without rewriting, nothing else would see that the helper reads globals.
+        return (
+            function if trace.options.autograph else functools.partial(call_unconverted, function)
+        )
+    if _unwrapped(function) is not None and not trace.options.autograph:
+        return functools.partial(call, function)
+    inner = getattr(function, "__wrapped__", None)
+    if (
+        purity.is_jax_code(function)
+        and isinstance(inner, types.FunctionType)
+        and objects.is_user_function(inner)
+    ):
+        for name in inner.__code__.co_names:  # JAX runs this code itself
+            trace.outside.guard(Source(inner.__globals__, name))
+    return function
+
+
+def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a user's function as it stands, without rewriting it."""
+    if isinstance(function, types.MethodType):
+        return call_unconverted(function.__func__, function.__self__, *args, **kwargs)
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        return _call_user(function, args, kwargs, convert=False)
+    return call(function, *args, **kwargs)

@@ -1,0 +1,132 @@
+"""Traces a function on example arguments, again if it needs more of them as Python values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.walk import regions
+from malt.options import Options
+from malt.rewriter.driver import Rewritten
+from malt.tracing import calls, messages, objects, operators  # noqa: F401  (registers its hooks)
+from malt.tracing.array import Array
+from malt.tracing.context import NeedsValue, Trace, Unreachable, tracing
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.loops import UNROLLING, Site
+from malt.tracing.outside import Outside
+from malt.tracing.parameters import Leaf
+from malt.tracing.policy import Policy
+from malt.tracing.scalar import Scalar
+from malt.tracing.source import Source
+from malt.tracing.structure import Structure
+from malt.tracing.union import Union
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    value: Any
+    is_static: bool = False
+    axes: dict[int, str] | None = None
+
+
+@dataclass(frozen=True)
+class Traced:
+    jaxpr: Jaxpr
+    """It has no outputs: a call ends at an `exit`, which carries the results or the error."""
+    leaves: list[Leaf]
+    sources: list[tuple[Source, Structure]]
+    rewritten: list[Rewritten]
+
+
+def trace_function(
+    run: Callable[[list[Any]], Any],
+    arguments: list[Argument],
+    options: Options,
+    policy: Policy,
+    environment: Callable[[Trace], AbstractContextManager[Any]],
+) -> Traced:
+    """Trace `run` on stand-ins for the arguments."""
+    first_error, before = None, (set(policy.pinned), set(policy.unrolled))
+    while True:
+        trace = Trace(options, policy)
+        trace.outside = Outside()
+        try:
+            with tracing(trace), environment(trace):
+                return _trace(trace, run, arguments)
+        except NeedsValue as need:
+            first_error = first_error or need.error
+            pins, sites = _remedies(trace, need.source)
+            if pins <= policy.pinned and sites <= policy.unrolled:
+                policy.pinned, policy.unrolled = before
+                raise (
+                    first_error if need.error.cause.endswith(UNROLLING) else need.error
+                ) from None
+            policy.pinned |= pins
+            policy.unrolled |= sites
+        except CompileError:
+            policy.pinned, policy.unrolled = before
+            raise
+        finally:
+            trace.outside.classes.undo_changes()
+
+
+def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argument]) -> Traced:
+    outside = trace.outside
+
+    def body() -> None:
+        values = [outside.argument(a.name, a.value, a.is_static, a.axes) for a in arguments]
+        messages.finish(run(values))
+
+    try:
+        messages.staging_errors(body)
+    except Unreachable:
+        pass
+    outside.check_unchanged()
+    jaxpr = trace.builder.root.finish([])
+    return Traced(jaxpr, outside.parameters.leaves, outside.sources, [*trace.rewritten.values()])
+
+
+def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
+    """The arguments to pin and the loops to unroll, so that a value is known at compile time."""
+    if isinstance(source, Site):
+        return set(), {source}
+    pins: set[Hashable] = set()
+    sites: set[Hashable] = set()
+    names, seen = trace.outside.parameters.names, set()
+    pending = list(_atoms(source))
+    while pending:
+        var = pending.pop()
+        if not isinstance(var, Var) or var in seen:
+            continue
+        seen.add(var)
+        if var in names:
+            pins.add(names[var])
+        elif var in trace.loop_sites:
+            sites.add(trace.loop_sites[var])
+        elif (eqn := trace.builder.definitions.get(var)) is None:
+            return set(), set()  # the contents of an array
+        else:
+            pending += eqn.invars
+            if eqn.primitive is p.if_:
+                pending += [arm.outvars[eqn.outvars.index(var)] for arm in regions(eqn)]
+    return pins, sites
+
+
+def _atoms(value: Any) -> Iterator[Any]:
+    if isinstance(value, Scalar):
+        yield value.atom
+    elif isinstance(value, JaxValue):
+        yield from _atoms(value.data)
+    elif isinstance(value, Union):
+        yield from _atoms(value._tag)
+    elif isinstance(value, Array):
+        yield value.buffer
+    else:
+        for part in objects.children(value):
+            yield from _atoms(part)

@@ -1,0 +1,204 @@
+"""The operators that rewritten code calls while it is traced."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import BOOL
+from malt.rewriter.operators import Operators, Thunk, unbound_error
+from malt.tracing import calls, iteration, loops, registry, truth
+from malt.tracing.branches import branch, switch
+from malt.tracing.context import natively, refuse, trusted
+from malt.tracing.jax_value import is_jax
+from malt.tracing.lists import List
+from malt.tracing.messages import check
+from malt.tracing.scalar import Scalar, is_python, known, select
+from malt.tracing.staged import Staged, has_staged
+from malt.tracing.text import text
+from malt.tracing.union import UNBOUND, Union, split
+
+_SWITCHED = 8
+"""A longer sequence of constants is indexed through a table, not by a chain of branches."""
+
+
+class _Subscripted:
+    __slots__ = ("_container",)
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        return item_of(self._container, key)
+
+
+@registry.hook("item_of")
+def item_of(container: Any, key: Any) -> Any:
+    """`container[key]`, where Python's own containers may get a run-time key."""
+    key = known(key)
+    if isinstance(container, np.ndarray) and has_staged(key):
+        container = registry.HOOKS["as_array"](container)
+    if isinstance(container, Staged) or not isinstance(key, Staged):
+        return (
+            container[key]
+            if isinstance(container, Staged)
+            else natively(operator.getitem, container, key)
+        )
+    if isinstance(key, Union):
+        return split(item_of, container, key)
+    if isinstance(container, dict) and not hasattr(container, "__missing__"):
+        return lookup(container, key, lambda: check(False, KeyError, "{}", key))
+    if isinstance(container, range):
+        return iteration.Range(container.start, container.stop, container.step)[key]
+    if not isinstance(container, list | tuple | str):
+        return container[key]
+    position, length = registry.HOOKS["as_index"](key), len(container)
+    name = "list" if isinstance(container, list) else type(container).__name__
+    check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
+    with trusted():
+        position = select(position < 0, position + length, position)
+    if (table := iteration.table_of(container, _SWITCHED)) is not None:
+        return Scalar(table.load(position).atom, is_python(container[0]))
+    return switch(position, [lambda item=item: item for item in container])  # type: ignore[misc]
+
+
+def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
+    """`table[key]` for a run-time key, or else `missing()`."""
+    position: Any = len(table)
+    for candidate, each in enumerate(table):
+        position = select(truth.truth(truth.compare(each, "==", key)), candidate, position)
+    return switch(position, [*(lambda item=item: item for item in table.values()), missing])  # type: ignore[misc]
+
+
+class TracingOperators(Operators):
+    call = staticmethod(calls.call)
+    not_ = staticmethod(truth.negation)
+    is_ = staticmethod(truth.identity)
+    in_ = staticmethod(truth.membership)
+    compare = staticmethod(truth.compare)
+
+    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+        return branch(truth.truth(test), then, otherwise)
+
+    def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
+        def trip() -> Any:
+            body()
+            return until is None or truth.negation(until())
+
+        loops.conditional(lambda: truth.truth(test()), trip, body.__code__)
+
+    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+        iteration.for_each(items, body, until, eager=False)
+
+    def and_(self, value: Any, *rest: Thunk) -> Any:
+        if not rest:
+            return value
+        return self.if_exp(
+            value, lambda: self.and_(rest[0](), *rest[1:]), lambda: _given(value, False)
+        )
+
+    def or_(self, value: Any, *rest: Thunk) -> Any:
+        if not rest:
+            return value
+        return self.if_exp(
+            value, lambda: _given(value, True), lambda: self.or_(rest[0](), *rest[1:])
+        )
+
+    def statement(self, keyword: str) -> None:
+        refuse(
+            f"a `{keyword}` statement cannot be compiled",
+            "test for the condition with `if`, or put the statement around the call of the compiled function",
+        )
+
+    def context(self, manager: Any) -> Any:
+        if isinstance(manager, np.errstate) and {"raise", "call"}.isdisjoint(
+            getattr(manager, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")
+        ):
+            return contextlib.nullcontext()  # compiled code issues no floating-point warnings
+        if isinstance(manager, contextlib.nullcontext | warnings.catch_warnings):
+            return manager
+        refuse(
+            f"`with` on a `{type(manager).__name__}` cannot be compiled",
+            "put it around the call of the compiled function",
+        )
+
+    def bound(self, read: Thunk) -> Any:
+        value = super().bound(read)
+        if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
+            return value
+        missing = [each is UNBOUND for each in value._options].index(True)
+        message = str(unbound_error(read.__code__.co_freevars[0]))
+        check(value._tag != missing, UnboundLocalError, message)
+        rest = [each for each in value._options if each is not UNBOUND]
+        with trusted():
+            return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
+
+    def f_string(self, template: str, *values: Any) -> Any:
+        return text(template.format, *values)
+
+    def percent(self, template: str, values: Any) -> Any:
+        return text(operator.mod, template, values)
+
+    def at(self, container: Any) -> Any:
+        return container if isinstance(container, Staged) else _Subscripted(container)
+
+    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+        if isinstance(container, Union):
+            results = split(
+                lambda option: (
+                    self.set_item(option, key, value)
+                    if is_jax(option)
+                    else natively(operator.setitem, option, key, value)
+                ),
+                container,
+            )
+            return (
+                container
+                if results is None
+                else split(lambda old, new: old if new is None else new, container, results)
+            )
+        if is_jax(container):
+            return registry.HOOKS["jax_set_item"](container, key, value)
+        if isinstance(container, Staged):
+            container[key] = value  # type: ignore[index]
+        else:
+            natively(operator.setitem, container, known(key), value)
+        return container
+
+    def each(
+        self,
+        items: Any,
+        element: Any,
+        where: Any = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> Any:
+        return iteration.Generator(items, element, where, unpack, nested)
+
+    def list_of(self, items: Iterable[Any]) -> Any:
+        return List(items) if type(items) is list else iteration.collect(items)
+
+    def set_of(self, items: Iterable[Any]) -> Any:
+        return set(iter(items))
+
+    def dict_of(self, pairs: Iterable[Any]) -> Any:
+        return dict(iter(pairs))
+
+    def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
+        return split(lambda option: Operators.is_sequence(self, option, length, starred), value)
+
+
+def _given(value: Any, truth_value: bool) -> Any:
+    """The value of an `and` or an `or` that stopped at `value`."""
+    if isinstance(value, Scalar) and value.dtype == BOOL:
+        return truth_value if value.python else np.bool_(truth_value)
+    return value
+
+
+OPERATORS = TracingOperators()
+registry.hook("operators")(lambda: OPERATORS)

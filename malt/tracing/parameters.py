@@ -1,0 +1,110 @@
+"""Turns the numbers and arrays that come from outside into parameters of the jaxpr."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malt.ir.jax_api import Var
+from malt.ir.types import Extent, Handle, scalar
+from malt.tracing import objects
+from malt.tracing.array import Array
+from malt.tracing.context import current
+from malt.tracing.messages import check
+from malt.tracing.policy import LeafName
+from malt.tracing.scalar import Scalar, Size, dtype_of, is_python, python_value
+from malt.tracing.structure import Structure
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """What compiled code assumes of one number or array, beyond its structure."""
+
+    structure: Structure
+    is_passed: bool
+    value: Any = None
+    """For a number that is not passed, the value that was compiled in."""
+    shape: tuple[Extent, ...] = ()
+
+    def accepts(self, value: Any) -> bool:
+        if not self.is_passed:
+            return objects.identical(self.value, value)
+        return all(
+            want in (None, have) for want, have in zip(self.shape, getattr(value, "shape", ()))
+        )
+
+
+class Parameters:
+    def __init__(self) -> None:
+        self.leaves: list[Leaf] = []
+        self.names: dict[Var, Hashable] = {}
+        """What the policy must pin to make each of these variables a constant."""
+        self._named_sizes: dict[str, Size] = {}
+
+    def stager(
+        self,
+        root: str,
+        values: Sequence[Any],
+        captured: bool,
+        fixed: bool = False,
+        axes: dict[int, str] | None = None,
+    ) -> Callable[[Structure], Any]:
+        """A function that gives the stand-in for each of the values in turn."""
+        pending = iter(enumerate(values))
+
+        def stage(structure: Structure) -> Any:
+            position, value = next(pending)
+            if structure[0] == "number":
+                return self._number((root, position), structure, value, captured, fixed)
+            return self._array((root, position), structure, value, axes)
+
+        return stage
+
+    def _number(
+        self, name: LeafName, structure: Structure, value: Any, captured: bool, fixed: bool
+    ) -> Any:
+        trace = current()
+        too_wide = type(value) is int and not -(2**63) <= value < 2**63
+        if fixed or (captured and too_wide) or trace.policy.fixes_number(name, value, captured):
+            self.leaves.append(Leaf(structure, is_passed=False, value=value))
+            return value
+        self.leaves.append(Leaf(structure, is_passed=True))
+        var = trace.builder.parameter(scalar(dtype_of(value)))
+        self.names[var] = name
+        return Scalar(var, is_python(value))
+
+    def _array(
+        self, name: LeafName, structure: Structure, value: np.ndarray, axes: dict[int, str] | None
+    ) -> Array:
+        trace = current()
+        _, dtype, rank, layout, writeable, *always_open = structure
+        named = {axis % rank: label for axis, label in (axes or {}).items() if -rank <= axis < rank}
+
+        def is_fixed(axis: int) -> bool:
+            if axis in named or always_open:
+                return (name, axis) in trace.policy.pinned
+            return axes is not None or trace.policy.fixes_axis(name, axis, value.shape)
+
+        shape = tuple(size if is_fixed(axis) else None for axis, size in enumerate(value.shape))
+        self.leaves.append(Leaf(structure[:5], is_passed=True, shape=shape))
+        order = list(range(rank))[:: -1 if layout == "F" else 1]
+        if layout in ("C", "F"):
+            aval = Handle.dense_of(dtype, [shape[axis] for axis in order])
+        else:
+            aval = Handle(dtype, shape, (*[None] * (rank - 1), 1 if layout == "rows" else None))
+        buffer = trace.builder.parameter(aval)
+        sizes = [python_value(trace.builder.size(buffer, place)) for place in range(rank)]
+        for place, axis in enumerate(order):
+            if isinstance(sizes[place], Scalar):
+                self.names[sizes[place].atom] = (name, axis)
+            if axis in named:
+                agreed = self._named_sizes.setdefault(named[axis], sizes[place])
+                message = f"axis {axis} of `{name[0]}` has size {{}}, but `{named[axis]}` is {{}}"
+                check(sizes[place] == agreed, ValueError, message, sizes[place], agreed)
+                sizes[place] = agreed if shape[axis] is None else sizes[place]
+        array = Array(buffer, sizes, writeable).permute(order)
+        array.is_alias = True
+        return array

@@ -1,0 +1,80 @@
+"""The tables through which the tracer reaches the library, which fills them when imported."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Implementation:
+    function: Callable[..., Any]
+    folds: bool = True
+    """Whether the original is run at compile time when no argument is a run-time value."""
+    splits: bool = True
+    """Whether it is called once for each type that an argument may have."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+FUNCTIONS: dict[Any, Implementation] = {}
+METHODS: dict[str, Implementation] = {}
+"""The methods of arrays, which NumPy scalars share."""
+ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+HOOKS: dict[str, Callable[..., Any]] = {}
+"""Operators, indexing and calls of JAX, by name."""
+
+
+def _add(table: dict[Any, Any], key: Any, entry: Any) -> None:
+    if key in table:
+        raise ValueError(f"{key!r} is registered twice")
+    table[key] = entry
+
+
+def implements(
+    *originals: Any, method: str = "", folds: bool = True, splits: bool = True
+) -> Callable[[F], F]:
+    """Register the traced version of some functions, and of an array method with its signature.
+
+    A keyword that the implementation does not take is refused by name.
+    """
+
+    def register(function: F) -> F:
+        entry = Implementation(function, folds, splits)
+        for original in dict.fromkeys(originals):
+            _add(FUNCTIONS, original, entry)
+        if method:
+            _add(METHODS, method, entry)
+        return function
+
+    return register
+
+
+def attribute(name: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _add(ATTRIBUTES, name, function)
+        return function
+
+    return register
+
+
+def hook(name: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _add(HOOKS, name, function)
+        return function
+
+    return register
+
+
+def lookup(function: Any) -> Implementation | None:
+    try:
+        return FUNCTIONS.get(function)
+    except TypeError:  # not hashable
+        return None

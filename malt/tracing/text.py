@@ -1,0 +1,61 @@
+"""Strings that hold run-time values. Python itself formats them, when they leave compiled code."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from malt.tracing import nests, objects
+from malt.tracing.array import Array
+from malt.tracing.context import natively, refuse
+from malt.tracing.scalar import known
+from malt.tracing.staged import Staged
+from malt.tracing.union import Union, split
+
+
+class Text(Staged):
+    """The string `parts[0](*parts[1:])`."""
+
+    __slots__ = ("parts",)
+    python_type = str
+
+    def __init__(self, parts: tuple[Any, ...]) -> None:
+        self.parts = parts
+
+    def __add__(self, other: Any) -> Any:
+        return text(operator.add, self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return text(operator.add, other, self)
+
+    def __eq__(self, other: object) -> bool:
+        self.needed("in a comparison of strings", "compare the numbers instead")
+
+    __hash__ = Staged.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in _GIVE_STRINGS:
+            refuse(f"`str.{name}` is not supported on a string that holds run-time values")
+        return lambda *args: text(getattr(str, name), self, *args)
+
+
+_GIVE_STRINGS = "center ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
+
+
+def text(function: Callable[..., str], *args: Any) -> Any:
+    """The string that `function(*args)` gives with the arguments as they are now."""
+    if not objects.holds_staged(args):
+        return natively(function, *args)
+    return Text((function, *(_as_now(each) for each in args)))
+
+
+def _as_now(value: Any) -> Any:
+    """A copy that later writes do not reach."""
+    if isinstance(value, Array):
+        return nests.copy(value)
+    if isinstance(value, Union):
+        return split(_as_now, value) if objects.holds_mutable(value) else value
+    return objects.copied(known(value), _as_now)

@@ -1,0 +1,160 @@
+"""What `if`, `not`, `is`, `in` and the comparison of sequences mean for run-time values."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from malt.ir import primitives as p
+from malt.rewriter.operators import COMPARISONS
+from malt.tracing import objects, registry
+from malt.tracing.array import Array
+from malt.tracing.branches import branch
+from malt.tracing.context import natively, refuse
+from malt.tracing.jax_value import JaxValue, adopt
+from malt.tracing.lists import GrowableList
+from malt.tracing.messages import check
+from malt.tracing.scalar import Scalar, apply, as_scalar, is_number, known, nonzero, python_value
+from malt.tracing.staged import Staged, has_staged
+from malt.tracing.union import Union, split
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`."""
+    value = adopt(value)
+    if isinstance(value, JaxValue):
+        value = value.data
+    if isinstance(value, Array):
+        check(
+            value.size == 1,
+            ValueError,
+            "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()",
+            value.size,
+        )
+        value = value.load(*[0] * value.ndim)
+    if isinstance(value, Scalar):
+        return python_value(nonzero(value).atom)
+    if isinstance(value, Union):
+        return split(truth, value)
+    if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (list, range):
+        return value.length > 0  # type: ignore[attr-defined]
+    if objects.is_record(type(value)):
+        for name in ("__bool__", "__len__"):
+            if method := getattr(value, name, None):
+                return truth(method())
+    return natively(bool, value)
+
+
+def negation(value: Any) -> Any:
+    value = truth(value)
+    return python_value(apply(p.not_, value).atom) if isinstance(value, Scalar) else not value
+
+
+def identity(left: Any, right: Any) -> Any:
+    """`left is right`."""
+    left, right = known(left), known(right)
+    if left is right:
+        return True
+    if isinstance(left, Union) or isinstance(right, Union):
+        union, other = (left, right) if isinstance(left, Union) else (right, left)
+        answers = [identity(option, other) for option in union._options] if other is None else None
+        if answers is not None and sum(answers) == 1:
+            return union._tag == answers.index(True)  # which later operations on it will recognise
+        return split(identity, left, right)
+    if isinstance(left, Array) and isinstance(right, Array):
+        return _same_array(left, right)
+    if is_number(left) and is_number(right) and has_staged((left, right)):
+        types = {as_scalar(each).python_type for each in (left, right)}
+        if len(types) == 1 and as_scalar(left).dtype.kind != "b":
+            refuse("`is` compares two numbers by identity", "use `==`")
+        return len(types) == 1 and truth(left == right)
+    return False
+
+
+def _same_array(left: Array, right: Array) -> Any:
+    if not (left.is_alias or right.is_alias) or (left.dtype, left.ndim) != (
+        right.dtype,
+        right.ndim,
+    ):
+        return False
+    layouts = [(each.address(), *each.sizes, *each.element_strides()) for each in (left, right)]
+    return functools.reduce(operator.and_, map(operator.eq, *layouts))
+
+
+def membership(item: Any, container: Any) -> Any:
+    """`item in container`."""
+    if isinstance(item, Union) or isinstance(container, Union):
+        return split(membership, item, container)
+    if isinstance(container, Array | JaxValue):
+        return truth((container == item).any())
+    if (
+        objects.is_record(type(container))
+        and hasattr(container, "__contains__")
+        and not isinstance(container, Staged)
+    ):
+        return truth(container.__contains__(item))
+    if not has_staged(item) and (isinstance(container, dict) or not has_staged(container)):
+        return natively(operator.contains, container, item)
+    if getattr(type(container), "python_type", type(container)) is range and is_number(item):
+        start, stop, step = container.start, container.stop, container.step
+        inside = ((step > 0) & (start <= item) & (item < stop)) | (
+            (step < 0) & (stop < item) & (item <= start)
+        )
+        return truth(inside & ((item - start) % step == 0))
+    found: Any = False
+
+    def look(candidate: Any) -> None:
+        nonlocal found
+        found = candidate is item or truth(compare(candidate, "==", item))
+
+    registry.HOOKS["for_each"](container, look, lambda: found)
+    return found
+
+
+@registry.hook("compare")
+def compare(left: Any, symbol: str, right: Any) -> Any:
+    """A comparison whose operands may be sequences of run-time values."""
+    if isinstance(left, Union) or isinstance(right, Union):
+        return split(lambda a, b: compare(a, symbol, b), left, right)
+    for kind in (tuple, list):
+        if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
+            if isinstance(left, GrowableList) or isinstance(right, GrowableList):
+                return _compare_lists(left, symbol, right)
+            return _lexicographic(left, symbol, right, 0)
+    if isinstance(left, tuple | list) and not isinstance(right, Staged | tuple | list):
+        left = tuple(left) if isinstance(left, tuple) else []
+    return natively(COMPARISONS[symbol], left, right)
+
+
+def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], position: int) -> Any:
+    relation: Callable[[Any, Any], Any] = COMPARISONS[symbol]
+    if position == min(len(left), len(right)) or (
+        symbol in ("==", "!=") and len(left) != len(right)
+    ):
+        return relation(len(left), len(right))
+    a, b = left[position], right[position]
+    return branch(
+        a is b or truth(compare(a, "==", b)),
+        lambda: _lexicographic(left, symbol, right, position + 1),
+        lambda: symbol == "!=" if symbol in ("==", "!=") else compare(a, symbol, b),
+    )
+
+
+def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
+    if symbol not in ("==", "!="):
+        refuse("ordering lists whose length is known only at run time is not supported")
+    call = registry.HOOKS["call"]
+    equal = call(len, left) == call(len, right)
+
+    def look(pair: tuple[Any, Any]) -> None:
+        nonlocal equal
+        equal = truth(compare(pair[0], "==", pair[1]))
+
+    branch(
+        equal,
+        lambda: registry.HOOKS["for_each"](call(zip, left, right), look, lambda: negation(equal)),
+        lambda: None,
+    )
+    return equal if symbol == "==" else negation(equal)

@@ -1,0 +1,40 @@
+"""The rewriter's output, for people to read."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from typing import Any
+
+
+def function_behind(entity: Any) -> types.FunctionType | None:
+    function = getattr(entity, "py_func", entity)
+    function = getattr(function, "__func__", function)
+    return function if isinstance(function, types.FunctionType) else None
+
+
+def to_code(entity: Any) -> str:
+    """The source of a function after rewriting. In it, `ag` holds malt's operators."""
+    from malt.rewriter.driver import rewrite
+
+    function = function_behind(entity)
+    if function is None:
+        raise TypeError(f"to_code takes a Python function, not a `{type(entity).__name__}`")
+    return rewrite(function).source
+
+
+def with_heading(rewritten: Any) -> str:
+    code = rewritten.code
+    return (
+        f"# {code.co_qualname}, from {code.co_filename}:{rewritten.tree.lineno}\n{rewritten.source}"
+    )
+
+
+def display(text: str, language: str) -> None:
+    """Print code, highlighted if it goes to a terminal."""
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        from pygments import formatters, highlight, lexers
+
+        text = highlight(text, lexers.get_lexer_by_name(language), formatters.TerminalFormatter())
+    print(text, flush=True)

@@ -1,0 +1,59 @@
+"""The memory layouts that compiled code, the native runtime and Python agree on.
+
+Every field is one 64-bit word. A handle is an MLIR memref descriptor: owner, data, offset, sizes
+and strides. Its owner is the start of a buffer's data, the number of an argument, or 0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+WORD = 8
+
+ENTRY = "malt_entry"
+"""`int malt_entry(context, arguments)` gives the number of its last message, or a status below."""
+HOST_RAISED = -1
+OUT_OF_MEMORY = -2
+
+MAX_ARGUMENTS = 65536
+"""An owner below this is not a buffer."""
+
+
+class Context:
+    """The state of one call."""
+
+    LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, TABLE, HELD = range(9)
+    OUTBOX = 10
+    """Where the values of a message start."""
+
+
+class Header:
+    """Precedes a buffer's data; the fields are counted back from there."""
+
+    REFERENCES, NEXT, PREVIOUS, CAPACITY, BLOCK, ROW_WORDS, BYTES, CAPSULE = range(-8, 0)
+    SIZE = 64
+
+
+class Descriptor:
+    OWNER, DATA, OFFSET, SIZES = range(4)
+
+
+@dataclass(frozen=True)
+class Boxed:
+    """How one value of a message becomes a Python object."""
+
+    form: str
+    """"python" or "scalar" for a number, "array", or "rows" for a list of arrays."""
+    dtype: np.dtype
+    rank: int
+    writeable: bool = True
+
+
+def scalar_words(dtype: np.dtype) -> int:
+    return -(-dtype.itemsize // WORD)
+
+
+def descriptor_words(rank: int) -> int:
+    return Descriptor.SIZES + 2 * rank

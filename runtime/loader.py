@@ -1,0 +1,74 @@
+"""Loads compiled code into this process, with the runtime and the libraries that it calls."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from malt.runtime import cache, cpython, dispatch, llvm, memory, words
+from malt.runtime.layout import ENTRY
+
+_RUNTIME = (
+    memory.allocate,
+    memory.retain,
+    memory.release,
+    memory.is_unique,
+    memory.hold_references,
+    dispatch.send,
+    dispatch.dispatch,
+)
+
+
+class Library:
+    """Loaded code. It is unloaded when this object is freed."""
+
+    def __init__(
+        self, object_code: bytes, externals: Iterable[str], more: Mapping[str, int]
+    ) -> None:
+        imports = {function.name: runtime_symbol(function.name) for function in _RUNTIME}
+        imports |= {name: _external(name) for name in externals if ":" in name}
+        self._linked = llvm.link(object_code, {**imports, **more}, [ENTRY])
+        self.entry: int = self._linked[ENTRY]
+
+
+def load_for_ever(
+    name: str, text: Callable[[], str], exports: list[str], imports: Mapping[str, int]
+) -> dict[str, int]:
+    """Load one of malt's own modules, which stays until the process ends."""
+    target = llvm.host()
+    key = (name, repr(target), sys.version)
+    code, _ = cache.fetch(key, lambda: llvm.Module(text(), target, level=2).object_code())
+    linked = llvm.link(code, imports, exports)
+    linked.detach()
+    return {each: linked[each] for each in exports}
+
+
+@functools.cache
+def _runtime() -> dict[str, int]:
+    exports = [function.name for function in _RUNTIME]
+    return load_for_ever("runtime", lambda: words.translate(_RUNTIME), exports, cpython.symbols())
+
+
+def runtime_symbol(name: str) -> int:
+    return _runtime()[name]
+
+
+@functools.cache
+def _external(symbol: str) -> int:
+    """The address of `module:name`, a function that a Cython module or a shared library exports."""
+    path, name = symbol.split(":")
+    module = importlib.import_module(path)
+    capsule = getattr(module, "__pyx_capi__", {}).get(name)
+    if capsule is None:
+        return ctypes.cast(getattr(ctypes.CDLL(module.__file__), name), ctypes.c_void_p).value or 0
+    return _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)(
+        capsule, _api("PyCapsule_GetName", ctypes.c_char_p)(capsule)
+    )
+
+
+def _api(name: str, result: Any, *more: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *more)((name, ctypes.pythonapi))
