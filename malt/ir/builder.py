@@ -88,7 +88,7 @@ class Builder:
         return var
 
     def emit(
-        self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), **params: Any
+        self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
     ) -> list[Var]:
         """Append an equation as it is."""
         if not all(map(self.is_visible, inputs)):
@@ -100,7 +100,7 @@ class Builder:
         self.definitions.update(dict.fromkeys(outputs, eqn))
         return outputs
 
-    def pure(self, op: p.Op, dtype: np.dtype, *inputs: Atom, **params: Any) -> Atom:
+    def pure(self, op: p.Op, dtype: np.dtype, /, *inputs: Atom, **params: Any) -> Atom:
         """The scalar result of an operation without effects, simplified."""
         result = simplify.simplified(self, op, dtype, inputs, params)
         if result is None:

@@ -64,6 +64,11 @@ def equation(
     return JaxprEqn(list(inputs), list(outputs), primitive, params, no_effects, source, None)
 
 
-def region(inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any], captured: Sequence[Var] = ()) -> Jaxpr:
+def region(
+    inputs: Sequence[Var],
+    equations: Sequence[JaxprEqn],
+    outputs: Sequence[Any],
+    captured: Sequence[Var] = (),
+) -> Jaxpr:
     """A jaxpr that, like an MLIR region, may use the variables of the jaxprs around it."""
     return Jaxpr(captured, inputs, outputs, equations, no_effects, _DEBUG_INFO)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import re
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any
@@ -138,7 +139,9 @@ def _genuinely(attempt: Callable[[], Any], function: Any, values: list[Any]) -> 
             raise _needs_values(
                 function, [v for v in values if isinstance(v, Scalar | JaxValue)], error
             ) from None
-        current().genuine.append(error)
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("malt."):
+            current().genuine.append(error)
         raise
 
 

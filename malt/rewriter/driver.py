@@ -134,5 +134,7 @@ def _compile(tree: ast.FunctionDef, original: CodeType, operators: str) -> CodeT
 def _named_after(code: CodeType, name: str, generated: set[str]) -> CodeType:
     """Give each generated function the name of the user's function around it, for tracebacks."""
     name = name if code.co_name in generated else code.co_name
-    constants = (_named_after(c, name, generated) if isinstance(c, CodeType) else c for c in code.co_consts)
+    constants = (
+        _named_after(c, name, generated) if isinstance(c, CodeType) else c for c in code.co_consts
+    )
     return code.replace(co_name=name, co_consts=tuple(constants))

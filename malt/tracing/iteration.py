@@ -48,6 +48,9 @@ class Stream(Staged):
     def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
         raise NotImplementedError
 
+    def __bool__(self) -> bool:
+        return True
+
     def claim(self) -> None:
         """An iterator runs once. It may be traced again, but only with the region that made it."""
         if self._is_used:

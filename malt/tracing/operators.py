@@ -164,6 +164,11 @@ class TracingOperators(Operators):
             )
         if is_jax(container):
             return registry.HOOKS["jax_set_item"](container, key, value)
+        if isinstance(container, np.ndarray):
+            refuse(
+                "this array was made by code that malt has not compiled, and cannot be written to",
+                "write to a copy",
+            )
         if isinstance(container, Staged):
             container[key] = value  # type: ignore[index]
         else:

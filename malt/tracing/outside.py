@@ -33,8 +33,9 @@ from malt.tracing.structure import Flattener, Structure
 from malt.tracing.union import UNBOUND
 
 _PLAIN_MODULES = frozenset(
-    "numpy scipy jax math cmath malt operator itertools functools builtins dataclasses".split()
+    "scipy jax malt operator itertools functools builtins dataclasses".split()
 )
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 _IMMUTABLE = (
     *(str, bytes, range, frozenset, tuple, types.NoneType, types.EllipsisType, types.CodeType),
     *(np.dtype, np.finfo, np.iinfo, enum.Enum, numbers.Number, BaseException),
@@ -74,6 +75,25 @@ class _Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._namespace[name] = value
+
+
+class _NumericalModule:
+    """NumPy or `math`, whose attributes do not change."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _stand_in(natively(getattr, self._module, name))
+
+
+def _stand_in(value: Any) -> Any:
+    """What traced code sees of something from a numerical module."""
+    if isinstance(value, types.ModuleType):
+        return _NumericalModule(value)
+    if not current().options.autograph and isinstance(value, _FUNCTIONS):
+        return functools.partial(registry.HOOKS["call"], value)  # no rewritten call does this
+    return registry.STAND_INS.get(id(value), value)
 
 
 class Outside:
@@ -216,7 +236,11 @@ class Outside:
         return function
 
     def _constant(self, value: Any) -> Any:
+        if id(value) in registry.STAND_INS:
+            return _stand_in(value)
         if isinstance(value, types.ModuleType):
+            if value.__name__.partition(".")[0] in ("numpy", "math", "cmath"):
+                return _stand_in(value)
             if value.__name__.partition(".")[0] in _PLAIN_MODULES:
                 return value
             return _Module(self.namespace(vars(value)))  # type: ignore[arg-type]
@@ -245,6 +269,8 @@ class Outside:
     def original_of(self, value: Any) -> Any:
         if isinstance(value, Opaque):
             return value.needed() if value._value is None else value._value
+        if isinstance(value, _NumericalModule):
+            return value._module
         if isinstance(value, _Module):
             return sys.modules[value._namespace["__name__"]]
         return self.classes.original(value) if isinstance(value, type) else value

@@ -28,6 +28,8 @@ FUNCTIONS: dict[Any, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 """The methods of arrays, which NumPy scalars share."""
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+STAND_INS: dict[int, Any] = {}
+"""What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
 HOOKS: dict[str, Callable[..., Any]] = {}
 """Operators, indexing and calls of JAX, by name."""
 

@@ -108,7 +108,7 @@ def atom_of(value: Any) -> Atom:
     return as_scalar(value).atom
 
 
-def apply(op: p.Op, *operands: Any, dtype: np.dtype | None = None, **params: Any) -> Scalar:
+def apply(op: p.Op, /, *operands: Any, dtype: np.dtype | None = None, **params: Any) -> Scalar:
     """One primitive. Plain numbers take the dtype of the first operand that is a `Scalar`."""
     like = next((x.dtype for x in operands if isinstance(x, Scalar)), None)
     atoms = [
