@@ -245,6 +245,28 @@ def as_index(value: Any, error: type[Exception] = TypeError) -> Size:
     return python_value(cast(value, INT).atom)
 
 
+def as_indices(value: Any) -> Array:
+    """`np.asarray`, except that an empty list holds integers."""
+    if isinstance(value, GrowableList):
+        is_integral = getattr(value.storage.item, "dtype", INT).kind in "iu"
+    else:
+        is_integral = isinstance(value, list | tuple) and not value
+    return as_array(value, INT if is_integral else None)
+
+
+def as_integers(value: Any, casting: Any = "same_kind") -> Array:
+    """An argument that holds places or counts. Only an array has to obey `casting`."""
+    if isinstance(value, Array):
+        require_cast(value.dtype, INT, casting)
+    return as_array(value, INT)
+
+
+def require_cast(source: np.dtype, target: np.dtype, casting: Any) -> None:
+    if not natively(np.can_cast, source, target, casting):
+        rule = f"according to the rule '{casting}'"
+        fail(TypeError, f"Cannot cast array data from {source} to {target} {rule}")
+
+
 def as_sizes(shape: Any) -> list[Size]:
     """The integers of a shape argument, unchecked."""
     if isinstance(shape, Array | JaxValue) and not shape.shape:

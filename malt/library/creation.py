@@ -201,7 +201,7 @@ for _dtype in DTYPES:
 @implements(np.arange, folds=False)
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
-    bounds = [_number(each) for each in (start, stop, 1 if step is None else step)]
+    bounds = [as_number(each) for each in (start, stop, 1 if step is None else step)]
     common = np.result_type(INT, *map(dtype_of, bounds))
     dtype = as_dtype(dtype, common)
     if common.kind == "c" or dtype.kind not in "iuf":
@@ -220,7 +220,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     return nests.generate(as_shape(count), lambda i: first + cast(i, dtype) * delta)
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     value = operand(value)
     return known(value.load()) if isinstance(value, Array) and not value.ndim else value
 

@@ -10,10 +10,18 @@ import numpy as np
 
 from malt.ir.types import part_of
 from malt.library import broadcasting
-from malt.library.coercion import as_array, as_axes, as_axis, as_shape, as_sizes, operand
+from malt.library.coercion import as_array, as_axes, as_axis, as_index, as_shape, as_sizes, operand
 from malt.tracing import nests, registry
-from malt.tracing.array import Array, Source, dense_strides, extent, memory_order, same_shape
-from malt.tracing.branches import branch
+from malt.tracing.array import (
+    Array,
+    Source,
+    dense_strides,
+    extent,
+    memory_order,
+    same_shape,
+    shape_of,
+)
+from malt.tracing.branches import branch, switch
 from malt.tracing.context import fail, refuse, trusted
 from malt.tracing.messages import check
 from malt.tracing.registry import attribute, implements
@@ -80,6 +88,27 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     return array.permute(order)
 
 
+implements(np.matrix_transpose)(lambda x, /: swapaxes(x, -1, -2))
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    array = as_array(a)
+    old, new = as_axes(source, array.ndim), as_axes(destination, array.ndim)
+    if len(old) != len(new):
+        fail(ValueError, "`source` and `destination` must have the same number of elements")
+    moved, others = dict(zip(new, old)), (n for n in range(array.ndim) if n not in old)
+    return array.permute([moved[n] if n in moved else next(others) for n in range(array.ndim)])
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
+    array = as_array(a)
+    axis = as_axis(axis, array.ndim)
+    start = array.ndim if static(start, "an axis") == array.ndim else as_axis(start, array.ndim)
+    return moveaxis(array, axis, start - (axis < start))
+
+
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Array:
     array, axis = as_array(a), static(axis, "an axis")
@@ -114,6 +143,45 @@ def flip(m: Any, axis: Any = None) -> Any:
     array = as_array(m)
     axes = as_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))]
+
+
+def _flipped(m: Any, axis: int) -> Array:
+    if as_array(m).ndim <= axis:
+        fail(ValueError, f"Input must be >= {axis + 1}-d.")
+    return flip(m, axis)
+
+
+implements(np.flipud)(lambda m: _flipped(m, 0))
+implements(np.fliplr)(lambda m: _flipped(m, 1))
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    array, axes = as_array(m), static(axes, "an axis")
+    if len(axes) != 2 or not all(-array.ndim <= axis < array.ndim for axis in axes):
+        fail(ValueError, f"Axes={axes} are not a plane of an array of ndim={array.ndim}.")
+    first, second = as_axes(axes, array.ndim)
+    turned = [
+        array.permute(range(array.ndim)),
+        swapaxes(flip(array, second), first, second),
+        flip(array, (first, second)),
+        swapaxes(flip(array, first), first, second),
+    ]
+    return switch(as_index(k) % 4, [lambda view=view: view for view in turned])  # type: ignore[misc]
+
+
+@implements(np.broadcast_shapes)
+def _broadcast_shapes(*args: Any) -> tuple[Size, ...]:
+    return shape_of(broadcasting.broadcast_shapes(*map(as_shape, args)))
+
+
+@implements(np.broadcast_arrays, folds=False)
+def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = [as_array(each) for each in args]
+    shape = broadcasting.broadcast_shapes(*(array.sizes for array in arrays))
+    return tuple(
+        x if same_shape(x.sizes, shape) else broadcasting.stretch(x, shape) for x in arrays
+    )
 
 
 @implements(np.broadcast_to, folds=False)
