@@ -67,7 +67,7 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     if isinstance(value, JaxValue):
         value = _read_only(as_array(value.data))
     if isinstance(value, Array):
-        return value if dtype in (None, value.dtype) else converted(value, dtype)
+        return value if dtype is None or dtype == value.dtype else converted(value, dtype)
     if isinstance(value, Opaque):
         value.needed()
     if isinstance(

@@ -149,7 +149,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Operand
     return total(elementwise(nonzero, as_array(a)), axis, keepdims=keepdims)
 
 
-def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Operand:
+def count_of(array: Array, axis: Any, keepdims: Any, where: Any) -> Operand:
     if where is not True:
         return total(broadcast_to(as_array(where, BOOL), array.sizes), axis, keepdims=keepdims)
     with trusted():
@@ -180,7 +180,7 @@ def mean(
     array = as_array(a)
     dtype = as_dtype(dtype, array.dtype if array.dtype.kind in "fc" else FLOAT)
     sums = total(array, axis, _SINGLE if dtype == _HALF else dtype, keepdims=keepdims, where=where)
-    return into(out, _divided(sums, _count(array, axis, keepdims, where), dtype), "unsafe")
+    return into(out, _divided(sums, count_of(array, axis, keepdims, where), dtype), "unsafe")
 
 
 @implements(np.var, method="var")
@@ -198,7 +198,7 @@ def var(
     centre = mean(array, axis, dtype, keepdims=True, where=where)
     deviations = elementwise(lambda x, m: _squared_size(x - m), array, centre)
     sums = total(deviations, axis, dtype, keepdims=keepdims, where=where)
-    freedom = np.maximum(_count(array, axis, keepdims, where) - operand(ddof), 0)
+    freedom = np.maximum(count_of(array, axis, keepdims, where) - operand(ddof), 0)
     return into(out, _divided(sums, freedom, dtype_of(sums)), "unsafe")
 
 

@@ -1,0 +1,279 @@
+"""Sorting and partitioning along an axis, and searching what is sorted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import INT, part_of
+from malt.library.broadcasting import assign, elementwise, require_writeable
+from malt.library.coercion import Operand, as_array, as_axis, as_index, operand
+from malt.library.radix import (
+    Sorter,
+    as_size,
+    bit_length,
+    from_key,
+    key_dtype,
+    to_key,
+    to_stable_key,
+)
+from malt.library.reshaping import flat
+from malt.tracing import nests
+from malt.tracing.array import Array, memory_order
+from malt.tracing.context import fail, natively
+from malt.tracing.messages import check
+from malt.tracing.registry import implements
+from malt.tracing.scalar import Scalar, Size, cast, dtype_of, select, static
+
+Ranks = tuple[Size, Size] | None
+
+
+def each_line(arrays: Sequence[Array], axis: int, action: Callable[..., Any]) -> None:
+    """Call `action` with the vectors that run along an axis of arrays of one shape."""
+    others = [each for each in range(arrays[0].ndim) if each != axis]
+    nests.for_each(
+        [arrays[0].sizes[each] for each in others],
+        lambda *outer: action(*(array.pick(dict(zip(others, outer))) for array in arrays)),
+    )
+
+
+def key_count(dtype: np.dtype) -> int:
+    return 3 if dtype.kind == "c" else 1
+
+
+def nth_key(x: Scalar, number: Size) -> Scalar:
+    """One of the `key_count` keys of a number, from the least significant to the most."""
+    if x.dtype.kind != "c":
+        return to_stable_key(x)
+    nans = 2 * cast(x.real != x.real, INT) + cast(x.imag != x.imag, INT)
+    part = to_stable_key(select(number == 0, x.imag, x.real))
+    return select(number == 2, cast(nans, part.dtype), part)
+
+
+def ordering(
+    arrays: Sequence[Array],
+    axis: int,
+    passes: Size,
+    key: Callable[..., Scalar],
+    dtype: np.dtype,
+    ranks: Ranks = None,
+) -> Array:
+    """The positions that sort each line stably by `key(number, position, *lines)` of this dtype.
+
+    There is a pass for each number, and the last decides first.
+    """
+    result = nests.allocate(arrays[0].sizes, INT)
+    sorter = Sorter(result.sizes[axis], dtype, with_order=True)
+
+    def order_line(target: Array, *lines: Array) -> None:
+        def one_pass(number: Size) -> None:
+            nests.fill(sorter.keys, lambda i: key(number, as_size(sorter.order.load(i)), *lines))
+            sorter.sort(ranks)
+
+        nests.fill(sorter.order, lambda i: i)
+        nests.for_each([passes], one_pass)
+        nests.fill(target, sorter.order.load)
+
+    each_line([result, *arrays], axis, order_line)
+    return result
+
+
+def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
+    passes = key_count(array.dtype)
+    dtype = key_dtype(part_of(array.dtype) if passes > 1 else array.dtype)
+    return ordering(
+        [array],
+        axis,
+        passes,
+        lambda number, i, line: nth_key(line.load(i), number),
+        dtype,
+        ranks if passes == 1 else None,
+    )
+
+
+def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks = None) -> Array:
+    result = nests.allocate(array.sizes, array.dtype, memory_order([array]))
+    if array.dtype.kind == "c" or (stable and array.dtype.kind == "f"):
+        each_line(
+            [result, array, stable_order(array, axis)],
+            axis,
+            lambda target, line, order: nests.fill(target, lambda i: line.load(order.load(i))),
+        )
+        return result
+    sorter = Sorter(array.sizes[axis], key_dtype(array.dtype))
+
+    def sort_line(target: Array, line: Array) -> None:
+        nests.fill(sorter.keys, lambda i: to_key(line.load(i)))
+        sorter.sort(ranks)
+        nests.fill(target, lambda i: from_key(sorter.keys.load(i), array.dtype))
+
+    each_line([result, array], axis, sort_line)
+    return result
+
+
+def _along(a: Any, axis: Any) -> tuple[Array, int]:
+    array = flat(a) if axis is None else as_array(a)
+    return array, 0 if axis is None else as_axis(axis, array.ndim)
+
+
+def _is_stable(kind: Any, stable: Any) -> bool:
+    stable = static(stable, "`stable`")
+    natively(np.sort, [0], kind=kind, stable=stable)  # for NumPy's own complaints
+    return bool(stable) or (kind is not None and kind[0].lower() in "sm")
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return sorted_copy(*_along(a, axis), _is_stable(kind, stable))
+
+
+@implements(method="sort")
+def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    require_writeable(a)
+    assign(a, sort(a, as_index(axis), kind, stable=stable))
+
+
+@implements(np.argsort, method="argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    _is_stable(kind, stable)
+    return stable_order(*_along(np.atleast_1d(as_array(a)), axis))
+
+
+@implements(np.lexsort)
+def _lexsort(keys: Any, axis: Any = -1) -> Array:
+    if isinstance(keys, Array) and keys.ndim > 1:
+        check(keys.sizes[0] > 0, TypeError, "need sequence of keys with len > 0 in lexsort")
+        if keys.ndim == 2:
+            as_axis(axis, 1)
+            return order_of_rows(keys[::-1].T)
+    arrays = [as_array(each) for each in keys]
+    if not arrays:
+        fail(TypeError, "need sequence of keys with len > 0 in lexsort")
+    for each in arrays:
+        check(each.shape == arrays[0].shape, ValueError, "all keys need to be the same shape")
+    # NumPy compares complex keys whole, so each is several passes.
+    passes = [(n, part) for n, each in enumerate(arrays) for part in range(key_count(each.dtype))]
+
+    def key(number: Size, i: Size, *lines: Array) -> Scalar:
+        options = [cast(nth_key(lines[n].load(i), part), INT) for n, part in passes]
+        chosen = options[0]
+        for place, option in enumerate(options[1:], 1):
+            chosen = select(number == place, option, chosen)
+        return chosen
+
+    return ordering(arrays, as_axis(axis, arrays[0].ndim), len(passes), key, INT)
+
+
+def order_of_rows(rows: Array) -> Array:
+    """The positions that sort the rows of a matrix as words are sorted."""
+    (height, width), parts = rows.sizes, key_count(rows.dtype)
+
+    def key(number: Size, i: Size, _: Array) -> Scalar:
+        return nth_key(rows.load(i, width - 1 - number // parts), number % parts)
+
+    return ordering([nests.generate([height], lambda i: i)], 0, width * parts, key, INT)
+
+
+def _ranks(kth: Any, array: Array, axis: int) -> Ranks:
+    """The first and the last place about which to partition."""
+    places, length = operand(kth), array.sizes[axis]
+    if dtype_of(places).kind not in "iu":
+        fail(
+            ValueError if dtype_of(places).kind == "b" else TypeError,
+            "Partition index must be integer",
+        )
+    if np.ndim(places) > 1:
+        fail(ValueError, "kth array must have dimension <= 1")
+    places = elementwise(lambda k: select(k < 0, cast(k, INT) + length, cast(k, INT)), places)
+    first, last = as_size(np.min(places, initial=length)), as_size(np.max(places, initial=-1))
+    inside = (first >= 0) & (last < length)
+    check(inside | (array.size == 0), ValueError, "kth is out of bounds ({})", length)
+    return select(inside, first, 0), select(inside, last, 0)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    array, axis = _along(a, axis)
+    return sorted_copy(array, axis, ranks=_ranks(kth, array, axis))
+
+
+@implements(method="partition")
+def _partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+    require_writeable(a)
+    assign(a, partition(a, kth, as_index(axis)))
+
+
+@implements(np.argpartition, method="argpartition")
+def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    array, axis = _along(a, axis)
+    return stable_order(array, axis, _ranks(kth, array, axis))
+
+
+def sorts_before(a: Scalar, b: Scalar) -> Scalar:
+    """`a < b` in the order of `np.sort`, for numbers of one dtype."""
+    if a.dtype.kind != "c":
+        return ~(a >= b) & (a == a) if a.dtype.kind == "f" else a < b
+    result: Any = np.False_
+    for number in range(key_count(a.dtype)):
+        left, right = nth_key(a, number), nth_key(b, number)
+        result = (left < right) | ((left == right) & result)
+    return result
+
+
+def bisect(length: Size, is_before: Callable[[Size], Any]) -> Size:
+    """How many positions satisfy a test that holds up to some point. It does not branch."""
+
+    def halve(_: tuple[Size, ...], start: Size, count: Size) -> list[Size]:
+        half = (count + 1) >> 1
+        return [select(is_before(start + half - 1), start + half, start), count >> 1]
+
+    return nests.fold([bit_length(length)], [0, length], halve)[0]
+
+
+def as_vector(value: Any) -> Array:
+    array = as_array(value)
+    if array.ndim != 1:
+        fail(ValueError, f"object too {'deep' if array.ndim else 'shallow'} for desired array")
+    return array
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Operand:
+    table, values = as_vector(a), operand(v)
+    if side not in ("left", "right"):
+        fail(ValueError, f"search side must be 'left' or 'right' (got {side!r})")
+    if sorter is not None:
+        order = as_vector(sorter)
+        if order.dtype.kind not in "iu":
+            fail(TypeError, "sorter must only contain integers")
+        check(order.size == table.size, ValueError, "sorter.size must equal a.size")
+        check(np.all((order >= 0) & (order < table.size)), ValueError, "Sorter index out of range.")
+        table = table[order]
+    dtype = np.promote_types(table.dtype, dtype_of(values))
+
+    def place(value: Scalar) -> Scalar:
+        def is_before(i: Size) -> Any:
+            entry, sought = cast(table.load(i), dtype), cast(value, dtype)
+            return sorts_before(entry, sought) if side == "left" else ~sorts_before(sought, entry)
+
+        return cast(bisect(table.sizes[0], is_before), INT)
+
+    return elementwise(place, values)
+
+
+@implements(np.digitize)
+def _digitize(x: Any, bins: Any, right: Any = False) -> Operand:
+    values, edges = operand(x), as_vector(bins)
+    if "c" in (dtype_of(values).kind, edges.dtype.kind):
+        fail(TypeError, "x may not be complex")
+    rises, count = ~np.any(edges[1:] < edges[:-1]), edges.sizes[0]
+    check(
+        rises | ~np.any(edges[1:] > edges[:-1]),
+        ValueError,
+        "bins must be monotonically increasing or decreasing",
+    )
+    rising = nests.generate([count], lambda i: edges.load(select(rises, i, count - 1 - i)))
+    places = searchsorted(rising, values, "left" if static(right, "`right`") else "right")
+    return elementwise(lambda place: select(rises, place, count - place), places)

@@ -1,0 +1,129 @@
+"""Sorting, searching and sets."""
+
+import numpy as np
+import pytest
+from oracle import check, check_both, sample
+
+import malt
+
+
+def awkward(count, dtype):
+    """Repeats, both zeros, extremes, and NaNs of both signs."""
+    values = sample(count, dtype)
+    if values.dtype.kind in "fc":
+        special = [np.nan, -0.0, np.inf, 0.0, -np.nan, -np.inf, 1.0, -0.0, 1.0]
+        values[::3] = np.resize(special, len(values[::3]))
+        if values.dtype.kind == "c":
+            values.imag[::2] = np.resize(special[:4], len(values[::2]))
+    elif values.dtype.kind in "iu":
+        values[::7], values[3::11] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    return values
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f4", "f8", "c16"])
+def test_sort_and_search(dtype):
+    def run(x):
+        ordered = np.sort(x)
+        return (
+            ordered,
+            x.argsort(kind="stable"),
+            np.searchsorted(ordered, x),
+            ordered.searchsorted(x, "right"),
+        )
+
+    check(run, *[(awkward(n, dtype),) for n in (0, 1, 2, 24, 25, 3000)], dynamic=True, rtol=0)
+
+
+def test_sort_copes_with_every_spread_of_keys():
+    rng = np.random.default_rng(0)
+    nested = 2 ** rng.integers(0, 62, 50_000) + rng.integers(0, 3, 50_000)
+    ramps = [np.arange(50_000), np.arange(50_000)[::-1].copy(), np.zeros(50_000, int)]
+    wide = rng.integers(-(2**63), 2**63 - 1, 50_000)
+    check(lambda x: np.sort(x), *[(x,) for x in (nested, wide, *ramps)], dynamic=True)
+
+
+def test_sort_along_axes():
+    def run(x):
+        x[::2].sort(axis=0, stable=True)
+        return (
+            np.sort(x, None),
+            np.argsort(x, axis=1, stable=True),
+            np.signbit(np.sort(x, kind="stable")),
+        )
+
+    check_both(run, (np.round(sample((30, 4))),), (sample((0, 3)),))
+    check(lambda x: np.sort(x, 2), (sample((2, 2)),))
+    check(lambda x: np.sort(x, kind="bogus"), (sample(2),))
+
+
+def test_partition():
+    @malt.compile(dynamic=True)
+    def run(x, k):
+        return np.partition(x, k), x[np.argpartition(x, [k])]
+
+    x = sample(5000)
+    for k in (0, 17, 2500, -1):
+        for result in run(x, k):
+            assert result[:k].max(initial=-9) <= result[k] == np.sort(x)[k] == result[k:].min()
+            assert np.array_equal(np.sort(result), np.sort(x))
+    with pytest.raises(ValueError):
+        run(x, 5000)
+
+
+def test_lexsort():
+    def run(a, b, table):
+        return np.lexsort((a, b)), np.lexsort(table)
+
+    calls = [
+        (awkward(n, "f4"), sample(m, "u1"), sample((3, n), int) // 4)
+        for n, m in [(90, 90), (0, 0), (3, 4)]
+    ]
+    check(run, *calls, dynamic=True)
+
+
+def test_searches():
+    def run(x, bins):
+        order = np.argsort(bins)
+        return (
+            np.digitize(x, bins),
+            np.digitize(x, bins, right=True),
+            np.digitize(0.5, bins),
+            np.searchsorted(bins, 1, sorter=order),
+        )
+
+    tables = ([-1, 0, 1], [1, 0, -1], [0, 2, 1], [])
+    check(run, *[(awkward(12, "f4").reshape(3, 4), np.array(t, int)) for t in tables], dynamic=True)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f8"])
+def test_unique(dtype):
+    def run(x):
+        return np.unique(x, equal_nan=False), np.unique(x, True, True, True)
+
+    check(run, *[(awkward(3 * n, dtype).reshape(n, 3),) for n in (0, 1, 40)], dynamic=True)
+
+
+def test_unique_rows():
+    def run(x):
+        return np.unique(x, True, True, True, axis=1)
+
+    check_both(run, (sample((2, 40), int) // 5,), (sample((2, 0), int),))
+
+
+def test_sets():
+    def run(a, b):
+        return (
+            np.isin(a, b),
+            np.union1d(a, b),
+            np.intersect1d(a, b),
+            np.setdiff1d(a, b, True),
+            np.setxor1d(a, b, True),
+        )
+
+    pool = np.random.default_rng(0).permutation(60)
+    calls = [(pool[:n], pool[20 : 20 + m] / 2) for n, m in [(30, 40), (30, 3), (0, 3), (3, 0)]]
+    check(run, *calls, dynamic=True)
+    check(
+        lambda a, b: (np.intersect1d(a, b, return_indices=True), np.isin(3, a, invert=True)),
+        (sample(9, int), sample((2, 4), int, 1)),
+    )
