@@ -221,7 +221,7 @@ def _same_view(a: Word, b: Word) -> Word:
         return 0
     if rank != read_int(b + WORD * Object.RANK):
         return 0
-    if (read_int(a + WORD * Object.FLAGS) - read_int(b + WORD * Object.FLAGS)) & py.WRITEABLE:
+    if (read_int(a + WORD * Object.FLAGS) ^ read_int(b + WORD * Object.FLAGS)) & py.WRITEABLE:
         return 0
     for axis in range(rank):
         if a[Object.SHAPE][axis] != b[Object.SHAPE][axis]:

@@ -26,6 +26,7 @@ _BINARY = {
     ast.FloorDiv: "sdiv",
     ast.BitAnd: "and",
     ast.BitOr: "or",
+    ast.BitXor: "xor",
     ast.LShift: "shl",
     ast.RShift: "ashr",
 }

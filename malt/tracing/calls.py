@@ -19,7 +19,7 @@ from malt.rewriter import driver as rewriter
 from malt.tracing import nests, objects, purity, registry
 from malt.tracing.classes import is_synthesised
 from malt.tracing.context import UserGlobals, current, natively, refuse
-from malt.tracing.iteration import require_fresh
+from malt.tracing.iteration import Stream, collect, require_fresh
 from malt.tracing.jax_value import adopt, is_jax
 from malt.tracing.lists import List
 from malt.tracing.opaque import Opaque
@@ -27,7 +27,7 @@ from malt.tracing.registry import Implementation
 from malt.tracing.scalar import known
 from malt.tracing.source import Source
 from malt.tracing.staged import Staged, leaves
-from malt.tracing.text import text
+from malt.tracing.text import GIVE_STRINGS, text
 from malt.tracing.union import Union, split
 
 _MAX_RECURSION = 12
@@ -136,8 +136,9 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
-    if isinstance(owner, str) and objects.holds_staged((args, kwargs)):
-        return text(lambda a, k: function(*a, **k), args, kwargs)
+    if isinstance(owner, str) and function.__name__ in GIVE_STRINGS and objects.holds_staged((args, kwargs)):
+        args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
+        return text(_call_method, owner, function.__name__, args, kwargs)
     if purity.only_moves_values(function):
         for value in args:
             if isinstance(value, Iterator):
@@ -163,6 +164,10 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             "write it with functions that are, or call it outside the compiled function",
         )
     return _folded(function, *args, **kwargs)
+
+
+def _call_method(owner: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
 
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

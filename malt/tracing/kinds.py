@@ -385,7 +385,8 @@ def _lasts(value: Any, scope: Scope) -> bool:
 def _varying(value: Any, scope: Scope) -> Kind:
     """The kind of the values that are like this one."""
     if is_number(value):
-        return Number.of(value)
+        kind = Number.of(value)
+        return replace(kind, natural=False, counter=False) if scope.loosens else kind
     if isinstance(value, Array):
         return Buffer.of(value, scope)
     if isinstance(value, JaxValue):

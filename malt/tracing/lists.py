@@ -113,9 +113,8 @@ class Storage:
 
     def holding(self, value: Any) -> Storage:
         """This storage, or a copy whose kind is wide enough for the value."""
-        kinds.freeze(value)
         item = kinds.join(self.item, _item_kind(value))
-        return replace(self) if item == self.item else self.moved(item, self.length)
+        return self if item == self.item else self.moved(item, self.length)
 
     def with_room(self) -> Storage:
         """This storage, or a copy twice as large if it is full."""
@@ -151,6 +150,13 @@ def _column(aval: Any, capacity: Size) -> Array:
 
 
 def _item_kind(value: Any) -> Kind:
+    """The kind under which a value is stored. Objects are copied, so they may no longer change.
+
+    An inner list keeps its items in memory that the copy shares, so those can still be assigned.
+    """
+    for inner in objects.reachable(value):
+        make_growable(inner)
+    kinds.freeze(value)
     return kinds.describe(value, kinds.Scope(lambda _: False, lambda _: False, loosens=True))
 
 
@@ -218,8 +224,10 @@ class GrowableList(List, Staged, objects.Stateful):
         if isinstance(key, slice):
             _unsupported("assigning to a slice of")
         position = self._position(key, "list assignment index out of range")
-        self.storage = self.storage.holding(value)
-        self.storage.put(position, value)
+        storage = self.storage.holding(value)
+        storage.put(position, value)
+        # New storage is what marks a caller's list as changed, so that it is written back.
+        self.storage = replace(storage) if current().outside.locator(self) else storage
 
     def __delitem__(self, key: Any) -> None:
         self.pop(key) if not isinstance(key, slice) else _unsupported("deleting a slice of")
@@ -312,7 +320,6 @@ def make_growable(node: Any) -> bool:
     if type(node) is not List:
         return isinstance(node, GrowableList)
     items = list(node)
-    kinds.freeze(tuple(items))
     item = kinds.join(*map(_item_kind, items))
     if isinstance(item, kinds.Number) and not has_staged(items):
         values = nests.constant(np.array(items, item.dtype))

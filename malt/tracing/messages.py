@@ -179,22 +179,19 @@ class Exporter:
         builder, avals = current().builder, storage.item.avals()
         length = self.export(storage.length)
         columns = [
-            self.leaf(column.narrow(0, 0, storage.length).handle(), "rows", aval)
-            if isinstance(aval, Handle)
-            else self.leaf(column.narrow(0, 0, storage.length).handle(), "array")
+            self.leaf(column.buffer, "rows", aval) if isinstance(aval, Handle) else self.leaf(column.buffer, "array")
             for column, aval in zip(storage.columns, avals)
         ]
         row = Exporter(by_value=True)
         with builder.inside(Block()):
             parameters = [builder.parameter(aval) for aval in avals]
             item = row.export(storage.item.build(iter(parameters)))
-        readers = [
-            _reader(atom, box, parameters, builder) for atom, box in zip(row.atoms, row.boxes)
-        ]
+        readers = [_reader(atom, box, parameters) for atom, box in zip(row.atoms, row.boxes)]
 
         def recipe(delivery: Delivery) -> dict[int, Any]:
-            data = [read([column(delivery) for column in columns]) for read in readers]
-            rows = zip(*data) if data else [()] * length(delivery)
+            count = length(delivery)
+            data = [read([column(delivery)[:count] for column in columns]) for read in readers]
+            rows = zip(*data) if data else [()] * count
             return {n: item(Delivery(values, (), {})) for n, values in enumerate(rows)}
 
         return recipe
@@ -203,12 +200,11 @@ class Exporter:
         return Message(label, self.boxes, recipe, direct)
 
 
-def _reader(
-    atom: Atom, box: Boxed, parameters: list[Any], builder: Any
-) -> Callable[[list[Any]], Any]:
+def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any]], Any]:
     """Gives the values that one atom of a list's items takes, from the list's columns."""
-    made = builder.definitions.get(atom)
-    if made is not None and made.primitive is p.generate:  # a JAX scalar
+    if box.form == "rows":
+        refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
+    if (made := current().builder.definitions.get(atom)) is not None:  # a JAX scalar
         position = parameters.index(made.params["body"].outvars[0])
         return lambda columns: [np.asarray(value) for value in columns[position]]
     position = parameters.index(atom)

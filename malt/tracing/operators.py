@@ -139,7 +139,7 @@ class TracingOperators(Operators):
             return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
 
     def f_string(self, template: str, *values: Any) -> Any:
-        return text(template.format, *values)
+        return text(str.format, template, *values)
 
     def percent(self, template: str, values: Any) -> Any:
         return text(operator.mod, template, values)

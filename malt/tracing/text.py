@@ -37,12 +37,12 @@ class Text(Staged):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in _GIVE_STRINGS:
+        if name not in GIVE_STRINGS:
             refuse(f"`str.{name}` is not supported on a string that holds run-time values")
         return lambda *args: text(getattr(str, name), self, *args)
 
 
-_GIVE_STRINGS = "center ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
+GIVE_STRINGS = "center format join ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
 
 
 def text(function: Callable[..., str], *args: Any) -> Any:

@@ -1,0 +1,60 @@
+"""The disk cache of machine code."""
+
+import numpy as np
+import pytest
+
+import malt
+from malt.runtime import cache
+
+X = np.arange(3.0)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    malt.compile(lambda: 0)()  # loads the runtime, so that its entry is not among those below
+    monkeypatch.setenv("MALT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def run(factor=2.0, **options):
+    compiled = malt.compile(lambda x: x * factor, **options)
+    np.testing.assert_array_equal(compiled(X), X * factor)
+    return compiled.stats.compilations, compiled.stats.cache_hits
+
+
+def test_second_compilation_is_a_hit(folder):
+    assert [run(), run(), run(cache=False)] == [(1, 0), (0, 1), (1, 0)]
+    assert folder.stat().st_mode & 0o077 == 0
+
+
+def test_whatever_shapes_the_code_is_in_the_key():
+    assert [run(), run(3.0), run(fastmath=True), run(dynamic=True)] == [(1, 0)] * 4
+
+
+@pytest.mark.parametrize("damage", [lambda d: d[:-9], lambda d: d[:-1] + b"x", lambda d: b"", lambda d: d.replace(b"cache 1", b"cache 9")])
+def test_damaged_entry_is_compiled_again(folder, damage):
+    run()
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [run(), run()] == [(1, 0), (0, 1)]
+
+
+def test_entry_that_others_can_write_is_not_run(folder):
+    run()
+    next(folder.iterdir()).chmod(0o666)
+    assert run() == (1, 0)
+
+
+def test_unusable_folder_is_passed_over(folder):
+    folder.write_text("a file in the way")
+    assert [run(), run()] == [(1, 0)] * 2
+
+
+def test_trimming_keeps_other_files(folder):
+    for factor in (1.5, 2.5, 3.5):
+        run(factor)
+    (folder / "notes.txt").write_text("mine")
+    cache.trim(cache.usage()[1] - 1)
+    assert cache.usage()[0] == 2
+    cache.trim(0)
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]

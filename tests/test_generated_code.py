@@ -1,0 +1,166 @@
+"""The shape of the code: what is fused, what is checked, and what is allocated."""
+
+import gc
+import resource
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import check, check_both, sample
+
+import malt
+
+M = sample((40, 40))
+V = sample(1000)
+
+
+def buffers(function, *args, **options):
+    return malt.compile(function, **options).lower(*args).mlir.count("memref.alloc")
+
+
+def test_a_chain_is_one_loop_and_one_buffer():
+    def f(a, b):
+        return np.sqrt(np.abs(a[1:] * 2 + b[:-1])) - a[:0:-1]
+
+    lowered = check_both(f, (V, V + 1)).lower("f64[n]", "f64[n]")
+    assert lowered.mlir.count("linalg.generic") == lowered.mlir.count("memref.alloc") == 1
+    assert "x double>" in lowered.llvm_ir
+
+
+def test_a_formula_is_fused_into_its_reduction():
+    def f(a, b):
+        return np.sum((a - b) ** 2), (a * b > 0).any()
+
+    assert buffers(f, V, V) == 0
+    assert "vector.reduce" in check(f, (V, -V)).lower(V, V).llvm_ir
+
+
+def test_updating_elements_rows_and_stencils_copies_nothing():
+    def f(a, b, steps):
+        for _ in range(steps):
+            b[1:-1, 1:-1] = 0.25 * (a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2])
+            a, b = b, a
+        for i in range(len(a)):
+            a[i, 0] += 1
+            a[:, -1] = a[:, -2]
+            for k in range(i):
+                a[i] -= 0.01 * a[i, k] * a[k]
+
+    assert buffers(f, M, M.copy(), 3) == 0
+    check(f, (M, -M, 3), lambda: (*[M.copy()] * 2, 3))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        lambda a: a.__setitem__(np.s_[1:], a[:-1] * 2),
+        lambda a: a.__setitem__(np.s_[:], a[::-1] + 1),
+        lambda a: a.__iadd__(a.T),
+        lambda a: a.__isub__(a[0]),
+        lambda a: a.__imul__(a[:, :1]),
+        lambda a: a[0].__iadd__(a[:, 1]),
+        lambda a: a.__setitem__(np.s_[:], a @ a[0]),
+    ],
+)
+def test_overlapping_assignment_reads_the_old_values(statement):
+    check_both(statement, (M[:5, :5].copy(),))
+
+
+def test_a_formula_is_not_moved_past_a_write():
+    def f(a, b, flag):
+        first, second, third = a * 2, a + 1, b - 1
+        a[3] = 100
+        if flag:
+            b[...] = 0
+        total = 0.0
+        for i in range(len(a)):
+            total += second[i]
+            a[(i + 1) % len(a)] = i
+        return first + 1, total, third.sum()
+
+    check(f, (V[:9], V[9:18], True), lambda: (*[V[:9].copy()] * 2, False))
+
+
+def test_loops_over_an_arrays_own_range_have_no_checks():
+    def f(m):
+        count = 0
+        for i in range(1, m.shape[0] - 1):
+            for j in reversed(range(m.shape[1])):
+                if j > 0 and m[i + 1, j] > m[i - 1, j - 1]:
+                    count += 1
+        return count
+
+    jaxpr = check_both(f, (M,)).lower(M).jaxpr
+    assert "IndexError" not in jaxpr and "OverflowError" not in jaxpr
+
+
+def test_triangular_solve_compiles_once_and_allocates_nothing():
+    def solve(lower, b):
+        for i in range(len(b)):
+            b[i] = (b[i] - lower[i, :i] @ b[:i]) / lower[i, i]
+
+    calls = [(sample((n, n)) + 9 * np.eye(n), sample(n)) for n in range(50)]
+    compiled = check(solve, *calls, dynamic=True, cache=False)
+    assert (compiled.stats.compilations, compiled.stats.allocations) == (1, 0)
+
+
+def test_a_loop_in_its_steady_state_reuses_its_buffers():
+    def f(x, steps):
+        for i in range(steps):
+            shifted = np.concatenate((x[1:], x[:1]))
+            x = x if i % 3 == 0 else 0.5 * (x + shifted)
+        return x
+
+    compiled, counts = malt.compile(f), []
+    for steps in (10, 10_000):
+        np.testing.assert_allclose(compiled(V, steps), f(V, steps))
+        counts.append(compiled.stats.allocations)
+    assert counts[0] == counts[1] <= 3
+
+
+def test_jax_updates_in_a_loop_are_in_place():
+    def f(x):
+        for i in range(1, len(x)):
+            if i % 2:
+                x = x.at[i].add(x[i - 1])
+            else:
+                x[i] = 0.0
+        return x
+
+    compiled = malt.compile(lambda v: f(jnp.asarray(v)))
+    assert compiled(np.ones(5)).tolist() == [1, 2, 0, 1, 0]
+    compiled(V)
+    assert compiled.stats.allocations <= 2
+
+
+def test_float32_sum_is_accurate():
+    x = np.full(5 * 10**7, 0.1, np.float32)
+    assert malt.compile(np.sum)(x) == pytest.approx(x.sum(dtype=np.float64), rel=1e-6)
+
+
+def test_nothing_leaks():
+    @malt.compile
+    def f(x, n):
+        kept = []
+        for i in range(4):
+            kept.append(x * i)
+        return kept[n] + 1, kept[0]
+
+    def run():
+        for n in range(1500):
+            try:
+                f(x, n % 8)
+            except IndexError:
+                pass
+        gc.collect()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    x = np.ones(50_000)  # a leak of one buffer a call would be 600 MB
+    before = run()
+    assert run() - before < 100_000
+
+
+def test_results_outlive_their_function():
+    result = malt.compile(lambda n: np.arange(n)[::2])(7)
+    gc.collect()
+    assert result.tolist() == [0, 2, 4, 6]
