@@ -76,6 +76,8 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, GrowableList):
         return _from_growable(value, dtype)
+    if getattr(type(value), "python_type", None) is np.flatiter:
+        return as_array(value.as_array(), dtype)
     if isinstance(value, iteration.Range):
         return as_array(nests.generate([value.length], value.item), dtype)
     if isinstance(value, range) and len(value) > iteration.SHORT:

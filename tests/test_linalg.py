@@ -1,0 +1,114 @@
+"""`np.linalg` agrees with NumPy, in the signs of its vectors too."""
+
+import numpy as np
+import pytest
+from numpy import linalg
+from oracle import check, check_both, refusal, sample
+
+DTYPES = [np.float32, np.complex64, np.complex128, np.int32]
+
+
+def definite(shape, dtype=np.float64):
+    a = sample(shape, dtype)
+    return a @ a.conj().mT + np.eye(shape[-1], dtype=dtype)
+
+
+def square_functions(a, b):
+    return (
+        (linalg.solve(a, b), linalg.inv(a), linalg.det(a), linalg.slogdet(a)),
+        (linalg.cholesky(a), linalg.cholesky(a, upper=True)),
+    )
+
+
+def test_square_systems():
+    check_both(square_functions, (definite((4, 4)), sample(4)), (definite((0, 0)), sample(0)))
+    check(square_functions, (definite((2, 3, 3)), sample((4, 1, 3, 2))), dynamic=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_square_systems_of_other_dtypes(dtype):
+    check(square_functions, (definite((3, 3), dtype).T, sample((3, 2), dtype)))
+
+
+def test_errors_of_square_systems():
+    singular, indefinite = np.ones((2, 2)), np.array([[1.0, 2.0], [2.0, 1.0]])
+    matrices = singular, indefinite, sample((2, 3)), definite((3, 3))
+    check(square_functions, *((a, sample(2)) for a in matrices), dynamic=True)
+    check(square_functions, (sample(2), sample(2)), (np.eye(2, dtype=np.float16), sample(2)))
+
+
+def test_determinants_of_singular_and_pivoted_matrices():
+    stack = np.stack([np.ones((3, 3)), np.eye(3)[::-1], sample((3, 3))])
+    check(lambda a: (linalg.det(a), linalg.slogdet(a).sign), (stack,), (stack * 1j,))
+
+
+def decompositions(a):
+    return (
+        (linalg.qr(a), linalg.qr(a, "complete"), linalg.qr(a, "r")),
+        (linalg.svd(a), linalg.svd(a, full_matrices=False), linalg.svdvals(a), linalg.pinv(a)),
+    )
+
+
+def test_decompositions():
+    shapes = (5, 3), (3, 5), (1, 1), (0, 3), (3, 0), (40, 30)
+    check(decompositions, *((sample(shape),) for shape in shapes), dynamic=True, rtol=1e-9)
+    check(decompositions, (sample((2, 4, 3), np.complex64),), (sample((3, 4), np.float32),))
+
+
+def test_symmetric_eigenproblems():
+    def spectra(a):
+        return linalg.eigh(a), linalg.eigh(a, "U").eigenvectors, linalg.eigvalsh(a)
+
+    check(spectra, *((sample(shape),) for shape in [(4, 4), (0, 0), (2, 3)]), dynamic=True)
+    check(spectra, (sample((2, 3, 3), np.complex64),))
+
+
+def test_least_squares():
+    def fit(a, b):
+        return linalg.lstsq(a, b), linalg.lstsq(a, b[:, 0], rcond=0.5)
+
+    shapes = (6, 3), (3, 6), (3, 3), (0, 2), (2, 0)
+    calls = [(sample(shape), sample((shape[0], 2), seed=1)) for shape in shapes]
+    check(fit, *calls, (sample((4, 2)), sample((3, 2))), dynamic=True)
+    check(fit, (sample((5, 2), np.complex64), sample((5, 3), np.float32)))
+
+
+def test_polyfit():
+    def fit(x, y, degree):
+        return np.polyfit(x, y, degree), np.polyfit(x, y, 1, full=True, w=x * x)
+
+    x = np.linspace(1, 2, 9)
+    check(fit, (x, sample(9), 2), (x, sample(9), -1), (x, sample(8), 1), dynamic=True, rtol=1e-9)
+    check(fit, (np.arange(9), sample((9, 2)), 3), rtol=1e-9)
+
+
+def test_ranks_powers_and_conditions():
+    def measures(a):
+        powers = [linalg.matrix_power(a, n) for n in (0, 1, 5, -2)]
+        return powers, linalg.matrix_rank(a), linalg.matrix_rank(a[0], 1.0), linalg.cond(a)
+
+    check(measures, (sample((2, 3, 3)),), (sample((3, 3), np.int64),), rtol=1e-9)
+    check(lambda a: linalg.matrix_rank(a), (np.ones((3, 4)),), (np.ones((0, 4)),), dynamic=True)
+
+
+def test_vector_norms():
+    def norms(x):
+        each = [linalg.norm(x, order, axis=-1) for order in (None, 0, 1, 3, np.inf, -np.inf)]
+        return each, linalg.norm(x), linalg.norm(x, keepdims=True), linalg.vector_norm(x, ord=1)
+
+    check(norms, (sample(5),), (sample(0),), dynamic=True)
+    check(norms, *((sample((2, 3), dtype),) for dtype in (np.float32, np.complex64, np.int8)))
+
+
+def test_matrix_norms():
+    def norms(x):
+        each = [linalg.norm(x, order, (2, 0)) for order in ("fro", "nuc", 1, -1, 2, np.inf)]
+        return each, linalg.matrix_norm(x, keepdims=True)
+
+    check_both(norms, (sample((2, 3, 4)),))
+    check(lambda x: linalg.norm(x, "fro"), (sample(3),), (sample((2, 2, 2)),))
+
+
+def test_unsupported_options_are_named():
+    assert "hermitian" in str(refusal(lambda a: linalg.svd(a, hermitian=True), np.eye(2)))
+    assert "raw" in str(refusal(lambda a: linalg.qr(a, "raw"), np.eye(2)))
