@@ -89,7 +89,13 @@ def _to_complex(real: Any = 0, imag: Any = 0) -> Any:
 
 
 @implements(method="item")
-def item(a: Any) -> Any:
+def item(a: Any, *index: Any) -> Any:
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
+    if len(index) > 1 and len(index) != a.ndim:
+        fail(ValueError, "incorrect number of indices for array")
+    if index:
+        a = a.flat[as_index(*index)] if len(index) == 1 else a[tuple(map(as_index, index))]
     if isinstance(a, Array):
         check(a.size == 1, ValueError, "can only convert an array of size 1 to a Python scalar")
         a = a.load(*[0] * a.ndim)

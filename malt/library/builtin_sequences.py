@@ -14,6 +14,7 @@ import numpy as np
 from malt.library.algorithm import algorithm
 from malt.library.builtin_numbers import item
 from malt.library.coercion import as_index, as_shape
+from malt.library.flat_iterator import FlatIterator
 from malt.tracing import iteration, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
@@ -55,7 +56,7 @@ _MISSING = object()
 def length(value: Any, /) -> Size:
     if isinstance(value, Array | JaxValue):
         return value.shape[0] if value.shape else fail(TypeError, "len() of unsized object")
-    if isinstance(value, GrowableList | Range):
+    if isinstance(value, GrowableList | Range | FlatIterator):
         return value.length
     if objects.is_record(type(value)) and hasattr(value, "__len__"):
         return value.__len__()

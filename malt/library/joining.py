@@ -18,6 +18,7 @@ from malt.tracing.lists import GrowableList
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Size
+from malt.tracing.staged import leaves
 from malt.tracing.union import Union
 
 _MISMATCH = (
@@ -158,3 +159,24 @@ def _column_stack(tup: Any) -> Array:
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Array:
     return concatenate((arr, values), axis)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    def depth_of(value: Any) -> int:
+        if isinstance(value, tuple):
+            fail(TypeError, "only lists can be used to arrange blocks")
+        depths = {depth_of(each) + 1 for each in value} if isinstance(value, list) else {0}
+        if len(depths) != 1:
+            fail(ValueError, "the lists of blocks must be equally deep, and not empty")
+        return depths.pop()
+
+    def joined(value: Any, depth: int) -> Array:
+        if depth:
+            return concatenate([joined(each, depth - 1) for each in value], -depth)
+        array = as_array(value)
+        return expand_dims(array, tuple(range(rank - array.ndim)))
+
+    depth = depth_of(arrays)
+    rank = max(depth, *(as_array(each).ndim for each in leaves(arrays)))
+    return joined(arrays, depth) if depth else np.copy(as_array(arrays))

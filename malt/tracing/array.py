@@ -48,9 +48,21 @@ def extent(size: Size) -> Extent:
     return size if isinstance(size, int) else None
 
 
+def _assignable(name: str) -> property:
+    """An attribute that is a view, so that assigning to it stores elements."""
+
+    def store(array: Array, value: Any) -> None:
+        if name == "imag" and array.dtype.kind != "c":
+            fail(TypeError, "array does not have imaginary part to set")
+        getattr(array, name)[...] = value
+
+    return property(lambda array: registry.ATTRIBUTES[name](array), store)
+
+
 class Array(Numeric):
     __slots__ = ("buffer", "buffer_shape", "is_alias", "sizes", "starts", "steps", "writeable")
     python_type = np.ndarray
+    flat, real, imag = _assignable("flat"), _assignable("real"), _assignable("imag")
 
     def __init__(
         self, buffer: Var, shape: Sequence[Size | None] | None = None, writeable: Any = True

@@ -20,13 +20,14 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.types import DTYPES
-from malt.tracing import kinds, lists, objects, registry
+from malt.tracing import kinds, lists, objects, purity, registry
 from malt.tracing.classes import Classes
 from malt.tracing.context import UserGlobals, current, fail, natively, refuse
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.messages import Delivery, Exporter, Recipe
 from malt.tracing.opaque import Opaque
 from malt.tracing.parameters import Parameters
+from malt.tracing.random_source import RandomSource
 from malt.tracing.scalar import PYTHON_DTYPES
 from malt.tracing.source import Source
 from malt.tracing.structure import Flattener, Structure
@@ -39,7 +40,6 @@ _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 _IMMUTABLE = (
     *(str, bytes, range, frozenset, tuple, types.NoneType, types.EllipsisType, types.CodeType),
     *(np.dtype, np.finfo, np.iinfo, enum.Enum, numbers.Number, BaseException),
-    *(np.random.Generator, np.random.RandomState),
 )
 
 
@@ -91,7 +91,8 @@ def _stand_in(value: Any) -> Any:
     """What traced code sees of something from a numerical module."""
     if isinstance(value, types.ModuleType):
         return _NumericalModule(value)
-    if not current().options.autograph and isinstance(value, _FUNCTIONS):
+    is_random = callable(value) and not isinstance(value, type) and purity.is_random(value)
+    if not current().options.autograph and (isinstance(value, _FUNCTIONS) or is_random):
         return functools.partial(registry.HOOKS["call"], value)  # no rewritten call does this
     return registry.STAND_INS.get(id(value), value)
 
@@ -200,6 +201,9 @@ class Outside:
             if not data.ndim:
                 return JaxValue(data.load(), weak)
             return JaxValue(data, weak, key_dtype)
+        if kind == "random":
+            self._objects.append(RandomSource(details[0], leaf(details[1]), len(self._objects)))
+            return self._objects[-1]
         if kind == "callable":
             return self._callable(details[0], details[1].value, self._build(details[2], leaf))
         return self._object(structure, leaf)
@@ -228,6 +232,8 @@ class Outside:
     def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> Any:
         if cls is functools.partial:
             return functools.partial(parts[0], *parts[1], **dict(parts[2]))
+        if cls is np.vectorize:
+            return registry.HOOKS["call"](cls, *parts)
         if cls is not types.FunctionType:
             return cls(*parts)
         code, defaults, keywords, closure = parts

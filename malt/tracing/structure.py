@@ -17,7 +17,7 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.jax_api import Tracer
 from malt.ir.types import DTYPES
-from malt.tracing import objects
+from malt.tracing import objects, random_source
 from malt.tracing.jax_value import is_jax
 
 Structure = tuple[Any, ...]
@@ -70,7 +70,7 @@ class Flattener:
             if len(value) > _LONG and captured and all(type(item) in _NUMBERS for item in value):
                 return ("constant", Constant(value))
             return ("tuple", cls, *(self.flatten(item, captured) for item in value))
-        if objects.is_mutable(value):
+        if objects.is_mutable(value) or cls in random_source.CLASSES:
             return self._object(value, captured)
         if is_jax(value):
             return self._jax(value)
@@ -126,6 +126,8 @@ class Flattener:
             return ("seen", self._positions[id(value)])
         self._positions[id(value)] = len(self.objects)
         self.objects.append(value)
+        if type(value) in random_source.CLASSES:
+            return ("random", type(value), self._array(random_source.words_of(value)))
         if type(value) is list and len(value) > _LONG:
             kinds = set(map(type, value))
             if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS:
@@ -147,6 +149,9 @@ def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
         return (value.__func__, value.__self__)
     if type(value) is functools.partial:
         return (value.func, value.args, tuple(value.keywords.items()))
+    if type(value) is np.vectorize:
+        otypes = value.otypes and tuple(map(np.dtype, value.otypes))
+        return (value.pyfunc, otypes, None, frozenset(value.excluded), value.cache, value.signature)
     if isinstance(value, slice):
         return (value.start, value.stop, value.step)
     if isinstance(value, types.FunctionType) and not captured and objects.is_user_function(value):
