@@ -29,6 +29,7 @@ from malt.tracing.context import (
     user_location,
 )
 from malt.tracing.jax_value import JaxValue, adopt
+from malt.tracing.random_source import RandomSource
 from malt.tracing.scalar import Scalar, apply, as_scalar, known, nonzero
 from malt.tracing.staged import MARKER, Staged
 from malt.tracing.text import Text
@@ -112,6 +113,8 @@ class Exporter:
                 return lambda d: items[0](d)(*(item(d) for item in items[1:]))
             cls = tuple if type(value) is Shape else type(value)
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
+        if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
+            return lambda delivery: delivery.outside[value.position]
         if isinstance(value, BaseException):
             return self._exception(value)
         if objects.is_mutable(value):

@@ -56,11 +56,13 @@ def is_record(cls: type) -> bool:
     if issubclass(cls, _NAMESPACES) or issubclass(cls, Stateful):
         return True
     builtin = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
-    plain = not builtin and not issubclass(cls, enum.Enum)
+    plain = not builtin and not cls.__flags__ & _IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
     return plain and (not is_library(cls.__module__) or hasattr(cls, "__dataclass_fields__"))
 
 
 _HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+"""Marks a type from an extension module, such as that of Cython's functions."""
 
 
 def is_mutable(value: Any) -> bool:

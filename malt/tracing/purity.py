@@ -73,6 +73,10 @@ def is_own_code(function: Any) -> bool:
     return _module_of(function).partition(".")[0] == "malt"
 
 
+def is_random(function: Any) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("numpy.random")
+
+
 def is_jax_code(function: Any) -> bool:
     if isinstance(function, type) and hasattr(function, "dtype"):  # jnp.float32 and its kin
         return type(function).__module__.startswith("jax")

@@ -1,0 +1,192 @@
+"""Compiled code draws NumPy's own numbers, and leaves a generator in the state that NumPy does."""
+
+import copy
+import types
+
+import numpy as np
+import pytest
+from oracle import assert_same, refusal, sample
+
+import malt
+
+SHARED = np.random.default_rng(0)
+
+
+def state_of(source):
+    is_legacy = isinstance(source, np.random.RandomState)
+    return source.get_state(legacy=False) if is_legacy else source.bit_generator.state
+
+
+def types_in(value):
+    return [types_in(item) for item in value] if isinstance(value, tuple | list) else type(value)
+
+
+def check_draws(function, *calls, make=np.random.default_rng, **options):
+    """Compare `function(source, *call)` to the bit, with its types, errors and final state."""
+    compiled = malt.compile(function, **options)
+    for seed, call in enumerate(calls or [()]):
+        (plain, plain_args), (source, args) = ((make(seed), copy.deepcopy(call)) for _ in "ab")
+        try:
+            want = function(plain, *plain_args)
+        except Exception as error:
+            with pytest.raises(type(error)):
+                compiled(source, *args)
+        else:
+            got = compiled(source, *args)
+            assert_same((got, args), (want, plain_args), rtol=0)
+            assert types_in(got) == types_in(want)
+        assert_same(state_of(source), state_of(plain), rtol=0)
+    return compiled
+
+
+both_kinds = pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+
+
+@both_kinds
+def test_common_distributions(make):
+    def draws(rng, n, scale, centres):
+        return (
+            (rng.random(), rng.random(n), rng.uniform(-1, scale), rng.uniform(centres, 9, (n, 3))),
+            (rng.normal(), rng.normal(centres, scale), rng.standard_normal((n, 2))),
+            (rng.exponential(scale, n), rng.standard_exponential(), rng.lognormal(size=())),
+            (rng.poisson(scale), rng.poisson(30, n), rng.laplace(), rng.gumbel(), rng.logistic()),
+        )
+
+    calls = [(n, scale, sample(3)) for n, scale in [(50, 2.0), (0, 0.0), (2, -0.5), (-1, 1.0)]]
+    calls += [(1, np.inf, sample(3)), (1, -2.0, sample(3))]
+    assert check_draws(draws, *calls, make=make, cache=False).stats.compilations == 1
+
+
+def test_other_distributions():
+    def draws(rng, x):
+        return (
+            (rng.gamma(x, 2), rng.standard_gamma(x, 2), rng.beta(x, [1, 2]), rng.chisquare(x)),
+            (rng.standard_t(x), rng.f(x, 3), rng.wald(1, x), rng.pareto(x), rng.power(x)),
+            (rng.weibull(x), rng.rayleigh(x), rng.vonmises(0, x), rng.standard_cauchy(2)),
+            (rng.binomial(9, x), rng.binomial([5, 500], x, (9, 2)), rng.geometric(x), rng.zipf(2)),
+        )
+
+    check_draws(draws, (0.3,), (0.0,), (1.5,), (np.nan,))
+
+
+def test_single_precision_and_out():
+    def draws(rng, out):
+        rng.standard_normal(out=out)
+        return rng.random(3, np.float32), rng.random(dtype="f4"), rng.standard_exponential(2, "f4")
+
+    check_draws(draws, (np.zeros((2, 3)),), (np.zeros((3, 2)).T,), (np.zeros(2, np.float32),))
+
+
+def test_integers():
+    def draws(rng, low, high, n):
+        return (
+            (rng.integers(low, high, n), rng.integers(high, size=(n, 2), dtype=np.int8)),
+            (rng.integers(low, high), rng.integers(low, 9, endpoint=True, dtype=int)),
+            (rng.integers(2, size=9, dtype=bool), rng.integers(2**64, size=2, dtype=np.uint64)),
+            (rng.integers(-5, [1, 2**40]), rng.integers([-3, 0], 7, (2, 2), np.int32)),
+            (rng.integers(-9, 1e3, 3, np.int16), rng.integers(-(2**63), 2**63)),
+        )
+
+    check_draws(draws, (-3, 7, 5), (4, 4, 1), (4, 4, 0), (0, 300, 2), (1, 2, 0))
+
+
+@both_kinds
+def test_shuffles(make):
+    def shuffles(rng, vector, matrix, items):
+        rng.shuffle(vector[::2])
+        rng.shuffle(matrix)
+        rng.shuffle(items)
+        return rng.permutation(len(vector)), rng.permutation(vector), rng.permutation(matrix)
+
+    calls = [(sample(n), sample((4, n)), [1, 2, 3, 4]) for n in (9, 1, 0)]
+    check_draws(shuffles, *calls, make=make, dynamic=True)
+
+
+@both_kinds
+def test_choice(make):
+    def choices(rng, values, weights, n):
+        return (
+            (rng.choice(7), rng.choice(values), rng.choice([1, -1], (n, 2))),
+            (rng.choice(values, n, p=weights), rng.choice(len(values), p=weights)),
+            (rng.choice(values, n, replace=False), rng.choice(values, n, False, weights)),
+        )
+
+    def call(population, n, total=1.0):
+        weights = sample(population) ** 4
+        return sample(population), weights * (total / weights.sum()), n
+
+    calls = call(9, 7), call(9, 0), call(3, 4), call(4, 2, total=2.0), call(10001, 300)
+    check_draws(choices, *calls, make=make, dynamic=True)
+
+
+def test_axes():
+    def draws(rng, a):
+        rng.shuffle(a, axis=1)
+        return rng.permutation(a, -1), rng.choice(a), rng.choice(a, 2, False, None, 1, False)
+
+    check_draws(draws, (sample((3, 4)),))
+
+
+def test_other_bit_generators_share_the_code():
+    compiled = malt.compile(lambda rng: rng.normal(size=3), cache=False)
+    for kind in (np.random.PCG64, np.random.MT19937, np.random.Philox):
+        rng, plain = (np.random.Generator(kind(5)) for _ in "ab")
+        assert_same(compiled(rng), plain.normal(size=3), rtol=0)
+    assert compiled.stats.compilations == 1
+
+
+def test_generators_in_attributes_and_globals(monkeypatch):
+    def walk(walker, steps):
+        for _ in range(steps):
+            if walker.rng.random() < 0.5:
+                walker.place += SHARED.normal()
+        return walker.rng
+
+    compiled = malt.compile(walk, cache=False)
+    for seed in (1, 2):
+        places = []
+        for function in (walk, compiled):
+            monkeypatch.setitem(globals(), "SHARED", np.random.default_rng(seed))
+            walker = types.SimpleNamespace(rng=np.random.default_rng(seed + 9), place=0.0)
+            assert function(walker, 20) is walker.rng
+            places.append((walker.place, walker.rng.random(), SHARED.random()))
+        assert places[0] == places[1]
+    assert compiled.stats.compilations == 1
+
+
+def test_generators_made_inside():
+    def simulate(rng, seed):
+        total, legacy = 0.0, np.random.RandomState(seed)
+        for run in range(3):
+            own = np.random.default_rng([seed, run])
+            total += own.normal() + own.integers(9) + own.integers(9) + legacy.randn()
+        return total, np.random.default_rng(seed).random(2), np.random.default_rng(rng).random()
+
+    assert check_draws(simulate, (1,), (2,), (-1,), cache=False).stats.compilations == 1
+    unseeded = malt.compile(lambda: np.random.default_rng().random())
+    assert unseeded() != unseeded()
+
+
+@pytest.mark.parametrize("autograph", [True, False])
+def test_global_state(autograph):
+    def draws(seed):
+        before = np.random.randn()
+        np.random.seed(seed)
+        return (
+            (before, np.random.rand(), np.random.rand(2, 3), np.random.random(2)),
+            (np.random.randint(9), np.random.randint(-4, 90, 5), np.random.choice(5)),
+            (np.random.randn(3), np.random.normal(1, 2, size=2), np.random.uniform(3, 1)),
+        )
+
+    def history(function):
+        np.random.seed(0)
+        return function(1), function(2), np.random.randn(), np.random.get_state()
+
+    assert_same(history(malt.compile(draws, autograph=autograph)), history(draws), rtol=0)
+
+
+def test_refusals():
+    rng = np.random.default_rng()
+    assert "Generator.spawn" in str(refusal(lambda rng: rng.spawn(2), rng))
+    assert "cannot leave" in str(refusal(lambda seed: np.random.default_rng(seed), 1))
+    assert "zipf" in str(refusal(lambda: np.random.zipf(2)))
