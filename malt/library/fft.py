@@ -1,0 +1,265 @@
+"""The functions of `np.fft`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import FLOAT, part_of
+from malt.library.coercion import as_array, as_axes, as_axis, as_index, as_shape, as_sizes, operand
+from malt.library.creation import arange
+from malt.library.fft_engine import conjugate, roots_of_unity, scaled, transform_rows, turned
+from malt.library.joining import concatenate
+from malt.tracing import nests
+from malt.tracing.array import Array, memory_order
+from malt.tracing.branches import branch
+from malt.tracing.context import fail, natively, trusted
+from malt.tracing.messages import check
+from malt.tracing.registry import implements
+from malt.tracing.scalar import Scalar, Size, cast, make_complex, minimum, parts, select, static
+
+Lines = Callable[[Size], Array]
+
+
+def _lines(array: Array, axis: int) -> Lines:
+    """Gives the vectors along an axis, by their number."""
+    others = [each for each in range(array.ndim) if each != axis]
+
+    def line(number: Size) -> Array:
+        positions = {}
+        for each in others[:0:-1]:
+            positions[each], number = number % array.sizes[each], number // array.sizes[each]
+        return array.pick({**positions, **dict.fromkeys(others[:1], number)})
+
+    return line
+
+
+def _resized(array: Array, axis: int, length: Size) -> Array:
+    """Cropped along an axis, or padded with zeros."""
+
+    def padded() -> Array:
+        shape = [length if each == axis else size for each, size in enumerate(array.sizes)]
+        result = nests.allocate(shape, array.dtype, memory_order([array]))
+        nests.fill(result, lambda *_: 0)
+        nests.fill(result.narrow(axis, 0, array.sizes[axis]), array.load)
+        return result
+
+    return branch(length <= array.sizes[axis], lambda: array.narrow(axis, 0, length), padded)
+
+
+def _factor(norm: Any, length: Size, inverse: bool, dtype: np.dtype) -> Scalar:
+    if norm not in (None, "backward", "ortho", "forward"):
+        fail(ValueError, f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+    if norm != "ortho" and (norm == "forward") == inverse:
+        return cast(1, dtype)
+    size = cast(length, dtype)
+    return 1 / (np.sqrt(size) if norm == "ortho" else size)
+
+
+def _complex_lines(
+    count: Size,
+    length: Size,
+    dtype: Any,
+    sources: Lines,
+    targets: Lines,
+    factor: Any,
+    inverse: bool,
+) -> None:
+    def mirrored(z: Scalar) -> Scalar:
+        return conjugate(z) if inverse else z
+
+    def read(row: Size, vector: Array) -> None:
+        source = sources(row)
+        nests.fill(vector, lambda k: mirrored(cast(source.load(k), dtype)))
+
+    def write(row: Size, vector: Array) -> None:
+        nests.fill(targets(row), lambda k: scaled(mirrored(vector.load(k)), factor))
+
+    transform_rows(count, length, dtype, read, write)
+
+
+def _packing(length: Size, dtype: np.dtype) -> tuple[Any, Size, Array]:
+    """An even number of reals is transformed as half as many complex numbers."""
+    is_even = length % 2 == 0
+    roots = roots_of_unity(length, select(is_even, length // 2 + 1, 0), dtype)
+    return is_even, select(is_even, length // 2, length), roots
+
+
+def _from_real_lines(
+    count: Size, length: Size, dtype: Any, sources: Lines, targets: Lines, factor: Any
+) -> None:
+    is_even, packed, roots = _packing(length, dtype)
+
+    def read(row: Size, vector: Array) -> None:
+        source = sources(row)
+
+        def pair(k: Size) -> Scalar:
+            return make_complex(*(cast(source.load(2 * k + j), part_of(dtype)) for j in (0, 1)))
+
+        branch(is_even, lambda: nests.fill(vector, pair), lambda: nests.fill(vector, source.load))
+
+    def write(row: Size, vector: Array) -> None:
+        target = targets(row)
+
+        def unpacked(k: Size) -> Scalar:
+            a, b = vector.load(k + 1), conjugate(vector.load(packed - 1 - k))
+            return scaled(a + b + turned(a - b) * roots.load(k + 1), factor / 2)
+
+        def unpack() -> None:
+            nests.fill(target.narrow(0, 1, packed - 1), unpacked)
+            target.store([0], (real + imag) * factor)
+            target.store([packed], (real - imag) * factor)
+
+        def crop() -> None:
+            nests.fill(target, lambda k: scaled(vector.load(k), factor))
+            target.store([0], real * factor)
+
+        real, imag = parts(vector.load(0))
+        branch(is_even, unpack, crop)
+
+    transform_rows(count, packed, dtype, read, write)
+
+
+def _to_real_lines(
+    count: Size, length: Size, dtype: Any, sources: Lines, targets: Lines, factor: Any
+) -> None:
+    is_even, packed, roots = _packing(length, dtype)
+
+    def read(row: Size, vector: Array) -> None:
+        source = sources(row)
+
+        def term(k: Size) -> Scalar:
+            real, imag = parts(cast(source.load(k), dtype))
+            return make_complex(real, select((k == 0) | (2 * k == length), 0, imag))
+
+        def pack(k: Size) -> Scalar:
+            a, b = conjugate(term(k)), term(packed - k)
+            return a + b + turned(a - b) * roots.load(k)
+
+        def extend(k: Size) -> Scalar:
+            z = term(minimum(k, length - k))
+            return select(2 * k < length, conjugate(z), z)
+
+        branch(is_even, lambda: nests.fill(vector, pack), lambda: nests.fill(vector, extend))
+
+    def write(row: Size, vector: Array) -> None:
+        target = targets(row)
+
+        def store_pair(k: Size) -> None:
+            for j, part in enumerate(parts(conjugate(vector.load(k)))):
+                target.store([2 * k + j], part * factor)
+
+        branch(
+            is_even,
+            lambda: nests.for_each([packed], store_pair),
+            lambda: nests.fill(target, lambda k: parts(vector.load(k))[0] * factor),
+        )
+
+    transform_rows(count, packed, dtype, read, write)
+
+
+def _transform(a: Any, n: Any, axis: Any, norm: Any, real: bool, inverse: bool) -> Array:
+    array, axis = as_array(a), static(axis, "an axis")
+    if n is None and not -array.ndim <= axis < array.ndim:
+        fail(IndexError, "tuple index out of range")
+    axis = as_axis(axis, array.ndim)
+    to_real, from_real = real and inverse, real and not inverse
+    given = array.sizes[axis]
+    length = as_index(n) if n is not None else 2 * (given - 1) if to_real else given
+    check(length >= 1, ValueError, "Invalid number of FFT data points ({}) specified.", length)
+    (length,) = as_shape(length)
+    if from_real and array.dtype.kind == "c":
+        fail(TypeError, "the transform of real numbers does not take complex ones")
+    inexact = array.dtype if array.dtype.kind in "fc" else FLOAT
+    dtype = np.promote_types(inexact, np.complex64)
+    factor = cast(_factor(norm, length, inverse, part_of(inexact)), part_of(dtype))
+    with trusted():
+        shape, half = list(array.sizes), length // 2 + 1
+        shape[axis] = half if from_real else length
+        result = nests.allocate(
+            shape, part_of(inexact) if to_real else dtype, memory_order([array])
+        )
+        count = math.prod(size for each, size in enumerate(shape) if each != axis)
+        sources = _lines(_resized(array, axis, half if to_real else length), axis)
+        task = count, length, dtype, sources, _lines(result, axis), factor
+        if real:
+            (_to_real_lines if inverse else _from_real_lines)(*task)
+        else:
+            _complex_lines(*task, inverse)
+    return result
+
+
+def _transform_axes(a: Any, s: Any, axes: Any, norm: Any, real: bool, inverse: bool) -> Array:
+    array = as_array(a)
+    if s is not None and axes is None:
+        axes = range(-len(s), 0)
+    axes = list(range(array.ndim) if axes is None else static(axes, "an axis"))
+    if s is not None and len(s) != len(axes):
+        fail(ValueError, "Shape and axes have different lengths.")
+    if real and not axes:
+        fail(IndexError, "list index out of range")
+    if any(not -array.ndim <= axis < array.ndim for axis in axes):
+        fail(IndexError, "an axis is out of bounds")
+    lengths = [array.sizes[axis] for axis in axes]
+    if s is not None:
+        lengths = [select(n == -1, own, n) for n, own in zip(as_sizes(s), lengths)]
+    elif real and inverse:
+        lengths[-1] = 2 * (lengths[-1] - 1)
+    last = len(axes) - 1
+    for position in range(last + 1) if real and inverse else range(last, -1, -1):
+        is_real = real and position == last
+        array = _transform(array, lengths[position], axes[position], norm, is_real, inverse)
+    return array
+
+
+def _register(name: str, real: bool, inverse: bool) -> None:
+    @implements(getattr(np.fft, name))
+    def one(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Array:
+        return _transform(a, n, axis, norm, real, inverse)
+
+    @implements(getattr(np.fft, f"{name}2"))
+    def two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Array:
+        return _transform_axes(a, s, axes, norm, real, inverse)
+
+    @implements(getattr(np.fft, f"{name}n"))
+    def many(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Array:
+        return _transform_axes(a, s, axes, norm, real, inverse)
+
+
+_register("fft", real=False, inverse=False)
+_register("ifft", real=False, inverse=True)
+_register("rfft", real=True, inverse=False)
+_register("irfft", real=True, inverse=True)
+
+
+@implements(np.fft.fftfreq, folds=False)
+def _fftfreq(n: Any, d: Any = 1.0) -> Array:
+    step = natively(operator.truediv, 1.0, operand(n) * operand(d))
+    (count,) = as_shape(as_index(n, ValueError))
+    return nests.generate([count], lambda k: select(2 * k < count, k, k - count)) * step
+
+
+@implements(np.fft.rfftfreq, folds=False)
+def _rfftfreq(n: Any, d: Any = 1.0) -> Array:
+    step = natively(operator.truediv, 1.0, operand(n) * operand(d))
+    return arange(as_index(n, ValueError) // 2 + 1) * step
+
+
+def _register_shift(function: Any, rounding: int) -> None:
+    @implements(function)
+    def shift(x: Any, axes: Any = None) -> Array:
+        array = as_array(x)
+        for axis in as_axes(axes, array.ndim):
+            size = array.sizes[axis]
+            cut = (size + rounding) // 2
+            halves = array.narrow(axis, cut, size - cut), array.narrow(axis, 0, cut)
+            array = concatenate(halves, axis)
+        return nests.copy(array, memory_order([array]))
+
+
+_register_shift(np.fft.fftshift, 1)
+_register_shift(np.fft.ifftshift, 0)

@@ -1,0 +1,56 @@
+"""`np.fft` agrees with NumPy at every length."""
+
+import numpy as np
+import pytest
+from numpy import fft
+from oracle import check, check_both, sample
+
+LENGTHS = [*range(66), 94, 121, 210, 211, 1000, 1024, 2 * 1009, 43 * 41]
+
+
+def test_complex_transforms_of_every_length():
+    check(lambda x: fft.fft(x), *((sample(n, complex),) for n in LENGTHS), dynamic=True)
+
+
+def test_real_transforms_of_every_length():
+    def both(x):
+        return fft.rfft(x.real), fft.irfft(x, len(x))
+
+    check(both, *((sample(n, complex),) for n in LENGTHS), dynamic=True)
+
+
+@pytest.mark.parametrize("length", [1, 12, 35, 47])
+def test_fixed_lengths(length):
+    check(lambda x: fft.ifft(x, norm="ortho"), (sample((2, length)),))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64, np.int8, bool])
+def test_dtypes(dtype):
+    check(lambda x: (fft.ifft(x), fft.irfft(x)), (sample(3, dtype),))
+    check(lambda x: fft.rfft(x, norm="forward"), (sample(4, dtype),))
+
+
+def test_cropping_and_padding_along_an_axis():
+    calls = [(sample((2, 5, 3)), n) for n in (3, 5, 8, 0)]
+    calls += [(sample((0, 5, 3)), 4), (sample((2, 0, 3)), 4)]
+    check(lambda x, n: fft.rfft(x, n, axis=1), *calls, dynamic=True)
+
+
+def test_several_axes():
+    check(lambda x: (fft.fft2(x), fft.ifftn(x, (2, -1), (0, 2))), (sample((3, 2, 4)),))
+    check(lambda x: (fft.rfftn(x), fft.irfft2(x, norm="forward")), (sample((2, 3)),))
+
+
+def test_errors():
+    check(lambda x: fft.fft(x, norm="other"), (sample(2),))
+    check(lambda x: fft.fft(x, axis=1), (sample(2),))
+    check(lambda x: fft.fft2(x), (sample(2),))
+    check(lambda x: fft.irfft(x), (sample(1),))
+
+
+def test_frequencies_and_shifts():
+    def helpers(x, spacing):
+        shifts = fft.fftshift(x), fft.ifftshift(x), fft.fftshift(x, axes=-1)
+        return shifts, fft.fftfreq(len(x), spacing), fft.rfftfreq(len(x))
+
+    check_both(helpers, (sample((5, 4)), 0.1), (sample((4, 0)), 2.0), (sample((0, 3)), 1.0))
