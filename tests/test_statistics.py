@@ -86,3 +86,50 @@ def test_weighted_moments():
 
     weights = [np.arange(5), np.zeros(5, int), np.arange(4), -np.arange(5)]
     check(run, *[(sample((2, 5), "f4"), w) for w in weights], dynamic=True, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
+def test_quantiles(dtype):
+    def run(x, q):
+        return (
+            np.median(x),
+            np.nanmedian(x, 1, keepdims=True),
+            np.percentile(x, q, axis=0),
+            np.nanquantile(x, [0, 0.3, 1], axis=-1),
+        )
+
+    calls = [
+        (sample((61, 30), dtype), 12.5),
+        (with_nans((4, 7), dtype)[::-1].copy(), 100.0),
+        (sample((1, 1), dtype), 0.0),
+    ]
+    check(run, *calls, (sample((2, 2), dtype), 101.0), (sample((0, 2), dtype), 1.0), dynamic=True)
+
+
+def test_quantile_methods():
+    def run(x):
+        methods = ("lower", "higher", "nearest", "midpoint")
+        return [
+            np.quantile(x, [0.25, 0.5], (0, 2), method=each, keepdims=True) for each in methods
+        ], np.quantile(x, 1)
+
+    check(run, (sample((2, 3, 3), "i2"),))
+    check_both(lambda x: np.median(x, 0), (sample((0, 2)),), (sample((4, 2), bool),))
+    assert "hazen" in str(refusal(lambda x: np.quantile(x, 0.5, method="hazen"), sample(3)))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
+def test_nan_reductions(dtype):
+    def run(x):
+        return (
+            (np.nansum(x), np.nanprod(x, 0), np.nancumsum(x), np.nancumprod(x, 1)),
+            (np.nanmean(x, 1), np.nanvar(x, 0, ddof=2), np.nanstd(x, keepdims=True)),
+            (
+                np.nanmax(x, 1),
+                np.nanmin(x),
+                np.nanargmax(x),
+                np.nanargmin(x, 1 if x.dtype.kind == "i" else None),
+            ),
+        )
+
+    check(run, *[(with_nans(shape, dtype),) for shape in [(4, 5), (1, 3), (0, 2)]], dynamic=True)

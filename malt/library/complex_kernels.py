@@ -67,7 +67,7 @@ KERNELS.update(
     exp2=lambda z: np.exp(_scaled(z, math.log(2))),
     log2=lambda z: _scaled(np.log(z), math.log2(math.e)),
     log10=lambda z: _scaled(np.log(z), math.log10(math.e)),
-    log1p=lambda z: np.log(z + 1),
+    log1p=lambda z: np.log(make_complex(z.real + 1, z.imag)),
     sin=lambda z: _over_i(np.sinh(_times_i(z))),
     cos=lambda z: np.cosh(_times_i(z)),
     tan=lambda z: _over_i(np.tanh(_times_i(z))),
@@ -85,6 +85,11 @@ def _product(a: Scalar, b: Scalar) -> Scalar:
     return select(b == 0, b, a * b)
 
 
+def _unless_irrelevant(angle: Scalar, is_irrelevant: Scalar) -> Scalar:
+    """Zero for an angle that is not finite, where every angle has the same limit."""
+    return select(is_irrelevant & ~np.isfinite(angle), 0, angle)
+
+
 @kernel("multiply")
 def _multiply(x: Scalar, y: Scalar) -> Scalar:
     (a, b), (c, d) = parts(x), parts(y)
@@ -97,25 +102,26 @@ def _divide(x: Scalar, y: Scalar) -> Scalar:
     (a, b), (c, d) = parts(x), parts(y)
     wide = abs(c) >= abs(d)
     large, small = select(wide, c, d), select(wide, d, c)
-    ratio = select(large == 0, 0, small / large)
-    divisor = select(large == 0, 0, large + small * ratio)
+    ratio = small / large
+    divisor = select(y == 0, 0, large + small * ratio)
     real = select(wide, a + b * ratio, a * ratio + b)
     imag = select(wide, b - a * ratio, b * ratio - a)
-    return make_complex(
-        select(large == 0, a, real) / divisor, select(large == 0, b, imag) / divisor
-    )
+    return make_complex(select(y == 0, a, real) / divisor, select(y == 0, b, imag) / divisor)
 
 
 @kernel("sign")
 def _sign(z: Scalar) -> Scalar:
     size = abs(z)
-    return select(size == 0, 0, make_complex(z.real / size, z.imag / size))
+    x, y = parts(z)
+    along_axis = make_complex(*(select(np.isinf(part), np.sign(part), 0) for part in (x, y)))
+    direction = select(np.isinf(x) ^ np.isinf(y), along_axis, make_complex(x / size, y / size))
+    return select(size == 0, 0, direction)
 
 
 @kernel("exp")
 def _exp(z: Scalar) -> Scalar:
-    size = np.exp(z.real)
-    return make_complex(size * np.cos(z.imag), _product(size, np.sin(z.imag)))
+    size, angle = np.exp(z.real), _unless_irrelevant(z.imag, z.real == -math.inf)
+    return make_complex(size * np.cos(angle), _product(size, np.sin(angle)))
 
 
 @kernel("expm1")
@@ -165,7 +171,7 @@ def _cosh(z: Scalar) -> Scalar:
 
 @kernel("tanh")
 def _tanh(z: Scalar) -> Scalar:
-    t, u = np.tanh(z.real), np.tan(z.imag)
+    t, u = np.tanh(z.real), np.tan(_unless_irrelevant(z.imag, np.isinf(z.real)))
     divisor = 1 + (t * u) ** 2
     return make_complex(t * (1 + u * u) / divisor, u / np.cosh(z.real) ** 2 / divisor)
 
@@ -179,15 +185,17 @@ def _roots(z: Scalar) -> tuple[Scalar, Scalar]:
 def _arcsin(z: Scalar) -> Scalar:
     m, n = _roots(z)
     real = np.arctan2(z.real, m.real * n.real - m.imag * n.imag)
-    return make_complex(real, np.arcsinh(m.real * n.imag - m.imag * n.real))
+    limit = make_complex(np.arctan2(z.real, abs(z.imag)), libm("copysign", math.inf, z.imag))
+    finite = make_complex(real, np.arcsinh(m.real * n.imag - m.imag * n.real))
+    return select(np.isinf(z), limit, finite)
 
 
 @kernel("arccos")
 def _arccos(z: Scalar) -> Scalar:
     m, n = _roots(z)
-    return make_complex(
-        2 * np.arctan2(m.real, n.real), np.arcsinh(n.real * m.imag - n.imag * m.real)
-    )
+    limit = make_complex(np.arctan2(abs(z.imag), z.real), -libm("copysign", math.inf, z.imag))
+    imag = np.arcsinh(n.real * m.imag - n.imag * m.real)
+    return select(np.isinf(z), limit, make_complex(2 * np.arctan2(m.real, n.real), imag))
 
 
 @kernel("arccosh")
@@ -199,5 +207,9 @@ def _arccosh(z: Scalar) -> Scalar:
 @kernel("arctanh")
 def _arctanh(z: Scalar) -> Scalar:
     x, y = abs(z.real), z.imag
-    real = libm("copysign", np.log1p(4 * x / ((1 - x) ** 2 + y * y)) / 4, z.real)
-    return make_complex(real, np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
+    distance = hypot(1 - x, y)
+    ratio = select(distance == math.inf, 0, 4 * (x / distance) / distance)
+    real = select(ratio == math.inf, (math.log(2) - np.log(distance)) / 2, np.log1p(ratio) / 4)
+    imag = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
+    imag = select(np.isinf(y), libm("copysign", math.pi / 2, y), imag)
+    return make_complex(libm("copysign", real, z.real), imag)

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.ir.types import part_of
-from malt.library import broadcasting
-from malt.library.coercion import as_array, as_axes, as_axis, as_index, as_shape, as_sizes, operand
+from malt.library.coercion import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_shape,
+    as_sizes,
+    operand,
+    unwrapped,
+)
 from malt.tracing import nests, registry
 from malt.tracing.array import (
     Array,
@@ -19,21 +30,31 @@ from malt.tracing.array import (
     extent,
     memory_order,
     same_shape,
-    shape_of,
 )
-from malt.tracing.branches import branch, switch
-from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.branches import branch
+from malt.tracing.context import fail, trusted
 from malt.tracing.messages import check
 from malt.tracing.registry import attribute, implements
-from malt.tracing.scalar import Scalar, Size, at_least, is_number, parts, same, select, static
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    as_scalar,
+    at_least,
+    is_number,
+    is_python,
+    maximum,
+    parts,
+    same,
+    select,
+    static,
+)
+from malt.tracing.truth import negation
 
 attribute("shape")(lambda value: ())
 attribute("ndim")(lambda value: 0)
 attribute("size")(lambda value: 1)
 attribute("itemsize")(lambda value: value.dtype.itemsize)
 attribute("nbytes")(lambda value: value.dtype.itemsize * value.size)
-attribute("T")(lambda value: value if is_number(value) else transpose(value))
-attribute("mT")(lambda value: swapaxes(value, -1, -2))
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 
@@ -46,7 +67,10 @@ def _size(a: Any, axis: Any = None) -> Size:
 
 def _part(value: Any, which: int) -> Any:
     value = operand(value)
-    if isinstance(value, Scalar):
+    if not isinstance(value, Scalar | Array):
+        return (value.real, value.imag)[which]
+    if is_number(value):
+        value = as_scalar(value)
         part = parts(value)[which]
         if value.python and value.dtype.kind == "b":
             return value + 0 if which == 0 else 0
@@ -57,7 +81,7 @@ def _part(value: Any, which: int) -> Any:
         return value.restride(value.sizes, strides, part_of(value.dtype), which)
     if which == 0:
         return value
-    zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0))
+    zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0), memory_order([value]))
     zeros.writeable = False
     return zeros
 
@@ -66,13 +90,18 @@ attribute("real")(implements(np.real)(lambda val: _part(val, 0)))
 attribute("imag")(implements(np.imag)(lambda val: _part(val, 1)))
 
 
+def _like(original: Any, result: Array) -> Any:
+    """A NumPy scalar stays one, unless it has been given axes."""
+    return unwrapped(result) if is_number(original) and not is_python(original) else result
+
+
 @implements(np.transpose, np.permute_dims)
 def transpose(a: Any, axes: Any = None) -> Array:
     array = as_array(a)
     order = range(array.ndim)[::-1] if axes is None else as_axes(axes, array.ndim)
     if len(order) != array.ndim:
         fail(ValueError, "axes don't match array")
-    return array.permute(order)
+    return _like(a, array.permute(order))
 
 
 @implements(method="transpose")
@@ -88,6 +117,8 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     return array.permute(order)
 
 
+attribute("T")(lambda value: value if is_number(value) else transpose(value))
+attribute("mT")(lambda value: swapaxes(value, -1, -2))
 implements(np.matrix_transpose)(lambda x, /: swapaxes(x, -1, -2))
 
 
@@ -99,14 +130,6 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
         fail(ValueError, "`source` and `destination` must have the same number of elements")
     moved, others = dict(zip(new, old)), (n for n in range(array.ndim) if n not in old)
     return array.permute([moved[n] if n in moved else next(others) for n in range(array.ndim)])
-
-
-@implements(np.rollaxis)
-def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
-    array = as_array(a)
-    axis = as_axis(axis, array.ndim)
-    start = array.ndim if static(start, "an axis") == array.ndim else as_axis(start, array.ndim)
-    return moveaxis(array, axis, start - (axis < start))
 
 
 @implements(np.expand_dims)
@@ -135,7 +158,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
             ValueError,
             "cannot select an axis to squeeze out which has size not equal to one",
         )
-    return array.pick(dict.fromkeys(axes, 0))
+    return _like(a, array.pick(dict.fromkeys(axes, 0)))
 
 
 @implements(np.flip)
@@ -143,52 +166,6 @@ def flip(m: Any, axis: Any = None) -> Any:
     array = as_array(m)
     axes = as_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))]
-
-
-def _flipped(m: Any, axis: int) -> Array:
-    if as_array(m).ndim <= axis:
-        fail(ValueError, f"Input must be >= {axis + 1}-d.")
-    return flip(m, axis)
-
-
-implements(np.flipud)(lambda m: _flipped(m, 0))
-implements(np.fliplr)(lambda m: _flipped(m, 1))
-
-
-@implements(np.rot90)
-def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
-    array, axes = as_array(m), static(axes, "an axis")
-    if len(axes) != 2 or not all(-array.ndim <= axis < array.ndim for axis in axes):
-        fail(ValueError, f"Axes={axes} are not a plane of an array of ndim={array.ndim}.")
-    first, second = as_axes(axes, array.ndim)
-    turned = [
-        array.permute(range(array.ndim)),
-        swapaxes(flip(array, second), first, second),
-        flip(array, (first, second)),
-        swapaxes(flip(array, first), first, second),
-    ]
-    return switch(as_index(k) % 4, [lambda view=view: view for view in turned])  # type: ignore[misc]
-
-
-@implements(np.broadcast_shapes)
-def _broadcast_shapes(*args: Any) -> tuple[Size, ...]:
-    return shape_of(broadcasting.broadcast_shapes(*map(as_shape, args)))
-
-
-@implements(np.broadcast_arrays, folds=False)
-def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
-    arrays = [as_array(each) for each in args]
-    shape = broadcasting.broadcast_shapes(*(array.sizes for array in arrays))
-    return tuple(
-        x if same_shape(x.sizes, shape) else broadcasting.stretch(x, shape) for x in arrays
-    )
-
-
-@implements(np.broadcast_to, folds=False)
-def _broadcast_to(array: Any, shape: Any) -> Array:
-    view = broadcasting.broadcast_to(as_array(array), as_shape(shape))
-    view.writeable = False
-    return view
 
 
 def _common_stride(sizes: Sequence[Size], strides: Sequence[Size]) -> tuple[Size, Any]:
@@ -225,8 +202,8 @@ def _with_unit_axes(array: Array, shape: Sequence[Size]) -> Array | None:
     return array.remap(shape, sources)
 
 
-def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[tuple[slice, slice]], bool]:
-    """Runs of old axes and of new ones that hold equally many elements, and whether each is minimal."""
+def _groups(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[slice, slice]]:
+    """Runs of old axes and of new ones that provably hold equally many elements."""
     groups, i, j = [], 0, 0
     with trusted():
         for stop in range(1, len(old)):
@@ -235,27 +212,45 @@ def _groups(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[tuple[slice,
             if (end := next(ends, None)) is not None:
                 groups.append((slice(i, stop), slice(j, end)))
                 i, j = stop, end
-    groups.append((slice(i, None), slice(j, None)))
-    exact = all(
-        len(old[a]) < 2 or len(new[b]) < 2 or all(isinstance(n, int) for n in (*old[a], *new[b]))
-        for a, b in groups
-    )
-    return groups, exact
+    return [*groups, (slice(i, None), slice(j, None))]
 
 
-def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Any, list[Size], bool]:
-    """Whether a view of this shape exists, its strides, and whether "no" is certain."""
-    if array.is_whole and array.buffer.aval.dense:
-        return True, dense_strides(shape), True
-    groups, exact = _groups(array.sizes, shape)
+def _restrided(
+    sizes: Sequence[Size], strides: Sequence[Size], shape: Sequence[Size]
+) -> tuple[Any, list[Size]]:
+    """Whether some axes can be seen in another shape, and the strides if so."""
+    spans = dense_strides(shape)
+    if len(sizes) < 2 or len(shape) < 2:
+        stride, even = _common_stride(sizes, strides)
+        return even, [span * stride for span in spans]
+    # Wherever an old axis does not carry on from the next one, a new axis must begin too.
     possible: Any = True
-    old, strides = array.element_strides(), []
+    result, expected = list(spans), 1
+    for size, stride, inner in reversed(list(zip(sizes, strides, dense_strides(sizes)))):
+        carries_on = (size == 1) | (stride == expected)
+        possible = possible & functools.reduce(
+            operator.or_, (n == inner for n in spans), carries_on
+        )
+        result = [
+            select(carries_on | (span < inner), old, span // maximum(inner, 1) * stride)
+            for span, old in zip(spans, result)
+        ]
+        expected = select(size == 1, expected, size * stride)
+    return possible, result
+
+
+def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Any, list[Size]]:
+    """Whether a view of this shape exists, and its strides."""
+    if array.is_whole and array.buffer.aval.dense:
+        return True, dense_strides(shape)
+    possible: Any = True
+    old = array.element_strides()
+    strides: list[Size] = []
     with trusted():
-        for before, after in groups:
-            stride, even = _common_stride(array.sizes[before], old[before])
-            possible = possible & even
-            strides += [dense * stride for dense in dense_strides(shape[after])]
-    return possible, strides, exact
+        for before, after in _groups(array.sizes, shape):
+            fits, new = _restrided(array.sizes[before], old[before], shape[after])
+            possible, strides = possible & fits, strides + new
+    return possible, strides
 
 
 def _complete(array: Array, shape: Any) -> list[Size]:
@@ -303,70 +298,88 @@ def reshaped(array: Array, shape: Sequence[Size]) -> Array:
     """The elements in C order in a shape of equal size: a view where NumPy gives one."""
     if (view := _with_unit_axes(array, shape)) is not None:
         return view
-    possible, strides, exact = _reshaped_view(array, shape)
-
-    def copy() -> Array:
-        result = nests.copy(array).restride(shape, dense_strides(shape))
-        result.writeable = True if exact else None
-        return result
-
-    return branch(possible, lambda: array.restride(shape, strides), copy)
+    possible, strides = _reshaped_view(array, shape)
+    return branch(
+        possible,
+        lambda: array.restride(shape, strides),
+        lambda: nests.copy(array).restride(shape, dense_strides(shape)),
+    )
 
 
-def _in_order(array: Array, order: str) -> bool:
-    """Whether an `order=` argument asks for Fortran order."""
+def as_order(order: Any, default: str) -> str:
+    letter = default if order is None else str(static(order, "an order")).upper()
+    if letter not in ("C", "F", "A", "K"):
+        fail(ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
+    return letter
+
+
+def _is_fortran(array: Array, order: str) -> Any:
+    """Whether an order other than "K" means Fortran's. It may be a run-time value."""
     if order == "A":
-        return static(
-            contiguity(array, "F") & ~np.bool_(contiguity(array)), "the order of an array"
-        )
-    if order not in ("C", "F"):
-        refuse(f"`order={order!r}` is not supported here")
+        return contiguity(array, "F") & negation(contiguity(array))
     return order == "F"
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Array:
-    array = as_array(a)
+def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
+    array, order = as_array(a), as_order(order, "C")
+    if order == "K":
+        fail(ValueError, "order 'K' is not permitted for reshaping")
     sizes = _complete(array, shape)
-    if _in_order(array, order):
-        return transpose(reshaped(transpose(array), sizes[::-1]))
-    return reshaped(array, sizes)
+    result = branch(
+        _is_fortran(array, order),
+        lambda: transpose(reshaped(transpose(array), sizes[::-1])),
+        lambda: reshaped(array, sizes),
+    )
+    return _like(a, result)
 
 
 @implements(method="reshape")
-def _reshape_method(a: Any, *shape: Any, order: str = "C") -> Array:
+def _reshape_method(a: Any, *shape: Any, order: str = "C") -> Any:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
 @registry.hook("reshape_in_place")
 def _reshape_in_place(array: Array, shape: Any) -> Array:
     sizes = _complete(array, shape)
-    possible, strides, _ = _reshaped_view(array, sizes)
+    possible, strides = _reshaped_view(array, sizes)
     check(possible, AttributeError, "Incompatible shape for in-place modification.")
     return array.restride(sizes, strides)
 
 
-def _for_flattening(a: Any, order: str) -> Array:
-    array = as_array(a)
-    if order == "K":
-        return array.permute(memory_order([array]))
-    return transpose(array) if _in_order(array, order) else array
+def _flattened(a: Any, order: str, flatten: Callable[[Array], Array]) -> Array:
+    """Apply a function that flattens in C order to the view that makes that the order asked for."""
+    array, order = as_array(a), as_order(order, "C")
+    if order != "K":
+        is_fortran = _is_fortran(array, order)
+        return branch(is_fortran, lambda: flatten(transpose(array)), lambda: flatten(array))
+    view = array.permute(memory_order([array]))
+    axes = zip(view.sizes, map(abs, view.element_strides()))
+    message = "`order='K'` is not supported for an array with these strides\nuse 'C' or 'F'"
+    for (m, outer), (n, inner) in itertools.combinations(axes, 2):
+        check((outer >= inner) | (m == 1) | (n == 1) | (view.size == 0), CompileError, message)
+    return flatten(view)
+
+
+def _flat_copy(array: Array) -> Array:
+    return reshaped(nests.copy(array), [array.size])
+
+
+def _flat_view_or_copy(array: Array) -> Array:
+    def view() -> Array:
+        return array.permute([0]) if array.ndim == 1 else array.restride([array.size], [1])
+
+    return branch(contiguity(array), view, lambda: _flat_copy(array))
 
 
 @implements(method="flatten")
 def flatten(a: Any, order: str = "C") -> Array:
-    array = _for_flattening(a, order)
-    return reshaped(nests.copy(array), [array.size])
+    return _flattened(a, order, _flat_copy)
 
 
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: str = "C") -> Array:
-    array = _for_flattening(a, order)
-
-    def view() -> Array:
-        return array.permute([0]) if array.ndim == 1 else array.restride([array.size], [1])
-
-    return branch(contiguity(array), view, lambda: flatten(array))
+    return _flattened(a, order, _flat_view_or_copy)
 
 
 def flat(a: Any) -> Array:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +35,9 @@ STAND_INS: dict[int, Any] = {}
 """What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
 HOOKS: dict[str, Callable[..., Any]] = {}
 """Operators, indexing and calls of JAX, by name."""
+DEFERRED: dict[str, Callable[[Any], None]] = {}
+"""What registers the functions of a module that is too slow to import for every program."""
+_deferring = threading.Lock()
 
 
 def _add(table: dict[Any, Any], key: Any, entry: Any) -> None:
@@ -75,7 +81,24 @@ def hook(name: str) -> Callable[[F], F]:
     return register
 
 
+def once_imported(module: str) -> Callable[[F], F]:
+    """Have a function called with a module, once the program has imported that."""
+
+    def register(function: F) -> F:
+        _add(DEFERRED, module, function)
+        return function
+
+    return register
+
+
+def register_deferred() -> None:
+    with _deferring:
+        for name in [name for name in DEFERRED if name in sys.modules]:
+            DEFERRED.pop(name)(importlib.import_module(name))
+
+
 def lookup(function: Any) -> Implementation | None:
+    register_deferred()
     try:
         return FUNCTIONS.get(function)
     except TypeError:  # not hashable

@@ -1,0 +1,187 @@
+"""Rounding, sampled functions, signals and `scipy.special`."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from oracle import check, check_both, refusal, sample
+from scipy import special
+
+import malt
+
+EDGES = np.array(
+    [0.0, -0.0, 0.5, 1.5, -2.5, 1.0, -1.0, 2.0, 2.675, 1e-9, 125.0, np.inf, -np.inf, np.nan]
+)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f2", "f4", "f8", "c8"])
+def test_rounding_and_closeness(dtype):
+    def run(x):
+        return (
+            (np.round(x), x.round(2), np.around(x, -1), np.round(x[3], 1)),
+            (
+                np.isclose(x, x[::-1], 0.5, equal_nan=True),
+                np.isclose(x, 1),
+                np.allclose(x, x),
+                np.isclose(1.0, x[5]),
+            ),
+            (
+                np.nan_to_num(x),
+                np.nan_to_num(x.copy(), False, 3, neginf=-7),
+                np.isreal(x),
+                np.iscomplex(x),
+            ),
+            (np.fix(x.real), np.isposinf(x.real), np.isneginf(x.real)),
+        )
+
+    with np.errstate(invalid="ignore"):
+        check(run, (EDGES.astype(dtype),), rtol=0, dynamic=True)
+
+
+def test_rounding_python_numbers():
+    check(
+        lambda x, n: (np.round(x, 1), np.round(n, -1), np.isclose(x, n), np.angle(x), np.sinc(n)),
+        (2.25, 15),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_gradient(dtype):
+    def run(f, x):
+        return np.gradient(f), np.gradient(f, 0.5, x, edge_order=2), np.gradient(f, x, axis=1)
+
+    uneven = np.array([0, 1, 3, 4, 8])
+    calls = [
+        (sample((3, 5), dtype), uneven),
+        (sample((4, 5), dtype), np.arange(5)),
+        (sample((2, 5), dtype), uneven),
+        (sample((3, 4), dtype), uneven),
+    ]
+    check(run, *calls, dynamic=True)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_sums_and_differences(dtype):
+    def run(y, x):
+        return (
+            (np.trapezoid(y, x), np.trapezoid(y, dx=0.5, axis=0), np.trapezoid(x)),
+            (np.cumulative_sum(y, axis=1, include_initial=True), np.cumulative_prod(x)),
+            (
+                np.unwrap(y * 3),
+                np.unwrap(y * 3, axis=0, period=4),
+                np.angle(y * 1j + 1, deg=True),
+                np.sinc(y),
+            ),
+        )
+
+    check(run, *[(sample((2, n), dtype), sample(n, dtype)) for n in (6, 1, 0)], dynamic=True)
+
+
+def test_interp():
+    def run(x, xp, fp):
+        return (
+            np.interp(x, xp, fp),
+            np.interp(x, xp, fp * 2 + 1j, -5, 5),
+            np.interp(0.7, xp, fp, period=2.1),
+        )
+
+    x = np.concatenate([EDGES, np.linspace(-2, 3, 41)])
+    tables = [([-1, 0, 0.5, 2], [3, 1, 4, 1]), ([1], [2]), ([], []), ([0, 1], [1])]
+    check(run, *[(x, np.array(xp, float), np.array(fp, int)) for xp, fp in tables], dynamic=True)
+    check(
+        lambda x, fp: np.interp(x, [0, 1, 1, 2, 3], fp),
+        (x, np.array([np.inf, np.inf, 1, 2, -np.inf])),
+    )
+
+
+def test_polynomials():
+    def run(p, x):
+        return np.polyval(p, x), np.polyval(p, 2), np.polyder(p), np.polyder(p, 3)
+
+    check_both(run, (sample(5), sample((2, 3), "f4")), (sample(2, "i4"), sample(0, "i8")))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f8", "c8"])
+def test_convolution(dtype):
+    def run(a, v):
+        modes = ("full", "same", "valid")
+        return [(np.convolve(a, v, mode), np.correlate(a, v, mode)) for mode in modes]
+
+    sizes = [(1100, 5), (7, 4), (4, 7), (3, 8), (1, 1), (90, 60), (50, 71), (0, 2)]
+    check(run, *[(sample(n, dtype), sample(m, dtype, 1)) for n, m in sizes], dynamic=True)
+
+
+def test_windows():
+    check(
+        lambda n: (np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n)),
+        *[(n,) for n in (-1, 0, 1, 2, 9)],
+    )
+
+
+def test_fsum():
+    cases = [
+        [1e100, 1.0, -1e100, 1e-100],
+        [0.1] * 10,
+        [],
+        [1e16, 1.0, 1e-16],
+        [np.inf, 1],
+        [np.inf, -np.inf],
+        [1e308, 1e308],
+        [np.nan, 1],
+    ]
+    wide = sample(500) * 10.0 ** (30 * sample(500, int))
+    check(
+        lambda x: math.fsum(x),
+        (wide,),
+        *[(np.array(each),) for each in cases],
+        dynamic=True,
+        rtol=0,
+    )
+    check(
+        lambda a, n: (math.fsum([a, 1, -a]), math.fsum(a / k for k in range(1, n))),
+        (1e20, 50),
+        rtol=0,
+    )
+
+
+UNARY = "erf erfc erfinv erfcinv gamma gammaln psi expit logit log_expit ndtr ndtri log_ndtr entr cbrt exp2 exp10 expm1 log1p".split()
+BINARY = "xlogy xlog1py rel_entr huber".split()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_special_ufuncs(dtype):
+    unary, binary = (tuple(getattr(special, name) for name in names) for names in (UNARY, BINARY))
+
+    def run(x):
+        return [f(x) for f in unary] + [f(x[:, None], x) for f in binary]
+
+    tails = [1e-300, 1e-30, 1e-4, 0.499999, 1 - 1e-3, -29.5, -40.25]
+    x = np.concatenate([EDGES, tails, np.linspace(-0.99, 0.99, 23)]).astype(dtype)
+    for name, got, want in zip(UNARY + BINARY, malt.compile(run)(x), run(x)):
+        assert got.dtype == want.dtype
+        limits = np.finfo(dtype)
+        np.testing.assert_allclose(got, want, 1000 * limits.eps, limits.tiny, err_msg=name)
+    assert "erf" in str(refusal(lambda z: special.erf(z), 1j))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_softmax_and_logsumexp(dtype):
+    def run(x):
+        return (
+            (special.softmax(x, 1), special.log_softmax(x), special.logsumexp(x)),
+            (special.logsumexp(x, 1, keepdims=True), special.logsumexp(x, 0, b=abs(x[0]))),
+        )
+
+    check_both(run, (sample((3, 5), dtype) * 40,))
+
+
+def test_logsumexp_of_extremes():
+    rows = [[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [0, -50], [1000, 1000], []]
+    check(lambda x: special.logsumexp(x), *[(np.array(row, float),) for row in rows], dynamic=True)
+
+
+def test_scipy_special_is_left_to_the_program_to_import():
+    code = "import sys, malt.library; sys.exit('scipy.special' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
