@@ -65,6 +65,13 @@ class Builder:
         finally:
             self._stack = stack
 
+    def absorb(self, block: Block) -> None:
+        """Append the equations of a block without inputs that was left from the current one."""
+        home = self._stack[-1]
+        home.eqns += block.eqns
+        home.known.update(block.known)
+        self._home.update((var, home) for eqn in block.eqns for var in eqn.outvars)
+
     def is_visible(self, atom: Atom) -> bool:
         return is_literal(atom) or (atom in self._home and self._home[atom].is_open)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 from jax._src.core import AbstractValue, ShapedArray, Trace, Tracer, is_symbolic_dim
 from jax._src.source_info_util import NameStack
 from jax.extend.core import (
@@ -37,6 +39,7 @@ __all__ = [
     "equation",
     "is_symbolic_dim",
     "region",
+    "sampler",
     "set_current_trace",
     "take_current_trace",
 ]
@@ -72,3 +75,9 @@ def region(
 ) -> Jaxpr:
     """A jaxpr that, like an MLIR region, may use the variables of the jaxprs around it."""
     return Jaxpr(captured, inputs, outputs, equations, no_effects, _DEBUG_INFO)
+
+
+def sampler(distribution: str) -> Callable[..., Any]:
+    """The JAX function that defines the primitive `random_<distribution>`."""
+    module = vars(importlib.import_module(jax.random.gamma.__module__))
+    return module.get(f"_{distribution}_impl_local") or module[f"_{distribution}_impl"]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from malt.jax_bridge.rules import Application, Data, rule
+from malt.jax_bridge.elementwise_rules import reinterpreted
+from malt.jax_bridge.rules import Application, Data, evaluate, is_key, require_not_empty, rule
 from malt.library import joining, products, reductions
 from malt.library.broadcasting import stretch
 from malt.library.coercion import as_array
@@ -27,6 +29,7 @@ def _with_words(application: Application, array: Array) -> list[Any]:
     "copy_p",
     "stop_gradient",
     "name",
+    "stage",
     "device_put",
     "optimization_barrier",
     "sharding_constraint",
@@ -87,10 +90,17 @@ def _reverse(application: Application, operand: Array, *, dimensions: Any) -> Da
     return flip(operand, tuple(dimensions))
 
 
-@rule("slice")
+@rule("slice", when_empty=True)
 def _slice(
-    application: Application, operand: Array, *, start_indices: Any, strides: Any, **_: Any
+    application: Application,
+    operand: Array,
+    *,
+    start_indices: Any,
+    limit_indices: Any,
+    strides: Any,
 ) -> Data:
+    for start, limit, size in zip(start_indices, limit_indices, operand.sizes):
+        require_not_empty((start >= 0) & (limit <= size), "slice")
     for axis, (start, length) in enumerate(zip(start_indices, application.shape)):
         operand = operand.narrow(axis, start, length, strides[axis] if strides else 1)
     return operand
@@ -99,6 +109,96 @@ def _slice(
 @rule("concatenate", when_empty=True)
 def _concatenate(application: Application, *operands: Array, dimension: int) -> Data:
     return joining.concatenate(operands, dimension)
+
+
+@rule("split", when_empty=True)
+def _split(application: Application, operand: Array, *, sizes: Any, axis: int) -> Any:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [operand.narrow(axis, start, size) for start, size in zip(starts, sizes)]
+
+
+@rule("stack", when_empty=True)
+def _stack(application: Application, *operands: Data, axis: int) -> Data:
+    return joining.stack(operands, axis)
+
+
+@rule("unstack", when_empty=True)
+def _unstack(application: Application, operand: Array, *, axis: int) -> Any:
+    return [operand.pick({axis: position}) for position in range(len(application.outputs))]
+
+
+@rule("tile", when_empty=True, wordwise=True)
+def _tile(application: Application, operand: Data, *, reps: Any) -> Data:
+    array = as_array(operand)
+    shape = [size for pair in zip(reps, array.sizes) for size in pair]
+    return reshaped(nests.generate(shape, lambda *at: array.load(*at[1::2])), application.shape)
+
+
+@rule("empty", "empty2", when_empty=True)
+def _empty(application: Application, **_: Any) -> Data:
+    if is_key(application.dtype):
+        shape = [*application.shape, *application.dtype._impl.key_shape]
+        return nests.generate(shape, lambda *_: np.uint32(0))
+    return nests.generate(application.shape, lambda *_: cast(0, application.dtype))
+
+
+@rule("bitcast_convert_type", when_empty=True)
+def _bitcast(application: Application, operand: Data, **_: Any) -> Data:
+    """Between dtypes of different widths, the narrow side has an extra axis, low bytes first."""
+    source, dtype = as_array(operand), application.dtype
+    old, new = source.dtype.itemsize, dtype.itemsize
+    wide = np.dtype(f"u{max(old, new)}")
+
+    def bits(*index: Any) -> Any:
+        return cast(reinterpreted(source.load(*index), np.dtype(f"u{old}")), wide)
+
+    def element(*index: Any) -> Any:
+        if old == new:
+            return reinterpreted(source.load(*index), dtype)
+        if old > new:
+            value = bits(*index[:-1]) >> cast(index[-1] * (8 * new), wide)
+        else:
+            value = sum(bits(*index, part) << (8 * old * part) for part in range(new // old))
+        return reinterpreted(cast(value, np.dtype(f"u{new}")), dtype)
+
+    return nests.generate(application.shape, element) if application.shape else element()
+
+
+def _register_accumulation(name: str, ufunc: np.ufunc) -> None:
+    @rule(name, when_empty=True)
+    def accumulate(application: Application, operand: Array, *, axis: int, reverse: bool) -> Data:
+        source = flip(operand, axis) if reverse else operand
+        result = reductions.accumulate(ufunc, source, axis, application.dtype)
+        return flip(result, axis) if reverse else result
+
+
+_register_accumulation("cumsum", np.add)
+_register_accumulation("cumprod", np.multiply)
+_register_accumulation("cummax", np.maximum)
+_register_accumulation("cummin", np.minimum)
+_register_accumulation("cumlogsumexp", np.logaddexp)
+
+
+@rule("reduce", when_empty=True)
+def _reduce(
+    application: Application, *operands: Data, jaxpr: Any, dimensions: Any, **_: Any
+) -> Any:
+    count = len(operands) // 2
+    arrays = [as_array(each) for each in operands[:count]]
+    kept = [axis for axis in range(arrays[0].ndim) if axis not in dimensions]
+    results = [nests.allocate(application.shape, aval.dtype) for aval in application.outputs]
+
+    def reduce_one(*outer: Any) -> None:
+        lines = [array.pick(dict(zip(kept, outer))) for array in arrays]
+
+        def step(index: Any, *state: Data) -> list[Data]:
+            return evaluate(jaxpr, *state, *(line.load(*index) for line in lines))
+
+        for result, value in zip(results, nests.fold(lines[0].sizes, operands[count:], step)):
+            result.store(outer, value)
+
+    nests.for_each(application.shape, reduce_one)
+    return results
 
 
 def _register_reduction(name: str, ufunc: np.ufunc) -> None:

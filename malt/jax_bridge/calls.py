@@ -2,46 +2,37 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
+import inspect
 import math
-import re
-import traceback
-import types
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from malt.errors import CompileError
-from malt.ir.builder import Block
-from malt.ir.jax_api import InconclusiveDimensionOperation, is_symbolic_dim
-from malt.ir.types import INT
-from malt.jax_bridge.session import MaltTracer, adopt, tracer_of
+from malt.jax_bridge import substitutes
+from malt.jax_bridge.conversion import call_on_leaves, from_jax, is_integer, to_jax
+from malt.jax_bridge.session import tracer_of
+from malt.jax_bridge.shape_search import trace_call
 from malt.library import broadcasting
+from malt.library.coercion import as_index
 from malt.library.python_numbers import python_operator
-from malt.tracing import purity, registry
+from malt.tracing import objects, purity, registry
 from malt.tracing.array import Array
 from malt.tracing.calls import call
-from malt.tracing.context import NeedsValue, Unreachable, current, natively, user_location
+from malt.tracing.context import current, natively, refuse
 from malt.tracing.jax_value import JaxValue
-from malt.tracing.lists import GrowableList, List
 from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, Size, known
-from malt.tracing.snapshot import Snapshot
+from malt.tracing.scalar import Scalar
 from malt.tracing.staged import BINARY, Staged, leaves
 from malt.tracing.union import Union, split
 
-_SHAPE_ERRORS = (
-    TypeError,
-    ValueError,
-    IndexError,
-    NotImplementedError,
-    InconclusiveDimensionOperation,
+_SIZE_PARAMETERS = frozenset(
+    """shape size sizes new_sizes slice_size slice_sizes length minlength num N M reps pad_width
+    num_classes num_segments total_repeat_length""".split()
 )
-_MAX_ATTEMPTS = 40
+"""Only these get symbols for run-time integers: JAX takes `symbol == 2` to be false."""
+_TREE_MODULES = ("jax.tree", "jax.tree_util", "jax._src.tree", "jax._src.tree_util")
 _BROADCASTING = frozenset(
     [
         jnp.where,
@@ -55,149 +46,72 @@ _BROADCASTING = frozenset(
 )
 
 
-def _to_jax(value: Any, as_sizes: bool = False) -> Any:
-    """A value as JAX is to see it. With `as_sizes`, run-time Python integers become symbols."""
-    value = known(value)
-    if as_sizes and _may_be_size(value):
-        return current().jax.symbols.dimension(current().jax.renamed(value))
-    if isinstance(value, GrowableList):
-        return tracer_of(registry.HOOKS["as_array"](value))
-    if isinstance(value, Scalar | Array | JaxValue):
-        return tracer_of(value)
-    if isinstance(value, tuple):
-        items = [_to_jax(item, as_sizes) for item in value]
-        return tuple.__new__(type(value), items) if hasattr(value, "_fields") else tuple(items)
-    if isinstance(value, list):
-        return [_to_jax(item, as_sizes) for item in value]
-    if type(value) is dict:
-        return {key: _to_jax(item, as_sizes) for key, item in value.items()}
-    if isinstance(
-        value, types.FunctionType | types.MethodType | functools.partial
-    ) and not purity.is_jax_code(value):
-        return _callback(value)
-    return value
-
-
-def _may_be_size(value: Any) -> bool:
-    return isinstance(value, Scalar) and value.dtype == INT and value.python
-
-
-def _callback(function: Any) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        return _to_jax(call(function, *args, **kwargs))
-
-    return traced
-
-
-def _from_jax(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return (tuple if type(value) is tuple else List)(map(_from_jax, value))
-    if is_symbolic_dim(value):
-        return current().jax.symbols.size(value)
-    if not any(isinstance(leaf, MaltTracer) for leaf in jax.tree.leaves(value)):
-        return value
-    return jax.tree.map(lambda leaf: adopt(leaf) if isinstance(leaf, MaltTracer) else leaf, value)
-
-
 @registry.hook("jax_call")
 def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(each, Union) for each in args):
         return split(lambda *chosen: jax_call(function, *chosen, **kwargs), *args)
-    trace = current()
+    if inspect.isfunction(function) and function.__module__ in _TREE_MODULES:
+        return call_on_leaves(function, args, kwargs)
+    if function is jax.debug.callback and args:
+        return _debug_callback(*args, **kwargs)
+    if (result := substitutes.call_instead(function, args, kwargs)) is not NotImplemented:
+        return result
     if getattr(function, "__hash__", None) and function in _BROADCASTING:
         args = _broadcast(args)
-    values = [known(leaf) for leaf in leaves((args, kwargs))]
-    sizes = [size for each in values if isinstance(each, Array | JaxValue) for size in each.shape]
-    integers = [each for each in values if _may_be_size(each)]
 
-    def attempt(as_sizes: bool, equated: list[tuple[Size, Size]]) -> Any:
-        outer, trace.jax.equated = trace.jax.equated, equated
-        try:
-            converted = _to_jax((args, kwargs), as_sizes)
-        finally:
-            trace.jax.equated = outer
-        return _from_jax(function(*converted[0], **converted[1]))
+    def attempt() -> Any:
+        positional, keywords = to_jax(_with_symbols(function, args, kwargs))
+        return from_jax(function(*positional, **keywords))
 
-    if not integers and all(isinstance(size, int) for size in sizes):
-        return _genuinely(lambda: attempt(False, []), function, values)
-    as_sizes, equated = _search(attempt, sizes, integers, function)
-    for size in integers if as_sizes else ():
-        check(size >= 0, TypeError, "a size must not be negative, got {}", size)
-    for old, new in equated:
-        message = f"`{purity.name_of(function)}` got incompatible shapes: sizes {{}} and {{}} must be equal"
-        check(old == new, TypeError, message, old, new)
-    return attempt(as_sizes, equated)
+    return trace_call(attempt, purity.name_of(function), list(leaves((args, kwargs))))
 
 
-def _genuinely(attempt: Callable[[], Any], function: Any, values: list[Any]) -> Any:
-    """With all shapes known, an error from JAX is the program's own, unless JAX needed a value."""
+def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The arguments, with symbols in place of the run-time integers that are sizes."""
+    is_jax_function = (getattr(function, "__module__", None) or "").startswith("jax.")
+    if not is_jax_function or not any(map(is_integer, leaves((args, kwargs)))):
+        return args, kwargs
     try:
-        return attempt()
-    except (TypeError, ValueError, IndexError) as error:
-        if "trac" in str(error).lower() or "hashable" in str(error):
-            raise _needs_values(
-                function, [v for v in values if isinstance(v, Scalar | JaxValue)], error
-            ) from None
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if not frame.f_globals.get("__name__", "").startswith("malt."):
-            current().genuine.append(error)
-        raise
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return args, kwargs
+    for name in _SIZE_PARAMETERS & bound.arguments.keys():
+        bound.arguments[name] = _as_symbols(bound.arguments[name])
+    return bound.args, bound.kwargs
 
 
-def _needs_values(function: Any, values: list[Any], error: Exception) -> NeedsValue:
-    reason = str(error).partition("\n")[0][:200]
-    cause = f"`{purity.name_of(function)}` needs a value or a size that is known only at run time ({reason})"
-    return NeedsValue(
-        tuple(values), CompileError(cause, "use NumPy's function of that name", user_location())
+def _as_symbols(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_as_symbols, value))
+    if not is_integer(value):
+        return value
+    size = as_index(value)
+    check(size >= 0, TypeError, "a size must not be negative, got {}", size)
+    return current().jax.symbols.dimension(size)
+
+
+def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
+    """A module's function runs in Python. Any other may hold traced state, so it is compiled."""
+    is_global = (
+        inspect.isfunction(callback)
+        and objects.is_user_function(callback)
+        and not current().outside.is_local(callback)
+        and not callback.__closure__
     )
+    if is_global or callback is print:
 
+        def bind(*args: Any, **kwargs: Any) -> None:
+            jax.debug.callback(callback, *args, **kwargs)
 
-def _search(
-    attempt: Callable[..., Any], sizes: list[Size], integers: list[Size], function: Any
-) -> tuple[bool, list[tuple[Size, Size]]]:
-    """How JAX must see the run-time sizes for this call to trace. Emits nothing.
-
-    Two sizes that JAX needs equal have to share a symbol. Each pair that its error names is tried.
-    """
-    trace, first_error = current(), None
-    pending: list[tuple[bool, list[tuple[Size, Size]]]] = [
-        (False, []),
-        *([(True, [])] if integers else []),
-    ]
-    for _ in range(_MAX_ATTEMPTS):
-        if not pending:
-            break
-        as_sizes, equated = pending.pop(0)
-        try:
-            with Snapshot(attempt) as snapshot, trace.builder.inside(Block()):
-                try:
-                    attempt(as_sizes, equated)
-                finally:
-                    snapshot.restore()
-            return as_sizes, equated
-        except Unreachable:
-            return as_sizes, equated
-        except _SHAPE_ERRORS as error:
-            first_error = first_error or error
-            candidates = [*sizes, *(integers if as_sizes else ())]
-            pending += [(as_sizes, [*equated, pair]) for pair in _suspects(str(error), candidates)]
-    assert first_error is not None
-    raise _needs_values(
-        function, [size for size in (*sizes, *integers) if isinstance(size, Scalar)], first_error
-    )
-
-
-def _suspects(message: str, sizes: list[Size]) -> list[tuple[Size, Size]]:
-    """The pairs of sizes that a message about mismatched shapes names."""
-    if not re.search(r"same|match|compatible|equal|differ", message):
-        return []
-    symbols, words = current().jax.symbols, set(re.findall(r"\w+", message))
-    named = {name: size for size in sizes if (name := str(symbols.dimension(size))) in words}
-    pairs = itertools.combinations(
-        sorted(named.values(), key=lambda size: isinstance(size, int)), 2
-    )
-    return [(old, new) for old, new in pairs if isinstance(old, Scalar)]
+        return jax_call(bind, *args, **kwargs)
+    if current().jax.is_nested:
+        refuse(
+            "this callback cannot be used inside a JAX transformation or loop",
+            "give `jax.debug.callback` a function that is defined at the top of a module",
+        )
+    passed = {key: value for key, value in kwargs.items() if key not in ("ordered", "partitioned")}
+    positional, keywords = from_jax(to_jax((args, passed)))
+    call(callback, *positional, **keywords)
 
 
 def _broadcast(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -240,7 +154,10 @@ def _attribute(value: JaxValue, name: str) -> Any:
     if name == "block_until_ready":
         return lambda: value
     if not callable(getattr(jax.Array, name, None)):
-        return _from_jax(natively(getattr, tracer_of(value), name))
+        return from_jax(natively(getattr, tracer_of(value), name))
+
+    if name in substitutes.METHODS:
+        return lambda *args, **kwargs: jax_call(*substitutes.METHODS[name](value, *args), **kwargs)
 
     def method(receiver: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(receiver, name)(*args, **kwargs)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from malt.jax_bridge.rules import Application, Data, evaluate, is_key, rule, sizes_of
+from malt.jax_bridge.rules import Application, Data, evaluate, expand, is_key, rule, sizes_of
 from malt.library.broadcasting import assign
 from malt.library.coercion import as_index, unwrapped
 from malt.tracing import loops, nests
@@ -25,6 +26,8 @@ def _as_data(values: Any) -> tuple[Data, ...]:
     "pjit",
     "closed_call",
     "core_call",
+    "eval_jaxpr",
+    "composite",
     "remat2",
     "checkpoint",
     "custom_jvp_call",
@@ -32,14 +35,15 @@ def _as_data(values: Any) -> tuple[Data, ...]:
     when_empty=True,
 )
 def _call(application: Application, *operands: Data, **params: Any) -> Any:
-    return evaluate(params.get("jaxpr") or params["call_jaxpr"], *operands)
+    return evaluate(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], *operands)
 
 
 @rule("cond", when_empty=True)
 def _cond(application: Application, index: Data, *operands: Data, branches: Any, **_: Any) -> Any:
-    return switch(
-        as_index(index), [lambda arm=arm: tuple(evaluate(arm, *operands)) for arm in branches]
-    )  # type: ignore[misc]
+    def arm(jaxpr: Any) -> Any:
+        return lambda: tuple(evaluate(jaxpr, *operands))
+
+    return switch(as_index(index), list(map(arm, branches)))
 
 
 @rule("while", when_empty=True)
@@ -72,10 +76,9 @@ def _scan(
     jaxpr: Any,
     length: Any,
     reverse: bool,
-    num_consts: int,
-    num_carry: int,
-    **_: Any,
+    **params: Any,
 ) -> Any:
+    num_consts, num_carry = _scan_counts(params, operands)
     fixed, state = operands[:num_consts], operands[num_consts : num_consts + num_carry]
     inputs = operands[num_consts + num_carry :]
     outputs = [_allocate(aval) for aval in application.outputs[num_carry:]]
@@ -91,6 +94,36 @@ def _scan(
 
     loops.counted(length, trip, id(jaxpr))
     return [*state, *outputs]
+
+
+def _scan_counts(params: dict[str, Any], operands: Any) -> tuple[int, int]:
+    """How many operands are fixed, and how many are carried. JAX 0.12 gives these as a tree."""
+    if "ft_in" not in params:
+        return params["num_consts"], params["num_carry"]
+    fixed, carried, _ = params["ft_in"].update(range(len(operands))).unpack()
+    return len(list(fixed)), len(list(carried))
+
+
+@rule("platform_index")
+def _platform(application: Application, *, platforms: Any) -> int:
+    return next(n for n, names in enumerate(platforms) if names is None or "cpu" in names)
+
+
+@rule("custom_linear_solve", when_empty=True)
+def _linear_solve(
+    application: Application, *operands: Data, const_lengths: Any, jaxprs: Any
+) -> Any:
+    start = const_lengths.matvec + const_lengths.vecmat
+    fixed = operands[start : start + const_lengths.solve]
+    return evaluate(jaxprs.solve, *fixed, *operands[sum(const_lengths) :])
+
+
+@rule("call_hi_primitive", when_empty=True)
+def _composite(application: Application, *operands: Data, _prim: Any) -> Any:
+    def lowered(*leaves: Any) -> Any:
+        return _prim.expand(*jax.tree.unflatten(_prim.in_tree, leaves))
+
+    return expand(lowered, application, *operands)
 
 
 def _allocate(aval: Any) -> Data:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +16,14 @@ from malt.library import real_kernels
 from malt.library.broadcasting import reader
 from malt.library.real_kernels import libm, repeated_product
 from malt.tracing import nests
+from malt.tracing.context import refuse
 from malt.tracing.scalar import Scalar, apply, cast, make_complex, select
 
 
 def elementwise_rule(name: str, kernel: Callable[..., Any], *wanted: str) -> None:
     """Register a function of `Scalar`s. It gets the parameters that `wanted` names too."""
 
-    @rule(name, when_empty=True)
+    @rule(name, when_empty=True, wordwise=True)
     def apply_kernel(application: Application, *operands: Data, **params: Any) -> Data:
         shape, options = application.shape, [params[key] for key in wanted]
         readers = [reader(each, shape) for each in operands]
@@ -31,9 +34,7 @@ def elementwise_rule(name: str, kernel: Callable[..., Any], *wanted: str) -> Non
         return nests.generate(shape, element) if shape else element()
 
 
-_SAME_NAME = (
-    "sin cos tan sinh cosh tanh exp exp2 expm1 log log1p sqrt cbrt floor ceil square nextafter add"
-)
+_SAME_NAME = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log1p sqrt cbrt floor ceil square nextafter add"
 _RENAMED = {
     **{name: name for name in _SAME_NAME.split()},
     **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
@@ -89,6 +90,68 @@ def _shift_right(kind: str) -> Callable[..., Any]:
     return shift
 
 
+def reinterpreted(x: Scalar, dtype: np.dtype) -> Scalar:
+    """The same bits in another dtype of the same width."""
+    if x.dtype == dtype or "f" not in (x.dtype.kind, dtype.kind):
+        return cast(x, dtype)
+    return apply(p.bitcast, x, dtype=dtype)
+
+
+def _totally_ordered(compare: np.ufunc) -> Callable[..., Any]:
+    """Compares floats as their bits are ordered: -0 below 0, and NaNs beyond the infinities."""
+
+    def rank(x: Any) -> Any:
+        if x.dtype.kind != "f":
+            return x
+        bits = reinterpreted(x, dtype := np.dtype(f"i{x.dtype.itemsize}"))
+        return select(bits < 0, bits ^ np.iinfo(dtype).max, bits)
+
+    return lambda a, b: compare(rank(a), rank(b))
+
+
+def _high_product(a: Any, b: Any) -> Any:
+    """The upper half of a product in twice the width."""
+    width = 8 * a.dtype.itemsize
+    if width < 64:
+        wide = np.dtype(f"{a.dtype.kind}8")
+        return (cast(a, wide) * cast(b, wide)) >> width
+    (a_high, a_low), (b_high, b_low) = ((x >> 32, x & 0xFFFFFFFF) for x in (a, b))
+    carry = cast(cast(a_low * b_low, np.dtype(np.uint64)) >> 32, a.dtype)
+    first = a_high * b_low + carry
+    second = a_low * b_high + (first & 0xFFFFFFFF)
+    return a_high * b_high + (first >> 32) + (second >> 32)
+
+
+def _reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scalar:
+    limits = np.finfo(x.dtype)
+    if exponent_bits < limits.nexp or mantissa_bits < limits.nmant:
+        refuse("`lax.reduce_precision` is not supported", "convert to a narrower dtype")
+    return x
+
+
+def _polynomial(x: Any, *coefficients: Any) -> Any:
+    """The coefficients are lowest first."""
+    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
+
+
+def _in_half_turns(angle: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: angle(*operands) / math.pi
+
+
+def _alternating(whole: Any, value: Any) -> Any:
+    return select(np.fmod(whole, 2) == 0, value, -value)
+
+
+def _sinpi(x: Any) -> Any:
+    whole = np.rint(x)
+    return select(x == whole, 0 * x, _alternating(whole, np.sin((x - whole) * math.pi)))
+
+
+def _cospi(x: Any) -> Any:
+    whole = np.rint(x)
+    return _alternating(whole, np.sin((0.5 - abs(x - whole)) * math.pi)) + 0.0
+
+
 def _round(x: Scalar, method: Any) -> Any:
     return np.rint(x) if method else libm("round", cast(x, np.promote_types(x.dtype, np.float32)))
 
@@ -111,3 +174,19 @@ elementwise_rule("imag", lambda z: z.imag)
 elementwise_rule("complex", make_complex)
 elementwise_rule("population_count", lambda x: apply(p.population_count, x))
 elementwise_rule("clz", lambda x: apply(p.clz, x))
+elementwise_rule("eq_to", _totally_ordered(np.equal))
+elementwise_rule("lt_to", _totally_ordered(np.less))
+elementwise_rule("le_to", _totally_ordered(np.less_equal))
+elementwise_rule("mulhi", _high_product)
+elementwise_rule("reduce_precision", _reduce_precision, "exponent_bits", "mantissa_bits")
+elementwise_rule("polynomial", _polynomial)
+elementwise_rule("one_minus_square", lambda x: (1 - x) * (1 + x))
+elementwise_rule("fmuladd", lambda a, b, c: a * b + c)
+elementwise_rule("fma", lambda *abc: libm("fma", *abc))
+elementwise_rule("exp2m1", lambda x: np.expm1(x * math.log(2)))
+elementwise_rule("log2p1", lambda x: np.log1p(x) / math.log(2))
+for _name in ("sin", "cos", "tan", "tan2"):
+    elementwise_rule(f"a{_name}pi", _in_half_turns(getattr(np, f"arc{_name}")))
+elementwise_rule("sinpi", _sinpi)
+elementwise_rule("cospi", _cospi)
+elementwise_rule("tanpi", lambda x: _sinpi(x) / _cospi(x))

@@ -7,6 +7,8 @@ not write to its operands.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +17,9 @@ import jax
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.jax_api import Literal, is_symbolic_dim
+from malt.ir.jax_api import Literal, ShapedArray, is_symbolic_dim
 from malt.ir.types import DTYPES
+from malt.library import joining
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import current, refuse, trusted
@@ -25,7 +28,9 @@ from malt.tracing.scalar import Size, as_scalar, cast
 
 Data = Any
 Rule = Callable[..., Any]
-RULES: dict[str, tuple[Rule, bool]] = {}
+RULES: dict[str, Rule] = {}
+_EMPTY_ALLOWED: set[str] = set()
+_WORDWISE: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -41,25 +46,32 @@ class Application:
 
     @property
     def shape(self) -> list[Size]:
-        return sizes_of(self.outputs[0])
+        return self.shape_of(0)
+
+    def shape_of(self, output: int) -> list[Size]:
+        return sizes_of(self.outputs[output])
 
 
 def sizes_of(aval: Any) -> list[Size]:
     return [current().jax.symbols.size(dimension) for dimension in aval.shape]
 
 
-def rule(*names: str, when_empty: bool = False) -> Callable[[Rule], Rule]:
+def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Callable[[Rule], Rule]:
     """Register a rule.
 
     JAX takes a symbolic size to be at least 1. Unless `when_empty` says that the code which leads
     to this primitive is right for 0 as well, compiled code checks that.
+
+    With `wordwise`, the rule never sees random keys: it is applied to each of their words in turn.
     """
 
     def register(function: Rule) -> Rule:
         for name in names:
             if name in RULES:
                 raise ValueError(f"`{name}` has two rules")
-            RULES[name] = (function, when_empty)
+            RULES[name] = function
+        _EMPTY_ALLOWED.update(names if when_empty else ())
+        _WORDWISE.update(names if wordwise else ())
         return function
 
     return register
@@ -79,25 +91,55 @@ def apply_primitive(
             refuse(
                 f"JAX values of dtype `{aval.dtype}` are not supported", "use one of NumPy's dtypes"
             )
-    function, when_empty = RULES[name]
     symbols = current().jax.symbols
-    if not when_empty:
-        for dimension in {
-            d for aval in application.inputs for d in aval.shape if is_symbolic_dim(d)
-        }:
-            message = f"JAX's `{name}` was compiled for arrays that are not empty\ncompile with dynamic=False"
-            check(symbols.size(dimension) > 0, CompileError, message)
+    for dimension in _symbolic_dimensions(() if name in _EMPTY_ALLOWED else application.inputs):
+        require_not_empty(symbols.size(dimension) > 0, name)
+    for dimension in _symbolic_dimensions(application.outputs):
+        require_not_empty(symbols.size(dimension) >= 0, name)
+    if name in _WORDWISE and any(is_key(aval.dtype) for aval in application.inputs):
+        return [_word_by_word(name, application, operands, params)]
     with trusted():
-        results = function(
-            application, *operands, **{k: symbols.resolved(v) for k, v in params.items()}
-        )
-        results = (
-            results if isinstance(results, list | tuple) else [] if results is None else [results]
-        )
-        return [
-            _conformed(result, aval)
-            for result, aval in zip(results, application.outputs, strict=True)
+        resolved = {key: symbols.resolved(value) for key, value in params.items()}
+        results = RULES[name](application, *operands, **resolved)
+        if not isinstance(results, list | tuple):
+            results = [] if results is None else [results]
+        return [_conformed(*pair) for pair in zip(results, application.outputs, strict=True)]
+
+
+def _symbolic_dimensions(avals: Sequence[Any]) -> list[Any]:
+    return [size for aval in avals for size in aval.shape if is_symbolic_dim(size)]
+
+
+def require_not_empty(condition: Any, name: str) -> None:
+    """Check something that holds unless JAX was wrong to take a run-time size to be positive."""
+    cause = f"JAX's `{name}` was compiled for arrays that are not empty"
+    check(condition, CompileError, f"{cause}\ncompile with dynamic=False")
+
+
+def _word_by_word(
+    name: str, application: Application, operands: Sequence[Data], params: dict[str, Any]
+) -> Data:
+    def plain(aval: Any) -> Any:
+        return ShapedArray(aval.shape, np.uint32) if is_key(aval.dtype) else aval
+
+    def word(data: Data, aval: Any, number: int) -> Data:
+        if not is_key(aval.dtype):
+            return data
+        words = data.pick({data.ndim - 1: number})
+        return words if words.ndim else words.load()
+
+    inputs = application.inputs
+    of_words = Application(list(map(plain, inputs)), list(map(plain, application.outputs)))
+    (count,) = next(aval.dtype._impl.key_shape for aval in inputs if is_key(aval.dtype))
+    results = [
+        apply_primitive(name, of_words, [word(*pair, n) for pair in zip(operands, inputs)], params)[
+            0
         ]
+        for n in range(count)
+    ]
+    if is_key(application.dtype):
+        return joining.stack(results, -1)
+    return functools.reduce(operator.and_ if name == "eq" else operator.or_, results)
 
 
 def _conformed(data: Data, aval: Any) -> Data:
@@ -119,9 +161,9 @@ def constant(value: Any) -> Data:
     return nests.constant(array) if array.ndim else as_scalar(array[()])
 
 
-def evaluate(jaxpr: Any, *operands: Data) -> list[Data]:
-    """Trace one of JAX's jaxprs, closed or not."""
-    captured = [current().jax.data_of(value) for value in getattr(jaxpr, "consts", ())]
+def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Data]:
+    """Trace one of JAX's jaxprs, closed or with these constants."""
+    captured = [current().jax.data_of(value) for value in consts or getattr(jaxpr, "consts", ())]
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*captured, *operands], strict=True))
 
@@ -143,5 +185,6 @@ def evaluate(jaxpr: Any, *operands: Data) -> list[Data]:
 
 def expand(function: Callable[..., Any], application: Application, *operands: Data) -> list[Data]:
     """A rule's results, from a JAX function that computes them with other primitives."""
-    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in application.inputs]
-    return evaluate(jax.make_jaxpr(function)(*examples), *operands)
+    session = current().jax
+    results = function(*map(session.tracer_like, application.inputs, operands))
+    return list(map(session.data_of, jax.tree.leaves(results)))

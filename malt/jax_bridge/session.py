@@ -16,7 +16,7 @@ from malt.tracing import nests, registry
 from malt.tracing.array import Array
 from malt.tracing.context import Trace, current
 from malt.tracing.jax_value import JaxValue
-from malt.tracing.scalar import Scalar, Size, cast
+from malt.tracing.scalar import Scalar, cast
 
 
 class MaltTracer(jax_api.Tracer):
@@ -36,8 +36,6 @@ class Session(jax_api.Trace):
         self.symbols = Symbols()
         self.borrowed: set[Any] = set()
         """The buffers of NumPy arrays that JAX has been given without a copy."""
-        self.equated: list[tuple[Size, Size]] = []
-        """For the call being made, sizes that JAX is to know by another's name."""
 
     @property
     def is_nested(self) -> bool:
@@ -53,18 +51,13 @@ class Session(jax_api.Trace):
         else:
             self.borrowed.add(value.buffer)
             data, weak, shape = value if value.ndim else value.load(), False, value.sizes
-        dimensions = [self.symbols.dimension(self.renamed(size)) for size in shape]
+        dimensions = [self.symbols.dimension(size) for size in shape]
         return MaltTracer(
             self, jax_api.ShapedArray(tuple(dimensions), value.dtype, weak_type=weak), data
         )
 
-    def renamed(self, size: Size) -> Size:
-        for old, new in self.equated:
-            if isinstance(size, Scalar) and self.symbols.dimension(size) is self.symbols.dimension(
-                old
-            ):
-                size = new
-        return size
+    def tracer_like(self, aval: Any, data: rules.Data) -> MaltTracer:
+        return MaltTracer(self, aval, data)
 
     def data_of(self, value: Any) -> rules.Data:
         return value.data if isinstance(value, MaltTracer) else rules.constant(value)

@@ -101,6 +101,10 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
         condition = known(nonzero(condition))
     if not isinstance(condition, Scalar):
         return then() if condition else otherwise()
+    if current().checked and current().jax.is_nested:  # JAX would record both arms as one
+        condition.needed(
+            "as a condition inside a JAX transformation or loop", "use jnp.where or lax.cond"
+        )
     builder, test = current().builder, condition.atom
 
     def assuming(truth: bool, arm: Callable[[], Any]) -> Callable[[], Any]:

@@ -41,6 +41,8 @@ class _Subscripted:
 def item_of(container: Any, key: Any) -> Any:
     """`container[key]`, where Python's own containers may get a run-time key."""
     key = known(key)
+    if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
+        return registry.HOOKS["jax_get_item"](container, key)
     if isinstance(container, np.ndarray) and has_staged(key):
         container = registry.HOOKS["as_array"](container)
     if isinstance(container, Staged) or not isinstance(key, Staged):

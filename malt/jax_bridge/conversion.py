@@ -1,0 +1,140 @@
+"""Converts the arguments and the results of JAX functions, through containers and pytrees."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from malt.ir.jax_api import is_symbolic_dim
+from malt.jax_bridge.session import MaltTracer, adopt, tracer_of
+from malt.tracing import objects, purity, registry
+from malt.tracing.array import Array, Shape
+from malt.tracing.calls import call
+from malt.tracing.context import current, natively
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.lists import GrowableList, List
+from malt.tracing.scalar import Scalar, known
+from malt.tracing.staged import Staged
+
+Converter = Callable[[Any], Any]
+
+
+def is_integer(value: Any) -> bool:
+    """Whether this is a run-time integer: Python's, NumPy's or JAX's."""
+    value = known(value.data if isinstance(value, JaxValue) else value)
+    return isinstance(value, Scalar) and value.dtype.kind in "iu"
+
+
+def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
+    """`value` with its leaves converted: for JAX if `list_type` is `list`, else for traced code."""
+
+    def inner(item: Any) -> Any:
+        return _mapped(convert, item, list_type)
+
+    if isinstance(value, Staged | GrowableList):
+        return convert(value)
+    if type(value) in (tuple, Shape):
+        return tuple(map(inner, value))
+    if type(value) in (list, List):
+        return list_type(map(inner, value))
+    if type(value) is dict:
+        return {key: inner(item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(inner(value.start), inner(value.stop), inner(value.step))
+    plain = _as_class(value, current().outside.classes.original(type(value)))
+    children, node = jax.tree.flatten(plain, is_leaf=lambda item: item is not plain)
+    if jax.tree_util.treedef_is_leaf(node):
+        return convert(value)
+    converted = list(map(inner, children))
+    unchanged = all(new is old for new, old in zip(converted, children))
+    result = plain if unchanged else jax.tree.unflatten(node, converted)
+    if list_type is list or not objects.is_record(type(result)):
+        return result
+    return _as_class(result, current().outside.classes.substitute(type(result)))
+
+
+def _as_class(value: Any, cls: type) -> Any:
+    """JAX knows a user's class as a pytree, and not the subclass that traced code uses for it."""
+    if type(value) is cls:
+        return value
+    if isinstance(value, tuple):
+        return objects.make_tuple(cls, value)
+    objects.set_slots(result := objects.blank(value, cls), objects.slots(value))
+    return result
+
+
+def _is_traced_callable(value: Any) -> bool:
+    kinds = types.FunctionType | types.MethodType | functools.partial
+    return isinstance(value, kinds) and not purity.is_jax_code(value)
+
+
+def _callback(function: Any, inward: Converter, outward: Converter) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        return outward(call(function, *inward(args), **inward(kwargs)))
+
+    return traced
+
+
+def to_jax(value: Any) -> Any:
+    """A value as JAX is to see it."""
+    return _mapped(_leaf_to_jax, value, list)
+
+
+def _leaf_to_jax(value: Any) -> Any:
+    value = known(value)
+    if isinstance(value, GrowableList):
+        return tracer_of(registry.HOOKS["as_array"](value))
+    if isinstance(value, Scalar | Array | JaxValue):
+        return tracer_of(value)
+    return _callback(value, from_jax, to_jax) if _is_traced_callable(value) else value
+
+
+def from_jax(value: Any) -> Any:
+    """What JAX gave, as traced code is to see it."""
+    return _mapped(_leaf_from_jax, value, List)
+
+
+def _leaf_from_jax(value: Any) -> Any:
+    if is_symbolic_dim(value):
+        return current().jax.symbols.size(value)
+    return adopt(value) if isinstance(value, MaltTracer) else value
+
+
+@dataclass(eq=False)
+class _Leaf:
+    """Hides a stand-in from JAX, which would turn it into a JAX value."""
+
+    value: Any
+
+
+def _hide(value: Any) -> Any:
+    def hidden(leaf: Any) -> Any:
+        if isinstance(leaf, GrowableList):
+            return [hidden(item) for item in leaf]
+        if isinstance(leaf, Staged):
+            return _Leaf(leaf)
+        return leaf
+
+    return _mapped(hidden, value, list)
+
+
+def _reveal(value: Any) -> Any:
+    return _mapped(lambda leaf: leaf.value if isinstance(leaf, _Leaf) else leaf, value, List)
+
+
+def call_on_leaves(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call one of `jax.tree`'s functions, which leave NumPy arrays and numbers as they are."""
+
+    def argument(value: Any) -> Any:
+        value = _hide(value)
+        is_function = callable(value) and jax.tree_util.all_leaves([value])
+        return _callback(value, _reveal, _hide) if is_function else value
+
+    keywords = {key: argument(value) for key, value in kwargs.items()}
+    return _reveal(natively(function, *map(argument, args), **keywords))

@@ -1,0 +1,59 @@
+"""JAX's primitives that call back into Python while compiled code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from malt.jax_bridge.rules import Application, Data, is_key, rule
+from malt.tracing.context import refuse
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.messages import send
+
+
+def _send(
+    label: str, action: Callable[..., Any], application: Application, operands: Sequence[Data]
+) -> None:
+    def deliver(*values: Any) -> None:
+        # The arrays are copied because the action may keep them, and malt reuses their buffers.
+        action(*(value.copy() if isinstance(value, np.ndarray) else value for value in values))
+
+    values = [
+        JaxValue(data, key_dtype=aval.dtype if is_key(aval.dtype) else None)
+        for data, aval in zip(operands, application.inputs)
+    ]
+    send(label, deliver, *values)
+
+
+@rule("debug_callback", when_empty=True)
+def _callback(application: Application, *operands: Data, callback: Any, **_: Any) -> None:
+    _send("jax.debug.callback", callback, application, operands)
+
+
+@rule("debug_print", when_empty=True)
+def _print(
+    application: Application,
+    *operands: Data,
+    fmt: str,
+    in_tree: Any,
+    static_args: Any,
+    np_printoptions: Any,
+    has_placeholders: bool,
+    logging_record: Any,
+    **_: Any,
+) -> None:
+    if logging_record is not None:
+        refuse("`jax.debug.log` is not supported", "use jax.debug.print")
+
+    def show(*values: Any) -> None:
+        leaves = list(values)
+        for position, value in sorted(dict(static_args).items()):
+            leaves.insert(position, value)
+        args, kwargs = jax.tree.unflatten(in_tree, leaves)
+        with np.printoptions(**dict(np_printoptions)):
+            print(*([fmt.format(*args, **kwargs)] if has_placeholders else [fmt, *args]))
+
+    _send("jax.debug.print", show, application, operands)

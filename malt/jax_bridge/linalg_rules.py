@@ -1,0 +1,158 @@
+"""JAX's primitives for linear algebra and Fourier transforms. Where NumPy raises, they give NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.jax_bridge.rules import Application, rule
+from malt.library import blas, decompositions, lapack
+from malt.library.coercion import as_array, as_index
+from malt.tracing import nests
+from malt.tracing.array import Array
+from malt.tracing.context import refuse
+from malt.tracing.scalar import Scalar, Size, cast, select
+
+
+def _require_lapack_dtype(a: Array) -> None:
+    if a.dtype not in blas.PREFIXES:
+        refuse(f"linear algebra in `{a.dtype}` is not supported", "convert to float32 or float64")
+
+
+def _copy_for_lapack(a: Array) -> Array:
+    _require_lapack_dtype(a)
+    return lapack.column_major(a, a.dtype)
+
+
+@rule("cholesky", when_empty=True)
+def _cholesky(application: Application, a: Array) -> Array:
+    def factorise(matrix: Array) -> None:
+        status = lapack.call("potrf", "L", a.sizes[-1], *lapack.stored(matrix), writes=[matrix])
+        nests.when(status != 0, lambda: nests.fill(matrix, lambda *_: np.nan))
+
+    lapack.for_each_matrix(factorise, factors := _copy_for_lapack(a))
+    return factors
+
+
+def _permutations(pivots: Array, size: Size) -> Array:
+    """The orders of rows that sequences of swaps give."""
+    result = nests.allocate([*pivots.sizes[:-1], size], lapack.INTEGER)
+    nests.fill(result, lambda *index: index[-1])
+
+    def swap(*index: Size) -> None:
+        other = (*index[:-1], as_index(pivots.load(*index)))
+        first, second = result.load(*index), result.load(*other)
+        result.store(index, second)
+        result.store(other, first)
+
+    def swap_if_inside(*index: Size) -> None:
+        pivot = as_index(pivots.load(*index))
+        nests.when((pivot >= 0) & (pivot < size) & (index[-1] < size), lambda: swap(*index))
+
+    nests.for_each(pivots.sizes, swap_if_inside)
+    return result
+
+
+@rule("lu", when_empty=True)
+def _lu(application: Application, a: Array) -> list[Array]:
+    def factorise(matrix: Array, swaps: Array) -> None:
+        lapack.call("getrf", *matrix.sizes, *lapack.stored(matrix), swaps, writes=[matrix, swaps])
+        nests.fill(swaps, lambda i: swaps.load(i) - 1)
+
+    factors, pivots = _copy_for_lapack(a), nests.allocate(application.shape_of(1), lapack.INTEGER)
+    lapack.for_each_matrix(factorise, factors, pivots)
+    return [factors, pivots, _permutations(pivots, a.sizes[-2])]
+
+
+@rule("lu_pivots_to_permutation", when_empty=True)
+def _pivots_to_permutation(
+    application: Application, pivots: Array, *, permutation_size: Size
+) -> Array:
+    return _permutations(pivots, permutation_size)
+
+
+@rule("triangular_solve", when_empty=True)
+def _triangular_solve(
+    application: Application,
+    a: Array,
+    b: Array,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
+) -> Array:
+    def solve(matrix: Array, sides: Array) -> None:
+        blas.fortran_call(
+            "blas",
+            f"{blas.PREFIXES[a.dtype]}trsm",
+            *("L" if left_side else "R", "L" if lower else "U"),
+            *("T" if transpose_a else "N", "U" if unit_diagonal else "N"),
+            *(*sides.sizes, a.dtype.type(1), *lapack.stored(matrix), *lapack.stored(sides)),
+            writes=[sides],
+        )
+
+    matrices = _copy_for_lapack(as_array(np.conjugate(a)) if conjugate_a else a)
+    lapack.for_each_matrix(solve, matrices, solutions := _copy_for_lapack(b))
+    return solutions
+
+
+@rule("qr", when_empty=True)
+def _qr(
+    application: Application, a: Array, *, pivoting: bool, full_matrices: bool, **_: Any
+) -> Any:
+    if pivoting:
+        refuse("`qr` is not supported with `pivoting=True`")
+    return decompositions.qr(a, "complete" if full_matrices else "reduced")
+
+
+def _nan_unless_finite(decompose: Callable[[Array], Any], a: Any) -> list[Array]:
+    """Decompose the matrices that are finite, on which LAPACK converges."""
+    finite, rank = as_array(np.all(np.isfinite(a), axis=(-2, -1))), a.ndim - 2
+
+    def masked(array: Array, other: float) -> Array:
+        def element(*index: Size) -> Scalar:
+            return select(finite.load(*index[:rank]), array.load(*index), cast(other, array.dtype))
+
+        return nests.generate(array.sizes, element)
+
+    return [masked(each, np.nan) for each in decompose(masked(a, 0))]
+
+
+def _require_whole_spectrum(subset: Any) -> None:
+    if subset is not None:
+        refuse("`subset_by_index` is not supported", "slice the whole decomposition")
+
+
+@rule("eigh", when_empty=True)
+def _eigh(application: Application, a: Any, *, lower: bool, subset_by_index: Any, **_: Any) -> Any:
+    _require_whole_spectrum(subset_by_index)
+    used = np.tril(a) if lower else np.triu(a)
+    return _nan_unless_finite(lambda x: decompositions.eigh(x, "L" if lower else "U")[::-1], used)
+
+
+@rule("svd", when_empty=True)
+def _svd(
+    application: Application,
+    a: Array,
+    *,
+    full_matrices: bool,
+    compute_uv: bool,
+    subset_by_index: Any,
+    **_: Any,
+) -> Any:
+    def decompose(x: Array) -> list[Array]:
+        result = decompositions.svd(x, full_matrices, compute_uv)
+        return [result.S, result.U, result.Vh] if compute_uv else [result]
+
+    _require_whole_spectrum(subset_by_index)
+    return _nan_unless_finite(decompose, a)
+
+
+@rule("fft")
+def _fft(application: Application, x: Any, *, fft_type: Any, fft_lengths: Any) -> Any:
+    transform = getattr(np.fft, f"{fft_type.name.lower()}n")
+    return transform(x, tuple(fft_lengths), tuple(range(-len(fft_lengths), 0)))

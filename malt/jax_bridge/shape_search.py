@@ -1,0 +1,148 @@
+"""Finds what JAX must be told about run-time values for a call to trace.
+
+Two sizes that JAX needs equal have to share a symbol. Its error names them, so the call is traced
+again with one symbol for both, behind a run-time check. If that does not help, the values that
+JAX is missing are asked for at compile time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from malt.errors import CompileError
+from malt.ir.builder import Block
+from malt.ir.jax_api import InconclusiveDimensionOperation
+from malt.tracing.array import Array
+from malt.tracing.context import NeedsValue, Unreachable, current, user_location
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.messages import check
+from malt.tracing.scalar import Scalar, Size, known
+from malt.tracing.snapshot import Snapshot
+
+_JAX_ERRORS = (
+    TypeError,
+    ValueError,
+    IndexError,
+    AssertionError,
+    NotImplementedError,
+    InconclusiveDimensionOperation,
+)
+_MAX_ATTEMPTS = 60
+
+Equations = list[tuple[str, str]]
+"""Pairs of a symbol and the symbol or the number that it is to equal."""
+
+
+def trace_call(attempt: Callable[[], Any], name: str, values: list[Any]) -> Any:
+    """The result of `attempt`, which calls the JAX function of this name on these values."""
+    if current().jax.is_nested:  # only the outermost call can rename the sizes of JAX's tracers
+        return attempt()
+    pending: list[Equations] = [[]]
+    errors: list[Exception] = []
+    while pending and len(errors) < _MAX_ATTEMPTS:
+        equations = pending.pop(0)
+        try:
+            return _tentatively(attempt, name, equations)
+        except _JAX_ERRORS as error:
+            errors.append(error)
+            pending += [equations + more for more in _remedies(str(error))]
+    _give_up(errors[-1], name, values)
+
+
+def _tentatively(attempt: Callable[[], Any], name: str, equations: Equations) -> Any:
+    """Trace an attempt, and leave no mark of it if it fails."""
+    trace, block = current(), Block()
+    symbols, outer = trace.jax.symbols, trace.jax.symbols.aliases
+    with Snapshot(attempt) as snapshot:
+        try:
+            with trace.builder.inside(block):
+                for pair in equations:
+                    _require_equal(name, *map(_size_named, pair))
+                symbols.aliases = {**outer, **dict(equations)}
+                result = attempt()
+        except Unreachable:
+            trace.builder.absorb(block)
+            raise
+        except _JAX_ERRORS:
+            snapshot.restore()
+            raise
+        finally:
+            symbols.aliases = outer
+    trace.builder.absorb(block)
+    return result
+
+
+def _size_named(word: str) -> Size:
+    return int(word) if word.isdigit() else current().jax.symbols.sizes[word]
+
+
+def _require_equal(name: str, a: Size, b: Size) -> None:
+    cause = f"`{name}` was compiled for two equal sizes, and got {{}} and {{}}"
+    broadcasts = "\nif the 1 is meant to broadcast, compile with dynamic=False"
+    check((a == b) | ((a != 1) & (b != 1)), CompileError, cause + broadcasts, a, b)
+    check(a == b, TypeError, f"`{name}` got incompatible shapes: sizes {{}} and {{}} differ", a, b)
+
+
+def _remedies(message: str) -> list[Equations]:
+    """The sets of equations that might each settle a complaint about shapes."""
+    if not re.search(r"same|match|compatible|equal|differ|inconsistent", message):
+        return []
+    is_symbol = current().jax.symbols.is_in_scope
+    equations: Equations = []
+    for words in _columns(message):
+        usable = {word for word in words if is_symbol(word) or word.isdigit()}
+        if "broadcast" in message:
+            usable.discard("1")
+        # Numbers come first, and then the oldest symbol, so that aliases never form a cycle.
+        kept, *others = sorted(usable, key=lambda w: (is_symbol(w), len(w), w)) or [""]
+        equations += [(other, kept) for other in others if is_symbol(other)]
+    if equations:
+        return [equations]
+    named = sorted({word for word in re.findall(r"\w+", message) if is_symbol(word)}, key=_age)
+    return [[(new, old)] for old, new in itertools.combinations(named, 2)]
+
+
+def _age(symbol: str) -> tuple[int, str]:
+    return len(symbol), symbol
+
+
+def _columns(message: str) -> list[list[str]]:
+    """The groups of sizes that a message says should agree."""
+    if mapped := re.findall(r"had size (\w+)", message):
+        return [mapped]
+    if scanned := re.search(r"axis sizes: ([\w, ]+)", message):
+        return [scanned[1].split(", ")]
+    listed = re.findall(r"(?:\(|\d\[)([\w, *+-]+)[)\]]", message)
+    shapes = [[size.strip() for size in text.split(",") if size.strip()] for text in listed]
+    joined = re.search(r"along dimension (\d+)", message)
+    if not joined and "broadcasting" not in message:
+        shapes = shapes[:2]
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue="")
+    ordered = list(map(list, columns))[::-1]
+    return [column for axis, column in enumerate(ordered) if not joined or axis != int(joined[1])]
+
+
+def _give_up(error: Exception, name: str, values: list[Any]) -> NoReturn:
+    """Ask for what JAX may have lacked. If it lacked nothing, the error is the program's own."""
+    message, symbols = str(error), current().jax.symbols
+    data = [known(each.data if isinstance(each, JaxValue) else each) for each in values]
+    scalars = [each for each in data if isinstance(each, Scalar)]
+    integers = [each for each in scalars if each.dtype.kind in "biu"]
+    named = [symbols.sizes[word] for word in re.findall(r"\w+", message) if word in symbols.sizes]
+    sizes = [size for each in data if isinstance(each, Array) for size in each.sizes]
+    sizes = [size for size in sizes if isinstance(size, Scalar)]
+    lacks_value = re.search(r"[Tt]race[rd]|hashable|[Cc]oncrete|while_loop", message)
+    wanted = named or ((integers or scalars or sizes) if lacks_value else (sizes or integers))
+    if wanted or lacks_value:
+        reason = message.partition("\n")[0][:200]
+        cause = f"`{name}` needs a value or a size that is known only at run time ({reason})"
+        hint = "make that value a static argument, or use NumPy's function of that name"
+        raise NeedsValue(tuple(wanted), CompileError(cause, hint, user_location())) from None
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if not frame.f_globals.get("__name__", "").startswith("malt."):
+        current().genuine.append(error)
+    raise error

@@ -1,0 +1,47 @@
+"""JAX's primitives that sort."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from malt.jax_bridge.rules import Application, rule
+from malt.library.coercion import as_index
+from malt.library.reshaping import flip
+from malt.tracing import nests
+from malt.tracing.array import Array
+from malt.tracing.scalar import Scalar, Size
+
+
+def _reordered(array: Array, order: Array, axis: int) -> Array:
+    def element(*index: Size) -> Scalar:
+        return array.load(*index[:axis], as_index(order.load(*index)), *index[axis + 1 :])
+
+    return nests.generate(order.sizes, element)
+
+
+def _stable_order(array: Any, axis: int) -> Any:
+    return np.argsort(array, axis, kind="stable")
+
+
+@rule("sort", when_empty=True)
+def _sort(
+    application: Application, *operands: Any, dimension: int, num_keys: int, is_stable: bool
+) -> list[Any]:
+    if len(operands) == 1:
+        return [np.sort(operands[0], dimension, stable=is_stable)]
+    order = _stable_order(operands[num_keys - 1], dimension)
+    for key in reversed(operands[: num_keys - 1]):
+        order = _reordered(
+            order, _stable_order(_reordered(key, order, dimension), dimension), dimension
+        )
+    return [_reordered(each, order, dimension) for each in operands]
+
+
+@rule("top_k")
+def _top_k(application: Application, operand: Array, *, k: Size, axis: int, **_: Any) -> Any:
+    # Sorting from the far end leaves equal elements in order once the result is turned round.
+    backwards = flip(_stable_order(flip(operand, axis), axis), axis).narrow(axis, 0, k)
+    order = operand.sizes[axis] - 1 - backwards
+    return _reordered(operand, order, axis), order

@@ -1,0 +1,207 @@
+"""Runs malt's NumPy functions in place of those of `jax.numpy` that cannot take run-time sizes.
+
+The results get the dtypes that JAX gives for small examples of the arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from malt.ir.jax_api import Tracer, is_symbolic_dim
+from malt.library.coercion import as_array, as_sizes, converted
+from malt.library.reshaping import reshape
+from malt.tracing import registry
+from malt.tracing.array import Array
+from malt.tracing.calls import call
+from malt.tracing.jax_value import JaxValue, adopt
+from malt.tracing.lists import List
+from malt.tracing.messages import check
+from malt.tracing.scalar import Scalar, at_least, cast, known, select
+from malt.tracing.staged import has_staged, leaves
+
+_EXAMPLE_SIZE = 4
+
+
+@dataclass(frozen=True)
+class _Substitute:
+    function: Callable[..., Any]
+    applies: Callable[..., Any]
+    """Takes the arguments, and tells whether JAX needs help with them."""
+    typed_by_jax: bool = True
+    """If not, JAX cannot trace the function at all, and agrees with NumPy about dtypes."""
+    inexact: bool = False
+    """Whether JAX converts the arrays to the result's dtype first."""
+
+
+def _has_run_time_size(*args: Any, **kwargs: Any) -> bool:
+    arrays = [each for each in leaves((args, kwargs)) if isinstance(each, Array)]
+    return any(isinstance(size, Scalar) for array in arrays for size in array.sizes)
+
+
+def _has_run_time_value(*args: Any, **kwargs: Any) -> bool:
+    return has_staged((args, kwargs))
+
+
+def _shape_is_staged(shape: Any = None, *_: Any, **__: Any) -> bool:
+    return has_staged(shape)
+
+
+def _count_is_staged(start: Any, stop: Any, num: Any = 50, *args: Any, **options: Any) -> bool:
+    dtype = options.get("dtype") or float
+    return has_staged(num) and len(args) < 3 and np.dtype(dtype).kind in "fc"
+
+
+def _interpolates(*args: Any, **kwargs: Any) -> bool:
+    extrapolates = any(isinstance(each, str) for each in leaves((args, kwargs)))
+    return _has_run_time_size(*args, **kwargs) and not extrapolates
+
+
+def _reshapes(a: Any, shape: Any, *_: Any, **__: Any) -> bool:
+    return isinstance(a, Array) and (_has_run_time_size(a) or has_staged(shape))
+
+
+def _filled(value: Any) -> Callable[..., Any]:
+    def make(shape: Any, dtype: Any = None) -> Any:
+        return _full(shape, value, dtype)
+
+    return make
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    for size in (sizes := as_sizes(shape)):
+        check(size >= 0, TypeError, "a size must not be negative, got {}", size)
+    return call(np.full, tuple(sizes), fill_value, dtype)
+
+
+def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    """As NumPy's, but with the type of exception that JAX raises."""
+    sizes = as_sizes(shape)
+    given = math.prod(select(size < 0, 1, size) for size in sizes)
+    if all(at_least(size, 0) for size in sizes):
+        fits = given == a.size
+    else:
+        unknowns = sum(size < 0 for size in sizes)
+        check((given != 0) | (unknowns == 0), ZeroDivisionError, "integer modulo by zero")
+        fits = (given == a.size) | ((unknowns > 0) & (a.size % select(given == 0, 1, given) == 0))
+    check(fits, TypeError, "cannot reshape array of shape {} into shape {}", a.sizes, tuple(sizes))
+    return reshape(a, sizes, order)
+
+
+def _positions(condition: Any) -> Any:
+    return call(np.nonzero, condition)
+
+
+_SUBSTITUTES: dict[Any, _Substitute] = {
+    jnp.zeros: _Substitute(_filled(0.0), _shape_is_staged),
+    jnp.empty: _Substitute(_filled(0.0), _shape_is_staged),
+    jnp.ones: _Substitute(_filled(1.0), _shape_is_staged),
+    jnp.full: _Substitute(_full, _shape_is_staged),
+    jnp.arange: _Substitute(np.arange, _has_run_time_value),
+    jnp.eye: _Substitute(np.eye, _has_run_time_value),
+    jnp.identity: _Substitute(np.identity, _has_run_time_value),
+    jnp.linspace: _Substitute(np.linspace, _count_is_staged),
+    jnp.reshape: _Substitute(_reshape, _reshapes, typed_by_jax=False),
+    jnp.squeeze: _Substitute(np.squeeze, _has_run_time_size, typed_by_jax=False),
+    jnp.interp: _Substitute(np.interp, _interpolates),
+    jnp.searchsorted: _Substitute(np.searchsorted, _has_run_time_size),
+    jnp.where: _Substitute(_positions, _has_run_time_value, typed_by_jax=False),
+}
+for _name in ("diff", "roll", "median", "tril", "triu"):
+    _SUBSTITUTES[getattr(jnp, _name)] = _Substitute(getattr(np, _name), _has_run_time_size)
+for _name in ("convolve", "correlate", "gradient", "cov", "corrcoef"):
+    _SUBSTITUTES[getattr(jnp, _name)] = _Substitute(
+        getattr(np, _name), _has_run_time_size, inexact=True
+    )
+for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract"):
+    _SUBSTITUTES[getattr(jnp, _name)] = _Substitute(
+        getattr(np, _name), _has_run_time_value, typed_by_jax=False
+    )
+
+METHODS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "reshape": lambda a, *shape: (jnp.reshape, a, shape[0] if len(shape) == 1 else shape),
+    "squeeze": lambda *args: (jnp.squeeze, *args),
+    "nonzero": lambda *args: (jnp.nonzero, *args),
+    "searchsorted": lambda *args: (jnp.searchsorted, *args),
+}
+"""For a method, the function and the arguments that do the same."""
+
+
+def call_instead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of a JAX function, or `NotImplemented` if JAX is to trace it."""
+    substitute = _SUBSTITUTES.get(function) if getattr(function, "__hash__", None) else None
+    if substitute is None or not all(map(_is_plain, leaves((args, kwargs)))):
+        return NotImplemented
+    positional, keywords = _each(_data, (args, kwargs))
+    entry = registry.lookup(substitute.function) or registry.Implementation(substitute.function)
+    try:
+        entry.signature.bind(*positional, **keywords)
+        if not substitute.applies(*positional, **keywords):
+            return NotImplemented
+        types = _result_types(function, args, kwargs) if substitute.typed_by_jax else None
+    except (TypeError, ValueError):  # JAX takes other arguments, or will say what is wrong
+        return NotImplemented
+    if substitute.inexact:
+        dtype = jax.tree.leaves(types)[0].dtype
+        positional = [as_array(x, dtype) if isinstance(x, Array) else x for x in positional]
+    result = call(substitute.function, *positional, **keywords)
+    shared = [each.buffer for each in leaves((args, kwargs)) if isinstance(each, Array)]
+    is_weak = function in (jnp.reshape, jnp.squeeze) and getattr(args[0], "weak", False)
+
+    def as_jax(data: Any, like: Any) -> Any:
+        if isinstance(data, tuple | list):
+            items = map(as_jax, data, like or [None] * len(data))
+            return List(items) if isinstance(like, list) else tuple(items)
+        dtype, weak = (data.dtype, is_weak) if like is None else (like.dtype, like.weak_type)
+        if not isinstance(data, Array) or not data.ndim:
+            return JaxValue(cast(data.load() if isinstance(data, Array) else data, dtype), weak)
+        if data.dtype != dtype or shared:  # a view would follow later changes to a NumPy array
+            data = converted(data, dtype)
+        return JaxValue(data, weak)
+
+    return as_jax(result, types)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether NumPy's functions can take this: not a key, nor anything of a JAX transformation."""
+    value = adopt(value)
+    is_key = isinstance(value, JaxValue) and value.key_dtype is not None
+    return not (is_key or isinstance(value, Tracer) or is_symbolic_dim(value))
+
+
+def _each(convert: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(_each(convert, item) for item in value)
+    if isinstance(value, dict):
+        return {key: _each(convert, item) for key, item in value.items()}
+    return convert(known(adopt(value)))
+
+
+def _data(value: Any) -> Any:
+    if not isinstance(value, JaxValue):
+        return value
+    is_number = value.weak and isinstance(value.data, Scalar) and value.dtype.itemsize == 8
+    return known(Scalar(value.data.atom, python=True)) if is_number else value.data
+
+
+def _result_types(function: Any, args: Any, kwargs: Any) -> Any:
+    def example(value: Any) -> Any:
+        data = _data(value)
+        if isinstance(data, Scalar):
+            return data.python_type(1)
+        if not isinstance(data, Array):
+            return data
+        shape = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in data.sizes]
+        return jnp.zeros(shape, data.dtype) if shape else data.dtype.type(1)
+
+    def run() -> Any:
+        positional, keywords = _each(example, (args, kwargs))
+        return function(*positional, **keywords)
+
+    return jax.eval_shape(run)

@@ -1,0 +1,281 @@
+"""JAX's primitives that slide a window over an array: pooling and convolution."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.jax_bridge.gather_rules import padded
+from malt.jax_bridge.rules import Application, Data, evaluate, rule
+from malt.library import products
+from malt.library.coercion import as_array
+from malt.library.reshaping import reshaped
+from malt.tracing import nests
+from malt.tracing.array import Array
+from malt.tracing.scalar import Scalar, Size, as_scalar, cast, maximum, minimum, select
+
+_UNROLLED = 16
+"""A window of up to this many elements is written out, so that the loop around it vectorises."""
+_FEW_FEATURES = 4
+"""A convolution that gives fewer features for each group gains nothing from a matrix product."""
+
+Step = Callable[..., Sequence[Any]]
+
+
+def _fold_window(window: Sequence[Size], initial: Sequence[Any], step: Step) -> Sequence[Scalar]:
+    if not all(isinstance(size, int) for size in window) or math.prod(window) > _UNROLLED:
+        return nests.fold(window, initial, step)
+    state: Sequence[Any] = [as_scalar(value) for value in initial]
+    for offset in itertools.product(*map(range, window)):
+        state = step(offset, *state)
+    return state
+
+
+def _position(
+    index: Sequence[Size], offset: Sequence[Size], strides: Any, dilation: Any
+) -> list[Size]:
+    return [i * stride + k * gap for i, k, stride, gap in zip(index, offset, strides, dilation)]
+
+
+def _spread(array: Array, value: Data, padding: Any, dilation: Any) -> Array:
+    return padded(array, value, [(*ends, gap - 1) for ends, gap in zip(padding, dilation)])
+
+
+def _pool(
+    application: Application,
+    operands: Sequence[Data],
+    initial: Sequence[Data],
+    combine: Step,
+    *,
+    window_dimensions: Any,
+    window_strides: Any,
+    padding: Any,
+    base_dilation: Any,
+    window_dilation: Any,
+) -> list[Data]:
+    """`combine` takes the running values, and then one element of each operand."""
+    sources = [
+        _spread(as_array(operand), start, padding, base_dilation)
+        for operand, start in zip(operands, initial)
+    ]
+
+    def results(index: Sequence[Size]) -> Sequence[Scalar]:
+        def step(offset: Sequence[Size], *state: Scalar) -> Sequence[Any]:
+            place = _position(index, offset, window_strides, window_dilation)
+            return combine(*state, *(source.load(*place) for source in sources))
+
+        return _fold_window(window_dimensions, initial, step)
+
+    def output(number: int) -> Array:
+        return nests.generate(application.shape, lambda *index: results(index)[number])
+
+    return list(map(output, range(len(sources))))
+
+
+def _extreme(dtype: np.dtype, lowest: bool) -> Scalar:
+    if dtype.kind in "iu":
+        return cast(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
+    return cast(not lowest if dtype.kind == "b" else -np.inf if lowest else np.inf, dtype)
+
+
+def _register_pool(name: str, ufunc: np.ufunc) -> None:
+    @rule(f"reduce_window_{name}")
+    def pool(application: Application, operand: Data, **window: Any) -> Any:
+        dtype = application.dtype
+        start = cast(0, dtype) if ufunc is np.add else _extreme(dtype, ufunc is np.maximum)
+        return _pool(application, [operand], [start], lambda a, b: [ufunc(a, b)], **window)
+
+
+_register_pool("sum", np.add)
+_register_pool("max", np.maximum)
+_register_pool("min", np.minimum)
+
+
+@rule("reduce_window")
+def _reduce_window(
+    application: Application, *operands: Data, jaxpr: Any, consts: Any, **window: Any
+) -> Any:
+    def combine(*values: Scalar) -> list[Data]:
+        return evaluate(jaxpr, *values, consts=consts)
+
+    count = len(operands) // 2
+    return _pool(application, operands[:count], operands[count:], combine, **window)
+
+
+def _keeper(select_prim: Any) -> Callable[[Any, Any], Any]:
+    return {"ge": np.greater_equal, "le": np.less_equal}[select_prim.name]
+
+
+@rule("select_and_gather_add")
+def _select_and_gather(
+    application: Application, tangents: Data, operand: Data, *, select_prim: Any, **window: Any
+) -> Any:
+    """The tangent of the extreme element of each window."""
+
+    def combine(tangent: Scalar, best: Scalar, new_tangent: Scalar, new: Scalar) -> list[Any]:
+        stays = _keeper(select_prim)(best, new)
+        return [select(stays, tangent, new_tangent), select(stays, best, new)]
+
+    initial = [cast(0, tangents.dtype), _extreme(operand.dtype, select_prim.name == "ge")]
+    return _pool(application, [tangents, operand], initial, combine, **window)[0]
+
+
+def _scatter_to_selected(
+    operand: Array,
+    source: Array,
+    initial: Data,
+    keeps: Callable[[Any, Any], Any],
+    combine: Callable[[Any, Any], Any],
+    *,
+    window_dimensions: Any,
+    window_strides: Any,
+    padding: Any,
+) -> Array:
+    """Combine each element of the source into the place that its window selects in the operand."""
+    result = nests.allocate(operand.sizes, source.dtype)
+    nests.fill(result, lambda *_: initial)
+
+    def scatter(*index: Size) -> None:
+        corner, lengths = [], []
+        for axis, i in enumerate(index):
+            start = i * window_strides[axis] - padding[axis][0]
+            corner.append(maximum(start, 0))
+            lengths.append(
+                maximum(
+                    minimum(start + window_dimensions[axis], operand.sizes[axis]) - corner[-1], 0
+                )
+            )
+
+        def step(offset: Sequence[Size], best: Scalar, *place: Size) -> list[Any]:
+            here = [start + k for start, k in zip(corner, offset)]
+            stays = keeps(best, value := operand.load(*here))
+            return [select(stays, old, new) for old, new in zip((best, *place), (value, *here))]
+
+        def search() -> None:
+            _, *place = nests.fold(lengths, [operand.load(*corner), *corner], step)
+            result.store(place, combine(result.load(*place), source.load(*index)))
+
+        nests.when(math.prod(lengths) > 0, search)
+
+    nests.for_each(source.sizes, scatter)
+    return result
+
+
+@rule("select_and_scatter_add")
+def _select_and_scatter_add(
+    application: Application, source: Data, operand: Data, *, select_prim: Any, **window: Any
+) -> Data:
+    return _scatter_to_selected(
+        as_array(operand), as_array(source), 0, _keeper(select_prim), np.add, **window
+    )
+
+
+@rule("select_and_scatter")
+def _select_and_scatter(
+    application: Application,
+    operand: Data,
+    source: Data,
+    initial: Data,
+    *,
+    select_jaxpr: Any,
+    select_consts: Any,
+    scatter_jaxpr: Any,
+    scatter_consts: Any,
+    **window: Any,
+) -> Data:
+    def keeps(best: Scalar, new: Scalar) -> Scalar:
+        return evaluate(select_jaxpr, best, new, consts=select_consts)[0]
+
+    def combine(old: Scalar, new: Scalar) -> Scalar:
+        return evaluate(scatter_jaxpr, old, new, consts=scatter_consts)[0]
+
+    return _scatter_to_selected(
+        as_array(operand), as_array(source), initial, keeps, combine, **window
+    )
+
+
+@rule("conv_general_dilated")
+def _convolve(
+    application: Application,
+    lhs: Array,
+    rhs: Array,
+    *,
+    window_strides: Any,
+    padding: Any,
+    lhs_dilation: Any,
+    rhs_dilation: Any,
+    dimension_numbers: Any,
+    feature_group_count: int,
+    batch_group_count: int,
+    **_: Any,
+) -> Data:
+    # Each of the three is seen with its axes as (batch or output feature, feature, *space).
+    image_axes, filter_axes, result_axes = (list(map(int, axes)) for axes in dimension_numbers)
+    dtype = application.dtype
+    images = as_array(lhs, dtype).permute(image_axes)
+    images = _spread(images, 0, [(0, 0), (0, 0), *padding], [1, 1, *lhs_dilation])
+    filters = as_array(rhs, dtype).permute(filter_axes)
+    shape = [application.shape[axis] for axis in result_axes]
+    groups = feature_group_count * batch_group_count
+    inputs, outputs = filters.sizes[1], shape[1] // groups
+
+    def place(index: Sequence[Size], offset: Sequence[Size]) -> list[Size]:
+        return _position(index, offset, window_strides, rhs_dilation)
+
+    is_narrow = isinstance(outputs, int) and outputs < _FEW_FEATURES
+    result = nests.allocate(shape, dtype)
+    filters = nests.copy(filters)
+
+    def convolve_group(sample: Size, group: Size) -> None:
+        image = images.pick({0: sample + (group * shape[0] if batch_group_count > 1 else 0)})
+        image = image.narrow(0, group * inputs if feature_group_count > 1 else 0, inputs)
+        (_by_sweeps if is_narrow else _by_product)(
+            result.pick({0: sample}).narrow(0, group * outputs, outputs),
+            image,
+            filters.narrow(0, group * outputs, outputs),
+            place,
+        )
+
+    nests.for_each([shape[0], groups], convolve_group)
+    return result.permute([result_axes.index(axis) for axis in range(len(shape))])
+
+
+def _by_sweeps(result: Array, image: Array, filters: Array, place: Callable[..., Any]) -> None:
+    """Add each weight times a shifted row to a row of the result, which stays in the cache."""
+    nests.fill(result, lambda *_: 0)
+
+    def sweep(feature: Size, *outer: Size) -> None:
+        row = result.pick(dict(enumerate((feature, *outer))))
+
+        def add(channel: Size, *offset: Size) -> None:
+            weight = filters.load(feature, channel, *offset)
+
+            def element(*last: Size) -> Scalar:
+                pixel = image.load(channel, *place((*outer, *last), offset))
+                return row.load(*last) + weight * pixel
+
+            nests.fill(row, element)
+
+        nests.for_each(filters.sizes[1:], add)
+
+    nests.for_each(result.sizes[: max(result.ndim - 1, 1)], sweep)
+
+
+def _by_product(result: Array, image: Array, filters: Array, place: Callable[..., Any]) -> None:
+    """Lay out what each weight meets as a row, and multiply matrices."""
+    window, space = filters.sizes[1:], result.sizes[1:]
+
+    def pixel(channel: Size, *index: Size) -> Scalar:
+        return image.load(channel, *place(index[len(space) :], index[: len(space)]))
+
+    patches = nests.generate([*window, *space], pixel)
+    depth = math.prod(window)
+    product = products.matmul(
+        filters.restride([filters.sizes[0], depth], [depth, 1]),
+        reshaped(patches, [depth, math.prod(space)]),
+    )
+    nests.fill(result, reshaped(product, result.sizes).load)

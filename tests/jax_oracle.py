@@ -1,0 +1,71 @@
+"""Compares compiled JAX code with JAX itself, and requires that malt starts no XLA compilation."""
+
+import contextlib
+
+import jax
+import numpy as np
+import pytest
+from oracle import assert_same, clone
+
+import malt
+
+_QUICKLY = {"xla_backend_optimization_level": 0}
+_compilations = []
+
+
+def _listen(event, duration, **_):
+    if event.endswith("backend_compile_duration"):
+        _compilations.append(event)
+
+
+jax.monitoring.register_event_duration_secs_listener(_listen)
+
+
+@contextlib.contextmanager
+def without_xla():
+    before = len(_compilations)
+    yield
+    assert len(_compilations) == before, "XLA compiled something"
+
+
+def _comparable(value):
+    if not isinstance(value, jax.Array):
+        return value
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return ("key", np.asarray(jax.random.key_data(value)))
+    return np.asarray(value)
+
+
+def check_jax(function, *calls, jit=True, modes=(False, True), once=False, rtol=None, **options):
+    """Compare with fixed and with run-time sizes. With `once`, one compilation serves all calls.
+
+    JAX runs the function under `jax.jit` if `jit` is set, which is quicker than op by op.
+    """
+    compiled = {mode: malt.compile(function, dynamic=mode, **options) for mode in modes}
+    for args in calls:
+        try:
+            with jax.enable_x64(True):
+                want = (jax.jit(function, compiler_options=_QUICKLY) if jit else function)(
+                    *_copies(args)
+                )
+        except Exception as error:
+            want = error
+        for each in compiled.values():
+            if isinstance(want, Exception):
+                with pytest.raises(type(want)):
+                    each(*_copies(args))
+                continue
+            with without_xla():
+                got = each(*_copies(args))
+            assert_same(*(jax.tree.map(_comparable, x) for x in (got, want)), rtol=rtol)
+    if once:
+        assert compiled[True].stats.compilations + compiled[True].stats.cache_hits == 1
+
+
+def _copies(args):
+    return [clone(each) if isinstance(each, np.ndarray) else each for each in args]
+
+
+def as_jax(value):
+    with jax.enable_x64(True):
+        return jax.device_put(value)
