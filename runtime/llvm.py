@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,12 @@ def _machine(target: Target, level: int) -> Any:
     )
 
 
+def _close(module: Any, context: Any) -> None:
+    """Left to the cycle collector, the context may go first, and free the module a second time."""
+    module.close()
+    context.close()
+
+
 class Module:
     """An optimised module."""
 
@@ -48,6 +55,7 @@ class Module:
             self._machine = _machine(target, level)
             self._context = binding.create_context()
             self._module = binding.parse_assembly(text, self._context)
+            weakref.finalize(self, _close, self._module, self._context)
             self._module.triple = target.triple
             self._module.data_layout = str(self._machine.target_data)
             self._module.verify()
