@@ -140,10 +140,10 @@ def _gcd(*integers: Any) -> Any:
 @implements(math.lcm)
 def _lcm(*integers: Any) -> Any:
     def pair(a: Any, b: Any) -> Any:
-        common = _gcd(a, b)
-        return abs(a // select(common == 0, 1, common) * b)
+        return abs(a // _gcd(select((a == 0) | (b == 0), 1, a), b) * b)
 
-    return functools.reduce(pair, map(as_index, integers), 1)
+    values = [as_index(each) for each in integers]
+    return functools.reduce(pair, values) if len(values) > 1 else abs(math.prod(values))
 
 
 @implements(math.isqrt)

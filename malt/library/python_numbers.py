@@ -15,6 +15,7 @@ from malt.ir.simplify import cannot_overflow
 from malt.ir.types import BOOL, COMPLEX, FLOAT, INT
 from malt.library import real_kernels
 from malt.library.algorithm import algorithm
+from malt.tracing import nests
 from malt.tracing.context import current, fail, trusted
 from malt.tracing.messages import check
 from malt.tracing.scalar import (
@@ -78,7 +79,7 @@ def operate(name: str, *operands: Any) -> Any:
 def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:
     relation = python_operator(name)
     if dtype == INT:
-        if any(type(x) is int and not INT_MIN <= x <= INT_MAX for x in (a, b)):
+        if not (_fits(a) and _fits(b)):
             return relation(*(0 if isinstance(x, Scalar) else x for x in (a, b)))
         op, swapped = {"gt": (p.lt, True), "ge": (p.le, True)}.get(name) or (
             getattr(p, name),
@@ -87,11 +88,17 @@ def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:
         return as_python(apply(op, *(cast(x, INT) for x in ((b, a) if swapped else (a, b)))))
     result = relation(cast(a, dtype), cast(b, dtype))
     whole = a if dtype_of(a) == INT else b
-    if dtype == FLOAT and isinstance(whole, Scalar) and whole.dtype == INT and not _is_small(whole):
+    if dtype == FLOAT and dtype_of(whole) == INT and _fits(whole) and not _is_small(whole):
         # Rounding the integer may have made them equal; then the float is a whole number too.
         tied = (cast(a, FLOAT) == cast(b, FLOAT)) & (cast(a, FLOAT) < 2.0**63)
         result = select(tied, relation(cast(a, INT), cast(b, INT)), result)
+        beyond = (cast(a, FLOAT) == 2.0**63) & (cast(b, FLOAT) == 2.0**63)
+        result = select(beyond, relation(0, 1) if whole is a else relation(1, 0), result)
     return as_python(result)
+
+
+def _fits(value: Any) -> bool:
+    return type(value) is not int or INT_MIN <= value <= INT_MAX
 
 
 def _is_small(value: Scalar) -> bool:
@@ -116,7 +123,7 @@ def _integer(name: str, a: Scalar, b: Any = None) -> Any:
     if name == "abs":
         return select(a < 0, _integer("neg", a), as_python(a))
     if name == "truediv":
-        return as_python(cast(a, FLOAT) / cast(b, FLOAT))
+        return as_python(_true_quotient(a, b))
     if name in ("floordiv", "divmod"):
         _require((a != INT_MIN) | (b != -1), OverflowError, TOO_WIDE)
     elif name in ("lshift", "rshift"):
@@ -125,6 +132,29 @@ def _integer(name: str, a: Scalar, b: Any = None) -> Any:
     if name == "lshift":
         _require((cast(result, INT) >> b) == a, OverflowError, TOO_WIDE)
     return as_python(result)
+
+
+def _true_quotient(a: Scalar, b: Scalar) -> Scalar:
+    """`a / b`, rounded once even where the integers have more bits than a float."""
+    x, y = cast(a, FLOAT), cast(b, FLOAT)
+    if not current().checked or (_is_small(a) and _is_small(b)):
+        return x / y
+
+    def by_long_division() -> Scalar:
+        sizes = (cast(abs(each), np.dtype(np.uint64)) for each in (a, b))
+        return np.copysign(_long_division(*sizes), x / y)
+
+    is_exact = (abs(x) < _EXACT_IN_FLOAT) & (abs(y) < _EXACT_IN_FLOAT)
+    return nests.choose(is_exact, lambda: x / y, by_long_division)
+
+
+@algorithm
+def _long_division(a: Any, b: Any) -> Any:
+    quotient, rest, scale = a // b, a % b, 1.0
+    while quotient < 2**55 and rest != 0:
+        fits = 2 * rest >= b
+        quotient, rest, scale = 2 * quotient + fits, 2 * rest - b * fits, scale / 2
+    return cast(quotient | (rest != 0), FLOAT) * scale  # the last bit breaks a false tie
 
 
 def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> Any:
@@ -140,11 +170,11 @@ def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> Any:
         return _integer_power(as_python(base), count)
     if dtype == INT:
         base, exponent = cast(base, FLOAT), cast(exponent, FLOAT)
-    _require(
-        (base != 0) | (exponent.real >= 0) | (exponent != exponent),
-        ZeroDivisionError,
-        "zero to a negative power",
-    )
+    if dtype == COMPLEX:
+        is_pole = (exponent.real < 0) | (exponent.imag != 0)
+    else:
+        is_pole = (exponent < 0) & (exponent > -math.inf)
+    _require((base != 0) | ~is_pole, ZeroDivisionError, "zero to a negative or complex power")
     if dtype != COMPLEX:
         is_real = ~(base < 0) | ~(np.floor(exponent) < exponent) | (base == -math.inf)
         _require(

@@ -158,7 +158,9 @@ def _register_quantile(function: Any, whole: int, skips_nan: bool) -> None:
             for each in as_axes(axis, array.ndim):
                 check(array.sizes[each] > 0, IndexError, "an empty array has no quantiles")
         elif fractions.ndim or dtype != np.ones(1, array.dtype).mean().dtype:
-            message = "NumPy gives this quantile of an empty array another shape or dtype\ntest the size first"
+            message = (
+                "NumPy gives this quantile of an empty array another type\ntest the size first"
+            )
             check(array.size > 0, CompileError, message)
         estimate = _estimator(method, is_weak and fractions.dtype == FLOAT)
         return into(

@@ -30,13 +30,25 @@ from malt.tracing.scalar import Scalar, Size, cast, dtype_of, select, static
 Ranks = tuple[Size, Size] | None
 
 
-def each_line(arrays: Sequence[Array], axis: int, action: Callable[..., Any]) -> None:
-    """Call `action` with the vectors that run along an axis of arrays of one shape."""
-    others = [each for each in range(arrays[0].ndim) if each != axis]
-    nests.for_each(
-        [arrays[0].sizes[each] for each in others],
-        lambda *outer: action(*(array.pick(dict(zip(others, outer))) for array in arrays)),
-    )
+def _by_lines(
+    function: Callable[..., Array],
+    arrays: Sequence[Array],
+    axis: int,
+    dtype: np.dtype,
+    layout: Sequence[int] | None = None,
+) -> Array:
+    """Apply a function to the vectors that run along an axis of arrays of one shape."""
+    if arrays[0].ndim == 1:
+        return function(*arrays)
+    result = nests.allocate(arrays[0].sizes, dtype, layout)
+    others = [each for each in range(result.ndim) if each != axis]
+
+    def one_line(*outer: Size) -> None:
+        target, *lines = (array.pick(dict(zip(others, outer))) for array in (result, *arrays))
+        nests.fill(target, function(*lines).load)
+
+    nests.for_each([result.sizes[each] for each in others], one_line)
+    return result
 
 
 def key_count(dtype: np.dtype) -> int:
@@ -64,20 +76,18 @@ def ordering(
 
     There is a pass for each number, and the last decides first.
     """
-    result = nests.allocate(arrays[0].sizes, INT)
-    sorter = Sorter(result.sizes[axis], dtype, with_order=True)
+    sorter = Sorter(arrays[0].sizes[axis], dtype, with_order=True)
 
-    def order_line(target: Array, *lines: Array) -> None:
+    def order_of(*lines: Array) -> Array:
         def one_pass(number: Size) -> None:
             nests.fill(sorter.keys, lambda i: key(number, as_size(sorter.order.load(i)), *lines))
             sorter.sort(ranks)
 
         nests.fill(sorter.order, lambda i: i)
         nests.for_each([passes], one_pass)
-        nests.fill(target, sorter.order.load)
+        return sorter.order
 
-    each_line([result, *arrays], axis, order_line)
-    return result
+    return _by_lines(order_of, arrays, axis, INT)
 
 
 def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
@@ -94,23 +104,22 @@ def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
 
 
 def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks = None) -> Array:
-    result = nests.allocate(array.sizes, array.dtype, memory_order([array]))
+    layout = memory_order([array])
     if array.dtype.kind == "c" or (stable and array.dtype.kind == "f"):
-        each_line(
-            [result, array, stable_order(array, axis)],
-            axis,
-            lambda target, line, order: nests.fill(target, lambda i: line.load(order.load(i))),
+        order = stable_order(array, axis)
+        return nests.generate(
+            array.sizes, lambda *i: array.load(*i[:axis], order.load(*i), *i[axis + 1 :]), layout
         )
-        return result
     sorter = Sorter(array.sizes[axis], key_dtype(array.dtype))
 
-    def sort_line(target: Array, line: Array) -> None:
+    def sorted_line(line: Array) -> Array:
         nests.fill(sorter.keys, lambda i: to_key(line.load(i)))
         sorter.sort(ranks)
-        nests.fill(target, lambda i: from_key(sorter.keys.load(i), array.dtype))
+        if sorter.keys.dtype == array.dtype:
+            return sorter.keys
+        return nests.generate(line.sizes, lambda i: from_key(sorter.keys.load(i), array.dtype))
 
-    each_line([result, array], axis, sort_line)
-    return result
+    return _by_lines(sorted_line, [array], axis, array.dtype, layout)
 
 
 def _along(a: Any, axis: Any) -> tuple[Array, int]:
