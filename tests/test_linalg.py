@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy import linalg
 from oracle import check, check_both, refusal, sample
 
@@ -112,3 +113,18 @@ def test_matrix_norms():
 def test_unsupported_options_are_named():
     assert "hermitian" in str(refusal(lambda a: linalg.svd(a, hermitian=True), np.eye(2)))
     assert "raw" in str(refusal(lambda a: linalg.qr(a, "raw"), np.eye(2)))
+
+
+def test_scipy_solvers():
+    def solvers(a, b):
+        lower = scipy.linalg.cholesky(a, lower=True)
+        return (
+            (lower, scipy.linalg.cho_factor(a)[0], scipy.linalg.solve_triangular(a, b)),
+            scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower=True), b),
+            scipy.linalg.solve_triangular(lower, b, "C", lower=True, unit_diagonal=True),
+        )
+
+    matrices = definite((3, 3)), definite((2, 2)), np.ones((3, 3)), np.full((3, 3), np.nan)
+    check(solvers, *((a, sample(3)) for a in matrices), (np.eye(0), sample(0)), dynamic=True)
+    for dtype in (np.complex64, np.int32):
+        check(solvers, (definite((3, 3), dtype), sample((3, 2), np.float32)), rtol=1e-4)

@@ -5,7 +5,9 @@ import types
 
 import numpy as np
 import pytest
-from oracle import assert_same, refusal, sample
+from numpy.random import rand
+from numpy.random import seed as reseed
+from oracle import assert_same, check, refusal, sample
 
 import malt
 
@@ -185,8 +187,30 @@ def test_global_state(autograph):
     assert_same(history(malt.compile(draws, autograph=autograph)), history(draws), rtol=0)
 
 
+def test_generators_where_paths_meet():
+    def restart(rng, steps):
+        own, total = np.random.Generator(np.random.PCG64(steps)), 0.0
+        for step in range(steps):
+            total += (own if step % 3 else rng).random()
+            if total > 1:
+                own, total = np.random.default_rng(step), 0.0
+        return total, own.random()
+
+    assert check_draws(restart, (20,), (0,), cache=False).stats.compilations == 1
+
+
+@pytest.mark.parametrize("autograph", [True, False])
+def test_functions_imported_by_name(autograph):
+    def draws(normal):
+        reseed(3)
+        return rand(2), normal()
+
+    check(draws, *[lambda: (np.random.default_rng(1).normal,)] * 2, autograph=autograph)
+
+
 def test_refusals():
     rng = np.random.default_rng()
     assert "Generator.spawn" in str(refusal(lambda rng: rng.spawn(2), rng))
     assert "cannot leave" in str(refusal(lambda seed: np.random.default_rng(seed), 1))
+    assert "copying" in str(refusal(lambda rng: copy.deepcopy(rng).random(), rng))
     assert "zipf" in str(refusal(lambda: np.random.zipf(2)))

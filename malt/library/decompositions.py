@@ -19,12 +19,12 @@ from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, cast, maximum, minimum, select, static
 
-_QRResult, _EighResult, _SVDResult = (
-    type(function(np.eye(1))) for function in (np.linalg.qr, np.linalg.eigh, np.linalg.svd)
-)
+_QRResult: Any = type(np.linalg.qr(np.eye(1)))
+_EighResult: Any = type(np.linalg.eigh(np.eye(1)))
+_SVDResult: Any = type(np.linalg.svd(np.eye(1)))
 
 
-def _triangles(stack: Array, dtype: np.dtype, upper: bool) -> Array:
+def triangles(stack: Array, dtype: np.dtype, upper: bool) -> Array:
     def element(*index: Size) -> Scalar:
         row, column = index[-2:]
         inside = row <= column if upper else column <= row
@@ -46,7 +46,7 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Array:
         check(status == 0, LinAlgError, "Matrix is not positive definite")
 
     lapack.for_each_matrix(factorise, factors)
-    return _triangles(factors, dtype, upper)
+    return triangles(factors, dtype, upper)
 
 
 @implements(np.linalg.qr)
@@ -67,7 +67,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         )
 
     lapack.for_each_matrix(factorise, factors, scales)
-    r = _triangles(factors.narrow(a.ndim - 2, 0, width), dtype, upper=True)
+    r = triangles(factors.narrow(a.ndim - 2, 0, width), dtype, upper=True)
     if mode == "r":
         return r
 

@@ -56,7 +56,7 @@ def _factor(norm: Any, length: Size, inverse: bool, dtype: np.dtype) -> Scalar:
         fail(ValueError, f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if norm != "ortho" and (norm == "forward") == inverse:
         return cast(1, dtype)
-    size = cast(length, dtype)
+    size: Any = cast(length, dtype)
     return 1 / (np.sqrt(size) if norm == "ortho" else size)
 
 
@@ -253,6 +253,8 @@ def _register_shift(function: Any, rounding: int) -> None:
     @implements(function)
     def shift(x: Any, axes: Any = None) -> Array:
         array = as_array(x)
+        if not array.ndim:
+            fail(ValueError, "a 0-dimensional array cannot be shifted")
         for axis in as_axes(axes, array.ndim):
             size = array.sizes[axis]
             cut = (size + rounding) // 2

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir import primitives as p
 from malt.library.algorithm import algorithm
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import trusted
-from malt.tracing.scalar import Scalar, Size, cast, make_complex, minimum, parts, select
+from malt.tracing.scalar import Scalar, Size, apply, cast, make_complex, minimum, parts, select
 
 _WRITTEN_OUT = (4, 2, 3, 5)
 _LARGEST_RADIX = 43
@@ -42,7 +43,7 @@ def turned(z: Scalar) -> Scalar:
 
 def _root(power: Size, order: Size) -> Scalar:
     angle = cast(power, np.dtype(np.float64)) * (-2 * math.pi) / order
-    return make_complex(np.cos(angle), np.sin(angle))
+    return make_complex(*(apply(p.math, angle, name=name) for name in ("cos", "sin")))
 
 
 def roots_of_unity(order: Size, count: Size, dtype: np.dtype) -> Array:
@@ -123,7 +124,9 @@ def _general_pass(radix: Size, source: Array, target: Array, roots: Array, strid
 
 def _may_divide(radix: int, length: Size) -> bool:
     """Leaves the passes that a fixed length cannot need out of the code."""
-    return not isinstance(length, int) or length % radix == 0
+    if not isinstance(length, int):
+        return True
+    return (length & -length).bit_length() % 2 == 0 if radix == 2 else length % radix == 0
 
 
 def _may_need_general(length: Size) -> bool:

@@ -8,18 +8,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import INT, scalar
-from malt.tracing import messages, nests, random_source
+from malt.ir.types import INT, Atom, scalar
+from malt.tracing import kinds, messages, nests, random_source
 from malt.tracing.array import Array
 from malt.tracing.context import current, refuse
 from malt.tracing.random_source import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE, RandomSource
-from malt.tracing.registry import F, implements
+from malt.tracing.registry import F, hook, implements
 from malt.tracing.scalar import Scalar, atom_of
 from malt.tracing.source import Source
 
@@ -91,19 +92,59 @@ def _start_twister(address: int, seed: Any) -> None:
     random_source.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
 
 
+@dataclass(frozen=True)
+class _Made(kinds.Kind):
+    """A generator that compiled code has made, where paths meet."""
+
+    python_type: type
+    words: kinds.Kind
+
+    def avals(self) -> list[Any]:
+        return self.words.avals()
+
+    def atoms(self, value: Any) -> list[Atom]:
+        return self.words.atoms(value.words)
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        return RandomSource(self.python_type, self.words.build(atoms))
+
+    def merge(self, other: Any) -> kinds.Kind | None:
+        return self if self == other else None
+
+
+@hook("random_kind")
+def _kind(source: RandomSource, scope: kinds.Scope) -> kinds.Kind:
+    if source.position is not None:
+        return kinds.Same(source)
+    return _Made(source.python_type, kinds.Buffer.of(source.words, scope))
+
+
 def _require_plain_seed(seed: Any) -> None:
     if isinstance(seed, RandomSource):
         refuse(f"a `{seed.description}` is not supported as this seed", "pass an integer")
 
 
-@implements(np.random.default_rng, folds=False)
-def _default_rng(seed: Any = None) -> RandomSource:
-    if isinstance(seed, RandomSource) and not seed.is_legacy:
-        return seed
+@implements(np.random.PCG64, folds=False)
+def _pcg(seed: Any = None) -> RandomSource:
     _require_plain_seed(seed)
     words = nests.allocate([BITGEN_WORDS + _PCG_WORDS], INT)
     _seed_in_python(_start_pcg, words, seed)
-    return RandomSource(Generator, words)
+    return RandomSource(np.random.PCG64, words)
+
+
+@implements(Generator, folds=False)
+def _generator(bit_generator: Any) -> RandomSource:
+    if getattr(bit_generator, "python_type", None) is not np.random.PCG64:
+        refuse("in compiled code a `Generator` can only be made of a new `PCG64`")
+    return RandomSource(Generator, bit_generator.words)
+
+
+@implements(np.random.default_rng, folds=False)
+def _default_rng(seed: Any = None) -> RandomSource:
+    kind = seed.python_type if isinstance(seed, RandomSource) else None
+    return (
+        seed if kind is Generator else _generator(seed if kind is np.random.PCG64 else _pcg(seed))
+    )
 
 
 @implements(RandomState, folds=False)

@@ -40,6 +40,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return invoke(entry, function, args, kwargs)
     if isinstance(function, types.MethodType):
         return call(function.__func__, function.__self__, *args, **kwargs)
+    if type(function) is np.vectorize:
+        return registry.HOOKS["vectorized"](function, *args, **kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
@@ -257,7 +259,8 @@ def captured_callable(function: Any) -> Any:
         return (
             function if trace.options.autograph else functools.partial(call_unconverted, function)
         )
-    if _unwrapped(function) is not None and not trace.options.autograph:
+    needs_call = _unwrapped(function) is not None or purity.is_random(function)
+    if needs_call and not trace.options.autograph:
         return functools.partial(call, function)
     inner = getattr(function, "__wrapped__", None)
     if (

@@ -19,6 +19,8 @@ import numpy as np
 
 from malt.ir.jax_api import Tracer
 from malt.tracing.array import Array, Shape, shape_of
+from malt.tracing.context import refuse
+from malt.tracing.random_source import RandomSource
 from malt.tracing.staged import Staged
 from malt.tracing.union import UNBOUND, Union
 
@@ -174,6 +176,8 @@ def children(value: Any) -> Iterable[Any]:
         return value
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         return (value.__self__,)
+    if isinstance(value, np.vectorize):
+        return (value.pyfunc,)
     if isinstance(value, functools.partial):
         return (value.func, *value.args, *value.keywords.values())
     return value.parts if isinstance(value, Staged) and "parts" in dir(type(value)) else ()
@@ -201,6 +205,8 @@ def copied(value: Any, copy_item: Callable[[Any], Any]) -> Any:
     """A container with each item copied by `copy_item`; any other value as it is."""
     if isinstance(value, tuple):
         return make_tuple(type(value), map(copy_item, value))
+    if isinstance(value, RandomSource):
+        refuse(f"copying a `{value.description}` is not supported")
     if isinstance(value, Stateful):
         return value.copy()  # type: ignore[attr-defined]
     if not is_mutable(value):

@@ -91,8 +91,8 @@ def _stand_in(value: Any) -> Any:
     """What traced code sees of something from a numerical module."""
     if isinstance(value, types.ModuleType):
         return _NumericalModule(value)
-    is_random = callable(value) and not isinstance(value, type) and purity.is_random(value)
-    if not current().options.autograph and (isinstance(value, _FUNCTIONS) or is_random):
+    is_function = isinstance(value, _FUNCTIONS) or purity.is_random(value)
+    if is_function and not current().options.autograph:
         return functools.partial(registry.HOOKS["call"], value)  # no rewritten call does this
     return registry.STAND_INS.get(id(value), value)
 
@@ -230,10 +230,10 @@ class Outside:
         return copy
 
     def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> Any:
+        if cls is types.MethodType and isinstance(parts[1], RandomSource):
+            return getattr(parts[1], parts[0].__name__)
         if cls is functools.partial:
             return functools.partial(parts[0], *parts[1], **dict(parts[2]))
-        if cls is np.vectorize:
-            return registry.HOOKS["call"](cls, *parts)
         if cls is not types.FunctionType:
             return cls(*parts)
         code, defaults, keywords, closure = parts

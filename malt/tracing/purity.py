@@ -74,7 +74,11 @@ def is_own_code(function: Any) -> bool:
 
 
 def is_random(function: Any) -> bool:
-    return (getattr(function, "__module__", None) or "").startswith("numpy.random")
+    """Whether it is one of the functions of `np.random`, which are not of Python's own types."""
+    module = getattr(function, "__module__", None) or ""
+    return (
+        callable(function) and not isinstance(function, type) and module.startswith("numpy.random")
+    )
 
 
 def is_jax_code(function: Any) -> bool:

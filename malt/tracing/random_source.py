@@ -40,8 +40,13 @@ class RandomSource(Staged):
     def is_legacy(self) -> bool:
         return self.python_type is np.random.RandomState
 
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         return True
+
+    def kind_in(self, scope: Any) -> Any:
+        return registry.HOOKS["random_kind"](self, scope)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -58,7 +63,7 @@ class RandomSource(Staged):
 
 
 def words_at(address: int, count: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_int64 * count).from_address(address), np.int64)
+    return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(address)), np.int64)
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -147,11 +147,13 @@ def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
     """What a callable is made of, if an equal one may be a new object on every call."""
     if isinstance(value, types.MethodType) and objects.is_record(type(value.__self__)):
         return (value.__func__, value.__self__)
+    if isinstance(value, types.MethodType) and type(value.__self__) in random_source.CLASSES:
+        return (value.__func__, value.__self__)
     if type(value) is functools.partial:
         return (value.func, value.args, tuple(value.keywords.items()))
-    if type(value) is np.vectorize:
+    if type(value) is np.vectorize:  # its set is mutable, so every call looks at it anew
         otypes = value.otypes and tuple(map(np.dtype, value.otypes))
-        return (value.pyfunc, otypes, None, frozenset(value.excluded), value.cache, value.signature)
+        return (value.pyfunc, otypes, None, value.excluded, value.cache, value.signature)
     if isinstance(value, slice):
         return (value.start, value.stop, value.step)
     if isinstance(value, types.FunctionType) and not captured and objects.is_user_function(value):

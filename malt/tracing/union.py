@@ -66,7 +66,8 @@ class Union(Operand):
 
 
 def _is_method(owner: Any, name: str) -> bool:
-    return callable(getattr(getattr(type(owner), "python_type", type(owner)), name, None)) or (
+    cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
+    return callable(getattr(cls, name, None)) or (
         isinstance(owner, Operand) and name in registry.METHODS
     )
 
