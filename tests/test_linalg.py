@@ -119,7 +119,7 @@ def test_scipy_solvers():
     def solvers(a, b):
         lower = scipy.linalg.cholesky(a, lower=True)
         return (
-            (lower, scipy.linalg.cho_factor(a)[0], scipy.linalg.solve_triangular(a, b)),
+            (lower, np.triu(scipy.linalg.cho_factor(a)[0]), scipy.linalg.solve_triangular(a, b)),
             scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower=True), b),
             scipy.linalg.solve_triangular(lower, b, "C", lower=True, unit_diagonal=True),
         )
