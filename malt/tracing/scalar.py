@@ -152,7 +152,19 @@ def cast(value: Any, dtype: np.dtype) -> Scalar:
         return cast(parts(value)[0], dtype)
     if source.kind == "f" and dtype.kind in "iu":
         return _truncate(value, dtype)
+    if source == FLOAT and dtype == np.float16:
+        value = _rounded_to_odd(value)
     return apply(p.convert, value, dtype=dtype)
+
+
+def _rounded_to_odd(value: Scalar) -> Scalar:
+    """A float32 that rounds to the same float16 as this float64: x86-64 has no direct way."""
+    single, word = np.dtype(np.float32), np.dtype(np.uint32)
+    nearest = apply(p.convert, value, dtype=single)
+    again = apply(p.convert, nearest, dtype=FLOAT)
+    too_far = cast(apply(p.lt, apply(p.abs_, value), apply(p.abs_, again)), word)
+    bits = apply(p.sub, apply(p.bitcast, nearest, dtype=word), too_far)
+    return apply(p.bitcast, apply(p.or_, bits, cast(apply(p.ne, again, value), word)), dtype=single)
 
 
 def _truncate(value: Scalar, dtype: np.dtype) -> Scalar:
