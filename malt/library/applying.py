@@ -17,11 +17,11 @@ from malt.library.reshaping import moveaxis
 from malt.tracing import iteration, nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
-from malt.tracing.calls import call
+from malt.tracing.calls import call, invoke
 from malt.tracing.context import fail, natively, refuse
 from malt.tracing.lists import List
 from malt.tracing.messages import check
-from malt.tracing.registry import implements
+from malt.tracing.registry import Implementation, hook, implements
 from malt.tracing.scalar import Size, dtype_of, is_number
 from malt.tracing.staged import Staged
 from malt.tracing.union import Union
@@ -129,30 +129,23 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 
 @implements(np.vectorize, folds=False)
-def _vectorize(
-    pyfunc: Any = None,
-    otypes: Any = None,
-    doc: Any = None,
-    excluded: Any = None,
-    cache: Any = False,
-    signature: Any = None,
-) -> Any:
-    if pyfunc is None:
-        options = {"doc": doc, "excluded": excluded, "cache": cache, "signature": signature}
-        return functools.partial(_vectorize, otypes=otypes, **options)
-    if isinstance(pyfunc, Staged) or not callable(pyfunc):
-        fail(TypeError, "When used as a decorator, only accepts keyword arguments.")
-    settings = (otypes, frozenset(excluded or ()), cache, signature)
-    vectorized = functools.partial(_call_vectorized, pyfunc, settings)
-    vars(vectorized).update(pyfunc=pyfunc, __doc__=doc or pyfunc.__doc__)
-    return vectorized
+def _vectorize(*args: Any, **kwargs: Any) -> np.vectorize:
+    return natively(np.vectorize, *args, **kwargs)
 
 
-def _call_vectorized(function: Any, settings: Any, /, *args: Any, **kwargs: Any) -> Any:
-    otypes, excluded, cache, signature = settings
-    if cache or signature is not None:
+@hook("vectorized")
+def _invoke_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+    entry = Implementation(functools.partial(_call_vectorized, vectorized), folds=False)
+    return invoke(entry, vectorized, args, kwargs)
+
+
+def _call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+    function, otypes, excluded = vectorized.pyfunc, vectorized.otypes, vectorized.excluded
+    if not callable(function):  # it has only its settings so far, and is used as a decorator
+        return natively(vectorized, *args, **kwargs)
+    if vectorized.cache or vectorized.signature is not None:
         refuse("`np.vectorize` is not supported with `cache` or `signature`", "write a loop")
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
     arrays = {key: as_array(value) for key, value in given.items() if key not in excluded}
     if not arrays:
         return call(function, *args, **kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import DTYPES, FLOAT, INT
+from malt.ir.types import BOOL, DTYPES, FLOAT, INT
 from malt.library.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.coercion import (
     as_array,
@@ -14,47 +14,59 @@ from malt.library.coercion import (
     as_index,
     as_shape,
     operand,
+    require_cast,
     result_type,
     stored,
+    weak_cast,
 )
-from malt.library.reshaping import contiguity
+from malt.library.reshaping import as_order, contiguity
 from malt.tracing import iteration, nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
-from malt.tracing.context import fail, refuse
+from malt.tracing.context import fail, refuse, trusted
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import as_scalar, cast, dtype_of, is_number, known, select, static
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    cast,
+    dtype_of,
+    is_number,
+    is_python,
+    known,
+    select,
+    static,
+)
 from malt.tracing.union import split
 
 
 def axis_order(order: Any, ndim: int, like: Array | None = None) -> list[int]:
     """The memory order that an `order=` argument asks for."""
-    if order in ("K", None) and like is not None and like.ndim == ndim:
+    order = as_order(order, "K")
+    if order == "K" and like is not None and like.ndim == ndim:
         return memory_order([like])
     if order == "A" and like is not None:
-        order = "F" if memory_order([like]) == list(range(ndim))[::-1] else "C"
-    if order not in ("C", "F", "K", None):
-        fail(ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
+        is_reversed = memory_order([like]) == list(range(like.ndim))[::-1]
+        order = "F" if is_reversed and known(contiguity(like, "F")) is not False else "C"
     return list(range(ndim))[:: -1 if order == "F" else 1]
 
 
+_UNSET = object()
+
+
 def _filled(shape: Any, value: Any, dtype: np.dtype, order: list[int]) -> Array:
-    if value is None:
+    if value is _UNSET:
         return nests.allocate(shape, dtype, order)
-    if isinstance(value, Array):
-        source = broadcast_to(value, shape)
+    if isinstance(value := operand(value), Array):
+        extra = max(value.ndim - len(shape), 0)
+        source = broadcast_to(value, [*[1] * extra, *shape]).pick(dict.fromkeys(range(extra), 0))
         return nests.generate(shape, lambda *index: cast(source.load(*index), dtype), order)
-    element = (
-        stored(value, dtype)
-        if dtype_of(value) == INT and as_scalar(value).python
-        else cast(value, dtype)
-    )
+    element = weak_cast(value, dtype)
     return nests.generate(shape, lambda *_: element, order)
 
 
 def _register_filled(plain: Any, like: Any, value: Any) -> None:
-    @implements(plain, *([np.ndarray] if value is None else []), folds=False)
+    @implements(plain, *([np.ndarray] if value is _UNSET else []), folds=False)
     def make(shape: Any, dtype: Any = None, order: str = "C") -> Array:
         sizes = as_shape(shape)
         return _filled(sizes, value, as_dtype(dtype, FLOAT), axis_order(order, len(sizes)))
@@ -64,7 +76,7 @@ def _register_filled(plain: Any, like: Any, value: Any) -> None:
         return full_like(a, value, dtype, order, shape=shape)
 
 
-_register_filled(np.empty, np.empty_like, None)
+_register_filled(np.empty, np.empty_like, _UNSET)
 _register_filled(np.zeros, np.zeros_like, 0)
 _register_filled(np.ones, np.ones_like, 1)
 
@@ -81,30 +93,26 @@ def full_like(
 ) -> Array:
     like = as_array(a)
     sizes = like.sizes if shape is None else as_shape(shape)
-    value = None if fill_value is None else operand(fill_value)
-    return _filled(sizes, value, as_dtype(dtype, like.dtype), axis_order(order, len(sizes), like))
+    axes = axis_order(order, len(sizes), like)
+    return _filled(sizes, fill_value, as_dtype(dtype, like.dtype), axes)
 
 
 @implements(method="fill")
 def _fill(a: Array, value: Any) -> None:
-    assign(a, stored(as_array(value).load() if isinstance(value, Array) else value, a.dtype))
+    if not is_number(value := as_number(value)):
+        fail(ValueError, "setting an array element with a sequence.")
+    assign(a, stored(value, a.dtype))
 
 
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     require_writeable(dst)
     source = operand(src)
-    if not np.can_cast(
-        result_type(source, dst)
-        if is_number(source) and as_scalar(source).python
-        else dtype_of(source),
-        dst.dtype,
-        casting,
-    ):  # type: ignore[arg-type]
-        fail(
-            TypeError,
-            f"Cannot cast array data from {dtype_of(source)} to {dst.dtype} according to the rule '{casting}'",
-        )
+    require_cast(
+        result_type(source, dst) if is_python(source) else source.dtype, dst.dtype, casting
+    )
+    if isinstance(where, Array):
+        require_cast(where.dtype, BOOL, "safe")
     if is_number(source):
         source = stored(source, dst.dtype, strict=False)
     if where is not True:
@@ -124,6 +132,7 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Any:
     dtype, copy = as_dtype(dtype), static(copy, "`copy`")
+    order = as_order(order, "K")
     is_sequence = isinstance(object, list | tuple | range | iteration.Range) or is_number(object)
 
     def finish(source: Array) -> Array:
@@ -173,11 +182,7 @@ def astype(
     a: Any, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
 ) -> Any:
     dtype = as_dtype(dtype, FLOAT)
-    if not np.can_cast(dtype_of(a), dtype, casting):  # type: ignore[arg-type]
-        fail(
-            TypeError,
-            f"Cannot cast array data from {dtype_of(a)} to {dtype} according to the rule '{casting}'",
-        )
+    require_cast(dtype_of(a), dtype, casting)
     return (
         cast(a, dtype)
         if is_number(a)
@@ -211,13 +216,27 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if common == INT:
         count = iteration.Range(*map(as_index, bounds)).length
     else:
-        count = np.maximum(np.ceil(cast((stop - start) / step, FLOAT)), 0)
-        check(count < 2.0**62, ValueError, "Maximum allowed size exceeded")
-        count = as_index(cast(count, INT))
-    first = stored(start, dtype)
+        ratio = cast((stop - start) / step, FLOAT)
+        underflows = (ratio == 0) & (stop != start) & ~np.signbit(ratio)
+        count = select(underflows, 1.0, np.ceil(ratio))
+        check(abs(count) < 2.0**63, ValueError, "Maximum allowed size exceeded")
+        count = as_index(cast(np.maximum(count, 0), INT))
+    first = stored(start if dtype in (INT, FLOAT) else select(count > 0, start, 0), dtype)
+    if common == INT and dtype == INT:
+        return nests.generate(as_shape(count), lambda i: first + cast(i, INT) * cast(step, INT))
+    with trusted():
+        second = select(count > 1, start + step, 0)
+    second = stored(second, dtype)
     # NumPy takes the step to be the difference between the first two elements.
-    delta = cast(step, dtype) if common == INT else cast(start + step, dtype) - first
-    return nests.generate(as_shape(count), lambda i: first + cast(i, dtype) * delta)
+    working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    origin = cast(first, working)
+    delta = cast(second, working) - origin
+
+    def element(i: Size) -> Scalar:
+        later = cast(origin + cast(i, working) * delta, dtype)
+        return select(i > 1, later, select(i == 0, first, second))
+
+    return nests.generate(as_shape(count), element)
 
 
 def as_number(value: Any) -> Any:

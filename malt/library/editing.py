@@ -61,7 +61,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 @implements(np.ediff1d)
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     values = flat(ary)
-    pieces = [x for x in (to_begin, values[1:] - values[:-1], to_end) if x is not None]
+    pieces = [as_array(x) for x in (to_begin, values[1:] - values[:-1], to_end) if x is not None]
     return pieces[0] if len(pieces) == 1 else concatenate(pieces, None, dtype=values.dtype)
 
 
@@ -132,7 +132,7 @@ def _interleaved(array: Array, axis: int, places: Array, values: Any) -> Array:
     places = as_array(places, INT)
     inside = np.all((places >= -size) & (places <= size))
     check(inside, IndexError, "an index is out of bounds for axis {} with size {}", axis, size)
-    places = np.where(places < 0, places + size, places)
+    places = as_array(np.where(places < 0, places + size, places))
     counts = nests.generate([size + 1], lambda _: 0)
     rank = nests.allocate([count], INT)
 
@@ -145,7 +145,12 @@ def _interleaved(array: Array, axis: int, places: Array, values: Any) -> Array:
     old = np.cumsum(counts) + creation.arange(size + 1)
     result = _allocate_like(array, axis, size + count)
     result[on_axis(axis, (old - counts)[places] + rank)] = values
-    result[on_axis(axis, old[:size])] = array
+    nests.for_each(
+        array.sizes,
+        lambda *index: result.store(
+            [*index[:axis], as_index(old.load(index[axis])), *index[axis + 1 :]], array.load(*index)
+        ),
+    )
     return result
 
 

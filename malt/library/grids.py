@@ -92,7 +92,7 @@ class _Span:
         if self.is_counted:
             return registry.HOOKS["call"](int, self.step)
         if result_type(self.start, self.stop, self.step, INT) == INT:
-            return -(as_index(self.start - self.stop) // as_index(self.step))
+            return -(-as_index(self.stop - self.start) // as_index(self.step))
         return registry.HOOKS["call"](int, np.ceil((self.stop - self.start) / self.step))
 
     def points(self, count: Size, dtype: np.dtype) -> Array:

@@ -67,8 +67,7 @@ def _as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: An
     if len(steps) != len(sizes):
         fail(ValueError, "mismatch in length of strides and shape")
     view = array.restride(sizes, steps)
-    # Its elements may overlap, which stores to whole arrays do not allow for.
-    view.writeable = None if static(writeable, "`writeable`") else False
+    view.writeable = array.writeable if static(writeable, "`writeable`") else False
     return view
 
 
@@ -91,7 +90,7 @@ class _Flags:
             return contiguity(array, "F") | contiguity(array, "C")
         if name == "fnc":
             return contiguity(array, "F") & negation(contiguity(array, "C"))
-        if name in ("writeable", "w") and array.writeable is not None:
+        if name in ("writeable", "w"):
             return array.writeable
         refuse(f"the flag `{name}` of this array is not supported")
 

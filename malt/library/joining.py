@@ -8,16 +8,25 @@ from typing import Any
 import numpy as np
 
 from malt.library.broadcasting import into
-from malt.library.coercion import as_array, as_axis, as_dtype, as_shape
+from malt.library.coercion import (
+    as_array,
+    as_axis,
+    as_dtype,
+    as_shape,
+    operand,
+    require_cast,
+    result_type,
+    weak_cast,
+)
 from malt.library.reshaping import expand_dims, flat
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.context import fail, refuse, trusted
 from malt.tracing.iteration import Stream
-from malt.tracing.lists import GrowableList
+from malt.tracing.lists import GrowableList, List
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import Size
+from malt.tracing.scalar import Size, is_python
 from malt.tracing.staged import leaves
 from malt.tracing.union import Union
 
@@ -73,16 +82,16 @@ def _join(
     if not first.ndim:
         fail(ValueError, "zero-dimensional arrays cannot be concatenated")
     axis = as_axis(axis(first) if callable(axis) else axis, first.ndim)
+    if out is not None:
+        if dtype is not None:
+            fail(TypeError, "concatenate() only takes `out` or `dtype`, but both were provided.")
+        dtype = as_array(out).dtype
     dtype = as_dtype(dtype, np.result_type(*(piece.dtype for piece in pieces.samples)))
 
     def measure(total: Size, piece: Array) -> Size:
         if piece.ndim != first.ndim:
             fail(ValueError, "all the input arrays must have same number of dimensions")
-        if not np.can_cast(piece.dtype, dtype, casting):
-            fail(
-                TypeError,
-                f"Cannot cast array data from {piece.dtype} to {dtype} according to the rule '{casting}'",
-            )
+        require_cast(piece.dtype, dtype, casting)
         for other, (a, b) in enumerate(zip(first.sizes, piece.sizes)):
             check(other == axis or a == b, ValueError, _MISMATCH, other, a, b)
         return total + piece.sizes[axis]
@@ -104,9 +113,13 @@ def _join(
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
-    return _join(
-        arrays, flat if axis is None else as_array, 0 if axis is None else axis, out, dtype, casting
-    )
+    if axis is not None:
+        return _join(arrays, as_array, axis, out, dtype, casting)
+    if type(arrays) in (tuple, list, List) and any(map(is_python, arrays)):  # which are weak here
+        arrays = [operand(each) for each in arrays]
+        common = result_type(*arrays)
+        arrays = [weak_cast(each, common) if is_python(each) else each for each in arrays]
+    return _join(arrays, flat, 0, out, dtype, casting)
 
 
 @implements(np.stack)
@@ -158,11 +171,11 @@ def _column_stack(tup: Any) -> Array:
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Array:
-    return concatenate((arr, values), axis)
+    return concatenate((as_array(arr), as_array(values)), axis)
 
 
 @implements(np.block)
-def _block(arrays: Any) -> Array:
+def _block(arrays: Any) -> Any:
     def depth_of(value: Any) -> int:
         if isinstance(value, tuple):
             fail(TypeError, "only lists can be used to arrange blocks")

@@ -16,7 +16,17 @@ from malt.tracing.array import Array
 from malt.tracing.context import fail, natively, refuse
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import Size, is_number, known, maximum, minimum, select, static
+from malt.tracing.scalar import (
+    Size,
+    cast,
+    dtype_of,
+    is_number,
+    known,
+    maximum,
+    minimum,
+    select,
+    static,
+)
 from malt.tracing.staged import leaves
 
 
@@ -54,6 +64,8 @@ def _pairs(value: Any, ndim: int) -> list[list[Any]]:
     numbers = list(map(known, leaves(value)))
     if all(map(is_number, numbers)):
         shape = as_array(value).sizes
+        if len(numbers) <= 2 and shape != (2, 1):  # NumPy's scalars, which wrap when stored
+            numbers = [known(cast(each, dtype_of(each))) for each in numbers]
         places = natively(np.broadcast_to, np.arange(len(numbers)).reshape(shape), (ndim, 2))
         return [[numbers[place] for place in pair] for pair in places]
     table = broadcast_to(as_array(value), [ndim, 2])
@@ -129,7 +141,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> A
         width, size, setting = widths[axis][end], source.sizes[axis], settings[axis][end]
         border = outer.narrow(axis, widths[axis][0] + size if end else 0, width)
         if mode == "constant":
-            assign(border, stored(setting, source.dtype, strict=False))
+            assign(border, stored(setting, source.dtype))
         elif mode in _SOURCES:
             _copy_border(border, inner, axis, size if end else -width, mode)
         elif mode in _STATISTICS:

@@ -81,7 +81,8 @@ def _part(value: Any, which: int) -> Any:
         return value.restride(value.sizes, strides, part_of(value.dtype), which)
     if which == 0:
         return value
-    zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0), memory_order([value]))
+    order = memory_order([as_array(value)])
+    zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0), order)
     zeros.writeable = False
     return zeros
 

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from malt.library.coercion import as_array, as_axes, as_axis, as_index, as_shape
 from malt.library.editing import on_axis
+from malt.library.joining import concatenate
 from malt.library.reshaping import moveaxis
 from malt.tracing import iteration
 from malt.tracing.array import Array
@@ -45,7 +46,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> List:
                 return array.narrow(axis, i * length + minimum(i, longer), length + (i < longer))
 
     else:
-        ends = np.concatenate(([0], as_array(indices_or_sections, np.dtype(int)), [size]))
+        ends = concatenate(([0], as_array(indices_or_sections, np.dtype(int)), [size]))
         count = ends.size - 1
 
         def piece(i: Size) -> Array:
@@ -95,9 +96,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
         fail(ValueError, "`window_shape` must have a size for each axis that it slides along")
     shape = list(array.sizes)
     for each, size in zip(axes, window):
-        check(
-            size <= shape[each], ValueError, "window shape cannot be larger than input array shape"
-        )
+        check(size <= shape[each], ValueError, "the window is larger than the array")
         shape[each] = shape[each] - size + 1
     view = array.remap([*shape, *window], [(0, each, 1) for each in range(array.ndim)])
     for steps in view.steps:

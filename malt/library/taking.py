@@ -166,7 +166,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
             result = select(condition, value, result)
         return result
 
-    return as_array(elementwise(first_match, *conditions, *choices))
+    return nests.copy(as_array(elementwise(first_match, *conditions, *choices)))
 
 
 def _places(value: Any) -> Array:

@@ -78,7 +78,7 @@ class Array(Numeric):
         self.steps: tuple[dict[int, Size], ...] = tuple({axis: 1} for axis in range(len(sizes)))
         """For each axis of the buffer, how far each of the array's own axes moves along it."""
         self.writeable = writeable
-        """A bool, perhaps a run-time one; or None for a copy that NumPy may have made a view."""
+        """A bool, perhaps a run-time one."""
         self.is_alias = False
         """Whether another `Array` may stand for the same Python object, as two arguments may."""
 
