@@ -84,4 +84,10 @@ def header(*cells: str) -> None:
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "–" if seconds is None else f"{1e3 * seconds:.3g}" if seconds < 1 else f"{1e3 * seconds:.0f}"
+    return (
+        "–"
+        if seconds is None
+        else f"{1e3 * seconds:.3g}"
+        if seconds < 1
+        else f"{1e3 * seconds:.0f}"
+    )

@@ -26,7 +26,12 @@ import malt
 
 # Their stock inputs are fixed points, on which doing nothing would pass.
 PERTURBED = ("heat_3d", "seidel_2d")
-PORTS = {"numba": "numba_n", "numba parallel": "numba_np", "numba prange": "numba_npr", "jax": "jax"}
+PORTS = {
+    "numba": "numba_n",
+    "numba parallel": "numba_np",
+    "numba prange": "numba_npr",
+    "jax": "jax",
+}
 
 
 def load(info: dict[str, Any], suffix: str, name: str) -> Any:
@@ -47,7 +52,9 @@ def arguments(name: str, info: dict[str, Any], preset: str) -> list[Any]:
     return args
 
 
-def run_port(info: dict[str, Any], port: str, args: list[Any], budget: float) -> tuple[float, float] | None:
+def run_port(
+    info: dict[str, Any], port: str, args: list[Any], budget: float
+) -> tuple[float, float] | None:
     """The first and the median call of NPBench's own port, if it has one that runs."""
     try:
         function: Callable[..., Any] = load(info, f"_{PORTS[port]}", info["func_name"])
@@ -92,13 +99,21 @@ def main() -> int:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("kernels", nargs="*")
     parser.add_argument("--preset", default="S")
-    parser.add_argument("--peers", action="store_true", help="time NPBench's Numba and JAX ports too")
+    parser.add_argument(
+        "--peers", action="store_true", help="time NPBench's Numba and JAX ports too"
+    )
     parser.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
-    parser.add_argument("--budget", type=float, default=0.5, help="seconds of timing for each entry")
+    parser.add_argument(
+        "--budget", type=float, default=0.5, help="seconds of timing for each entry"
+    )
     options = parser.parse_intermixed_args()
-    names = options.kernels or sorted(path.stem for path in options.checkout.glob("bench_info/*.json"))
+    names = options.kernels or sorted(
+        path.stem for path in options.checkout.glob("bench_info/*.json")
+    )
     if not names:
-        parser.error(f"{options.checkout} is not a checkout of NPBench: it has no bench_info folder")
+        parser.error(
+            f"{options.checkout} is not a checkout of NPBench: it has no bench_info folder"
+        )
     peers = ["numpy", *(PORTS if options.peers else ())]
     print(f"Preset {options.preset} on {measure.hardware()}. Times are in ms.\n")
     measure.header("kernel", "malt", *peers, "best peer / malt", "first call")
@@ -113,8 +128,15 @@ def main() -> int:
             results[name] = result
             times = [result[key] and result[key][1] for key in ("malt", *peers)]
             ratio = min(filter(None, times[1:])) / times[0]
-            measure.row(name, *map(measure.milliseconds, times), f"{ratio:.2f}", measure.milliseconds(result["malt"][0]))
-    print(f"\n{len(results)} of {len(names)} kernels match NumPy. Geometric means of time over malt's:")
+            measure.row(
+                name,
+                *map(measure.milliseconds, times),
+                f"{ratio:.2f}",
+                measure.milliseconds(result["malt"][0]),
+            )
+    print(
+        f"\n{len(results)} of {len(names)} kernels match NumPy. Geometric means of time over malt's:"
+    )
     summarise(list(results.values()), peers)
     return int(len(results) < len(names))
 

@@ -111,6 +111,27 @@ def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     return results
 
 
+@lowers(p.parallel)
+def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
+    """A call of the whole range, which `llvm_text` turns into a launch on threads."""
+    body, (count, work) = eqn.params["body"], map(emitter.name, eqn.invars)
+    captured = list(emitter.free.of_region(body))
+    outer = {var: emitter.name(var) for var in captured}
+    name = f"@part{len(emitter.functions)}{'_disjoint' if eqn.params['disjoint'] else ''}"
+    declared = [
+        f"{CONTEXT}: !llvm.ptr",
+        "%work: f64",
+        *emitter.parameters([*body.invars, *captured]),
+    ]
+    with emitter.function(f"func.func private {name}({', '.join(declared)})"):
+        emitter.block(body, [], [])
+        emitter.line("return")
+    emitter.names.update(outer)
+    arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *outer.values()])
+    types = ", ".join(each.partition(": ")[2] for each in declared)
+    emitter.line(f"func.call {name}({arguments}) : ({types}) -> ()")
+
+
 def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:
     """Write values to the outbox, and give the number of their message."""
 

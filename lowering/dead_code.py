@@ -18,6 +18,7 @@ class _Liveness:
     def __init__(self, jaxpr: Jaxpr) -> None:
         self._needs: dict[Any, list[Any]] = {}
         """For a variable, or the identity of an equation: what is live if it is."""
+        self._buffers: set[Var] = set()
         pending: list[Any] = []
         self._scan(jaxpr, None, pending)
         self._live: set[Any] = set()
@@ -32,7 +33,11 @@ class _Liveness:
             op, key = eqn.primitive, id(eqn)
             needs = self._needs[key] = [parent]
             self._needs.update({var: [key] for var in eqn.outvars})
-            if op.effect is p.Effect.WRITE or op is p.while_:  # it may never end
+            if op is p.alloc:
+                self._buffers.add(eqn.outvars[0])
+            if op is p.store and eqn.invars[0] in self._buffers:  # matters only if it is read
+                self._needs[eqn.invars[0]].append(key)
+            elif op.effect is p.Effect.WRITE or op is p.while_:  # it may never end
                 roots.append(key)
             if op is p.for_ or op is p.while_:
                 for start, parameter, update, result in state_of(eqn):

@@ -51,7 +51,7 @@ class Emitter(Writer):
         self.messages: list[Any] = []
         self.names: dict[Var, str] = {}
         self.sizes: dict[tuple[Var, int], Atom] = {}
-        self.on_stack = _stack_buffers(jaxpr)
+        self.on_stack = stack_buffers(jaxpr)
         self.dying: list[Var] = []
         """What the current equation uses for the last time. A rule removes what it hands on."""
         self.free = FreeVariables()
@@ -73,6 +73,12 @@ class Emitter(Writer):
         names = {var: self.fresh() for var in variables}
         self.names.update(names)
         return list(names.values())
+
+    def parameters(self, variables: Sequence[Var]) -> list[str]:
+        """Declare the parameters of a function."""
+        return [
+            f"{name}: {type_of(var.aval)}" for name, var in zip(self.bind(variables), variables)
+        ]
 
     def owner(self, handle: Var) -> Var:
         return self._parent.get(handle, handle)
@@ -166,7 +172,7 @@ class Emitter(Writer):
             self.exit(status)
 
 
-def _stack_buffers(jaxpr: Jaxpr) -> set[Var]:
+def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
     """The small buffers of fixed size that never leave the region that makes them."""
     parents: dict[Var, Var] = {}
     escaping, candidates = set(), []

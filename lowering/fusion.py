@@ -18,10 +18,10 @@ from malt.ir.linear import Linear, combine
 from malt.ir.types import Atom, is_handle, is_literal
 from malt.ir.walk import equations, regions
 from malt.lowering.aliasing import Aliasing, written_by
+from malt.lowering.costs import cost_of, trip_counts
 
 _MAX_COPIES = 12
 _MAX_REPEATED_COST = 8
-_COSTS = {p.math: 12, p.div: 4, p.rem: 12, p.real: 0, p.imag: 0, p.complex_: 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ class _Analysis:
 
     def _enter(self, eqn: JaxprEqn, body: Jaxpr, position: int) -> tuple[_Loop, ...]:
         op = eqn.primitive
-        counts = eqn.invars if op is p.generate else eqn.invars[:1] if op is p.for_ else []
+        counts = trip_counts(eqn)
         for number, var in enumerate(body.invars):
             index = var if number < len(counts) else body.invars[0]
             self._symbols[var] = _Symbol(var, frozenset([index]), position)
@@ -171,7 +171,7 @@ class _Analysis:
         # An inner loop would keep its consumer from vectorising, and saves little memory traffic.
         if not ops.isdisjoint((p.for_, p.while_, p.fetch)):
             return False
-        cost = sum(0 if eqn.params.get("exact") else _COSTS.get(eqn.primitive, 1) for eqn in body)
+        cost = sum(map(cost_of, body))
         if p.load not in ops and cost <= 1:
             return True
         if len(sites) > _MAX_COPIES or cost * (len(sites) - 1) > _MAX_REPEATED_COST:

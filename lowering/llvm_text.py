@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from malt.ir.jax_api import Var
 from malt.ir.types import is_handle
 from malt.lowering import vector_math
+from malt.lowering.parallel import WORTHWHILE
 from malt.runtime.layout import ENTRY, descriptor_words, scalar_words
 from malt.runtime.llvm import Target
 
 KERNEL = "kernel"
 
 _DEFINITION = re.compile(rf"^define i32 @{KERNEL}\((.*?)\)", re.MULTILINE)
+_PART = re.compile(r"^define void @(part\w+)\((.*?)\)", re.MULTILINE)
+_PARAMETER = re.compile(r"(\{[^}]*\}|\w+) (%\d+)")
 _INLINE_MATH = re.compile(r"call afn (double|float) @llvm\.(\w+)\.f(?:32|64)\(")
 _LIBM = re.compile(r"^declare (?:double|float) @[a-z]\w*\(.*\)$", re.MULTILINE)
 
@@ -23,7 +26,7 @@ def finish(text: str, parameters: Sequence[Var], disjoint: bool, target: Target)
     text = text.replace(" nuw nsw ", " nsw ").replace(" inbounds nuw ", " inbounds ")
     text = _with_runtime_allocator(text)
     text = _LIBM.sub(r"\g<0> nounwind willreturn memory(none)", text)  # nothing reads errno
-    return _with_entry(_with_vector_math(text, target), parameters, disjoint)
+    return _with_entry(_with_threads(_with_vector_math(text, target)), parameters, disjoint)
 
 
 def _with_runtime_allocator(text: str) -> str:
@@ -76,10 +79,60 @@ def _with_vector_math(text: str, target: Target) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _with_threads(text: str) -> str:
+    """Send each call of a part through a function that hands it to threads if its work is large."""
+    launchers = []
+
+    def define(match: re.Match[str]) -> str:
+        name, declared = match[1], _PARAMETER.findall(match[2])
+        launchers.append(_launcher(name, [kind for kind, _ in declared]))
+        pointers = [value for kind, value in declared[1:] if kind == "ptr"]
+        data = pointers[1::2] if name.endswith("disjoint") else []
+        signature = ", ".join(
+            f"{kind} {'noalias ' * (value in data)}{value}" for kind, value in declared
+        )
+        return f"define internal void @{name}.range({signature}) noinline nounwind"
+
+    text = _PART.sub(define, text)
+    return "\n".join(
+        [text, "declare void @malt_run_in_parts(ptr, ptr, ptr, i64) nounwind", *launchers, ""]
+    )
+
+
+def _launcher(name: str, kinds: list[str]) -> str:
+    """The parameters are the context, the work, the start, the stop, and what the part captures."""
+    typed = [f"{kind} %a{n}" for n, kind in enumerate(kinds)]
+    captured, frame = list(enumerate(kinds))[4:], f"{{{', '.join(kinds)}}}"
+    fields = [f"  %p{n} = getelementptr {frame}, ptr %frame, i32 0, i32 {n}" for n, _ in captured]
+    return "\n".join(
+        [
+            f"define internal void @{name}({', '.join(typed)}) alwaysinline nounwind {{",
+            f"  %frame = alloca {frame}",
+            f"  %large = fcmp oge double %a1, {float(WORTHWHILE)}",
+            "  br i1 %large, label %threads, label %alone",
+            "alone:",
+            f"  call void @{name}.range({', '.join(typed)})",
+            "  ret void",
+            "threads:",
+            *fields,
+            *(f"  store {typed[n]}, ptr %p{n}" for n, _ in captured),
+            f"  call void @malt_run_in_parts(ptr %a0, ptr @{name}.chunk, ptr %frame, i64 %a3)",
+            "  ret void",
+            "}",
+            f"define internal void @{name}.chunk(ptr %frame, i64 %a2, i64 %a3) nounwind {{",
+            *fields,
+            *(f"  %a{n} = load {kind}, ptr %p{n}" for n, kind in captured),
+            f"  call void @{name}.range({', '.join(['ptr null', 'double 0.0', *typed[2:]])})",
+            "  ret void",
+            "}",
+        ]
+    )
+
+
 def _with_entry(text: str, parameters: Sequence[Var], disjoint: bool) -> str:
     """Add the C entry point, which reads the kernel's arguments from an array of words."""
     (definition,) = _DEFINITION.findall(text)
-    context, *declared = re.findall(r"(\{[^}]*\}|\w+) (%\d+)", definition)
+    context, *declared = _PARAMETER.findall(definition)
     body, arguments, signature, slot = [], ["ptr %context"], [f"ptr noalias {context[1]}"], 0
     for var in parameters:
         count = descriptor_words(len(var.aval.shape)) if is_handle(var) else 1

@@ -70,7 +70,18 @@ def _alloc(emitter: Emitter, eqn: JaxprEqn) -> str:
 
 @lowers(p.generate)
 def _generate(emitter: Emitter, eqn: JaxprEqn) -> str:
-    result, aval, body = _alloc(emitter, eqn), eqn.outvars[0].aval, eqn.params["body"]
+    result = _alloc(emitter, eqn)
+    _generic(emitter, eqn, result, eqn.outvars[0].aval)
+    return result
+
+
+@lowers(p.fill)
+def _fill(emitter: Emitter, eqn: JaxprEqn) -> None:
+    _generic(emitter, eqn, emitter.name(eqn.invars[0]), eqn.invars[0].aval)
+
+
+def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Handle) -> None:
+    body = eqn.params["body"]
     inputs = {n: load for n, load in enumerate(body.eqns) if _is_plain_input(emitter, eqn, load)}
     handles = [load.invars[0] for load in inputs.values()]
     axes = {var: f"d{axis}" for axis, var in enumerate(body.invars)}
@@ -87,7 +98,7 @@ def _generate(emitter: Emitter, eqn: JaxprEqn) -> str:
         f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {operands} {{"
     )
     with emitter.nested(opening, "}" + located(location_of(eqn))):
-        dtypes = [each.aval.dtype for each in (*handles, *eqn.outvars)]
+        dtypes = [*(each.aval.dtype for each in handles), aval.dtype]
         elements = [emitter.fresh() for _ in dtypes]
         emitter.line(
             f"^bb0({', '.join(f'{e}: {element_type(d)}' for e, d in zip(elements, dtypes))}):"
@@ -108,7 +119,6 @@ def _generate(emitter: Emitter, eqn: JaxprEqn) -> str:
         emitter.line(
             f"linalg.yield {to_memory(emitter, value, aval.dtype)} : {element_type(aval.dtype)}"
         )
-    return result
 
 
 def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool:
@@ -116,7 +126,9 @@ def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool
     if eqn.primitive is not p.load or eqn.invars[0] not in emitter.free.of(generate):
         return False
     handle, *index = eqn.invars
-    counts = dict(zip(generate.params["body"].invars, generate.invars))
+    counts = dict(
+        zip(generate.params["body"].invars, generate.invars[generate.primitive is p.fill :])
+    )
     for axis, (atom, size) in enumerate(zip(index, handle.aval.shape)):
         known = emitter.sizes.get((handle, axis)) if size is None else literal(size)
         if (

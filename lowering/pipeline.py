@@ -5,23 +5,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import math
 import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
 
-from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr
-from malt.ir.types import is_literal
-from malt.ir.walk import regions
 from malt.lowering import control_rules, llvm_text, mlir_passes, scalar_rules, vector_math  # noqa: F401
 from malt.lowering.aliasing import Aliasing
+from malt.lowering.costs import most_work
 from malt.lowering.dead_code import remove_dead_code
 from malt.lowering.emitter import CONTEXT, Emitter
 from malt.lowering.fusion import fusable
 from malt.lowering.inlining import inline
-from malt.lowering.writer import type_of
+from malt.lowering.parallel import parallelise
 from malt.options import Options
 from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
@@ -41,9 +38,11 @@ class Pipeline:
             aliasing = Aliasing(self.traced, arguments_overlap)
             self._apart = aliasing.pairs_to_keep_apart()
             self.fused = fusable(self.traced, aliasing)
-            self.jaxpr = (
-                remove_dead_code(inline(self.traced, self.fused)) if self.fused else self.traced
-            )
+            self.jaxpr = self.traced
+            if self.fused:
+                self.jaxpr = remove_dead_code(inline(self.traced, self.fused))
+            if options.parallel:
+                self.jaxpr = parallelise(self.jaxpr, Aliasing(self.jaxpr, arguments_overlap))
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -54,25 +53,13 @@ class Pipeline:
     @cached_property
     def _emitted(self) -> tuple[str, Emitter]:
         with self._timed("mlir"):
-            emitter, parameters = Emitter(self.jaxpr, self._options.fastmath), self.jaxpr.invars
-            declared = [
-                f"{name}: {type_of(var.aval)}"
-                for name, var in zip(emitter.bind(parameters), parameters)
-            ]
-            emitter.block(self.jaxpr, [], [])
-            # Every path has left through an `exit` by now.
-            emitter.line(f"return {emitter.value('llvm.mlir.poison : i32')} : i32")
-            signature = ", ".join([f"{CONTEXT}: !llvm.ptr", *declared])
-            lines = [
-                "module {",
-                *emitter.declarations.values(),
-                f"  func.func @{llvm_text.KERNEL}({signature}) -> i32 {{",
-                *emitter.preamble,
-                *emitter.lines,
-                "  }",
-                "}",
-            ]
-            return "\n".join(lines), emitter
+            emitter = Emitter(self.jaxpr, self._options.fastmath)
+            declared = ", ".join([f"{CONTEXT}: !llvm.ptr", *emitter.parameters(self.jaxpr.invars)])
+            with emitter.function(f"func.func @{llvm_text.KERNEL}({declared}) -> i32"):
+                emitter.block(self.jaxpr, [], [])
+                # Every path has left through an `exit` by now.
+                emitter.line(f"return {emitter.value('llvm.mlir.poison : i32')} : i32")
+            return emitter.module(), emitter
 
     def mlir(self) -> mlir_passes.Module:
         """A new, verified copy of the scf/linalg module."""
@@ -117,7 +104,7 @@ class Pipeline:
         }
         library = loader.Library(code, emitter.declarations, kernels)
         return Executable(
-            library, emitter.messages, self._apart, _work(self.jaxpr) > _LONG_CALL, allocations
+            library, emitter.messages, self._apart, most_work(self.jaxpr) > _LONG_CALL, allocations
         )
 
 
@@ -131,17 +118,3 @@ def _kernel(name: str) -> dict[str, int]:
     return loader.load_for_ever(
         name, lambda: vector_math.module_text(name, widths, fma), exports, {}
     )
-
-
-def _work(jaxpr: Jaxpr) -> float:
-    """An upper bound on the operations that a region runs."""
-    total = 0.0
-    for eqn in jaxpr.eqns:
-        op = eqn.primitive
-        counts = eqn.invars if op is p.generate else eqn.invars[:1] if op is p.for_ else []
-        if op in (p.while_, p.extern, p.unshare) or not all(map(is_literal, counts)):
-            return math.inf
-        total += 1 + math.prod(max(int(count.val), 1) for count in counts) * sum(
-            map(_work, regions(eqn))
-        )
-    return total

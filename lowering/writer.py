@@ -1,4 +1,4 @@
-"""Writes the text of an MLIR function: names, types, constants and nesting."""
+"""Writes the text of an MLIR module: names, types, constants and nesting."""
 
 from __future__ import annotations
 
@@ -54,9 +54,10 @@ def quoted(text: str) -> str:
 class Writer:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
-        self.preamble: list[str] = []
+        self.functions: list[str] = []
+        self._preamble: list[str] = []
         """Constants and stack buffers, at the top of the function."""
-        self.lines: list[str] = []
+        self._lines: list[str] = []
         self._constants: dict[tuple[str, str], str] = {}
         self._count = 0
         self._indent = 2
@@ -66,7 +67,7 @@ class Writer:
         return f"%{self._count}"
 
     def line(self, text: str) -> None:
-        self.lines.append("  " * self._indent + text)
+        self._lines.append("  " * self._indent + text)
 
     def value(self, operation: str) -> str:
         name = self.fresh()
@@ -75,8 +76,20 @@ class Writer:
 
     def at_top(self, operation: str) -> str:
         name = self.fresh()
-        self.preamble.append(f"    {name} = {operation}")
+        self._preamble.append(f"    {name} = {operation}")
         return name
+
+    @contextlib.contextmanager
+    def function(self, header: str) -> Iterator[None]:
+        """Write a function, perhaps in the middle of another."""
+        outer = self._preamble, self._lines, self._constants, self._indent
+        self._preamble, self._lines, self._constants, self._indent = [], [], {}, 2
+        yield
+        self.functions.append("\n".join([f"  {header} {{", *self._preamble, *self._lines, "  }"]))
+        self._preamble, self._lines, self._constants, self._indent = outer
+
+    def module(self) -> str:
+        return "\n".join(["module {", *self.declarations.values(), *reversed(self.functions), "}"])
 
     @contextlib.contextmanager
     def nested(self, opening: str, closing: str = "}") -> Iterator[None]:

@@ -59,7 +59,8 @@ class Binder:
             raise TypeError(
                 f"{getattr(self._function, '__name__', 'function')}(): {error}"
             ) from None
-        bound.apply_defaults()
+        if inspect.isfunction(self._function):
+            bound.apply_defaults()
         return bound.args, bound.kwargs
 
     def name_of(self, position: int) -> str:

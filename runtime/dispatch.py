@@ -47,7 +47,8 @@ class Table:
         FALLBACK,
         DELIVER,
         ALLOCATIONS,
-    ) = range(17)
+        THREADS,
+    ) = range(18)
 
 
 class Input:
@@ -354,6 +355,7 @@ def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
     memory.start(context)
     context[Context.TABLE] = table
     context[Context.HELD] = held
+    context[Context.THREADS] = table[Table.THREADS]
     thread = py.release_gil() if table[Table.RELEASES_GIL] else 0
     status = call_entry(table[Table.CODE], context, frame)
     if thread:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.runtime import cpython as py
-from malt.runtime import loader
+from malt.runtime import loader, threads
 from malt.runtime.dispatch import Box, Guard, Input, Message, Table
 from malt.runtime.layout import Boxed, descriptor_words, scalar_words
 
@@ -117,6 +117,7 @@ def make_entry(
         Table.DELIVER: writer.object(
             lambda n, values, outside: messages[n].deliver(values, outside)
         ),
+        Table.THREADS: threads.pool_address(),
         Table.ALLOCATIONS: ctypes.addressof(executable.allocations),
     }
     holder = (writer.records(len(table), [table]), writer.kept, executable)

@@ -24,7 +24,9 @@ MAX_ARGUMENTS = 65536
 class Context:
     """The state of one call."""
 
-    LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, TABLE, HELD = range(9)
+    LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, TABLE, HELD, THREADS = (
+        range(10)
+    )
     OUTBOX = 10
     """Where the values of a message start."""
 

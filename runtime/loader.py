@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from malt.runtime import cache, cpython, dispatch, llvm, memory, words
+from malt.runtime import cache, cpython, dispatch, llvm, memory, threads, words
 from malt.runtime.layout import ENTRY
 
 _RUNTIME = (
@@ -18,6 +18,7 @@ _RUNTIME = (
     memory.release,
     memory.is_unique,
     memory.hold_references,
+    threads.run_in_parts,
     dispatch.send,
     dispatch.dispatch,
 )

@@ -16,9 +16,9 @@ from typing import Any
 
 Word = Any
 
-_C_TYPES = {"p": "ptr", "l": "i64", "i": "i32", "d": "double", "v": "void"}
+_C_TYPES = {"p": "ptr", "l": "i64", "i": "i32", "d": "double", "b": "i8", "v": "void"}
 _FROM_WORD = {"p": "inttoptr", "i": "trunc", "d": "bitcast"}
-_TO_WORD = {"p": "ptrtoint", "i": "sext", "d": "bitcast"}
+_TO_WORD = {"p": "ptrtoint", "i": "sext", "b": "zext", "d": "bitcast"}
 _BINARY = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -47,6 +47,8 @@ class Native:
     name: str
     signature: str
     source: Callable[..., Any] | None = None
+    instruction: str = ""
+    """For a primitive, the LLVM instruction that it is."""
 
     def __call__(self, *words: Word) -> Word:
         raise TypeError(f"`{self.name}` can only be called from native code")
@@ -57,13 +59,19 @@ def native(signature: str) -> Callable[[Callable[..., Any]], Native]:
     return lambda source: Native(f"malt_{source.__name__.lstrip('_')}", signature, source)
 
 
-read_byte = Native("read_byte", "lp")
-read_int = Native("read_int", "lp")
-stack_words = Native("stack_words", "pl")
+read_byte = Native("read_byte", "bp", instruction="load i8, {0}")
+read_int = Native("read_int", "ip", instruction="load i32, {0}")
+stack_words = Native("stack_words", "pl", instruction="alloca i64, {0}, align 16")
+atomic_read = Native("atomic_read", "lp", instruction="load atomic i64, {0} seq_cst, align 8")
+atomic_add = Native("atomic_add", "lpl", instruction="atomicrmw add {0}, {1} seq_cst")
+compare_and_set = Native(
+    "compare_and_set", "lpll", instruction="cmpxchg {0}, {1}, {2} seq_cst seq_cst"
+)
+"""Stores the third word at the address if the second is there, and gives whether it did."""
+call_entry = Native("call_entry", "ippp", instruction="call i32 {callee}({1}, {2})")
+call_part = Native("call_part", "vppll", instruction="call void {callee}({1}, {2}, {3})")
 address_of = Native("address_of", "pp")
 """The address of a `Native`, which may also name a variable."""
-call_entry = Native("call_entry", "ippp")
-"""Calls the address of an `int (void *, void *)` function."""
 
 
 def translate(roots: Iterable[Native]) -> str:
@@ -86,7 +94,7 @@ class _Function:
         self._count = 0
 
     def text(self, exported: bool) -> str:
-        name, (result, *kinds), source = vars(self._function).values()
+        name, (result, *kinds), source, _ = vars(self._function).values()
         if source is None:
             return (
                 f"declare {_C_TYPES[result]} @{name}({', '.join(map(_C_TYPES.__getitem__, kinds))})"
@@ -241,18 +249,14 @@ class _Function:
             return self._to_word(f"@{target.name}", "p")
         result, *kinds = callee.signature
         typed = [self._typed(self._expression(a), k) for a, k in zip(arguments, kinds, strict=True)]
-        if callee is read_byte:
-            return self._value(f"zext i8 {self._value(f'load i8, {typed[0]}')} to i64")
-        if callee is read_int:
-            return self._to_word(self._value(f"load i32, {typed[0]}"), "i")
-        if callee is stack_words:
-            return self._to_word(self._value(f"alloca i64, {typed[0]}, align 16"), "p")
-        if callee is call_entry:
-            name = typed.pop(0).removeprefix("ptr ")
+        if callee.instruction:
+            instruction = callee.instruction.format(*typed, callee=typed[0].removeprefix("ptr "))
         else:
             self._require(callee)
-            name = f"@{callee.name}"
-        instruction = f"call {_C_TYPES[result]} {name}({', '.join(typed)})"
+            instruction = f"call {_C_TYPES[result]} @{callee.name}({', '.join(typed)})"
+        if callee is compare_and_set:
+            flag = self._value(f"extractvalue {{i64, i1}} {self._value(instruction)}, 1")
+            return self._value(f"zext i1 {flag} to i64")
         if result == "v":
             self._lines.append(instruction)
             return "0"

@@ -22,7 +22,7 @@ def test_a_chain_is_one_loop_and_one_buffer():
     def f(a, b):
         return np.sqrt(np.abs(a[1:] * 2 + b[:-1])) - a[:0:-1]
 
-    lowered = check_both(f, (V, V + 1)).lower("f64[n]", "f64[n]")
+    lowered = check_both(f, (V, V + 1)).lower("f64[99]", "f64[99]")
     assert lowered.mlir.count("linalg.generic") == lowered.mlir.count("memref.alloc") == 1
     assert "x double>" in lowered.llvm_ir
 
@@ -164,3 +164,29 @@ def test_results_outlive_their_function():
     result = malt.compile(lambda n: np.arange(n)[::2])(7)
     gc.collect()
     assert result.tolist() == [0, 2, 4, 6]
+
+
+def test_selections_by_one_mask_are_never_gathered():
+    def f(a, b):
+        a[a > 0] = np.sqrt(a[a > 0]) + b[a > 0]
+        keep = b < 1
+        return (a[keep] * b[keep]).mean(), a[keep].max()
+
+    assert "while" not in check_both(f, (M, M.T), (M, M * 0 + 2)).lower(M, M).mlir
+    assert buffers(f, M, M) <= 1
+
+
+def test_a_selection_keeps_its_values_when_its_source_or_mask_changes():
+    def f(a, flag):
+        mask = a > 0
+        first = a[mask]
+        a *= 2
+        second, same = a[mask], a[a > 0]
+        if flag:
+            second[0] = 5
+        third = a[mask]
+        mask[:] = mask[::-1]
+        a[mask] = third + 1
+        return first.sum(), (second + same).sum(), third.sum()
+
+    check_both(f, (V[:9], True), (V[:9], False))

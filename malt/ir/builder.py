@@ -41,8 +41,14 @@ class Builder:
         self.facts = Facts()
         self.definitions: dict[Var, JaxprEqn] = {}
         self.locate = locate
+        self.writes = 0
+        """How many equations so far may have changed memory."""
         self._stack = [self.root]
         self._home: dict[Var, Block] = {}
+
+    @property
+    def block(self) -> Block:
+        return self._stack[-1]
 
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
@@ -104,6 +110,7 @@ class Builder:
         location = None if op.effect is p.Effect.NONE or op is p.load else self.locate()
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)
+        self.writes += op.effect is p.Effect.WRITE and op is not p.exit_
         self.definitions.update(dict.fromkeys(outputs, eqn))
         return outputs
 

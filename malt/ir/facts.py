@@ -6,6 +6,8 @@ what shows that `x[2:]` and `x[:-2]` are equally long. All forms stand for exact
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from malt.ir.jax_api import Literal, Var
@@ -27,6 +29,7 @@ class Facts:
         self._cases: dict[Var, list[Linear]] = {}
         self._bounds: dict[tuple[Var, bool], list[Linear]] = {}
         self._assumed: list[list[Linear]] = []
+        self._everywhere: dict[tuple[Var, bool], list[Linear]] = {}
         self._steps = 0
 
     def form(self, atom: Atom) -> Linear:
@@ -74,6 +77,32 @@ class Facts:
                 self._assumed.append(bounds)
             self.assume(form.replace(var, left[0]))
 
+    def assume_everywhere(self, form: Linear) -> None:
+        """Take `form >= 0` as true in every block, until `forget_everywhere`."""
+        var = max(form.terms, key=self._age.__getitem__)
+        if abs(factor := form.terms[var]) == 1:
+            bound = (form - Linear.of(var) * factor) * -factor
+            self._everywhere.setdefault((var, factor > 0), []).append(bound)
+
+    def forget_everywhere(self) -> None:
+        self._everywhere.clear()
+
+    def sufficient(self, form: Linear, examples: Mapping[Var, int]) -> Linear | None:
+        """A form in the example variables that is not negative for them, and then nor is `form`."""
+        pending = [form]
+        for _ in range(_SEARCH_STEPS):
+            if not pending:
+                break
+            form = pending.pop()
+            if others := [var for var in form.terms if var not in examples]:
+                var = max(others, key=self._age.__getitem__)
+                from_below = form.terms[var] > 0
+                bounds = [Linear(self._range[var][not from_below]), *self._bounds.get((var, from_below), ())]
+                pending += [form.replace(var, bound) for bound in bounds]
+            elif form.terms and form.constant + sum(examples[v] * k for v, k in form.terms.items()) >= 0:
+                return form
+        return None
+
     def assume_fits(self, atom: Atom) -> None:
         """Record that an exact result has been checked for overflow."""
         form = self.form(atom)
@@ -111,7 +140,8 @@ class Facts:
         self._steps -= 1
         var = max(form.terms, key=self._age.__getitem__)
         from_below = form.terms[var] > 0
-        for bound in reversed(self._bounds.get((var, from_below), ())):
+        key = (var, from_below)
+        for bound in reversed([*self._everywhere.get(key, ()), *self._bounds.get(key, ())]):
             if self._search(form.replace(var, bound)):
                 return True
         if var in self._cases and all(

@@ -66,6 +66,7 @@ imag = Op("imag")
 # Memory. Indices and sizes are int64, and indices are in bounds.
 alloc = Op("alloc", Effect.READ)  # (*sizes); `references=True` makes rows for `stash`
 generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and has no side effect
+fill = Op("fill", Effect.WRITE)  # (handle, *sizes); like `generate`, into memory that exists
 constant = Op("constant", Effect.READ)  # the array `value`, to be loaded from and nothing else
 undefined = Op("undefined", Effect.READ)  # a handle that is never used
 view = Op("view")  # (handle, offset, *sizes, *strides); the dtype may be a part of a complex one
@@ -85,6 +86,9 @@ if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
 # once, and `reduction=True` one whose trips may be regrouped.
 for_ = Op("for", Effect.NESTED)
 while_ = Op("while", Effect.NESTED)  # (*state); `body` maps state to (go on, *next state)
+# (count, work); threads run `body` on (start, stop) ranges that make up the count, if the work is
+# large. With `disjoint=True`, what it writes overlaps nothing else that it uses.
+parallel = Op("parallel", Effect.NESTED)
 
 # The outside. A message says how to turn the operands into Python values.
 exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`

@@ -10,6 +10,8 @@ from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 
 _REGION_NAMES = {
     p.generate: ("body",),
+    p.fill: ("body",),
+    p.parallel: ("body",),
     p.for_: ("body",),
     p.while_: ("body",),
     p.if_: ("then", "otherwise"),

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from malt.library import masked
 from malt.library.coercion import Operand
 from malt.tracing import nests
 from malt.tracing.array import Array, Source, extent, memory_order
-from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.context import fail, trusted
 from malt.tracing.messages import check
 from malt.tracing.scalar import Size, as_scalar, dtype_of, known, same, select
+from malt.tracing.speculation import expect_equal
 
 
 def shape_of(value: Operand) -> tuple[Size, ...]:
@@ -25,6 +27,8 @@ def broadcast_shapes(*shapes: Sequence[Size], error: type[Exception] = ValueErro
     for shape in shapes:
         for axis, b in enumerate(shape, len(result) - len(shape)):
             a = result[axis]
+            if extent(a) != 1 and extent(b) != 1:
+                expect_equal(a, b)
             if extent(a) == 1 or (extent(b) != 1 and same(a, b)):
                 result[axis] = b if isinstance(b, int) or extent(a) == 1 else a
             elif extent(b) != 1:
@@ -50,6 +54,8 @@ def broadcast_to(array: Array, shape: Sequence[Size], message: str = "") -> Arra
     message = message or "could not broadcast input array from shape {} into shape {}"
     fits = array.ndim <= len(shape)
     for size, target in zip(reversed(array.sizes), reversed(shape)):
+        if extent(size) != 1:
+            expect_equal(size, target)
         fits = fits & ((size == target) | (size == 1))
     check(fits, ValueError, message, array.sizes, tuple(shape))
     return stretch(array, shape)
@@ -68,19 +74,18 @@ def elementwise(function: Callable[..., Any], *operands: Operand) -> Operand:
         with trusted():
             return known(function(*(read() for read in readers)))
     order = memory_order([stretch(value, shape) for value in operands if isinstance(value, Array)])
-    return nests.generate(
+    result = nests.generate(
         shape, lambda *index: function(*(read(*index) for read in readers)), order
     )
+    if len(shape) == 1 and (mask := masked.common_mask(operands)) is not None:
+        whole = elementwise(function, *map(masked.whole_of, operands))
+        masked.note_selection(result, masked.Selected(mask, whole))
+    return result
 
 
 def require_writeable(target: Any) -> None:
     if not isinstance(target, Array):
         fail(TypeError, "return arrays must be of ArrayType")
-    if target.writeable is None:
-        refuse(
-            "malt cannot tell whether this array is a view or a copy in NumPy, so cannot write to it",
-            "reshape a contiguous array, or take a copy",
-        )
     check(target.writeable, ValueError, "assignment destination is read-only")
 
 

@@ -14,7 +14,7 @@ from malt.ir.types import BOOL
 from malt.library.coercion import Operand
 from malt.tracing import nests
 from malt.tracing.array import Array, extent
-from malt.tracing.context import trusted
+from malt.tracing.context import current, trusted
 from malt.tracing.scalar import (
     Scalar,
     Size,
@@ -23,6 +23,7 @@ from malt.tracing.scalar import (
     cast,
     known,
     make_complex,
+    maximum,
     minimum,
     parts,
 )
@@ -31,6 +32,7 @@ Combine = Callable[[Scalar, Scalar], Scalar]
 
 _UNROLLED = 4
 """A reduction of up to this many elements is written out, and then fuses like any formula."""
+_PARTS, _SHORTEST_PART = 16, 4096
 _BLOCK = 2048
 """Longer sums are made of sums of this many, which keeps them about as accurate as NumPy's."""
 
@@ -52,11 +54,13 @@ def fold_axes(
     combine: Combine,
     order: Sequence[int] | None = None,
     accurate: bool = False,
+    neutral: Any = None,
 ) -> Operand:
     """Combine `element(*index)` over some axes, in the dtype of `initial`.
 
     `order` lists the axes from slowest to fastest in memory. With `accurate`, `combine` is a sum
-    and rounding errors are kept from growing with the length. Gives a scalar if no axis is left.
+    and rounding errors are kept from growing with the length. `neutral` changes nothing that it is
+    combined with, and is `initial` by default. Gives a scalar if no axis is left.
     """
     initial = as_scalar(initial)
     order = list(order or range(len(shape)))
@@ -71,7 +75,12 @@ def fold_axes(
         def term(*inner: Size) -> Scalar:
             return value(dict(zip([*kept, *reduced], [*outer, *inner])))
 
-        return _fold([shape[axis] for axis in reduced], term, initial, combine, accurate)
+        sizes = [shape[axis] for axis in reduced]
+        if kept or not _is_long(sizes):
+            return _fold(sizes, term, initial, combine, accurate)
+        start = initial if neutral is None else neutral
+        parts = _partial_results(sizes, term, start, combine, accurate)
+        return _fold(parts.sizes, parts.load, initial, combine, False)
 
     if not kept:
         return known(total())
@@ -95,6 +104,38 @@ def fold_axes(
 
 def _is_short(sizes: Sequence[Size]) -> bool:
     return all(isinstance(size, int) for size in sizes) and math.prod(sizes) <= _UNROLLED
+
+
+def _is_long(sizes: Sequence[Size]) -> bool:
+    """Whether a reduction may be worth threads, and is not repeated so often that asking costs."""
+    trace = current()
+    if trace.in_kernel or not sizes:
+        return False
+    if all(isinstance(size, int) for size in sizes):
+        return math.prod(sizes) >= _PARTS * _SHORTEST_PART
+    return trace.depth == 0
+
+
+def _partial_results(
+    sizes: Sequence[Size],
+    term: Callable[..., Scalar],
+    neutral: Scalar,
+    combine: Combine,
+    accurate: bool,
+) -> Array:
+    """Reduce a fixed number of slabs, so that the result is the same on any number of threads."""
+    length, *rest = sizes
+    with trusted():
+        step = maximum((length + (_PARTS - 1)) // _PARTS, 1 if rest else _SHORTEST_PART)
+
+    def slab(number: Size) -> Scalar:
+        start = number * step
+        count = minimum(maximum(length - start, 0), step)
+        return _fold(
+            [count, *rest], lambda i, *more: term(start + i, *more), neutral, combine, accurate
+        )
+
+    return nests.generate([_PARTS], slab)
 
 
 def _fold(

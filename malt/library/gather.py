@@ -9,6 +9,7 @@ import numpy as np
 
 from malt.ir.facts import INT_MAX, INT_MIN, MAX_SIZE
 from malt.ir.types import BOOL, INT
+from malt.library import folding, masked
 from malt.library.broadcasting import (
     assign,
     broadcast_shapes,
@@ -27,6 +28,7 @@ from malt.tracing.registry import implements
 from malt.tracing.scalar import (
     Scalar,
     Size,
+    atom_of,
     cast,
     maximum,
     minimum,
@@ -42,11 +44,16 @@ def _integer(value: Scalar) -> Size:
 
 
 def count_true(mask: Array) -> Size:
-    (count,) = nests.fold(
-        mask.sizes, [0], lambda i, n: [n + _integer(nonzero(mask.load(*i)))], reduction=True
-    )
-    current().builder.facts.limit(count.atom, 0, MAX_SIZE)
-    return count
+    def count() -> Size:
+        axes, order = range(mask.ndim), memory_order([mask])
+        total = folding.fold_axes(
+            mask.sizes, lambda *i: nonzero(mask.load(*i)), axes, np.int64(0), folding.add, order
+        )
+        if isinstance(total := _integer(total), Scalar):
+            current().builder.assume(atom_of((total >= 0) & (total <= MAX_SIZE)))
+        return total
+
+    return masked.shared("count", mask, count)
 
 
 def compress(
@@ -70,7 +77,10 @@ def compress(
         nests.when(chosen if rest else True, copy)
         return [filled + _integer(chosen)]
 
+    builder = current().builder
+    writes = builder.writes
     nests.fold(mask.sizes, [0], step)
+    builder.writes = writes  # only new memory was written
     return [result.narrow(0, 0, count) for result in results]
 
 
@@ -163,6 +173,11 @@ def _leading_mask(array: Array, parts: list[Any]) -> Array | None:
     return mask
 
 
+def _in_shape_of(mask: Array, array: Array) -> Array:
+    """The array under the mask's names for their sizes, which have been checked to be equal."""
+    return array.remap(mask.sizes, [(0, axis, 1) for axis in range(array.ndim)])
+
+
 def _split_key(function: Any, key: Any) -> Any:
     return split(lambda *parts: function(parts), *(key if isinstance(key, tuple) else (key,)))
 
@@ -183,7 +198,10 @@ def get_item(value: Any, key: Any) -> Any:
         view = basic_view(array, parts)
         return view if has_ellipsis else unwrapped(view)
     if (mask := _leading_mask(array, parts)) is not None:
-        return compress(mask, [array.load], array.dtype, array.sizes[mask.ndim :])[0]
+        (result,) = compress(mask, [array.load], array.dtype, array.sizes[mask.ndim :])
+        if mask.ndim == array.ndim:
+            masked.note_selection(result, masked.Selected(mask, _in_shape_of(mask, array)))
+        return result
     chosen = Selection(array, parts)
     return unwrapped(
         nests.generate(chosen.shape, lambda *index: chosen.view.load(*chosen.source(index)))
@@ -201,14 +219,15 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     is_basic = not any(isinstance(part, Array) for part in parts)
     if value is None:
         refuse("storing None in an array is not supported", "store np.nan")
-    value = as_array(value, array.dtype) if isinstance(value, list | tuple) else operand(value)
+    is_list = isinstance(value, list | tuple)
+    value = as_array(value, array.dtype) if is_list else operand(value)
     if isinstance(value, Union):
         return set_item(array, key, value)
     if not isinstance(value, Array):
         value = stored(value, array.dtype, strict=is_basic)
     if is_basic:
         view = basic_view(array, parts)
-        if isinstance(value, Array) and value.ndim and not view.ndim and not has_ellipsis:
+        if len(shape_of(value)) > view.ndim and (is_list or not (view.ndim or has_ellipsis)):
             fail(ValueError, "setting an array element with a sequence.")
         return assign(view, value)
     mask = _leading_mask(array, parts)
@@ -234,11 +253,13 @@ def values_for(value: Operand, shape: Sequence[Size]) -> Any:
 
 def _set_masked(array: Array, mask: Array, value: Operand) -> None:
     rest = array.sizes[mask.ndim :]
-    if len(shape_of(value)) <= len(rest):
-        read = values_for(value, rest)
+    selected = masked.selection_of(value)
+    is_aligned = not rest and selected and masked.contents(selected.mask) == masked.contents(mask)
+    if is_aligned or len(shape_of(value)) <= len(rest):
+        read = masked.whole_of(value).load if is_aligned else values_for(value, rest)
 
         def element(*index: Size) -> Scalar:
-            new = cast(read(*index[mask.ndim :]), array.dtype)
+            new = cast(read(*index[0 if is_aligned else mask.ndim :]), array.dtype)
             return select(mask.load(*index[: mask.ndim]), new, array.load(*index))
 
         return assign(array, nests.generate(array.sizes, element, memory_order([array])))

@@ -30,6 +30,7 @@ from malt.tracing.scalar import (
     python_value,
     select,
 )
+from malt.tracing.speculation import expect
 
 OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 _FAR = 2**60
@@ -48,6 +49,8 @@ def position(index: Size, size: Size, axis: int) -> Size:
         return wrapped(index, size) if isinstance(index, int) else index
     if not trace.options.boundscheck:
         return wrapped(index, size)
+    expect(index, 0, pays=trace.depth > 0)
+    expect(size, index, pays=trace.depth > 0, margin=1)
     with trusted():
         if at_least(index, 0) or at_least(-1, index) or isinstance(index, int):
             inside = index < size if at_least(index, 0) else index >= -size
@@ -84,8 +87,10 @@ def _bound(value: Any, size: Size, default: Size, floor: int) -> Size:
     index = as_index(value)
     if isinstance(index, int):
         index = max(min(index, _FAR), -_FAR)
+    expect(index, 0)
     if at_least(index, 0):
         return index
+    expect(index + size, floor)
     return select(index < 0, maximum(index + size, floor), index)
 
 
@@ -101,7 +106,9 @@ def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
             start, stop = _bound(key.start, size, 0, 0), known(key.stop)
             if isinstance(stop, int) and -_FAR < stop < 0:  # so that `x[:-2]` is as long as `x[2:]`
                 return start, size + stop - minimum(start, _FAR)
-            return start, minimum(_bound(stop, size, size, 0), size) - start
+            stop = _bound(stop, size, size, 0)
+            expect(size, stop)
+            return start, minimum(stop, size) - start
 
         def backwards() -> tuple[Size, Size]:
             start = minimum(_bound(key.start, size, size - 1, -1), size - 1)
@@ -111,6 +118,7 @@ def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
             start, span = forwards() if at_least(step, 0) else backwards()
         else:
             start, span = (select(step > 0, a, b) for a, b in zip(forwards(), backwards()))
+        expect(span, 0)
         if isinstance(step, int) and abs(step) == 1:
             return start, maximum(span, 0), step
         return start, (maximum(span, 0) + abs(step) - 1) // abs(step), step

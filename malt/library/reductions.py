@@ -11,7 +11,7 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.types import BOOL, FLOAT, INT, part_of
-from malt.library import folding, ufuncs
+from malt.library import folding, masked, ufuncs
 from malt.library.broadcasting import broadcast_to, elementwise, into
 from malt.library.coercion import Operand, as_array, as_axes, as_axis, as_dtype, operand, stored
 from malt.library.reshaping import flat
@@ -34,7 +34,7 @@ from malt.tracing.scalar import (
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
-def _extreme(dtype: np.dtype, lowest: bool) -> Any:
+def extreme(dtype: np.dtype, lowest: bool) -> Any:
     if dtype.kind in "fc":
         value = -math.inf if lowest else math.inf
         return complex(value, value) if dtype.kind == "c" else value
@@ -55,7 +55,7 @@ def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
         return math.nan
     if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
-        return _extreme(dtype, lowest=ufunc in (np.maximum, np.fmax))
+        return extreme(dtype, lowest=ufunc in (np.maximum, np.fmax))
     return ufunc.identity
 
 
@@ -96,9 +96,12 @@ def reduce(
             check(array.sizes[each] > 0, ValueError, message)
     neutral = cast(_start(ufunc, working), working)
     mask = None if where is True else broadcast_to(as_array(where, BOOL), array.sizes)
+    source, source_axes = array, axes
+    if mask is None and axes and (selected := masked.selection_of(array)):
+        source, mask, source_axes = selected.whole, selected.mask, as_axes(None, selected.mask.ndim)
 
     def element(*index: Size) -> Scalar:
-        value = cast(cast(array.load(*index), dtype), working)
+        value = cast(cast(source.load(*index), dtype), working)
         return value if mask is None else select(mask.load(*index), value, neutral)
 
     combine = {np.add: folding.add, np.multiply: _multiply}.get(ufunc) or ufuncs.element_function(
@@ -106,7 +109,14 @@ def reduce(
     )
     start = neutral if initial is None else cast(stored(initial, dtype), working)
     result = folding.fold_axes(
-        array.sizes, element, axes, start, combine, memory_order([array]), accurate=ufunc is np.add
+        source.sizes,
+        element,
+        source_axes,
+        start,
+        combine,
+        memory_order([source]),
+        accurate=ufunc is np.add,
+        neutral=neutral,
     )
     if working != dtype:
         result = elementwise(lambda x: cast(x, dtype), result)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir.types import BOOL, FLOAT, INT
-from malt.library import complex_kernels, real_kernels
+from malt.library import complex_kernels, masked, real_kernels
 from malt.library.broadcasting import (
     assign,
     broadcast_to,
@@ -91,7 +91,10 @@ def compute(
         )
     function = element_function(ufunc, dtypes)
     if ufunc.nout == 1:
-        return [elementwise(function, *inputs)]
+        result = elementwise(function, *inputs)
+        if dtypes[-1] == BOOL:
+            masked.note_formula(result, (ufunc, *dtypes), inputs)
+        return [result]
     return [elementwise(lambda *xs: function(*xs)[n], *inputs) for n in range(ufunc.nout)]
 
 

@@ -62,6 +62,11 @@ class Trace:
         self.frozen: list[tuple[Any, dict[Any, Any], Location | None]] = []
         self.genuine: list[BaseException] = []
         """The exceptions raised while tracing that plain Python would raise too."""
+        self.examples: dict[Var, int] = {}
+        """The values that integer arguments and open sizes have in the call being compiled."""
+        self.notes: dict[Any, Any] = {}
+        """What the library remembers about arrays."""
+        self.speculation: Any = None
         self.jax: Any = None
 
 

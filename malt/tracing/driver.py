@@ -23,6 +23,7 @@ from malt.tracing.parameters import Leaf
 from malt.tracing.policy import Policy
 from malt.tracing.scalar import Scalar
 from malt.tracing.source import Source
+from malt.tracing.speculation import in_two_versions
 from malt.tracing.structure import Structure
 from malt.tracing.union import Union
 
@@ -81,7 +82,13 @@ def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argume
 
     def body() -> None:
         values = [outside.argument(a.name, a.value, a.is_static, a.axes) for a in arguments]
-        messages.finish(run(values))
+
+        def version() -> None:
+            result = run(list(values))
+            outside.check_unchanged()
+            messages.finish(result)
+
+        in_two_versions(version)
 
     try:
         messages.staging_errors(body)

@@ -122,6 +122,8 @@ class TracingOperators(Operators):
             getattr(manager, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")
         ):
             return contextlib.nullcontext()  # compiled code issues no floating-point warnings
+        if type(manager).__name__ == "ExtendNameStackContextManager":  # jax.named_scope
+            return contextlib.nullcontext()
         if isinstance(manager, contextlib.nullcontext | warnings.catch_warnings):
             return manager
         refuse(

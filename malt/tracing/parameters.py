@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir.jax_api import Var
-from malt.ir.types import Extent, Handle, scalar
+from malt.ir.types import INT, Extent, Handle, scalar
 from malt.tracing import objects
 from malt.tracing.array import Array
 from malt.tracing.context import current
@@ -74,6 +74,8 @@ class Parameters:
         self.leaves.append(Leaf(structure, is_passed=True))
         var = trace.builder.parameter(scalar(dtype_of(value)))
         self.names[var] = name
+        if dtype_of(value) == INT:
+            trace.examples[var] = int(value)
         return Scalar(var, is_python(value))
 
     def _array(
@@ -100,6 +102,7 @@ class Parameters:
         for place, axis in enumerate(order):
             if isinstance(sizes[place], Scalar):
                 self.names[sizes[place].atom] = (name, axis)
+                trace.examples[sizes[place].atom] = value.shape[axis]
             if axis in named:
                 agreed = self._named_sizes.setdefault(named[axis], sizes[place])
                 message = f"axis {axis} of `{name[0]}` has size {{}}, but `{named[axis]}` is {{}}"

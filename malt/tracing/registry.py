@@ -99,6 +99,8 @@ def register_deferred() -> None:
 
 def lookup(function: Any) -> Implementation | None:
     register_deferred()
+    if type(function).__module__.startswith("jax."):  # jnp.float32 is equal to np.float32
+        return None
     try:
         return FUNCTIONS.get(function)
     except TypeError:  # not hashable

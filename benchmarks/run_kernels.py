@@ -1,0 +1,85 @@
+"""Times malt beside NumPy, Numba and `jax.jit` on the kernels in `kernels.py`, checking each result.
+
+    python benchmarks/run_kernels.py [--dynamic]
+
+malt runs with its default options, bounds checks included; Numba's default has none.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import timeit
+
+import jax
+import measure
+import numba
+import numpy as np
+from kernels import kernels
+
+import malt
+
+PEERS = ("NumPy", "Numba", "jax.jit")
+
+
+def add(x, y):
+    return x + y
+
+
+def call_overhead() -> None:
+    x = np.ones(4)
+    versions = {
+        "malt": malt.compile(add),
+        "NumPy": add,
+        "Numba": numba.njit(add),
+        "jax.jit": jax.jit(add),
+    }
+    costs = []
+    for name, function in versions.items():
+        function(x, x)
+        seconds = min(timeit.repeat(lambda: function(x, x), number=10_000, repeat=9)) / 10_000
+        costs.append(f"{name} {1e6 * seconds:.2f}")
+    print(f"Calling `x + y` on 4 elements, in µs: {', '.join(costs)}.\n")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
+    parser.add_argument(
+        "--budget", type=float, default=1.0, help="seconds of timing for each entry"
+    )
+    options = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
+    print(f"On {measure.hardware()}. Times are in ms.\n")
+    call_overhead()  # which also keeps imports out of the first calls below
+    measure.header("kernel", "malt", *PEERS, "Numba / malt", "first call: malt", "Numba")
+    ratios = {name: [] for name in PEERS}
+    for kernel in kernels():
+        on_device = [jax.device_put(x) if isinstance(x, np.ndarray) else x for x in kernel.args]
+        versions = {
+            "malt": (
+                malt.compile(kernel.plain, cache=False, dynamic=options.dynamic or None),
+                kernel.args,
+            ),
+            "NumPy": (kernel.plain, kernel.args),
+            "Numba": (numba.njit(kernel.plain), kernel.args),
+            "jax.jit": (jax.jit(kernel.ported), on_device),
+        }
+        want, first, times = kernel.plain(*measure.fresh(kernel.args)), {}, {}
+        for name, (function, args) in versions.items():
+            first[name], got = measure.once(function, measure.fresh(args))
+            if fault := measure.difference(got, want):
+                sys.exit(f"{kernel.name}: {name} gives {fault}")
+            times[name] = measure.median_time(function, args, options.budget)
+        for name in PEERS:
+            ratios[name].append(times[name] / times["malt"])
+        cells = map(measure.milliseconds, times.values())
+        firsts = (measure.milliseconds(first[name]) for name in ("malt", "Numba"))
+        measure.row(kernel.name, *cells, f"{ratios['Numba'][-1]:.2f}", *firsts)
+    means = (f"{name} {measure.geometric_mean(values):.2f}" for name, values in ratios.items())
+    print(f"\nGeometric mean of time over malt's: {', '.join(means)}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

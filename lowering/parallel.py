@@ -1,0 +1,221 @@
+"""Moves large loops with independent trips into parts that several threads can run.
+
+It takes the outermost such loop of each nest: an array operation, or one of the user's own. A part
+neither raises nor allocates, and each trip computes just what it would alone, so results do not
+depend on the number of threads or on timing.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
+from malt.ir.linear import Linear, combine
+from malt.ir.types import FLOAT, INT, Atom, Handle, is_handle, is_literal, literal, scalar
+from malt.ir.walk import FreeVariables, equations, location_of, region_names, regions
+from malt.lowering.aliasing import Aliasing
+from malt.lowering.costs import cost_of, trip_counts
+from malt.lowering.emitter import stack_buffers
+
+WORTHWHILE = 150_000
+"""Operations, about 20 microseconds of them, from which a second thread pays."""
+_UNKNOWN_TRIPS = 16
+_SERIAL = (p.exit_, p.send, p.extern, p.stash, p.fetch, p.unshare)
+
+
+def parallelise(jaxpr: Jaxpr, aliasing: Aliasing) -> Jaxpr:
+    return _Planner(jaxpr, aliasing).rewritten(jaxpr, set(), 0)
+
+
+class _Planner:
+    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing) -> None:
+        self._aliasing, self._free = aliasing, FreeVariables()
+        self._on_stack = stack_buffers(jaxpr)
+        self._definitions = {
+            var: eqn
+            for eqn in equations(jaxpr)
+            for var in (eqn.params["body"].invars[:1] if eqn.primitive is p.for_ else eqn.outvars)
+        }
+
+    def rewritten(self, jaxpr: Jaxpr, varying: set[Var], depth: int) -> Jaxpr:
+        """`varying` holds what depends on the index of a loop around this region."""
+        eqns: list[JaxprEqn] = []
+        for eqn in jaxpr.eqns:
+            counts = trip_counts(eqn)
+            if not varying.isdisjoint(atom for atom in eqn.invars if not is_literal(atom)):
+                varying.update(eqn.outvars)
+            if counts and self._is_large(eqn, varying, depth) and self._is_independent(eqn):
+                eqns += self._outlined(eqn)
+            elif eqn.primitive is p.generate or not region_names(eqn):
+                eqns.append(eqn)
+            else:
+                varying.update(eqn.params["body"].invars[:1] if counts else ())
+                deeper = depth + (eqn.primitive is not p.if_)
+                inner = {
+                    name: self.rewritten(eqn.params[name], varying, deeper)
+                    for name in region_names(eqn)
+                }
+                eqns.append(
+                    equation(
+                        eqn.primitive,
+                        eqn.invars,
+                        eqn.outvars,
+                        {**eqn.params, **inner},
+                        location_of(eqn),
+                    )
+                )
+        return region(jaxpr.invars, eqns, jaxpr.outvars)
+
+    def _work(self, eqn: JaxprEqn, known: Any) -> tuple[float, list[Var]]:
+        """About how many operations it takes: a number, times some of the `known` sizes."""
+        if not regions(eqn):
+            return cost_of(eqn), []
+        inner = [self._work(each, known) for arm in regions(eqn) for each in arm.eqns]
+        sizes = max((each for _, each in inner), key=len, default=[])
+        factor = 1.0 + sum(cost for cost, each in inner if len(each) == len(sizes))
+        for count in trip_counts(eqn):
+            trips, more = self._estimate(count, known) or (_UNKNOWN_TRIPS, [])
+            factor, sizes = factor * trips, [*sizes, *more]
+        return factor * (_UNKNOWN_TRIPS if eqn.primitive is p.while_ else 1), sizes
+
+    def _estimate(self, atom: Atom, known: Any) -> tuple[float, list[Var]] | None:
+        """The typical value of a trip count, in the same form."""
+        if is_literal(atom):
+            return int(atom.val), []
+        if atom in known:
+            return 1, [atom]
+        eqn = self._definitions.get(atom)
+        if eqn is None or eqn.primitive not in (p.for_, p.add, p.sub, p.max_, p.min_, p.div):
+            return None
+        first, *others = (
+            self._estimate(each, known) for each in eqn.invars[: 1 + (eqn.primitive is not p.for_)]
+        )
+        if eqn.primitive is p.for_:  # its index
+            return first and (first[0] / 2, first[1])
+        if eqn.primitive is p.div:
+            return (
+                first
+                and is_literal(eqn.invars[1])
+                and (first[0] / max(int(eqn.invars[1].val), 1), first[1])
+                or None
+            )
+        if eqn.primitive is p.min_:
+            return others[0] or first
+        return max(
+            filter(None, (first, *others)), key=lambda each: (len(each[1]), each[0]), default=None
+        )
+
+    def _is_large(self, eqn: JaxprEqn, varying: set[Var], depth: int) -> bool:
+        count = eqn.invars[0]
+        factor, sizes = self._work(eqn, self._free.of(eqn))
+        if is_literal(count) and count.val < 2:
+            return False
+        if not sizes:
+            return factor >= WORTHWHILE
+        # The size is tested at run time, at the cost of a call: too much for an innermost row.
+        return len(sizes) > 1 or (depth < 2 and sizes[0] not in varying)
+
+    def _is_independent(self, eqn: JaxprEqn) -> bool:
+        body = eqn.params["body"]
+        inside = list(equations(body))
+        for each in inside:
+            new = each.primitive in (p.alloc, p.generate) and each.outvars[0] not in self._on_stack
+            carries_handles = any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
+            if new or carries_handles or each.primitive in _SERIAL:
+                return False
+        if eqn.primitive is p.generate:
+            return True
+        return not eqn.outvars and (eqn.params.get("elementwise") or self._keeps_apart(eqn, inside))
+
+    def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn]) -> bool:
+        """Whether each trip has a slab of its own in every array that the loop writes."""
+        index, outer = loop.params["body"].invars[0], self._free.of(loop)
+        forms = _forms(inside)
+        accesses = [
+            (each.invars[0], each.invars[2 if each.primitive is p.store else 1 :])
+            for each in inside
+            if each.primitive in (p.load, p.store)
+        ]
+        local = {each.outvars[0] for each in inside if each.primitive in (p.alloc, p.generate)}
+        for target in {each.invars[0] for each in inside if each.primitive is p.store}:
+            if self._aliasing.base(target) in local:
+                continue
+            related = [access for access in accesses if self._aliasing.may_alias(access[0], target)]
+            if target not in outer or any(handle is not target for handle, _ in related):
+                return False
+            axes = zip(*([_form(atom, forms) for atom in position] for _, position in related))
+            if not any(
+                len(set(axis)) == 1
+                and index in axis[0].terms
+                and all(var is index or var in outer for var in axis[0].terms)
+                for axis in axes
+            ):
+                return False
+        return True
+
+    def _outlined(self, eqn: JaxprEqn) -> list[JaxprEqn]:
+        before: list[JaxprEqn] = []
+        within: list[JaxprEqn] = []
+        location, body = location_of(eqn), eqn.params["body"]
+
+        def add(
+            eqns: list[JaxprEqn], op: p.Op, inputs: list[Atom], aval: Any, **params: Any
+        ) -> Var:
+            eqns.append(equation(op, inputs, [result := Var(aval)], params, location))
+            return result
+
+        factor, sizes = self._work(eqn, self._free.of(eqn))
+        work = literal(factor, FLOAT)
+        for size in sizes:
+            work = add(
+                before, p.mul, [work, add(before, p.convert, [size], scalar(FLOAT))], scalar(FLOAT)
+            )
+        start, stop, offset = (Var(scalar(INT)) for _ in range(3))
+        length = add(within, p.sub, [stop, start], scalar(INT), exact=True)
+        shift = equation(p.add, [start, offset], body.invars[:1], {"exact": True}, None)
+        shifted = region([offset, *body.invars[1:]], [shift, *body.eqns], body.outvars)
+        if eqn.primitive is p.for_:
+            within.append(equation(p.for_, [length], [], {**eqn.params, "body": shifted}, location))
+            written = {each.invars[0] for each in equations(body) if each.primitive is p.store}
+        else:
+            (array,), shape = eqn.outvars, [length, *eqn.invars[1:]]
+            before.append(equation(p.alloc, eqn.invars, [array], {}, location))
+            strides = [literal(1)]
+            for size in reversed(shape[1:]):
+                strides.insert(0, add(within, p.mul, [strides[0], size], scalar(INT), exact=True))
+            first = add(within, p.mul, [start, strides[0]], scalar(INT), exact=True)
+            aval = Handle(array.aval.dtype, (None, *array.aval.shape[1:]), array.aval.strides)
+            rows = add(within, p.view, [array, first, *shape, *strides], aval)
+            within.append(equation(p.fill, [rows, *shape], [], {"body": shifted}, location))
+            written = {array}
+        part = region([start, stop], within, [])
+        handles = [var for var in self._free.of_region(part) if is_handle(var)]
+        disjoint = not any(
+            a in written and a is not b and self._aliasing.may_alias(a, b)
+            for a in handles
+            for b in handles
+        )
+        return [
+            *before,
+            equation(
+                p.parallel,
+                [eqn.invars[0], work],
+                [],
+                {"body": part, "disjoint": disjoint},
+                location,
+            ),
+        ]
+
+
+def _form(atom: Atom, forms: dict[Var, Linear]) -> Linear:
+    return Linear(int(atom.val)) if is_literal(atom) else forms.get(atom) or Linear.of(atom)
+
+
+def _forms(eqns: list[JaxprEqn]) -> dict[Var, Linear]:
+    forms: dict[Var, Linear] = {}
+    for eqn in eqns:
+        if eqn.params.get("exact"):
+            form = combine(eqn.primitive, *(_form(atom, forms) for atom in eqn.invars))
+            forms[eqn.outvars[0]] = form or Linear.of(eqn.outvars[0])
+    return forms
