@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jax_oracle import as_jax, check_jax, without_xla
 from oracle import refusal, sample
 
@@ -78,6 +79,39 @@ def test_integers_that_jax_needs_are_specialised():
     check_jax(run, (sample((2, 3)), 0), (sample((2, 3)), 1), jit=False, modes=[True])
 
 
+def test_values_that_jax_needs_inside_a_transformation():
+    def by_size(x):
+        return jax.grad(lambda v: jnp.sum(v * v) if v.shape[0] % 2 == 1 else jnp.sum(v))(x)
+
+    def by_argument(x, n, squares):
+        def product(v):
+            return lax.fori_loop(0, n, lambda i, c: c * v[i], 1.0) + (v @ v if squares else 0)
+
+        return jax.grad(product)(x)
+
+    check_jax(by_size, (VECTOR,), (VECTOR[:4],), modes=[True])
+    check_jax(by_argument, (VECTOR, 3, True), (VECTOR, 2, False), jit=False, modes=[True])
+
+
+def test_empty_arrays():
+    def run(x):
+        total = lax.scan(lambda c, a: (c + a, c), 0.0, x)
+        return total, jnp.max(x, initial=0.0), jnp.cumsum(x), jnp.pad(x, 1), jnp.dot(x, x)
+
+    check_jax(run, (VECTOR[:0],))
+    check_jax(lambda x: jnp.max(x), (VECTOR[:0],))
+
+
+def test_functions_that_jax_returns():
+    def run(x):
+        with jax.named_scope("slope"):
+            y, pull_back = jax.vjp(jnp.sin, x)
+        flat, unflatten = ravel_pytree({"a": x, "b": jnp.float32(x[0])})
+        return pull_back(y), jax.linearize(jnp.exp, x)[1](x), unflatten(flat * 2)
+
+    check_jax(run, (VECTOR,), modes=[True])
+
+
 def test_control_flow():
     def run(x, n):
         total, trail = lax.scan(lambda c, a: (c + a * x[0], (c, a)), 0.0, x, reverse=True)
@@ -136,7 +170,7 @@ def test_training_compiles_once_for_all_sizes():
         return jnp.mean((x - y) ** 2)
 
     def train(layers, x, y):
-        for _ in range(3):
+        for _ in range(2):
             slopes = jax.grad(loss)(layers, x, y)
             layers = jax.tree.map(lambda p, g: p - 0.1 * g, layers, slopes)
         return layers

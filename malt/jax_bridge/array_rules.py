@@ -16,7 +16,7 @@ from malt.library.coercion import as_array
 from malt.library.reshaping import expand_dims, flip, reshaped
 from malt.tracing import nests
 from malt.tracing.array import Array
-from malt.tracing.scalar import cast
+from malt.tracing.scalar import Scalar, cast
 
 
 def _with_words(application: Application, array: Array) -> list[Any]:
@@ -204,7 +204,13 @@ def _reduce(
 def _register_reduction(name: str, ufunc: np.ufunc) -> None:
     @rule(f"reduce_{name}", when_empty=True)
     def reduce(application: Application, operand: Data, *, axes: Any, **_: Any) -> Data:
-        return reductions.reduce(ufunc, operand, tuple(axes), application.dtype)
+        dtype, initial = application.dtype, None
+        if ufunc.identity is None:
+            initial = cast(reductions.extreme(dtype, lowest=ufunc is np.maximum), dtype)
+            for axis in axes:  # on an empty axis, the function that led here may have to raise
+                if isinstance(size := operand.sizes[axis], Scalar):
+                    require_not_empty(size > 0, f"reduce_{name}")
+        return reductions.reduce(ufunc, operand, tuple(axes), dtype, initial=initial)
 
 
 for _name, _ufunc in {

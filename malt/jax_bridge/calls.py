@@ -61,7 +61,8 @@ def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def attempt() -> Any:
         positional, keywords = to_jax(_with_symbols(function, args, kwargs))
-        return from_jax(function(*positional, **keywords))
+        is_pytree = not jax.tree_util.all_leaves([function])  # such as the result of `jax.vjp`
+        return from_jax((to_jax(function) if is_pytree else function)(*positional, **keywords))
 
     return trace_call(attempt, purity.name_of(function), list(leaves((args, kwargs))))
 

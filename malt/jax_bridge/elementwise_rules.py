@@ -34,16 +34,27 @@ def elementwise_rule(name: str, kernel: Callable[..., Any], *wanted: str) -> Non
         return nests.generate(shape, element) if shape else element()
 
 
-_SAME_NAME = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log1p sqrt cbrt floor ceil square nextafter add"
+_SAME_NAME = """sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log1p sqrt cbrt floor ceil square
+    nextafter add""".split()
 _RENAMED = {
-    **{name: name for name in _SAME_NAME.split()},
+    **{name: name for name in _SAME_NAME},
     **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
-    **dict(sub="subtract", mul="multiply", neg="negative", abs="absolute", add_any="add"),
-    **dict(max="maximum", min="minimum", conj="conjugate", is_finite="isfinite"),
-    **dict(
-        eq="equal", ne="not_equal", lt="less", le="less_equal", gt="greater", ge="greater_equal"
-    ),
-    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "not": "invert"},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+    "sub": "subtract",
+    "mul": "multiply",
+    "neg": "negative",
+    "abs": "absolute",
+    "add_any": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "conj": "conjugate",
+    "is_finite": "isfinite",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
     "shift_left": "left_shift",
 }
 for _name, _ufunc in _RENAMED.items():

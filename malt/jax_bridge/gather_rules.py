@@ -192,7 +192,7 @@ for _name, _ufunc in _COMBINERS.items():
 
 
 def padded(array: Array, value: Data, config: Sequence[Sequence[Size]]) -> Array:
-    """As `lax.pad`: each axis has amounts before, after and between, of which two may be negative."""
+    """As `lax.pad`: each axis has amounts before, after and between. The ends may be negative."""
     if all(isinstance(amount, int) and amount == 0 for axis in config for amount in axis):
         return array
     shape, source, places = [], array, []

@@ -50,7 +50,7 @@ def _counter(index: Sequence[Size], shape: Sequence[Size]) -> Words:
 
 
 def _require_threefry(dtype: Any) -> None:
-    if dtype._impl.name != "threefry2x32" or not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
+    if dtype._impl.name != "threefry2x32" or not jax.config.jax_threefry_partitionable:
         refuse(
             "only JAX's default random generator is supported",
             "use threefry2x32 keys, with jax_threefry_partitionable left on",

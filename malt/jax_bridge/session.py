@@ -1,4 +1,4 @@
-"""JAX's side of one trace: the `Trace` that receives primitives, and the tracers that it hands out."""
+"""JAX's side of one trace: the `Trace` that receives primitives, and its tracers."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ class Session(jax_api.Trace):
         self.symbols = Symbols()
         self.borrowed: set[Any] = set()
         """The buffers of NumPy arrays that JAX has been given without a copy."""
+        self.suspects: list[Any] = []
+        """Values inside the outermost call of JAX that it may have failed for want of."""
 
     @property
     def is_nested(self) -> bool:

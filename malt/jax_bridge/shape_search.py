@@ -28,10 +28,14 @@ _JAX_ERRORS = (
     ValueError,
     IndexError,
     AssertionError,
+    AttributeError,
     NotImplementedError,
     InconclusiveDimensionOperation,
 )
-_MAX_ATTEMPTS = 60
+_MAX_ATTEMPTS = 200
+_MISMATCH = re.compile(
+    "broadcast|dot_general requires|along dimension|had size|axis sizes|same shape|equal types"
+)
 
 Equations = list[tuple[str, str]]
 """Pairs of a symbol and the symbol or the number that it is to equal."""
@@ -39,18 +43,27 @@ Equations = list[tuple[str, str]]
 
 def trace_call(attempt: Callable[[], Any], name: str, values: list[Any]) -> Any:
     """The result of `attempt`, which calls the JAX function of this name on these values."""
-    if current().jax.is_nested:  # only the outermost call can rename the sizes of JAX's tracers
-        return attempt()
-    pending: list[Equations] = [[]]
-    errors: list[Exception] = []
-    while pending and len(errors) < _MAX_ATTEMPTS:
-        equations = pending.pop(0)
+    session = current().jax
+    if session.is_nested:  # only the outermost call can rename the sizes of JAX's tracers
+        if name.endswith("fori_loop"):  # only its derivative, later on, needs the bounds
+            session.suspects += values[:2]
+        try:
+            return attempt()
+        except _JAX_ERRORS:
+            session.suspects += values
+            raise
+    equations: Equations = []
+    for _ in range(_MAX_ATTEMPTS):
+        session.suspects = []
         try:
             return _tentatively(attempt, name, equations)
-        except _JAX_ERRORS as error:
-            errors.append(error)
-            pending += [equations + more for more in _remedies(str(error))]
-    _give_up(errors[-1], name, values)
+        except _JAX_ERRORS as caught:
+            error = caught
+        more = [each for each in _remedy(str(error)) if each not in equations]
+        if not more:
+            break
+        equations += more
+    _give_up(error, name, [*session.suspects, *values])
 
 
 def _tentatively(attempt: Callable[[], Any], name: str, equations: Equations) -> Any:
@@ -87,9 +100,9 @@ def _require_equal(name: str, a: Size, b: Size) -> None:
     check(a == b, TypeError, f"`{name}` got incompatible shapes: sizes {{}} and {{}} differ", a, b)
 
 
-def _remedies(message: str) -> list[Equations]:
-    """The sets of equations that might each settle a complaint about shapes."""
-    if not re.search(r"same|match|compatible|equal|differ|inconsistent", message):
+def _remedy(message: str) -> Equations:
+    """The equations that settle a complaint about shapes, if it is one that malt understands."""
+    if not _MISMATCH.search(message):
         return []
     is_symbol = current().jax.symbols.is_in_scope
     equations: Equations = []
@@ -100,14 +113,7 @@ def _remedies(message: str) -> list[Equations]:
         # Numbers come first, and then the oldest symbol, so that aliases never form a cycle.
         kept, *others = sorted(usable, key=lambda w: (is_symbol(w), len(w), w)) or [""]
         equations += [(other, kept) for other in others if is_symbol(other)]
-    if equations:
-        return [equations]
-    named = sorted({word for word in re.findall(r"\w+", message) if is_symbol(word)}, key=_age)
-    return [[(new, old)] for old, new in itertools.combinations(named, 2)]
-
-
-def _age(symbol: str) -> tuple[int, str]:
-    return len(symbol), symbol
+    return equations
 
 
 def _columns(message: str) -> list[list[str]]:

@@ -113,7 +113,7 @@ _SUBSTITUTES: dict[Any, _Substitute] = {
     jnp.searchsorted: _Substitute(np.searchsorted, _has_run_time_size),
     jnp.where: _Substitute(_positions, _has_run_time_value, typed_by_jax=False),
 }
-for _name in ("diff", "roll", "median", "tril", "triu"):
+for _name in ("diff", "roll", "median", "tril", "triu", "max", "min", "amax", "amin"):
     _SUBSTITUTES[getattr(jnp, _name)] = _Substitute(getattr(np, _name), _has_run_time_size)
 for _name in ("convolve", "correlate", "gradient", "cov", "corrcoef"):
     _SUBSTITUTES[getattr(jnp, _name)] = _Substitute(
@@ -127,6 +127,8 @@ for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extra
 METHODS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "reshape": lambda a, *shape: (jnp.reshape, a, shape[0] if len(shape) == 1 else shape),
     "squeeze": lambda *args: (jnp.squeeze, *args),
+    "max": lambda *args: (jnp.max, *args),
+    "min": lambda *args: (jnp.min, *args),
     "nonzero": lambda *args: (jnp.nonzero, *args),
     "searchsorted": lambda *args: (jnp.searchsorted, *args),
 }
@@ -198,6 +200,8 @@ def _result_types(function: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(data, Array):
             return data
         shape = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in data.sizes]
+        if getattr(value, "weak", False) and data.dtype.itemsize == 8:
+            return jnp.full(shape, data.dtype.type(0).item())
         return jnp.zeros(shape, data.dtype) if shape else data.dtype.type(1)
 
     def run() -> Any:

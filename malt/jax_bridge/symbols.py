@@ -5,15 +5,24 @@ A symbol is only a name: malt decides which sizes are equal.
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
+import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from jax import export
 
+from malt.errors import CompileError
 from malt.ir.jax_api import is_symbolic_dim
-from malt.tracing.context import current, trusted
+from malt.tracing import objects
+from malt.tracing.context import NeedsValue, current, is_tracing, trusted, user_location
 from malt.tracing.scalar import Size, atom_of, known, maximum, minimum, same, select
+from malt.tracing.staged import COMPARISONS
+
+_OPERATOR_MODULES = ("malt.rewriter.operators", "malt.tracing.truth")
 
 
 def _dividing(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size]:
@@ -27,6 +36,53 @@ _FUNCTIONS = {
     "max": maximum,
     "min": minimum,
 }
+
+
+def _watched(dimension: Any) -> Any:
+    """A copy of a dimension that does not let the user's code branch on it.
+
+    Code that JAX traces sees dimensions in shapes, and JAX would answer `shape[0] == 3` with no.
+    """
+    if not is_symbolic_dim(dimension):
+        return dimension
+    result = copy.copy(dimension)
+    result.__class__ = _watching(dimension.__class__)
+    return result
+
+
+def _called_by_user() -> bool:
+    module = sys._getframe(2).f_globals.get("__name__") or ""
+    return is_tracing() and (not objects.is_library(module) or module.startswith(_OPERATOR_MODULES))
+
+
+@functools.cache
+def _watching(base: Any) -> type:
+    if base.__name__ == "Dimension":
+        return base
+
+    def test(name: str) -> Callable[..., Any]:
+        def method(self: Any, *other: Any) -> Any:
+            if _called_by_user() and not any(each is self for each in other):
+                sizes = current().jax.symbols.sizes
+                named = [sizes[word] for word in re.findall(r"\w+", str(self)) if word in sizes]
+                cause = "a run-time size is tested inside a function that JAX traces"
+                error = CompileError(cause, "compile with dynamic=False", user_location())
+                raise NeedsValue(tuple(named), error)
+            return getattr(base, name, lambda _: True)(self, *other)
+
+        return method
+
+    def arithmetic(name: str) -> Callable[..., Any]:
+        def method(self: Any, other: Any) -> Any:
+            result = getattr(base, name)(self, other)
+            return _watched(result) if _called_by_user() else result
+
+        return method
+
+    members = {f"__{name}__": test(f"__{name}__") for name in (*COMPARISONS, "bool")}
+    for name in ("add", "sub", "mul", "floordiv", "mod"):
+        members |= {key: arithmetic(key) for key in (f"__{name}__", f"__r{name}__")}
+    return type("Dimension", (base,), {**members, "__slots__": (), "__hash__": base.__hash__})
 
 
 class Symbols:
@@ -53,7 +109,7 @@ class Symbols:
                 return name
         name = f"size{len(self.sizes)}"
         self.sizes[name] = size
-        (self._symbols[name],) = export.symbolic_shape(name, scope=self._scope)
+        self._symbols[name] = _watched(*export.symbolic_shape(name, scope=self._scope))
         return name
 
     def is_in_scope(self, name: str) -> bool:

@@ -13,6 +13,7 @@ from malt.jax_bridge.gather_rules import padded
 from malt.jax_bridge.rules import Application, Data, evaluate, rule
 from malt.library import products
 from malt.library.coercion import as_array
+from malt.library.reductions import extreme
 from malt.library.reshaping import reshaped
 from malt.tracing import nests
 from malt.tracing.array import Array
@@ -76,17 +77,11 @@ def _pool(
     return list(map(output, range(len(sources))))
 
 
-def _extreme(dtype: np.dtype, lowest: bool) -> Scalar:
-    if dtype.kind in "iu":
-        return cast(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
-    return cast(not lowest if dtype.kind == "b" else -np.inf if lowest else np.inf, dtype)
-
-
 def _register_pool(name: str, ufunc: np.ufunc) -> None:
     @rule(f"reduce_window_{name}")
     def pool(application: Application, operand: Data, **window: Any) -> Any:
         dtype = application.dtype
-        start = cast(0, dtype) if ufunc is np.add else _extreme(dtype, ufunc is np.maximum)
+        start = cast(0 if ufunc is np.add else extreme(dtype, ufunc is np.maximum), dtype)
         return _pool(application, [operand], [start], lambda a, b: [ufunc(a, b)], **window)
 
 
@@ -120,7 +115,8 @@ def _select_and_gather(
         stays = _keeper(select_prim)(best, new)
         return [select(stays, tangent, new_tangent), select(stays, best, new)]
 
-    initial = [cast(0, tangents.dtype), _extreme(operand.dtype, select_prim.name == "ge")]
+    worst = extreme(operand.dtype, lowest=select_prim.name == "ge")
+    initial = [cast(0, tangents.dtype), cast(worst, operand.dtype)]
     return _pool(application, [tangents, operand], initial, combine, **window)[0]
 
 
