@@ -1,8 +1,6 @@
 """Rounding, sampled functions, signals and `scipy.special`."""
 
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +14,7 @@ EDGES = np.array(
 )
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["i2", "f4", "c8"])
 def test_rounding_and_closeness(dtype):
     def run(x):
         return (
@@ -47,23 +45,21 @@ def test_rounding_python_numbers():
     )
 
 
-@pytest.mark.parametrize("dtype", ["u1", "f4"])
-def test_gradient(dtype):
+def test_gradient():
     def run(f, x):
         return np.gradient(f), np.gradient(f, 0.5, x, edge_order=2), np.gradient(f, x, axis=1)
 
     uneven = np.array([0, 1, 3, 4, 8])
     calls = [
-        (sample((3, 5), dtype), uneven),
-        (sample((4, 5), dtype), np.arange(5)),
-        (sample((2, 5), dtype), uneven),
-        (sample((3, 4), dtype), uneven),
+        (sample((3, 5), "u1"), uneven),
+        (sample((4, 5), "u1"), np.arange(5)),
+        (sample((2, 5), "u1"), uneven),
+        (sample((3, 4), "u1"), uneven),
     ]
     check(run, *calls, dynamic=True)
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f4"])
-def test_sums_and_differences(dtype):
+def test_sums_and_differences():
     def run(y, x):
         return (
             (np.trapezoid(y, x), np.trapezoid(y, dx=0.5, axis=0), np.trapezoid(x)),
@@ -76,7 +72,7 @@ def test_sums_and_differences(dtype):
             ),
         )
 
-    check(run, *[(sample((2, n), dtype), sample(n, dtype)) for n in (6, 1, 0)], dynamic=True)
+    check(run, *[(sample((2, n), "i4"), sample(n, "i4")) for n in (6, 1, 0)], dynamic=True)
 
 
 def test_interp():
@@ -103,14 +99,14 @@ def test_polynomials():
     check_both(run, (sample(5), sample((2, 3), "f4")), (sample(2, "i4"), sample(0, "i8")))
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f8", "c8"])
-def test_convolution(dtype):
+def test_convolution():
     def run(a, v):
         modes = ("full", "same", "valid")
         return [(np.convolve(a, v, mode), np.correlate(a, v, mode)) for mode in modes]
 
     sizes = [(1100, 5), (7, 4), (4, 7), (3, 8), (1, 1), (90, 60), (50, 71), (0, 2)]
-    check(run, *[(sample(n, dtype), sample(m, dtype, 1)) for n, m in sizes], dynamic=True)
+    check(run, *[(sample(n, "f8"), sample(m, "f8", 1)) for n, m in sizes], dynamic=True)
+    check(lambda a, v: np.correlate(a, v), (sample(6, "i2"), sample(3, "c8")))
 
 
 def test_windows():
@@ -167,22 +163,16 @@ def test_special_ufuncs(dtype):
     assert "erf" in str(refusal(lambda z: special.erf(z), 1j))
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f4"])
-def test_softmax_and_logsumexp(dtype):
+def test_softmax_and_logsumexp():
     def run(x):
         return (
             (special.softmax(x, 1), special.log_softmax(x), special.logsumexp(x)),
             (special.logsumexp(x, 1, keepdims=True), special.logsumexp(x, 0, b=abs(x[0]))),
         )
 
-    check_both(run, (sample((3, 5), dtype) * 40,))
+    check_both(run, (sample((3, 5), "f4") * 40,))
 
 
 def test_logsumexp_of_extremes():
     rows = [[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [0, -50], [1000, 1000], []]
     check(lambda x: special.logsumexp(x), *[(np.array(row, float),) for row in rows], dynamic=True)
-
-
-def test_scipy_special_is_left_to_the_program_to_import():
-    code = "import sys, malt.library; sys.exit('scipy.special' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

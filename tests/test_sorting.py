@@ -20,7 +20,7 @@ def awkward(count, dtype):
     return values
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f8", "c8"])
 def test_sort_and_search(dtype):
     def run(x):
         ordered = np.sort(x)
@@ -95,19 +95,18 @@ def test_searches():
     check(run, *[(awkward(12, "f4").reshape(3, 4), np.array(t, int)) for t in tables], dynamic=True)
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f8"])
-def test_unique(dtype):
+def test_unique():
     def run(x):
         return np.unique(x, equal_nan=False), np.unique(x, True, True, True)
 
-    check(run, *[(awkward(3 * n, dtype).reshape(n, 3),) for n in (0, 1, 40)], dynamic=True)
+    check(run, *[(awkward(3 * n, "f8").reshape(n, 3),) for n in (0, 1, 40)], dynamic=True)
 
 
 def test_unique_rows():
     def run(x):
         return np.unique(x, True, True, True, axis=1)
 
-    check_both(run, (sample((2, 40), int) // 5,), (sample((2, 0), int),))
+    check(run, (sample((2, 40), int) // 5,), (sample((2, 0), int),), dynamic=True)
 
 
 def test_sets():

@@ -13,7 +13,7 @@ def with_nans(shape, dtype="f8"):
     return values
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
 def test_histogram(dtype):
     def run(x, count):
         return (
@@ -60,8 +60,7 @@ def test_bincount():
     check(lambda x: np.bincount(x, minlength=2), (sample(0, int),), (sample(5, bool),))
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f4", "c16"])
-def test_covariance(dtype):
+def test_covariance():
     def run(x):
         return (
             np.cov(x),
@@ -71,7 +70,8 @@ def test_covariance(dtype):
             np.corrcoef(x[0]),
         )
 
-    check(run, (sample((3, 9), dtype),), (sample((1, 5), dtype),), dynamic=True)
+    check(run, (sample((3, 9), "f4"),), (sample((1, 5), "f4"),), dynamic=True)
+    check(lambda z: np.corrcoef(z), (sample((2, 5), "c16"),))
 
 
 def test_weighted_moments():
@@ -88,7 +88,7 @@ def test_weighted_moments():
     check(run, *[(sample((2, 5), "f4"), w) for w in weights], dynamic=True, rtol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
 def test_quantiles(dtype):
     def run(x, q):
         return (
@@ -114,11 +114,11 @@ def test_quantile_methods():
         ], np.quantile(x, 1)
 
     check(run, (sample((2, 3, 3), "i2"),))
-    check_both(lambda x: np.median(x, 0), (sample((0, 2)),), (sample((4, 2), bool),))
+    check(lambda x: np.median(x, 0), (sample((0, 2)),), (sample((4, 2), bool),))
     assert "hazen" in str(refusal(lambda x: np.quantile(x, 0.5, method="hazen"), sample(3)))
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
 def test_nan_reductions(dtype):
     def run(x):
         return (

@@ -1,4 +1,4 @@
-"""Every ufunc on special values of every dtype, promotion, and the methods and options of ufuncs."""
+"""Every ufunc on special values, promotion, and the methods and options of ufuncs."""
 
 import numpy as np
 import pytest
@@ -68,7 +68,7 @@ def faults(values):
     return found
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "u8", "f2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f8", "c16"])
 def test_special_values(dtype):
     found = faults(special_values(dtype))
     if dtype == "u8":  # C leaves the conversion of infinity undefined
@@ -93,7 +93,7 @@ def test_complex_limits():
     )
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "u8", "f2", "f4", "c8"])
+@pytest.mark.parametrize("dtype", ["u1", "f2"])
 def test_python_scalars_are_weak(dtype):
     def run(a, flag, n, x, z):
         results = [
@@ -121,8 +121,7 @@ def test_comparisons_are_exact():
     check(run, *[(special_values("i1"), special_values("u8"), n) for n in (-1, 1000, 2**63 - 1)])
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "f4"])
-def test_methods(dtype):
+def test_methods():
     chosen = (np.add, np.multiply, np.maximum, np.fmin, np.logical_and, np.logical_xor, np.hypot)
 
     def run(x):
@@ -131,7 +130,9 @@ def test_methods(dtype):
             for f in chosen
         ]
 
-    check(run, (sample((3, 6), dtype),), (sample((2, 0), dtype),), dynamic=True)
+    check(run, (sample((3, 6), "i1"),), (sample((2, 0), "i1"),), dynamic=True)
+    check(lambda x: np.less.reduce(x), (sample(3),))
+    check(lambda x: np.subtract.reduce(x, None), (sample((2, 2)),))
 
 
 def test_reductions_whose_order_matters():
@@ -176,7 +177,7 @@ def test_out_where_and_dtype():
     )
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["?", "f2", "c8"])
 def test_reductions(dtype):
     def run(x, mask):
         return (

@@ -135,6 +135,9 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     digits = static(ndigits, "a number of digits")
     if value.dtype.kind != "f" and digits >= 0:
         return to_int(value)
+    if value.dtype.kind != "f" and digits >= -18:
+        quotient, rest = divmod(to_int(value), unit := 10**-digits)
+        return (quotient + (2 * rest + (quotient & 1) > unit)) * unit
     if not 0 <= digits <= 22:
         refuse("`round` is supported for 0 to 22 digits", "use np.round")
     # Python rounds the exact value. The product's own rounding error breaks what looks like a tie.

@@ -12,6 +12,9 @@ from malt.library import real_kernels
 from malt.library.real_kernels import Kernel, hypot, libm, repeated_product
 from malt.tracing.scalar import Scalar, cast, known, make_complex, parts, select
 
+Element = Any
+"""A `Scalar`, which NumPy's type stubs take to be an array once a ufunc has been applied."""
+
 KERNELS: dict[str, Kernel] = {
     name: real_kernels.KERNELS[name]
     for name in "positive logical_and logical_or logical_xor logical_not".split()
@@ -27,15 +30,15 @@ def _either_part(test: Any) -> Kernel:
     return lambda z: test(z.real) | test(z.imag)
 
 
-def _times_i(z: Scalar) -> Scalar:
+def _times_i(z: Any) -> Element:
     return make_complex(-z.imag, z.real)
 
 
-def _over_i(z: Scalar) -> Scalar:
+def _over_i(z: Any) -> Element:
     return make_complex(z.imag, -z.real)
 
 
-def _precedes(a: Scalar, b: Scalar, or_equal: bool = False) -> Scalar:
+def _precedes(a: Element, b: Element, or_equal: bool = False) -> Element:
     """NumPy orders complex numbers by their real parts, and then by their imaginary ones."""
     second = a.imag <= b.imag if or_equal else a.imag < b.imag
     ordered = (a.imag == a.imag) & (b.imag == b.imag)
@@ -76,28 +79,28 @@ KERNELS.update(
 )
 
 
-def _scaled(z: Scalar, factor: Any) -> Scalar:
+def _scaled(z: Element, factor: Any) -> Element:
     return make_complex(z.real * factor, z.imag * factor)
 
 
-def _product(a: Scalar, b: Scalar) -> Scalar:
+def _product(a: Any, b: Any) -> Element:
     """A product that stays zero when `b` is zero and `a` has overflowed."""
     return select(b == 0, b, a * b)
 
 
-def _unless_irrelevant(angle: Scalar, is_irrelevant: Scalar) -> Scalar:
+def _unless_irrelevant(angle: Element, is_irrelevant: Element) -> Element:
     """Zero for an angle that is not finite, where every angle has the same limit."""
     return select(is_irrelevant & ~np.isfinite(angle), 0, angle)
 
 
 @kernel("multiply")
-def _multiply(x: Scalar, y: Scalar) -> Scalar:
+def _multiply(x: Element, y: Element) -> Element:
     (a, b), (c, d) = parts(x), parts(y)
     return make_complex(a * c - b * d, a * d + b * c)
 
 
 @kernel("divide")
-def _divide(x: Scalar, y: Scalar) -> Scalar:
+def _divide(x: Element, y: Element) -> Element:
     """Smith's method: divide through by the larger part of the divisor."""
     (a, b), (c, d) = parts(x), parts(y)
     wide = abs(c) >= abs(d)
@@ -110,7 +113,7 @@ def _divide(x: Scalar, y: Scalar) -> Scalar:
 
 
 @kernel("sign")
-def _sign(z: Scalar) -> Scalar:
+def _sign(z: Element) -> Element:
     size = abs(z)
     x, y = parts(z)
     along_axis = make_complex(*(select(np.isinf(part), np.sign(part), 0) for part in (x, y)))
@@ -119,24 +122,24 @@ def _sign(z: Scalar) -> Scalar:
 
 
 @kernel("exp")
-def _exp(z: Scalar) -> Scalar:
+def _exp(z: Element) -> Element:
     size, angle = np.exp(z.real), _unless_irrelevant(z.imag, z.real == -math.inf)
     return make_complex(size * np.cos(angle), _product(size, np.sin(angle)))
 
 
 @kernel("expm1")
-def _expm1(z: Scalar) -> Scalar:
-    x, y = parts(z)
+def _expm1(z: Any) -> Element:
+    x, y = z.real, z.imag
     return make_complex(np.expm1(x) * np.cos(y) - 2 * np.sin(y / 2) ** 2, np.exp(x) * np.sin(y))
 
 
 @kernel("log")
-def _log(z: Scalar) -> Scalar:
+def _log(z: Element) -> Element:
     return make_complex(np.log(abs(z)), np.arctan2(z.imag, z.real))
 
 
 @kernel("sqrt")
-def _sqrt(z: Scalar) -> Scalar:
+def _sqrt(z: Element) -> Element:
     x, y = parts(z)
     large = np.sqrt(abs(x) / 2 + abs(z) / 2)
     small = select(large == 0, 0, abs(y) / (2 * large))
@@ -148,7 +151,7 @@ def _sqrt(z: Scalar) -> Scalar:
 
 
 @kernel("power", "float_power")
-def _power(base: Scalar, exponent: Scalar) -> Any:
+def _power(base: Element, exponent: Element) -> Any:
     value = known(exponent)
     if not isinstance(value, Scalar) and value.imag == 0 and abs(value.real) in range(1, 100):
         product = repeated_product(base, int(abs(value.real)))
@@ -158,31 +161,31 @@ def _power(base: Scalar, exponent: Scalar) -> Any:
 
 
 @kernel("sinh")
-def _sinh(z: Scalar) -> Scalar:
-    x, y = parts(z)
+def _sinh(z: Any) -> Element:
+    x, y = z.real, z.imag
     return make_complex(np.sinh(x) * np.cos(y), _product(np.cosh(x), np.sin(y)))
 
 
 @kernel("cosh")
-def _cosh(z: Scalar) -> Scalar:
-    x, y = parts(z)
+def _cosh(z: Any) -> Element:
+    x, y = z.real, z.imag
     return make_complex(np.cosh(x) * np.cos(y), _product(np.sinh(x), np.sin(y)))
 
 
 @kernel("tanh")
-def _tanh(z: Scalar) -> Scalar:
+def _tanh(z: Element) -> Element:
     t, u = np.tanh(z.real), np.tan(_unless_irrelevant(z.imag, np.isinf(z.real)))
     divisor = 1 + (t * u) ** 2
     return make_complex(t * (1 + u * u) / divisor, u / np.cosh(z.real) ** 2 / divisor)
 
 
-def _roots(z: Scalar) -> tuple[Scalar, Scalar]:
+def _roots(z: Element) -> tuple[Any, Any]:
     """The square roots of `1 - z` and `1 + z`, with the signs of zero that pick the branch."""
     return np.sqrt(make_complex(1 - z.real, -z.imag)), np.sqrt(make_complex(1 + z.real, z.imag))
 
 
 @kernel("arcsin")
-def _arcsin(z: Scalar) -> Scalar:
+def _arcsin(z: Element) -> Element:
     m, n = _roots(z)
     real = np.arctan2(z.real, m.real * n.real - m.imag * n.imag)
     limit = make_complex(np.arctan2(z.real, abs(z.imag)), libm("copysign", math.inf, z.imag))
@@ -191,7 +194,7 @@ def _arcsin(z: Scalar) -> Scalar:
 
 
 @kernel("arccos")
-def _arccos(z: Scalar) -> Scalar:
+def _arccos(z: Element) -> Element:
     m, n = _roots(z)
     limit = make_complex(np.arctan2(abs(z.imag), z.real), -libm("copysign", math.inf, z.imag))
     imag = np.arcsinh(n.real * m.imag - n.imag * m.real)
@@ -199,13 +202,13 @@ def _arccos(z: Scalar) -> Scalar:
 
 
 @kernel("arccosh")
-def _arccosh(z: Scalar) -> Scalar:
+def _arccosh(z: Element) -> Element:
     angle = _arccos(z)
     return make_complex(abs(angle.imag), libm("copysign", angle.real, z.imag))
 
 
 @kernel("arctanh")
-def _arctanh(z: Scalar) -> Scalar:
+def _arctanh(z: Element) -> Element:
     x, y = abs(z.real), z.imag
     distance = hypot(1 - x, y)
     ratio = select(distance == math.inf, 0, 4 * (x / distance) / distance)

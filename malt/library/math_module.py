@@ -47,6 +47,10 @@ def _register(
         return as_python(result)
 
 
+def _register_ufunc(name: str, before: Callable[..., Any], after: Callable[..., Any]) -> None:
+    implements(getattr(math, name))(lambda x, /: after(getattr(np, name)(before(x))))
+
+
 def _is_pole(x: Any) -> Any:
     return (x <= 0) & (np.floor(x) == x)
 
@@ -78,13 +82,9 @@ _register(
 )
 
 for _name in "fabs degrees radians isnan isinf isfinite modf".split():
-    implements(getattr(math, _name))(
-        lambda x, /, ufunc=getattr(np, _name): as_python(ufunc(_real(x)))
-    )
+    _register_ufunc(_name, _real, as_python)
 for _name in ("floor", "ceil", "trunc"):
-    implements(getattr(math, _name))(
-        lambda x, /, ufunc=getattr(np, _name): to_int(ufunc(real_number(x)))
-    )
+    _register_ufunc(_name, real_number, to_int)
 
 
 @implements(math.log)
@@ -197,6 +197,7 @@ def _register_complex(name: str, ufunc: Any) -> None:
         grows = name in ("exp", "sin", "cos", "sinh", "cosh")
         kind, message = (OverflowError, _RANGE) if grows else (ValueError, _DOMAIN)
         check(~(np.isinf(result) & np.isfinite(_complex(z))), kind, message)
+        check(~np.isnan(result) | np.isnan(_complex(z)), ValueError, _DOMAIN)
         return as_python(result)
 
 
@@ -223,4 +224,5 @@ implements(cmath.polar)(lambda z, /: (as_python(abs(_complex(z))), _phase(z)))
 
 @implements(cmath.rect)
 def _rect(r: Any, phi: Any, /) -> Any:
+    check(~(np.isinf(_real(phi)) & (abs(_real(r)) > 0)), ValueError, _DOMAIN)
     return as_python(make_complex(_real(r) * np.cos(_real(phi)), _real(r) * np.sin(_real(phi))))

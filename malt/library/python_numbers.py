@@ -58,7 +58,7 @@ def as_python(value: Any) -> Any:
 def operate(name: str, *operands: Any) -> Any:
     dtypes = set(map(dtype_of, operands))
     if dtypes == {BOOL} and name in ("and", "or", "xor", "eq", "ne"):
-        dtype = BOOL
+        dtype: np.dtype = BOOL
     else:
         dtype = COMPLEX if COMPLEX in dtypes else FLOAT if FLOAT in dtypes else INT
     unordered = dtype == COMPLEX and name in ("lt", "le", "gt", "ge", *_DIVISIONS[1:])
@@ -73,7 +73,12 @@ def operate(name: str, *operands: Any) -> Any:
         return _power(dtype, *values)
     if dtype == INT:
         return _integer(name, *values)
-    return as_python(python_operator(name)(*values))
+    result = python_operator(name)(*values)
+    if name == "abs" and dtype == COMPLEX:
+        _require(
+            ~(np.isinf(result) & np.isfinite(values[0])), OverflowError, "absolute value too large"
+        )
+    return as_python(result)
 
 
 def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:

@@ -83,11 +83,14 @@ class Sorter:
         with trusted():
             first, last = ranks or (0, self.length)
             if self._splits:
-                self._pending.store([0, 0], 0)
-                self._pending.store([0, 1], self.length)
+                self._put(0, 0, self.length)
                 _split_all(self._split, self._pending, as_size(self.length > _SHORT), first, last)
             start, stop = maximum(first - _SHORT, 0), minimum(last + _SHORT + 1, self.length)
             _insertion_sort(self.keys, self.order if len(self.columns) > 1 else None, start, stop)
+
+    def _put(self, depth: Size, start: Size, stop: Size) -> None:
+        self._pending.store([depth, 0], start)
+        self._pending.store([depth, 1], stop)
 
     def _split(self, start: Size, stop: Size, top: Size, first: Size, last: Size) -> Size:
         """Put a range into buckets, and push those that need more work. Gives the stack's top."""
@@ -119,9 +122,7 @@ class Sorter:
             needed = cast(
                 (end - place > _SHORT) & (shift > 0) & (end > first) & (place <= last), BOOL
             )
-            nests.when(
-                needed, lambda: [self._pending.store([top, n], (place, end)[n]) for n in (0, 1)]
-            )
+            nests.when(needed, lambda: self._put(top, place, end))
             return [end, top + as_size(needed)]
 
         def move(i: Size) -> None:

@@ -50,6 +50,9 @@ def _multiply(a: Scalar, b: Scalar) -> Scalar:
     return apply(p.mul, a, b, reorder=True) if a.dtype.kind == "f" else a * b
 
 
+_REGROUPED: dict[Any, folding.Combine] = {np.add: folding.add, np.multiply: _multiply}
+
+
 def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     """A value that leaves any other as it is."""
     if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
@@ -87,7 +90,7 @@ def reduce(
         if where is not True:
             fail(
                 ValueError,
-                f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where mask one has to specify 'initial'",
+                f"'{ufunc.__name__}' has no identity, so a `where` mask needs `initial`",
             )
         for each in axes:
             message = (
@@ -104,9 +107,8 @@ def reduce(
         value = cast(cast(source.load(*index), dtype), working)
         return value if mask is None else select(mask.load(*index), value, neutral)
 
-    combine = {np.add: folding.add, np.multiply: _multiply}.get(ufunc) or ufuncs.element_function(
-        ufunc, [working] * 3
-    )
+    regrouping: dict[np.ufunc, Any] = {np.add: folding.add, np.multiply: _multiply}
+    combine = regrouping.get(ufunc) or ufuncs.element_function(ufunc, [working] * 3)
     start = neutral if initial is None else cast(stored(initial, dtype), working)
     result = folding.fold_axes(
         source.sizes,

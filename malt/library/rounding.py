@@ -35,7 +35,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Operand:
         return ufuncs.call(np.rint, values, out=out)
     scale = math.prod([10.0] * min(abs(digits), 309))
 
-    def rounded(x: Scalar) -> Scalar:
+    def rounded(x: Scalar) -> Any:
         if x.dtype.kind == "c":
             return make_complex(*map(rounded, parts(x)))
         if x.dtype.kind != "f":

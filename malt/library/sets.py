@@ -10,6 +10,7 @@ from malt.ir.types import INT
 from malt.library import sorting
 from malt.library.broadcasting import elementwise
 from malt.library.coercion import as_array, as_axis
+from malt.library.gather import nonzero_indices
 from malt.library.radix import as_size
 from malt.library.reshaping import flat, reshaped
 from malt.tracing import nests
@@ -89,7 +90,7 @@ def _groups(order: Array, is_first: Array) -> Array:
 
 
 def _run_lengths(is_first: Array) -> Array:
-    (starts,) = np.nonzero(is_first)
+    (starts,) = nonzero_indices(is_first)
 
     def length(i: Size) -> Scalar:
         following = starts.load(minimum(i + 1, starts.size - 1))
@@ -146,7 +147,7 @@ def _intersect1d(
         both = sorting.sort(np.concatenate([_distinct(each, assume_unique) for each in (ar1, ar2)]))
         return both[:-1][both[1:] == both[:-1]]
     (left, left_places), (right, right_places) = unique(ar1, True), unique(ar2, True)
-    both = np.concatenate((left, right))
+    both = as_array(np.concatenate((left, right)))
     order = sorting.stable_order(both)
     shared = both[order[1:]] == both[order[:-1]]
     first, second = order[:-1][shared], order[1:][shared]

@@ -22,7 +22,7 @@ from malt.library.radix import (
 from malt.library.reshaping import flat
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
-from malt.tracing.context import fail, natively
+from malt.tracing.context import fail, natively, refuse
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, cast, dtype_of, select, static
@@ -152,7 +152,12 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 @implements(np.lexsort)
 def _lexsort(keys: Any, axis: Any = -1) -> Array:
-    if isinstance(keys, Array) and keys.ndim > 1:
+    if isinstance(keys, Array):
+        if keys.ndim < 2:
+            refuse(
+                "`lexsort` is not supported for keys that are single numbers",
+                "pass a tuple of arrays",
+            )
         check(keys.sizes[0] > 0, TypeError, "need sequence of keys with len > 0 in lexsort")
         if keys.ndim == 2:
             as_axis(axis, 1)

@@ -8,17 +8,15 @@ import numpy as np
 
 from malt.library import gather, reductions, ufuncs
 from malt.library.broadcasting import require_writeable
-from malt.library.coercion import Operand, as_array, as_axis, operand, unwrapped
+from malt.library.coercion import Operand, as_array, as_axis, as_dtype, operand, unwrapped
 from malt.library.indexing import basic_view, parse
 from malt.library.reshaping import expand_dims, flat
 from malt.tracing import nests
 from malt.tracing.array import Array
-from malt.tracing.context import refuse
+from malt.tracing.context import natively, refuse
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import (
-    Size,
-)
+from malt.tracing.scalar import Size, static
 
 
 def _register_methods(ufunc: np.ufunc) -> None:
@@ -66,6 +64,9 @@ def _register_methods(ufunc: np.ufunc) -> None:
         initial: Any = None,
         where: Any = True,
     ) -> Operand:
+        array = as_array(array)
+        example = np.ones([1] * array.ndim, array.dtype)
+        natively(ufunc.reduce, example, static(axis, "an axis"), as_dtype(dtype))  # for its errors
         if ufunc.identity is not None or ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
             return reductions.reduce(ufunc, array, axis, dtype, out, keepdims, initial, where)
         if initial is not None or where is not True:

@@ -33,7 +33,9 @@ _KERNELS: dict[np.ufunc, tuple[Kernel, Kernel | None]] = {}
 def _resolve(
     ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any
 ) -> tuple[np.dtype, ...]:
-    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    options: Any = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    )
     return ufunc.resolve_dtypes(given, casting=casting, **options)
 
 
@@ -46,7 +48,7 @@ def resolve(
 ) -> tuple[np.dtype, ...]:
     """The dtypes of the loop that NumPy would run: the inputs', then the outputs'."""
     weak = not all(map(is_python, inputs))
-    given = [
+    given: list[Any] = [
         PYTHON_TYPES[dtype_of(x)] if weak and is_python(x) and dtype_of(x) != BOOL else dtype_of(x)
         for x in inputs
     ]
