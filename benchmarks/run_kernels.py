@@ -1,4 +1,4 @@
-"""Times malt beside NumPy, Numba and `jax.jit` on the kernels in `kernels.py`, checking each result.
+"""Times malt beside NumPy, Numba and `jax.jit` on `kernels.py`, checking each result.
 
     python benchmarks/run_kernels.py [--dynamic]
 

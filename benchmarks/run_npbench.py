@@ -134,20 +134,21 @@ def main() -> int:
                 f"{ratio:.2f}",
                 measure.milliseconds(result["malt"][0]),
             )
-    print(
-        f"\n{len(results)} of {len(names)} kernels match NumPy. Geometric means of time over malt's:"
-    )
+    print(f"\n{len(results)} of {len(names)} kernels match NumPy.")
+    print("Geometric means of each peer's time over malt's:")
     summarise(list(results.values()), peers)
     return int(len(results) < len(names))
+
+
+def _mean_ratio(results: list[dict[str, Any]], peer: str, call: int) -> float:
+    return measure.geometric_mean(each[peer][call] / each["malt"][call] for each in results)
 
 
 def summarise(results: list[dict[str, Any]], peers: list[str]) -> None:
     for peer in peers:
         shared = [result for result in results if result[peer]]
-        line = f"- {peer}: {measure.geometric_mean(r[peer][1] / r['malt'][1] for r in shared):.2f} on {len(shared)} kernels"
-        if peer != "numpy":
-            line += f"; first call {measure.geometric_mean(r[peer][0] / r['malt'][0] for r in shared):.1f}"
-        print(line)
+        line = f"- {peer}: {_mean_ratio(shared, peer, 1):.2f} on {len(shared)} kernels"
+        print(line if peer == "numpy" else f"{line}; first call {_mean_ratio(shared, peer, 0):.1f}")
     best = (min(r[peer][1] for peer in peers if r[peer]) / r["malt"][1] for r in results)
     print(f"- the best of these for each kernel: {measure.geometric_mean(best):.2f}")
 

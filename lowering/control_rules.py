@@ -10,10 +10,10 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_handle, is_literal, part_of
-from malt.ir.walk import location_of, regions
+from malt.ir.walk import regions
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.memory_rules import pointer_to, to_memory
-from malt.lowering.writer import descriptor_type, element_type, located, scalar_type, type_of
+from malt.lowering.writer import descriptor_type, element_type, scalar_type, type_of
 from malt.runtime.layout import HOST_RAISED, WORD, Context, descriptor_words, scalar_words
 
 _INT32 = np.dtype(np.int32)
@@ -44,7 +44,7 @@ def _if(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     if eqn.params.get("likely"):
         condition = emitter.expected(condition, True)
     opening = f"{_defining(results)}scf.if {condition} -> ({_types(avals)}) {{"
-    closings = ("} else {", "}" + located(location_of(eqn)))
+    closings = ("} else {", "}" + emitter.located)
     for arm, start, end in zip(regions(eqn), (opening, ""), closings):
         with emitter.nested(start, end):
             emitter.line(f"scf.yield{_listed(emitter.block(arm, owned, avals), avals)}")
@@ -52,7 +52,7 @@ def _if(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
 
 
 def _start_loop(emitter: Emitter, eqn: JaxprEqn, starts: Sequence[Atom]) -> list[str]:
-    """The initial state. It takes over the references that neither the body nor later code needs."""
+    """The first state, which takes over the references that nothing else needs."""
     dying = emitter.dying
     needed = emitter.owners_in(emitter.free.of_region(eqn.params["body"]))
     spare = [handle for handle in dying if handle not in needed]
@@ -67,7 +67,7 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     count, starts = emitter.name(eqn.invars[0]), _start_loop(emitter, eqn, eqn.invars[1:])
     index, *state = emitter.bind(body.invars)
     results, owned = emitter.bind(eqn.outvars), [var for var in body.invars if is_handle(var)]
-    zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + located(location_of(eqn))
+    zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + emitter.located
     if not eqn.params.get("guarded"):
         carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
         opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
@@ -75,7 +75,7 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
             emitter.line(f"scf.yield{_listed(emitter.block(body, owned, avals), avals)}")
         return results
     every, tested = [var.aval for var in body.invars], [emitter.fresh() for _ in body.invars]
-    opening = f"scf.while ({_assignments(tested, [zero, *starts])}) : ({_types(every)}) -> ({_types(every)}) {{"
+    opening = _while_opening(tested, [zero, *starts], every)
     with emitter.nested(_defining([emitter.fresh(), *results]) + opening, "} do {"):
         inside = emitter.value(f"arith.cmpi slt, {tested[0]}, {count} : i64")
         go_on = emitter.value(f"arith.andi {inside}, {tested[1]} : i1")
@@ -88,6 +88,11 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     return results
 
 
+def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Any]) -> str:
+    types = _types(avals)
+    return f"scf.while ({_assignments(parameters, starts)}) : ({types}) -> ({types}) {{"
+
+
 def _entry_block(names: Sequence[str], avals: Sequence[Any]) -> str:
     return f"^bb0({', '.join(f'{name}: {type_of(aval)}' for name, aval in zip(names, avals))}):"
 
@@ -97,14 +102,12 @@ def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     body, avals = eqn.params["body"], [var.aval for var in eqn.outvars]
     starts = _start_loop(emitter, eqn, eqn.invars)
     state, results = emitter.bind(body.invars), emitter.bind(eqn.outvars)
-    opening = (
-        f"scf.while ({_assignments(state, starts)}) : ({_types(avals)}) -> ({_types(avals)}) {{"
-    )
+    opening = _while_opening(state, starts, avals)
     with emitter.nested(_defining(results) + opening, "} do {"):
         owned = [var for var in body.invars if is_handle(var)]
         go_on, *updates = emitter.block(body, owned, [body.outvars[0].aval, *avals])
         emitter.line(f"scf.condition({go_on}){_listed(updates, avals)}")
-    with emitter.nested("", "}" + located(location_of(eqn))):
+    with emitter.nested("", "}" + emitter.located):
         passed = [emitter.fresh() for _ in avals]
         emitter.line(_entry_block(passed, avals))
         emitter.line(f"scf.yield{_listed(passed, avals)}")
@@ -165,7 +168,7 @@ def _exit(emitter: Emitter, eqn: JaxprEqn) -> None:
     condition, *values = eqn.invars
     test = emitter.name(condition)
     test = test if is_literal(condition) else emitter.expected(test, False)
-    with emitter.nested(f"scf.if {test} {{", "}" + located(location_of(eqn))):
+    with emitter.nested(f"scf.if {test} {{", "}" + emitter.located):
         emitter.exit(_post(emitter, eqn, values))
 
 

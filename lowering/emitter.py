@@ -16,7 +16,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import BOOL, Atom, Handle, is_handle, is_literal
-from malt.ir.walk import FreeVariables, equations, regions
+from malt.ir.walk import FreeVariables, equations, location_of, regions
 from malt.lowering.writer import Writer, descriptor_type, type_of
 
 Rule = Callable[["Emitter", JaxprEqn], Any]
@@ -109,7 +109,11 @@ class Emitter(Writer):
             if position in skipped:
                 continue
             self.dying = dying = deaths.pop(position, [])
+            outer = self.located
+            if location := location_of(eqn):
+                self.locate(location)
             results = RULES[eqn.primitive](self, eqn)
+            self.located = outer
             results = [results] if isinstance(results, str) else results or []
             self.names.update(zip(eqn.outvars, results, strict=True))
             for handle in dying:
@@ -142,14 +146,13 @@ class Emitter(Writer):
         return self.value(f"memref.cast {name} : {type_of(source)} to {type_of(target)}")
 
     def descriptor(self, name: str, aval: Handle) -> str:
-        return self.value(
-            f"builtin.unrealized_conversion_cast {name} : {type_of(aval)} to {descriptor_type(aval)}"
-        )
+        return self._reinterpreted(name, type_of(aval), descriptor_type(aval))
 
     def from_descriptor(self, name: str, aval: Handle) -> str:
-        return self.value(
-            f"builtin.unrealized_conversion_cast {name} : {descriptor_type(aval)} to {type_of(aval)}"
-        )
+        return self._reinterpreted(name, descriptor_type(aval), type_of(aval))
+
+    def _reinterpreted(self, name: str, source: str, target: str) -> str:
+        return self.value(f"builtin.unrealized_conversion_cast {name} : {source} to {target}")
 
     def owner_pointer(self, name: str, aval: Handle) -> tuple[str, str]:
         field = f"llvm.extractvalue {self.descriptor(name, aval)}[0] : {descriptor_type(aval)}"
@@ -175,7 +178,8 @@ class Emitter(Writer):
 def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
     """The small buffers of fixed size that never leave the region that makes them."""
     parents: dict[Var, Var] = {}
-    escaping, candidates = set(), []
+    escaping: set[Var] = set()
+    candidates = []
     for eqn in equations(jaxpr):
         op = eqn.primitive
         leaving = [atom for inner in regions(eqn) for atom in inner.outvars]

@@ -1,4 +1,4 @@
-"""Decides which arrays need never exist, because their elements can be computed where they are read.
+"""Decides which arrays need never exist, as their elements can be computed where they are read.
 
 A `generate` is fused when it is only ever loaded from, nothing writes what it reads before the
 last of those loads, and little work is repeated. Consumers are decided before their producers,

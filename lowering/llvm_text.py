@@ -30,7 +30,7 @@ def finish(text: str, parameters: Sequence[Var], disjoint: bool, target: Target)
 
 
 def _with_runtime_allocator(text: str) -> str:
-    """`memref.alloc` and `memref.dealloc` go to the runtime, whose context is the first parameter."""
+    """Send `memref.alloc` and `memref.dealloc` to the runtime. Its context is parameter 0."""
     text = re.sub(r"^declare .*@(malloc|free|malt_release)\(.*$", "", text, flags=re.MULTILINE)
     text = text.replace("call ptr @malloc(", "call ptr @malt_allocate(ptr %0, ")
     text = text.replace("call void @free(", "call void @malt_release(ptr %0, ")

@@ -11,9 +11,8 @@ from malt.ir import primitives as p
 from malt.ir.facts import MAX_SIZE
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import FLOAT, Atom, Handle, identity, is_literal, literal
-from malt.ir.walk import location_of
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
-from malt.lowering.writer import descriptor_type, element_type, located, type_of
+from malt.lowering.writer import descriptor_type, element_type, type_of
 from malt.runtime.layout import OUT_OF_MEMORY
 
 _BYTE = np.dtype(np.int8)
@@ -97,7 +96,7 @@ def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Handle) -> None
     opening = (
         f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {operands} {{"
     )
-    with emitter.nested(opening, "}" + located(location_of(eqn))):
+    with emitter.nested(opening, "}" + emitter.located):
         dtypes = [*(each.aval.dtype for each in handles), aval.dtype]
         elements = [emitter.fresh() for _ in dtypes]
         emitter.line(
@@ -161,9 +160,8 @@ def _metadata(emitter: Emitter, name: str, aval: Handle) -> str:
     """Names `base, offset, *sizes, *strides` as `<result>#<position>`."""
     result, count = emitter.fresh(), 1 + 2 * len(aval.shape)
     types = ", ".join([f"memref<{element_type(aval.dtype)}>", *["index"] * count])
-    emitter.line(
-        f"{result}:{count + 1} = memref.extract_strided_metadata {name} : {type_of(aval)} -> {types}"
-    )
+    operation = f"memref.extract_strided_metadata {name} : {type_of(aval)} -> {types}"
+    emitter.line(f"{result}:{count + 1} = {operation}")
     return result
 
 
@@ -183,22 +181,21 @@ def _view(emitter: Emitter, eqn: JaxprEqn) -> str:
         for atom, static in zip(extents, (*aval.shape, *aval.strides))
     ]
     emitter.sizes.update({(eqn.outvars[0], axis): extents[axis] for axis in range(rank)})
-    return emitter.value(
-        f"memref.reinterpret_cast {base} to offset: [{start}], sizes: [{', '.join(listed[:rank])}], "
-        f"strides: [{', '.join(listed[rank:])}] : memref<{element_type(aval.dtype)}> to {type_of(aval)}"
-    )
+    sizes, strides = ", ".join(listed[:rank]), ", ".join(listed[rank:])
+    layout = f"offset: [{start}], sizes: [{sizes}], strides: [{strides}]"
+    types = f"memref<{element_type(aval.dtype)}> to {type_of(aval)}"
+    return emitter.value(f"memref.reinterpret_cast {base} to {layout} : {types}")
 
 
 @lowers(p.dim, p.stride)
 def _extent(emitter: Emitter, eqn: JaxprEqn) -> str:
     (handle,), axis = eqn.invars, eqn.params["axis"]
+    name, aval = emitter.name(handle), handle.aval
     if eqn.primitive is p.dim:
         emitter.sizes[handle, axis] = eqn.outvars[0]
-        value = emitter.value(
-            f"memref.dim {emitter.name(handle)}, {emitter.index(axis)} : {type_of(handle.aval)}"
-        )
+        value = emitter.value(f"memref.dim {name}, {emitter.index(axis)} : {type_of(aval)}")
     else:
-        value = f"{_metadata(emitter, emitter.name(handle), handle.aval)}#{2 + len(handle.aval.shape) + axis}"
+        value = f"{_metadata(emitter, name, aval)}#{2 + len(aval.shape) + axis}"
     return emitter.value(f"arith.index_cast {value} : index to i64")
 
 
@@ -221,7 +218,8 @@ def _address(emitter: Emitter, eqn: JaxprEqn) -> str:
 
 
 def _place(emitter: Emitter, handle: Var, index: Sequence[Atom]) -> str:
-    return f"{emitter.name(handle)}[{', '.join(map(emitter.as_index, index))}] : {type_of(handle.aval)}"
+    position = ", ".join(map(emitter.as_index, index))
+    return f"{emitter.name(handle)}[{position}] : {type_of(handle.aval)}"
 
 
 @lowers(p.load)
@@ -236,9 +234,7 @@ def _load(emitter: Emitter, eqn: JaxprEqn) -> str:
 def _store(emitter: Emitter, eqn: JaxprEqn) -> None:
     handle, value, *index = eqn.invars
     stored = to_memory(emitter, emitter.name(value), handle.aval.dtype)
-    emitter.line(
-        f"memref.store {stored}, {_place(emitter, handle, index)}{located(location_of(eqn))}"
-    )
+    emitter.line(f"memref.store {stored}, {_place(emitter, handle, index)}{emitter.located}")
 
 
 @lowers(p.unshare)
@@ -285,9 +281,8 @@ def _stash(emitter: Emitter, eqn: JaxprEqn) -> None:
     emitter.retain(name, handle.aval)
     old = emitter.value(f"llvm.load {row} : !llvm.ptr -> !llvm.ptr")
     emitter.call("malt_release", [(CONTEXT, "!llvm.ptr"), (old, "!llvm.ptr")])
-    emitter.line(
-        f"llvm.store {emitter.descriptor(name, handle.aval)}, {row} : {descriptor_type(handle.aval)}, !llvm.ptr"
-    )
+    fields = emitter.descriptor(name, handle.aval)
+    emitter.line(f"llvm.store {fields}, {row} : {descriptor_type(handle.aval)}, !llvm.ptr")
 
 
 @lowers(p.fetch)

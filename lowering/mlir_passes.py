@@ -44,7 +44,9 @@ class Module:
                         _return_at_marker(block)
         self._run(_TO_LLVM)
 
-    def llvm_ir(self) -> str:
+    def llvm_ir(self, with_lines: bool = False) -> str:
+        if with_lines:
+            self._run(("ensure-debug-info-scope-on-llvm-func",))
         return llvm.translate_module_to_llvmir(self._module.operation)
 
     def _run(self, passes: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from malt.ir.jax_api import Jaxpr
-from malt.lowering import control_rules, llvm_text, mlir_passes, scalar_rules, vector_math  # noqa: F401
+from malt.lowering import control_rules, llvm_text, mlir_passes, report, scalar_rules, vector_math  # noqa: F401
 from malt.lowering.aliasing import Aliasing
 from malt.lowering.costs import most_work
 from malt.lowering.dead_code import remove_dead_code
@@ -75,16 +75,30 @@ class Pipeline:
         return module
 
     @cached_property
-    def llvm(self) -> llvm.Module:
+    def optimised(self) -> llvm.Module:
         module = self.lowered_mlir
         with self._timed("llvm"):
-            disjoint = not self._arguments_overlap
-            text = llvm_text.finish(module.llvm_ir(), self.jaxpr.invars, disjoint, self._target)
-            return llvm.Module(text, self._target)
+            return self._optimise(module.llvm_ir())
+
+    def _optimise(self, text: str) -> llvm.Module:
+        disjoint = not self._arguments_overlap
+        return llvm.Module(
+            llvm_text.finish(text, self.jaxpr.invars, disjoint, self._target), self._target
+        )
+
+    def report(self) -> str:
+        """Compiles once more, with line numbers, to see what LLVM vectorises."""
+        _, emitter = self._emitted
+        module = mlir_passes.Module(emitter.module(numbered=True))
+        module.lower()
+        text = self._optimise(module.llvm_ir(with_lines=True)).text()
+        return report.describe(
+            self.traced, self.fused, self.jaxpr, report.vectorised(text, [*emitter.locations])
+        )
 
     @cached_property
     def object_code(self) -> bytes:
-        module = self.llvm
+        module = self.optimised
         with self._timed("codegen"):
             return module.object_code()
 

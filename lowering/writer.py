@@ -11,6 +11,9 @@ import numpy as np
 from malt.errors import Location
 from malt.ir.types import INT, Extent, Handle, part_of
 
+FIRST_NUMBER = 10**8
+"""Beyond the lines of the text itself, which MLIR gives to operations without a location."""
+
 
 def scalar_type(dtype: np.dtype) -> str:
     if dtype.kind == "c":
@@ -59,6 +62,9 @@ class Writer:
         """Constants and stack buffers, at the top of the function."""
         self._lines: list[str] = []
         self._constants: dict[tuple[str, str], str] = {}
+        self.locations: dict[Location, str] = {}
+        self.located = ""
+        """What follows an operation to tie it to the user's line."""
         self._count = 0
         self._indent = 2
 
@@ -66,12 +72,16 @@ class Writer:
         self._count += 1
         return f"%{self._count}"
 
+    def locate(self, location: Location) -> None:
+        alias = self.locations.setdefault(location, f"#line{len(self.locations)}")
+        self.located = f" loc({alias})"
+
     def line(self, text: str) -> None:
         self._lines.append("  " * self._indent + text)
 
     def value(self, operation: str) -> str:
         name = self.fresh()
-        self.line(f"{name} = {operation}")
+        self.line(f"{name} = {operation}{self.located}")
         return name
 
     def at_top(self, operation: str) -> str:
@@ -88,8 +98,15 @@ class Writer:
         self.functions.append("\n".join([f"  {header} {{", *self._preamble, *self._lines, "  }"]))
         self._preamble, self._lines, self._constants, self._indent = outer
 
-    def module(self) -> str:
-        return "\n".join(["module {", *self.declarations.values(), *reversed(self.functions), "}"])
+    def module(self, numbered: bool = False) -> str:
+        """The whole text. If `numbered`, lines count `locations` from `FIRST_NUMBER`."""
+        aliases = []
+        for number, (location, alias) in enumerate(self.locations.items(), FIRST_NUMBER):
+            line = number if numbered else location.line
+            aliases.append(f"{alias} = loc({quoted(location.filename)}:{line}:1)")
+        return "\n".join(
+            [*aliases, "module {", *self.declarations.values(), *reversed(self.functions), "}"]
+        )
 
     @contextlib.contextmanager
     def nested(self, opening: str, closing: str = "}") -> Iterator[None]:
@@ -135,7 +152,3 @@ class Writer:
             return self.value(text)
         self.line(text)
         return ""
-
-
-def located(location: Location | None) -> str:
-    return f" loc({quoted(location.filename)}:{location.line}:1)" if location else ""

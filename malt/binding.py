@@ -33,7 +33,7 @@ class Binder:
             is_named = -len(self._names) <= number < len(self._names)
             if not is_named and (number < 0 or inspect.Parameter.VAR_POSITIONAL not in kinds):
                 raise ValueError(
-                    f"static_argnums has {number}, but there are {len(self._names)} positional parameters"
+                    f"static_argnums has {number}, which is not a positional parameter"
                 )
             self._static.add(self.name_of(number))
 
@@ -72,7 +72,7 @@ class Binder:
     def axes_of(self, position: int) -> dict[int, str] | None:
         """The named axes of an argument, or None if `abstracted_axes` does not speak of it.
 
-        A dict, or a tuple of names, holds for every argument. Any other tuple has an entry for each.
+        A dict or a tuple of names holds for all arguments. Any other tuple has an entry for each.
         """
         axes = self._axes
         if (

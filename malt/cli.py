@@ -25,6 +25,7 @@ _STAGES = {
     "mlir-opt": ("mlir_opt", "text"),
     "llvm": ("llvm_ir", "llvm"),
     "asm": ("asm", "gas"),
+    "report": ("report", "text"),
 }
 
 
@@ -147,6 +148,5 @@ def _cache(options: argparse.Namespace) -> None:
     if options.action == "clear":
         cache.trim(0)
     verb = "removed" if options.action == "clear" else "holds"
-    print(
-        f"{cache.directory()}: {verb} {count} entries, {size / 2**20:.1f} MiB (limit {cache.LIMIT >> 20} MiB)"
-    )
+    amount = f"{count} entries, {size / 2**20:.1f} MiB (limit {cache.LIMIT >> 20} MiB)"
+    print(f"{cache.directory()}: {verb} {amount}")

@@ -67,7 +67,7 @@ def cond(
 def switch(index: Any, branches: Sequence[Function] | None = None, *operands: Any) -> Any:
     """`branches[index](*operands)`, with the index clamped to the branches.
 
-    As `@switch(index)` on the default branch it gives a function with the decorator `.branch(case)`.
+    As `@switch(index)` on the default it gives a function with the decorator `.branch(case)`.
     """
     if branches is None:
         return lambda default: _Choice([], default, index)
@@ -87,7 +87,7 @@ def _step(body: Function, state: tuple[Any, ...], *index: Any) -> tuple[Any, ...
 
 
 def for_loop(lower: Any, upper: Any, step: Any = 1, *init: Any) -> Any:
-    """`for_loop(lower, upper, body, state)` runs `state = body(i, state)` for each `i` in the range.
+    """`for_loop(lower, upper, body, state)` runs `state = body(i, state)` for `i` in the range.
 
     As `@for_loop(lower, upper, step)` on `body(i, *state)` it gives a function of the first state.
     """

@@ -72,11 +72,16 @@ class Lowered:
     @property
     def llvm_ir(self) -> str:
         """LLVM IR, after optimisation."""
-        return self._pipeline.llvm.text()
+        return self._pipeline.optimised.text()
 
     @property
     def asm(self) -> str:
-        return self._pipeline.llvm.assembly()
+        return self._pipeline.optimised.assembly()
+
+    @property
+    def report(self) -> str:
+        """By line: what was fused, vectorised, threaded, sent to BLAS, copied or allocated."""
+        return self._pipeline.report()
 
     @property
     def timings(self) -> dict[str, float]:

@@ -66,7 +66,7 @@ def symbols() -> dict[str, int]:
     return {
         each.name: table[_NUMPY_API[each]]
         if each in _NUMPY_API
-        else ctypes.cast(ctypes.pythonapi[each.name], ctypes.c_void_p).value
+        else ctypes.cast(ctypes.pythonapi[each.name], ctypes.c_void_p).value or 0
         for each in globals().values()
         if isinstance(each, Native)
     }

@@ -94,18 +94,19 @@ class _Function:
         self._count = 0
 
     def text(self, exported: bool) -> str:
-        name, (result, *kinds), source, _ = vars(self._function).values()
+        name, source = self._function.name, self._function.source
+        result, kinds = self._function.signature[0], self._function.signature[1:]
         if source is None:
-            return (
-                f"declare {_C_TYPES[result]} @{name}({', '.join(map(_C_TYPES.__getitem__, kinds))})"
-            )
+            parameters = ", ".join(_C_TYPES[kind] for kind in kinds)
+            return f"declare {_C_TYPES[result]} @{name}({parameters})"
         tree: Any = ast.parse(textwrap.dedent(inspect.getsource(source))).body[0]
         for position, (argument, kind) in enumerate(zip(tree.args.args, kinds, strict=True)):
             self._assign(argument.arg, self._to_word(f"%a{position}", kind))
         self._block([*tree.body[ast.get_docstring(tree) is not None :], ast.Return(None)])
         parameters = ", ".join(f"{_C_TYPES[kind]} %a{n}" for n, kind in enumerate(kinds))
         variables = [f"%{each} = alloca i64" for each in sorted(self._variables)]
-        header = f"define {'' if exported else 'internal '}{_C_TYPES[result]} @{name}({parameters}) nounwind {{"
+        linkage = "" if exported else "internal "
+        header = f"define {linkage}{_C_TYPES[result]} @{name}({parameters}) nounwind {{"
         return "\n".join([header, *variables, *self._lines, "unreachable", "}"])
 
     def _fresh(self) -> str:
@@ -247,7 +248,7 @@ class _Function:
         if callee is address_of:
             self._require(target := self._global(arguments[0]))
             return self._to_word(f"@{target.name}", "p")
-        result, *kinds = callee.signature
+        result, kinds = callee.signature[0], callee.signature[1:]
         typed = [self._typed(self._expression(a), k) for a, k in zip(arguments, kinds, strict=True)]
         if callee.instruction:
             instruction = callee.instruction.format(*typed, callee=typed[0].removeprefix("ptr "))

@@ -127,10 +127,17 @@ def test_abstracted_axes(axes):
         compiled(X, X[:3])
 
 
-@pytest.mark.parametrize("options", [{"static_argnums": 1}, {"static_argnums": (-1,)}, {"static_argnames": "n"}])
+@pytest.mark.parametrize(
+    "options", [{"static_argnums": 1}, {"static_argnums": (-1,)}, {"static_argnames": "n"}]
+)
 def test_static_arguments(options):
     compiled = malt.compile(lambda x, n: x * n, cache=False, **options)
-    assert [compiled(1.0, 2), compiled(2.0, n=2), compiled(1.0, 3000), compiled(3.0, 3000)] == [2, 4, 3000, 9000]
+    assert [compiled(1.0, 2), compiled(2.0, n=2), compiled(1.0, 3000), compiled(3.0, 3000)] == [
+        2,
+        4,
+        3000,
+        9000,
+    ]
     assert compiled.stats.compilations == 2
 
 
@@ -237,5 +244,25 @@ def test_other_threads_run_during_a_long_call():
 def test_disable_and_import_are_light(monkeypatch):
     monkeypatch.setenv("MALT_DISABLE", "1")
     assert malt.compile(lambda: time.time())() > 0
-    program = "import sys, malt; malt.compile(abs); print({'jax', 'mlir', 'llvmlite', 'numpy'} & set(sys.modules))"
+    program = (
+        "import sys, malt; malt.compile(abs)\n"
+        "print({'jax', 'mlir', 'llvmlite', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_report_tells_what_became_of_each_line():
+    def f(a, x, n):
+        y = np.exp(a * 2) + 1
+        z = y @ a
+        for i in range(1, n):
+            x[i] = x[i - 1] / z[0, 0]
+
+    lines = malt.compile(f).lower("f64[400,400]", "f64[n]", "i64").report.splitlines()
+    remarks = {line.split(": ")[1]: remark for line, remark in zip(lines[::2], lines[1::2])}
+    assert all(
+        word in remarks["y = np.exp(a * 2) + 1"] for word in ("fused", "vectorised", "threaded")
+    )
+    assert "calls dgemm" in remarks["z = y @ a"]
+    recurrence = remarks["x[i] = x[i - 1] / z[0, 0]"]
+    assert "IndexError" in recurrence and "vectorised" not in recurrence

@@ -31,7 +31,15 @@ def test_whatever_shapes_the_code_is_in_the_key():
     assert [run(), run(3.0), run(fastmath=True), run(dynamic=True)] == [(1, 0)] * 4
 
 
-@pytest.mark.parametrize("damage", [lambda d: d[:-9], lambda d: d[:-1] + b"x", lambda d: b"", lambda d: d.replace(b"cache 1", b"cache 9")])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda d: d[:-9],
+        lambda d: d[:-1] + b"x",
+        lambda d: b"",
+        lambda d: d.replace(b"cache 1", b"cache 9"),
+    ],
+)
 def test_damaged_entry_is_compiled_again(folder, damage):
     run()
     (entry,) = folder.iterdir()

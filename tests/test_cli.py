@@ -31,13 +31,17 @@ if __name__ == "__main__":
 @pytest.fixture
 def script(tmp_path):
     (tmp_path / "runtime.py").write_text("LIMIT = 2\n")
-    (tmp_path / "lowering.py").write_text("def clipped(v, top):\n    return v if v < top else top\n")
+    (tmp_path / "lowering.py").write_text(
+        "def clipped(v, top):\n    return v if v < top else top\n"
+    )
     (tmp_path / "script.py").write_text(SCRIPT)
     return str(tmp_path / "script.py")
 
 
 def malt(*args):
-    return subprocess.run([sys.executable, "-m", "malt", *args], capture_output=True, text=True, cwd="/")
+    return subprocess.run(
+        [sys.executable, "-m", "malt", *args], capture_output=True, text=True, cwd="/"
+    )
 
 
 def test_run_shows_the_rewritten_source_whether_or_not_it_is_cached(script):
@@ -51,13 +55,17 @@ def test_run_shows_the_rewritten_source_whether_or_not_it_is_cached(script):
 def test_source_is_highlighted_on_a_terminal(script):
     reader, writer = pty.openpty()
     environment = {key: value for key, value in os.environ.items() if key != "NO_COLOR"}
-    subprocess.run([sys.executable, "-m", "malt", "show", f"{script}:total"], stdout=writer, env=environment)
+    subprocess.run(
+        [sys.executable, "-m", "malt", "show", f"{script}:total"], stdout=writer, env=environment
+    )
     assert b"\x1b[" in os.read(reader, 4096)
 
 
 def test_show_a_stage(script):
     result = malt("show", f"{script}:total", "--stage", "mlir", "--arg", "f32[n]")
-    assert result.returncode == 0 and "scf.for" in result.stdout and "memref<?xf32>" in result.stdout
+    assert (
+        result.returncode == 0 and "scf.for" in result.stdout and "memref<?xf32>" in result.stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +89,10 @@ def test_errors_in_the_script(tmp_path):
     result = malt("run", str(path))
     assert result.returncode == 1 and result.stderr.startswith(f"malt.CompileError: {path}:2: ")
     path.write_text("1 / 0\n")
-    assert malt("run", str(path)).stderr == subprocess.run([sys.executable, path], capture_output=True, text=True).stderr
+    assert (
+        malt("run", str(path)).stderr
+        == subprocess.run([sys.executable, path], capture_output=True, text=True).stderr
+    )
 
 
 def test_cache_command(tmp_path, monkeypatch):

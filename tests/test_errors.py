@@ -29,7 +29,8 @@ def test_message_has_place_source_cause_and_remedy():
 
     error = refusal(f, 5)
     assert str(error).splitlines() == [
-        f"{__file__}:{line_of(f, 3)}: `f` calls itself, and when it stops depends on run-time values",
+        f"{__file__}:{line_of(f, 3)}: "
+        "`f` calls itself, and when it stops depends on run-time values",
         "    return n * f(n - 1)",
         "    ^^^^^^^^^^^^^^^^^^^",
         "hint: write the recursion as a loop, or make its depth static with static_argnames",
@@ -97,7 +98,12 @@ def test_unsupported_arrays(value, cause):
 
 def test_every_kind_of_syntax_is_classified():
     def kinds(cls):
-        return [k for sub in cls.__subclasses__() if sub.__module__ == "ast" for k in (kinds(sub) or [sub.__name__])]
+        return [
+            k
+            for sub in cls.__subclasses__()
+            if sub.__module__ == "ast"
+            for k in (kinds(sub) or [sub.__name__])
+        ]
 
     obsolete = "AugLoad AugStore Param Index ExtSlice Suite Num Str Bytes NameConstant Ellipsis"
     not_in_functions = "Module Interactive Expression FunctionType TypeIgnore"
@@ -112,7 +118,9 @@ def test_run_time_error_names_the_users_line():
     def f(x, n):
         return sum(fetch(x, i) for i in range(n))
 
-    with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 with size 4") as caught:
+    with pytest.raises(
+        IndexError, match="index 4 is out of bounds for axis 0 with size 4"
+    ) as caught:
         malt.compile(f)(X, 9)
     assert f"{__file__}:{line_of(fetch, 1)}" in str(caught.value)
     last = traceback.extract_tb(caught.value.__traceback__)[-1]

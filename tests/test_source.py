@@ -51,7 +51,8 @@ def load(tmp_path):
         "\ufeff" + PROGRAM.rstrip(),
         "\f\n# \x0c \u2028\n" + PROGRAM,
         ("# -*- coding: latin-1 -*-\n" + PROGRAM.replace("Σ", "é")).encode("latin-1"),
-        "from __future__ import annotations\n" + PROGRAM.replace("n):", "n: Missing) -> Nothing:", 1),
+        "from __future__ import annotations\n"
+        + PROGRAM.replace("n):", "n: Missing) -> Nothing:", 1),
     ],
     ids=["plain", "tabs", "crlf", "cr", "bom", "form-feed", "latin-1", "annotations"],
 )
@@ -96,7 +97,10 @@ def test_names_that_the_rewriter_also_uses(load):
 
 def test_notebook_cell():
     # IPython keeps a cell's text in linecache, and compiles its statements one at a time.
-    name, text = "/tmp/ipykernel_1/123.py", "import math\ndef f(x):\n    while x > 1:\n        x = math.sqrt(x) - 0.1\n    return x\n"
+    name, text = (
+        "/tmp/ipykernel_1/123.py",
+        "import math\ndef f(x):\n    while x > 1:\n        x = math.sqrt(x) - 0.1\n    return x\n",
+    )
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
     namespace = {"__name__": "__main__"}
     for statement in ast.parse(text).body:
@@ -106,14 +110,23 @@ def test_notebook_cell():
 
 def test_no_source():
     namespace = {}
-    exec("import numpy as np\ndef f(x):\n    x[0] = 2\n    return np.sin(x) + np.ones(5)", namespace)
+    exec(
+        "import numpy as np\ndef f(x):\n    x[0] = 2\n    return np.sin(x) + np.ones(5)", namespace
+    )
     error = refusal(namespace["f"], X)
     assert "source code of `f` is not available" in error.cause and "autograph=False" in error.hint
     check(namespace["f"], (X,), autograph=False)
 
 
 @pytest.mark.parametrize(
-    "edit", [("> 1", "> 2"), ("Σ +=", "Σ -="), ("def f", "def g"), ("return Σ", "return ("), ("            Σ +=", "            pass\n        Σ +=")]
+    "edit",
+    [
+        ("> 1", "> 2"),
+        ("Σ +=", "Σ -="),
+        ("def f", "def g"),
+        ("return Σ", "return ("),
+        ("            Σ +=", "            pass\n        Σ +="),
+    ],
 )
 def test_file_edited_since_it_was_imported(load, tmp_path, edit):
     module = load(PROGRAM, "edited.py")
@@ -136,18 +149,22 @@ def test_rewritten_source_is_readable_python():
             total += np.sum(x)
         return total
 
-    assert malt.to_code(f) == malt.to_code(malt.compile(f)) == (
-        "def f(x, limit):\n"
-        "    total = 0\n"
-        "\n"
-        "    def while_body():\n"
-        "        nonlocal total\n"
-        "\n"
-        "        def if_body():\n"
-        "            nonlocal x\n"
-        "            x = ag.set_item(x, ag.key[1:], ag.iadd(x[1:], 1))\n"
-        "        ag.if_stmt(ag.and_(x[0] > 0, lambda: limit), if_body)\n"
-        "        total += ag.call(np.sum, x)\n"
-        "    ag.while_stmt(lambda: total < limit, while_body)\n"
-        "    return total\n"
+    assert (
+        malt.to_code(f)
+        == malt.to_code(malt.compile(f))
+        == (
+            "def f(x, limit):\n"
+            "    total = 0\n"
+            "\n"
+            "    def while_body():\n"
+            "        nonlocal total\n"
+            "\n"
+            "        def if_body():\n"
+            "            nonlocal x\n"
+            "            x = ag.set_item(x, ag.key[1:], ag.iadd(x[1:], 1))\n"
+            "        ag.if_stmt(ag.and_(x[0] > 0, lambda: limit), if_body)\n"
+            "        total += ag.call(np.sum, x)\n"
+            "    ag.while_stmt(lambda: total < limit, while_body)\n"
+            "    return total\n"
+        )
     )

@@ -216,7 +216,10 @@ def test_which_object_a_name_refers_to_depends_on_the_path():
 def test_nested_containers_in_and_out():
     def f(tree):
         tree["list"][1] += 1
-        return {"sum": tree["pair"].low + tree["list"][0].sum(), "all": (tree["list"], None, "text")}
+        return {
+            "sum": tree["pair"].low + tree["list"][0].sum(),
+            "all": (tree["list"], None, "text"),
+        }
 
     check(f, ({"pair": Pair(1.0, 2.0), "list": [X, 4]},))
 
@@ -335,7 +338,12 @@ def test_default_and_keyword_arguments():
         return helper(x, y, z, k=y) + helper(*[x, x], **{"scale": z})
 
     compiled = malt.compile(f)
-    for args, kwargs in [((1.0,), {}), ((1.0, 4), {}), ((), {"z": 2.0, "x": 5.0}), ((2.0,), {"y": 1})] * 2:
+    for args, kwargs in [
+        ((1.0,), {}),
+        ((1.0, 4), {}),
+        ((), {"z": 2.0, "x": 5.0}),
+        ((2.0,), {"y": 1}),
+    ] * 2:
         assert compiled(*args, **kwargs) == f(*args, **kwargs)
     assert compiled.stats.compilations <= 1
     with pytest.raises(TypeError, match="missing"):

@@ -53,10 +53,19 @@ def transposing(m):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     ("function", "threaded"),
-    [(array_operations, True), (independent_rows, True), (dependent_rows, False), (shared_cell, False), (transposing, False)],
+    [
+        (array_operations, True),
+        (independent_rows, True),
+        (dependent_rows, False),
+        (shared_cell, False),
+        (transposing, False),
+    ],
 )
 def test_same_bits_with_and_without_threads(function, threaded, dynamic):
-    compiled, alone = check(function, (M,), dynamic=dynamic), malt.compile(function, parallel=False, dynamic=dynamic)
+    compiled, alone = (
+        check(function, (M,), dynamic=dynamic),
+        malt.compile(function, parallel=False, dynamic=dynamic),
+    )
     a, b = M.copy(), M.copy()
     assert_same((compiled(a), a), (alone(b), b), rtol=0)
     assert "@part" not in alone.lower(M).mlir
@@ -81,7 +90,10 @@ def test_small_work_stays_serial():
 
 
 def test_many_threads_call_at_once():
-    compiled, want = malt.compile(independent_rows), malt.compile(independent_rows, parallel=False)(M)
+    compiled, want = (
+        malt.compile(independent_rows),
+        malt.compile(independent_rows, parallel=False)(M),
+    )
     with ThreadPoolExecutor(4) as pool:
         assert all(np.array_equal(got, want) for got in pool.map(compiled, [M] * 40))
 
@@ -90,7 +102,9 @@ def test_many_threads_call_at_once():
 def test_a_forked_child_has_threads_too():
     compiled = malt.compile(independent_rows)
     want = compiled(M)
-    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(int(not np.array_equal(compiled(M), want))))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(int(not np.array_equal(compiled(M), want)))
+    )
     child.start()
     child.join(30)
     assert child.exitcode == 0

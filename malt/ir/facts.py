@@ -97,9 +97,15 @@ class Facts:
             if others := [var for var in form.terms if var not in examples]:
                 var = max(others, key=self._age.__getitem__)
                 from_below = form.terms[var] > 0
-                bounds = [Linear(self._range[var][not from_below]), *self._bounds.get((var, from_below), ())]
+                bounds = [
+                    Linear(self._range[var][not from_below]),
+                    *self._bounds.get((var, from_below), ()),
+                ]
                 pending += [form.replace(var, bound) for bound in bounds]
-            elif form.terms and form.constant + sum(examples[v] * k for v, k in form.terms.items()) >= 0:
+            elif (
+                form.terms
+                and form.constant + sum(examples[v] * k for v, k in form.terms.items()) >= 0
+            ):
                 return form
         return None
 

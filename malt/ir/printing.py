@@ -17,7 +17,8 @@ def _closed(jaxpr: Jaxpr, free: FreeVariables, captured: list[Var]) -> Jaxpr:
 
 
 def _with_captures(eqn: JaxprEqn, free: FreeVariables) -> JaxprEqn:
-    params, captured = dict(eqn.params), {}
+    params = dict(eqn.params)
+    captured: dict[Var, None] = {}
     for name in region_names(eqn):
         captured.update(free.of_region(params[name]))
     for name in region_names(eqn):

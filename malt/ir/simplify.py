@@ -198,7 +198,9 @@ def _learn_quotient(builder: Builder, op: p.Op, result: Var, a: Linear, b: Linea
 def learn_condition(builder: Builder, condition: Var, truth: bool) -> None:
     """Record what follows from a condition's being true, or false."""
     made, facts = builder.definitions.get(condition), builder.facts
-    op = made and made.primitive
+    if made is None:
+        return
+    op = made.primitive
     if op is p.not_:
         builder.assume(made.invars[0], not truth)
     elif op is (p.and_ if truth else p.or_):

@@ -20,7 +20,8 @@ def algorithm(function: Any) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        staged = rewrite(function).instantiate(function.__globals__, OPERATORS, {}.__getitem__)
+        cells: dict[str, Any] = {}
+        staged = rewrite(function).instantiate(function.__globals__, OPERATORS, cells.__getitem__)
         staged.__defaults__, staged.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         with trusted():
             return staged(*args, **kwargs)

@@ -110,7 +110,7 @@ def into(out: Any, result: Operand, casting: str = "same_kind") -> Operand:
     if not np.can_cast(dtype_of(result), out.dtype, casting):  # type: ignore[arg-type]
         fail(
             TypeError,
-            f"Cannot cast output from {dtype_of(result)} to {out.dtype} with casting rule '{casting}'",
+            f"Cannot cast output from {dtype_of(result)} to {out.dtype} with rule '{casting}'",
         )
     fits = out.ndim == len(shape_of(result))
     for a, b in zip(out.sizes, shape_of(result)):

@@ -27,7 +27,7 @@ def type_of(value: Any, /) -> type:
     if isinstance(value, Staged):
         kind = getattr(value, "python_type", None)
         return kind or value.needed("for its type")
-    return {List: list, Shape: tuple}.get(type(value), type(value))
+    return list if type(value) is List else tuple if type(value) is Shape else type(value)
 
 
 @implements(isinstance, folds=False)

@@ -112,12 +112,15 @@ def checked_indices(indices: Array, size: Size, axis: int) -> Array:
 
 def _require_mask_fits(mask: Array, sizes: Sequence[Size], first_axis: int) -> None:
     for axis, (size, own) in enumerate(zip(sizes, mask.sizes), first_axis):
-        message = "boolean index did not match indexed array along axis {}; size of axis is {} but size of corresponding boolean axis is {}"
+        message = (
+            "boolean index did not match indexed array along axis {}; "
+            "size of axis is {} but size of corresponding boolean axis is {}"
+        )
         check(size == own, IndexError, message, axis, size, own)
 
 
 class Selection:
-    """The elements that an index with arrays in it picks. `source` maps an index of `shape` to `view`."""
+    """What an index with arrays in it picks. `source` maps an index of `shape` to `view`."""
 
     def __init__(self, array: Array, parts: list[Any]) -> None:
         basic: list[Any] = []
@@ -141,6 +144,9 @@ class Selection:
         self._start = min(places) if numbers[-1] - numbers[0] < len(numbers) else 0
         self._stop = self._start + len(block)
         self.shape = [*others[: self._start], *block, *others[self._start :]]
+        axes = range(len(self.shape))
+        self.order = sorted(axes, key=lambda axis: not self._start <= axis < self._stop)
+        """NumPy puts the axes of the index arrays first in memory."""
 
     @staticmethod
     def _places(part: Any, sizes: Sequence[Size], axis: int) -> Sequence[Operand]:
@@ -204,7 +210,9 @@ def get_item(value: Any, key: Any) -> Any:
         return result
     chosen = Selection(array, parts)
     return unwrapped(
-        nests.generate(chosen.shape, lambda *index: chosen.view.load(*chosen.source(index)))
+        nests.generate(
+            chosen.shape, lambda *index: chosen.view.load(*chosen.source(index)), chosen.order
+        )
     )
 
 
@@ -246,7 +254,7 @@ def values_for(value: Operand, shape: Sequence[Size]) -> Any:
     if not isinstance(value, Array):
         return lambda *_: value
     extra = max(value.ndim - len(shape), 0)
-    message = "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
+    message = "value array of shape {} could not be broadcast to indexing result of shape {}"
     stretched = broadcast_to(nests.copy(value), [*[1] * extra, *shape], message)
     return stretched.pick(dict.fromkeys(range(extra), 0)).load
 

@@ -141,7 +141,8 @@ def parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
         fail(IndexError, "an index can only have a single ellipsis ('...')")
     place = places[0] if places else len(parts)
     # An ellipsis of no axes still separates the index arrays on its two sides.
-    parts[place : place + 1] = [slice(None)] * (ndim - used) or ([Ellipsis] if places else [])
+    whole: list[Any] = [slice(None)] * (ndim - used)
+    parts[place : place + 1] = whole or ([Ellipsis] if places else [])
     return parts, bool(places)
 
 

@@ -27,8 +27,8 @@ _SMALL_MATRIX = 128 * 128
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
-def _term(x: Scalar, y: Scalar, dtype: np.dtype) -> Scalar:
-    x, y = cast(x, dtype), cast(y, dtype)
+def _term(factors: tuple[Scalar, Scalar], dtype: np.dtype) -> Scalar:
+    x, y = (cast(each, dtype) for each in factors)
     return apply(p.mul, x, y, reorder=True) if dtype.kind == "f" else x * y
 
 
@@ -37,7 +37,7 @@ def _summed(shape: list[Size], pair: Any, axis: int, dtype: np.dtype, order: Any
     working = _SINGLE if dtype == _HALF else dtype
     result = folding.fold_axes(
         shape,
-        lambda *index: _term(*pair(*index), working),
+        lambda *index: _term(pair(*index), working),
         [axis],
         working.type(0),
         folding.add,

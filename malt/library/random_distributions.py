@@ -93,7 +93,7 @@ def _standard(
 
 
 def _require_fillable(out: Any, size: Any, dtype: np.dtype) -> None:
-    if not isinstance(out, Array) or out.writeable is None:
+    if not isinstance(out, Array):
         refuse("this `out` is not supported", "pass an array that is known to be writeable")
     usable = (contiguity(out) | contiguity(out, "F")) & out.writeable
     check(usable, ValueError, "Supplied output array must be contiguous and writable")

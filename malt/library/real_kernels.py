@@ -31,7 +31,7 @@ def kernel(*names: str, table: dict[str, Kernel] = KERNELS) -> Callable[[Kernel]
 
 
 def libm(name: str, *operands: Any, dtype: np.dtype | None = None) -> Scalar:
-    """A C math function: in array operations one that vectorises, elsewhere the one Python calls."""
+    """A C math function: in array operations one that vectorises, elsewhere Python's own."""
     trace = current()
     inline = {"inline": True} if trace.in_kernel or trace.options.fastmath else {}
     return apply(p.math, *operands, dtype=dtype, name=name, **inline)

@@ -108,7 +108,11 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     builder, test = current().builder, condition.atom
 
     def assuming(truth: bool, arm: Callable[[], Any]) -> Callable[[], Any]:
-        return lambda: (builder.assume(test, truth), arm())[1]
+        def run() -> Any:
+            builder.assume(test, truth)
+            return arm()
+
+        return run
 
     with Snapshot(then, otherwise) as snapshot:
         paths = [trace_path(snapshot, assuming(True, then))]

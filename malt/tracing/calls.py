@@ -138,7 +138,11 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
-    if isinstance(owner, str) and function.__name__ in GIVE_STRINGS and objects.holds_staged((args, kwargs)):
+    if (
+        isinstance(owner, str)
+        and function.__name__ in GIVE_STRINGS
+        and objects.holds_staged((args, kwargs))
+    ):
         args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
         return text(_call_method, owner, function.__name__, args, kwargs)
     if purity.only_moves_values(function):

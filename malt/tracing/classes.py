@@ -82,7 +82,9 @@ class Classes:
         for name, (base, value) in members.items():
             special = name.startswith("__") and name.endswith("__")
             if isinstance(value, property):
-                overrides[name] = property(*map(_traced, (value.fget, value.fset, value.fdel)))
+                overrides[name] = property(
+                    _traced(value.fget), _traced(value.fset), _traced(value.fdel)
+                )
             elif isinstance(value, functools.cached_property):
                 overrides[name] = functools.cached_property(_traced(value.func))  # type: ignore[arg-type]
             elif isinstance(value, types.FunctionType):

@@ -182,11 +182,7 @@ class Buffer(Kind):
         return [self.handle, *([scalar(BOOL)] if self.writeable is None else [])]
 
     def atoms(self, value: Any) -> list[Atom]:
-        flag = (
-            [atom_of(False if value.writeable is None else value.writeable)]
-            if self.writeable is None
-            else []
-        )
+        flag = [atom_of(value.writeable)] if self.writeable is None else []
         return [value.permute(self.order).handle(), *flag]
 
     def build(self, atoms: Iterator[Atom]) -> Any:
@@ -252,7 +248,7 @@ class Jax(Kind):
         if not isinstance(other, Jax) or other.key_dtype != self.key_dtype:
             return None
         if isinstance(self.data, Number) and isinstance(other.data, Number):
-            data = replace(self.data, python=self.weak).merge(
+            data: Any = replace(self.data, python=self.weak).merge(
                 replace(other.data, python=other.weak)
             )
             data = data and replace(data, python=False)

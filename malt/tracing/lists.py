@@ -29,7 +29,7 @@ class List(list[Any]):
     def __add__(self, other: Any) -> Any:
         return NotImplemented if isinstance(other, Staged) else List([*self, *_as_list(other)])
 
-    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+    def __iadd__(self, other: Any) -> Any:
         self.extend(other)
         return self
 

@@ -114,7 +114,8 @@ class Exporter:
             cls = tuple if type(value) is Shape else type(value)
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
         if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
-            return lambda delivery: delivery.outside[value.position]
+            position = value.position
+            return lambda delivery: delivery.outside[position]
         if isinstance(value, BaseException):
             return self._exception(value)
         if objects.is_mutable(value):
@@ -134,11 +135,15 @@ class Exporter:
     def _exception(self, error: BaseException) -> Recipe:
         cls, args, attributes = type(error), self.export(error.args), self._fresh(dict(vars(error)))
         cause = self.export(error.__cause__)
+        names = [name for name in getattr(cls, "__slots__", ()) if hasattr(error, name)]
+        slots = self.export(tuple(getattr(error, name) for name in names))
 
         def recipe(delivery: Delivery) -> BaseException:
             result = cls.__new__(cls, *args(delivery))
             result.args = args(delivery)
             vars(result).update(attributes(delivery))
+            for name, value in zip(names, slots(delivery)):
+                setattr(result, name, value)
             result.__cause__ = cause(delivery)
             return result
 
@@ -182,7 +187,9 @@ class Exporter:
         builder, avals = current().builder, storage.item.avals()
         length = self.export(storage.length)
         columns = [
-            self.leaf(column.buffer, "rows", aval) if isinstance(aval, Handle) else self.leaf(column.buffer, "array")
+            self.leaf(column.buffer, "rows", aval)
+            if isinstance(aval, Handle)
+            else self.leaf(column.buffer, "array")
             for column, aval in zip(storage.columns, avals)
         ]
         row = Exporter(by_value=True)
@@ -295,7 +302,7 @@ def staging_errors(body: Callable[[], Any]) -> Any:
         location, by_program = _origin(error)
         if isinstance(error, OutOfScope):
             raise CompileError(
-                "a value computed inside a branch or a loop has left it inside a function or an iterator",
+                "a value computed in a branch or a loop has left it inside a function or iterator",
                 "assign the value itself to a variable",
                 location,
             ) from None

@@ -13,7 +13,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from malt.tracing.context import refuse
 from malt.tracing.random_source import RandomSource
 from malt.tracing.staged import Staged
 from malt.tracing.union import UNBOUND, Union
+
+T = TypeVar("T")
 
 _LIBRARIES = frozenset(
     "malt numpy scipy jax jaxlib ml_dtypes optax pandas matplotlib numba torch tqdm".split()
@@ -34,6 +36,10 @@ UNMERGEABLE = (set, collections.deque, bytearray)
 
 class Stateful:
     """One of malt's own objects whose attributes are slots."""
+
+
+def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 def is_library(module: str | None) -> bool:
@@ -52,7 +58,7 @@ def is_user_function(function: types.FunctionType) -> bool:
     return not is_library(function.__globals__.get("__name__"))
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def is_record(cls: type) -> bool:
     """Whether instances of this class are nothing but their attributes."""
     if issubclass(cls, _NAMESPACES) or issubclass(cls, Stateful):
@@ -71,7 +77,7 @@ def is_mutable(value: Any) -> bool:
     return isinstance(value, (list, dict, types.CellType, *UNMERGEABLE)) or is_record(type(value))
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def _slot_descriptors(cls: type) -> dict[str, Any]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return {
@@ -180,7 +186,8 @@ def children(value: Any) -> Iterable[Any]:
         return (value.pyfunc,)
     if isinstance(value, functools.partial):
         return (value.func, *value.args, *value.keywords.values())
-    return value.parts if isinstance(value, Staged) and "parts" in dir(type(value)) else ()
+    is_staged = isinstance(value, Staged)
+    return value.parts if hasattr(type(value), "parts") and is_staged else ()
 
 
 def reachable(value: Any, step: Callable[[Any], Iterable[Any]] = children) -> Iterator[Any]:

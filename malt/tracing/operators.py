@@ -45,12 +45,10 @@ def item_of(container: Any, key: Any) -> Any:
         return registry.HOOKS["jax_get_item"](container, key)
     if isinstance(container, np.ndarray) and has_staged(key):
         container = registry.HOOKS["as_array"](container)
-    if isinstance(container, Staged) or not isinstance(key, Staged):
-        return (
-            container[key]
-            if isinstance(container, Staged)
-            else natively(operator.getitem, container, key)
-        )
+    if isinstance(container, Staged):
+        return operator.getitem(container, key)  # type: ignore[call-overload]
+    if not isinstance(key, Staged):
+        return natively(operator.getitem, container, key)
     if isinstance(key, Union):
         return split(item_of, container, key)
     if isinstance(container, dict) and not hasattr(container, "__missing__"):
@@ -66,7 +64,7 @@ def item_of(container: Any, key: Any) -> Any:
         position = select(position < 0, position + length, position)
     if (table := iteration.table_of(container, _SWITCHED)) is not None:
         return Scalar(table.load(position).atom, is_python(container[0]))
-    return switch(position, [lambda item=item: item for item in container])  # type: ignore[misc]
+    return switch(position, [lambda item=item: item for item in container])
 
 
 def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
@@ -74,7 +72,7 @@ def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
     position: Any = len(table)
     for candidate, each in enumerate(table):
         position = select(truth.truth(truth.compare(each, "==", key)), candidate, position)
-    return switch(position, [*(lambda item=item: item for item in table.values()), missing])  # type: ignore[misc]
+    return switch(position, [*(lambda item=item: item for item in table.values()), missing])
 
 
 class TracingOperators(Operators):
@@ -114,7 +112,7 @@ class TracingOperators(Operators):
     def statement(self, keyword: str) -> None:
         refuse(
             f"a `{keyword}` statement cannot be compiled",
-            "test for the condition with `if`, or put the statement around the call of the compiled function",
+            "test for the condition with `if`, or put it around the call of the compiled function",
         )
 
     def context(self, manager: Any) -> Any:

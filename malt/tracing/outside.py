@@ -310,9 +310,9 @@ class Outside:
     def check_unchanged(self) -> None:
         for node, before, location in current().frozen:
             if not objects.same_slots(before, objects.slots(node)):
+                name = "list" if isinstance(node, list) else type(node).__name__
                 raise CompileError(
-                    f"a `{self.original_of(list if isinstance(node, list) else type(node)).__name__}` "
-                    "is changed after compiled code has had to copy it here",
+                    f"a `{name}` is changed after compiled code has had to copy it here",
                     "keep data that changes in arrays, instead of in objects that a run-time list "
                     "or several variables share",
                     location,

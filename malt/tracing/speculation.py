@@ -34,7 +34,7 @@ class Speculation:
 
 
 def expect(larger: Size, smaller: Size, pays: bool = False, margin: int = 0) -> None:
-    """Assume `larger >= smaller + margin` in the first version, if the example arguments bear that out."""
+    """Assume `larger >= smaller + margin` in the first version, if the examples agree."""
     trace = current()
     if trace.speculation is None or (isinstance(larger, int) and isinstance(smaller, int)):
         return
@@ -48,7 +48,7 @@ def expect(larger: Size, smaller: Size, pays: bool = False, margin: int = 0) -> 
         return
     if any(
         abs(value) > _LIMIT
-        for value in (condition.constant, *map(trace.examples.get, condition.terms))
+        for value in (condition.constant, *(trace.examples[var] for var in condition.terms))
     ):
         return
     limits = [Linear.of(var) * sign + _LIMIT for var in condition.terms for sign in (1, -1)]

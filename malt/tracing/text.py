@@ -42,7 +42,9 @@ class Text(Staged):
         return lambda *args: text(getattr(str, name), self, *args)
 
 
-GIVE_STRINGS = "center format join ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
+GIVE_STRINGS = (
+    "center format join ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
+)
 
 
 def text(function: Callable[..., str], *args: Any) -> Any:

@@ -1,0 +1,47 @@
+"""The examples, and the code in the manual, do what they say."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+OUTPUTS = {
+    "iterative_layer.py": r"(x=\[.*\]\n){5}result: \[0\.145578\d+ 0\.145578\d+\]\n",
+    "heat_equation.py": r"NumPy: (centre 2\d\.\d+ after \d+ sweeps).*\nmalt: \1.*\n",
+    "shortest_paths.py": r"\(array\(\[0, 4, 5\]\), np\.float64\(3\.5\)\)\nNone\n",
+}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    assert re.fullmatch(OUTPUTS[path.name], capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda path: path.name
+)
+def test_code_in_the_manual(page, tmp_path, capsys):
+    """A page's Python blocks are one program. A `text` block after one is what that prints."""
+    blocks = re.findall(
+        r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", page.read_text(), re.DOTALL
+    )
+    script = tmp_path / "fit.py"
+    script.write_text("".join(code for code, _ in blocks))
+    runpy.run_path(str(script))
+    printed = capsys.readouterr().out.replace(str(script), "fit.py")
+    assert printed == "".join(output for _, output in blocks)
+
+
+def test_list_of_supported_functions_is_current():
+    listing = subprocess.check_output([sys.executable, ROOT / "docs/list_supported.py"], text=True)
+    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/supported.md").read_text()))
+    # Each version of NumPy and JAX has a few names that another lacks.
+    assert len(documented ^ set(re.findall(r"`([\w.]+)`", listing))) <= 5 * (
+        sys.version_info >= (3, 12)
+    )
