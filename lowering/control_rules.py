@@ -10,7 +10,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_handle, is_literal, part_of
-from malt.ir.walk import regions
+from malt.ir.walk import equations, regions
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.memory_rules import pointer_to, to_memory
 from malt.lowering.writer import descriptor_type, element_type, scalar_type, type_of
@@ -71,8 +71,10 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     if not eqn.params.get("guarded"):
         carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
         opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
+        outer, emitter.may_vectorise = emitter.may_vectorise, _may_vectorise(eqn)
         with emitter.nested(_defining(results) + opening, closing):
             emitter.line(f"scf.yield{_listed(emitter.block(body, owned, avals), avals)}")
+        emitter.may_vectorise = outer
         return results
     every, tested = [var.aval for var in body.invars], [emitter.fresh() for _ in body.invars]
     opening = _while_opening(tested, [zero, *starts], every)
@@ -86,6 +88,13 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
         following = emitter.value(f"arith.addi {index}, {one} overflow<nsw> : i64")
         emitter.line(f"scf.yield{_listed([following, *updates], every)}")
     return results
+
+
+def _may_vectorise(loop: JaxprEqn) -> bool:
+    """Whether it is an innermost loop in which only calls of the C library stand in LLVM's way."""
+    stoppers = (p.for_, p.while_, p.generate, p.exit_, p.send, p.extern)
+    inside = equations(loop.params["body"])
+    return not loop.outvars and not any(eqn.primitive in stoppers for eqn in inside)
 
 
 def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Any]) -> str:

@@ -52,7 +52,8 @@ class _Liveness:
                     for result, output in zip(eqn.outvars, inner.outvars):
                         self._needs[result].append(output)
             for inner in regions(eqn):
-                self._scan(inner, key, roots)
+                # Nothing in the body of a `generate` matters unless its result does.
+                self._scan(inner, key, needs if op is p.generate else roots)
 
     def pruned(self, jaxpr: Jaxpr, inputs: list[Any], outputs: list[Any]) -> Jaxpr:
         eqns = [self._equation(eqn) for eqn in jaxpr.eqns if id(eqn) in self._live]

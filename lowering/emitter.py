@@ -48,6 +48,7 @@ class Emitter(Writer):
     def __init__(self, jaxpr: Jaxpr, fastmath: bool) -> None:
         super().__init__()
         self.fastmath = fastmath
+        self.may_vectorise = False
         self.messages: list[Any] = []
         self.names: dict[Var, str] = {}
         self.sizes: dict[tuple[Var, int], Atom] = {}

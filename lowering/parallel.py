@@ -13,7 +13,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.linear import Linear, combine
 from malt.ir.types import FLOAT, INT, Atom, Handle, is_handle, is_literal, literal, scalar
-from malt.ir.walk import FreeVariables, equations, location_of, region_names, regions
+from malt.ir.walk import FreeVariables, equations, location_of, region_names, regions, with_regions
 from malt.lowering.aliasing import Aliasing
 from malt.lowering.costs import cost_of, trip_counts
 from malt.lowering.emitter import stack_buffers
@@ -52,19 +52,7 @@ class _Planner:
             else:
                 varying.update(eqn.params["body"].invars[:1] if counts else ())
                 deeper = depth + (eqn.primitive is not p.if_)
-                inner = {
-                    name: self.rewritten(eqn.params[name], varying, deeper)
-                    for name in region_names(eqn)
-                }
-                eqns.append(
-                    equation(
-                        eqn.primitive,
-                        eqn.invars,
-                        eqn.outvars,
-                        {**eqn.params, **inner},
-                        location_of(eqn),
-                    )
-                )
+                eqns.append(with_regions(eqn, lambda inner: self.rewritten(inner, varying, deeper)))
         return region(jaxpr.invars, eqns, jaxpr.outvars)
 
     def _work(self, eqn: JaxprEqn, known: Any) -> tuple[float, list[Var]]:

@@ -17,6 +17,7 @@ from malt.lowering.costs import most_work
 from malt.lowering.dead_code import remove_dead_code
 from malt.lowering.emitter import CONTEXT, Emitter
 from malt.lowering.fusion import fusable
+from malt.lowering.if_conversion import convert_branches
 from malt.lowering.inlining import inline
 from malt.lowering.parallel import parallelise
 from malt.options import Options
@@ -41,6 +42,7 @@ class Pipeline:
             self.jaxpr = self.traced
             if self.fused:
                 self.jaxpr = remove_dead_code(inline(self.traced, self.fused))
+            self.jaxpr = convert_branches(self.jaxpr)
             if options.parallel:
                 self.jaxpr = parallelise(self.jaxpr, Aliasing(self.jaxpr, arguments_overlap))
 

@@ -80,7 +80,7 @@ def _unary(emitter: Emitter, eqn: JaxprEqn) -> str:
 def _math(emitter: Emitter, eqn: JaxprEqn) -> str:
     name, dtype = eqn.params["name"], eqn.outvars[0].aval.dtype
     if name in _MATH:
-        flags = " fastmath<afn>" if eqn.params.get("inline") else ""
+        flags = " fastmath<afn>" if eqn.params.get("inline") or emitter.may_vectorise else ""
         return emitter.value(
             f"math.{_MATH[name]} {_operands(emitter, eqn)}{flags} : {scalar_type(dtype)}"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 import threading
 import types
 import warnings
@@ -94,6 +95,15 @@ class CompiledFunction:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """Pickle by name as a function does. Each process compiles for its own CPU."""
+        owner = sys.modules.get(self.__module__)
+        for part in getattr(self, "__qualname__", "<unnamed>").split("."):
+            owner = getattr(owner, part, None)
+        if owner is self:
+            return self.__qualname__  # type: ignore[attr-defined]
+        return CompiledFunction, (self.py_func, self._options)
 
     def __repr__(self) -> str:
         return f"<compiled {self.py_func!r}>"

@@ -14,6 +14,8 @@ from llvmlite import binding
 
 _lock = threading.RLock()
 _numbers = itertools.count()
+_LARGE = 600_000
+"""Characters of IR from which loops stay rolled: LLVM is quadratic in the length of a block."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Module:
             self._module.verify()
             tuning = binding.create_pipeline_tuning_options(speed_level=level)
             tuning.loop_vectorization = tuning.slp_vectorization = level > 1
+            tuning.loop_unrolling = len(text) < _LARGE
             passes = binding.create_pass_builder(self._machine, tuning)
             passes.getModulePassManager().run(self._module, passes)
 
@@ -79,7 +82,8 @@ class Module:
 @functools.cache
 def _linker() -> Any:
     host()
-    return binding.create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps an object's sections together, as the small code model needs.
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def link(object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:

@@ -190,3 +190,21 @@ def test_a_selection_keeps_its_values_when_its_source_or_mask_changes():
         return first.sum(), (second + same).sum(), third.sum()
 
     check_both(f, (V[:9], True), (V[:9], False))
+
+
+def test_math_in_an_independent_loop_is_vectorised():
+    def f(x):
+        for i in range(len(x)):
+            x[i] = np.exp(-x[i] * x[i])
+
+    assert "x double> @malt_exp_" in check(f, (V,)).lower(V).llvm_ir
+
+
+def test_only_the_arm_that_is_taken_can_overflow():
+    def f(n):
+        return n // 2 if n % 2 == 0 else 3 * n + 1
+
+    compiled = check(f, (2**62,), (7,), (-8,))
+    assert "arith.select" in compiled.lower(1).mlir
+    with pytest.raises(OverflowError):
+        compiled(2**62 + 1)

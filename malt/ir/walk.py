@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from malt.errors import Location
 from malt.ir import primitives as p
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation
 
 _REGION_NAMES = {
     p.generate: ("body",),
@@ -24,6 +24,16 @@ def region_names(eqn: JaxprEqn) -> tuple[str, ...]:
 
 def regions(eqn: JaxprEqn) -> list[Jaxpr]:
     return [eqn.params[name] for name in region_names(eqn)]
+
+
+def with_regions(eqn: JaxprEqn, rewrite: Callable[[Jaxpr], Jaxpr]) -> JaxprEqn:
+    """The equation with each of its regions rewritten."""
+    inner = {name: rewrite(eqn.params[name]) for name in region_names(eqn)}
+    if not inner:
+        return eqn
+    return equation(
+        eqn.primitive, eqn.invars, eqn.outvars, {**eqn.params, **inner}, location_of(eqn)
+    )
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

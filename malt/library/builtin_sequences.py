@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.library.algorithm import algorithm
 from malt.library.builtin_numbers import item
 from malt.library.coercion import as_index, as_shape
 from malt.library.flat_iterator import FlatIterator
+from malt.library.tables import GrowableSet
 from malt.tracing import iteration, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
 from malt.tracing.calls import call
+from malt.tracing.containers import Collection
 from malt.tracing.context import fail, natively, trusted
 from malt.tracing.iteration import (
     Generator,
@@ -50,13 +53,14 @@ from malt.tracing.staged import Staged, has_staged
 from malt.tracing.truth import compare, negation, truth
 
 _MISSING = object()
+_TIED = "items of a set tie, and its order is not reproduced\nuse `sorted(...)` of the set"
 
 
 @implements(len, folds=False)
 def length(value: Any, /) -> Size:
     if isinstance(value, Array | JaxValue):
         return value.shape[0] if value.shape else fail(TypeError, "len() of unsized object")
-    if isinstance(value, GrowableList | Range | FlatIterator):
+    if isinstance(value, GrowableList | Collection | Range | FlatIterator):
         return value.length
     if objects.is_record(type(value)) and hasattr(value, "__len__"):
         return value.__len__()
@@ -288,7 +292,11 @@ def _register_extreme(function: Any, symbol: str) -> None:
                 new = branch(found, lambda: better(old, new), lambda: new)
             best, found = new, True
 
-        for_each(values if len(values) > 1 else values[0], look)
+        items = values if len(values) > 1 else values[0]
+        for_each(items.unordered() if isinstance(items, GrowableSet) else items, look)
+        if isinstance(items, GrowableSet) and key is not None and best is not NOTHING:
+            ties = _map(lambda value: compare(call(key, value), "==", best[0]), items.unordered())
+            check(_sum(ties) <= 1, CompileError, _TIED)
         if default is _MISSING:
             check(found, ValueError, f"{function.__name__}() iterable argument is empty")
         return branch(found, lambda: best[1], lambda: default)
@@ -300,7 +308,8 @@ _register_extreme(min, "<")
 
 @implements(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = collect(iterable)
+    is_set = isinstance(iterable, GrowableSet) and key is None
+    items = collect(iterable.unordered() if is_set else iterable)
     keys = items if key is None else collect(_map(key, items))
     if not has_staged(keys) and not has_staged(reverse):
         return List(
@@ -342,6 +351,25 @@ def _sort_list(items: Any, /, **options: Any) -> None:
         items.growable().storage = result.storage
     else:
         items[:] = result
+
+
+@implements(list.count, tuple.count)
+def _count(items: Any, value: Any, /) -> Any:
+    return _sum(_map(lambda item: item is value or truth(compare(item, "==", value)), items))
+
+
+@implements(list.index, tuple.index)
+def _index(items: Any, value: Any, /) -> Any:
+    position: Any = -1
+    found: Any = False
+
+    def look(item: Any) -> None:
+        nonlocal position, found
+        position, found = position + 1, item is value or truth(compare(item, "==", value))
+
+    for_each(items, look, lambda: found)
+    check(found, ValueError, "{} is not in the sequence", value)
+    return position
 
 
 @implements(dict.get, folds=False, splits=False)

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.facts import INT_MAX, MAX_SIZE
 from malt.ir.types import DTYPES, FLOAT, INT
 from malt.tracing import iteration, kinds, nests, registry
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
+from malt.tracing.containers import Collection
 from malt.tracing.context import current, fail, natively, refuse
 from malt.tracing.jax_value import JaxValue, adopt
 from malt.tracing.lists import GrowableList
@@ -74,6 +76,10 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         value, np.ndarray
     ):  # from code that malt has not rewritten, which may hold it still
         return as_array(_read_only(nests.constant(value)), dtype)
+    if isinstance(value, Collection):
+        value = value.as_list()
+    if isinstance(value, Union) and (filled := unless_empty(value)) is not value:
+        return as_array(filled, dtype)
     if isinstance(value, GrowableList):
         return _from_growable(value, dtype)
     if getattr(type(value), "python_type", None) is np.flatiter:
@@ -93,6 +99,26 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
             "use a list",
         )
     return _from_sequence(value, dtype)
+
+
+def unless_empty(value: Any) -> Any:
+    """An array made of a list has another type if that is empty. Refuse that case when it comes."""
+    if not isinstance(value, Union) or not all(isinstance(a, Array) for a in value._options):
+        return value
+    filled = [
+        tag
+        for tag, array in enumerate(value._options)
+        if not any(isinstance(size, int) and size == 0 for size in array.sizes)
+    ]
+    if len(filled) != 1:
+        return value
+    check(
+        value._tag == filled[0],
+        CompileError,
+        "this array was made of an empty list, so it has another rank or dtype than otherwise\n"
+        "test for the empty list first",
+    )
+    return value._options[filled[0]]
 
 
 def _read_only(array: Array) -> Array:
@@ -121,7 +147,7 @@ def _from_sequence(items: Sequence[Any], dtype: np.dtype | None) -> Array:
                 _require_equal(shapes[0], shape)
             return (len(value), *(shapes[0] if shapes else ()))
         if isinstance(value, Union):
-            value = split(operand, value)
+            value = unless_empty(split(operand, value))
             if isinstance(value, Union):
                 refuse(
                     "an item of this array has a type that depends on the path taken",

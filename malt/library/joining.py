@@ -16,6 +16,7 @@ from malt.library.coercion import (
     operand,
     require_cast,
     result_type,
+    unless_empty,
     weak_cast,
 )
 from malt.library.reshaping import expand_dims, flat
@@ -53,7 +54,7 @@ class _Pieces:
             check(bool(self.samples), ValueError, "need at least one array to concatenate")
 
     def _piece(self, value: Any) -> Array:
-        if isinstance(value, Union):
+        if isinstance(value := unless_empty(value), Union):
             refuse(
                 "an array to be joined has a type that depends on the path taken",
                 "give it one dtype and rank",

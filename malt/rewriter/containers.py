@@ -1,14 +1,16 @@
 """Lets lists grow, and sequences be indexed, by run-time values.
 
 A list display that may be kept becomes `ag.list_of([...])`, and `x[i]` becomes `ag.at(x)[i]`
-unless the index is a constant, a slice or a tuple, which Python's own containers need no help for.
+unless the index is a constant or has a slice, which Python's own containers need no help for.
+Dict and set displays go through `ag.dict_of` and `ag.set_of`, and what is unpacked through
+`ag.fitted`.
 """
 
 from __future__ import annotations
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, is_generated
+from malt.rewriter.nodes import Node, Pass, constant, is_generated
 
 
 class Containers(Pass):
@@ -16,10 +18,45 @@ class Containers(Pass):
         self.generic_visit(node)
         return self.operator("list_of", node) if isinstance(node.ctx, gast.Load) else node
 
+    def visit_Assign(self, node: Node) -> Node:
+        pattern = _pattern(node.targets[0]) if len(node.targets) == 1 else None
+        unpacks = isinstance(pattern, tuple) and not isinstance(node.value, gast.Tuple)
+        self.generic_visit(node)
+        if unpacks:
+            node.value = self.operator("fitted", node.value, constant(pattern))
+        return node
+
+    def visit_Set(self, node: Node) -> Node:
+        is_literal = _are_literal(node.elts)
+        self.generic_visit(node)
+        return self.operator("set_of", node if is_literal else _tuple(node.elts))
+
+    def visit_Dict(self, node: Node) -> Node:
+        is_plain = None in node.keys or _are_literal(node.keys)
+        self.generic_visit(node)
+        pairs = [_tuple([*pair]) for pair in zip(node.keys, node.values)]
+        return self.operator("dict_of", node if is_plain else _tuple(pairs))
+
     def visit_Subscript(self, node: Node) -> Node:
         self.generic_visit(node)
         index = node.slice.operand if isinstance(node.slice, gast.UnaryOp) else node.slice
-        plain = isinstance(index, gast.Constant | gast.Slice | gast.Tuple)
-        if isinstance(node.ctx, gast.Load) and not plain and not is_generated(node):
+        plain = isinstance(index, gast.Constant) or any(
+            isinstance(part, gast.Slice) for part in getattr(index, "elts", [index])
+        )
+        if not plain and not is_generated(node):
             node.value = self.operator("at", node.value)
         return node
+
+
+def _pattern(target: Node) -> object:
+    if isinstance(target, gast.Tuple | gast.List):
+        return tuple(map(_pattern, target.elts))
+    return "*" if isinstance(target, gast.Starred) else "name"
+
+
+def _tuple(items: list[Node]) -> Node:
+    return gast.Tuple(items, gast.Load())
+
+
+def _are_literal(nodes: list[Node]) -> bool:
+    return not any(isinstance(part, gast.Name) for node in nodes for part in gast.walk(node))

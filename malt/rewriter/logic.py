@@ -1,7 +1,7 @@
 """Rewrites the expressions that Python does not let a value overload.
 
-Those are `and`, `or`, `not`, conditional expressions, comparison chains, `is` and `in`. An
-operand that may be skipped becomes a lambda.
+Those are `and`, `or`, `not`, conditional expressions, comparison chains, `is`, `in`, and the
+comparisons that may be of tuples or lists. An operand that may be skipped becomes a lambda.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Logic(Pass):
         kind, left, right = type(node.ops[0]), node.left, node.comparators[0]
         if kind in _OPERATORS:
             return self.operator(_OPERATORS[kind], left, right)
-        if isinstance(left, gast.Tuple) or isinstance(right, gast.Tuple):
+        if not isinstance(left, gast.Constant) and not isinstance(right, gast.Constant):
             return self.operator("compare", left, constant(_SYMBOLS[kind]), right)
         return node
 

@@ -125,6 +125,10 @@ class Operators:
     def at(self, container: Any) -> Any:
         return container
 
+    def fitted(self, value: Any, pattern: Any) -> Any:
+        """A value that is about to be unpacked into targets of this pattern."""
+        return value
+
     def set_item(self, container: Any, key: Any, value: Any) -> Any:
         container[key] = value
         return container

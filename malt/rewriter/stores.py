@@ -35,7 +35,10 @@ class Stores(Pass):
         self._locals: set[str] = set()
 
     def visit_FunctionDef(self, node: Node) -> Node:
-        outer, self._locals = self._locals, local_names(node)
+        # A call in the statement may rebind a shared variable, and the store must not undo that.
+        declarations = (each for each in gast.walk(node) if isinstance(each, gast.Nonlocal))
+        shared = {name for each in declarations for name in each.names}
+        outer, self._locals = self._locals, local_names(node) - shared
         self.generic_visit(node)
         self._locals = outer
         return node
@@ -105,4 +108,6 @@ def _commute(key: Node, value: Node) -> bool:
 
     if has(key, (gast.Call, gast.NamedExpr)) or has(value, gast.NamedExpr):
         return isinstance(value, gast.Constant)
-    return not has(value, gast.Call) or not has(key, (gast.Name, gast.Subscript, gast.Attribute))
+    if has(key, (gast.Subscript, gast.FloorDiv, gast.Mod)):  # if both raise, the value is first
+        return isinstance(value, gast.Constant | gast.Name)
+    return not has(value, gast.Call) or not has(key, (gast.Name, gast.Attribute))

@@ -10,7 +10,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import Atom
-from malt.tracing import kinds, lists, messages, registry
+from malt.tracing import containers, kinds, lists, messages, registry
 from malt.tracing.context import NeedsValue, Unreachable, current, user_location
 from malt.tracing.kinds import NOTHING, Kind, Scope
 from malt.tracing.scalar import Scalar, Size, known, nonzero
@@ -76,7 +76,7 @@ def restructuring_error(container: Any) -> CompileError:
     name = "list" if isinstance(container, list) else type(container).__name__
     return CompileError(
         f"this branch or loop changes which items a `{name}` holds, and it runs at run time",
-        "give a dict all its keys beforehand, and use a list or an array instead of a set",
+        "make it inside the compiled function, or use a list or an array",
         user_location(),
     )
 
@@ -124,7 +124,8 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     if restructured := [node for path in paths for node in path.restructured]:
         for node in restructured:
             if not lists.make_growable(node):
-                raise NeedsValue(condition, restructuring_error(node))
+                with containers.using(node):
+                    raise NeedsValue(condition, restructuring_error(node))
         return branch(condition, then, otherwise)
 
     live = [path for path in paths if not path.raises]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from malt.rewriter import driver as rewriter
-from malt.tracing import nests, objects, purity, registry
+from malt.tracing import containers, nests, objects, purity, registry
 from malt.tracing.classes import is_synthesised
 from malt.tracing.context import UserGlobals, current, natively, refuse
 from malt.tracing.iteration import Stream, collect, require_fresh
@@ -30,16 +30,20 @@ from malt.tracing.staged import Staged, leaves
 from malt.tracing.text import GIVE_STRINGS, text
 from malt.tracing.union import Union, split
 
+_CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
 _MAX_RECURSION = 12
 """How often a function may call itself under conditions that are known only at run time."""
 
 
 @registry.hook("call")
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(function, Staged):
+        return function(*args, **kwargs)  # type: ignore[operator]
     if (entry := registry.lookup(function)) is not None:
         return invoke(entry, function, args, kwargs)
     if isinstance(function, types.MethodType):
-        return call(function.__func__, function.__self__, *args, **kwargs)
+        with containers.using(function.__self__):
+            return call(function.__func__, function.__self__, *args, **kwargs)
     if type(function) is np.vectorize:
         return registry.HOOKS["vectorized"](function, *args, **kwargs)
     if isinstance(function, functools.partial):
@@ -48,8 +52,6 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call_user(function, args, kwargs, convert=current().options.autograph)
     if isinstance(function, type) and not objects.is_library(function.__module__):
         return _instantiate(function, args, kwargs)
-    if isinstance(function, Staged):
-        return function(*args, **kwargs)  # type: ignore[operator]
     if purity.is_jax_code(function):
         return registry.HOOKS["jax_call"](function, *args, **kwargs)
     if (wrapped := _unwrapped(function)) is not None:
@@ -63,7 +65,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call_unconverted(wrapped, *args, **kwargs)
     if objects.is_record(type(function)):
         return natively(function, *args, **kwargs)
-    return _call_library(function, args, kwargs)
+    if any(function is cls for cls in _CONTAINERS):
+        plain = functools.partial(_call_library, function, args, kwargs)
+        return containers.make(function, plain, *args, **kwargs)
+    with containers.using(getattr(function, "__self__", None)):
+        return _call_library(function, args, kwargs)
 
 
 def _unwrapped(function: Any) -> Any:

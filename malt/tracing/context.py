@@ -38,6 +38,12 @@ class NeedsValue(BaseException):
         super().__init__(error)
         self.source = source
         self.error = error
+        self.container_site: Any = None
+        """Where a dict, a set or a deque was made that would not need the value in memory."""
+
+
+class TraceAgain(BaseException):
+    """The policy has learned something that the trace needed from its start."""
 
 
 class Trace:
@@ -58,6 +64,7 @@ class Trace:
         self.snapshots: list[Any] = []
         self.counters: set[Var] = set()
         self.loop_sites: dict[Var, Any] = {}
+        self.container_sites: dict[int, tuple[Any, Any]] = {}
         self.loop_memory: dict[Any, list[Any]] = {}
         self.frozen: list[tuple[Any, dict[Any, Any], Location | None]] = []
         self.genuine: list[BaseException] = []

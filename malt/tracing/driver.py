@@ -13,9 +13,10 @@ from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
-from malt.tracing import calls, messages, objects, operators  # noqa: F401  (registers its hooks)
+from malt.tracing import calls, messages, objects, operators, shared_lists  # noqa: F401  (hooks)
 from malt.tracing.array import Array
-from malt.tracing.context import NeedsValue, Trace, Unreachable, tracing
+from malt.tracing.context import NeedsValue, Trace, TraceAgain, Unreachable, tracing
+from malt.tracing.iteration import SHORT
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.loops import UNROLLING, Site
 from malt.tracing.outside import Outside
@@ -54,27 +55,49 @@ def trace_function(
 ) -> Traced:
     """Trace `run` on stand-ins for the arguments."""
     first_error, before = None, (set(policy.pinned), set(policy.unrolled))
+    in_memory, may_unroll, unroll_first = set(policy.in_memory), False, False
+
+    policy.shared_items = None
+
+    def start_over(containers: set[Hashable]) -> None:
+        policy.pinned, policy.unrolled = map(set, before)
+        policy.in_memory = set(containers)
+
     while True:
         trace = Trace(options, policy)
         trace.outside = Outside()
         try:
             with tracing(trace), environment(trace):
                 return _trace(trace, run, arguments)
+        except TraceAgain:
+            continue
         except NeedsValue as need:
             first_error = first_error or need.error
             pins, sites = _remedies(trace, need.source)
-            if pins <= policy.pinned and sites <= policy.unrolled:
-                policy.pinned, policy.unrolled = before
-                raise (
-                    first_error if need.error.cause.endswith(UNROLLING) else need.error
-                ) from None
-            policy.pinned |= pins
-            policy.unrolled |= sites
-        except CompileError:
-            policy.pinned, policy.unrolled = before
-            raise
+            is_stuck = pins <= policy.pinned and sites <= policy.unrolled
+            if need.container_site and not unroll_first and (is_stuck or any(map(_is_long, sites))):
+                start_over(policy.in_memory | {need.container_site})
+                first_error, may_unroll = None, may_unroll or not is_stuck
+                continue
+            if not is_stuck:
+                policy.pinned |= pins
+                policy.unrolled |= sites
+                continue
+            failure = first_error if need.error.cause.endswith(UNROLLING) else need.error
+        except CompileError as error:
+            failure = error
         finally:
             trace.outside.classes.undo_changes()
+        start_over(in_memory)
+        if not unroll_first:
+            reported = failure
+        if unroll_first or not may_unroll:
+            raise reported
+        unroll_first = True  # Python's own containers can do more than those in memory
+
+
+def _is_long(site: Any) -> bool:
+    return site.count is None or site.count > SHORT
 
 
 def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argument]) -> Traced:

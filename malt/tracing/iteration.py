@@ -11,6 +11,7 @@ from malt.rewriter.operators import unpacked
 from malt.tracing import loops, nests, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
+from malt.tracing.containers import Collection
 from malt.tracing.context import current, fail, natively, refuse, trusted
 from malt.tracing.jax_value import JaxValue, adopt
 from malt.tracing.lists import GrowableList, List
@@ -133,7 +134,7 @@ class Generator(Stream):
         items, element, where = self.parts
 
         def step(item: Any) -> None:
-            names = unpacked(item, self._unpack)
+            names = unpacked(fitted(item, self._unpack), self._unpack)
 
             def produce() -> None:
                 value = element(*names)
@@ -181,6 +182,25 @@ def indexed(items: Any) -> Indexed | None:
     return None
 
 
+def fitted(value: Any, pattern: Any) -> Any:
+    """A value to be unpacked. The number of targets stands in for a run-time length."""
+    if not isinstance(pattern, tuple) or "*" in pattern:
+        return value
+    if isinstance(value, Union):
+        return split(lambda option: fitted(option, pattern), value)
+    if isinstance(value, Generator):
+        value = collect(value)
+    if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
+        source: Any = indexed(value)
+        count = len(pattern)
+        template = "cannot unpack {} values into {} targets"
+        check(source.length == count, ValueError, template, source.length, count)
+        value = tuple(map(source.item, range(count)))
+    if type(value) is tuple and len(value) == len(pattern):
+        return tuple(map(fitted, value, pattern))
+    return value
+
+
 def _row(items: Any, index: Size) -> Any:
     if isinstance(items, JaxValue):
         return items[index]
@@ -204,6 +224,8 @@ def for_each(
     items, code = adopt(items), code or getattr(body, "__code__", None)
     if isinstance(items, Union):
         split(lambda option: for_each(option, body, until, code, eager), items)
+    elif isinstance(items, Collection):
+        for_each(items.stream(), body, until, code, eager)
     elif isinstance(items, Stream):
         items.claim()
         items.run(body, until, code, eager)

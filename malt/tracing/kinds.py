@@ -328,6 +328,8 @@ def _contents(value: Any) -> dict[Any, Any]:
 
 def _holds(kind: Kind, value: Any) -> bool:
     """Whether a value belongs to this option of a union."""
+    if hasattr(kind, "holds"):
+        return kind.holds(value)
     if isinstance(kind, Record):
         cls = tuple if type(value) is Shape else type(value)
         return cls is kind.cls and tuple(_contents(value)) == kind.keys

@@ -48,10 +48,21 @@ class List(list[Any]):
         return List(item) if isinstance(key, slice) else item
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(known(key), Staged):
+        if has_staged(known(key)) or (isinstance(key, slice) and isinstance(value, GrowableList)):
             self.growable()[key] = value
         else:
             list.__setitem__(self, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        if has_staged(known(key)):
+            del self.growable()[key]
+        else:
+            list.__delitem__(self, key)
+
+    def remove(self, value: Any) -> None:
+        if has_staged((self, value)):
+            return self.growable().remove(value)
+        list.remove(self, value)
 
     def copy(self) -> Any:
         return List(self)
@@ -132,7 +143,7 @@ class Storage:
         return replace(self, columns=tuple(map(Array, buffers)))
 
     def kind_in(self, scope: kinds.Scope) -> Kind:
-        return _StorageKind(self.item)
+        return StorageKind(self.item)
 
 
 def _column_type(aval: Any) -> Handle:
@@ -155,13 +166,14 @@ def _item_kind(value: Any) -> Kind:
     An inner list keeps its items in memory that the copy shares, so those can still be assigned.
     """
     for inner in objects.reachable(value):
+        registry.HOOKS["share_list"](inner)
         make_growable(inner)
     kinds.freeze(value)
     return kinds.describe(value, kinds.Scope(lambda _: False, lambda _: False, loosens=True))
 
 
 @dataclass(frozen=True)
-class _StorageKind(Kind):
+class StorageKind(Kind):
     item: Kind
 
     def avals(self) -> list[Any]:
@@ -178,13 +190,13 @@ class _StorageKind(Kind):
 
     def merge(self, other: Any) -> Kind | None:
         return (
-            _StorageKind(kinds.join(self.item, other.item))
-            if isinstance(other, _StorageKind)
+            StorageKind(kinds.join(self.item, other.item))
+            if isinstance(other, StorageKind)
             else None
         )
 
     def outline(self) -> Kind:
-        return _StorageKind(self.item.outline())
+        return StorageKind(self.item.outline())
 
 
 class GrowableList(List, Staged, objects.Stateful):
@@ -222,7 +234,7 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, slice):
-            _unsupported("assigning to a slice of")
+            return self._splice(key, value)
         position = self._position(key, "list assignment index out of range")
         storage = self.storage.holding(value)
         storage.put(position, value)
@@ -230,7 +242,25 @@ class GrowableList(List, Staged, objects.Stateful):
         self.storage = replace(storage) if current().outside.locator(self) else storage
 
     def __delitem__(self, key: Any) -> None:
-        self.pop(key) if not isinstance(key, slice) else _unsupported("deleting a slice of")
+        self._splice(key, ()) if isinstance(key, slice) else self.pop(key)
+
+    def _splice(self, key: slice, items: Any) -> None:
+        if key.step is not None:
+            _unsupported("changing a slice with a step of")
+        start, count, _ = registry.HOOKS["slice_bounds"](key, self.length)
+        result = self[:start]
+        result.extend(items)
+        result.extend(self[start + count :])
+        self.storage = result.storage
+
+    def count(self, value: Any) -> Any:
+        return registry.HOOKS["call"](list.count, self, value)
+
+    def index(self, value: Any) -> Any:  # type: ignore[override]
+        return registry.HOOKS["call"](list.index, self, value)
+
+    def remove(self, value: Any) -> None:
+        self.pop(self.index(value))
 
     def append(self, value: Any) -> None:
         with trusted():
@@ -260,7 +290,18 @@ class GrowableList(List, Staged, objects.Stateful):
         return value
 
     def clear(self) -> None:
-        self.storage = replace(self.storage, length=0)
+        self.truncate(0)
+
+    def truncate(self, length: Size) -> None:
+        self.storage = replace(self.storage, length=length)
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether no path has put an item in it yet."""
+        return isinstance(self.storage.item, kinds.Never)
+
+    def repeated(self, times: Any) -> Any:
+        return registry.HOOKS["repeat_list"](self, times)
 
     def reverse(self) -> None:
         self.storage = self[::-1].storage
@@ -310,7 +351,7 @@ def _unsupported(action: str) -> Any:
 
 
 for _name in (
-    "count index remove __contains__ __mul__ __rmul__ __imul__ __lt__ __le__ __gt__ __ge__".split()
+    "__contains__ __mul__ __rmul__ __imul__ __lt__ __le__ __gt__ __ge__".split()
 ):
     setattr(GrowableList, _name, lambda *_, name=_name: _unsupported(f"`{name.strip('_')}` of"))
 

@@ -9,7 +9,7 @@ from typing import Any
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.types import BOOL, literal, scalar
-from malt.tracing import kinds, lists
+from malt.tracing import containers, kinds, lists
 from malt.tracing.array import Array, extent
 from malt.tracing.branches import (
     RESULT,
@@ -41,6 +41,8 @@ UNROLLING = "to end a loop that has to be unrolled"
 _SHORT = 16
 """A loop of up to this many trips is unrolled if that lets a list keep a fixed length."""
 _MAX_TRACES = 12
+_MAX_PEELED = 300
+"""A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
 _GO_ON = kinds.Number(BOOL, python=True)
 
 
@@ -139,7 +141,9 @@ class _Loop:
             context = [_signature(value) for value in snapshot.values()]
             carried = self._remembered(snapshot, context)
             for _ in range(_MAX_TRACES):
+                size = -len(current().builder.definitions)
                 path = trace_path(snapshot, lambda: self._body(snapshot, carried))
+                size += len(current().builder.definitions)
                 if path.restructured:
                     break
                 widened = {
@@ -157,13 +161,18 @@ class _Loop:
             short = self.site.count is not None and self.site.count <= _SHORT
             for node in path.restructured:
                 if short or not lists.make_growable(node):
-                    raise NeedsValue(self.site, restructuring_error(node))
+                    with containers.using(node):
+                        raise NeedsValue(self.site, restructuring_error(node))
             return self.stage(may_peel)
         outline = {slot: kind.outline() for slot, kind in carried.items()}
         current().loop_memory.setdefault(self.site.code, []).append((context, outline))
-        if may_peel and any(
-            _numeric_options(kind) > max(1, _numeric_options(kind_before(snapshot, slot)))
-            for slot, kind in carried.items()
+        if (
+            may_peel
+            and size <= _MAX_PEELED
+            and any(
+                _numeric_options(kind) > max(1, _numeric_options(kind_before(snapshot, slot)))
+                for slot, kind in carried.items()
+            )
         ):
             return False
         self._emit(snapshot, carried, path)

@@ -21,6 +21,7 @@ from malt.runtime.layout import Boxed
 from malt.runtime.tracebacks import raise_at
 from malt.tracing import nests, objects, registry
 from malt.tracing.array import Array, Shape
+from malt.tracing.containers import Collection
 from malt.tracing.context import (
     Unreachable,
     current,
@@ -107,6 +108,8 @@ class Exporter:
         if isinstance(value, Union):
             tag, options = self.export(value._tag), [self.export(each) for each in value._options]
             return lambda delivery: options[tag(delivery)](delivery)
+        if isinstance(value, Collection):
+            value = Text(value.exported())  # which is any call that Python makes on delivery
         if isinstance(value, tuple | Text):
             items = [self.export(item) for item in objects.children(value)]
             if isinstance(value, Text):
@@ -215,6 +218,8 @@ def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any
     if box.form == "rows":
         refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
     if (made := current().builder.definitions.get(atom)) is not None:  # a JAX scalar
+        if "body" not in made.params:
+            refuse("inner lists that grow cannot leave compiled code", "make each one an array")
         position = parameters.index(made.params["body"].outvars[0])
         return lambda columns: [np.asarray(value) for value in columns[position]]
     position = parameters.index(atom)
@@ -288,7 +293,7 @@ def check(condition: Any, kind: type[Exception], template: str, *values: Any) ->
     trace.builder.assume(condition.atom)
 
 
-_STAND_INS = ("'Scalar'", "'Array'", "'Union'", "'JaxValue'", "'Text'", "'GrowableList'", MARKER)
+_STAND_INS = ("'Scalar'", "'Array'", "'Union'", "'JaxValue'", "'Text'", "'Growable", MARKER)
 
 
 def staging_errors(body: Callable[[], Any]) -> Any:

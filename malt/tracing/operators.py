@@ -12,7 +12,7 @@ import numpy as np
 
 from malt.ir.types import BOOL
 from malt.rewriter.operators import Operators, Thunk, unbound_error
-from malt.tracing import calls, iteration, loops, registry, truth
+from malt.tracing import calls, containers, iteration, loops, registry, truth
 from malt.tracing.branches import branch, switch
 from malt.tracing.context import natively, refuse, trusted
 from malt.tracing.jax_value import is_jax
@@ -36,6 +36,20 @@ class _Subscripted:
     def __getitem__(self, key: Any) -> Any:
         return item_of(self._container, key)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _change(operator.setitem, self._container, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        _change(operator.delitem, self._container, key)
+
+
+def _change(action: Callable[..., None], container: Any, key: Any, *value: Any) -> None:
+    """Assign to or delete an item of one of Python's own objects."""
+    if isinstance(container, dict) and isinstance(key, Union):
+        return split(lambda option: _change(action, container, option, *value), key)
+    with containers.using(container):
+        natively(action, container, known(key), *value)
+
 
 @registry.hook("item_of")
 def item_of(container: Any, key: Any) -> Any:
@@ -43,6 +57,11 @@ def item_of(container: Any, key: Any) -> Any:
     key = known(key)
     if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
         return registry.HOOKS["jax_get_item"](container, key)
+    if isinstance(container, dict) and has_staged(key) and not isinstance(key, Union):
+        if not hasattr(container, "__missing__"):
+            return lookup(container, key, lambda: check(False, KeyError, "{}", key))
+        with containers.using(container):
+            return container[key]
     if isinstance(container, np.ndarray) and has_staged(key):
         container = registry.HOOKS["as_array"](container)
     if isinstance(container, Staged):
@@ -51,8 +70,6 @@ def item_of(container: Any, key: Any) -> Any:
         return natively(operator.getitem, container, key)
     if isinstance(key, Union):
         return split(item_of, container, key)
-    if isinstance(container, dict) and not hasattr(container, "__missing__"):
-        return lookup(container, key, lambda: check(False, KeyError, "{}", key))
     if isinstance(container, range):
         return iteration.Range(container.start, container.stop, container.step)[key]
     if not isinstance(container, list | tuple | str):
@@ -81,6 +98,7 @@ class TracingOperators(Operators):
     is_ = staticmethod(truth.identity)
     in_ = staticmethod(truth.membership)
     compare = staticmethod(truth.compare)
+    fitted = staticmethod(iteration.fitted)
 
     def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
         return branch(truth.truth(test), then, otherwise)
@@ -174,7 +192,7 @@ class TracingOperators(Operators):
         if isinstance(container, Staged):
             container[key] = value  # type: ignore[index]
         else:
-            natively(operator.setitem, container, known(key), value)
+            _change(operator.setitem, container, key, value)
         return container
 
     def each(
@@ -191,10 +209,12 @@ class TracingOperators(Operators):
         return List(items) if type(items) is list else iteration.collect(items)
 
     def set_of(self, items: Iterable[Any]) -> Any:
-        return set(iter(items))
+        return containers.make(set, lambda: items if type(items) is set else set(iter(items)), items)
 
     def dict_of(self, pairs: Iterable[Any]) -> Any:
-        return dict(iter(pairs))
+        return containers.make(
+            dict, lambda: pairs if type(pairs) is dict else dict(iter(pairs)), pairs
+        )
 
     def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
         return split(lambda option: Operators.is_sequence(self, option, length, starred), value)

@@ -22,7 +22,7 @@ from malt.errors import CompileError
 from malt.ir.types import DTYPES
 from malt.tracing import kinds, lists, objects, purity, registry
 from malt.tracing.classes import Classes
-from malt.tracing.context import UserGlobals, current, fail, natively, refuse
+from malt.tracing.context import TraceAgain, UserGlobals, current, fail, natively, refuse
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.messages import Delivery, Exporter, Recipe
 from malt.tracing.opaque import Opaque

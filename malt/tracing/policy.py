@@ -18,6 +18,10 @@ class Policy:
     pinned: set[Hashable] = field(default_factory=set)
     """Scalars, and (leaf, axis) pairs, that the code needs as Python values."""
     unrolled: set[Hashable] = field(default_factory=set)
+    in_memory: set[Hashable] = field(default_factory=set)
+    """The lines whose dicts, sets and deques hold what only run time decides."""
+    shared_items: dict[Hashable, list[Any]] | None = None
+    """Once an inner list is seen to grow: for each line that stores one, its items' kinds so far."""
     _first: dict[Hashable, Any] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 

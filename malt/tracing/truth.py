@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from malt.ir import primitives as p
 from malt.rewriter.operators import COMPARISONS
 from malt.tracing import objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
+from malt.tracing.containers import Collection
 from malt.tracing.context import natively, refuse
 from malt.tracing.jax_value import JaxValue, adopt
 from malt.tracing.lists import GrowableList
 from malt.tracing.messages import check
 from malt.tracing.scalar import Scalar, apply, as_scalar, is_number, known, nonzero, python_value
-from malt.tracing.staged import Staged, has_staged
+from malt.tracing.staged import Operand, Staged, has_staged
 from malt.tracing.union import Union, split
 
 
@@ -40,6 +44,8 @@ def truth(value: Any) -> Any:
         return split(truth, value)
     if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (list, range):
         return value.length > 0  # type: ignore[attr-defined]
+    if isinstance(value, Collection):
+        return value.length > 0
     if objects.is_record(type(value)):
         for name in ("__bool__", "__len__"):
             if method := getattr(value, name, None):
@@ -87,6 +93,8 @@ def membership(item: Any, container: Any) -> Any:
     """`item in container`."""
     if isinstance(item, Union) or isinstance(container, Union):
         return split(membership, item, container)
+    if isinstance(container, Collection):
+        return container.has(item)
     if isinstance(container, Array | JaxValue):
         return truth((container == item).any())
     if (
@@ -118,13 +126,21 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     """A comparison whose operands may be sequences of run-time values."""
     if isinstance(left, Union) or isinstance(right, Union):
         return split(lambda a, b: compare(a, symbol, b), left, right)
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
+        if isinstance(method, types.FunctionType) and objects.is_user_function(method):
+            return registry.HOOKS["call"](method, left, right)  # a named tuple's own
     for kind in (tuple, list):
         if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
             if isinstance(left, GrowableList) or isinstance(right, GrowableList):
                 return _compare_lists(left, symbol, right)
             return _lexicographic(left, symbol, right, 0)
-    if isinstance(left, tuple | list) and not isinstance(right, Staged | tuple | list):
-        left = tuple(left) if isinstance(left, tuple) else []
+    if isinstance(left, Operand) or isinstance(right, Operand):
+        return COMPARISONS[symbol](left, right)
+    if isinstance(left, GrowableList) and isinstance(right, np.generic | np.ndarray):
+        return COMPARISONS[symbol](registry.HOOKS["as_array"](left), right)
+    if isinstance(left, GrowableList) and not isinstance(right, Staged):
+        left = []
     return natively(COMPARISONS[symbol], left, right)
 
 
