@@ -1,9 +1,9 @@
 """Runs NPBench's NumPy kernels, unmodified, under `malt.compile`, and checks and times them.
 
-    python benchmarks/run_npbench.py PATH_OF_NPBENCH_CHECKOUT [--preset S] [--peers] [KERNEL ...]
+    python benchmarks/run_npbench.py PATH_OF_NPBENCH_CHECKOUT [--preset S] [--peer numba]... [KERNEL ...]
 
-Results and every argument afterwards are compared with NumPy's. Each kernel runs in a process of
-its own, with the disk cache off. Exits 0 if malt matches NumPy on every kernel.
+Results and every argument afterwards are compared with NumPy's. The disk cache is
+off. Exits 0 if malt matches NumPy on every kernel.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ import malt
 PERTURBED = ("heat_3d", "seidel_2d")
 PORTS = {
     "numba": "numba_n",
-    "numba parallel": "numba_np",
-    "numba prange": "numba_npr",
+    "numba-parallel": "numba_np",
+    "numba-prange": "numba_npr",
     "jax": "jax",
 }
 
@@ -86,11 +86,11 @@ def run_kernel(name: str, options: argparse.Namespace) -> dict[str, Any]:
     result = {"fault": measure.difference(got, want) or measure.difference(own, plain)}
     result["malt"] = first, measure.median_time(compiled, args, options.budget)
     result["numpy"] = None, measure.median_time(kernel, args, options.budget)
-    if options.peers:
+    if options.peer:
         import numba
 
         numba.njit(lambda x: x + 1)(np.ones(2))
-        result |= {port: run_port(info, port, args, options.budget) for port in PORTS}
+        result |= {port: run_port(info, port, args, options.budget) for port in options.peer}
     return result
 
 
@@ -100,7 +100,11 @@ def main() -> int:
     parser.add_argument("kernels", nargs="*")
     parser.add_argument("--preset", default="S")
     parser.add_argument(
-        "--peers", action="store_true", help="time NPBench's Numba and JAX ports too"
+        "--peer",
+        action="append",
+        default=[],
+        choices=list(PORTS),
+        help="time this port of NPBench's too",
     )
     parser.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
     parser.add_argument(
@@ -114,12 +118,15 @@ def main() -> int:
         parser.error(
             f"{options.checkout} is not a checkout of NPBench: it has no bench_info folder"
         )
-    peers = ["numpy", *(PORTS if options.peers else ())]
+    peers = ["numpy", *options.peer]
     print(f"Preset {options.preset} on {measure.hardware()}. Times are in ms.\n")
     measure.header("kernel", "malt", *peers, "best peer / malt", "first call")
     results = {}
+    # The JAX ports turn on 64-bit mode for the whole process, so each then gets its own.
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1 if options.peers else None) as pool:
+    with ProcessPoolExecutor(
+        1, context, max_tasks_per_child=1 if "jax" in options.peer else None
+    ) as pool:
         for name in names:
             result = pool.submit(run_kernel, name, options).result()
             if result["fault"]:

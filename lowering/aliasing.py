@@ -77,6 +77,11 @@ class Aliasing:
                 pending += [(older, source) for source in self._sources[newer]]
         return False
 
+    def may_overlap_itself(self, handle: Var) -> bool:
+        """Whether two indices may name one element, as in an argument made by `as_strided`."""
+        behind = self._arguments_behind([handle])
+        return self._arguments_overlap and any(not var.aval.dense for var in behind)
+
     def _arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
         seen = set()
         while handles:
@@ -95,4 +100,5 @@ class Aliasing:
         targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
         written = set(self._arguments_behind(targets))
         arrays = [(n, var) for n, var in enumerate(self._jaxpr.invars) if is_handle(var)]
-        return [(m, n) for m, a in arrays for n, b in arrays if m < n and {a, b} & written]
+        pairs = [(m, n) for m, a in arrays for n, b in arrays if m < n and {a, b} & written]
+        return pairs + [(n, n) for n, var in arrays if var in written and not var.aval.dense]

@@ -196,7 +196,7 @@ class _Analysis:
             if self._aliasing.may_alias(handle, target):
                 if target is not handle or write.primitive is not p.store:
                     return False
-                if not self._spares(write, site, nest):
+                if self._aliasing.may_overlap_itself(handle) or not self._spares(write, site, nest):
                     return False
         return True
 

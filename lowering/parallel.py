@@ -112,6 +112,8 @@ class _Planner:
             carries_handles = any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
             if new or carries_handles or each.primitive in _SERIAL:
                 return False
+            if each.primitive is p.store and self._aliasing.may_overlap_itself(each.invars[0]):
+                return False
         if eqn.primitive is p.generate:
             return True
         return not eqn.outvars and (eqn.params.get("elementwise") or self._keeps_apart(eqn, inside))

@@ -208,3 +208,24 @@ def test_only_the_arm_that_is_taken_can_overflow():
     assert "arith.select" in compiled.lower(1).mlir
     with pytest.raises(OverflowError):
         compiled(2**62 + 1)
+
+
+def test_run_time_bounds_are_tested_once_before_the_loops():
+    def f(a, b, n):
+        for i in range(1, n):
+            a[i] = 2 * b[i - 1] + b[i]
+
+    compiled = check(
+        f,
+        (V, -V, 1000),
+        (V, -V, 1001),
+        (V[:5], V, 9),
+        (V, V, -3),
+        dynamic=True,
+        cache=False,
+        parallel=False,
+    )
+    first, general = compiled.lower(V, V, 1000).mlir.split("scf.for")[1:]
+    assert compiled.stats.compilations == 1
+    assert "malt_exit" not in first.partition("memref.store")[0]
+    assert "malt_exit" in general.partition("memref.store")[0]

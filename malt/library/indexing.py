@@ -11,6 +11,7 @@ from malt.ir.types import BOOL
 from malt.library.coercion import as_array, as_index
 from malt.tracing import nests, registry
 from malt.tracing.array import Array, Source
+from malt.tracing.containers import Collection
 from malt.tracing.context import Unreachable, current, fail, refuse, trusted
 from malt.tracing.jax_value import JaxValue, adopt
 from malt.tracing.lists import GrowableList
@@ -30,7 +31,7 @@ from malt.tracing.scalar import (
     python_value,
     select,
 )
-from malt.tracing.speculation import expect
+from malt.tracing.speculation import expect, expect_in_bounds
 
 OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 _FAR = 2**60
@@ -49,8 +50,7 @@ def position(index: Size, size: Size, axis: int) -> Size:
         return wrapped(index, size) if isinstance(index, int) else index
     if not trace.options.boundscheck:
         return wrapped(index, size)
-    expect(index, 0, pays=trace.depth > 0)
-    expect(size, index, pays=trace.depth > 0, margin=1)
+    expect_in_bounds(index, size)
     with trusted():
         if at_least(index, 0) or at_least(-1, index) or isinstance(index, int):
             inside = index < size if at_least(index, 0) else index >= -size
@@ -158,6 +158,10 @@ def _part(value: Any) -> Any:
         value = value.data
     if is_number(value) and dtype_of(value) != BOOL:
         return as_index(value, IndexError)
+    if isinstance(value, Collection):  # a tuple would be one index for each axis
+        refuse(
+            "an index cannot be a container whose length is known only at run time", "use a list"
+        )
     if isinstance(value, str | dict):
         fail(IndexError, "only integers, slices, ellipsis, newaxis and arrays are valid indices")
     is_list = isinstance(value, list | tuple)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
@@ -34,6 +38,7 @@ from malt.tracing.scalar import (
     known,
 )
 from malt.tracing.snapshot import Slot, Snapshot
+from malt.tracing.staged import Staged
 from malt.tracing.union import UNBOUND, Union
 
 MAX_UNROLLED = 2000
@@ -43,6 +48,7 @@ _SHORT = 16
 _MAX_TRACES = 12
 _MAX_PEELED = 300
 """A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
+_BUILT_IN_CALLABLES = (type, types.BuiltinFunctionType, np.ufunc, type(np.sum), operator.itemgetter)
 _GO_ON = kinds.Number(BOOL, python=True)
 
 
@@ -209,6 +215,8 @@ class _Loop:
         trace = current()
         yielded = {RESULT: _GO_ON, **carried} if self.breaks else carried
         body = path.block.finish(path.finish(yielded, snapshot))
+        if trace.speculation is not None:
+            trace.speculation.note_loop(body)
         start = [
             a for slot, kind in carried.items() for a in kinds.flatten(kind, snapshot.before(slot))
         ]
@@ -256,6 +264,12 @@ def _signature(value: Any) -> tuple[Any, Any]:
         return (value.handle_type(), tuple(map(extent, value.sizes))), None
     if isinstance(value, JaxValue):
         return (JaxValue, value.weak, _signature(value.data)[0]), None
+    if isinstance(value, lists.Storage):
+        return (lists.Storage, value.item.outline()), None
+    if isinstance(value, Staged) and hasattr(type(value), "parts"):  # what a loop runs over
+        return (type(value), *(_signature(part)[0] for part in value.parts)), None  # type: ignore[attr-defined]
+    if isinstance(value, _BUILT_IN_CALLABLES):
+        return getattr(value, "__qualname__", None) or repr(value), None
     if isinstance(value, tuple | Union):
         items = value if isinstance(value, tuple) else value._options
         return tuple(map(_signature, items)), None

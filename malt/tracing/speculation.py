@@ -15,13 +15,15 @@ from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
-from malt.ir.jax_api import Var
+from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.linear import Linear
+from malt.ir.walk import equations
 from malt.tracing.branches import trace_path
 from malt.tracing.context import current, trusted
 from malt.tracing.scalar import Size, atom_of, maximum, minimum, python_value, same
 from malt.tracing.snapshot import Snapshot
 
+_MAX_FACTORS = 2**10
 _LIMIT = 2**48
 """The first version also takes the arguments in its conditions to be no larger than this."""
 
@@ -30,45 +32,59 @@ _LIMIT = 2**48
 class Speculation:
     conditions: list[Linear] = field(default_factory=list)
     pays: bool = False
-    """Whether some condition speeds up a loop."""
+    """Whether some condition speeds up an innermost loop, and so is worth a second version."""
+    checked_blocks: list[Block] = field(default_factory=list)
+    """The blocks from which a bounds check may have gone."""
+
+    def note_loop(self, body: Jaxpr) -> None:
+        inside = list(equations(body))
+        if not any(eqn.primitive in (p.for_, p.while_, p.generate) for eqn in inside):
+            present = {id(eqn) for eqn in inside}
+            self.pays |= any(
+                id(eqn) in present for block in self.checked_blocks for eqn in block.eqns[:1]
+            )
+        self.checked_blocks.clear()
 
 
-def expect(larger: Size, smaller: Size, pays: bool = False, margin: int = 0) -> None:
-    """Assume `larger >= smaller + margin` in the first version, if the examples agree."""
+def expect(larger: Size, smaller: Size, margin: int = 0) -> bool:
+    """Assume `larger >= smaller + margin` in the first version, if the examples agree.
+
+    Gives whether that relation may now rest on an assumption.
+    """
     trace = current()
     if trace.speculation is None or (isinstance(larger, int) and isinstance(smaller, int)):
-        return
-    facts = trace.builder.facts
+        return False
+    facts, conditions = trace.builder.facts, trace.speculation.conditions
     form = facts.form(atom_of(larger)) - facts.form(atom_of(smaller)) - margin
     if facts.holds(form):
-        trace.speculation.pays |= pays and bool(form.terms and trace.speculation.conditions)
-        return
+        return bool(conditions)
     condition = facts.sufficient(form, trace.examples)
-    if condition is None or sum(map(abs, condition.terms.values())) > 2**10:
-        return
-    if any(
-        abs(value) > _LIMIT
-        for value in (condition.constant, *(trace.examples[var] for var in condition.terms))
-    ):
-        return
+    if condition is None or sum(map(abs, condition.terms.values())) > _MAX_FACTORS:
+        return False
+    values = (condition.constant, *(trace.examples[var] for var in condition.terms))
+    if max(map(abs, values)) > _LIMIT:
+        return False
     limits = [Linear.of(var) * sign + _LIMIT for var in condition.terms for sign in (1, -1)]
     for each in (*limits, condition):
-        if facts.interval(each)[0] < 0 and each not in trace.speculation.conditions:
+        if facts.interval(each)[0] < 0 and each not in conditions:
             facts.assume_everywhere(each)
-            trace.speculation.conditions.append(each)
-    trace.speculation.pays |= pays
+            conditions.append(each)
+    return True
+
+
+def expect_in_bounds(index: Size, size: Size) -> None:
+    if expect(index, 0) | expect(size, index, margin=1):
+        current().speculation.checked_blocks.append(current().builder.block)
 
 
 def expect_equal(a: Size, b: Size) -> None:
     trace = current()
-    if trace.speculation is not None and not (isinstance(a, int) and isinstance(b, int)):
-        facts = trace.builder.facts
-        difference = facts.form(atom_of(a)) - facts.form(atom_of(b))
-        if same(a, b):
-            trace.speculation.pays |= bool(trace.speculation.conditions)
-        elif all(facts.sufficient(d, trace.examples) for d in (difference, -difference)):
-            expect(a, b, pays=True)
-            expect(b, a, pays=True)
+    if trace.speculation is None or (isinstance(a, int) and isinstance(b, int)):
+        return
+    facts = trace.builder.facts
+    difference = facts.form(atom_of(a)) - facts.form(atom_of(b))
+    if same(a, b) or all(facts.sufficient(d, trace.examples) for d in (difference, -difference)):
+        trace.speculation.pays |= expect(a, b) | expect(b, a)
 
 
 def in_two_versions(body: Callable[[], Any]) -> None:
