@@ -190,6 +190,25 @@ def _edge(array: Word, spec: Word, sign: Word) -> Word:
     return address
 
 
+@native("lpl")
+def _step(array: Word, axis: Word) -> Word:
+    stride = array[Object.STRIDES][axis]
+    return stride if stride > 0 else 0 - stride
+
+
+@native("lpp")
+def _overlaps_itself(array: Word, spec: Word) -> Word:
+    """Whether some axis fails to step over all that the axes with shorter steps reach."""
+    for axis in range(spec[Input.RANK]):
+        reach = spec[Input.ITEM_BYTES]
+        for other in range(spec[Input.RANK]):
+            if other != axis and _step(array, other) <= _step(array, axis):
+                reach += (array[Object.SHAPE][other] - 1) * _step(array, other)
+        if array[Object.SHAPE][axis] > 1 and _step(array, axis) < reach:
+            return _edge(array, spec, -1) < _edge(array, spec, 1)
+    return 0
+
+
 @native("lpp")
 def _are_apart(table: Word, held: Word) -> Word:
     """Whether the arrays that the code takes to be separate are so."""
@@ -198,7 +217,10 @@ def _are_apart(table: Word, held: Word) -> Word:
         b = table[Table.PAIRS][2 * pair + 1]
         a_spec = table[Table.INPUTS] + WORD * Input.SIZE * a
         b_spec = table[Table.INPUTS] + WORD * Input.SIZE * b
-        if _edge(held[a], a_spec, -1) < _edge(held[b], b_spec, 1):
+        if a == b:
+            if _overlaps_itself(held[a], a_spec):
+                return 0
+        elif _edge(held[a], a_spec, -1) < _edge(held[b], b_spec, 1):
             if _edge(held[b], b_spec, -1) < _edge(held[a], a_spec, 1):
                 return 0
     return 1

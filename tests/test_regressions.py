@@ -1,6 +1,7 @@
 """The smallest programs that show faults which the compiler has had."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from oracle import check, check_both, sample
 
 
@@ -32,3 +33,17 @@ def test_stored_value_raises_before_its_index():
         a[places[i]] = 1 // divisor
 
     check(scatter, (sample(3), np.array([1, 2]), 5, 0))
+
+
+def test_argument_whose_elements_share_memory():
+    def increment(a):
+        a[:] = a + 1
+
+    check_both(
+        increment,
+        lambda: (as_strided(np.zeros(1), (2, 5), (0, 0)),),
+        lambda: (as_strided(np.arange(6.0), (3, 3), (8, 8)),),
+        lambda: (as_strided(np.arange(6.0), (3, 3), (8, 8))[::-1],),
+    )
+    separate = check(increment, (sample((6, 8))[::-2, 1::3],), cache=False)
+    assert separate.stats.compilations == 1
