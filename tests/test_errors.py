@@ -55,7 +55,7 @@ def test_message_has_place_source_cause_and_remedy():
         (lambda x: x.astype(object), "dtype `object`"),
         (lambda x: (v for v in x), "generator"),
         (lambda x: lambda: x, "function"),
-        (lambda x: {x[0]}, "key of a dict or a set"),
+        (lambda x: list({x[0], x[1]}), "order of a set"),
     ],
 )
 def test_refusal_names_the_cause(function, cause):

@@ -81,7 +81,7 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     if isinstance(value, Union) and (filled := unless_empty(value)) is not value:
         return as_array(filled, dtype)
     if isinstance(value, GrowableList):
-        return _from_growable(value, dtype)
+        return unless_empty(from_growable(value, dtype))
     if getattr(type(value), "python_type", None) is np.flatiter:
         return as_array(value.as_array(), dtype)
     if isinstance(value, iteration.Range):
@@ -110,12 +110,14 @@ def unless_empty(value: Any) -> Any:
         for tag, array in enumerate(value._options)
         if not any(isinstance(size, int) and size == 0 for size in array.sizes)
     ]
+    if len(filled) > 1:  # a slice of the empty vector may have a run-time length
+        filled = [tag for tag in filled if value._options[tag].ndim > 1]
     if len(filled) != 1:
         return value
     check(
         value._tag == filled[0],
         CompileError,
-        "this array was made of an empty list, so it has another rank or dtype than otherwise\n"
+        "this array has another rank or dtype than on other paths, as one of an empty list has\n"
         "test for the empty list first",
     )
     return value._options[filled[0]]
@@ -174,7 +176,8 @@ def _require_equal(first: Sequence[Size], other: Sequence[Size]) -> None:
         check(a == b, ValueError, _RAGGED)
 
 
-def _from_growable(items: GrowableList, dtype: np.dtype | None) -> Array:
+def from_growable(items: GrowableList, dtype: np.dtype | None) -> Any:
+    """A new array, or a union of two if that of an empty list would have another type."""
     storage = items.storage
     if isinstance(storage.item, kinds.Never):
         return nests.allocate([0], dtype or FLOAT)

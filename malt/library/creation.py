@@ -13,6 +13,7 @@ from malt.library.coercion import (
     as_dtype,
     as_index,
     as_shape,
+    from_growable,
     operand,
     require_cast,
     result_type,
@@ -23,7 +24,9 @@ from malt.library.reshaping import as_order, contiguity
 from malt.tracing import iteration, nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
+from malt.tracing.containers import Collection
 from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.lists import GrowableList
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import (
@@ -133,6 +136,7 @@ def array(
 ) -> Any:
     dtype, copy = as_dtype(dtype), static(copy, "`copy`")
     order = as_order(order, "K")
+    object = object.as_list() if isinstance(object, Collection) else object
     is_sequence = isinstance(object, list | tuple | range | iteration.Range) or is_number(object)
 
     def finish(source: Array) -> Array:
@@ -149,6 +153,8 @@ def array(
         result = branch(as_it_is, lambda: source, lambda: _copy(source, target, order))
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
+    if isinstance(object, GrowableList):
+        return split(finish, from_growable(object, dtype))
     return split(finish, as_array(object, dtype if is_sequence else None))
 
 

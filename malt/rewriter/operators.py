@@ -81,6 +81,9 @@ class Operators:
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
+    def call_starred(self, function: Any, args: Any) -> Any:
+        return self.call(function, *args)
+
     def bound(self, read: Thunk) -> Any:
         try:
             return read()

@@ -176,7 +176,8 @@ def indexed(items: Any) -> Indexed | None:
     if isinstance(items, list | tuple):
         table = table_of(items)
         if table is not None:
-            return Indexed(len(items), lambda i: Scalar(table.load(i).atom, is_python(items[0])))
+            python = is_python(items[0])
+            return Indexed(len(items), lambda i: Scalar(table.load(i).atom, python), items[0])
         item_of = registry.HOOKS["item_of"]
         return Indexed(len(items), lambda i: item_of(items, i), items, is_plain=True)
     return None

@@ -350,9 +350,7 @@ def _unsupported(action: str) -> Any:
     )
 
 
-for _name in (
-    "__contains__ __mul__ __rmul__ __imul__ __lt__ __le__ __gt__ __ge__".split()
-):
+for _name in "__contains__ __mul__ __rmul__ __imul__ __lt__ __le__ __gt__ __ge__".split():
     setattr(GrowableList, _name, lambda *_, name=_name: _unsupported(f"`{name.strip('_')}` of"))
 
 

@@ -16,7 +16,7 @@ from malt.tracing import calls, containers, iteration, loops, registry, truth
 from malt.tracing.branches import branch, switch
 from malt.tracing.context import natively, refuse, trusted
 from malt.tracing.jax_value import is_jax
-from malt.tracing.lists import List
+from malt.tracing.lists import GrowableList, List
 from malt.tracing.messages import check
 from malt.tracing.scalar import Scalar, is_python, known, select
 from malt.tracing.staged import Staged, has_staged
@@ -99,6 +99,11 @@ class TracingOperators(Operators):
     in_ = staticmethod(truth.membership)
     compare = staticmethod(truth.compare)
     fitted = staticmethod(iteration.fitted)
+
+    def call_starred(self, function: Any, args: Any) -> Any:
+        if function is zip and isinstance(args, GrowableList):
+            return registry.HOOKS["transposed"](args)
+        return super().call_starred(function, args)
 
     def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
         return branch(truth.truth(test), then, otherwise)
@@ -209,7 +214,9 @@ class TracingOperators(Operators):
         return List(items) if type(items) is list else iteration.collect(items)
 
     def set_of(self, items: Iterable[Any]) -> Any:
-        return containers.make(set, lambda: items if type(items) is set else set(iter(items)), items)
+        return containers.make(
+            set, lambda: items if type(items) is set else set(iter(items)), items
+        )
 
     def dict_of(self, pairs: Iterable[Any]) -> Any:
         return containers.make(

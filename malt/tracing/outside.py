@@ -310,6 +310,9 @@ class Outside:
     def check_unchanged(self) -> None:
         for node, before, location in current().frozen:
             if not objects.same_slots(before, objects.slots(node)):
+                if isinstance(node, list) and current().policy.shared_items is None:
+                    current().policy.shared_items = {}
+                    raise TraceAgain
                 name = "list" if isinstance(node, list) else type(node).__name__
                 raise CompileError(
                     f"a `{name}` is changed after compiled code has had to copy it here",

@@ -21,7 +21,7 @@ class Policy:
     in_memory: set[Hashable] = field(default_factory=set)
     """The lines whose dicts, sets and deques hold what only run time decides."""
     shared_items: dict[Hashable, list[Any]] | None = None
-    """Once an inner list is seen to grow: for each line that stores one, its items' kinds so far."""
+    """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
     _first: dict[Hashable, Any] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 

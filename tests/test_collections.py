@@ -1,0 +1,195 @@
+"""Dicts, sets, deques, heaps and inner lists whose contents are decided at run time."""
+
+import bisect
+import heapq
+from collections import Counter, defaultdict, deque
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from oracle import check, refusal
+
+import malt
+
+KEYS = [(np.random.default_rng(n).integers(-40, 40, n),) for n in (300, 1, 0)]
+
+
+def run(function):
+    return check(function, *KEYS, dynamic=True)
+
+
+def test_dict_keeps_its_order_through_removals():
+    def f(keys):
+        table = {}
+        for n, key in enumerate(keys):
+            if key in table and n % 3:
+                del table[key]
+            else:
+                table[key] = table.get(key, 0) + n
+        return table, len(table), [k + v for k, v in table.items()], table.pop(7.0, None)
+
+    run(f)
+
+
+def test_missing_key_raises():
+    run(lambda keys: {key: -key for key in keys}[99])
+
+
+def test_dict_that_grows_in_a_loop_over_it_raises():
+    def f(keys):
+        table = {key: -key for key in keys}
+        for key in table:
+            table[key + 1000] = 1
+
+    run(f)
+
+
+def test_counter_and_default_dict():
+    def f(keys):
+        pairs = defaultdict(float)
+        for key in keys:
+            pairs[key % 3, key % 2] += 0.5
+        return pairs, Counter(keys).most_common(3)
+
+    run(f)
+
+
+def test_key_chosen_between_strings():
+    def f(keys):
+        tally = {"odd": 0, "even": 0}
+        for key in keys:
+            tally["odd" if key % 2 else "even"] += 1
+        return tally
+
+    run(f)
+
+
+def test_set():
+    def f(keys):
+        seen = {0}
+        for key in keys:
+            seen.discard(-key)
+            seen.add(key)
+        return seen, sorted(seen), 3 in seen, max(seen)
+
+    run(f)
+
+
+def test_order_of_a_set_is_refused():
+    assert "order of a set" in str(refusal(lambda keys: list(set(keys)), *KEYS[0]))
+    with pytest.raises(malt.CompileError, match="tie"):
+        malt.compile(lambda keys: min(set(keys), key=lambda k: k % 2))(*KEYS[0])
+
+
+def test_deque():
+    def f(keys):
+        window, total = deque(maxlen=5), 0
+        for key in keys:
+            window.append(key) if key > -30 else window.appendleft(key)
+            total += window[0] + sum(window)
+        return total, window.popleft(), np.array(window, float), window
+
+    run(f)
+
+
+def test_heap_has_the_same_layout():
+    def f(keys):
+        heap = [(key % 7, key) for key in keys]
+        heapq.heapify(heap)
+        heapq.heappush(heap, (3, 3))
+        return heapq.heappushpop(heap, (2, 2)), heapq.heappop(heap), heap
+
+    run(f)
+
+
+def test_searching_and_splicing_lists():
+    def f(keys):
+        items = []
+        for key in keys:
+            bisect.insort(items, key)
+        items.remove(keys[0])
+        items[2:5] = [1, 2]
+        del items[-2:]
+        return items, items.count(2), bisect.bisect_left(items, 9), items.index(1)
+
+    run(f)
+
+
+def test_inner_list_grows_through_every_reference():
+    def f(keys):
+        groups = [[] for _ in range(len(keys) + 1)]
+        first = groups[0]
+        groups[-1] = first
+        for key in keys:
+            groups[key % len(groups)].append(key / 2)
+        return [sum(group) for group in groups], len(first)
+
+    run(f)
+
+
+def test_default_dict_of_lists():
+    def f(keys):
+        groups = defaultdict(list)
+        for n, key in enumerate(keys):
+            groups[key].append(n)
+        return {key: max(members) for key, members in groups.items()}
+
+    run(f)
+
+
+def test_tuples_in_variables_are_compared():
+    class Backwards(NamedTuple):
+        value: int
+
+        def __lt__(self, other):
+            return self.value > other.value
+
+    def f(keys):
+        a, b = (keys[0], 1), (keys[-1], 2)
+        return a == b, a < b, Backwards(keys[0]) < Backwards(keys[-1])
+
+    run(f)
+
+
+def test_unpacking_a_run_time_length():
+    def f(keys):
+        low, high = np.unique(keys > 0)
+        return low, high
+
+    run(f)
+
+
+def test_array_of_a_list_that_may_be_empty():
+    run(lambda keys: np.stack([np.array([np.ones(2) * key for key in keys[:2]] + [np.ones(2)])]))
+
+
+def test_numpy_functions_of_a_list_of_integers():
+    def f(keys):
+        kept = [key for key in keys if key]
+        return np.max(kept), np.sum(kept), np.mean(kept), np.sort(kept)
+
+    compiled = check(f, KEYS[0], dynamic=True)
+    with pytest.raises(malt.CompileError, match="empty list"):
+        compiled(*KEYS[-1])
+
+
+def test_columns_of_a_list_of_tuples():
+    def f(keys):
+        halves, whole = zip(*[(key / 2, key) for key in keys])
+        return halves, whole[-1], np.argmax(whole), len(halves)
+
+    check(f, *KEYS[:2], dynamic=True)
+
+
+def test_loop_traced_before_with_floats_keeps_integers():
+    def doubled(items):
+        return [2 * item for item in items]
+
+    def total(items):
+        result = 0
+        for item in items:
+            result += item
+        return result
+
+    run(lambda keys: (doubled((keys / 2).tolist()), doubled(list(keys))))
+    check(lambda keys: (total(keys / 2), total(keys)), KEYS[0])
