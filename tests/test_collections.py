@@ -137,6 +137,29 @@ def test_default_dict_of_lists():
     run(f)
 
 
+def test_inner_list_reached_through_a_branch_still_grows():
+    def f(keys):
+        rows = [[0] for _ in keys] + [[1]]
+        row = rows[0] if len(keys) > 1 else rows[-1]
+        row.append(5)
+        groups = {}
+        for key in keys:
+            groups.setdefault(key % 3, []).append(key)
+        return [len(row) for row in rows], [len(group) for group in groups.values()]
+
+    run(f)
+
+
+def test_named_entries_of_several_types_are_refused():
+    def f(keys):
+        found = {}
+        if keys[0]:
+            found["count"], found["mean"] = 3, 2.5
+        return found
+
+    assert "several types" in str(refusal(f, *KEYS[0]))
+
+
 def test_tuples_in_variables_are_compared():
     class Backwards(NamedTuple):
         value: int

@@ -14,7 +14,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.types import FLOAT, INT
 from malt.library.algorithm import algorithm
-from malt.tracing import nests, objects
+from malt.tracing import kinds, nests, objects
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
 from malt.tracing.calls import call
@@ -142,6 +142,8 @@ class _Table(Collection):
         return branch(entry >= 0, lambda: self._values.storage.get(entry), missing)
 
     def _write(self, key: Any, value: Any) -> None:
+        if isinstance(key, str) and is_number(value):
+            _require_one_dtype(self._values.storage.item, value)
         share(value)
         entry, _, code = self._locate(key)
 
@@ -200,6 +202,16 @@ class _Table(Collection):
 
 
 _CHANGED = "the keys of a dict change in a loop over it\nloop over a list of its keys"
+
+
+def _require_one_dtype(held: kinds.Kind, value: Any) -> None:
+    """Named entries are unrelated to each other, so one must not promote the rest."""
+    for option in getattr(held, "options", [held]):
+        if isinstance(option, kinds.Number) and option.dtype != dtype_of(value):
+            refuse(
+                "this dict gains keys at run time, and its numbers are of several types",
+                "give it all its keys beforehand",
+            )
 
 
 def _absent(key: Any) -> None:
@@ -279,6 +291,7 @@ class GrowableDict(_Table):
             self._write(key, default)
             return default
 
+        share(default)
         return self._read(key, insert)
 
     def keys(self) -> _View:

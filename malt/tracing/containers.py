@@ -55,14 +55,14 @@ class Collection(Staged, objects.Stateful):
 
 
 def _refusing(name: str) -> Callable[..., Any]:
-    return lambda self, *_: self._unsupported(f"`{name}` of")
+    return lambda self, *_: self._unsupported(f"the operation `{name}` on")
 
 
 for _name in (
     *"eq ne lt le gt ge add radd iadd sub rsub isub mul rmul imul and rand iand or ror ior".split(),
     *"xor rxor ixor pos neg len contains reversed getitem setitem delitem".split(),
 ):
-    setattr(Collection, f"__{_name}__", _refusing(f"__{_name}__"))
+    setattr(Collection, f"__{_name}__", _refusing(_name))
 
 
 def _site(cls: type) -> Hashable:

@@ -359,11 +359,18 @@ def describe(value: Any, scope: Scope) -> Kind:
     if isinstance(value, np.ndarray):
         value = registry.HOOKS["as_array"](value)
     if objects.is_mutable(value) and not scope.is_old(value):
-        if id(value) in scope.seen:
+        if id(value) in scope.seen or _is_frozen(value):
             scope.has_aliases = True
         scope.seen[id(value)] = value
         return _varying(value, scope)
     return Same(value) if _lasts(value, scope) else _varying(value, scope)
+
+
+def _is_frozen(value: Any) -> bool:
+    """Whether this is a copy already, so that a further copy of it must not change either."""
+    return not hasattr(type(value), "kind_in") and any(
+        node is value for node, _, _ in current().frozen
+    )
 
 
 def _lasts(value: Any, scope: Scope) -> bool:
