@@ -1,5 +1,6 @@
 """Statements and expressions whose path depends on run-time values."""
 
+import enum
 import itertools
 import math
 
@@ -415,3 +416,26 @@ def test_errstate_is_allowed():
         return x
 
     check(f, (np.array([1.0, 0.0]),), (-X,))
+
+
+def test_counting_without_end():
+    def f(n, x):
+        for i in itertools.count(2):
+            if i * i > n:
+                break
+        return i, [k * v for k, v in zip(itertools.count(1, 2), x)]
+
+    check(f, (10**10, X), (0, X))
+
+
+class Cell(enum.IntEnum):
+    EMPTY = 0
+    FULL = 1
+
+
+def test_integer_enums_are_numbers():
+    def f(grid, n):
+        grid[grid == Cell.EMPTY] = Cell.FULL
+        return grid + Cell.FULL, n == Cell.FULL, grid[Cell.FULL]
+
+    check(f, (np.array([0, 2, 0], np.int8), 1))

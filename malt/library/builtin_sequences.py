@@ -17,7 +17,7 @@ from malt.library.builtin_numbers import item
 from malt.library.coercion import as_index, as_shape
 from malt.library.flat_iterator import FlatIterator
 from malt.library.tables import GrowableSet
-from malt.tracing import iteration, objects, registry
+from malt.tracing import iteration, loops, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
 from malt.tracing.calls import call
@@ -107,7 +107,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     if all(map(_is_plain, iterables)):
         return zip(*iterables, strict=strict)
-    if any(isinstance(each, Iterator) for each in iterables):
+    if any(isinstance(each, Iterator | _Count) for each in iterables):
         return zip(*map(iter, iterables), strict=strict)
     sources = [indexed(each) or indexed(collect(each)) for each in iterables]
     lengths = [source.length for source in sources]  # type: ignore[union-attr]
@@ -167,6 +167,31 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
         )
 
     return extend((), pools * repeat)
+
+
+class _Count(Stream):
+    """`itertools.count`: a `while` loop that only a jump ends."""
+
+    def __init__(self, start: Any = 0, step: Any = 1) -> None:
+        self.parts = (start, step)
+
+    def run(self, body: Any, until: Any, code: Any, eager: bool) -> None:
+        value, step = self.parts
+
+        def trip() -> Any:
+            nonlocal value
+            body(value)
+            value += step
+            return until is None or negation(until())
+
+        loops.conditional(lambda: True, trip, code)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.claim()
+        return itertools.accumulate(itertools.repeat(self.parts[1]), initial=self.parts[0])
+
+
+implements(itertools.count, folds=False)(_Count)
 
 
 @implements(np.ndindex, folds=False)
