@@ -47,3 +47,14 @@ def test_argument_whose_elements_share_memory():
     )
     separate = check(increment, (sample((6, 8))[::-2, 1::3],), cache=False)
     assert separate.stats.compilations == 1
+
+
+def test_memory_order_survives_where_paths_meet():
+    def f(m, n):
+        for _ in range(n):
+            m = m.T
+        r = (m.T if n > 2 else m) + 1
+        r.ravel()[0] = 100
+        return r
+
+    check_both(f, *((np.arange(9.0).reshape(3, 3), n) for n in range(5)))

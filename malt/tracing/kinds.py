@@ -196,6 +196,12 @@ class Buffer(Kind):
         return array
 
     def merge(self, other: Any) -> Kind | None:
+        """Arrays in different memory orders stay apart: that decides what `ravel` gives, say."""
+        return (
+            self.merge_in_any_order(other) if getattr(other, "order", None) == self.order else None
+        )
+
+    def merge_in_any_order(self, other: Any) -> Kind | None:
         if not isinstance(other, Buffer) or other.handle.dtype != self.handle.dtype:
             return None
         if len(other.sizes) != len(self.sizes):
@@ -253,7 +259,9 @@ class Jax(Kind):
             )
             data = data and replace(data, python=False)
         else:
-            data = self.data.merge(other.data)
+            data = (
+                isinstance(self.data, Buffer) and self.data.merge_in_any_order(other.data) or None
+            )
         return data and Jax(data, self.weak and other.weak, self.key_dtype)
 
     def outline(self) -> Kind:
