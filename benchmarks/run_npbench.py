@@ -1,6 +1,6 @@
 """Runs NPBench's NumPy kernels, unmodified, under `malt.compile`, and checks and times them.
 
-    python benchmarks/run_npbench.py PATH_OF_NPBENCH_CHECKOUT [--preset S] [--peer numba]... [KERNEL ...]
+    python benchmarks/run_npbench.py CHECKOUT [--preset S] [--peer numba]... [KERNEL ...]
 
 Results and every argument afterwards are compared with NumPy's. The disk cache is
 off. Exits 0 if malt matches NumPy on every kernel.

@@ -15,7 +15,7 @@ from malt.tracing import registry
 
 MODULES = """numpy numpy.linalg numpy.fft numpy.random numpy.lib.stride_tricks scipy.special
 scipy.linalg math cmath builtins itertools functools operator heapq bisect
-copy dataclasses warnings""".split()
+random collections copy dataclasses warnings""".split()
 
 
 def section(title: str, names: Iterable[str]) -> None:

@@ -59,6 +59,7 @@ def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
     elif op is p.unshare:
         yield "copied unless it is the only reference"
     elif op is p.extern:
-        yield f"calls {eqn.params['symbol'].rpartition(':')[2]}"
+        name = eqn.params["symbol"].rpartition(":")[2]
+        yield f"calls {name.removeprefix('scipy_').removesuffix('_64_')}"
     elif op is p.exit_ and eqn.params["message"].label != "return":
         yield f"checked for {eqn.params['message'].label}"

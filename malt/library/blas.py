@@ -1,7 +1,10 @@
-"""Calls of the BLAS and LAPACK that SciPy ships."""
+"""Calls of the BLAS and LAPACK that NumPy and SciPy ship."""
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,20 +27,37 @@ def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Arra
 
     An argument is an array, a one-letter option, a Python integer, or a NumPy scalar.
     """
-    arrays = [each if isinstance(each, Array) else _boxed(each) for each in arguments]
+    symbol, integer = _routine(library, name)
+    arrays = [each if isinstance(each, Array) else _boxed(each, integer) for each in arguments]
     written = tuple(n for n, each in enumerate(arrays) if any(each is target for target in writes))
     handles = [array.handle() for array in arrays]
-    current().builder.emit(
-        p.extern, handles, symbol=f"scipy.linalg.cython_{library}:{name}", writes=written
-    )
+    current().builder.emit(p.extern, handles, symbol=symbol, writes=written)
 
 
-def _boxed(value: Any) -> Array:
+@functools.cache
+def _routine(library: str, name: str) -> tuple[str, np.dtype]:
+    """A routine's symbol, and the dtype of its integers.
+
+    The BLAS in NumPy's wheels comes first: its threads are the ones that the rest of the user's
+    program wakes, and a second pool would compete with them for the cores.
+    """
+    module, own = importlib.import_module("numpy._core._multiarray_umath"), f"scipy_{name}_64_"
+    if library == "blas" and hasattr(ctypes.CDLL(module.__file__), own):
+        return f"{module.__name__}:{own}", np.dtype(np.int64)
+    return f"scipy.linalg.cython_{library}:{name}", _INT32
+
+
+def _boxed(value: Any, integer: np.dtype) -> Array:
     if isinstance(value, str):
         value = np.uint8(ord(value))
     elif is_python(value):
-        check(value < 2**31, OverflowError, "a size of {} is too large for BLAS and LAPACK", value)
-        value = cast(value, _INT32)
+        check(
+            value <= np.iinfo(integer).max,
+            OverflowError,
+            "a size of {} is too large for BLAS and LAPACK",
+            value,
+        )
+        value = cast(value, integer)
     box = nests.allocate((), as_scalar(value).dtype)
     box.store((), value)
     return box

@@ -52,8 +52,8 @@ def operate(name: str, *operands: Any) -> Any:
     name = name[1:] if in_place else name
     out = operands[0] if in_place and isinstance(operands[0], Array) else None
     if any(isinstance(each, enum.Enum) and isinstance(each, int) for each in operands):
-        kind = int if any(map(is_python, operands)) else np.int64  # only a plain `int` is weak
-        operands = tuple(kind(x) if isinstance(x, enum.Enum) else x for x in operands)  # type: ignore[call-overload]
+        kind: Any = int if any(map(is_python, operands)) else np.int64  # only a plain `int` is weak
+        operands = tuple(kind(x) if isinstance(x, enum.Enum) else x for x in operands)
     if all(map(is_number, operands)):
         values = [known(each) for each in operands]
         if not any(isinstance(each, Scalar) for each in values):

@@ -37,7 +37,7 @@ class GrowableDeque(Collection):
 
     def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
         self.maxlen: Any = None if maxlen is None else as_index(maxlen)
-        check(maxlen is None or self.maxlen >= 0, ValueError, "maxlen must be non-negative")
+        check(self.maxlen is None or self.maxlen >= 0, ValueError, "maxlen must be non-negative")
         self._items, self._head, self._changes = List().growable(), 0, 0
         self.extend(iterable)
 
