@@ -164,7 +164,7 @@ def test_rewritten_source_is_readable_python():
             "            x = ag.set_item(x, ag.key[1:], ag.iadd(x[1:], 1))\n"
             "        ag.if_stmt(ag.and_(x[0] > 0, lambda: limit), if_body)\n"
             "        total += ag.call(np.sum, x)\n"
-            "    ag.while_stmt(lambda: total < limit, while_body)\n"
+            "    ag.while_stmt(lambda: ag.lt(total, limit), while_body)\n"
             "    return total\n"
         )
     )

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, constant, joined, load, store, thunk
+from malt.rewriter.nodes import Node, Pass, is_generated, joined, load, store, thunk
 
 _OPERATORS = {gast.Is: "is_", gast.IsNot: "is_not", gast.In: "in_", gast.NotIn: "not_in"}
-_SYMBOLS = {
-    gast.Eq: "==",
-    gast.NotEq: "!=",
-    gast.Lt: "<",
-    gast.LtE: "<=",
-    gast.Gt: ">",
-    gast.GtE: ">=",
+_RELATIONS = {
+    gast.Eq: "eq",
+    gast.NotEq: "ne",
+    gast.Lt: "lt",
+    gast.LtE: "le",
+    gast.Gt: "gt",
+    gast.GtE: "ge",
 }
+_DISPLAYS = (gast.Tuple, gast.List)
+_STORED = (gast.Name, gast.Subscript, gast.Attribute)
 
 
 class Logic(Pass):
@@ -42,8 +44,8 @@ class Logic(Pass):
         kind, left, right = type(node.ops[0]), node.left, node.comparators[0]
         if kind in _OPERATORS:
             return self.operator(_OPERATORS[kind], left, right)
-        if not isinstance(left, gast.Constant) and not isinstance(right, gast.Constant):
-            return self.operator("compare", left, constant(_SYMBOLS[kind]), right)
+        if _may_be_sequences(left, right):
+            return self.operator(_RELATIONS[kind], left, right)
         return node
 
     def _unchained(self, node: Node) -> Node:
@@ -57,3 +59,10 @@ class Logic(Pass):
             links.append(gast.Compare(left, [operator], [right]))
             left = following
         return joined(gast.And(), links)
+
+
+def _may_be_sequences(*operands: Node) -> bool:
+    """Python compares sequences item by item with `bool`, which a run-time value does not have."""
+    if any(isinstance(each, _DISPLAYS) for each in operands):
+        return True
+    return all(isinstance(each, _STORED) or is_generated(each) for each in operands)

@@ -35,6 +35,10 @@ class _Key:
         return key
 
 
+def _relation(symbol: str) -> Callable[..., Any]:
+    return lambda self, left, right: self.compare(left, symbol, right)
+
+
 class Operators:
     NOTHING = _Nothing()
     key = _Key()
@@ -116,6 +120,8 @@ class Operators:
 
     def compare(self, left: Any, symbol: str, right: Any) -> Any:
         return COMPARISONS[symbol](left, right)
+
+    eq, ne, lt, le, gt, ge = map(_relation, ("==", "!=", "<", "<=", ">", ">="))
 
     def f_string(self, template: str, *values: Any) -> Any:
         return template.format(*values)
