@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import math
 import os
 import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_TURNS = 3
+_REST = 0.12
+"""Seconds in which the threads of the last version, OpenBLAS's above all, stop spinning."""
 
 
 def fresh(args: Sequence[Any]) -> list[Any]:
@@ -29,14 +35,43 @@ def once(function: Callable[..., Any], args: Sequence[Any]) -> tuple[float, Any]
     return time.perf_counter() - start, result
 
 
-def median_time(function: Callable[..., Any], args: Sequence[Any], budget: float) -> float:
-    """The median of at least 3 calls, each on fresh copies of the arguments."""
-    times, deadline = [], time.perf_counter() + budget
-    while len(times) < 3 or (time.perf_counter() < deadline and len(times) < 200):
-        times.append(once(function, fresh(args))[0])
-        if times[0] > 5 * budget:
-            break
-    return statistics.median(times)
+def side_by_side(
+    versions: dict[str, Callable[..., Any]], args: Sequence[Any], budget: float
+) -> dict[str, float]:
+    """The median seconds of each version, on fresh copies of the arguments.
+
+    They take three turns each, so that a slow spell of the machine falls on all alike. A version
+    with a call of over twice the budget is timed once.
+    """
+    times: dict[str, list[float]] = {name: [] for name in versions}
+    for turn in range(_TURNS):
+        for name, function in versions.items():
+            if turn and times[name][0] > 2 * budget:
+                continue
+            time.sleep(_REST)
+            deadline = time.perf_counter() + budget / _TURNS
+            for _ in range(100):
+                times[name].append(once(function, fresh(args))[0])
+                if time.perf_counter() > deadline:
+                    break
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_memory(function: Callable[..., Any], args: Sequence[Any]) -> int | None:
+    """How many bytes a call adds to the resident memory at its peak. Needs Linux and glibc."""
+
+    def peak() -> int:
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    copies = fresh(args)
+    try:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except (AttributeError, OSError):
+        return None
+    before = peak()
+    function(*copies)
+    return peak() - before
 
 
 def difference(got: Any, want: Any) -> str | None:
