@@ -56,21 +56,19 @@ def main() -> int:
     ratios = {name: [] for name in PEERS}
     for kernel in kernels():
         on_device = [jax.device_put(x) if isinstance(x, np.ndarray) else x for x in kernel.args]
+        ported = jax.jit(kernel.ported)
         versions = {
-            "malt": (
-                malt.compile(kernel.plain, cache=False, dynamic=options.dynamic or None),
-                kernel.args,
-            ),
-            "NumPy": (kernel.plain, kernel.args),
-            "Numba": (numba.njit(kernel.plain), kernel.args),
-            "jax.jit": (jax.jit(kernel.ported), on_device),
+            "malt": malt.compile(kernel.plain, cache=False, dynamic=options.dynamic or None),
+            "NumPy": kernel.plain,
+            "Numba": numba.njit(kernel.plain),
+            "jax.jit": lambda *_: ported(*on_device),
         }
-        want, first, times = kernel.plain(*measure.fresh(kernel.args)), {}, {}
-        for name, (function, args) in versions.items():
-            first[name], got = measure.once(function, measure.fresh(args))
+        want, first = kernel.plain(*measure.fresh(kernel.args)), {}
+        for name, function in versions.items():
+            first[name], got = measure.once(function, measure.fresh(kernel.args))
             if fault := measure.difference(got, want):
                 sys.exit(f"{kernel.name}: {name} gives {fault}")
-            times[name] = measure.median_time(function, args, options.budget)
+        times = measure.side_by_side(versions, kernel.args, options.budget)
         for name in PEERS:
             ratios[name].append(times[name] / times["malt"])
         cells = map(measure.milliseconds, times.values())
