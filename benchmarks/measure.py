@@ -74,12 +74,16 @@ def peak_memory(function: Callable[..., Any], args: Sequence[Any]) -> int | None
     return peak() - before
 
 
-def difference(got: Any, want: Any) -> str | None:
-    """How two results differ beyond rounding, or None if they agree."""
+def difference(got: Any, want: Any, nearby: Any = None) -> str | None:
+    """How two results differ beyond rounding, or None if they agree.
+
+    `nearby` is what the wanted result becomes when the inputs move by one unit in the last place.
+    A chaotic kernel may be ten times as far off as that.
+    """
     if isinstance(want, tuple | list):
         if len(got) != len(want):
             return "another number of results"
-        return next(filter(None, map(difference, got, want)), None)
+        return next(filter(None, map(difference, got, want, nearby or [None] * len(want))), None)
     if want is None:
         return None if got is None else "a result where there is none"
     got, want = np.asarray(got), np.asarray(want)
@@ -90,10 +94,24 @@ def difference(got: Any, want: Any) -> str | None:
     finite = np.isfinite(want)
     if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
         return "other infinities or NaNs"
-    error = np.linalg.norm((got[finite] - want[finite]).astype(complex))
-    size = np.linalg.norm(want[finite].astype(complex))
-    tolerance = 1e-4 if np.finfo(want.dtype).bits <= 32 else 1e-8
-    return None if error <= tolerance * size else f"a relative error of {error / size:.1e}"
+
+    def distance(other: Any) -> float:
+        return np.linalg.norm((np.asarray(other)[finite] - want[finite]).astype(complex))
+
+    error, size = distance(got), distance(np.zeros_like(want))
+    allowed = size * (1e-4 if np.finfo(want.dtype).bits <= 32 else 1e-8)
+    allowed = allowed if nearby is None else max(allowed, 10 * distance(nearby))
+    return None if error <= allowed else f"a relative error of {error / size:.1e}"
+
+
+def nudged(args: Sequence[Any]) -> list[Any]:
+    """The arguments, with each real number moved by one unit in the last place."""
+    rng = np.random.default_rng(0)
+
+    def nudge(x: Any) -> Any:
+        return np.nextafter(x, rng.choice([-np.inf, np.inf], np.shape(x)).astype(np.result_type(x)))
+
+    return [nudge(x) if np.asarray(x).dtype.kind == "f" else x for x in fresh(args)]
 
 
 def geometric_mean(values: Iterable[float]) -> float:

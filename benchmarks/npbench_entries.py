@@ -81,8 +81,10 @@ def own(name: str, preset: str, budget: float, dynamic: bool) -> dict[str, Any]:
         except malt.CompileError as error:
             return {"fault": f"refused: {error.cause}"}
         want = want or (result, copies)
-        if fault := measure.difference((result, copies), want):
-            return {"fault": fault}
+        if measure.difference((result, copies), want):
+            moved = measure.nudged(args)
+            if fault := measure.difference((result, copies), want, (kernel(*moved), moved)):
+                return {"fault": fault}
         entries[label] = {"first": first}
     del want, result, copies
     for label, seconds in measure.side_by_side(versions, args, budget).items():

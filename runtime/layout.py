@@ -24,10 +24,9 @@ MAX_ARGUMENTS = 65536
 class Context:
     """The state of one call."""
 
-    LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, TABLE, HELD, THREADS = (
-        range(10)
-    )
-    OUTBOX = 10
+    LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
+    TABLE, HELD, THREADS, SPARES = range(8, 12)
+    OUTBOX = 12
     """Where the values of a message start."""
 
 

@@ -17,6 +17,8 @@ madvise = Native("madvise", "ipli")
 
 _POOL_LENGTH = 32
 _SMALL = 256
+_SLACK = 1 << 20
+_PATIENCE = 16
 _HUGE = 4 << 20
 _PAGE = 4096
 _MADV_HUGEPAGE = 14 if sys.platform == "linux" else 0
@@ -71,8 +73,11 @@ def _new_buffer(context: Word, size: Word) -> Word:
     live = context[Context.LIVE_BYTES] + capacity
     if live > context[Context.PEAK_BYTES]:
         context[Context.PEAK_BYTES] = live
-    if live + context[Context.POOL_BYTES] > 2 * context[Context.PEAK_BYTES] + _HUGE:
-        _shrink_pool(context, 2 * context[Context.PEAK_BYTES] - live)
+    # The pool may not raise the peak, until a loop has shown that it needs buffers of many sizes.
+    room = context[Context.PEAK_BYTES] * (1 + (context[Context.EVICTIONS] > _PATIENCE)) - live
+    if context[Context.POOL_BYTES] > room + _SLACK:
+        context[Context.EVICTIONS] += 1
+        _shrink_pool(context, room)
     block = malloc(capacity + 2 * Header.SIZE)
     if not block:
         return 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +15,15 @@ from malt.tracing.array import Array, extent
 from malt.tracing.branches import branch
 from malt.tracing.context import current, trusted
 from malt.tracing.messages import check
-from malt.tracing.scalar import Size, as_scalar, cast, is_python, maximum, select
+from malt.tracing.scalar import Size, as_scalar, cast, is_python, maximum, minimum, select
 
 PREFIXES = {np.dtype(code): prefix for code, prefix in zip(("f4", "f8", "c8", "c16"), "sdcz")}
-_INT32 = np.dtype(np.int32)
+_TILE = 32
+_NUMPY = "numpy._core._multiarray_umath"
+_IS_NUMPYS = hasattr(ctypes.CDLL(importlib.import_module(_NUMPY).__file__), "scipy_dgesv_64_")
+"""The OpenBLAS in NumPy's wheels comes first: its threads are the ones that the rest of the user's
+program wakes, and a second pool would compete with them for the cores."""
+INTEGER = np.dtype(np.int64 if _IS_NUMPYS else np.int32)
 
 
 def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Array] = ()) -> None:
@@ -27,37 +31,24 @@ def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Arra
 
     An argument is an array, a one-letter option, a Python integer, or a NumPy scalar.
     """
-    symbol, integer = _routine(library, name)
-    arrays = [each if isinstance(each, Array) else _boxed(each, integer) for each in arguments]
+    symbol = f"{_NUMPY}:scipy_{name}_64_" if _IS_NUMPYS else f"scipy.linalg.cython_{library}:{name}"
+    arrays = [each if isinstance(each, Array) else _boxed(each) for each in arguments]
     written = tuple(n for n, each in enumerate(arrays) if any(each is target for target in writes))
     handles = [array.handle() for array in arrays]
     current().builder.emit(p.extern, handles, symbol=symbol, writes=written)
 
 
-@functools.cache
-def _routine(library: str, name: str) -> tuple[str, np.dtype]:
-    """A routine's symbol, and the dtype of its integers.
-
-    The BLAS in NumPy's wheels comes first: its threads are the ones that the rest of the user's
-    program wakes, and a second pool would compete with them for the cores.
-    """
-    module, own = importlib.import_module("numpy._core._multiarray_umath"), f"scipy_{name}_64_"
-    if library == "blas" and hasattr(ctypes.CDLL(module.__file__), own):
-        return f"{module.__name__}:{own}", np.dtype(np.int64)
-    return f"scipy.linalg.cython_{library}:{name}", _INT32
-
-
-def _boxed(value: Any, integer: np.dtype) -> Array:
+def _boxed(value: Any) -> Array:
     if isinstance(value, str):
         value = np.uint8(ord(value))
     elif is_python(value):
         check(
-            value <= np.iinfo(integer).max,
+            value <= np.iinfo(INTEGER).max,
             OverflowError,
             "a size of {} is too large for BLAS and LAPACK",
             value,
         )
-        value = cast(value, integer)
+        value = cast(value, INTEGER)
     box = nests.allocate((), as_scalar(value).dtype)
     box.store((), value)
     return box
@@ -88,6 +79,8 @@ def _operand(matrix: Array) -> tuple[str, Array, Size]:
 def gemm(a: Array, b: Array, result: Array) -> None:
     """Store `a @ b` in a matrix that is contiguous and overlaps neither."""
     (rows, inner), columns, dtype = a.sizes, b.sizes[1], result.dtype
+    if a.is_same_view(b.permute([1, 0])):
+        return _times_own_transpose(a, result)
     (a_option, a, a_step), (b_option, b, b_step) = _operand(a), _operand(b)
     fortran_call(
         "blas",
@@ -96,6 +89,34 @@ def gemm(a: Array, b: Array, result: Array) -> None:
         *(dtype.type(1), b, b_step, a, a_step, dtype.type(0), result, maximum(columns, 1)),
         writes=[result],
     )
+
+
+def _times_own_transpose(a: Array, result: Array) -> None:
+    """Compute one triangle and mirror it, which is half the work and exactly symmetric."""
+    (size, inner), dtype = a.sizes, result.dtype
+    option, a, step = _operand(a)
+    fortran_call(
+        "blas",
+        f"{PREFIXES[dtype]}syrk",
+        *("L", "T" if option == "N" else "N", size, inner),
+        *(dtype.type(1), a, step, dtype.type(0), result, maximum(size, 1)),
+        writes=[result],
+    )
+
+    def mirror_strip(number: Size) -> None:
+        left = number * _TILE
+
+        def mirror_row(row: Size) -> None:
+            i = left + row
+            nests.for_each(
+                [minimum(row, _TILE)],
+                lambda j: result.store([i, left + j], result.load(left + j, i)),
+            )
+
+        nests.for_each([size - left], mirror_row)
+
+    with trusted():
+        nests.for_each([(size + _TILE - 1) // _TILE], mirror_strip)
 
 
 def gemv(matrix: Array, vector: Array, result: Array) -> None:

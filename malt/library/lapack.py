@@ -17,7 +17,7 @@ from malt.tracing.context import fail
 from malt.tracing.messages import check
 from malt.tracing.scalar import Size, cast, maximum
 
-INTEGER = np.dtype(np.int32)
+INTEGER = blas.INTEGER
 
 
 def dtypes(*arrays: Array) -> tuple[np.dtype, np.dtype]:

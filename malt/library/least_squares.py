@@ -62,7 +62,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Operand, Arr
     return (
         lapack.result(x.pick({1: 0}) if b.ndim == 1 else x.narrow(1, 0, count), dtype),
         lapack.result(residuals, part_of(dtype)),
-        rank.load(),
+        cast(rank.load(), np.dtype(np.int32)),
         lapack.result(values, part_of(dtype)),
     )
 

@@ -110,7 +110,7 @@ def _covariance_matrix(
         centred = as_array(data - _average(data, 1, weights, keepdims=True), dtype)
         weighted, total = centred * weights, np.sum(weights)
         freedom = total - ddof * (np.sum(weights * trust) / total)
-    product = np.dot(centred, weighted.T.conj())
+    product = np.dot(centred, weighted.T.conj() if dtype.kind == "c" else weighted.T)
     product *= 1 / np.maximum(cast(freedom, FLOAT), 0)
     return product
 

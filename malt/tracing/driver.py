@@ -24,7 +24,7 @@ from malt.tracing.parameters import Leaf
 from malt.tracing.policy import Policy
 from malt.tracing.scalar import Scalar
 from malt.tracing.source import Source
-from malt.tracing.speculation import in_two_versions
+from malt.tracing.speculation import in_versions
 from malt.tracing.structure import Structure
 from malt.tracing.union import Union
 
@@ -111,7 +111,7 @@ def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argume
             outside.check_unchanged()
             messages.finish(result)
 
-        in_two_versions(version)
+        in_versions(version)
 
     try:
         messages.staging_errors(body)

@@ -42,6 +42,7 @@ class Parameters:
         self.leaves: list[Leaf] = []
         self.names: dict[Var, Hashable] = {}
         """What the policy must pin to make each of these variables a constant."""
+        self.arrays: list[Array] = []
         self._named_sizes: dict[str, Size] = {}
 
     def stager(
@@ -110,4 +111,5 @@ class Parameters:
                 sizes[place] = agreed if shape[axis] is None else sizes[place]
         array = Array(buffer, sizes, writeable).permute(order)
         array.is_alias = True
+        self.arrays.append(array)
         return array

@@ -4,11 +4,14 @@ Most run-time decisions go the same way on every call: an index is in bounds, a 
 clamping, two sizes are equal and nothing is broadcast. Where the example arguments show that, and
 a linear condition on the arguments is enough to prove it, the first version assumes the condition.
 One test on entry picks the version, and its loops are then as plain as those for fixed sizes.
+Under `dynamic=True`, a version for the example's short axes may come before the two.
 """
 
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,12 +20,14 @@ from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.linear import Linear
+from malt.ir.types import is_literal
 from malt.ir.walk import equations
 from malt.tracing.branches import trace_path
 from malt.tracing.context import current, trusted
 from malt.tracing.scalar import Size, atom_of, maximum, minimum, python_value, same
 from malt.tracing.snapshot import Snapshot
 
+_SHORT, _LARGE = 16, 1000
 _MAX_FACTORS = 2**10
 _LIMIT = 2**48
 """The first version also takes the arguments in its conditions to be no larger than this."""
@@ -87,26 +92,74 @@ def expect_equal(a: Size, b: Size) -> None:
         trace.speculation.pays |= expect(a, b) | expect(b, a)
 
 
-def in_two_versions(body: Callable[[], Any]) -> None:
+def _short_axes() -> dict[Var, int]:
+    """The open axes that look like channels or coordinates: short ones, in a call that is large."""
+    trace = current()
+    found, largest = {}, 0
+    for array in trace.outside.parameters.arrays:
+        atoms = [atom_of(size) for size in array.sizes]
+        lengths = [atom.val if is_literal(atom) else trace.examples[atom] for atom in atoms]
+        largest = max(largest, math.prod(lengths))
+        found |= {a: n for a, n in zip(atoms, lengths) if not is_literal(a) and 0 < n <= _SHORT}
+    return found if trace.options.dynamic and largest >= _LARGE else {}
+
+
+def in_versions(body: Callable[[], Any]) -> None:
     """Trace the body of the compiled function, which ends in an exit."""
+    if lengths := _short_axes():
+        _with_lengths(lengths, body)
+    _in_two_versions(body)
+
+
+def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
+    """Add a version in which some axes have their example lengths, so that their loops unroll."""
+    trace = current()
+    arrays = [(each, each.sizes, each.buffer_shape) for each in trace.outside.parameters.arrays]
+    with trusted():
+        holds = functools.reduce(operator.and_, (python_value(v) == n for v, n in lengths.items()))
+
+    def fixed(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
+        return tuple(n if isinstance(n, int) else lengths.get(n.atom, n) for n in sizes)
+
+    def version() -> None:
+        trace.builder.assume(atom_of(holds))
+        _in_two_versions(body, may_give_up=True)
+
+    for array, sizes, buffer_shape in arrays:
+        array.sizes, array.buffer_shape = fixed(sizes), fixed(buffer_shape)
+    block = _traced_apart(body, version)
+    for array, sizes, buffer_shape in arrays:
+        array.sizes, array.buffer_shape = sizes, buffer_shape
+    trace.builder.emit(p.if_, [atom_of(holds)], then=block.finish([]), otherwise=Block().finish([]))
+
+
+def _traced_apart(body: Callable[[], Any], version: Callable[[], Any]) -> Block:
+    trace = current()
+    with Snapshot(body) as snapshot:
+        trace.depth -= 1  # this is no branch of the user's
+        block = trace_path(snapshot, version).block
+        trace.depth += 1
+    return block
+
+
+def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None:
+    """With `may_give_up`, calls that the first version does not take go on to what follows."""
     trace, builder = current(), current().builder
     if not trace.examples:
         return body()
     trace.speculation = speculation = Speculation()
-    with Snapshot(body) as snapshot:
-        trace.depth -= 1  # this is no branch of the user's
-        first = trace_path(snapshot, body).block
-        trace.depth += 1
+    first = _traced_apart(body, body)
     trace.speculation = None
     builder.facts.forget_everywhere()
-    if speculation.conditions and not speculation.pays:
+    if speculation.conditions and not speculation.pays and not may_give_up:
         return body()
     with trusted():
         holds = functools.reduce(_and_also, speculation.conditions, True)
     if holds is True:
-        return builder.root.eqns.extend(first.eqns)
+        return builder.block.eqns.extend(first.eqns)
     builder.emit(p.if_, [atom_of(holds)], then=first.finish([]), otherwise=Block().finish([]))
-    body()
+    if not may_give_up:
+        body()
 
 
 def _and_also(earlier: Any, condition: Linear) -> Any:
