@@ -10,11 +10,11 @@ from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import is_handle
 from malt.ir.walk import equations, regions, state_of
 
-_NEW = (p.alloc, p.generate, p.constant, p.undefined, p.unshare)
+_NEW = (p.alloc, p.generate, p.constant, p.undefined, p.unshare, p.grow, p.derived)
 
 
 def written_by(eqn: JaxprEqn) -> list[Var]:
-    if eqn.primitive is p.extern:
+    if eqn.primitive is p.extern or eqn.primitive is p.derived:
         return [eqn.invars[position] for position in eqn.params["writes"]]
     return eqn.invars[:1] if eqn.primitive in (p.store, p.stash) else []
 
@@ -28,8 +28,10 @@ class Aliasing:
         self._sources: dict[Var, list[Any]] = {}
         """For a handle that comes out of a branch or a loop: the handles that it may be."""
         self._stashed: list[Var] = []
+        self._repeating: set[Var] = set()
         self._count = 0
         self._scan(jaxpr)
+        self._ever_stashed = set(self._origins(self._stashed))
 
     def _define(self, variables: list[Var]) -> None:
         self._count += 1
@@ -44,8 +46,9 @@ class Aliasing:
             self._define(eqn.outvars)
             if op is p.view:
                 self._parent[eqn.outvars[0]] = self.base(eqn.invars[0])
+                self._repeating.update(eqn.outvars if eqn.params.get("repeats") else ())
             elif op in _NEW:
-                self._new.add(eqn.outvars[0])
+                self._new.update(eqn.outvars)
             elif op is p.stash:
                 self._stashed.append(eqn.invars[1])
             elif op is p.if_:
@@ -69,6 +72,8 @@ class Aliasing:
                 continue
             seen.add((older, newer))  # true by induction on the trips of a loop
             if newer not in self._sources:
+                if self._age[newer] and older in self._new and older not in self._ever_stashed:
+                    continue  # the newer one was fetched
                 if self._age[newer] or self._arguments_overlap:
                     return True
             elif self._age[older] == self._age[newer]:  # side by side, as after `a, b = b, a`
@@ -79,26 +84,35 @@ class Aliasing:
 
     def may_overlap_itself(self, handle: Var) -> bool:
         """Whether two indices may name one element, as in an argument made by `as_strided`."""
+        if handle in self._repeating:
+            return True
         behind = self._arguments_behind([handle])
         return self._arguments_overlap and any(not var.aval.dense for var in behind)
 
-    def _arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
-        seen = set()
-        while handles:
-            handle = self.base(handles.pop())
-            if handle not in seen and handle not in self._new:
+    def _origins(self, handles: list[Var]) -> Iterator[Var]:
+        """The arguments and the new buffers that these handles may refer to."""
+        pending, seen = list(handles), set()
+        while pending:
+            handle = self.base(pending.pop())
+            if handle not in seen:
                 seen.add(handle)
-                if self._age[handle] == 0:
+                if handle in self._new or self._age[handle] == 0:
                     yield handle
                 else:
-                    handles += self._sources.get(handle, self._stashed)
+                    pending += self._sources.get(handle, self._stashed)
+
+    def _arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
+        return (var for var in self._origins(handles) if var not in self._new)
+
+    def written_arguments(self) -> set[Var]:
+        targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
+        return set(self._arguments_behind(targets))
 
     def pairs_to_keep_apart(self) -> list[tuple[int, int]]:
         """The pairs of parameters, one of them written, that are taken not to overlap."""
         if self._arguments_overlap:
             return []
-        targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
-        written = set(self._arguments_behind(targets))
+        written = self.written_arguments()
         arrays = [(n, var) for n, var in enumerate(self._jaxpr.invars) if is_handle(var)]
         pairs = [(m, n) for m, a in arrays for n, b in arrays if m < n and {a, b} & written]
         return pairs + [(n, n) for n, var in arrays if var in written and not var.aval.dense]

@@ -20,6 +20,11 @@ def cost_of(eqn: JaxprEqn) -> int:
     return _CHEAP_MATH.get(eqn.params.get("name", "")) or _COSTS.get(eqn.primitive, 1)
 
 
+def is_costly(eqn: JaxprEqn) -> bool:
+    """Whether it is a transcendental function."""
+    return cost_of(eqn) >= _COSTS[p.math]
+
+
 def trip_counts(eqn: JaxprEqn) -> list[Atom]:
     """The lengths of the counted loops that an equation is."""
     return eqn.invars if eqn.primitive is p.generate else eqn.invars[: eqn.primitive is p.for_]

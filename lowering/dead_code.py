@@ -19,7 +19,7 @@ class _Liveness:
         self._needs: dict[Any, list[Any]] = {}
         """For a variable, or the identity of an equation: what is live if it is."""
         self._buffers: set[Var] = set()
-        pending: list[Any] = []
+        pending: list[Any] = list(jaxpr.outvars)
         self._scan(jaxpr, None, pending)
         self._live: set[Any] = set()
         while pending:

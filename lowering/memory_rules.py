@@ -13,7 +13,7 @@ from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import FLOAT, Atom, Handle, identity, is_literal, literal
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.writer import descriptor_type, element_type, type_of
-from malt.runtime.layout import OUT_OF_MEMORY
+from malt.runtime.layout import OUT_OF_MEMORY, SPARES, Header
 
 _BYTE = np.dtype(np.int8)
 
@@ -266,6 +266,32 @@ def _unshare(emitter: Emitter, eqn: JaxprEqn) -> str:
         emitter.release(source)
         emitter.line(f"scf.yield {copied} : {type_of(aval)}")
     return result
+
+
+@lowers(p.grow)
+def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (source, size), aval = eqn.invars, eqn.outvars[0].aval
+    emitter.dying.remove(source)
+    width, kind = emitter.constant(aval.dtype.itemsize), descriptor_type(aval)
+    needed = emitter.value(f"arith.muli {emitter.name(size)}, {width} : i64")
+    old = emitter.owner_pointer(emitter.name(source), source.aval)
+    spare = emitter.constant(aval.dtype.num % SPARES)
+    arguments = [(CONTEXT, "!llvm.ptr"), old, (needed, "i64"), (spare, "i64")]
+    data = emitter.call("malt_grow", arguments, "!llvm.ptr")
+    null = emitter.value("llvm.mlir.zero : !llvm.ptr")
+    emitter.exit_if(emitter.value(f'llvm.icmp "eq" {data}, {null} : !llvm.ptr'), OUT_OF_MEMORY)
+    place = f"llvm.getelementptr {data}[{Header.CAPACITY}] : (!llvm.ptr) -> !llvm.ptr, i64"
+    capacity = emitter.value(f"llvm.load {emitter.value(place)} : !llvm.ptr -> i64")
+    length = emitter.value(f"arith.divui {capacity}, {width} : i64")
+    fields = emitter.value(f"llvm.mlir.zero : {kind}")
+    for position, value in (
+        ("0", data),
+        ("1", data),
+        ("3, 0", length),
+        ("4, 0", emitter.constant(1)),
+    ):
+        fields = emitter.value(f"llvm.insertvalue {value}, {fields}[{position}] : {kind}")
+    return emitter.from_descriptor(fields, aval)
 
 
 def _row(emitter: Emitter, rows: Var, position: Atom) -> str:

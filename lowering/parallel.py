@@ -21,7 +21,7 @@ from malt.lowering.emitter import stack_buffers
 WORTHWHILE = 150_000
 """Operations, about 20 microseconds of them, from which a second thread pays."""
 _UNKNOWN_TRIPS = 16
-_SERIAL = (p.exit_, p.send, p.extern, p.stash, p.fetch, p.unshare)
+_SERIAL = (p.exit_, p.send, p.extern, p.stash, p.fetch, p.unshare, p.grow)
 
 
 def parallelise(jaxpr: Jaxpr, aliasing: Aliasing) -> Jaxpr:

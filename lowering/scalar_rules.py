@@ -54,9 +54,13 @@ def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
     elif dtype.kind == "f" and eqn.primitive in (p.add, p.sub, p.mul, p.div):
         reorder = " fastmath<reassoc,contract>" if eqn.params.get("reorder") else ""
         flags = _FAST if emitter.fastmath else reorder
-    return emitter.value(
-        f"arith.{operation} {_operands(emitter, eqn)}{flags} : {scalar_type(dtype)}"
-    )
+    kind = scalar_type(dtype)
+    result = emitter.value(f"arith.{operation} {_operands(emitter, eqn)}{flags} : {kind}")
+    if not eqn.params.get("absorbing"):
+        return result
+    zero = emitter.constant(0, dtype)
+    is_zero = emitter.value(f"arith.cmpf oeq, {emitter.name(eqn.invars[0])}, {zero} : {kind}")
+    return emitter.value(f"arith.select {is_zero}, {zero}, {result} : {kind}")
 
 
 @lowers(p.neg, p.not_, p.abs_, p.population_count, p.clz)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from typing import TYPE_CHECKING, Any
 
-from malt import jax_bridge, library  # noqa: F401  (they register what traced code may call)
+from malt import autodiff, jax_bridge, library  # noqa: F401  (they register what traced code may call)
 from malt.errors import CompileError, Location
 from malt.jax_bridge.session import environment
 from malt.tracing import calls
@@ -61,5 +61,7 @@ def trace(
 
 
 def definition_of(function: Any) -> Location | None:
+    while not hasattr(function, "__code__") and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
     code = getattr(function, "__code__", None)
     return code and Location(code.co_filename, code.co_firstlineno, code.co_name)

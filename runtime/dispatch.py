@@ -48,7 +48,8 @@ class Table:
         DELIVER,
         ALLOCATIONS,
         THREADS,
-    ) = range(18)
+        SPARES,
+    ) = range(19)
 
 
 class Input:
@@ -378,6 +379,7 @@ def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
     context[Context.TABLE] = table
     context[Context.HELD] = held
     context[Context.THREADS] = table[Table.THREADS]
+    context[Context.SPARES] = table[Table.SPARES]
     thread = py.release_gil() if table[Table.RELEASES_GIL] else 0
     status = call_entry(table[Table.CODE], context, frame)
     if thread:

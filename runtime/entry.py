@@ -13,11 +13,12 @@ import numpy as np
 from malt.runtime import cpython as py
 from malt.runtime import loader, threads
 from malt.runtime.dispatch import Box, Guard, Input, Message, Table
-from malt.runtime.layout import Boxed, descriptor_words, scalar_words
+from malt.runtime.layout import SPARES, Boxed, descriptor_words, scalar_words
 
 MISSING = object()
 """What a guard expects of a dict that must not have the key."""
 
+_SPARES = (ctypes.c_int64 * SPARES)()
 _PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
 _FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "rows": Box.ROWS}
 _SHAPES = {
@@ -70,7 +71,10 @@ class _Writer:
         return id(value)
 
     def words(self, values: Sequence[int]) -> int:
-        self.kept.append(array := (ctypes.c_int64 * (len(values) or 1))(*values))
+        return self.buffer((ctypes.c_int64 * (len(values) or 1))(*values))
+
+    def buffer(self, array: Any) -> int:
+        self.kept.append(array)
         return ctypes.addressof(array)
 
     def records(self, size: int, records: Sequence[dict[int, int]]) -> int:
@@ -118,6 +122,7 @@ def make_entry(
             lambda n, values, outside: messages[n].deliver(values, outside)
         ),
         Table.THREADS: threads.pool_address(),
+        Table.SPARES: writer.buffer(_SPARES),
         Table.ALLOCATIONS: ctypes.addressof(executable.allocations),
     }
     holder = (writer.records(len(table), [table]), writer.kept, executable)

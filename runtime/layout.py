@@ -21,6 +21,10 @@ MAX_ARGUMENTS = 65536
 """An owner below this is not a buffer."""
 
 
+SPARES = 16
+"""How many tapes the process keeps for later calls: one for each dtype."""
+
+
 class Context:
     """The state of one call."""
 
@@ -35,6 +39,7 @@ class Header:
 
     REFERENCES, NEXT, PREVIOUS, CAPACITY, BLOCK, ROW_WORDS, BYTES, CAPSULE = range(-8, 0)
     SIZE = 64
+    # `ROW_WORDS` is positive for a table of handles. For a tape it is -1 less its spare's number.
 
 
 class Descriptor:

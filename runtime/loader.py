@@ -14,6 +14,7 @@ from malt.runtime.layout import ENTRY
 
 _RUNTIME = (
     memory.allocate,
+    memory.grow,
     memory.retain,
     memory.release,
     memory.is_unique,

@@ -1,4 +1,4 @@
-"""Reference-counted buffers, in the subset of `words`. Needs only `malloc` and `free`.
+"""Reference-counted buffers, in the subset of `words`. Needs only C's allocator.
 
 A call keeps a list of its live buffers, so that an error can free them all, and a small pool of
 released ones, so that a loop in its steady state allocates nothing.
@@ -9,10 +9,12 @@ from __future__ import annotations
 import sys
 
 from malt.runtime.layout import MAX_ARGUMENTS, WORD, Context, Descriptor, Header
-from malt.runtime.words import Native, Word, native
+from malt.runtime.words import Native, Word, atomic_read, compare_and_set, native
 
 malloc = Native("malloc", "pl")
 free = Native("free", "vp")
+realloc = Native("realloc", "ppl")
+move = Native("memmove", "pppl")
 madvise = Native("madvise", "ipli")
 
 _POOL_LENGTH = 32
@@ -20,6 +22,7 @@ _SMALL = 256
 _SLACK = 1 << 20
 _PATIENCE = 16
 _HUGE = 4 << 20
+_LARGEST_SPARE = 512 << 20
 _PAGE = 4096
 _MADV_HUGEPAGE = 14 if sys.platform == "linux" else 0
 
@@ -90,14 +93,9 @@ def _new_buffer(context: Word, size: Word) -> Word:
     return data
 
 
-@native("ppl")
-def allocate(context: Word, size: Word) -> Word:
-    """A buffer with one reference, aligned to 64 bytes, or 0 when memory has run out."""
-    data = _take_pooled(context, size)
-    if not data:
-        data = _new_buffer(context, size)
-        if not data:
-            return 0
+@native("vppl")
+def _adopt(context: Word, data: Word, size: Word) -> None:
+    """Put a buffer on the call's list, with one reference."""
     data[Header.REFERENCES] = 1
     data[Header.ROW_WORDS] = 0
     data[Header.BYTES] = size
@@ -109,6 +107,16 @@ def allocate(context: Word, size: Word) -> Word:
         following[Header.PREVIOUS] = data
     context[Context.LIVE] = data
     context[Context.LIVE_BYTES] += data[Header.CAPACITY]
+
+
+@native("ppl")
+def allocate(context: Word, size: Word) -> Word:
+    """A buffer with one reference, aligned to 64 bytes, or 0 when memory has run out."""
+    data = _take_pooled(context, size)
+    if not data:
+        data = _new_buffer(context, size)
+    if data:
+        _adopt(context, data, size)
     return data
 
 
@@ -126,6 +134,55 @@ def disown(context: Word, data: Word) -> None:
     context[Context.LIVE_BYTES] -= data[Header.CAPACITY]
 
 
+@native("pppl")
+def _enlarged(context: Word, data: Word, capacity: Word) -> Word:
+    """The contents of a buffer, if there is one, in a larger one. Frees it on failure."""
+    old = data[Header.BLOCK] if data else 0
+    shift = data - old
+    kept = data[Header.CAPACITY] if data else 0
+    block = realloc(old, capacity + 2 * Header.SIZE)
+    if not block:
+        free(old)
+        return 0
+    if _MADV_HUGEPAGE and capacity >= _HUGE:  # all of it, or the kernel could not move it again
+        madvise(block & -_PAGE, capacity + 2 * Header.SIZE + (block & (_PAGE - 1)), _MADV_HUGEPAGE)
+    data = (block + 2 * Header.SIZE - 1) & -Header.SIZE
+    move(data, block + shift, kept if data - block != shift else 0)
+    data[Header.BLOCK] = block
+    data[Header.CAPACITY] = capacity
+    context[Context.ALLOCATIONS] += 1
+    return data
+
+
+@native("pppll")
+def grow(context: Word, data: Word, size: Word, spare: Word) -> Word:
+    """Make a tape, or 0 for none yet, at least this large. Gives 0 when memory has run out.
+
+    A new tape starts as the one that an earlier call left, whose pages need not be mapped again.
+    """
+    if data:
+        disown(context, data)
+    elif context[Context.SPARES]:
+        place = context[Context.SPARES] + WORD * spare
+        data = atomic_read(place)
+        data = data if compare_and_set(place, data, 0) else 0
+    if not data or data[Header.CAPACITY] < size:
+        data = _enlarged(context, data, 2 * size + _SMALL)
+    if data:
+        _adopt(context, data, size)
+        data[Header.ROW_WORDS] = -1 - spare
+    return data
+
+
+@native("vpp")
+def _leave_tape(context: Word, data: Word) -> None:
+    place = context[Context.SPARES] + WORD * (-1 - data[Header.ROW_WORDS])
+    if context[Context.SPARES] and data[Header.CAPACITY] <= _LARGEST_SPARE:
+        if compare_and_set(place, 0, data):
+            return
+    free(data[Header.BLOCK])
+
+
 @native("vp")
 def retain(owner: Word) -> None:
     if owner >= MAX_ARGUMENTS:
@@ -140,10 +197,13 @@ def release(context: Word, owner: Word) -> None:
     if owner[Header.REFERENCES]:
         return
     row = owner
-    while owner[Header.ROW_WORDS] and row < owner + owner[Header.BYTES]:
+    while owner[Header.ROW_WORDS] > 0 and row < owner + owner[Header.BYTES]:
         release(context, row[Descriptor.OWNER])
         row += WORD * owner[Header.ROW_WORDS]
     disown(context, owner)
+    if owner[Header.ROW_WORDS] < 0:
+        _leave_tape(context, owner)
+        return
     if context[Context.POOLED] == _POOL_LENGTH:
         _shrink_pool(context, context[Context.POOL_BYTES])
     owner[Header.NEXT] = context[Context.POOL]

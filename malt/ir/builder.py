@@ -15,6 +15,7 @@ from malt.ir import simplify
 from malt.ir.facts import MAX_SIZE, Facts
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.types import BOOL, INT, Atom, identity, is_literal, literal, scalar
+from malt.ir.walk import FreeVariables, location_of
 
 
 class OutOfScope(Exception):
@@ -33,6 +34,11 @@ class Block:
 
     def finish(self, outputs: Sequence[Atom]) -> Jaxpr:
         return region(self.inputs, self.eqns, outputs)
+
+    def close(self, outputs: Sequence[Atom]) -> Jaxpr:
+        """The region with the outer variables that it uses as further inputs."""
+        captured = FreeVariables().of_region(self.finish(outputs))
+        return region([*self.inputs, *captured], self.eqns, outputs)
 
 
 class Builder:
@@ -63,9 +69,9 @@ class Builder:
             self.facts.forget(mark)
 
     @contextlib.contextmanager
-    def at_root(self) -> Iterator[None]:
-        """Append to the outermost block, ahead of the regions that are open."""
-        stack, self._stack = self._stack, [self.root]
+    def at(self, block: Block) -> Iterator[None]:
+        """Append to an enclosing block, ahead of the regions that are open in it."""
+        stack, self._stack = self._stack, self._stack[: self._stack.index(block) + 1]
         try:
             yield
         finally:
@@ -104,10 +110,27 @@ class Builder:
         self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
     ) -> list[Var]:
         """Append an equation as it is."""
+        location = None if op.effect is p.Effect.NONE or op is p.load else self.locate()
+        return self._append(op, inputs, avals, params, location)
+
+    def imitate(
+        self, eqn: JaxprEqn, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
+    ) -> list[Var]:
+        """Append an equation like this one, whose results are followed by any of these types."""
+        avals = [*(var.aval for var in eqn.outvars), *avals]
+        return self._append(eqn.primitive, inputs, avals, eqn.params | params, location_of(eqn))
+
+    def _append(
+        self,
+        op: p.Op,
+        inputs: Sequence[Atom],
+        avals: Sequence[Any],
+        params: dict[str, Any],
+        location: Location | None,
+    ) -> list[Var]:
         if not all(map(self.is_visible, inputs)):
             raise OutOfScope
         outputs = [self._new(aval) for aval in avals]
-        location = None if op.effect is p.Effect.NONE or op is p.load else self.locate()
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)
         self.writes += op.effect is p.Effect.WRITE and op is not p.exit_

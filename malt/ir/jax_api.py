@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax._src.core import AbstractValue, ShapedArray, Trace, Tracer, is_symbolic_dim
+from jax._src.core import AbstractValue, ShapedArray, Trace, Tracer, eval_jaxpr, is_symbolic_dim
 from jax._src.source_info_util import NameStack
 from jax.extend.core import (
     DebugInfo,
@@ -75,6 +75,13 @@ def region(
 ) -> Jaxpr:
     """A jaxpr that, like an MLIR region, may use the variables of the jaxprs around it."""
     return Jaxpr(captured, inputs, outputs, equations, no_effects, _DEBUG_INFO)
+
+
+def binder(eqn: JaxprEqn) -> Callable[..., Any]:
+    """The function that applies one of JAX's own equations to other operands."""
+    inputs = [Var(atom.aval) for atom in eqn.invars]
+    alone = region(inputs, [eqn.replace(invars=inputs)], eqn.outvars)
+    return lambda *operands: eval_jaxpr(alone, [], *operands)
 
 
 def sampler(distribution: str) -> Callable[..., Any]:

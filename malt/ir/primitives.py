@@ -33,7 +33,7 @@ class Op(Primitive):
 # says that the result fits. `reorder=True` lets floating-point sums and products be regrouped.
 add = Op("add")
 sub = Op("sub")
-mul = Op("mul")
+mul = Op("mul")  # with `absorbing=True`, a first operand of 0 gives 0 even for infinity and NaN
 div = Op("div")  # integers: truncates; undefined for a zero divisor and for MIN / -1
 rem = Op("rem")  # with the sign of the dividend; undefined where `div` is
 neg = Op("neg")
@@ -69,13 +69,16 @@ generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and ha
 fill = Op("fill", Effect.WRITE)  # (handle, *sizes); like `generate`, into memory that exists
 constant = Op("constant", Effect.READ)  # the array `value`, to be loaded from and nothing else
 undefined = Op("undefined", Effect.READ)  # a handle that is never used
-view = Op("view")  # (handle, offset, *sizes, *strides); the dtype may be a part of a complex one
+# (handle, offset, *sizes, *strides). The dtype may be a part of a complex one. A view that is
+# stored to, and in which two indices may name one element, has `repeats=True`.
+view = Op("view")
 dim = Op("dim")  # the size of `axis`
 stride = Op("stride")
 address = Op("address")  # of the first element, as an integer
 load = Op("load", Effect.READ)  # (handle, *index)
 store = Op("store", Effect.WRITE)  # (handle, value, *index)
 unshare = Op("unshare", Effect.READ)  # a copy, which reuses a buffer that nothing else refers to
+grow = Op("grow", Effect.READ)  # (vector, size): takes it over, and gives it at least this long
 stash = Op("stash", Effect.WRITE)  # (rows, handle, row) keeps a handle alive in memory
 fetch = Op("fetch", Effect.READ)  # (rows, row)
 
@@ -94,3 +97,9 @@ parallel = Op("parallel", Effect.NESTED)
 exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`
 send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, and go on
 extern = Op("extern", Effect.WRITE)  # call `symbol`, which writes the operands listed in `writes`
+
+# Derivatives. These two exist only in a function that is being differentiated.
+graft = Op("graft")  # (value, *operands, *slopes): the value, with these slopes and no others
+# The closed jaxpr `body` on the operands, differentiated by `rule`. Its results are new arrays or
+# scalars, and it overwrites the operands listed in `writes`.
+derived = Op("derived", Effect.WRITE)

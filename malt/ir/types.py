@@ -85,6 +85,10 @@ def is_handle(atom: Atom) -> bool:
     return isinstance(atom.aval, Handle)
 
 
+def is_inexact(atom: Atom) -> bool:
+    return atom.aval.dtype.kind in "fc"
+
+
 def identity(atom: Atom) -> Any:
     """A hashable key that is equal for equal atoms."""
     return (atom.aval.dtype, atom.val.tobytes()) if isinstance(atom, Literal) else atom

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from malt.errors import Location
 from malt.ir import primitives as p
@@ -48,12 +50,22 @@ def location_of(eqn: JaxprEqn) -> Location | None:
     return eqn.source_info.location
 
 
-def state_of(loop: JaxprEqn) -> Iterator[tuple[object, Var, object, Var]]:
+def state_of(loop: JaxprEqn) -> Iterator[tuple[Any, Var, Any, Var]]:
     """For each value that a loop carries: its start, its parameter, its update and its result."""
     body, counted = loop.params["body"], loop.primitive is p.for_
     return zip(
         loop.invars[counted:], body.invars[counted:], body.outvars[not counted :], loop.outvars
     )
+
+
+def joins(eqn: JaxprEqn) -> Iterator[tuple[Any, Var]]:
+    """Each value that a branch or a loop passes on, with a variable that it becomes."""
+    if eqn.primitive is p.if_:
+        for arm in regions(eqn):
+            yield from zip(arm.outvars, eqn.outvars)
+    elif eqn.primitive is p.for_ or eqn.primitive is p.while_:
+        for start, parameter, update, result in state_of(eqn):
+            yield from itertools.product((start, update), (parameter, result))
 
 
 class FreeVariables:

@@ -16,6 +16,7 @@ from malt.library.coercion import as_array
 from malt.library.reshaping import expand_dims, flip, reshaped
 from malt.tracing import nests
 from malt.tracing.array import Array
+from malt.tracing.derivatives import without_derivative
 from malt.tracing.scalar import Scalar, cast
 
 
@@ -27,7 +28,6 @@ def _with_words(application: Application, array: Array) -> list[Any]:
 @rule(
     "copy",
     "copy_p",
-    "stop_gradient",
     "name",
     "stage",
     "device_put",
@@ -37,6 +37,11 @@ def _with_words(application: Application, array: Array) -> list[Any]:
 )
 def _unchanged(application: Application, *operands: Data, **_: Any) -> Any:
     return operands
+
+
+@rule("stop_gradient", when_empty=True)
+def _stop_gradient(application: Application, operand: Data) -> Data:
+    return without_derivative(operand)
 
 
 @rule("dim_as_value", when_empty=True)

@@ -10,6 +10,7 @@ import numpy as np
 from malt.jax_bridge.rules import Application, rule
 from malt.library import blas, decompositions, lapack
 from malt.library.coercion import as_array, as_index
+from malt.library.linear_systems import solved_triangular
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import refuse
@@ -85,19 +86,12 @@ def _triangular_solve(
     conjugate_a: bool,
     unit_diagonal: bool,
 ) -> Array:
-    def solve(matrix: Array, sides: Array) -> None:
-        blas.fortran_call(
-            "blas",
-            f"{blas.PREFIXES[a.dtype]}trsm",
-            *("L" if left_side else "R", "L" if lower else "U"),
-            *("T" if transpose_a else "N", "U" if unit_diagonal else "N"),
-            *(*sides.sizes, a.dtype.type(1), *lapack.stored(matrix), *lapack.stored(sides)),
-            writes=[sides],
-        )
-
-    matrices = _copy_for_lapack(as_array(np.conjugate(a)) if conjugate_a else a)
-    lapack.for_each_matrix(solve, matrices, solutions := _copy_for_lapack(b))
-    return solutions
+    _require_lapack_dtype(a)
+    matrices: Any = np.conjugate(a) if conjugate_a else a
+    is_turned = transpose_a == left_side
+    matrices, lower = (matrices.mT, not lower) if is_turned else (matrices, lower)
+    solutions: Any = solved_triangular(matrices, b if left_side else b.mT, lower, unit_diagonal)
+    return solutions if left_side else solutions.mT
 
 
 @rule("qr", when_empty=True)

@@ -17,12 +17,13 @@ import jax
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.jax_api import Literal, ShapedArray, is_symbolic_dim
+from malt.ir.jax_api import Literal, ShapedArray, binder, is_symbolic_dim
 from malt.ir.types import DTYPES
 from malt.library import joining
-from malt.tracing import nests
+from malt.tracing import nests, registry
 from malt.tracing.array import Array
 from malt.tracing.context import current, refuse, trusted
+from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.scalar import Size, as_scalar, cast
 
@@ -31,6 +32,9 @@ Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 _EMPTY_ALLOWED: set[str] = set()
 _WORDWISE: set[str] = set()
+_OWN_DERIVATIVES = frozenset(
+    "custom_jvp_call custom_vjp_call custom_linear_solve call_hi_primitive cholesky lu".split()
+)
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,18 @@ def constant(value: Any) -> Data:
     return nests.constant(array) if array.ndim else as_scalar(array[()])
 
 
+def needs_own_rule(name: str) -> bool:
+    """Whether a primitive is to be differentiated by JAX's rule, and not through its code."""
+    return is_differentiating() and name in _OWN_DERIVATIVES
+
+
+def with_own_rule(
+    name: str, application: Application, operands: Sequence[Data], params: Any, bind: Any
+) -> Sequence[Data]:
+    primal = lambda *data: apply_primitive(name, application, data, params)  # noqa: E731
+    return registry.HOOKS["jax_derived"](name, application, operands, primal, bind)
+
+
 def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Data]:
     """Trace one of JAX's jaxprs, closed or with these constants."""
     captured = [current().jax.data_of(value) for value in consts or getattr(jaxpr, "consts", ())]
@@ -176,9 +192,11 @@ def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Da
         application = Application(
             [each.aval for each in eqn.invars], [each.aval for each in eqn.outvars]
         )
-        results = apply_primitive(
-            eqn.primitive.name, application, list(map(read, eqn.invars)), eqn.params
-        )
+        name, data = eqn.primitive.name, list(map(read, eqn.invars))
+        if needs_own_rule(name):
+            results = with_own_rule(name, application, data, eqn.params, binder(eqn))
+        else:
+            results = apply_primitive(name, application, data, eqn.params)
         values.update(zip(eqn.outvars, results))
     return list(map(read, jaxpr.outvars))
 

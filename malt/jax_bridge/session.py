@@ -15,6 +15,7 @@ from malt.jax_bridge.symbols import Symbols
 from malt.tracing import nests, registry
 from malt.tracing.array import Array
 from malt.tracing.context import Trace, current
+from malt.tracing.derivatives import is_differentiating
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.scalar import Scalar, cast
 
@@ -77,9 +78,12 @@ class Session(jax_api.Trace):
             outputs, _ = primitive.abstract_eval(*inputs, **params)
             outputs = outputs if primitive.multiple_results else [outputs]
             application = rules.Application(inputs, outputs)
-            results = rules.apply_primitive(
-                primitive.name, application, list(map(self.data_of, operands)), params
-            )
+            name, data = primitive.name, list(map(self.data_of, operands))
+            if rules.needs_own_rule(name):
+                bind = lambda *given: jax.tree.leaves(primitive.bind(*given, **params))  # noqa: E731
+                results = rules.with_own_rule(name, application, data, params, bind)
+            else:
+                results = rules.apply_primitive(name, application, data, params)
         tracers = [MaltTracer(self, aval, data) for aval, data in zip(outputs, results)]
         return tracers if primitive.multiple_results else tracers[0]
 
@@ -90,15 +94,26 @@ class Session(jax_api.Trace):
     def process_call(self, primitive: Any, function: Any, operands: Any, params: Any, /) -> Any:
         return self._inline(function, operands)
 
-    def process_custom_jvp_call(
-        self, primitive: Any, function: Any, jvp: Any, operands: Any, /, **_: Any
-    ) -> Any:
-        return self._inline(function, operands)
+    def process_custom_jvp_call(self, primitive: Any, /, *args: Any, **params: Any) -> Any:
+        return self._custom("process_custom_jvp_call", primitive, *args, **params)
 
-    def process_custom_vjp_call(
-        self, primitive: Any, function: Any, fwd: Any, bwd: Any, operands: Any, /, **_: Any
-    ) -> Any:
-        return self._inline(function, operands)
+    def process_custom_vjp_call(self, primitive: Any, /, *args: Any, **params: Any) -> Any:
+        return self._custom("process_custom_vjp_call", primitive, *args, **params)
+
+    def _custom(self, method: str, primitive: Any, /, *args: Any, **params: Any) -> Any:
+        """`args` are the function, its rules and its operands. JAX makes one equation of them."""
+        *functions, operands = args
+        if not is_differentiating():
+            return self._inline(functions[0], operands)
+
+        def staged(*tracers: Any) -> Any:
+            with jax_api.take_current_trace() as trace:
+                return getattr(trace, method)(primitive, *functions, tracers, **params)
+
+        with jax_api.set_current_trace(self):
+            jaxpr = jax.make_jaxpr(staged)(*operands)
+            results = rules.evaluate(jaxpr, *map(self.data_of, operands))
+        return list(map(self.tracer_like, jaxpr.out_avals, results))
 
 
 @contextlib.contextmanager

@@ -5,16 +5,19 @@ Each calls the LAPACK routine that NumPy does, so that the signs of vectors agre
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.types import FLOAT, part_of
+from malt.library import decomposition_rules as rules
 from malt.library import lapack
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import fail, refuse
+from malt.tracing.derivatives import with_rule
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, cast, maximum, minimum, select, static
@@ -36,6 +39,10 @@ def triangles(stack: Array, dtype: np.dtype, upper: bool) -> Array:
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: Any = False) -> Array:
     a, upper = lapack.square_matrices(a), static(upper, "`upper`")
+    return with_rule(lambda a: [_cholesky(a, upper)], [a], rules.cholesky(upper))[0]
+
+
+def _cholesky(a: Array, upper: bool) -> Array:
     working, dtype = lapack.dtypes(a)
     factors = lapack.column_major(a, working)
 
@@ -55,7 +62,11 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         refuse(f"`qr` is not supported with `mode={mode!r}`", "use 'reduced', 'complete' or 'r'")
     if mode not in ("reduced", "complete", "r"):
         fail(ValueError, f"Unrecognized mode '{mode}'")
-    a = lapack.matrices(a)
+    factors = with_rule(lambda a: _qr(a, mode), [lapack.matrices(a)], rules.qr(mode))
+    return factors[0] if mode == "r" else _QRResult(*factors)
+
+
+def _qr(a: Array, mode: str) -> list[Array]:
     (*batch, rows, columns), (working, dtype) = a.sizes, lapack.dtypes(a)
     count = minimum(rows, columns)
     width = rows if mode == "complete" else count
@@ -69,7 +80,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     lapack.for_each_matrix(factorise, factors, scales)
     r = triangles(factors.narrow(a.ndim - 2, 0, width), dtype, upper=True)
     if mode == "r":
-        return r
+        return [r]
 
     def multiply_reflectors(matrix: Array, reflectors: Array, scale: Array) -> None:
         nests.fill(matrix.narrow(1, 0, count), reflectors.load)
@@ -80,13 +91,17 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
     q = lapack.allocate([*batch, rows, width], working)
     lapack.for_each_matrix(multiply_reflectors, q, factors, scales)
-    return _QRResult(lapack.result(q, dtype), r)
+    return [lapack.result(q, dtype), r]
 
 
-def _symmetric_eigenproblem(a: Any, triangle: str, job: str) -> tuple[Array, Array]:
+def _symmetric_eigenproblem(a: Any, triangle: str, job: str) -> Sequence[Array]:
     if triangle.upper() not in ("L", "U"):
         fail(ValueError, "UPLO argument must be 'L' or 'U'")
-    a = lapack.square_matrices(a)
+    rule = rules.eigh(triangle.upper())
+    return with_rule(lambda a: _eigh(a, triangle, job), [lapack.square_matrices(a)], rule)
+
+
+def _eigh(a: Array, triangle: str, job: str) -> list[Array]:
     working, dtype = lapack.dtypes(a)
     vectors, values = lapack.column_major(a, working), nests.allocate(a.sizes[:-1], FLOAT)
     name, spaces = ("heevd", [FLOAT]) if working.kind == "c" else ("syevd", [])
@@ -101,7 +116,7 @@ def _symmetric_eigenproblem(a: Any, triangle: str, job: str) -> tuple[Array, Arr
         check(status == 0, LinAlgError, "Eigenvalues did not converge")
 
     lapack.for_each_matrix(decompose, vectors, values)
-    return lapack.result(values, part_of(dtype)), lapack.result(vectors, dtype)
+    return [lapack.result(values, part_of(dtype)), *[lapack.result(vectors, dtype)] * (job == "V")]
 
 
 @implements(np.linalg.eigh)
@@ -116,15 +131,21 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 
 @implements(np.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    a = lapack.matrices(a)
+    job = "N"
+    if static(compute_uv, "`compute_uv`"):
+        job = "A" if static(full_matrices, "`full_matrices`") else "S"
+    factors = with_rule(lambda a: _svd(a, job), [lapack.matrices(a)], rules.SVD)
+    return factors[0] if job == "N" else _SVDResult(*factors)
+
+
+def _svd(a: Array, job: str) -> list[Array]:
     (*batch, rows, columns), (working, dtype) = a.sizes, lapack.dtypes(a)
     count = minimum(rows, columns)
-    if not static(compute_uv, "`compute_uv`"):
-        job, shapes = "N", [(1, 1), (1, 1)]
-    elif static(full_matrices, "`full_matrices`"):
-        job, shapes = "A", [(rows, rows), (columns, columns)]
-    else:
-        job, shapes = "S", [(rows, count), (count, columns)]
+    shapes = {
+        "N": [(1, 1), (1, 1)],
+        "A": [(rows, rows), (columns, columns)],
+        "S": [(rows, count), (count, columns)],
+    }[job]
     lefts, rights = (lapack.allocate([*batch, *shape], working) for shape in shapes)
     values = nests.allocate([*batch, count], FLOAT)
     spaces = [nests.allocate([8 * count], lapack.INTEGER)]
@@ -147,8 +168,8 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     lapack.for_each_matrix(decompose, lapack.column_major(a, working), lefts, values, rights)
     values = lapack.result(values, part_of(dtype))
     if job == "N":
-        return values
-    return _SVDResult(lapack.result(lefts, dtype), values, lapack.result(rights, dtype))
+        return [values]
+    return [lapack.result(lefts, dtype), values, lapack.result(rights, dtype)]
 
 
 @implements(np.linalg.svdvals)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,23 @@ from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
 from malt.tracing.context import fail, natively, trusted
+from malt.tracing.derivatives import Rule, with_rule
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import Scalar, Size, cast, make_complex, minimum, parts, select, static
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    as_scalar,
+    atom_of,
+    cast,
+    known,
+    make_complex,
+    minimum,
+    parts,
+    python_value,
+    select,
+    static,
+)
 
 Lines = Callable[[Size], Array]
 
@@ -178,19 +193,65 @@ def _transform(a: Any, n: Any, axis: Any, norm: Any, real: bool, inverse: bool) 
     dtype = np.promote_types(inexact, np.complex64)
     factor = cast(_factor(norm, length, inverse, part_of(inexact)), part_of(dtype))
     with trusted():
-        shape, half = list(array.sizes), length // 2 + 1
-        shape[axis] = half if from_real else length
-        result = nests.allocate(
-            shape, part_of(inexact) if to_real else dtype, memory_order([array])
-        )
+        source = _resized(array, axis, length // 2 + 1 if to_real else length)
+        target = part_of(inexact) if to_real else dtype
+        return _Transform(axis, real, inverse, target).of(source, length, factor)
+
+
+@dataclass(frozen=True)
+class _Transform:
+    """The transform along one axis of an array that has the right length. It is linear."""
+
+    axis: int
+    real: bool
+    inverse: bool
+    dtype: np.dtype
+
+    def of(self, source: Array, length: Size, factor: Any) -> Array:
+        def lines(source: Array, size: Scalar, scale: Scalar) -> list[Array]:
+            fixed = known(length)
+            return self._lines(source, fixed if isinstance(fixed, int) else size, scale)
+
+        operands = [source, as_scalar(length), factor]
+        return with_rule(lines, operands, Rule("fft", self._jvp, self._vjp))[0]
+
+    def _lines(self, source: Array, length: Any, factor: Scalar) -> list[Array]:
+        shape, axis, length = list(source.sizes), self.axis, python_value(atom_of(length))
+        shape[axis] = length // 2 + 1 if self.real and not self.inverse else length
+        result = nests.allocate(shape, self.dtype, memory_order([source]))
         count = math.prod(size for each, size in enumerate(shape) if each != axis)
-        sources = _lines(_resized(array, axis, half if to_real else length), axis)
-        task = count, length, dtype, sources, _lines(result, axis), factor
-        if real:
-            (_to_real_lines if inverse else _from_real_lines)(*task)
+        working = np.promote_types(self.dtype, np.complex64)
+        task = count, length, working, _lines(source, axis), _lines(result, axis), factor
+        if self.real:
+            (_to_real_lines if self.inverse else _from_real_lines)(*task)
         else:
-            _complex_lines(*task, inverse)
-    return result
+            _complex_lines(*task, self.inverse)
+        return [result]
+
+    def _jvp(self, inputs: Any, _: Any, tangents: Any) -> list[Array]:
+        return [self.of(tangents[0], python_value(inputs[1].atom), inputs[2])]
+
+    def _vjp(self, inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Array]:
+        """Each frequency of a real signal but the first and the middle one stands for two."""
+        (g,), length, axis = cotangents, python_value(inputs[1].atom), self.axis
+        dtype = np.promote_types(self.dtype, np.complex64)
+        dtype = part_of(dtype) if self.real and not self.inverse else dtype
+        back = _Transform(axis, self.real, not self.inverse, dtype)
+
+        def weighted(spectrum: Array, weight: float) -> Array:
+            def element(*index: Size) -> Scalar:
+                value, is_single = (
+                    spectrum.load(*index),
+                    index[axis] * (2 * index[axis] - length) == 0,
+                )
+                return select(is_single, value, scaled(value, weight))
+
+            return nests.generate(spectrum.sizes, element, memory_order([spectrum]))
+
+        if self.real and not self.inverse:
+            return [back.of(weighted(g, 0.5), length, inputs[2])]
+        found = back.of(g, length, inputs[2])
+        return [weighted(found, 2.0) if self.real else found]
 
 
 def _transform_axes(a: Any, s: Any, axes: Any, norm: Any, real: bool, inverse: bool) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.types import FLOAT, INT, part_of
-from malt.library import lapack
+from malt.library import decomposition_rules, lapack
 from malt.library.coercion import Operand, as_array, as_index, operand
 from malt.library.decompositions import svd, svdvals
 from malt.library.norms import norm, squared_sizes
@@ -20,6 +20,7 @@ from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.calls import call
 from malt.tracing.context import fail
+from malt.tracing.derivatives import with_rule
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Size, cast, maximum, minimum, select, static
@@ -28,8 +29,13 @@ _UNSET: Any = object()
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Operand, Array]:
-    a, b = as_array(a), as_array(b)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+    operands = [as_array(a), as_array(b), cast(0 if rcond is None else rcond, FLOAT)]
+    solve = lambda a, b, cutoff: _lstsq(a, b, None if rcond is None else cutoff)  # noqa: E731
+    return tuple(with_rule(solve, operands, decomposition_rules.LEAST_SQUARES))
+
+
+def _lstsq(a: Array, b: Array, rcond: Any) -> tuple[Array, Array, Operand, Array]:
     sides = expand_dims(b, 1) if b.ndim == 1 else b
     if a.ndim != 2 or sides.ndim != 2:
         fail(LinAlgError, "Array must be two-dimensional")

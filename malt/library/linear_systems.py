@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from malt.errors import CompileError
 from malt.ir.types import FLOAT, part_of
-from malt.library import lapack
+from malt.library import blas, lapack
 from malt.library.broadcasting import broadcast_shapes, elementwise, stretch
 from malt.library.coercion import Operand, as_array, as_index, unwrapped
-from malt.library.products import matmul
+from malt.library.products import adjoint, matmul
 from malt.library.reshaping import expand_dims
 from malt.tracing import nests
 from malt.tracing.array import Array
+from malt.tracing.branches import branch
 from malt.tracing.context import fail
+from malt.tracing.derivatives import Rule, is_differentiating, with_rule
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, cast, select, static
@@ -23,12 +26,57 @@ from malt.tracing.scalar import Scalar, Size, cast, select, static
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 
 
-def _solved(a: Array, b: Array) -> Array:
-    working, dtype = lapack.dtypes(a, b)
-    batch, size = broadcast_shapes(a.sizes[:-2], b.sizes[:-2]), a.sizes[-1]
-    factors, solutions = (
-        lapack.column_major(stretch(each, [*batch, *each.sizes[-2:]]), working) for each in (a, b)
-    )
+def solved(a: Array, b: Array) -> Array:
+    batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
+    operands = [stretch(each, [*batch, *each.sizes[-2:]]) for each in (a, b)]
+    if is_differentiating():
+        operands = [as_array(each, lapack.dtypes(a, b)[1]) for each in operands]
+    return with_rule(_gesv, operands, rule_of_solver("solve", solved))[0]
+
+
+def rule_of_solver(name: str, solver: Any, used: Any = lambda a: a, **flags: Any) -> Rule:
+    """For `x = solver(a, b, **flags)`, in which `used(a) @ x = b`. `used` selects elements."""
+
+    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Array]:
+        da, db = tangents
+        rest = db if da is None else (0 if db is None else db) - matmul(used(da), outputs[0])
+        return [solver(inputs[0], rest, **flags)]
+
+    def vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> list[Any]:
+        turned = {**flags, "lower": not flags["lower"]} if flags else {}
+        db = solver(adjoint(inputs[0]), cotangents[0], **turned)
+        return [used(-matmul(db, adjoint(outputs[0]))) if wanted[0] else None, db]
+
+    return Rule(name, jvp, vjp, skips_zeros=True)
+
+
+def solved_triangular(a: Array, b: Array, lower: bool, unit: bool = False) -> Array:
+    """For stacks of one shape and dtype. A zero on the diagonal gives infinities."""
+
+    def trsm(a: Array, b: Array) -> list[Array]:
+        def solve_one(matrix: Array, sides: Array) -> None:
+            blas.fortran_call(
+                "blas",
+                f"{blas.PREFIXES[a.dtype]}trsm",
+                *("L", "L" if lower else "U", "N", "U" if unit else "N"),
+                *(*sides.sizes, a.dtype.type(1), *lapack.stored(matrix), *lapack.stored(sides)),
+                writes=[sides],
+            )
+
+        solutions = lapack.column_major(b, a.dtype)
+        lapack.for_each_matrix(solve_one, lapack.column_major(a, a.dtype), solutions)
+        return [solutions]
+
+    def used(x: Any) -> Any:
+        return np.tril(x, -unit) if lower else np.triu(x, int(unit))
+
+    rule = rule_of_solver("solve_triangular", solved_triangular, used, lower=lower, unit=unit)
+    return with_rule(trsm, [a, b], rule)[0]
+
+
+def _gesv(a: Array, b: Array) -> list[Array]:
+    (working, dtype), size = lapack.dtypes(a, b), a.sizes[-1]
+    factors, solutions = (lapack.column_major(each, working) for each in (a, b))
     pivots = nests.allocate([size], lapack.INTEGER)
 
     def solve_one(matrix: Array, sides: Array) -> None:
@@ -40,7 +88,7 @@ def _solved(a: Array, b: Array) -> Array:
         check(status == 0, LinAlgError, "Singular matrix")
 
     lapack.for_each_matrix(solve_one, factors, solutions)
-    return lapack.result(solutions, dtype)
+    return [lapack.result(solutions, dtype)]
 
 
 @implements(np.linalg.solve)
@@ -51,7 +99,7 @@ def solve(a: Any, b: Any) -> Array:
     sides = expand_dims(b, 1) if b.ndim == 1 else b
     message = "solve: the shapes {} and {} do not match"
     check(sides.sizes[-2] == a.sizes[-1], ValueError, message, a.sizes, b.sizes)
-    solutions = _solved(a, sides.narrow(sides.ndim - 2, 0, a.sizes[-1]))
+    solutions = solved(a, sides.narrow(sides.ndim - 2, 0, a.sizes[-1]))
     return solutions.pick({solutions.ndim - 1: 0}) if b.ndim == 1 else solutions
 
 
@@ -62,7 +110,7 @@ def _identities(like: Array) -> Array:
 @implements(np.linalg.inv)
 def inv(a: Any) -> Array:
     a = lapack.square_matrices(a)
-    return _solved(a, _identities(a))
+    return solved(a, _identities(a))
 
 
 def _signs_and_logarithms(a: Array) -> tuple[Operand, Operand]:
@@ -92,21 +140,51 @@ def _signs_and_logarithms(a: Array) -> tuple[Operand, Operand]:
     return unwrapped(signs), unwrapped(logarithms)
 
 
+def _traces(transposes: Any, da: Any) -> Any:
+    return np.sum(transposes.mT * da, axis=(-2, -1))
+
+
+def _slogdet_jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+    change = _traces(inv(inputs[0]), tangents[0])
+    return [outputs[0] * (1j * change.imag) if change.dtype.kind == "c" else None, change.real]
+
+
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> tuple[Operand, Operand]:
     a = lapack.square_matrices(a)
     dtype = lapack.dtypes(a)[1]
-    signs, logarithms = _signs_and_logarithms(a)
+    signs, logarithms = with_rule(_signs_and_logarithms, [a], Rule("slogdet", _slogdet_jvp))
     return _SlogdetResult(signs.astype(dtype), logarithms.astype(part_of(dtype)))
+
+
+def _adjugates(a: Array, determinants: Any) -> Any:
+    def at_any_rank() -> Array:
+        message = "a second derivative of `det` is taken at a singular matrix\nmove away from it"
+        check(not is_differentiating(), CompileError, message)
+        u, values, vh = np.linalg.svd(a)
+        others = np.where(_identities(a) != 0, 1, expand_dims(values, -2)).prod(-1)
+        phase = expand_dims(det(u) * det(vh), (-2, -1))
+        return nests.copy(phase * matmul(adjoint(vh) * expand_dims(others, -2), adjoint(u)))
+
+    regular = lambda: nests.copy(inv(a) * expand_dims(determinants, (-2, -1)))  # noqa: E731
+    return branch(np.all(determinants != 0), regular, at_any_rank)
+
+
+_DET = Rule(
+    "det",
+    lambda a, value, da: [_traces(_adjugates(a[0], value[0]), da[0])],
+    lambda a, value, g, _: [adjoint(_adjugates(a[0], value[0])) * expand_dims(g[0], (-2, -1))],
+)
 
 
 @implements(np.linalg.det)
 def det(a: Any) -> Operand:
-    a = lapack.square_matrices(a)
-    dtype = lapack.dtypes(a)[1]
-    return elementwise(
-        lambda sign, logarithm: cast(sign * np.exp(logarithm), dtype), *_signs_and_logarithms(a)
-    )
+    def value(a: Array) -> list[Operand]:
+        dtype = lapack.dtypes(a)[1]
+        combined = lambda sign, logarithm: cast(sign * np.exp(logarithm), dtype)  # noqa: E731
+        return [elementwise(combined, *_signs_and_logarithms(a))]
+
+    return with_rule(value, [lapack.square_matrices(a)], _DET)[0]
 
 
 @implements(np.linalg.matrix_power)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from malt.tracing import nests
 from malt.tracing.array import Array, extent, memory_order
 from malt.tracing.branches import branch
 from malt.tracing.context import current, fail, trusted
+from malt.tracing.derivatives import Rule, with_rule
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, apply, cast, dtype_of
@@ -56,15 +60,73 @@ def _is_computed(array: Array) -> bool:
     )
 
 
+def adjoint(matrices: Any) -> Any:
+    """The conjugate transposes."""
+    return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
+
+
+def _gemv(matrix: Array, vector: Array) -> list[Array]:
+    result = nests.allocate(matrix.sizes[:1], matrix.dtype)
+    blas.gemv(matrix, vector, result)
+    return [result]
+
+
+def _gemm(a: Array, b: Array) -> list[Array]:
+    result = nests.allocate([*a.sizes[:-1], b.sizes[-1]], a.dtype)
+    nests.for_each(
+        a.sizes[:-2],
+        lambda *index: blas.gemm(*(x.pick(dict(enumerate(index))) for x in (a, b, result))),
+    )
+    return [result]
+
+
+def _product(a: Array, b: Array) -> Array:
+    """Of operands whose sizes are known to agree."""
+    return _matrix_vector(a, b, a.dtype) if b.ndim == 1 else _matrices(a, b, a.dtype)
+
+
+def _product_jvp(inputs: Sequence[Array], _: Any, tangents: Sequence[Any]) -> list[Array]:
+    pairs = ((tangents[0], inputs[1]), (inputs[0], tangents[1]))
+    terms = [_product(a, b) for a, b in pairs if a is not None and b is not None]
+    if len(terms) == 1:
+        return terms
+    return [nests.generate(terms[0].sizes, lambda *i: terms[0].load(*i) + terms[1].load(*i))]
+
+
+def _gemv_vjp(inputs: Sequence[Array], _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+    (g,), found = cotangents, [None, None]
+    if wanted[0]:
+        vector = inputs[1]
+        outer = lambda i, j: g.load(i) * np.conjugate(vector.load(j))  # noqa: E731
+        found[0] = nests.generate([*g.sizes, *vector.sizes], outer)
+    if wanted[1]:
+        found[1] = _product(adjoint(inputs[0]), g)
+    return found
+
+
+def _gemm_vjp(flipped: Any, inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+    """A cotangent is made in the memory order of its operand, which may be `flipped`."""
+
+    def product(a: Any, b: Any, by_columns: bool) -> Array:
+        return _product(b.mT, a.mT).mT if by_columns else _product(a, b)
+
+    (g,) = cotangents
+    return [
+        product(g, adjoint(inputs[1]), flipped[0]) if wanted[0] else None,
+        product(adjoint(inputs[0]), g, flipped[1]) if wanted[1] else None,
+    ]
+
+
+_GEMV = Rule("matmul", _product_jvp, _gemv_vjp, skips_zeros=True, gives_new=True)
+
+
 def _matrix_vector(matrix: Array, vector: Array, dtype: np.dtype) -> Array:
     def loop() -> Array:
         pair = lambda i, k: (matrix.load(i, k), vector.load(k))  # noqa: E731
         return _summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix]))
 
     def library() -> Array:
-        result = nests.allocate(matrix.sizes[:1], dtype)
-        blas.gemv(matrix, as_array(vector, dtype), result)
-        return result
+        return with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0]
 
     strides = matrix.handle_type().strides
     if (
@@ -90,12 +152,8 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
         return reshaped(_matrices(tall, b, dtype), [*batch, rows, columns])
     if dtype in blas.PREFIXES and (None in sizes or math.prod(sizes) >= _SMALL_PRODUCT):  # type: ignore[arg-type]
         a, b = (stretch(as_array(x, dtype), [*batch, *x.sizes[-2:]]) for x in (a, b))
-        result = nests.allocate([*batch, rows, columns], dtype)
-        nests.for_each(
-            batch,
-            lambda *index: blas.gemm(*(x.pick(dict(enumerate(index))) for x in (a, b, result))),
-        )
-        return result
+        flipped = [memory_order([x])[-1] != x.ndim - 1 for x in (a, b)]
+        return with_rule(_gemm, [a, b], replace(_GEMV, vjp=partial(_gemm_vjp, flipped)))[0]
     a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
 
     def pair(*index: Size) -> tuple[Scalar, Scalar]:

@@ -13,10 +13,12 @@ from malt.ir.types import FLOAT
 from malt.library.broadcasting import into
 from malt.library.coercion import Operand, as_array, as_axes, operand, unwrapped
 from malt.library.radix import Sorter, as_size, from_key, key_dtype, to_key
+from malt.library.reductions import as_one_of
 from malt.library.reshaping import expand_dims
 from malt.tracing import nests
 from malt.tracing.array import Array, dense_strides
 from malt.tracing.context import fail, natively, refuse, trusted
+from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import (
@@ -74,7 +76,8 @@ def _order_statistics(
         defined = (count > 0) & (skips_nan or count == length)
 
         def at_rank(rank: Size) -> Scalar:
-            return from_key(sorter.keys.load(minimum(maximum(rank, 0), count - 1)), array.dtype)
+            value = from_key(sorter.keys.load(minimum(maximum(rank, 0), count - 1)), array.dtype)
+            return as_one_of(value, values, range(values.ndim)) if is_differentiating() else value
 
         def quantile(*index: Size) -> None:
             value = nests.choose(

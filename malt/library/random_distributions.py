@@ -11,6 +11,7 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.types import FLOAT, INT
+from malt.library import slopes
 from malt.library.algorithm import algorithm
 from malt.library.broadcasting import broadcast_shapes, broadcast_to, reader, shape_of
 from malt.library.coercion import Operand, as_array, as_dtype, as_shape, operand, unwrapped
@@ -19,6 +20,7 @@ from malt.library.reshaping import contiguity
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import fail, refuse
+from malt.tracing.derivatives import is_differentiating, with_slopes
 from malt.tracing.messages import check
 from malt.tracing.random_source import HAS_SPARE, SPARE, RandomSource
 from malt.tracing.scalar import Scalar, apply, cast, dtype_of, is_python, python_value
@@ -75,6 +77,20 @@ def unit(source: RandomSource) -> Scalar:
     return draw(source, "standard_uniform", FLOAT)
 
 
+def _drawn(source: RandomSource, name: str, dtype: np.dtype, *parameters: Any) -> Any:
+    """One draw. To be differentiated, it is a standard draw that is then scaled and shifted."""
+    if not is_differentiating():
+        return draw(source, name, dtype, *parameters)
+    zero, one = np.float64(0), np.float64(1)
+    if name in ("uniform", "normal", "laplace", "gumbel", "logistic"):
+        return parameters[0] + parameters[1] * draw(source, name, dtype, zero, one)
+    if name in ("exponential", "rayleigh", "gamma"):
+        return parameters[-1] * draw(source, name, dtype, *parameters[:-1], one)
+    if name == "lognormal":
+        return np.exp(_drawn(source, "normal", dtype, *parameters))
+    return draw(source, name, dtype, *parameters)
+
+
 def _standard(
     source: RandomSource, name: str, size: Any, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -128,7 +144,7 @@ def _uniform(source: RandomSource, /, low: Any = 0.0, high: Any = 1.0, size: Any
     width = _parameter("high", high) - low
     check(everywhere(np.isfinite(width)), OverflowError, "high - low range exceeds valid bounds")
     width = _parameter("high - low", width, "" if source.is_legacy else "non-negative")
-    return sampled(lambda *bounds: draw(source, "uniform", FLOAT, *bounds), FLOAT, size, low, width)
+    return sampled(lambda *x: _drawn(source, "uniform", FLOAT, *x), FLOAT, size, low, width)
 
 
 @method("binomial", of=(Generator,))
@@ -164,7 +180,7 @@ def _register(
         values = [_parameter(*pair, rule) for pair, rule in zip(given, rules)]
         if one is not None:
             return sampled(lambda *x: one(source, *x), dtype, size, *values)
-        return sampled(lambda *x: draw(source, name, dtype, *x), dtype, size, *values)
+        return sampled(lambda *x: _drawn(source, name, dtype, *x), dtype, size, *values)
 
     distribution.__signature__ = signature  # type: ignore[attr-defined]
     method(name, of=of)(distribution)
@@ -200,7 +216,7 @@ _register("zipf", "above 1", dtype=INT)
 
 def _libm(name: str, x: Scalar) -> Scalar:
     """The C library's own function, as malt's may differ from it in the last bit."""
-    return apply(p.math, x, name=name)
+    return with_slopes(lambda: apply(p.math, x, name=name), [x], slopes.OF_C[name])
 
 
 @algorithm

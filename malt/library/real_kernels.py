@@ -14,8 +14,10 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.types import BOOL, INT
+from malt.library import slopes
 from malt.library.algorithm import algorithm
 from malt.tracing.context import current
+from malt.tracing.derivatives import with_slopes
 from malt.tracing.scalar import Scalar, apply, as_scalar, at_least, cast, known, nonzero, select
 
 Kernel = Callable[..., Any]
@@ -34,7 +36,11 @@ def libm(name: str, *operands: Any, dtype: np.dtype | None = None) -> Scalar:
     """A C math function: in array operations one that vectorises, elsewhere Python's own."""
     trace = current()
     inline = {"inline": True} if trace.in_kernel or trace.options.fastmath else {}
-    return apply(p.math, *operands, dtype=dtype, name=name, **inline)
+    like = next(each.dtype for each in operands if isinstance(each, Scalar))
+    values = [each if isinstance(each, Scalar) else cast(each, like) for each in operands]
+    return with_slopes(
+        lambda: apply(p.math, *values, dtype=dtype, name=name, **inline), values, slopes.OF_C[name]
+    )
 
 
 for _name in "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt".split():

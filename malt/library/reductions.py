@@ -18,6 +18,7 @@ from malt.library.reshaping import flat
 from malt.tracing import nests
 from malt.tracing.array import Array, dense_strides, memory_order
 from malt.tracing.context import fail, trusted
+from malt.tracing.derivatives import is_differentiating, without_derivative
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import (
@@ -26,6 +27,7 @@ from malt.tracing.scalar import (
     apply,
     cast,
     dtype_of,
+    known,
     nonzero,
     select,
     static,
@@ -50,6 +52,7 @@ def _multiply(a: Scalar, b: Scalar) -> Scalar:
     return apply(p.mul, a, b, reorder=True) if a.dtype.kind == "f" else a * b
 
 
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 _REGROUPED: dict[Any, folding.Combine] = {np.add: folding.add, np.multiply: _multiply}
 
 
@@ -57,7 +60,7 @@ def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     """A value that leaves any other as it is."""
     if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
         return math.nan
-    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+    if ufunc in _EXTREMES:
         return extreme(dtype, lowest=ufunc in (np.maximum, np.fmax))
     return ufunc.identity
 
@@ -67,6 +70,21 @@ def finished(result: Operand, ndim: int, axes: Sequence[int], keepdims: Any, out
     if static(keepdims, "`keepdims`") and ndim:
         result = folding.with_kept_axes(result, ndim, axes)
     return into(out, result, "unsafe")
+
+
+def as_one_of(chosen: Operand, array: Array, axes: Sequence[int], mask: Any = None) -> Operand:
+    """A value picked along some axes, with the mean derivative of the elements equal to it."""
+    if array.dtype.kind != "f":
+        return chosen
+    peaks = folding.with_kept_axes(without_derivative(chosen), array.ndim, axes)
+    matches = (array == peaks) & (True if mask is None else mask)
+    count = reduce(np.add, matches, tuple(axes))
+    equal = reduce(np.add, np.where(matches, array, 0), tuple(axes), dtype_of(chosen))
+
+    def grafted(value: Scalar, carrier: Scalar, count: Scalar) -> Scalar:
+        return apply(p.graft, value, carrier, 1 / cast(np.maximum(count, 1), value.dtype))
+
+    return elementwise(grafted, chosen, equal, count)
 
 
 def reduce(
@@ -107,8 +125,7 @@ def reduce(
         value = cast(cast(source.load(*index), dtype), working)
         return value if mask is None else select(mask.load(*index), value, neutral)
 
-    regrouping: dict[np.ufunc, Any] = {np.add: folding.add, np.multiply: _multiply}
-    combine = regrouping.get(ufunc) or ufuncs.element_function(ufunc, [working] * 3)
+    combine = _REGROUPED.get(ufunc) or ufuncs.element_function(ufunc, [working] * 3)
     start = neutral if initial is None else cast(stored(initial, dtype), working)
     result = folding.fold_axes(
         source.sizes,
@@ -120,6 +137,8 @@ def reduce(
         accurate=ufunc is np.add,
         neutral=neutral,
     )
+    if ufunc in _EXTREMES and is_differentiating() and not isinstance(known(start), Scalar):
+        result = as_one_of(result, source, source_axes, mask)
     if working != dtype:
         result = elementwise(lambda x: cast(x, dtype), result)
     return finished(result, array.ndim, axes, keepdims, out)

@@ -9,10 +9,13 @@ from numpy.linalg import LinAlgError
 
 from malt.library import lapack
 from malt.library.coercion import as_array
-from malt.library.decompositions import triangles
+from malt.library.decompositions import cholesky, triangles
+from malt.library.linear_systems import solved_triangular
+from malt.library.products import adjoint
 from malt.library.reshaping import expand_dims
 from malt.tracing.array import Array
 from malt.tracing.context import fail, refuse
+from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.registry import implements, once_imported
 from malt.tracing.scalar import static
@@ -44,11 +47,24 @@ def _triangle(lower: Any) -> str:
 
 def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) -> Array:
     matrix, sides = _operands(check_finite, a, b)
-    status = lapack.call(
-        name, *options, *sides.sizes, *lapack.stored(matrix), *lapack.stored(sides), writes=[sides]
-    )
     message = "singular matrix: resolution failed at diagonal {}"
-    check((status == 0) | (sides.size == 0), LinAlgError, message, status - 1)
+    if is_differentiating():  # the same, from parts that have derivatives
+        is_zero = np.diagonal(matrix) == 0
+        if name == "trtrs" and options[2] == "N":
+            check(
+                ~is_zero.any() | (sides.size == 0),
+                LinAlgError,
+                message,
+                np.sum(np.cumprod(~is_zero)),
+            )
+        lower = options[0] == "L"
+        for turn in options[1] if name == "trtrs" else "NC" if lower else "CN":
+            turned = {"N": lambda x: x, "T": np.transpose, "C": adjoint}[turn](matrix)
+            sides = solved_triangular(turned, sides, lower == (turn == "N"), options[2:] == ["U"])
+    else:
+        stored = (*lapack.stored(matrix), *lapack.stored(sides))
+        status = lapack.call(name, *options, *sides.sizes, *stored, writes=[sides])
+        check((status == 0) | (sides.size == 0), LinAlgError, message, status - 1)
     return sides.pick({1: 0}) if as_array(b).ndim == 1 else sides
 
 
@@ -75,6 +91,11 @@ def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
 
 def _factorised(a: Any, lower: Any, *, check_finite: Any) -> Array:
     (matrix,) = _operands(check_finite, a)
+    if is_differentiating():
+        upper = _triangle(lower) == "U"
+        return cholesky(matrix, upper=upper) + (
+            np.tril(matrix, -1) if upper else np.triu(matrix, 1)
+        )
     status = lapack.call(
         "potrf", _triangle(lower), matrix.sizes[0], *lapack.stored(matrix), writes=[matrix]
     )

@@ -23,6 +23,7 @@ from malt.library.reshaping import flat
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.context import fail, natively, refuse
+from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import Scalar, Size, cast, dtype_of, select, static
@@ -105,7 +106,7 @@ def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
 
 def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks = None) -> Array:
     layout = memory_order([array])
-    if array.dtype.kind == "c" or (stable and array.dtype.kind == "f"):
+    if array.dtype.kind == "c" or (array.dtype.kind == "f" and (stable or is_differentiating())):
         order = stable_order(array, axis)
         return nests.generate(
             array.sizes, lambda *i: array.load(*i[:axis], order.load(*i), *i[axis + 1 :]), layout

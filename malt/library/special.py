@@ -11,12 +11,13 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 
 from malt.ir.types import FLOAT
-from malt.library import reductions, ufuncs
+from malt.library import reductions, slopes, ufuncs
 from malt.library.broadcasting import elementwise
 from malt.library.coercion import Operand, as_array, operand, result_type
 from malt.library.real_kernels import Kernel, kernel, libm
 from malt.tracing.array import Array
 from malt.tracing.context import refuse
+from malt.tracing.derivatives import is_differentiating, without_derivative
 from malt.tracing.registry import implements, once_imported
 from malt.tracing.scalar import Scalar, cast, select, static
 
@@ -95,6 +96,8 @@ def _digamma(x: Scalar) -> Scalar:
     return select(x < 0, reflected, select(x == 0, -1 / x, value))
 
 
+slopes.OF_C.update(lgamma=lambda y, x: _digamma(x), tgamma=lambda y, x: y * _digamma(x))
+
 _CENTRE = 6.0
 """Where `-log(1 - y**2)` passes from one approximation of `erfinv(y)` to the other."""
 
@@ -148,7 +151,7 @@ def _real(values: Operand, name: str) -> Array:
 
 def _finite_peak(array: Array, axis: Any, **options: Any) -> Operand:
     peak = reductions.reduce(np.maximum, array, axis, keepdims=True, **options)
-    return elementwise(lambda x: select(np.isfinite(x), x, 0), peak)
+    return without_derivative(elementwise(lambda x: select(np.isfinite(x), x, 0), peak))
 
 
 def _softmax(x: Any, axis: Any = None) -> Operand:
@@ -172,7 +175,7 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -
         array = as_array(np.where(factors == 0, -math.inf, array))
     peak = _finite_peak(array, axis, initial=-math.inf)
     # The largest terms are summed apart, so that `log1p` can keep the digits of the rest.
-    is_peak = array == peak
+    is_peak = (array == peak) & (not is_differentiating())
     rest = np.sum(np.where(is_peak, 0, np.exp(array - peak)) * factors, axis, keepdims=True)
     largest = np.sum(is_peak * cast(1, dtype) * factors, axis, keepdims=True)
     result = np.where(largest == 1, np.log1p(rest), np.log(largest + rest)) + peak

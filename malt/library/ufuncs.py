@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir.types import BOOL, FLOAT, INT
-from malt.library import complex_kernels, masked, real_kernels
+from malt.library import complex_kernels, masked, real_kernels, slopes
 from malt.library.broadcasting import (
     assign,
     broadcast_to,
@@ -21,6 +21,7 @@ from malt.library.real_kernels import Kernel
 from malt.tracing import nests
 from malt.tracing.array import Array
 from malt.tracing.context import current, fail, refuse
+from malt.tracing.derivatives import with_slopes
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import PYTHON_TYPES, Scalar, cast, dtype_of, is_python, select
@@ -66,9 +67,12 @@ def element_function(ufunc: np.ufunc, dtypes: Sequence[np.dtype]) -> Kernel:
     if kernel is None or (_HALF in dtypes and ufunc in (np.nextafter, np.spacing)):
         refuse(f"`{ufunc.__name__}` is not supported for `{dtypes[0]}`")
 
+    slope = (slopes.COMPOSITE if kernel is real else slopes.HOLOMORPHIC).get(ufunc.__name__)
+
     def function(*elements: Any) -> Any:
         inputs = [cast(x, dtype) for x, dtype in zip(elements, dtypes)]
-        result = kernel(*(cast(x, _SINGLE) if x.dtype == _HALF else x for x in inputs))
+        inputs = [cast(x, _SINGLE) if x.dtype == _HALF else x for x in inputs]
+        result = with_slopes(lambda: kernel(*inputs), inputs, slope) if slope else kernel(*inputs)
         if ufunc.nout == 1:
             return cast(result, dtypes[-1])
         return tuple(cast(x, dtype) for x, dtype in zip(result, dtypes[ufunc.nin :]))

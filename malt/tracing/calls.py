@@ -272,14 +272,12 @@ def captured_callable(function: Any) -> Any:
     needs_call = _unwrapped(function) is not None or purity.is_random(function)
     if needs_call and not trace.options.autograph:
         return functools.partial(call, function)
-    inner = getattr(function, "__wrapped__", None)
-    if (
-        purity.is_jax_code(function)
-        and isinstance(inner, types.FunctionType)
-        and objects.is_user_function(inner)
-    ):
-        for name in inner.__code__.co_names:  # JAX runs this code itself
-            trace.outside.guard(Source(inner.__globals__, name))
+    for part in ("__wrapped__", "jvp", "fwd", "bwd") if purity.is_jax_code(function) else ():
+        inner = getattr(function, part, None)
+        if isinstance(inner, types.FunctionType) and objects.is_user_function(inner):
+            trace.outside.guard(Source(function, part))
+            for name in inner.__code__.co_names:  # JAX runs this code itself
+                trace.outside.guard(Source(inner.__globals__, name))
     return function
 
 

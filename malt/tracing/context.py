@@ -59,6 +59,8 @@ class Trace:
         """On inside the body of an array operation."""
         self.depth = 0
         """How many staged branches and loops are open."""
+        self.differentiating = 0
+        """How many differentiations what is being traced will go through."""
         self.calls: list[tuple[CodeType, int]] = []
         self.rewritten: dict[CodeType, Any] = {}
         self.snapshots: list[Any] = []

@@ -83,6 +83,11 @@ def counted(
     branch(count > 0, first_trip_apart, _skip)
 
 
+def staged(count: Size, trip: Callable[[Size], Any], code: Any) -> None:
+    """Like `counted`, but always a loop: its body is traced even if it makes no trip."""
+    _Loop(Site(code, None), count, trip, False).stage(may_peel=False)
+
+
 def conditional(
     test: Callable[[], Any], body: Callable[[], Any], code: Any, peeled: bool = False
 ) -> None:

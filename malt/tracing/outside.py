@@ -128,7 +128,7 @@ class Outside:
             self.sources.append((source, structure))
             name = f"{source.name}@{id(source.holder)}"
             leaves = self.parameters.stager(name, self.flattener.leaves[start:], True)
-            with current().builder.at_root():
+            with current().builder.at(current().builder.root):
                 self._captured[key] = self._whole(structure, leaves)
         return self._captured[key]
 

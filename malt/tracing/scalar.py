@@ -164,7 +164,8 @@ def _rounded_to_odd(value: Scalar) -> Scalar:
     again = apply(p.convert, nearest, dtype=FLOAT)
     too_far = cast(apply(p.lt, apply(p.abs_, value), apply(p.abs_, again)), word)
     bits = apply(p.sub, apply(p.bitcast, nearest, dtype=word), too_far)
-    return apply(p.bitcast, apply(p.or_, bits, cast(apply(p.ne, again, value), word)), dtype=single)
+    odd = apply(p.bitcast, apply(p.or_, bits, cast(apply(p.ne, again, value), word)), dtype=single)
+    return apply(p.graft, odd, nearest, 1) if current().differentiating else odd
 
 
 def _truncate(value: Scalar, dtype: np.dtype) -> Scalar:

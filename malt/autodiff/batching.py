@@ -1,0 +1,134 @@
+"""`vmap`: a loop over the batch, which suits data-dependent control flow better than masks do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from malt.autodiff import trees
+from malt.library import joining
+from malt.library.coercion import unwrapped
+from malt.tracing import loops, nests, objects
+from malt.tracing.array import Array
+from malt.tracing.calls import call
+from malt.tracing.context import current, fail, refuse
+from malt.tracing.derivatives import sizes_of
+from malt.tracing.jax_value import JaxValue
+from malt.tracing.lists import List
+from malt.tracing.messages import check
+from malt.tracing.scalar import Size, atom_of, static
+
+
+def _with_axes(function: Callable[[Any, Any], Any], axes: Any, tree: Any, name: str) -> Any:
+    """The tree with `function(leaf, axis)` for its leaves. The axes follow the top of the tree.
+
+    For `in_axes`, a part whose axis is None is left as it is.
+    """
+    if axes is None and name == "in_axes":
+        return tree
+    if not trees.is_container(axes):
+        axis, plain = (
+            static(axes, f"`{name}`"),
+            trees.normalised(tree, stacks_lists=name != "in_axes"),
+        )
+        if axis is not None and not hasattr(type(axis), "__index__"):
+            fail(TypeError, f"vmap's {name} must hold integers or None")
+        return trees.mapped(lambda x: function(x, axis) if trees.is_leaf(x) else x, plain)
+    entries = trees.items_of(axes)
+    if not trees.is_container(tree) or trees.items_of(tree).keys() != entries.keys():
+        fail(ValueError, f"vmap's {name} does not match the structure of the values it describes")
+    keys = iter(trees.items_of(tree))
+    return objects.copied(tree, lambda x: _with_axes(function, entries[next(keys)], x, name))
+
+
+def _position(axis: int, rank: int, name: str) -> int:
+    if not -rank <= axis < rank:
+        fail(ValueError, f"vmap's {name} has the axis {axis} for a value with {rank} axes")
+    return axis % rank
+
+
+def _rank(leaf: Any) -> int:
+    return len(leaf.shape if isinstance(leaf, JaxValue) else sizes_of(leaf))
+
+
+def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out_axes: Any) -> Any:
+    builder, lengths = current().builder, []
+    axes = (tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0)
+
+    def measure(leaf: Any, axis: int) -> None:
+        position = _position(axis, _rank(leaf), "in_axes")
+        lengths.append(trees.data_of(leaf).sizes[position])
+
+    _with_axes(measure, axes, (args, kwargs), "in_axes")
+    if not lengths:
+        fail(ValueError, "vmap needs at least one array to map over")
+    count, around = lengths[0], builder.block
+    for other in lengths[1:]:
+        check(other == count, ValueError, "vmap got axes of sizes {} and {}", count, other)
+    ragged, notes = List(), _Notes()
+
+    def trip(index: Size) -> None:
+        def item(leaf: Any, axis: int) -> Any:
+            return trees.dressed(
+                unwrapped(trees.data_of(leaf).pick({axis % _rank(leaf): index})), leaf
+            )
+
+        positional, named = _with_axes(item, axes, (args, kwargs), "in_axes")
+        result, later = call(function, *positional, **named), []
+
+        def keep(leaf: Any, axis: int | None) -> _Result:
+            data = trees.data_of(leaf)
+            if axis is None:
+                return _shared(leaf)
+            place, sizes = _position(axis, _rank(leaf) + 1, "out_axes"), sizes_of(data)
+            if not all(builder.is_outer(atom_of(size)) for size in sizes):
+                later.append(nests.copy(data))
+                return _Result(leaf, place, len(later) - 1)
+            with builder.at(around):
+                stack = nests.allocate([count, *sizes], data.dtype)
+            nests.fill(
+                stack.pick({0: index}), data.load if isinstance(data, Array) else lambda: data
+            )
+            return _Result(leaf, place, stack)
+
+        notes.results = _with_axes(keep, out_axes, result, "out_axes")
+        if later:
+            ragged.append(tuple(later))
+
+    loops.staged(count, trip, (vmap, getattr(function, "__code__", id(function))))
+
+    def stacked(result: Any) -> Any:
+        if not isinstance(result, _Result):
+            return result
+        stack = result.stack
+        if isinstance(stack, int):
+            stack = joining.stack(call(list, call(map, lambda row: row[result.stack], ragged)))
+        order = list(range(1, stack.ndim))
+        order.insert(result.place, 0)
+        return trees.dressed(stack.permute(order), result.like)
+
+    return trees.mapped(stacked, notes.results)
+
+
+class _Notes:
+    """Holds what the last trace of the loop's body found, and is no part of the loop's state."""
+
+    results: Any
+
+
+class _Result:
+    """A leaf's results: in one array, or else at this position in each item of a list."""
+
+    def __init__(self, like: Any, place: int, stack: Array | int) -> None:
+        self.like, self.place, self.stack = like, place, stack
+
+
+def _shared(leaf: Any) -> Any:
+    data = trees.data_of(leaf)
+    atoms = data.atoms() if isinstance(data, Array) else [data.atom]
+    if not all(map(current().builder.is_outer, atoms)):
+        refuse(
+            "a result whose entry in `out_axes` is None is computed for each item",
+            "give it an axis, or compute it outside the mapped function",
+        )
+    return leaf

@@ -1,0 +1,222 @@
+"""Rewrites a jaxpr so that all that its reverse sweep must know is a scalar variable.
+
+Afterwards each loop counts its trips, each active `generate` is a nest of stores, and each handle's
+sizes are variables. A moving handle also has a locator, which travels wherever the handle does.
+The reverse sweep finds its shadow by that, and so need not make shadows before it uses them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from malt.autodiff import buffers
+from malt.autodiff.activity import Activity
+from malt.autodiff.copying import Copier, rebuilt
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Literal, Var
+from malt.ir.types import INT, Atom, Handle, is_handle, literal, scalar
+from malt.ir.walk import location_of, state_of
+from malt.tracing import nests
+from malt.tracing.array import Array
+from malt.tracing.context import refuse
+from malt.tracing.scalar import atom_of, python_value, select
+
+_FIELDS = 3
+
+
+@dataclass(frozen=True)
+class Locator:
+    number: Atom
+    """Of the buffer. Buffers count from 1 in the order in which they are made."""
+    length: Atom
+    """Of the buffer, in elements."""
+    offset: Atom
+    strides: tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    jaxpr: Jaxpr
+    """Its last output is how many numbers have been given out."""
+    sizes: dict[Var, list[Atom]]
+    locators: dict[Var, Locator]
+
+
+def prepare(jaxpr: Jaxpr, activity: Activity) -> Prepared:
+    preparer = _Preparer(activity)
+    result = rebuilt(jaxpr, lambda inputs: preparer.start(jaxpr, inputs))
+    return Prepared(result, preparer.sizes, preparer.locators)
+
+
+class _Preparer(Copier):
+    def __init__(self, activity: Activity) -> None:
+        super().__init__(keeps_rules=True)
+        self._activity = activity
+        self.sizes: dict[Var, list[Atom]] = {}
+        self.locators: dict[Var, Locator] = {}
+        self._indexes: dict[Var, Var] = {}
+        """For a table of moving handles, the array with their locators."""
+
+    def start(self, jaxpr: Jaxpr, inputs: list[Var]) -> list[Atom]:
+        self._counter = nests.allocate((), INT)
+        self._counter.store((), 1)
+        self.bind(jaxpr.invars, inputs)
+        for var in filter(self._activity.is_moving, jaxpr.invars):
+            self._number(var)
+        self.block(jaxpr)
+        return [*map(self.read, jaxpr.outvars), self._counter.load().atom]
+
+    def bind(self, variables: Sequence[Var], atoms: Sequence[Atom]) -> None:
+        super().bind(variables, atoms)
+        for handle in filter(is_handle, atoms[: len(variables)]):
+            made, rank = self.builder.definitions.get(handle), len(handle.aval.shape)
+            if made is not None and made.primitive in (p.alloc, p.generate, p.view):
+                self.sizes[handle] = made.invars[2 * (made.primitive is p.view) :][:rank]
+            else:
+                self.sizes[handle] = [self.builder.size(handle, axis) for axis in range(rank)]
+
+    def _array(self, var: Var) -> Array:
+        handle = self.read(var)
+        return Array(handle, list(map(python_value, self.sizes[handle])))
+
+    def _locate(self, var: Var, number: Any, length: Any = None, offset: Any = 0) -> None:
+        array = self._array(var)
+        length = math.prod(array.sizes) if length is None else length
+        strides = tuple(map(atom_of, array.element_strides()))
+        self.locators[array.buffer] = Locator(*map(_atom, (number, length, offset)), strides)
+
+    def _next_number(self) -> Any:
+        number = python_value(self._counter.load().atom)
+        self._counter.store((), number + 1)
+        return number
+
+    def _number(self, var: Var) -> None:
+        before, length = (0, None) if var.aval.dense else buffers.span(self._array(var))
+        self._locate(var, self._next_number(), length, before)
+
+    def equation(self, eqn: JaxprEqn) -> None:
+        op, activity = eqn.primitive, self._activity
+        if op is p.dim:
+            self.names[eqn.outvars[0]] = self.sizes[self.read(eqn.invars[0])][eqn.params["axis"]]
+        elif op.effect is p.Effect.NESTED:
+            self._control(eqn)
+        elif op is p.generate and activity.is_active(eqn.outvars[0]):
+            self._as_stores(eqn)
+        elif op is p.unshare and activity.is_moving(eqn.outvars[0]):
+            self._unshare(eqn)
+        elif op in (p.stash, p.fetch) and activity.is_active(eqn.invars[0]):
+            self._move(eqn)
+        else:
+            super().equation(eqn)
+            for var in filter(is_handle, eqn.outvars):
+                self._note(eqn, var)
+
+    def _note(self, eqn: JaxprEqn, var: Var) -> None:
+        """Locate a new handle."""
+        op, activity = eqn.primitive, self._activity
+        if activity.is_table(var) and activity.is_active(var):
+            rows = python_value(self.sizes[self.read(var)][0])
+            self._indexes[var] = nests.allocate([rows, _FIELDS], INT).buffer
+        elif not activity.is_moving(var):
+            return
+        elif op is p.view:
+            whole, ratio = self.locators[self.read(eqn.invars[0])], _ratio(eqn.invars[0], var)
+            offset = python_value(whole.offset) * ratio + python_value(self.read(eqn.invars[1]))
+            self._locate(var, whole.number, whole.length, offset)
+        elif op is p.undefined:
+            self._locate(var, 0)
+        else:
+            self._number(var)
+
+    def _as_stores(self, eqn: JaxprEqn) -> None:
+        (var,), body, builder = eqn.outvars, eqn.params["body"], self.builder
+        locate, builder.locate = builder.locate, lambda: location_of(eqn)
+        self.bind([var], builder.emit(p.alloc, list(map(self.read, eqn.invars)), [var.aval]))
+        self._note(eqn, var)
+
+        def step(index: tuple[Any, ...]) -> Sequence[Any]:
+            atoms = list(map(atom_of, index))
+            builder.emit(p.store, [self.read(var), *self.run(body, atoms), *atoms], first=True)
+            return ()
+
+        nests.fold(self._array(var).sizes, (), step, elementwise=True)
+        builder.locate = locate
+
+    def _unshare(self, eqn: JaxprEqn) -> None:
+        """A buffer that is reused keeps its number, and so its shadow."""
+        (source,), (result,) = eqn.invars, eqn.outvars
+        before, number = self._array(source).address(), self.locators[self.read(source)].number
+        super().equation(eqn)
+        is_reused = self._array(result).address() == before
+        self._locate(result, select(is_reused, python_value(number), self._next_number()))
+
+    def _move(self, eqn: JaxprEqn) -> None:
+        super().equation(eqn)
+        item = eqn.invars[1] if eqn.primitive is p.stash else eqn.outvars[0]
+        if self._activity.is_table(item):
+            refuse(
+                "a list of lists of arrays cannot be differentiated in reverse mode",
+                "stack each inner list into one array",
+            )
+        index = Array(self._indexes[eqn.invars[0]])
+        row = index.pick({0: python_value(self.read(eqn.invars[-1]))})
+        if eqn.primitive is p.fetch:
+            return self._locate(item, *(row.load(field).atom for field in range(_FIELDS)))
+        found = self.locators[self.read(item)]
+        for field, atom in enumerate((found.number, found.length, found.offset)):
+            row.store([field], python_value(atom))
+
+    # What follows a handle through a branch or round a loop depends on the type that it has there.
+
+    def _companions(self, var: Var) -> list[Any]:
+        if self._activity.is_table(var):
+            is_active = self._activity.is_active(var)
+            return [Handle.dense_of(INT, [None, _FIELDS])] if is_active else []
+        count = 0 if not self._activity.is_moving(var) else 1 if var.aval.dense else _FIELDS
+        return [scalar(INT)] * count
+
+    def _sent(self, atoms: Sequence[Atom], like: Sequence[Var]) -> list[Atom]:
+        sent = []
+        for atom, var in zip(atoms, like):
+            if count := len(self._companions(var)):
+                found = self.locators.get(self.read(atom))
+                fields = (found.number, found.length, found.offset) if found else ()
+                sent += fields[:count] or [self._indexes[atom]]
+        return sent
+
+    def _receive(self, variables: Sequence[Var], atoms: Sequence[Var]) -> None:
+        remaining = iter(atoms)
+        for var in variables:
+            if fields := [next(remaining) for _ in self._companions(var)]:
+                if is_handle(fields[0]):
+                    self._indexes[var] = fields[0]
+                else:
+                    self._locate(var, *fields)
+
+    def _control(self, eqn: JaxprEqn) -> None:
+        like, is_branch = eqn.outvars, eqn.primitive is p.if_
+        counts = eqn.primitive is p.while_ or eqn.params.get("guarded", False)
+        avals = [aval for var in like for aval in self._companions(var)] + [scalar(INT)] * counts
+        starts = [] if is_branch else self._sent([state[0] for state in state_of(eqn)], like)
+        trips: list[Var] = []
+
+        def enter(body: Jaxpr, state: list[Var]) -> None:
+            trips[:] = state[-1:]
+            self._receive([] if is_branch else [each[1] for each in state_of(eqn)], state)
+
+        def leave(body: Jaxpr) -> list[Atom]:
+            sent = self._sent(body.outvars[len(body.outvars) - len(like) :], like)
+            return sent + ([atom_of(python_value(trips[0]) + 1)] if counts else [])
+
+        self._receive(like, self.extended(eqn, starts + [literal(0)] * counts, avals, enter, leave))
+
+
+def _atom(value: Any) -> Atom:
+    return value if isinstance(value, Var | Literal) else atom_of(value)
+
+
+def _ratio(whole: Var, part: Var) -> int:
+    return whole.aval.dtype.itemsize // part.aval.dtype.itemsize

@@ -1,0 +1,128 @@
+"""The numbers and arrays inside nested tuples, lists, dicts and objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from malt.library.coercion import as_array
+from malt.tracing import objects
+from malt.tracing.array import Array
+from malt.tracing.context import fail, refuse
+from malt.tracing.derivatives import Value
+from malt.tracing.jax_value import JaxValue, adopt
+from malt.tracing.lists import GrowableList, List
+from malt.tracing.opaque import Opaque
+from malt.tracing.random_source import RandomSource
+from malt.tracing.scalar import as_scalar, is_number, static
+from malt.tracing.union import Union
+
+
+def is_leaf(value: Any) -> bool:
+    return is_number(value) or isinstance(value, Array | JaxValue)
+
+
+def is_container(value: Any) -> bool:
+    is_stateful = isinstance(value, objects.Stateful | RandomSource)
+    return isinstance(value, tuple) or (objects.is_mutable(value) and not is_stateful)
+
+
+def items_of(container: Any) -> dict[Any, Any]:
+    return dict(enumerate(container)) if isinstance(container, tuple) else objects.slots(container)
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A copy of the containers, with `function` of all else in them."""
+    if is_container(tree):
+        return objects.copied(tree, lambda item: mapped(function, item))
+    return function(tree)
+
+
+def normalised(tree: Any, stacks_lists: bool) -> Any:
+    """A copy in which everything numeric is a leaf. A list in memory may become one array."""
+
+    def leaf(value: Any) -> Any:
+        value = adopt(value)
+        if isinstance(value, Opaque):
+            value.needed()
+        if isinstance(value, np.ndarray) or (isinstance(value, GrowableList) and stacks_lists):
+            return as_array(value)
+        if isinstance(value, GrowableList):
+            length = static(value.length, "the length of a list that is transformed")
+            return normalised(List(value[n] for n in range(length)), stacks_lists)
+        if isinstance(value, Union | objects.Stateful) and not isinstance(value, RandomSource):
+            refuse(
+                "the type or the structure of a transformed function's argument or result "
+                "depends on run-time values",
+                "give it the same numbers and arrays on every path",
+            )
+        return value
+
+    return mapped(leaf, tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    if is_container(tree):
+        return [leaf for item in items_of(tree).values() for leaf in leaves(item)]
+    return [tree] if is_leaf(tree) else []
+
+
+def rebuilt(tree: Any, values: Iterable[Any]) -> Any:
+    remaining = iter(values)
+    return mapped(lambda each: next(remaining) if is_leaf(each) else each, tree)
+
+
+def leaves_like(tree: Any, other: Any, what: str) -> list[Any]:
+    """The leaves of `other` in the order of the tree's. A list may stand for an array."""
+    if not is_container(tree):
+        if is_leaf(tree) and not is_leaf(other) and not isinstance(other, list | tuple):
+            fail(TypeError, f"{what}: expected a number or an array")
+        return [other if is_leaf(other) else as_array(other)] if is_leaf(tree) else []
+    items = items_of(tree)
+    if not is_container(other) or items_of(other).keys() != items.keys():
+        fail(TypeError, f"{what}: expected a `{type(tree).__name__}` with the items {list(items)}")
+    others = items_of(other)
+    return [leaf for key in items for leaf in leaves_like(items[key], others[key], what)]
+
+
+def data_of(leaf: Any) -> Value:
+    leaf = leaf.data if isinstance(leaf, JaxValue) else leaf
+    return leaf if isinstance(leaf, Array) else as_scalar(leaf)
+
+
+def dressed(data: Value, like: Any) -> Any:
+    """The data as a JAX value, if `like` is one."""
+    if not isinstance(like, JaxValue):
+        return data
+    data = data.load() if isinstance(data, Array) and not data.ndim else data
+    return JaxValue(data, like.weak and not isinstance(data, Array), like.key_dtype)
+
+
+class Borrowed:
+    """Copies of containers with other leaves, whose changes can be made to the originals."""
+
+    def __init__(self, original: Any, copy: Any) -> None:
+        self._pairs: list[tuple[Any, Any, dict[Any, Any]]] = []
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        self._match(original, copy)
+
+    def _match(self, original: Any, copy: Any) -> None:
+        self._originals[id(copy)] = (copy, original)
+        if is_container(copy) and not isinstance(copy, tuple):
+            self._pairs.append((original, copy, items_of(copy)))
+        if is_container(copy) and is_container(original):
+            for pair in zip(items_of(original).values(), items_of(copy).values()):
+                self._match(*pair)
+
+    def give_back(self) -> None:
+        for original, copy, before in self._pairs:
+            if not objects.same_slots(before, after := objects.slots(copy)):
+                if isinstance(original, objects.Stateful) or isinstance(copy, objects.Stateful):
+                    refuse(
+                        "a list that is differentiated changes its length or its items",
+                        "pass an array, or change a copy of the list",
+                    )
+                kept = {k: self._originals.get(id(v), (v, v))[1] for k, v in after.items()}
+                objects.set_slots(original, kept)
