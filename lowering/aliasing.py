@@ -28,10 +28,12 @@ class Aliasing:
         self._sources: dict[Var, list[Any]] = {}
         """For a handle that comes out of a branch or a loop: the handles that it may be."""
         self._stashed: list[Var] = []
+        self._stashes: list[tuple[Var, Var]] = []
+        self._tables: dict[Var, Var] = {}
         self._repeating: set[Var] = set()
         self._count = 0
         self._scan(jaxpr)
-        self._ever_stashed = set(self._origins(self._stashed))
+        self._ever_stashed = set(self.origins(self._stashed))
 
     def _define(self, variables: list[Var]) -> None:
         self._count += 1
@@ -51,6 +53,9 @@ class Aliasing:
                 self._new.update(eqn.outvars)
             elif op is p.stash:
                 self._stashed.append(eqn.invars[1])
+                self._stashes.append((eqn.invars[0], eqn.invars[1]))
+            elif op is p.fetch:
+                self._tables[eqn.outvars[0]] = eqn.invars[0]
             elif op is p.if_:
                 for result, *outputs in zip(eqn.outvars, *(arm.outvars for arm in regions(eqn))):
                     self._sources[result] = outputs
@@ -86,10 +91,10 @@ class Aliasing:
         """Whether two indices may name one element, as in an argument made by `as_strided`."""
         if handle in self._repeating:
             return True
-        behind = self._arguments_behind([handle])
+        behind = self.arguments_behind([handle])
         return self._arguments_overlap and any(not var.aval.dense for var in behind)
 
-    def _origins(self, handles: list[Var]) -> Iterator[Var]:
+    def origins(self, handles: list[Var]) -> Iterator[Var]:
         """The arguments and the new buffers that these handles may refer to."""
         pending, seen = list(handles), set()
         while pending:
@@ -99,14 +104,21 @@ class Aliasing:
                 if handle in self._new or self._age[handle] == 0:
                     yield handle
                 else:
-                    pending += self._sources.get(handle, self._stashed)
+                    pending += self._sources.get(handle) or self._items_of(handle)
 
-    def _arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
-        return (var for var in self._origins(handles) if var not in self._new)
+    def _items_of(self, fetched: Var) -> list[Var]:
+        """What may have been stashed in the table that a handle comes from."""
+        table = self._tables[fetched]
+        if table not in self._new:
+            return self._stashed
+        return [item for rows, item in self._stashes if rows is table or rows not in self._new]
+
+    def arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
+        return (var for var in self.origins(handles) if var not in self._new)
 
     def written_arguments(self) -> set[Var]:
         targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
-        return set(self._arguments_behind(targets))
+        return set(self.arguments_behind(targets))
 
     def pairs_to_keep_apart(self) -> list[tuple[int, int]]:
         """The pairs of parameters, one of them written, that are taken not to overlap."""

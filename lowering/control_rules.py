@@ -11,10 +11,10 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_handle, is_literal, part_of
 from malt.ir.walk import equations, regions
-from malt.lowering.emitter import CONTEXT, Emitter, lowers
+from malt.lowering.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
 from malt.lowering.memory_rules import pointer_to, to_memory
 from malt.lowering.writer import descriptor_type, element_type, scalar_type, type_of
-from malt.runtime.layout import HOST_RAISED, WORD, Context, descriptor_words, scalar_words
+from malt.runtime.layout import FINISHED, HOST_RAISED, WORD, Context, descriptor_words, scalar_words
 
 _INT32 = np.dtype(np.int32)
 
@@ -129,19 +129,43 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
     body, (count, work) = eqn.params["body"], map(emitter.name, eqn.invars)
     captured = list(emitter.free.of_region(body))
     outer = {var: emitter.name(var) for var in captured}
+    is_separate = eqn.params["separate"]
     name = f"@part{len(emitter.functions)}{'_disjoint' if eqn.params['disjoint'] else ''}"
     declared = [
         f"{CONTEXT}: !llvm.ptr",
         "%work: f64",
         *emitter.parameters([*body.invars, *captured]),
     ]
-    with emitter.function(f"func.func private {name}({', '.join(declared)})"):
+    result = "i32" if is_separate else "()"
+    with emitter.function(f"func.func private {name}({', '.join(declared)}) -> {result}"):
         emitter.block(body, [], [])
-        emitter.line("return")
+        emitter.line(
+            f"return {emitter.constant(FINISHED, _INT32)} : i32" if is_separate else "return"
+        )
     emitter.names.update(outer)
-    arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *outer.values()])
+    passed = [
+        _lent(emitter, var) if is_separate and is_handle(var) else outer[var] for var in outer
+    ]
+    arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *passed])
     types = ", ".join(each.partition(": ")[2] for each in declared)
-    emitter.line(f"func.call {name}({arguments}) : ({types}) -> ()")
+    call = f"func.call {name}({arguments}) : ({types}) -> {result}"
+    if not is_separate:
+        return emitter.line(call)
+    status = emitter.value(call)
+    raised = emitter.value(f"arith.cmpi ne, {status}, {emitter.constant(FINISHED, _INT32)} : i32")
+    with emitter.nested(f"scf.if {raised} {{"):
+        emitter.call(EXIT_MARKER, [(status, "i32")])
+
+
+def _lent(emitter: Emitter, handle: Atom) -> str:
+    """The handle without its owner, whose references two threads must not count."""
+    fields, kind = (
+        emitter.descriptor(emitter.name(handle), handle.aval),
+        descriptor_type(handle.aval),
+    )
+    nobody = emitter.value("llvm.mlir.zero : !llvm.ptr")
+    lent = emitter.value(f"llvm.insertvalue {nobody}, {fields}[0] : {kind}")
+    return emitter.from_descriptor(lent, handle.aval)
 
 
 def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:

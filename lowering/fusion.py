@@ -51,6 +51,9 @@ class _Site:
     index: tuple[Linear, ...]
 
 
+_Moves = list[tuple[JaxprEqn, list[_Site]]]
+
+
 def fusable(jaxpr: Jaxpr, aliasing: Aliasing) -> set[Var]:
     """The results of the `generate` equations that should be inlined."""
     return _Analysis(jaxpr, aliasing).decide()
@@ -137,7 +140,7 @@ class _Analysis:
     def decide(self) -> set[Var]:
         fused = set()
         for producer in reversed(self._producers):
-            (array,), body = producer.outvars, producer.params["body"]
+            (array,) = producer.outvars
             if array in self._escaping:
                 continue
             # Loads of one element in one loop are computed once, and must be good until the last.
@@ -146,18 +149,36 @@ class _Analysis:
             sites = list({(site.loops, site.index): site for site in every}.values())
             if not self._is_worthwhile(producer, sites):
                 continue
-            loads = [eqn for eqn in equations(body) if eqn.primitive is p.load]
-            moved = {
-                id(load): [self._moved_to(load, producer, site) for site in sites] for load in loads
-            }
-            if all(
-                self._is_safe(producer, load.invars[0], s)
-                for load in loads
-                for s in moved[id(load)]
-            ):
+            moved = self._loads_moved(producer, sites)
+            is_last = not any(id(load) in self._moved for load in self._loads[array])
+            if moved is not None and not (is_last and self._stranded(moved) > 1):
                 fused.add(array)
-                self._moved.update(moved)
+                self._moved.update((id(load), places) for load, places in moved)
         return fused
+
+    def _loads_moved(self, producer: JaxprEqn, sites: list[_Site]) -> _Moves | None:
+        """Where the producer's own loads would happen, unless one would then see a write."""
+        loads = [eqn for eqn in equations(producer.params["body"]) if eqn.primitive is p.load]
+        moved = [(load, [self._moved_to(load, producer, s) for s in sites]) for load in loads]
+        is_safe = all(self._is_safe(producer, e.invars[0], s) for e, own in moved for s in own)
+        return moved if is_safe else None
+
+    def _stranded(self, moved: _Moves) -> int:
+        """How many of the terms of a formula could not follow it there.
+
+        For `u[1:-1] += f(u)`, one temporary for the whole is better than one for each term.
+        """
+        count, pending = 0, list(moved)
+        while pending:
+            load, sites = pending.pop()
+            array = load.invars[0]
+            term = self._definition.get(array)
+            if term and term.primitive is p.generate and array not in self._escaping:
+                if len(self._loads[array]) == 1 and self._is_worthwhile(term, sites):
+                    deeper = self._loads_moved(term, sites)
+                    count += deeper is None
+                    pending += deeper or ()
+        return count
 
     def _moved_to(self, load: JaxprEqn, producer: JaxprEqn, site: _Site) -> _Site:
         known = dict(zip(producer.params["body"].invars, site.index))

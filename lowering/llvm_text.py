@@ -15,7 +15,7 @@ from malt.runtime.llvm import Target
 KERNEL = "kernel"
 
 _DEFINITION = re.compile(rf"^define i32 @{KERNEL}\((.*?)\)", re.MULTILINE)
-_PART = re.compile(r"^define void @(part\w+)\((.*?)\)", re.MULTILINE)
+_PART = re.compile(r"^define (void|i32) @(part\w+)\((.*?)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"(\{[^}]*\}|\w+) (%\d+)")
 _INLINE_MATH = re.compile(r"call afn (double|float) @llvm\.(\w+)\.f(?:32|64)\(")
 _LIBM = re.compile(r"^declare (?:double|float) @[a-z]\w*\(.*\)$", re.MULTILINE)
@@ -84,46 +84,58 @@ def _with_threads(text: str) -> str:
     launchers = []
 
     def define(match: re.Match[str]) -> str:
-        name, declared = match[1], _PARAMETER.findall(match[2])
-        launchers.append(_launcher(name, [kind for kind, _ in declared]))
+        result, name, declared = match[1], match[2], _PARAMETER.findall(match[3])
+        launchers.append(_launcher(result, name, [kind for kind, _ in declared]))
         pointers = [value for kind, value in declared[1:] if kind == "ptr"]
         data = pointers[1::2] if name.endswith("disjoint") else []
         signature = ", ".join(
             f"{kind} {'noalias ' * (value in data)}{value}" for kind, value in declared
         )
-        return f"define internal void @{name}.range({signature}) noinline nounwind"
+        return f"define internal {result} @{name}.range({signature}) noinline nounwind"
 
     text = _PART.sub(define, text)
-    return "\n".join(
-        [text, "declare void @malt_run_in_parts(ptr, ptr, ptr, i64) nounwind", *launchers, ""]
-    )
+    launchers.append("declare void @malt_run_in_parts(ptr, ptr, ptr, i64) nounwind")
+    launchers.append("declare i32 @malt_run_separately(ptr, ptr, ptr, i64) nounwind")
+    return "\n".join([text, *launchers, ""])
 
 
-def _launcher(name: str, kinds: list[str]) -> str:
-    """The parameters are the context, the work, the start, the stop, and what the part captures."""
+def _launcher(result: str, name: str, kinds: list[str]) -> str:
+    """The parameters are the context, the work, the start, the stop, and what the part captures.
+
+    A part with a result is separate, and each of its chunks gets a context.
+    """
     typed = [f"{kind} %a{n}" for n, kind in enumerate(kinds)]
     captured, frame = list(enumerate(kinds))[4:], f"{{{', '.join(kinds)}}}"
     fields = [f"  %p{n} = getelementptr {frame}, ptr %frame, i32 0, i32 {n}" for n, _ in captured]
+    is_separate = result != "void"
+    runner = "malt_run_separately" if is_separate else "malt_run_in_parts"
+    context = "ptr %a0" if is_separate else "ptr null"
+
+    def returned(value: str, call: str) -> str:
+        return (
+            f"  {value} = call i32 {call}\n  ret i32 {value}"
+            if is_separate
+            else f"  call void {call}\n  ret void"
+        )
+
+    chunk = ["ptr %frame", "i64 %a2", "i64 %a3", *[context] * is_separate]
     return "\n".join(
         [
-            f"define internal void @{name}({', '.join(typed)}) alwaysinline nounwind {{",
+            f"define internal {result} @{name}({', '.join(typed)}) alwaysinline nounwind {{",
             f"  %frame = alloca {frame}",
             f"  %large = fcmp oge double %a1, {float(WORTHWHILE)}",
             "  br i1 %large, label %threads, label %alone",
             "alone:",
-            f"  call void @{name}.range({', '.join(typed)})",
-            "  ret void",
+            returned("%own", f"@{name}.range({', '.join(typed)})"),
             "threads:",
             *fields,
             *(f"  store {typed[n]}, ptr %p{n}" for n, _ in captured),
-            f"  call void @malt_run_in_parts(ptr %a0, ptr @{name}.chunk, ptr %frame, i64 %a3)",
-            "  ret void",
+            returned("%all", f"@{runner}(ptr %a0, ptr @{name}.chunk, ptr %frame, i64 %a3)"),
             "}",
-            f"define internal void @{name}.chunk(ptr %frame, i64 %a2, i64 %a3) nounwind {{",
+            f"define internal {result} @{name}.chunk({', '.join(chunk)}) nounwind {{",
             *fields,
             *(f"  %a{n} = load {kind}, ptr %p{n}" for n, kind in captured),
-            f"  call void @{name}.range({', '.join(['ptr null', 'double 0.0', *typed[2:]])})",
-            "  ret void",
+            returned("%own", f"@{name}.range({', '.join([context, 'double 0.0', *typed[2:]])})"),
             "}",
         ]
     )

@@ -1,8 +1,9 @@
 """Moves large loops with independent trips into parts that several threads can run.
 
-It takes the outermost such loop of each nest: an array operation, or one of the user's own. A part
-neither raises nor allocates, and each trip computes just what it would alone, so results do not
-depend on the number of threads or on timing.
+It takes the outermost such loop of each nest: an array operation, or one of the user's own. Each
+trip computes just what it would alone, so results do not depend on the number of threads or on
+timing. A part that allocates or raises is `separate`: it has a context of its own, and the error
+of the earliest trip wins. Later trips may have run by then, so it writes only what an error hides.
 """
 
 from __future__ import annotations
@@ -17,11 +18,13 @@ from malt.ir.walk import FreeVariables, equations, location_of, region_names, re
 from malt.lowering.aliasing import Aliasing
 from malt.lowering.costs import cost_of, trip_counts
 from malt.lowering.emitter import stack_buffers
+from malt.runtime.layout import PART_OUTBOX
 
 WORTHWHILE = 150_000
 """Operations, about 20 microseconds of them, from which a second thread pays."""
-_UNKNOWN_TRIPS = 16
-_SERIAL = (p.exit_, p.send, p.extern, p.stash, p.fetch, p.unshare, p.grow)
+_UNKNOWN_TRIPS, _WHILE_TRIPS = 16, 100
+_FEWEST_SEPARATE = 8
+_NEW = (p.alloc, p.generate, p.unshare, p.grow)
 
 
 def parallelise(jaxpr: Jaxpr, aliasing: Aliasing) -> Jaxpr:
@@ -65,7 +68,7 @@ class _Planner:
         for count in trip_counts(eqn):
             trips, more = self._estimate(count, known) or (_UNKNOWN_TRIPS, [])
             factor, sizes = factor * trips, [*sizes, *more]
-        return factor * (_UNKNOWN_TRIPS if eqn.primitive is p.while_ else 1), sizes
+        return factor * (_WHILE_TRIPS if eqn.primitive is p.while_ else 1), sizes
 
     def _estimate(self, atom: Atom, known: Any) -> tuple[float, list[Var]] | None:
         """The typical value of a trip count, in the same form."""
@@ -104,21 +107,45 @@ class _Planner:
         # The size is tested at run time, at the cost of a call: too much for an innermost row.
         return len(sizes) > 1 or (depth < 2 and sizes[0] not in varying)
 
+    def _is_separate(self, eqn: JaxprEqn) -> bool:
+        return any(
+            each.primitive in (p.exit_, p.stash, p.fetch)
+            or (each.primitive in _NEW and each.outvars[0] not in self._on_stack)
+            or any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
+            for each in equations(eqn.params["body"])
+        )
+
     def _is_independent(self, eqn: JaxprEqn) -> bool:
-        body = eqn.params["body"]
-        inside = list(equations(body))
+        inside = list(equations(eqn.params["body"]))
+        own = {each.outvars[0] for each in inside if each.primitive in (*_NEW, p.undefined)}
+
+        def is_shared(handle: Var) -> bool:
+            return not own.issuperset(self._aliasing.origins([handle]))
+
+        targets = {each.invars[0] for each in inside if each.primitive is p.store}
+        targets = set(filter(is_shared, targets))
         for each in inside:
-            new = each.primitive in (p.alloc, p.generate) and each.outvars[0] not in self._on_stack
-            carries_handles = any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
-            if new or carries_handles or each.primitive in _SERIAL:
+            op = each.primitive
+            if op in (p.send, p.extern) or (op in (p.stash, p.fetch) and is_shared(each.invars[0])):
                 return False
-            if each.primitive is p.store and self._aliasing.may_overlap_itself(each.invars[0]):
-                return False
+        if any(map(self._aliasing.may_overlap_itself, targets)):
+            return False
+        if self._is_separate(eqn) and not self._may_be_separate(eqn, inside, targets):
+            return False
         if eqn.primitive is p.generate:
             return True
-        return not eqn.outvars and (eqn.params.get("elementwise") or self._keeps_apart(eqn, inside))
+        is_apart = eqn.params.get("elementwise") or self._keeps_apart(eqn, inside, targets)
+        return not eqn.outvars and is_apart
 
-    def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn]) -> bool:
+    def _may_be_separate(self, eqn: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
+        exits = [each.invars[1:] for each in inside if each.primitive is p.exit_]
+        if is_literal(eqn.invars[0]) and eqn.invars[0].val < _FEWEST_SEPARATE:
+            return False
+        if any(2 * len(values) > PART_OUTBOX or any(map(is_handle, values)) for values in exits):
+            return False
+        return not exits or not any(self._aliasing.arguments_behind(list(targets)))
+
+    def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
         """Whether each trip has a slab of its own in every array that the loop writes."""
         index, outer = loop.params["body"].invars[0], self._free.of(loop)
         forms = _forms(inside)
@@ -127,11 +154,12 @@ class _Planner:
             for each in inside
             if each.primitive in (p.load, p.store)
         ]
-        local = {each.outvars[0] for each in inside if each.primitive in (p.alloc, p.generate)}
-        for target in {each.invars[0] for each in inside if each.primitive is p.store}:
-            if self._aliasing.base(target) in local:
-                continue
+        copied = [each.invars[0] for each in inside if each.primitive is p.unshare]
+        for target in targets:
             related = [access for access in accesses if self._aliasing.may_alias(access[0], target)]
+            related += [
+                (handle, []) for handle in copied if self._aliasing.may_alias(handle, target)
+            ]
             if target not in outer or any(handle is not target for handle, _ in related):
                 return False
             axes = zip(*([_form(atom, forms) for atom in position] for _, position in related))
@@ -192,7 +220,7 @@ class _Planner:
                 p.parallel,
                 [eqn.invars[0], work],
                 [],
-                {"body": part, "disjoint": disjoint},
+                {"body": part, "disjoint": disjoint, "separate": self._is_separate(eqn)},
                 location,
             ),
         ]

@@ -79,6 +79,11 @@ class CompiledFunction:
         """Every call that no native entry takes."""
         if active.is_tracing():
             return active.operators().call(self, *args, **kwargs)
+        if "jax" in sys.modules and not _is_eager():
+            from malt import under_jax
+
+            if under_jax.holds_tracers(args, kwargs):
+                return _briefly(under_jax.call, self, args, kwargs)
         with self._lock:
             if self._variants is None:
                 from malt.variants import Variants
@@ -107,6 +112,12 @@ class CompiledFunction:
 
     def __repr__(self) -> str:
         return f"<compiled {self.py_func!r}>"
+
+
+def _is_eager() -> bool:
+    from malt.ir.jax_api import is_eager
+
+    return is_eager()
 
 
 def _is_set(variable: str) -> bool:

@@ -51,17 +51,20 @@ def trace(
             return calls.call(callee, *args, **kwargs)
         return calls.call_unconverted(callee, *args, **kwargs)
 
+    policy.origin = definition_of(function)
     try:
         traced = trace_function(run, arguments, options, policy, environment)
     except CompileError as error:
-        error.location = error.location or definition_of(function)
+        error.location = error.location or policy.origin
         raise
     compiled._show(traced.rewritten)
     return traced
 
 
 def definition_of(function: Any) -> Location | None:
-    while not hasattr(function, "__code__") and hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    code = getattr(function, "__code__", None)
-    return code and Location(code.co_filename, code.co_firstlineno, code.co_name)
+    while not hasattr(function, "__code__"):
+        inner = (getattr(function, name, None) for name in ("__wrapped__", "fun", "func"))
+        if (function := next(filter(callable, inner), None)) is None:
+            return None
+    code = function.__code__
+    return Location(code.co_filename, code.co_firstlineno, code.co_name)

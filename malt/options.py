@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -18,3 +18,7 @@ class Options:
     parallel: bool = True
     cache: bool = True
     show_transformed: bool = False
+
+    def for_other_arguments(self) -> Options:
+        """Without the options that name arguments, for a function made from this one."""
+        return replace(self, static_argnums=(), static_argnames=(), abstracted_axes=None)

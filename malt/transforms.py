@@ -6,7 +6,6 @@ anywhere else it is compiled when called.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -31,10 +30,7 @@ def _transformed(name: str, fun: Function, **settings: Any) -> Function:
         raise TypeError(f"malt.{name} takes a function, not a `{type(fun).__name__}`")
     if active.is_tracing():
         return Transformed(name, fun, settings)
-    options = fun._options if isinstance(fun, CompiledFunction) else Options()
-    options = dataclasses.replace(
-        options, static_argnums=(), static_argnames=(), abstracted_axes=None
-    )
+    options = fun._options.for_other_arguments() if isinstance(fun, CompiledFunction) else Options()
     inner = fun.func if type(fun) is functools.partial else getattr(fun, "__func__", fun)
     code = inner.__code__ if isinstance(inner, types.FunctionType) else inner
     made = _made((name, id(code), repr(settings)))

@@ -12,6 +12,7 @@ from malt.runtime.layout import (
     HOST_RAISED,
     MAX_ARGUMENTS,
     OUT_OF_MEMORY,
+    PART_OUTBOX,
     WORD,
     Context,
     Descriptor,
@@ -374,7 +375,7 @@ def send(context: Word, number: Word) -> Word:
 
 @native("ppppp")
 def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
-    context = stack_words(Context.OUTBOX + table[Table.OUTBOX_WORDS])
+    context = stack_words(Context.OUTBOX + PART_OUTBOX + table[Table.OUTBOX_WORDS])
     memory.start(context)
     context[Context.TABLE] = table
     context[Context.HELD] = held

@@ -16,6 +16,10 @@ ENTRY = "malt_entry"
 """`int malt_entry(context, arguments)` gives the number of its last message, or a status below."""
 HOST_RAISED = -1
 OUT_OF_MEMORY = -2
+FINISHED = -3
+"""The status of a part of a loop that has not raised."""
+PART_OUTBOX = 32
+"""How many words the message of a part's error may have."""
 
 MAX_ARGUMENTS = 65536
 """An owner below this is not a buffer."""

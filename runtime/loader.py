@@ -20,6 +20,7 @@ _RUNTIME = (
     memory.is_unique,
     memory.hold_references,
     threads.run_in_parts,
+    threads.run_separately,
     dispatch.send,
     dispatch.dispatch,
 )

@@ -11,7 +11,8 @@ import ctypes
 import functools
 import os
 
-from malt.runtime.layout import WORD, Context
+from malt.runtime import memory
+from malt.runtime.layout import FINISHED, PART_OUTBOX, SPARES, WORD, Context, Header
 from malt.runtime.words import (
     Native,
     Word,
@@ -19,6 +20,7 @@ from malt.runtime.words import (
     atomic_add,
     atomic_read,
     call_part,
+    call_separate,
     compare_and_set,
     native,
     stack_words,
@@ -134,6 +136,51 @@ def run_in_parts(context: Word, function: Word, arguments: Word, count: Word) ->
         if polls > _POLLS:
             yield_core()
     atomic_add(pool + WORD * Pool.BUSY, -1)
+
+
+class Job:
+    """A loop whose chunks may allocate and raise."""
+
+    CONTEXT, FUNCTION, ARGUMENTS, LOCK, EARLIEST, STATUS, SIZE = range(7)
+
+
+@native("vpll")
+def _run_chunk(job: Word, start: Word, stop: Word) -> None:
+    caller = job[Job.CONTEXT]
+    context = stack_words(Context.OUTBOX + PART_OUTBOX)
+    memory.start(context)
+    spares = stack_words(SPARES)
+    for slot in range(SPARES):
+        spares[slot] = 0
+    context[Context.SPARES] = spares
+    status = call_separate(job[Job.FUNCTION], job[Job.ARGUMENTS], start, stop, context)
+    while not compare_and_set(job + WORD * Job.LOCK, 0, 1):
+        yield_core()
+    caller[Context.ALLOCATIONS] += context[Context.ALLOCATIONS]
+    if status != FINISHED and start < job[Job.EARLIEST]:
+        job[Job.EARLIEST] = start
+        job[Job.STATUS] = status
+        for word in range(PART_OUTBOX):
+            caller[Context.OUTBOX + word] = context[Context.OUTBOX + word]
+    atomic_add(job + WORD * Job.LOCK, -1)
+    memory.finish(context)
+    for slot in range(SPARES):
+        if spares[slot]:
+            memory.free(spares[slot][Header.BLOCK])
+
+
+@native("ipppl")
+def run_separately(context: Word, function: Word, arguments: Word, count: Word) -> Word:
+    """Like `run_in_parts`, with a context for each range. Gives the first error's status."""
+    job = stack_words(Job.SIZE)
+    job[Job.CONTEXT] = context
+    job[Job.FUNCTION] = function
+    job[Job.ARGUMENTS] = arguments
+    job[Job.LOCK] = 0
+    job[Job.EARLIEST] = count
+    job[Job.STATUS] = FINISHED
+    run_in_parts(context, address_of(_run_chunk), job, count)
+    return job[Job.STATUS]
 
 
 def thread_count() -> int:

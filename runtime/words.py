@@ -70,6 +70,9 @@ compare_and_set = Native(
 """Stores the third word at the address if the second is there, and gives whether it did."""
 call_entry = Native("call_entry", "ippp", instruction="call i32 {callee}({1}, {2})")
 call_part = Native("call_part", "vppll", instruction="call void {callee}({1}, {2}, {3})")
+call_separate = Native(
+    "call_separate", "ippllp", instruction="call i32 {callee}({1}, {2}, {3}, {4})"
+)
 address_of = Native("address_of", "pp")
 """The address of a `Native`, which may also name a variable."""
 

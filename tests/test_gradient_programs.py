@@ -84,6 +84,15 @@ def elimination(x):
     return np.diag(a).copy()
 
 
+def cholesky_by_rows(x):
+    a = np.outer(x, x) + np.diag(1 + x * x)
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - a[i, :i] @ a[i, :i])
+    return a
+
+
 def scalar_stencil(x):
     u, w = np.tile(x, 4), np.zeros(4 * len(x))
     for _ in range(3):
@@ -178,6 +187,7 @@ PROGRAMS = [
     dict_in_memory,
     optional_array,
     elimination,
+    cholesky_by_rows,
     scalar_stencil,
     plane_stencil,
     costly_stencil,

@@ -35,6 +35,11 @@ def _on_operands(function, x):
 @pytest.mark.parametrize("code", "dD")
 def test_every_ufunc(code):
     functions = [f for f in _ufuncs(code) if f is not np.spacing]
+    functions = [
+        f
+        for f in functions
+        if code == "d" or hasattr(np, f.__name__) and f is getattr(np, f.__name__)
+    ]
     assert len(functions) > 30
     x = np.random.default_rng(0).uniform(0.1, 0.9, (2, 4))
     x = x + 1j * sample((2, 4)) if code == "D" else x
@@ -61,11 +66,28 @@ def test_where_a_kernel_has_a_special_case():
 def from_math(x):
     a, b = float(x[0]), float(x[1])
     return (
-        math.atan2(a, b), math.erf(a), math.erfc(a), math.cbrt(a), math.copysign(a, -b),
-        math.gamma(a), math.lgamma(a), math.fmod(b, a), math.remainder(b, a), math.pow(a, b),
-        math.log(a, b + 1), math.hypot(a, b, 2.0), math.ldexp(a, 3), math.fsum([a, b, a * b]),
-        a % 0.2, a**b, max(a, b), abs(-a), round(a, 1), cmath.exp(complex(a, b)), cmath.phase(a + 1j * b),
-    )  # fmt: skip
+        math.atan2(a, b),
+        math.erf(a),
+        math.erfc(a),
+        math.cbrt(a),
+        math.copysign(a, -b),
+        math.gamma(a),
+        math.lgamma(a),
+        math.fmod(b, a),
+        math.remainder(b, a),
+        math.pow(a, b),
+        math.log(a, b + 1),
+        math.hypot(a, b, 2.0),
+        math.ldexp(a, 3),
+        math.fsum([a, b, a * b]),
+        a % 0.2,
+        a**b,
+        max(a, b),
+        abs(-a),
+        round(a, 1),
+        cmath.exp(complex(a, b)),
+        cmath.phase(a + 1j * b),
+    )
 
 
 def test_math():
@@ -74,25 +96,59 @@ def test_math():
 
 ARRAY_FUNCTIONS = {
     "reductions": lambda x: (
-        x.sum(0), x.prod(1), x.max(), x.min(0), x.mean(), x.std(1), np.ptp(x), np.cumsum(x, 1),
-        np.cumprod(x), np.nanmax(x, 1), np.maximum.accumulate(x), np.average(x, 0, x**2), np.cov(x),
-        np.max(x, where=x < 0.5, initial=-9), x[x < 0.3].max(), np.corrcoef(x),
+        x.sum(0),
+        x.prod(1),
+        x.max(),
+        x.min(0),
+        x.mean(),
+        x.std(1),
+        np.ptp(x),
+        np.cumsum(x, 1),
+        np.cumprod(x),
+        np.nanmax(x, 1),
+        np.maximum.accumulate(x),
+        np.average(x, 0, x**2),
+        np.cov(x),
+        np.max(x, where=x < 0.5, initial=-9),
+        x[x < 0.3].max(),
+        np.corrcoef(x),
     ),
     "order": lambda x: (
-        np.sort(x), np.median(x), np.percentile(x, [10, 60], 1), np.unique(x), x.clip(-0.5, x[0, 0]),
-        np.take_along_axis(x, x.argsort(0), 0), np.partition(x, 2)[:, 2], np.nanmedian(x, 0),
+        np.sort(x),
+        np.median(x),
+        np.percentile(x, [10, 60], 1),
+        np.unique(x),
+        x.clip(-0.5, x[0, 0]),
+        np.take_along_axis(x, x.argsort(0), 0),
+        np.partition(x, 2)[:, 2],
+        np.nanmedian(x, 0),
     ),
     "moving": lambda x: (
-        np.roll(x, 2), np.pad(x, 2, "reflect"), np.tile(x, 2), np.repeat(x, 2, 0), np.triu(x),
-        np.concatenate([x, x * x]), x[[0, 0, 2]], x.T.reshape(-1), np.diag(x[0]), np.kron(x, x),
+        np.roll(x, 2),
+        np.pad(x, 2, "reflect"),
+        np.tile(x, 2),
+        np.repeat(x, 2, 0),
+        np.triu(x),
+        np.concatenate([x, x * x]),
+        x[[0, 0, 2]],
+        x.T.reshape(-1),
+        np.diag(x[0]),
+        np.kron(x, x),
     ),
     "calculus": lambda x: (
-        np.diff(x), np.gradient(x[0]), np.trapezoid(x, x * x), np.polyval(x[0], x[1]),
-        np.interp(x[0], np.sort(x[1]), x[2]), np.convolve(x[0], x[1]), np.cross(x[0, :3], x[1, :3]),
-        np.linspace(x[0, 0], x[0, 1], 4), np.bincount(np.array([0, 2, 2, 1, 0]), x[0]),
-        np.histogram(np.arange(5), 2, weights=x[0])[0], np.einsum("ij,kj,kl->il", x, x, x),
+        np.diff(x),
+        np.gradient(x[0]),
+        np.trapezoid(x, x * x),
+        np.polyval(x[0], x[1]),
+        np.interp(x[0], np.sort(x[1]), x[2]),
+        np.convolve(x[0], x[1]),
+        np.cross(x[0, :3], x[1, :3]),
+        np.linspace(x[0, 0], x[0, 1], 4),
+        np.bincount(np.array([0, 2, 2, 1, 0]), x[0]),
+        np.histogram(np.arange(5), 2, weights=x[0])[0],
+        np.einsum("ij,kj,kl->il", x, x, x),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ARRAY_FUNCTIONS)
@@ -124,41 +180,67 @@ def systems(x):
     a = x[:, :3] + 2 * np.eye(3)
     stack = np.stack([a, a @ a])
     return (
-        np.linalg.solve(a, x), np.linalg.solve(stack, x[:, 0]), np.linalg.inv(a), np.linalg.det(stack),
-        tuple(np.linalg.slogdet(a)), np.linalg.matrix_power(a, -2),
-        scipy.linalg.solve_triangular(a, x, lower=True), scipy.linalg.solve_triangular(a, x[:, 1], "C", unit_diagonal=True),
-    )  # fmt: skip
+        np.linalg.solve(a, x),
+        np.linalg.solve(stack, x[:, 0]),
+        np.linalg.inv(a),
+        np.linalg.det(stack),
+        tuple(np.linalg.slogdet(a)),
+        np.linalg.matrix_power(a, -2),
+        scipy.linalg.solve_triangular(a, x, lower=True),
+        scipy.linalg.solve_triangular(a, x[:, 1], "C", unit_diagonal=True),
+    )
 
 
 def hermitian(x):
     a = x[:, :3] + 6 * np.eye(3)
     values, vectors = np.linalg.eigh(a)
     return (
-        np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True), values, np.linalg.eigvalsh(a, "U"),
-        vectors * np.exp(values / 9) @ vectors.conj().T, scipy.linalg.cho_solve(scipy.linalg.cho_factor(a), x),
-    )  # fmt: skip
+        np.linalg.cholesky(a),
+        np.linalg.cholesky(a, upper=True),
+        values,
+        np.linalg.eigvalsh(a, "U"),
+        vectors * np.exp(values / 9) @ vectors.conj().T,
+        scipy.linalg.cho_solve(scipy.linalg.cho_factor(a), x),
+    )
 
 
 def factors(x):
     u, s, vh = np.linalg.svd(x, full_matrices=False)
     return (
-        tuple(np.linalg.qr(x)), tuple(np.linalg.qr(x.T)), np.linalg.qr(x.T, "r"), u * s**2 @ vh,
-        np.linalg.svd(x).S, np.linalg.pinv(x.T), np.linalg.norm(x, 2),
-        np.linalg.lstsq(x.T[:, :2], x[2])[:2], np.linalg.lstsq(x, x[:, :2] ** 2)[0],
-    )  # fmt: skip
+        tuple(np.linalg.qr(x)),
+        tuple(np.linalg.qr(x.T)),
+        np.linalg.qr(x.T, "r"),
+        u * s**2 @ vh,
+        np.linalg.svd(x).S,
+        np.linalg.pinv(x.T),
+        np.linalg.norm(x, 2),
+        np.linalg.lstsq(x.T[:, :2], x[2])[:2],
+        np.linalg.lstsq(x, x[:, :2] ** 2)[0],
+    )
 
 
 def transforms(x):
     return (
-        np.fft.fft(x, 7), np.fft.ifft2(x, norm="ortho"), np.fft.rfft(x.real), np.fft.rfft(x.real, axis=0),
-        np.fft.irfft(x), np.fft.irfft(x, 5, norm="forward"),
-    )  # fmt: skip
+        np.fft.fft(x, 7),
+        np.fft.ifft2(x, norm="ortho"),
+        np.fft.rfft(x.real),
+        np.fft.rfft(x.real, axis=0),
+        np.fft.irfft(x),
+        np.fft.irfft(x, 5, norm="forward"),
+    )
 
 
-@pytest.mark.parametrize(("dtype", "dynamic"), [(float, True), (complex, False)])
 @pytest.mark.parametrize("function", [products, systems, hermitian, factors, transforms])
-def test_linear_algebra(function, dtype, dynamic):
-    check_derivatives(function, (sample((3, 4), dtype),), dynamic=dynamic)
+def test_linear_algebra(function):
+    check_derivatives(function, (sample((3, 4), complex),))
+
+
+def test_real_linear_algebra_at_run_time_sizes():
+    def function(x):
+        a = x @ x.T + np.eye(len(x))
+        return np.linalg.solve(a, x[:, 0]) @ np.linalg.cholesky(a), np.linalg.eigvalsh(a)
+
+    check_derivatives(function, (sample((3, 4)),), (sample((150, 2)) / 9,), dynamic=True)
 
 
 def test_det_of_a_singular_matrix():

@@ -6,6 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from malt.autodiff import trees
+from malt.ir import primitives as p
+from malt.ir.builder import Block
+from malt.ir.facts import MAX_SIZE
+from malt.ir.types import Atom, is_literal, literal
 from malt.library import joining
 from malt.library.coercion import unwrapped
 from malt.tracing import loops, nests, objects
@@ -16,7 +20,7 @@ from malt.tracing.derivatives import sizes_of
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.lists import List
 from malt.tracing.messages import check
-from malt.tracing.scalar import Size, atom_of, static
+from malt.tracing.scalar import Size, atom_of, python_value, static
 
 
 def _with_axes(function: Callable[[Any, Any], Any], axes: Any, tree: Any, name: str) -> Any:
@@ -62,10 +66,10 @@ def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out
     _with_axes(measure, axes, (args, kwargs), "in_axes")
     if not lengths:
         fail(ValueError, "vmap needs at least one array to map over")
-    count, around = lengths[0], builder.block
+    count = lengths[0]
     for other in lengths[1:]:
         check(other == count, ValueError, "vmap got axes of sizes {} and {}", count, other)
-    ragged, notes = List(), _Notes()
+    ragged, notes = List(), _Notes(builder.block)
 
     def trip(index: Size) -> None:
         def item(leaf: Any, axis: int) -> Any:
@@ -81,11 +85,16 @@ def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out
             if axis is None:
                 return _shared(leaf)
             place, sizes = _position(axis, _rank(leaf) + 1, "out_axes"), sizes_of(data)
-            if not all(builder.is_outer(atom_of(size)) for size in sizes):
+            ahead = [_ahead(atom_of(size), notes.around) for size in sizes]
+            if any(size is None for size in ahead):
                 later.append(nests.copy(data))
                 return _Result(leaf, place, len(later) - 1)
-            with builder.at(around):
-                stack = nests.allocate([count, *sizes], data.dtype)
+            with builder.at(notes.around):
+                shape = [
+                    n if atom_of(n) is a or is_literal(a) else _natural(a)
+                    for n, a in zip(sizes, ahead)
+                ]
+                stack = nests.allocate([count, *shape], data.dtype)
             nests.fill(
                 stack.pick({0: index}), data.load if isinstance(data, Array) else lambda: data
             )
@@ -113,7 +122,9 @@ def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out
 class _Notes:
     """Holds what the last trace of the loop's body found, and is no part of the loop's state."""
 
-    results: Any
+    def __init__(self, around: Block) -> None:
+        self.around = around
+        self.results: Any = None
 
 
 class _Result:
@@ -132,3 +143,27 @@ def _shared(leaf: Any) -> Any:
             "give it an axis, or compute it outside the mapped function",
         )
     return leaf
+
+
+def _ahead(size: Atom, around: Block) -> Atom | None:
+    """A size as it can be computed before the loop, unless it may depend on the item."""
+    builder = current().builder
+    if builder.is_outer(size):
+        return size
+    eqn = builder.definitions.get(size)
+    if eqn is None or eqn.primitive.effect is not p.Effect.NONE:
+        return None
+    if eqn.primitive in (p.div, p.rem) and not is_literal(eqn.invars[1]):
+        return None
+    inputs = [_ahead(atom, around) for atom in eqn.invars]
+    if any(atom is None for atom in inputs):
+        return None
+    with builder.at(around):
+        return builder.imitate(eqn, inputs)[0]
+
+
+def _natural(size: Atom) -> Size:
+    """The check that a size is not negative is still to come, in the loop."""
+    (size,) = current().builder.emit(p.max_, [size, literal(0)], [size.aval])
+    current().builder.facts.limit(size, 0, MAX_SIZE)
+    return python_value(size)

@@ -66,7 +66,7 @@ def passed(
     if op is p.select:
         return select(operand(0), *((change, 0) if position == 1 else (0, change)))
     if op is p.convert:
-        return apply(p.convert, change, dtype=(eqn.invars[0] if backward else result).aval.dtype)
+        return cast(change, (eqn.invars[0] if backward else result).aval.dtype)
     if op in (p.complex_, p.real, p.imag):
         which = position if op is p.complex_ else int(op is p.imag)
         return parts(change)[which] if change.dtype.kind == "c" else _as_part(change, which)

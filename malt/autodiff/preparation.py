@@ -1,8 +1,10 @@
 """Rewrites a jaxpr so that all that its reverse sweep must know is a scalar variable.
 
 Afterwards each loop counts its trips, each active `generate` is a nest of stores, and each handle's
-sizes are variables. A moving handle also has a locator, which travels wherever the handle does.
-The reverse sweep finds its shadow by that, and so need not make shadows before it uses them.
+sizes are variables, as is the value that each store overwrites.
+
+A moving handle also has a locator, which travels wherever the handle does. The reverse sweep finds
+its shadow by that, and so need not make shadows before it uses them.
 """
 
 from __future__ import annotations
@@ -43,12 +45,13 @@ class Prepared:
     """Its last output is how many numbers have been given out."""
     sizes: dict[Var, list[Atom]]
     locators: dict[Var, Locator]
+    counter: Var
 
 
 def prepare(jaxpr: Jaxpr, activity: Activity) -> Prepared:
     preparer = _Preparer(activity)
     result = rebuilt(jaxpr, lambda inputs: preparer.start(jaxpr, inputs))
-    return Prepared(result, preparer.sizes, preparer.locators)
+    return Prepared(result, preparer.sizes, preparer.locators, preparer.counter.buffer)
 
 
 class _Preparer(Copier):
@@ -61,13 +64,13 @@ class _Preparer(Copier):
         """For a table of moving handles, the array with their locators."""
 
     def start(self, jaxpr: Jaxpr, inputs: list[Var]) -> list[Atom]:
-        self._counter = nests.allocate((), INT)
-        self._counter.store((), 1)
+        self.counter = nests.allocate((), INT)
+        self.counter.store((), 1)
         self.bind(jaxpr.invars, inputs)
         for var in filter(self._activity.is_moving, jaxpr.invars):
             self._number(var)
         self.block(jaxpr)
-        return [*map(self.read, jaxpr.outvars), self._counter.load().atom]
+        return [*map(self.read, jaxpr.outvars), self.counter.load().atom]
 
     def bind(self, variables: Sequence[Var], atoms: Sequence[Atom]) -> None:
         super().bind(variables, atoms)
@@ -89,8 +92,8 @@ class _Preparer(Copier):
         self.locators[array.buffer] = Locator(*map(_atom, (number, length, offset)), strides)
 
     def _next_number(self) -> Any:
-        number = python_value(self._counter.load().atom)
-        self._counter.store((), number + 1)
+        number = python_value(self.counter.load().atom)
+        self.counter.store((), number + 1)
         return number
 
     def _number(self, var: Var) -> None:
@@ -109,6 +112,10 @@ class _Preparer(Copier):
             self._unshare(eqn)
         elif op in (p.stash, p.fetch) and activity.is_active(eqn.invars[0]):
             self._move(eqn)
+        elif op is p.store:
+            handle, value, *index = map(self.read, eqn.invars)
+            (old,) = self.builder.emit(p.load, [handle, *index], [value.aval])
+            self.builder.imitate(eqn, [handle, value, *index], old=old)
         else:
             super().equation(eqn)
             for var in filter(is_handle, eqn.outvars):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from malt.autodiff import buffers
 from malt.autodiff.survey import Survey, index_of
 from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
 from malt.autodiff.windows import Window, windows_of
@@ -61,6 +62,8 @@ class Recall:
         self.tape, self.top = Tape(), Frame(self._builder.block)
         self.frame = self.top
         self._frames = {id(survey.jaxpr): self.top}
+        self.worth_undoing: set[Var] = set()
+        self._copies: dict[Var, Array] = {}
         self._stacks: dict[np.dtype, tuple[Array, Array]] = {}
 
     @contextlib.contextmanager
@@ -111,12 +114,32 @@ class Recall:
             return cast(self._take(Single(var), frame).load(), var.aval.dtype).atom
         nest, window = frame.nest, frame.nest.windows.get(var)
         if (key := window or var) not in nest.arrays:
-            item = Contents(window.handle, window=window) if window else Column(var, frame.loops)
-            nest.arrays[key] = self._take(item, nest.owner)
+            owner, column = nest.owner, Column(var, frame.loops)
+            nest.arrays[key] = self._window(window, owner) if window else self._take(column, owner)
         index = indices(frame.loops, self.read)
         if window:
             index = [index[loop] + shift for loop, shift in zip(window.moving, window.offsets(var))]
         return nest.arrays[key].load(*index).atom
+
+    def _window(self, window: Window, owner: Frame) -> Array:
+        if window.handle in self._survey.undone:
+            with self._builder.at(owner.block):
+                return window.within(self._copy(window.handle), self.read)
+        if self._survey.is_worth_undoing(window.handle, window.loops[-1]):
+            self.worth_undoing.add(window.handle)
+        return self._take(Contents(window.handle, window=window), owner)
+
+    def undo(self, store: JaxprEqn) -> None:
+        handle, _, *index = store.invars
+        if handle in self._survey.undone and "old" in store.params:
+            place = [python_value(self.read(atom)) for atom in index]
+            self._copy(handle).store(place, Scalar(self.read(store.params["old"])))
+
+    def _copy(self, handle: Var) -> Array:
+        if handle not in self._copies:
+            with self._builder.at(self.top.block):
+                self._copies[handle] = Array(buffers.copy_if_defined(self.read(handle)))
+        return self._copies[handle]
 
     def _source(self, var: Var) -> JaxprEqn | None:
         """A load or a store through which the value is still in memory, or else what defines it."""

@@ -74,6 +74,9 @@ class _Recorder(Copier):
         self._save(waiting, jaxpr)
 
     def equation(self, eqn: JaxprEqn) -> None:
+        if eqn.primitive is p.store:  # without the marks that preparation gave it
+            self.builder.imitate(eqn.replace(params={}), list(map(self.read, eqn.invars)))
+            return
         if not (dtypes := self._stacks_in(eqn)):
             return super().equation(eqn)
 

@@ -12,6 +12,7 @@ from malt.autodiff.capture import close, fused
 from malt.autodiff.copying import inline
 from malt.autodiff.forward import value_of
 from malt.autodiff.preparation import Prepared, prepare
+from malt.autodiff.recall import Recall
 from malt.autodiff.recording import record
 from malt.autodiff.survey import Survey
 from malt.autodiff.sweep import Adjoints, Sweep
@@ -52,10 +53,15 @@ def linearise(
     trace = current()
     with trusted():
         prepared = prepare(jaxpr, _activity(jaxpr, seeds, results))
-        survey = Survey(prepared.jaxpr, _activity(prepared.jaxpr, seeds, results), is_detached)
+        activity = _activity(prepared.jaxpr, seeds, results)
         outside, trace.outside = trace.outside, Outside() if is_detached else trace.outside
         try:
-            backward, tape = _reversed(prepared, survey, seeds, results)
+            survey = Survey(prepared.jaxpr, activity, is_detached)
+            backward, recall = _reversed(prepared, survey, seeds, results)
+            if recall.worth_undoing:
+                survey = Survey(prepared.jaxpr, activity, is_detached, recall.worth_undoing)
+                backward, recall = _reversed(prepared, survey, seeds, results)
+            tape = recall.tape
         finally:
             trace.outside = outside
         outputs, residuals = record(prepared.jaxpr, inputs, tape)
@@ -69,7 +75,7 @@ def _activity(jaxpr: Jaxpr, seeds: int, results: int) -> Activity:
     return Activity(jaxpr, list(filter(is_inexact, jaxpr.invars[:seeds])), jaxpr.outvars[:results])
 
 
-def _reversed(prepared: Prepared, survey: Survey, seeds: int, results: int) -> tuple[Jaxpr, Tape]:
+def _reversed(prepared: Prepared, survey: Survey, seeds: int, results: int) -> tuple[Jaxpr, Recall]:
     builder, jaxpr, adjoints = current().builder, prepared.jaxpr, Adjoints()
     with builder.inside(Block()) as block:
         cotangents = [builder.parameter(atom.aval) for atom in jaxpr.outvars[:results]]
@@ -91,7 +97,7 @@ def _reversed(prepared: Prepared, survey: Survey, seeds: int, results: int) -> t
             shadow = sweep.shadows.of(var)
             return (shadow if shadow.buffer.aval.dense else nests.copy(shadow)).buffer
 
-        return block.close(list(map(gradient, jaxpr.invars[:seeds]))), sweep.recall.tape
+        return block.close(list(map(gradient, jaxpr.invars[:seeds]))), sweep.recall
 
 
 def _detached(residuals: list[Atom], tape: Tape, survey: Survey) -> list[Atom]:

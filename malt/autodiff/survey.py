@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from malt.autodiff.activity import Activity
 from malt.ir import primitives as p
@@ -29,7 +29,13 @@ def trips_of(loop: JaxprEqn) -> tuple[Atom, Var]:
 
 
 class Survey:
-    def __init__(self, jaxpr: Jaxpr, activity: Activity, is_detached: bool) -> None:
+    def __init__(
+        self, jaxpr: Jaxpr, activity: Activity, is_detached: bool, undone: Set[Var] = frozenset()
+    ) -> None:
+        self.undone = undone
+        """The arrays whose stores the reverse sweep undoes on a copy, to find old contents."""
+        self._depths: dict[int, int] = {}
+        self._writes: list[JaxprEqn] = []
         self.jaxpr, self.activity, self._is_detached = jaxpr, activity, is_detached
         self.aliasing = Aliasing(jaxpr, arguments_overlap=False)
         self.home: dict[Var, Jaxpr] = {}
@@ -45,21 +51,25 @@ class Survey:
         self._relevant: set[int] = set()
         self._forms: dict[Var, Linear] = {}
         self._last_write: dict[Var, int] = {}
-        self._scan(jaxpr, None)
+        self._scan(jaxpr, None, 0)
 
-    def _scan(self, jaxpr: Jaxpr, loop: JaxprEqn | None) -> None:
+    def _scan(self, jaxpr: Jaxpr, loop: JaxprEqn | None, depth: int) -> None:
         self._define(jaxpr.invars, jaxpr, len(self._outermost))
         for eqn in jaxpr.eqns:
             op = eqn.primitive
             self._outermost[id(eqn)] = loop or eqn
             start = len(self._outermost)
             for inner in regions(eqn):
-                self._scan(inner, loop or (None if op is p.if_ else eqn))
+                self._scan(inner, loop or (None if op is p.if_ else eqn), depth + (op is not p.if_))
             self._extent[id(eqn)] = range(start, len(self._outermost) + 1)
             self._define(eqn.outvars, jaxpr, start)
             self.definition.update(dict.fromkeys(eqn.outvars, eqn))
             self._uses.update(atom for atom in eqn.invars if not is_literal(atom))
             self.written.update(dict.fromkeys(written_by(eqn), start))
+            self._depths[id(eqn)] = depth
+            self._writes += [eqn] if written_by(eqn) else []
+            if "old" in eqn.params and eqn.invars[0] in self.undone:
+                self._relevant.add(id(eqn))
             inside = (each for inner in regions(eqn) for each in inner.eqns)
             if any(map(self.activity.is_active, (*eqn.outvars, *written_by(eqn)))) or any(
                 map(self.is_relevant, inside)
@@ -112,6 +122,19 @@ class Survey:
             found = (at for var, at in self.written.items() if self.aliasing.may_alias(var, base))
             self._last_write[base] = max(found, default=0)
         return self._last_write[base] < self._extent[id(self._outermost[id(since)])][-own] + own
+
+    def is_worth_undoing(self, handle: Var, reader: JaxprEqn) -> bool:
+        """Whether keeping what stores overwrite takes less than keeping what a loop reads."""
+        if self.home[handle] is not self.jaxpr or not handle.aval.dense:
+            return False
+        return all(
+            eqn.primitive is p.store
+            and var is handle
+            and (eqn.params.get("first") or self._depths[id(eqn)] <= self._depths[id(reader)])
+            for eqn in self._writes
+            for var in written_by(eqn)
+            if self.aliasing.may_alias(var, handle)
+        )
 
     def is_written_in(self, handle: Var, loop: JaxprEqn) -> bool:
         targets = (var for eqn in equations(loop.params["body"]) for var in written_by(eqn))

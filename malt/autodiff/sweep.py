@@ -33,6 +33,7 @@ from malt.tracing.derivatives import Port, Value
 from malt.tracing.scalar import Scalar, Size, atom_of, cast, maximum, python_value
 
 Adjoints = dict[Var, Scalar]
+_MAKERS = (p.alloc, p.constant, p.derived, p.unshare)
 
 
 class Sweep:
@@ -58,8 +59,10 @@ class Sweep:
     def block(self, jaxpr: Jaxpr, adjoints: Adjoints) -> None:
         """Reverse a region. What is left in `adjoints` is for its inputs or for outer values."""
         frame, locate = self.recall.frame, self._builder.locate
-        for eqn in filter(self._survey.is_relevant, reversed(jaxpr.eqns)):
-            frame.eqn, op = eqn, eqn.primitive
+        for position, eqn in reversed([*enumerate(jaxpr.eqns)]):
+            if not self._survey.is_relevant(eqn):
+                continue
+            frame.eqn, op = self._end_of(jaxpr, position), eqn.primitive
             self._builder.locate = functools.partial(_place, eqn, locate)
             if op in _RULES:
                 _RULES[op](self, eqn, adjoints)
@@ -72,8 +75,20 @@ class Sweep:
                         self.add(adjoints, eqn.invars[n], change)
         self._builder.locate = locate
 
+    def _end_of(self, jaxpr: Jaxpr, position: int) -> JaxprEqn:
+        """An equation; or, if it makes arrays, the last of those that measure and number them."""
+        found = jaxpr.eqns[position]
+        for eqn in jaxpr.eqns[position + 1 :] if found.primitive in _MAKERS else ():
+            is_aside = eqn.primitive.effect is p.Effect.NONE or any(
+                a is self._prepared.counter for a in eqn.invars
+            )
+            if not is_aside or self._survey.is_relevant(eqn):
+                break
+            found = eqn
+        return found
+
     def _drop(self, eqn: JaxprEqn) -> None:
-        if eqn.primitive in (p.alloc, p.constant, p.derived):
+        if eqn.primitive in _MAKERS:
             for var in eqn.outvars:
                 if var in self._prepared.locators:
                     self.shadows.drop(var, self.shadows.number(var))
@@ -88,6 +103,10 @@ class Sweep:
             _accumulate(*self._element(eqn), adjoints.pop(var))
 
     def _store(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
+        if not self._is_probing:
+            self.recall.undo(eqn)
+        if not self._is_active(eqn.invars[0]):
+            return
         shadow, index = self._element(eqn)
         self.add(adjoints, eqn.invars[1], shadow.load(*index))
         if not eqn.params.get("first") and not self._is_probing:

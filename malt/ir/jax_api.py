@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax._src.core import AbstractValue, ShapedArray, Trace, Tracer, eval_jaxpr, is_symbolic_dim
+from jax._src.core import (
+    AbstractValue,
+    ShapedArray,
+    Trace,
+    Tracer,
+    eval_jaxpr,
+    is_symbolic_dim,
+    trace_ctx,
+)
 from jax._src.source_info_util import NameStack
 from jax.extend.core import (
     DebugInfo,
@@ -82,6 +90,11 @@ def binder(eqn: JaxprEqn) -> Callable[..., Any]:
     inputs = [Var(atom.aval) for atom in eqn.invars]
     alone = region(inputs, [eqn.replace(invars=inputs)], eqn.outvars)
     return lambda *operands: eval_jaxpr(alone, [], *operands)
+
+
+def is_eager() -> bool:
+    """Whether this thread is outside all of JAX's transformations."""
+    return trace_ctx.is_top_level()
 
 
 def sampler(distribution: str) -> Callable[..., Any]:

@@ -127,11 +127,13 @@ def frame_location(frame: FrameType, line: int) -> Location | None:
 
 
 def user_location() -> Location | None:
-    """The line of user code that is being traced."""
+    """The line of user code that is being traced, or else that of the compiled function."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not isinstance(frame.f_globals, UserGlobals):
         frame = frame.f_back
-    return None if frame is None else frame_location(frame, frame.f_lineno)
+    if frame is None:
+        return _active.trace and _active.trace.policy.origin
+    return frame_location(frame, frame.f_lineno)
 
 
 def refuse(cause: str, hint: str = "do this outside the compiled function") -> NoReturn:

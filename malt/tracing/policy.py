@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from malt.errors import Location
 from malt.tracing import objects
 
 LeafName = tuple[str, int]
@@ -22,6 +23,8 @@ class Policy:
     """The lines whose dicts, sets and deques hold what only run time decides."""
     shared_items: dict[Hashable, list[Any]] | None = None
     """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
+    origin: Location | None = None
+    """Where the compiled function is defined."""
     _first: dict[Hashable, Any] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 

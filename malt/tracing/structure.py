@@ -109,8 +109,8 @@ class Flattener:
     def _jax(self, value: Any) -> Structure:
         if isinstance(value, Tracer):
             raise CompileError(
-                "a compiled function cannot be called under a JAX transformation",
-                "call it outside jax.jit, jax.grad and jax.vmap",
+                "a compiled function uses a value that JAX traces, and that is not its argument",
+                "pass it as an argument, on its own or in a pytree",
             )
         key_dtype = value.dtype if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else None
         data = value if key_dtype is None else value._base_array
