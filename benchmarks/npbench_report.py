@@ -44,7 +44,8 @@ def cells(name: str, row: Row) -> list[str]:
     ]
 
 
-def print_table(preset: str, table: dict[str, Row]) -> None:
+def print_table(preset: str, table: dict[str, Row], is_first: bool) -> None:
+    """Numba compiles only for the first preset."""
     print(f"\nPreset {preset} on {measure.hardware()}. Times are in ms.\n")
     measure.header("kernel", *_COLUMNS, "best peer / malt", "MiB: malt / NumPy")
     for name, row in table.items():
@@ -55,9 +56,9 @@ def print_table(preset: str, table: dict[str, Row]) -> None:
     for title, labels in [*columns.items()][1:]:
         if ratios := _ratios(good, *labels):
             print(f"- {title}: {measure.geometric_mean(ratios):.2f} on {len(ratios)} kernels")
-    if both := [row for row in good.values() if row.get("numba")]:
+    if both := is_first and [row for row in good.values() if row.get("numba")]:
         first = (row["numba"]["first"] / row["malt"]["first"] for row in both)
-        print(f"- Numba's first call: {measure.geometric_mean(first):.2f}")
+        print(f"- Numba's first call over malt's: {measure.geometric_mean(first):.2f}")
     slow = [name for name, row in good.items() if _time(row, "numpy") < 0.9 * _time(row, "malt")]
     large = [
         name

@@ -74,8 +74,8 @@ def main() -> int:
             print(preset, *report.cells(name, row), file=sys.stderr)
         if options.json:
             options.json.write_text(json.dumps(results))
-    for preset, table in results.items():
-        report.print_table(preset, table)
+    for number, (preset, table) in enumerate(results.items()):
+        report.print_table(preset, table, is_first=not number)
     if options.chart:
         report.draw(*next(iter(results.items())), options.chart)
     return int(any("fault" in row for table in results.values() for row in table.values()))

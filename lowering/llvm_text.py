@@ -31,12 +31,15 @@ def finish(text: str, parameters: Sequence[Var], disjoint: bool, target: Target)
 
 def _with_runtime_allocator(text: str) -> str:
     """Send `memref.alloc` and `memref.dealloc` to the runtime. Its context is parameter 0."""
-    text = re.sub(r"^declare .*@(malloc|free|malt_release)\(.*$", "", text, flags=re.MULTILINE)
+    text = re.sub(
+        r"^declare .*@(malloc|free|malt_release|malt_grow)\(.*$", "", text, flags=re.MULTILINE
+    )
     text = text.replace("call ptr @malloc(", "call ptr @malt_allocate(ptr %0, ")
     text = text.replace("call void @free(", "call void @malt_release(ptr %0, ")
     return text + (
         "\ndeclare noalias align 64 ptr @malt_allocate(ptr, i64) nounwind willreturn"
         " memory(argmem: readwrite, inaccessiblemem: readwrite)"
+        "\ndeclare noalias align 64 ptr @malt_grow(ptr, ptr, i64, i64) nounwind willreturn"
         "\ndeclare void @malt_release(ptr, ptr) nounwind willreturn\n"
     )
 

@@ -8,6 +8,8 @@ of the earliest trip wins. Later trips may have run by then, so it writes only w
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from typing import Any
 
 from malt.ir import primitives as p
@@ -35,6 +37,7 @@ class _Planner:
     def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing) -> None:
         self._aliasing, self._free = aliasing, FreeVariables()
         self._on_stack = stack_buffers(jaxpr)
+        self._evened: dict[int, float] = {}
         self._definitions = {
             var: eqn
             for eqn in equations(jaxpr)
@@ -44,6 +47,8 @@ class _Planner:
     def rewritten(self, jaxpr: Jaxpr, varying: set[Var], depth: int) -> Jaxpr:
         """`varying` holds what depends on the index of a loop around this region."""
         eqns: list[JaxprEqn] = []
+        if depth:
+            self._even_out(jaxpr)
         for eqn in jaxpr.eqns:
             counts = trip_counts(eqn)
             if not varying.isdisjoint(atom for atom in eqn.invars if not is_literal(atom)):
@@ -57,6 +62,24 @@ class _Planner:
                 deeper = depth + (eqn.primitive is not p.if_)
                 eqns.append(with_regions(eqn, lambda inner: self.rewritten(inner, varying, deeper)))
         return region(jaxpr.invars, eqns, jaxpr.outvars)
+
+    def _even_out(self, jaxpr: Jaxpr) -> None:
+        """Give the array operations of one size in a loop their mean work.
+
+        Then all or none of them are threaded, and their arrays stay in the same cores' caches.
+        """
+        groups = defaultdict(list)
+        for eqn in jaxpr.eqns:
+            if eqn.primitive is p.generate or "elementwise" in eqn.params:
+                factor, sizes = self._work(eqn, self._free.of(eqn))
+                groups[round(math.log2(_elements(eqn))), len(sizes)].append((eqn, factor))
+        for group in groups.values():
+            mean = sum(factor for _, factor in group) / len(group)
+            self._evened.update((id(eqn), mean) for eqn, _ in group)
+
+    def _whole_work(self, eqn: JaxprEqn) -> tuple[float, list[Var]]:
+        factor, sizes = self._work(eqn, self._free.of(eqn))
+        return self._evened.get(id(eqn), factor), sizes
 
     def _work(self, eqn: JaxprEqn, known: Any) -> tuple[float, list[Var]]:
         """About how many operations it takes: a number, times some of the `known` sizes."""
@@ -99,11 +122,11 @@ class _Planner:
 
     def _is_large(self, eqn: JaxprEqn, varying: set[Var], depth: int) -> bool:
         count = eqn.invars[0]
-        factor, sizes = self._work(eqn, self._free.of(eqn))
+        factor, sizes = self._whole_work(eqn)
         if is_literal(count) and count.val < 2:
             return False
-        if not sizes:
-            return factor >= WORTHWHILE
+        if not sizes or eqn.params.get("outlined"):
+            return factor >= WORTHWHILE or "outlined" in eqn.params
         # The size is tested at run time, at the cost of a call: too much for an innermost row.
         return len(sizes) > 1 or (depth < 2 and sizes[0] not in varying)
 
@@ -183,7 +206,7 @@ class _Planner:
             eqns.append(equation(op, inputs, [result := Var(aval)], params, location))
             return result
 
-        factor, sizes = self._work(eqn, self._free.of(eqn))
+        factor, sizes = self._whole_work(eqn)
         work = literal(factor, FLOAT)
         for size in sizes:
             work = add(
@@ -224,6 +247,13 @@ class _Planner:
                 location,
             ),
         ]
+
+
+def _elements(eqn: JaxprEqn) -> int:
+    """The product of the counts that are known, in the largest nest that an equation is."""
+    inner = (_elements(each) for body in regions(eqn) for each in body.eqns)
+    counts = (max(int(count.val), 1) for count in trip_counts(eqn) if is_literal(count))
+    return math.prod(counts) * max(inner, default=1)
 
 
 def _form(atom: Atom, forms: dict[Var, Linear]) -> Linear:

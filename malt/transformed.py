@@ -25,6 +25,11 @@ class Transformed:
             return self._compiled._call(*args, **kwargs)
         return sys.modules["malt.autodiff"].apply(self, args, kwargs)
 
+    @property
+    def traced_functions(self) -> tuple[Any, ...]:
+        """Through which the tracer finds the state that a call may change."""
+        return (self.fun,) if self.is_traced else ()
+
     @functools.cached_property
     def _compiled(self) -> Any:
         from malt.compiled import compile

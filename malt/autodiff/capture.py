@@ -111,7 +111,7 @@ def capture(
     if path.raises:
         emit(jaxpr, [*atoms, *captured])
         raise Unreachable
-    originals = [*seeds, *(Array(var) if is_handle(var) else None for var in captured)]
+    originals: list[Any] = [*seeds, *(Array(var) if is_handle(var) else None for var in captured)]
     for first, second in aliasing.pairs_to_keep_apart():
         if first != second:
             _require_apart(originals[first], originals[second])

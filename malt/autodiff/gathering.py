@@ -57,6 +57,8 @@ def gather(
     """Add to each element of a window `owed(load, trip)` for each load and trip that read it."""
     widths = [max(axis) for axis in zip(*offsets.values())]
 
+    flags = {"elementwise": True, "outlined": True}
+
     def add(index: list[Size], term: Callable[[Var, list[Size]], Scalar]) -> None:
         terms = (term(var, [i - k for i, k in zip(index, shift)]) for var, shift in offsets.items())
         total = functools.reduce(functools.partial(plus, reorder=True), terms)
@@ -68,11 +70,11 @@ def gather(
 
     def rows(outer: list[Size]) -> None:
         if len(outer) < target.ndim - 1:
-            return _repeat(target.sizes[len(outer)], lambda i: rows([*outer, i]), elementwise=True)
+            return _repeat(target.sizes[len(outer)], lambda i: rows([*outer, i]), **flags)
         is_inner = _all((i >= k) & (i < count) for i, k, count in zip(outer, widths, counts))
         first = widths[-1]
         length = select(is_inner, maximum(counts[-1] - first, 0), 0)
-        _repeat(length, lambda j: add([*outer, j + first], owed), elementwise=True)
+        _repeat(length, lambda j: add([*outer, j + first], owed), **flags)
         edges = target.sizes[-1] - length
         _repeat(edges, lambda j: add([*outer, select(j < first, j, j + length)], at_edge))
 

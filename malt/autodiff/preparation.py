@@ -89,7 +89,7 @@ class _Preparer(Copier):
         array = self._array(var)
         length = math.prod(array.sizes) if length is None else length
         strides = tuple(map(atom_of, array.element_strides()))
-        self.locators[array.buffer] = Locator(*map(_atom, (number, length, offset)), strides)
+        self.locators[array.buffer] = Locator(_atom(number), _atom(length), _atom(offset), strides)
 
     def _next_number(self) -> Any:
         number = python_value(self.counter.load().atom)
@@ -186,7 +186,7 @@ class _Preparer(Copier):
         return [scalar(INT)] * count
 
     def _sent(self, atoms: Sequence[Atom], like: Sequence[Var]) -> list[Atom]:
-        sent = []
+        sent: list[Atom] = []
         for atom, var in zip(atoms, like):
             if count := len(self._companions(var)):
                 found = self.locators.get(self.read(atom))

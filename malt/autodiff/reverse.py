@@ -19,7 +19,7 @@ from malt.autodiff.sweep import Adjoints, Sweep
 from malt.autodiff.tape import Single, Tape
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn
-from malt.ir.types import Atom, is_handle, is_inexact
+from malt.ir.types import Atom, is_handle, is_inexact, literal
 from malt.ir.walk import regions
 from malt.tracing import nests
 from malt.tracing.array import Array
@@ -91,7 +91,7 @@ def _reversed(prepared: Prepared, survey: Survey, seeds: int, results: int) -> t
 
         def gradient(var: Any) -> Atom:
             if not is_handle(var):
-                return adjoints.get(var, buffers.zeros_like(Scalar(var))).atom
+                return adjoints[var].atom if var in adjoints else literal(0, var.aval.dtype)
             if not survey.activity.is_active(var):
                 return buffers.zeros(sweep.shadows.sizes(var), var.aval.dtype).buffer
             shadow = sweep.shadows.of(var)

@@ -120,10 +120,12 @@ class Sweep:
     def _unshare(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
         (source,), (result,), shadows = eqn.invars, eqn.outvars, self.shadows
         old, new, number = shadows.of(source), shadows.of(result), shadows.number(result)
-        nests.when(
-            shadows.number(source) != number,
-            lambda: (buffers.add_into(old, new), shadows.drop(result, number)),
-        )
+
+        def copied() -> None:
+            buffers.add_into(old, new)
+            shadows.drop(result, number)
+
+        nests.when(shadows.number(source) != number, copied)
 
     def _derived(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
         inputs = list(zip(eqn.params["inputs"], eqn.invars))

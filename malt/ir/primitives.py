@@ -86,7 +86,8 @@ fetch = Op("fetch", Effect.READ)  # (rows, row)
 if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
 # (count, *state); `body` maps (index, *state) to the next state. With `guarded=True` it also
 # ends when its first state is false. `elementwise=True` marks a nest that stores each element
-# once, and `reduction=True` one whose trips may be regrouped.
+# once, and `reduction=True` one whose trips may be regrouped. With `outlined=True` it is worth a
+# function of its own at any size, through whose parameters LLVM learns which arrays are disjoint.
 for_ = Op("for", Effect.NESTED)
 while_ = Op("while", Effect.NESTED)  # (*state); `body` maps state to (go on, *next state)
 # (count, work); threads run `body` on (start, stop) ranges that make up the count, if the work is

@@ -23,7 +23,7 @@ _NUMPY = "numpy._core._multiarray_umath"
 _IS_NUMPYS = hasattr(ctypes.CDLL(importlib.import_module(_NUMPY).__file__), "scipy_dgesv_64_")
 """The OpenBLAS in NumPy's wheels comes first: its threads are the ones that the rest of the user's
 program wakes, and a second pool would compete with them for the cores."""
-INTEGER = np.dtype(np.int64 if _IS_NUMPYS else np.int32)
+INTEGER: np.dtype = np.dtype(np.int64 if _IS_NUMPYS else np.int32)
 
 
 def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Array] = ()) -> None:

@@ -83,7 +83,7 @@ def cholesky(upper: bool) -> Rule:
     return Rule("cholesky", jvp)
 
 
-def eigh(triangle: str) -> Rule:
+def eigh(triangle: Any) -> Rule:
     def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
         values, vectors = outputs if len(outputs) == 2 else np.linalg.eigh(inputs[0], triangle)
         turned = adjoint(vectors) @ _hermitian(tangents[0], triangle == "U") @ vectors
@@ -96,7 +96,8 @@ def eigh(triangle: str) -> Rule:
 def qr(mode: str) -> Rule:
     def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
         (da,), count = tangents, minimum(*tangents[0].sizes[-2:])
-        q, r = outputs if mode == "reduced" else np.linalg.qr(inputs[0])
+        factors: Any = outputs if mode == "reduced" else np.linalg.qr(inputs[0])
+        q, r = factors
         rank = da.ndim
         square, first = r.narrow(rank - 1, 0, count), da.narrow(rank - 1, 0, count)
         scaled = solved_triangular(square.mT, first.mT, lower=True).mT
@@ -119,7 +120,8 @@ def qr(mode: str) -> Rule:
 
 def _svd(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
     (da,), rank = tangents, tangents[0].ndim
-    u, s, vh = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
+    factors: Any = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
+    u, s, vh = factors
     u, v = u.narrow(rank - 1, 0, s.sizes[-1]), adjoint(vh.narrow(rank - 2, 0, s.sizes[-1]))
     turned = adjoint(u) @ da @ v
     ds = _diagonals(turned).real
@@ -147,7 +149,7 @@ def _least_squares(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
     inverse, rest, moved = np.linalg.pinv(a, 0), b - a @ x, db - da @ x
     spare = adjoint(da) @ (adjoint(inverse) @ x)
     dx = inverse @ (moved + adjoint(inverse) @ (adjoint(da) @ rest) - a @ spare) + spare
-    squares = np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0))
+    squares: Any = np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0))
     return [dx, squares.narrow(0, 0, residuals.sizes[0]), None, *_svd([a], [None], [da])]
 
 

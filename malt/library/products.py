@@ -94,7 +94,8 @@ def _product_jvp(inputs: Sequence[Array], _: Any, tangents: Sequence[Any]) -> li
 
 
 def _gemv_vjp(inputs: Sequence[Array], _: Any, cotangents: Any, wanted: Any) -> list[Any]:
-    (g,), found = cotangents, [None, None]
+    (g,) = cotangents
+    found: list[Any] = [None, None]
     if wanted[0]:
         vector = inputs[1]
         outer = lambda i, j: g.load(i) * np.conjugate(vector.load(j))  # noqa: E731

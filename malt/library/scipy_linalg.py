@@ -59,7 +59,7 @@ def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) ->
             )
         lower = options[0] == "L"
         for turn in options[1] if name == "trtrs" else "NC" if lower else "CN":
-            turned = {"N": lambda x: x, "T": np.transpose, "C": adjoint}[turn](matrix)
+            turned = matrix if turn == "N" else matrix.mT if turn == "T" else adjoint(matrix)
             sides = solved_triangular(turned, sides, lower == (turn == "N"), options[2:] == ["U"])
     else:
         stored = (*lapack.stored(matrix), *lapack.stored(sides))

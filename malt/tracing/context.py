@@ -132,7 +132,7 @@ def user_location() -> Location | None:
     while frame is not None and not isinstance(frame.f_globals, UserGlobals):
         frame = frame.f_back
     if frame is None:
-        return _active.trace and _active.trace.policy.origin
+        return None if _active.trace is None else _active.trace.policy.origin
     return frame_location(frame, frame.f_lineno)
 
 

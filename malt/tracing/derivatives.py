@@ -17,7 +17,6 @@ from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.context import current, trusted
 from malt.tracing.scalar import Scalar, Size, apply, as_scalar, cast
-from malt.tracing.staged import Numeric
 
 Value = Any
 """A `Scalar` or an `Array`."""
@@ -58,7 +57,11 @@ def with_slopes(
 
 
 def without_derivative(value: Value) -> Value:
-    if not is_differentiating() or not isinstance(value, Numeric) or value.dtype.kind not in "fc":
+    if (
+        not is_differentiating()
+        or not isinstance(value, Scalar | Array)
+        or value.dtype.kind not in "fc"
+    ):
         return value
     if isinstance(value, Scalar):
         return apply(p.graft, value)
@@ -71,7 +74,9 @@ def times(factor: Any, slope: Any) -> Scalar:
     factor, slope = as_scalar(factor), as_scalar(slope)
     if factor.dtype.kind != "c":
         is_plain = is_literal(slope.atom) and abs(slope.atom.val) < float("inf")
-        return apply(p.mul, factor, slope, **({} if is_plain else {"absorbing": True}))
+        return (
+            apply(p.mul, factor, slope) if is_plain else apply(p.mul, factor, slope, absorbing=True)
+        )
     a, b, c, d = factor.real, factor.imag, slope.real, slope.imag
     parts = apply(p.sub, times(a, c), times(b, d)), apply(p.add, times(a, d), times(b, c))
     return apply(p.complex_, *parts, dtype=factor.dtype)

@@ -23,7 +23,6 @@ from malt.tracing.context import refuse
 from malt.tracing.random_source import RandomSource
 from malt.tracing.staged import Staged
 from malt.tracing.union import UNBOUND, Union
-from malt.transformed import Transformed
 
 T = TypeVar("T")
 
@@ -187,8 +186,8 @@ def children(value: Any) -> Iterable[Any]:
         return (value.pyfunc,)
     if isinstance(value, functools.partial):
         return (value.func, *value.args, *value.keywords.values())
-    if isinstance(value, Transformed):
-        return (value.fun,) if value.is_traced else ()
+    if hasattr(type(value), "traced_functions"):  # as `malt.grad(f)` has
+        return value.traced_functions
     is_staged = isinstance(value, Staged)
     return value.parts if hasattr(type(value), "parts") and is_staged else ()
 

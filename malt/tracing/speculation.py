@@ -95,7 +95,8 @@ def expect_equal(a: Size, b: Size) -> None:
 def _short_axes() -> dict[Var, int]:
     """The open axes that look like channels or coordinates: short ones, in a call that is large."""
     trace = current()
-    found, largest = {}, 0
+    found: dict[Var, int] = {}
+    largest = 0
     for array in trace.outside.parameters.arrays:
         atoms = [atom_of(size) for size in array.sizes]
         lengths = [atom.val if is_literal(atom) else trace.examples[atom] for atom in atoms]
