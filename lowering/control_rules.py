@@ -12,7 +12,7 @@ from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_handle, is_literal, part_of
 from malt.ir.walk import equations, regions
 from malt.lowering.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
-from malt.lowering.memory_rules import pointer_to, to_memory
+from malt.lowering.memory_rules import lent, pointer_to, to_memory
 from malt.lowering.writer import descriptor_type, element_type, scalar_type, type_of
 from malt.runtime.layout import FINISHED, HOST_RAISED, WORD, Context, descriptor_words, scalar_words
 
@@ -143,8 +143,10 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
             f"return {emitter.constant(FINISHED, _INT32)} : i32" if is_separate else "return"
         )
     emitter.names.update(outer)
+    # Two threads must not count references to one buffer.
     passed = [
-        _lent(emitter, var) if is_separate and is_handle(var) else outer[var] for var in outer
+        lent(emitter, outer[var], var.aval) if is_separate and is_handle(var) else outer[var]
+        for var in outer
     ]
     arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *passed])
     types = ", ".join(each.partition(": ")[2] for each in declared)
@@ -155,17 +157,6 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
     raised = emitter.value(f"arith.cmpi ne, {status}, {emitter.constant(FINISHED, _INT32)} : i32")
     with emitter.nested(f"scf.if {raised} {{"):
         emitter.call(EXIT_MARKER, [(status, "i32")])
-
-
-def _lent(emitter: Emitter, handle: Atom) -> str:
-    """The handle without its owner, whose references two threads must not count."""
-    fields, kind = (
-        emitter.descriptor(emitter.name(handle), handle.aval),
-        descriptor_type(handle.aval),
-    )
-    nobody = emitter.value("llvm.mlir.zero : !llvm.ptr")
-    lent = emitter.value(f"llvm.insertvalue {nobody}, {fields}[0] : {kind}")
-    return emitter.from_descriptor(lent, handle.aval)
 
 
 def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:

@@ -45,9 +45,9 @@ def lowers(*ops: p.Op) -> Callable[[Rule], Rule]:
 
 
 class Emitter(Writer):
-    def __init__(self, jaxpr: Jaxpr, fastmath: bool) -> None:
+    def __init__(self, jaxpr: Jaxpr, fastmath: bool, lacks_libm: bool) -> None:
         super().__init__()
-        self.fastmath = fastmath
+        self.fastmath, self.lacks_libm = fastmath, lacks_libm
         self.may_vectorise = False
         self.messages: list[Any] = []
         self.names: dict[Var, str] = {}

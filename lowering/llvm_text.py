@@ -9,6 +9,7 @@ from malt.ir.jax_api import Var
 from malt.ir.types import is_handle
 from malt.lowering import vector_math
 from malt.lowering.parallel import WORTHWHILE
+from malt.runtime.arena import ALIGNMENT
 from malt.runtime.layout import ENTRY, descriptor_words, scalar_words
 from malt.runtime.llvm import Target
 
@@ -18,6 +19,7 @@ _DEFINITION = re.compile(rf"^define i32 @{KERNEL}\((.*?)\)", re.MULTILINE)
 _PART = re.compile(r"^define (void|i32) @(part\w+)\((.*?)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"(\{[^}]*\}|\w+) (%\d+)")
 _INLINE_MATH = re.compile(r"call afn (double|float) @llvm\.(\w+)\.f(?:32|64)\(")
+_INLINE_CALL = re.compile(r"call (double|float) @inline_(\w+?)f?\(")
 _LIBM = re.compile(r"^declare (?:double|float) @[a-z]\w*\(.*\)$", re.MULTILINE)
 
 
@@ -44,8 +46,20 @@ def _with_runtime_allocator(text: str) -> str:
     )
 
 
+def for_standalone(text: str, has_arena: bool = False) -> str:
+    """Without what only the newest C libraries have. An arena's blocks are less aligned."""
+    text = text.replace("@llvm.roundeven.", "@llvm.nearbyint.")
+    return text.replace("noalias align 64 ", f"noalias align {ALIGNMENT} ") if has_arena else text
+
+
+def has_fma(target: Target) -> bool:
+    return target.has("fma") or target.triple.startswith(("aarch64", "arm64", "riscv64"))
+
+
 def vector_widths(name: str, target: Target) -> list[int]:
     """The widths at which a kernel exists: scalar, and each size of vector register."""
+    if target.is_bare:
+        return [1]
     bits = [128, *([256] if target.has("avx") else []), *([512] if target.has("avx512f") else [])]
     return [1, *(size // (32 if name.endswith("f") else 64) for size in bits)]
 
@@ -56,12 +70,13 @@ def _with_vector_math(text: str, target: Target) -> str:
 
     def redirect(call: re.Match[str]) -> str:
         kind, name = call[1], call[2] + "f" * (call[1] == "float")
-        if name not in vector_math.KERNELS:
+        if name not in (vector_math.COMPLETE if target.is_bare else vector_math.KERNELS):
             return call[0].replace(" afn ", " ")
         kernels[name] = kind
         return f"call {kind} @malt_{name}_1("
 
-    lines, kept = [_INLINE_MATH.sub(redirect, text)], []
+    text = _INLINE_CALL.sub(redirect, _INLINE_MATH.sub(redirect, text))
+    lines, kept = [text], []
     for name, kind in kernels.items():
         arity = 2 if name.startswith(("pow", "atan2")) else 1
         widths = vector_widths(name, target)
@@ -70,7 +85,7 @@ def _with_vector_math(text: str, target: Target) -> str:
         )
         for width in widths:
             value = kind if width == 1 else f"<{width} x {kind}>"
-            extra = f' "vector-function-abi-variant"="{variants}"' if width == 1 else ""
+            extra = f' "vector-function-abi-variant"="{variants}"' * (width == 1 and bool(variants))
             signature = f"{value} @malt_{name}_{width}({', '.join([value] * arity)})"
             lines.append(
                 f"declare {signature} nounwind willreturn speculatable memory(none){extra}"

@@ -140,6 +140,13 @@ def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool
     return len(set(index)) == len(index)
 
 
+def lent(emitter: Emitter, name: str, aval: Handle) -> str:
+    """A handle without an owner, so that no reference to it is counted."""
+    fields, nobody = emitter.descriptor(name, aval), emitter.value("llvm.mlir.zero : !llvm.ptr")
+    fields = emitter.value(f"llvm.insertvalue {nobody}, {fields}[0] : {descriptor_type(aval)}")
+    return emitter.from_descriptor(fields, aval)
+
+
 @lowers(p.constant)
 def _constant(emitter: Emitter, eqn: JaxprEqn) -> str:
     aval, symbol = eqn.outvars[0].aval, f"@table{len(emitter.declarations)}"
@@ -147,7 +154,7 @@ def _constant(emitter: Emitter, eqn: JaxprEqn) -> str:
     emitter.declarations[symbol] = (
         f'  memref.global "private" constant {symbol} : {type_of(aval)} = dense<"0x{data}">'
     )
-    return emitter.value(f"memref.get_global {symbol} : {type_of(aval)}")
+    return lent(emitter, emitter.value(f"memref.get_global {symbol} : {type_of(aval)}"), aval)
 
 
 @lowers(p.undefined)

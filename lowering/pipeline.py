@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from malt.ir.jax_api import Jaxpr
 from malt.lowering import control_rules, llvm_text, mlir_passes, report, scalar_rules, vector_math  # noqa: F401
@@ -29,15 +30,21 @@ _LONG_CALL = 2000
 
 
 class Pipeline:
-    def __init__(self, jaxpr: Jaxpr, options: Options, arguments_overlap: bool = False) -> None:
+    def __init__(
+        self,
+        jaxpr: Jaxpr,
+        options: Options,
+        arguments_overlap: bool = False,
+        target: llvm.Target | None = None,
+    ) -> None:
         self.timings: dict[str, float] = {}
         self.was_cached = False
         self._options, self._arguments_overlap = options, arguments_overlap
-        self._target = llvm.host()
+        self._target = target or llvm.host()
         with self._timed("fuse"):
             self.traced = remove_dead_code(jaxpr)
             aliasing = Aliasing(self.traced, arguments_overlap)
-            self._apart = aliasing.pairs_to_keep_apart()
+            self.apart = aliasing.pairs_to_keep_apart()
             self.fused = fusable(self.traced, aliasing)
             self.jaxpr = self.traced
             if self.fused:
@@ -55,7 +62,7 @@ class Pipeline:
     @cached_property
     def _emitted(self) -> tuple[str, Emitter]:
         with self._timed("mlir"):
-            emitter = Emitter(self.jaxpr, self._options.fastmath)
+            emitter = Emitter(self.jaxpr, self._options.fastmath, self._target.is_bare)
             declared = ", ".join([f"{CONTEXT}: !llvm.ptr", *emitter.parameters(self.jaxpr.invars)])
             with emitter.function(f"func.func @{llvm_text.KERNEL}({declared}) -> i32"):
                 emitter.block(self.jaxpr, [], [])
@@ -76,24 +83,27 @@ class Pipeline:
             module.lower()
         return module
 
+    @property
+    def messages(self) -> list[Any]:
+        return self._emitted[1].messages
+
+    def finished(self, text: str = "") -> str:
+        """The LLVM IR that is to be optimised."""
+        text, disjoint = text or self.lowered_mlir.llvm_ir(), not self._arguments_overlap
+        return llvm_text.finish(text, self.jaxpr.invars, disjoint, self._target)
+
     @cached_property
     def optimised(self) -> llvm.Module:
         module = self.lowered_mlir
         with self._timed("llvm"):
-            return self._optimise(module.llvm_ir())
-
-    def _optimise(self, text: str) -> llvm.Module:
-        disjoint = not self._arguments_overlap
-        return llvm.Module(
-            llvm_text.finish(text, self.jaxpr.invars, disjoint, self._target), self._target
-        )
+            return llvm.Module(self.finished(module.llvm_ir()), self._target)
 
     def report(self) -> str:
         """Compiles once more, with line numbers, to see what LLVM vectorises."""
         _, emitter = self._emitted
         module = mlir_passes.Module(emitter.module(numbered=True))
         module.lower()
-        text = self._optimise(module.llvm_ir(with_lines=True)).text()
+        text = llvm.Module(self.finished(module.llvm_ir(with_lines=True)), self._target).text()
         return report.describe(
             self.traced, self.fused, self.jaxpr, report.vectorised(text, [*emitter.locations])
         )
@@ -120,7 +130,7 @@ class Pipeline:
         }
         library = loader.Library(code, emitter.declarations, kernels)
         return Executable(
-            library, emitter.messages, self._apart, most_work(self.jaxpr) > _LONG_CALL, allocations
+            library, emitter.messages, self.apart, most_work(self.jaxpr) > _LONG_CALL, allocations
         )
 
 
@@ -129,7 +139,7 @@ def _kernel(name: str) -> dict[str, int]:
     """A vector math kernel, which all the code in this process shares."""
     target = llvm.host()
     widths = llvm_text.vector_widths(name, target)
-    fma = target.has("fma") or target.triple.startswith(("aarch64", "arm64"))
+    fma = llvm_text.has_fma(target)
     exports = [f"malt_{name}_{width}" for width in widths]
     return loader.load_for_ever(
         name, lambda: vector_math.module_text(name, widths, fma), exports, {}

@@ -8,6 +8,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import part_of
 from malt.lowering.emitter import Emitter, lowers
+from malt.lowering.vector_math import KERNELS
 from malt.lowering.writer import scalar_type
 
 # The operation for floats, for signed integers, and for unsigned integers and booleans.
@@ -83,13 +84,16 @@ def _unary(emitter: Emitter, eqn: JaxprEqn) -> str:
 @lowers(p.math)
 def _math(emitter: Emitter, eqn: JaxprEqn) -> str:
     name, dtype = eqn.params["name"], eqn.outvars[0].aval.dtype
+    is_inline = eqn.params.get("inline") or emitter.may_vectorise or emitter.lacks_libm
     if name in _MATH:
-        flags = " fastmath<afn>" if eqn.params.get("inline") or emitter.may_vectorise else ""
+        flags = " fastmath<afn>" if is_inline else ""
         return emitter.value(
             f"math.{_MATH[name]} {_operands(emitter, eqn)}{flags} : {scalar_type(dtype)}"
         )
     arguments = [(emitter.name(atom), scalar_type(atom.aval.dtype)) for atom in eqn.invars]
-    return emitter.call(name + "f" * (dtype == np.float32), arguments, scalar_type(dtype))
+    name += "f" * (dtype == np.float32)
+    is_kernel = is_inline and name in KERNELS and not emitter.lacks_libm
+    return emitter.call(f"inline_{name}" if is_kernel else name, arguments, scalar_type(dtype))
 
 
 @lowers(p.overflows)

@@ -47,16 +47,34 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     show = commands.add_parser("show", help="print one stage of compiling a function")
-    show.add_argument("target", metavar="script.py:FUNC")
+    show.add_argument("function", metavar="script.py:FUNC")
     show.add_argument("--stage", choices=list(_STAGES), default="source")
-    show.add_argument(
-        "--arg",
-        action="append",
-        default=[],
-        metavar="SIG",
-        help="one for each argument: a signature such as 'f64[n,3]' or i64, or a Python literal",
-    )
     show.set_defaults(command=_show)
+
+    build = commands.add_parser("build", help="compile a function to a file that needs no Python")
+    build.add_argument("function", metavar="script.py:FUNC")
+    build.add_argument("-o", "--output", required=True, metavar="OUT")
+    build.add_argument(
+        "--emit", choices=["exe", "shared", "static", "object", "llvm"], default="exe"
+    )
+    build.add_argument(
+        "--target",
+        metavar="TRIPLE",
+        help="x86_64-linux-musl, aarch64-linux-musl, riscv64-linux-musl, wasm32-wasi or "
+        "thumbv7em-none-eabihf; by default this machine",
+    )
+    build.add_argument("--cpu", metavar="NAME", help="`native`, or one of LLVM's names")
+    build.add_argument("--name", help="the prefix of a library's symbols; by default from OUT")
+    build.set_defaults(command=_build)
+
+    for each in (show, build):
+        each.add_argument(
+            "--arg",
+            action="append",
+            default=[],
+            metavar="SIG",
+            help="for each argument, a signature such as 'f64[n,3]' or i64, or a Python literal",
+        )
 
     stored = commands.add_parser("cache", help="inspect or empty the cache of machine code")
     stored.add_argument("action", choices=["info", "clear"])
@@ -68,9 +86,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
         options.command(options)
-    except _UsageError as error:
+    except (_UsageError, malt.BuildError) as error:
         print(f"malt: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, _UsageError) else 1
     except malt.CompileError as error:
         print(f"malt.CompileError: {error}", file=sys.stderr)
         return 1
@@ -110,26 +128,43 @@ def _run(options: argparse.Namespace) -> None:
     _execute(options.script, "__main__", [a for a in args[:own] if a != _SHOW_FLAG] + args[own:])
 
 
-def _show(options: argparse.Namespace) -> None:
-    path, _, name = options.target.rpartition(":")
+def _function(options: argparse.Namespace) -> Any:
+    path, _, name = options.function.rpartition(":")
     if not path or not name:
-        raise _UsageError(f"expected script.py:FUNC, got {options.target}")
+        raise _UsageError(f"expected script.py:FUNC, got {options.function}")
     function: Any = _execute(path, "__malt_script__", [])
     for part in name.split("."):
         function = getattr(function, part, None)
     if not callable(function):
         raise _UsageError(f"{path} has no function `{name}`")
-    attribute, language = _STAGES[options.stage]
-    if options.stage == "source" and not options.arg:
-        return transpiler.display(malt.to_code(function), language)
+    return function
+
+
+def _lowered(function: Any, options: argparse.Namespace) -> Any:
     compiled = function if isinstance(function, CompiledFunction) else malt.compile(function)
     try:
-        lowered = compiled.lower(*map(_argument, options.arg))
+        return compiled.lower(*map(_argument, options.arg))
     except (TypeError, ValueError) as error:
         raise _UsageError(
             f"{error}\nhint: give one --arg for each argument, such as --arg 'f64[n]'"
         ) from None
-    transpiler.display(getattr(lowered, attribute), language)
+
+
+def _show(options: argparse.Namespace) -> None:
+    function, (attribute, language) = _function(options), _STAGES[options.stage]
+    if options.stage == "source" and not options.arg:
+        return transpiler.display(malt.to_code(function), language)
+    transpiler.display(getattr(_lowered(function, options), attribute), language)
+
+
+def _build(options: argparse.Namespace) -> None:
+    output = os.path.abspath(options.output)  # the script may change the directory
+    lowered = _lowered(_function(options), options)
+    path = options.output if output == os.path.abspath(options.output) else output
+    try:
+        print(lowered.build(path, options.emit, options.target, options.cpu, options.name))
+    except ValueError as error:
+        raise _UsageError(str(error)) from None
 
 
 def _argument(text: str) -> Any:

@@ -41,3 +41,9 @@ class CompileError(Exception):
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)
+
+
+class BuildError(Exception):
+    """A standalone build that could not be linked or written."""
+
+    __module__ = "malt"

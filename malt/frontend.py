@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from malt import autodiff, jax_bridge, library  # noqa: F401  (they register what traced code may call)
@@ -39,7 +40,11 @@ def arguments_of(
 
 
 def trace(
-    compiled: CompiledFunction, arguments: list[Argument], keywords: tuple[str, ...], policy: Policy
+    compiled: CompiledFunction,
+    arguments: list[Argument],
+    keywords: tuple[str, ...],
+    policy: Policy,
+    deliver: Callable[[Any], Any] = lambda result: result,
 ) -> Traced:
     function, options = compiled.py_func, compiled._options
 
@@ -47,9 +52,8 @@ def trace(
         callee = function if is_plain_function(function) else values.pop()
         count = len(values) - len(keywords)
         args, kwargs = values[:count], dict(zip(keywords, values[count:]))
-        if options.autograph:
-            return calls.call(callee, *args, **kwargs)
-        return calls.call_unconverted(callee, *args, **kwargs)
+        call = calls.call if options.autograph else calls.call_unconverted
+        return deliver(call(callee, *args, **kwargs))
 
     policy.origin = definition_of(function)
     try:

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
+import math
+import os
 import re
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from malt import frontend, transpiler
 from malt.errors import CompileError
 from malt.ir.printing import show
 from malt.ir.types import DTYPES, short_name
 from malt.lowering.pipeline import Pipeline
-from malt.tracing.driver import Argument
+from malt.tracing.driver import Argument, Traced
 from malt.tracing.policy import Policy
 from malt.tracing.scalar import PYTHON_TYPES
 
 if TYPE_CHECKING:
     from malt.compiled import CompiledFunction
+    from malt.standalone.building import Build
 
 _DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
 SIGNATURE = re.compile(r"\s*([iufc]\d+|bool)\s*(?:\[(.*)\])?\s*")
-_EXAMPLE_SIZE = 2
+_EXAMPLE_SIZE = 100
 
 
 class Lowered:
@@ -32,12 +39,17 @@ class Lowered:
     def __init__(
         self, compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        args, kwargs = compiled._binder.bind(args, kwargs)
-        given = frontend.arguments_of(compiled, args, kwargs)
-        arguments = list(map(_with_example, given))
-        policy, start = Policy(compiled._options.dynamic), time.perf_counter()
-        self._traced = frontend.trace(compiled, arguments, tuple(kwargs), policy)
+        self._compiled, supplied = compiled, len(args)
+        bound, named = compiled._binder.bind(args, kwargs)
+        self._given, self._keywords = frontend.arguments_of(compiled, bound, named), tuple(named)
+        self._supplied = {*map(compiled._binder.name_of, range(supplied)), *kwargs}
+        start = time.perf_counter()
+        self._traced = self._trace(compiled, self._given)
         self._trace_seconds = time.perf_counter() - start
+
+    def _trace(self, compiled: CompiledFunction, given: list[Argument], *deliver: Any) -> Traced:
+        arguments, policy = list(map(_with_example, given)), Policy(compiled._options.dynamic)
+        traced = frontend.trace(compiled, arguments, self._keywords, policy, *deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}
         for pinned in policy.pinned:
             name = pinned[0] if isinstance(pinned[0], str) else pinned[0][0]  # type: ignore[index]
@@ -47,7 +59,43 @@ class Lowered:
                     "give an example value instead of a signature, or fixed sizes",
                     frontend.definition_of(compiled.py_func),
                 )
-        self._pipeline = Pipeline(self._traced.jaxpr, compiled._options)
+        return traced
+
+    @functools.cached_property
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self._traced.jaxpr, self._compiled._options)
+
+    def build(
+        self,
+        path: str | os.PathLike[str],
+        emit: str = "exe",
+        target: str | None = None,
+        cpu: str | None = None,
+        name: str | None = None,
+    ) -> Build:
+        """Compile ahead of time, into a file that needs no Python.
+
+        Args:
+            emit: "exe"; or "shared", "static", "object" or "llvm", which come with a C header.
+            target: A triple such as "aarch64-linux-musl". By default, this machine.
+            cpu: One of LLVM's names, or "native". By default, any recent CPU of the target.
+            name: What a library's symbols start with. By default, the file's name.
+        """
+        from malt.standalone import building, interface, targets
+
+        platform, function = targets.platform_of(target, cpu), self._compiled.py_func
+        building.check_request(Path(path), emit, platform)
+        kind = "bare" if platform.target.is_bare else "hosted"
+        options = dataclasses.replace(self._compiled._options, standalone=kind, parallel=False)
+        given = [  # a default, or the object of a method, is built in
+            each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
+            for each in self._given
+        ]
+        twin = type(self._compiled)(function, options)
+        found = interface.interface_of(functools.partial(self._trace, twin, given))
+        summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
+        title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
+        return building.build(found, options, Path(path), emit, platform, name, title)
 
     @property
     def source(self) -> str:
@@ -105,6 +153,8 @@ def _with_example(argument: Argument) -> Argument:
     dtype = _DTYPES[name]
     if axes is None:
         return dataclasses.replace(argument, value=PYTHON_TYPES.get(dtype, dtype.type)(1))
-    example = np.empty([int(size) if size.isdecimal() else _EXAMPLE_SIZE for size in sizes], dtype)
+    shape = [int(size) if size.isdecimal() else _EXAMPLE_SIZE for size in sizes]
+    strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    example = as_strided(np.empty(1, dtype), shape, strides)  # tracing never reads its elements
     named = {axis: size for axis, size in enumerate(sizes) if not size.isdecimal()}
     return dataclasses.replace(argument, value=example, axes=named)

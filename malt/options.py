@@ -18,6 +18,8 @@ class Options:
     parallel: bool = True
     cache: bool = True
     show_transformed: bool = False
+    standalone: str = ""
+    """"hosted" or "bare" while the function is built ahead of time."""
 
     def for_other_arguments(self) -> Options:
         """Without the options that name arguments, for a function made from this one."""

@@ -6,7 +6,7 @@ It is written in the subset of `words`, and follows a table that `entry` builds.
 from __future__ import annotations
 
 from malt.runtime import cpython as py
-from malt.runtime import memory
+from malt.runtime import host, memory
 from malt.runtime.cpython import Object
 from malt.runtime.layout import (
     HOST_RAISED,
@@ -230,7 +230,7 @@ def _are_apart(table: Word, held: Word) -> Word:
 
 @native("vp")
 def _free_capsule(capsule: Word) -> None:
-    memory.free(py.capsule_pointer(capsule, 0))
+    host.free(py.capsule_pointer(capsule, 0))
 
 
 @native("pp")

@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,10 @@ _lock = threading.RLock()
 _numbers = itertools.count()
 _LARGE = 600_000
 """Characters of IR from which loops stay rolled: LLVM is quadratic in the length of a block."""
+_TRIAL = """define <8 x double> @trial(<8 x double> %x) {
+  %y = call <8 x double> @llvm.fmuladd.v8f64(<8 x double> %x, <8 x double> %x, <8 x double> %x)
+  ret <8 x double> %y
+}"""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,12 @@ class Target:
     triple: str
     cpu: str
     features: str
+    abi: str = ""
+    reloc: str = "pic"
+
+    @property
+    def is_bare(self) -> bool:
+        return "-none-" in self.triple
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -38,8 +48,11 @@ def host() -> Target:
 
 @functools.cache
 def _machine(target: Target, level: int) -> Any:
+    if target.triple != host().triple:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
+        target.cpu, target.features, level, target.reloc, "small", abiname=target.abi
     )
 
 
@@ -54,18 +67,38 @@ class Module:
 
     def __init__(self, text: str, target: Target, level: int = 3) -> None:
         with _lock:
-            self._machine = _machine(target, level)
-            self._context = binding.create_context()
-            self._module = binding.parse_assembly(text, self._context)
-            weakref.finalize(self, _close, self._module, self._context)
-            self._module.triple = target.triple
-            self._module.data_layout = str(self._machine.target_data)
-            self._module.verify()
+            self._parse(text, target, level)
             tuning = binding.create_pipeline_tuning_options(speed_level=level)
             tuning.loop_vectorization = tuning.slp_vectorization = level > 1
-            tuning.loop_unrolling = len(text) < _LARGE
+            tuning.loop_unrolling = len(text) < _LARGE and not target.is_bare
             passes = binding.create_pass_builder(self._machine, tuning)
             passes.getModulePassManager().run(self._module, passes)
+
+    def _parse(self, text: str, target: Target, level: int) -> None:
+        self._machine = _machine(target, level)
+        self._context = binding.create_context()
+        layout = f'target datalayout = "{self._machine.target_data}"\n'  # which aligns what follows
+        self._module = binding.parse_assembly(layout + text, self._context)
+        weakref.finalize(self, _close, self._module, self._context)
+        self._module.triple = target.triple
+        self._module.verify()
+
+    @classmethod
+    def joined(cls, texts: Sequence[str], exports: Iterable[str], target: Target) -> Module:
+        """Optimised modules as one, which shows only these names and keeps only what they use."""
+        self, shown = cls.__new__(cls), set(exports)
+        with _lock:
+            self._parse(texts[0], target, 3)
+            for text in texts[1:]:
+                self._module.link_in(binding.parse_assembly(text, self._context))
+            for function in self._module.functions:
+                if not function.is_declaration and function.name not in shown:
+                    function.linkage = "internal"
+            passes = binding.create_new_module_pass_manager()
+            passes.add_global_dead_code_eliminate_pass()
+            tuning = binding.create_pipeline_tuning_options()
+            passes.run(self._module, binding.create_pass_builder(self._machine, tuning))
+        return self
 
     def text(self) -> str:
         return str(self._module)
@@ -95,3 +128,9 @@ def link(object_code: bytes, imports: Mapping[str, int], exports: Iterable[str])
         for name in exports:
             builder.export_symbol(name)
         return builder.link(_linker(), f"malt{next(_numbers)}")
+
+
+if __name__ == "__main__":  # tries a CPU in a process of its own, and shows how it multiplies
+    import sys
+
+    print(Module(_TRIAL, Target(*sys.argv[1:]), 2).assembly())

@@ -1,4 +1,4 @@
-"""Reference-counted buffers, in the subset of `words`. Needs only C's allocator.
+"""Reference-counted buffers, in the subset of `words`. Their memory comes from `host`.
 
 A call keeps a list of its live buffers, so that an error can free them all, and a small pool of
 released ones, so that a loop in its steady state allocates nothing.
@@ -6,25 +6,14 @@ released ones, so that a loop in its steady state allocates nothing.
 
 from __future__ import annotations
 
-import sys
-
+from malt.runtime import host
 from malt.runtime.layout import MAX_ARGUMENTS, WORD, Context, Descriptor, Header
-from malt.runtime.words import Native, Word, atomic_read, compare_and_set, native
-
-malloc = Native("malloc", "pl")
-free = Native("free", "vp")
-realloc = Native("realloc", "ppl")
-move = Native("memmove", "pppl")
-madvise = Native("madvise", "ipli")
+from malt.runtime.words import Word, native
 
 _POOL_LENGTH = 32
 _SMALL = 256
 _SLACK = 1 << 20
 _PATIENCE = 16
-_HUGE = 4 << 20
-_LARGEST_SPARE = 512 << 20
-_PAGE = 4096
-_MADV_HUGEPAGE = 14 if sys.platform == "linux" else 0
 
 
 @native("vp")
@@ -59,7 +48,7 @@ def _shrink_pool(context: Word, limit: Word) -> None:
         total = context[Context.POOL_BYTES] + data[Header.CAPACITY]
         if total > limit or 2 * context[Context.POOLED] >= _POOL_LENGTH:
             link[0] = data[Header.NEXT]
-            free(data[Header.BLOCK])
+            host.give_back(context, data[Header.BLOCK])
         else:
             context[Context.POOLED] += 1
             context[Context.POOL_BYTES] = total
@@ -81,11 +70,9 @@ def _new_buffer(context: Word, size: Word) -> Word:
     if context[Context.POOL_BYTES] > room + _SLACK:
         context[Context.EVICTIONS] += 1
         _shrink_pool(context, room)
-    block = malloc(capacity + 2 * Header.SIZE)
+    block = host.acquire(context, capacity + 2 * Header.SIZE)
     if not block:
         return 0
-    if _MADV_HUGEPAGE and size >= _HUGE:
-        madvise((block + _PAGE) & -_PAGE, size - _PAGE, _MADV_HUGEPAGE)
     data = (block + 2 * Header.SIZE - 1) & -Header.SIZE
     data[Header.BLOCK] = block
     data[Header.CAPACITY] = capacity
@@ -140,14 +127,11 @@ def _enlarged(context: Word, data: Word, capacity: Word) -> Word:
     old = data[Header.BLOCK] if data else 0
     shift = data - old
     kept = data[Header.CAPACITY] if data else 0
-    block = realloc(old, capacity + 2 * Header.SIZE)
+    block = host.resize(context, old, shift + kept, capacity + 2 * Header.SIZE)
     if not block:
-        free(old)
         return 0
-    if _MADV_HUGEPAGE and capacity >= _HUGE:  # all of it, or the kernel could not move it again
-        madvise(block & -_PAGE, capacity + 2 * Header.SIZE + (block & (_PAGE - 1)), _MADV_HUGEPAGE)
     data = (block + 2 * Header.SIZE - 1) & -Header.SIZE
-    move(data, block + shift, kept if data - block != shift else 0)
+    host.move(data, block + shift, kept if data - block != shift else 0)
     data[Header.BLOCK] = block
     data[Header.CAPACITY] = capacity
     context[Context.ALLOCATIONS] += 1
@@ -156,31 +140,17 @@ def _enlarged(context: Word, data: Word, capacity: Word) -> Word:
 
 @native("pppll")
 def grow(context: Word, data: Word, size: Word, spare: Word) -> Word:
-    """Make a tape, or 0 for none yet, at least this large. Gives 0 when memory has run out.
-
-    A new tape starts as the one that an earlier call left, whose pages need not be mapped again.
-    """
+    """Make a tape, or 0 for none yet, at least this large. Gives 0 when memory has run out."""
     if data:
         disown(context, data)
-    elif context[Context.SPARES]:
-        place = context[Context.SPARES] + WORD * spare
-        data = atomic_read(place)
-        data = data if compare_and_set(place, data, 0) else 0
+    else:
+        data = host.take_spare(context, spare)
     if not data or data[Header.CAPACITY] < size:
         data = _enlarged(context, data, 2 * size + _SMALL)
     if data:
         _adopt(context, data, size)
         data[Header.ROW_WORDS] = -1 - spare
     return data
-
-
-@native("vpp")
-def _leave_tape(context: Word, data: Word) -> None:
-    place = context[Context.SPARES] + WORD * (-1 - data[Header.ROW_WORDS])
-    if context[Context.SPARES] and data[Header.CAPACITY] <= _LARGEST_SPARE:
-        if compare_and_set(place, 0, data):
-            return
-    free(data[Header.BLOCK])
 
 
 @native("vp")
@@ -202,7 +172,8 @@ def release(context: Word, owner: Word) -> None:
         row += WORD * owner[Header.ROW_WORDS]
     disown(context, owner)
     if owner[Header.ROW_WORDS] < 0:
-        _leave_tape(context, owner)
+        if not host.leave_spare(context, owner, -1 - owner[Header.ROW_WORDS]):
+            host.give_back(context, owner[Header.BLOCK])
         return
     if context[Context.POOLED] == _POOL_LENGTH:
         _shrink_pool(context, context[Context.POOL_BYTES])
@@ -233,4 +204,4 @@ def finish(context: Word) -> None:
     while data:
         block = data[Header.BLOCK]
         data = data[Header.NEXT]
-        free(block)
+        host.give_back(context, block)

@@ -11,7 +11,7 @@ import ctypes
 import functools
 import os
 
-from malt.runtime import memory
+from malt.runtime import host, memory
 from malt.runtime.layout import FINISHED, PART_OUTBOX, SPARES, WORD, Context, Header
 from malt.runtime.words import (
     Native,
@@ -166,7 +166,7 @@ def _run_chunk(job: Word, start: Word, stop: Word) -> None:
     memory.finish(context)
     for slot in range(SPARES):
         if spares[slot]:
-            memory.free(spares[slot][Header.BLOCK])
+            host.free(spares[slot][Header.BLOCK])
 
 
 @native("ipppl")

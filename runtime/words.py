@@ -2,7 +2,8 @@
 
 malt's wheel holds no binary and needs no C compiler, so its runtime is compiled where it runs.
 In this subset every value is a 64-bit word, `p[i]` is the word at address `p + 8 * i`, and a
-function may use `if`, `while`, `for ... in range`, integer constants and the primitives below.
+function may use `if`, `while`, `for ... in range`, integer constants, `ord` of a letter, and the
+primitives below. A parameter or a result of a floating-point type is its bits.
 """
 
 from __future__ import annotations
@@ -10,14 +11,14 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 Word = Any
 
-_C_TYPES = {"p": "ptr", "l": "i64", "i": "i32", "d": "double", "b": "i8", "v": "void"}
-_FROM_WORD = {"p": "inttoptr", "i": "trunc", "d": "bitcast"}
+_C_TYPES = {"p": "ptr", "l": "i64", "i": "i32", "d": "double", "f": "float", "b": "i8", "v": "void"}
+_FROM_WORD = {"p": "inttoptr", "i": "trunc", "b": "trunc", "d": "bitcast"}
 _TO_WORD = {"p": "ptrtoint", "i": "sext", "b": "zext", "d": "bitcast"}
 _BINARY = {
     ast.Add: "add",
@@ -60,6 +61,7 @@ def native(signature: str) -> Callable[[Callable[..., Any]], Native]:
 
 
 read_byte = Native("read_byte", "bp", instruction="load i8, {0}")
+write_byte = Native("write_byte", "vpb", instruction="store {1}, {0}")
 read_int = Native("read_int", "ip", instruction="load i32, {0}")
 stack_words = Native("stack_words", "pl", instruction="alloca i64, {0}, align 16")
 atomic_read = Native("atomic_read", "lp", instruction="load atomic i64, {0} seq_cst, align 8")
@@ -77,14 +79,15 @@ address_of = Native("address_of", "pp")
 """The address of a `Native`, which may also name a variable."""
 
 
-def translate(roots: Iterable[Native]) -> str:
-    """A module that defines these functions and all that they use."""
+def translate(roots: Iterable[Native], instead: Mapping[Native, Native] | None = None) -> str:
+    """A module that defines these functions and all that they use, with some of those replaced."""
     pending, done = list(roots), {}
     exported = set(pending)
     while pending:
         function = pending.pop()
         if function.name not in done:
-            done[function.name] = _Function(function, pending.append).text(function in exported)
+            defined = replace((instead or {}).get(function, function), name=function.name)
+            done[function.name] = _Function(defined, pending.append).text(function in exported)
     return "\n".join(done.values())
 
 
@@ -100,7 +103,8 @@ class _Function:
         name, source = self._function.name, self._function.source
         result, kinds = self._function.signature[0], self._function.signature[1:]
         if source is None:
-            parameters = ", ".join(_C_TYPES[kind] for kind in kinds)
+            # RISC-V passes an `int` extended to the whole register.
+            parameters = ", ".join(_C_TYPES[kind] + " signext" * (kind == "i") for kind in kinds)
             return f"declare {_C_TYPES[result]} @{name}({parameters})"
         tree: Any = ast.parse(textwrap.dedent(inspect.getsource(source))).body[0]
         for position, (argument, kind) in enumerate(zip(tree.args.args, kinds, strict=True)):
@@ -129,6 +133,8 @@ class _Function:
         )
 
     def _typed(self, word: str, kind: str) -> str:
+        if kind == "f":
+            return "float " + self._value(f"bitcast {self._typed(word, 'i')} to float")
         value = (
             word
             if kind == "l"
@@ -243,6 +249,8 @@ class _Function:
                     ast.If(test, [ast.Assign([result], yes)], [ast.Assign([result], no)])
                 )
                 return self._expression(result)
+            case ast.Call(ast.Name("ord"), [ast.Constant(str(letter))]):
+                return str(ord(letter))
             case ast.Call(callee, arguments):
                 return self._call(self._global(callee), arguments)
         raise SyntaxError(f"not in the runtime's subset: {ast.unparse(node)}")
@@ -254,7 +262,8 @@ class _Function:
         result, kinds = callee.signature[0], callee.signature[1:]
         typed = [self._typed(self._expression(a), k) for a, k in zip(arguments, kinds, strict=True)]
         if callee.instruction:
-            instruction = callee.instruction.format(*typed, callee=typed[0].removeprefix("ptr "))
+            untyped = {"callee": typed[0].split()[1], "second": typed[-1].split()[1]}
+            instruction = callee.instruction.format(*typed, **untyped)
         else:
             self._require(callee)
             instruction = f"call {_C_TYPES[result]} @{callee.name}({', '.join(typed)})"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from . import exponential, logarithm, trigonometric
 from .builder import F32, F64, Body, Format, Result, Value
 
-__all__ = ["KERNELS", "module_text"]
+__all__ = ["COMPLETE", "KERNELS", "module_text"]
 
 _FORMULAS: dict[str, Callable[..., Result]] = {
     "sin": trigonometric.sin,
@@ -38,6 +38,9 @@ _KERNELS: dict[str, tuple[Callable[..., Result], Format]] = {
 
 KERNELS: frozenset[str] = frozenset(_KERNELS)
 """The C names of the functions that have a kernel."""
+
+COMPLETE = frozenset(f"{name}{f}" for name in ("atan", "exp", "exp2", "tanh") for f in ("", "f"))
+"""Those whose kernels never call libm."""
 
 # Compiled code never reads errno, so libm counts as pure.
 _PURE = "nounwind willreturn memory(none)"

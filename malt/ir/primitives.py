@@ -67,7 +67,7 @@ imag = Op("imag")
 alloc = Op("alloc", Effect.READ)  # (*sizes); `references=True` makes rows for `stash`
 generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and has no side effect
 fill = Op("fill", Effect.WRITE)  # (handle, *sizes); like `generate`, into memory that exists
-constant = Op("constant", Effect.READ)  # the array `value`, to be loaded from and nothing else
+constant = Op("constant", Effect.READ)  # the array `value`, which is never written
 undefined = Op("undefined", Effect.READ)  # a handle that is never used
 # (handle, offset, *sizes, *strides). The dtype may be a part of a complex one. A view that is
 # stored to, and in which two indices may name one element, has `repeats=True`.

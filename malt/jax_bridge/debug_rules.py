@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from malt.jax_bridge.rules import Application, Data, is_key, rule
-from malt.tracing.context import refuse
+from malt.tracing.calls import call
+from malt.tracing.context import current, refuse
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.messages import send
 
@@ -48,12 +49,18 @@ def _print(
     if logging_record is not None:
         refuse("`jax.debug.log` is not supported", "use jax.debug.print")
 
-    def show(*values: Any) -> None:
+    def arguments(values: Sequence[Any]) -> Any:
         leaves = list(values)
         for position, value in sorted(dict(static_args).items()):
             leaves.insert(position, value)
-        args, kwargs = jax.tree.unflatten(in_tree, leaves)
+        return jax.tree.unflatten(in_tree, leaves)
+
+    def show(*values: Any) -> None:
+        args, kwargs = arguments(values)
         with np.printoptions(**dict(np_printoptions)):
             print(*([fmt.format(*args, **kwargs)] if has_placeholders else [fmt, *args]))
 
-    _send("jax.debug.print", show, application, operands)
+    if not current().options.standalone:
+        return _send("jax.debug.print", show, application, operands)
+    args, kwargs = arguments(operands)
+    call(print, *([call(fmt.format, *args, **kwargs)] if has_placeholders else [fmt, *args]))

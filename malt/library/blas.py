@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.library import portable_linalg
 from malt.tracing import nests
 from malt.tracing.array import Array, extent
 from malt.tracing.branches import branch
-from malt.tracing.context import current, trusted
+from malt.tracing.context import current, refuse, trusted
 from malt.tracing.messages import check
 from malt.tracing.scalar import Size, as_scalar, cast, is_python, maximum, minimum, select
 
@@ -31,6 +32,13 @@ def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Arra
 
     An argument is an array, a one-letter option, a Python integer, or a NumPy scalar.
     """
+    if current().options.standalone:
+        if name[1:] not in portable_linalg.ROUTINES:
+            refuse(
+                f"this needs LAPACK's `{name}`, which a standalone build does not have",
+                "use solve, inv, cholesky or det, or compute this beforehand",
+            )
+        return portable_linalg.ROUTINES[name[1:]](*arguments)
     symbol = f"{_NUMPY}:scipy_{name}_64_" if _IS_NUMPYS else f"scipy.linalg.cython_{library}:{name}"
     arrays = [each if isinstance(each, Array) else _boxed(each) for each in arguments]
     written = tuple(n for n, each in enumerate(arrays) if any(each is target for target in writes))
@@ -79,6 +87,8 @@ def _operand(matrix: Array) -> tuple[str, Array, Size]:
 def gemm(a: Array, b: Array, result: Array) -> None:
     """Store `a @ b` in a matrix that is contiguous and overlaps neither."""
     (rows, inner), columns, dtype = a.sizes, b.sizes[1], result.dtype
+    if current().options.standalone:
+        return portable_linalg.multiply(a, row_major(b)[0], result)
     if a.is_same_view(b.permute([1, 0])):
         return _times_own_transpose(a, result)
     (a_option, a, a_step), (b_option, b, b_step) = _operand(a), _operand(b)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import os
 import sys
 import warnings
 from typing import Any
 
 import numpy as np
 
-from malt.tracing import messages, nests, objects
+from malt.tracing import messages, nests, objects, plain_messages
 from malt.tracing.array import Array, Shape, memory_order
 from malt.tracing.calls import call
 from malt.tracing.context import current, natively, refuse, user_location
@@ -59,6 +60,11 @@ def _print(
 ) -> None:
     file = current().outside.original_of(file)
     stream = next((name for name in ("stdout", "stderr") if file is getattr(sys, name)), None)
+    if current().options.standalone and (stream or file is None):
+        between, last = " " if sep is None else sep, "\n" if end is None else end
+        parts = [part for value in values for part in (between, value)][1:]
+        number = plain_messages.STDERR if stream == "stderr" else plain_messages.STDOUT
+        return plain_messages.write([*parts, last], number)
 
     def write(values: tuple[Any, ...], sep: Any, end: Any, flush: Any) -> None:
         print(*values, sep=sep, end=end, file=getattr(sys, stream) if stream else file, flush=flush)
@@ -70,6 +76,9 @@ def _print(
 def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
     location = user_location()
     place = (location.filename, location.line) if location else ("", 0)
+    if current().options.standalone:
+        start = f"{os.path.basename(place[0])}:{place[1]}: {category.__name__}: "
+        return plain_messages.write([start, message, "\n"], plain_messages.STDERR)
     messages.send(
         "warn", lambda message: warnings.warn_explicit(message, category, *place), message
     )

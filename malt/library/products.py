@@ -135,6 +135,7 @@ def _matrix_vector(matrix: Array, vector: Array, dtype: np.dtype) -> Array:
         or matrix.dtype != dtype
         or 1 not in strides
         or _is_computed(matrix)
+        or current().options.standalone
     ):
         return loop()
     return branch(matrix.size < _SMALL_MATRIX, loop, library)

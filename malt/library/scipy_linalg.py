@@ -14,7 +14,7 @@ from malt.library.linear_systems import solved_triangular
 from malt.library.products import adjoint
 from malt.library.reshaping import expand_dims
 from malt.tracing.array import Array
-from malt.tracing.context import fail, refuse
+from malt.tracing.context import current, fail, refuse
 from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.registry import implements, once_imported
@@ -48,7 +48,7 @@ def _triangle(lower: Any) -> str:
 def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) -> Array:
     matrix, sides = _operands(check_finite, a, b)
     message = "singular matrix: resolution failed at diagonal {}"
-    if is_differentiating():  # the same, from parts that have derivatives
+    if is_differentiating() or current().options.standalone:  # from parts that serve these
         is_zero = np.diagonal(matrix) == 0
         if name == "trtrs" and options[2] == "N":
             check(

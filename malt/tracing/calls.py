@@ -27,7 +27,7 @@ from malt.tracing.registry import Implementation
 from malt.tracing.scalar import known
 from malt.tracing.source import Source
 from malt.tracing.staged import Staged, leaves
-from malt.tracing.text import GIVE_STRINGS, text
+from malt.tracing.text import GIVE_STRINGS, call_method, text
 from malt.tracing.union import Union, split
 
 _CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
@@ -150,7 +150,7 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         and objects.holds_staged((args, kwargs))
     ):
         args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
-        return text(_call_method, owner, function.__name__, args, kwargs)
+        return text(call_method, owner, function.__name__, args, kwargs)
     if purity.only_moves_values(function):
         for value in args:
             if isinstance(value, Iterator):
@@ -176,10 +176,6 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             "write it with functions that are, or call it outside the compiled function",
         )
     return _folded(function, *args, **kwargs)
-
-
-def _call_method(owner: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return getattr(owner, name)(*args, **kwargs)
 
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -19,7 +19,7 @@ from malt.ir.builder import Block, OutOfScope
 from malt.ir.types import BOOL, Atom, Handle, literal
 from malt.runtime.layout import Boxed
 from malt.runtime.tracebacks import raise_at
-from malt.tracing import nests, objects, registry
+from malt.tracing import nests, objects, plain_messages, registry
 from malt.tracing.array import Array, Shape
 from malt.tracing.containers import Collection
 from malt.tracing.context import (
@@ -232,6 +232,12 @@ def _cyclic(_: Any) -> Any:
 
 def send(label: str, action: Callable[..., Any], *values: Any) -> None:
     """Call `action(*values)` in Python, at run time."""
+    if current().options.standalone:
+        what = "NumPy's and Python's random numbers" if label == "seed" else f"`{label}`"
+        refuse(
+            f"a standalone build has no Python to run {what}",
+            "use jax.random" if label == "seed" else "do this in the program that calls the build",
+        )
     exporter = Exporter(by_value=True)
     args = exporter.export(values)
     message = exporter.message(label, lambda delivery: action(*args(delivery)))
@@ -278,7 +284,7 @@ def check(condition: Any, kind: type[Exception], template: str, *values: Any) ->
     if not isinstance(condition, Scalar) and condition:
         return
     trace, exporter, location = current(), Exporter(), user_location()
-    args = exporter.export(values)
+    args: Any = None if trace.options.standalone else exporter.export(values)
 
     def recipe(delivery: Delivery) -> None:
         text = template.format(*args(delivery))
@@ -287,7 +293,12 @@ def check(condition: Any, kind: type[Exception], template: str, *values: Any) ->
             raise_at(CompileError(cause, hint, location), location)
         raise_at(kind(f"{text} ({location})" if location else text), location)
 
-    _exit(apply(p.not_, condition).atom, kind.__name__, exporter, recipe)
+    is_wrong = apply(p.not_, condition).atom
+    if trace.options.standalone:
+        detail = Text((str.format, template.replace("\n", "; "), *values))
+        plain_messages.raise_if(is_wrong, kind.__name__, detail, location)
+    else:
+        _exit(is_wrong, kind.__name__, exporter, recipe)
     if not isinstance(condition, Scalar):
         raise Unreachable
     trace.builder.assume(condition.atom)
@@ -342,6 +353,9 @@ _PLAIN_PYTHON = ("malt.rewriter.operators", "malt.tracing.lists")
 
 
 def _raise_later(error: Exception, location: Location | None) -> None:
+    if current().options.standalone:
+        detail = error.args[0] if len(error.args) == 1 else error.args or ""
+        return plain_messages.raise_if(literal(True, BOOL), type(error).__name__, detail, location)
     exporter = Exporter()
     made = exporter.export(error)
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir import primitives as p
 from malt.ir.jax_api import Var
 from malt.ir.types import INT, Extent, Handle, scalar
-from malt.tracing import objects
+from malt.tracing import nests, objects
 from malt.tracing.array import Array
 from malt.tracing.context import current
 from malt.tracing.messages import check
@@ -23,11 +24,14 @@ from malt.tracing.structure import Structure
 class Leaf:
     """What compiled code assumes of one number or array, beyond its structure."""
 
+    name: LeafName
     structure: Structure
     is_passed: bool
     value: Any = None
     """For a number that is not passed, the value that was compiled in."""
     shape: tuple[Extent, ...] = ()
+    labels: tuple[tuple[int, str], ...] = ()
+    """The axes that have names."""
 
     def accepts(self, value: Any) -> bool:
         if not self.is_passed:
@@ -60,6 +64,8 @@ class Parameters:
             position, value = next(pending)
             if structure[0] == "number":
                 return self._number((root, position), structure, value, captured, fixed)
+            if current().options.standalone and (captured or fixed):
+                return _built_in(value)
             return self._array((root, position), structure, value, axes)
 
         return stage
@@ -70,9 +76,9 @@ class Parameters:
         trace = current()
         too_wide = type(value) is int and not -(2**63) <= value < 2**63
         if fixed or (captured and too_wide) or trace.policy.fixes_number(name, value, captured):
-            self.leaves.append(Leaf(structure, is_passed=False, value=value))
+            self.leaves.append(Leaf(name, structure, is_passed=False, value=value))
             return value
-        self.leaves.append(Leaf(structure, is_passed=True))
+        self.leaves.append(Leaf(name, structure, is_passed=True))
         var = trace.builder.parameter(scalar(dtype_of(value)))
         self.names[var] = name
         if dtype_of(value) == INT:
@@ -84,6 +90,7 @@ class Parameters:
     ) -> Array:
         trace = current()
         _, dtype, rank, layout, writeable, *always_open = structure
+        layout = "C" if trace.options.standalone else layout
         named = {axis % rank: label for axis, label in (axes or {}).items() if -rank <= axis < rank}
 
         def is_fixed(axis: int) -> bool:
@@ -92,7 +99,7 @@ class Parameters:
             return axes is not None or trace.policy.fixes_axis(name, axis, value.shape)
 
         shape = tuple(size if is_fixed(axis) else None for axis, size in enumerate(value.shape))
-        self.leaves.append(Leaf(structure[:5], is_passed=True, shape=shape))
+        self.leaves.append(Leaf(name, structure[:5], True, None, shape, tuple(named.items())))
         order = list(range(rank))[:: -1 if layout == "F" else 1]
         if layout in ("C", "F"):
             aval = Handle.dense_of(dtype, [shape[axis] for axis in order])
@@ -113,3 +120,13 @@ class Parameters:
         array.is_alias = True
         self.arrays.append(array)
         return array
+
+
+def _built_in(value: np.ndarray) -> Array:
+    """An array that a standalone build holds, with the contents that it has now."""
+    if not value.size:
+        return nests.constant(value)
+    stored = np.array(value.T if np.isfortran(value) else value, order="C", subok=False)
+    aval = Handle.dense_of(stored.dtype, stored.shape)
+    array = Array(current().builder.emit(p.constant, [], [aval], value=stored)[0])
+    return array.permute(range(array.ndim)[::-1]) if np.isfortran(value) else array

@@ -102,7 +102,11 @@ def _short_axes() -> dict[Var, int]:
         lengths = [atom.val if is_literal(atom) else trace.examples[atom] for atom in atoms]
         largest = max(largest, math.prod(lengths))
         found |= {a: n for a, n in zip(atoms, lengths) if not is_literal(a) and 0 < n <= _SHORT}
-    return found if trace.options.dynamic and largest >= _LARGE else {}
+    return (
+        found
+        if trace.options.dynamic and largest >= _LARGE and not trace.options.standalone
+        else {}
+    )
 
 
 def in_versions(body: Callable[[], Any]) -> None:
@@ -146,7 +150,7 @@ def _traced_apart(body: Callable[[], Any], version: Callable[[], Any]) -> Block:
 def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None:
     """With `may_give_up`, calls that the first version does not take go on to what follows."""
     trace, builder = current(), current().builder
-    if not trace.examples:
+    if not trace.examples or trace.options.standalone == "bare":  # where flash counts for more
         return body()
     trace.speculation = speculation = Speculation()
     first = _traced_apart(body, body)

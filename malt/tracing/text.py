@@ -47,6 +47,10 @@ GIVE_STRINGS = (
 )
 
 
+def call_method(owner: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
 def text(function: Callable[..., str], *args: Any) -> Any:
     """The string that `function(*args)` gives with the arguments as they are now."""
     if not objects.holds_staged(args):

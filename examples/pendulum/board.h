@@ -1,0 +1,3 @@
+/* Output through the debugger, or through QEMU. */
+void board_print(const char *text);
+void board_print_number(int number);

@@ -1,0 +1,180 @@
+"""One build, from a traced interface to its files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from malt.errors import BuildError
+from malt.lowering import llvm_text, vector_math
+from malt.lowering.pipeline import Pipeline
+from malt.lowering.workspace import workspace_bytes
+from malt.options import Options
+from malt.runtime import llvm
+from malt.standalone import header, toolchain, wrapper
+from malt.standalone.interface import Interface, identifier
+from malt.standalone.targets import Platform
+
+KINDS = ("exe", "shared", "static", "object", "llvm")
+_MAIN = Path(llvm.__file__).with_name("main.c")
+
+
+@dataclass(frozen=True)
+class Build:
+    """What `build` made. Its text is a report."""
+
+    path: Path
+    header: Path | None
+    flash: int | None = None
+    """For bare metal, the bytes of code and constants, without the routines that it `calls`."""
+    stack: int | None = None
+    """For bare metal, the bytes of working memory, all of them on the stack."""
+    uses_heap: bool = True
+    calls: tuple[str, ...] = ()
+    """For bare metal, what it needs of the C library and of the compiler's runtime."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        lines = [f"wrote {self.path} ({self.path.stat().st_size:,} bytes)"]
+        lines[0] += f" and {self.header}" if self.header else ""
+        if self.flash is not None:
+            heap = "and a heap, through the `allocate` hook" if self.uses_heap else "and no heap"
+            lines.append(f"flash: {self.flash:,} bytes, without the routines that it calls")
+            lines.append(f"working memory: {self.stack:,} bytes of stack, {heap}")
+            lines.append(f"calls: {', '.join(self.calls) or 'nothing'}")
+        return "\n".join(lines)
+
+
+def check_request(path: Path, emit: str, platform: Platform) -> None:
+    """Refuse what cannot work, before anything slow is done."""
+    if emit not in KINDS:
+        raise ValueError(f"cannot emit `{emit}`: the kinds are {', '.join(KINDS)}")
+    is_bare, is_wasm = platform.target.is_bare, platform.target.triple.startswith("wasm")
+    if (is_bare and emit in ("exe", "shared")) or (is_wasm and emit == "shared"):
+        lacking = "programs that read files" if emit == "exe" else "shared libraries"
+        raise ValueError(
+            f"{platform.name} has no {lacking}: emit `static`, and link it to your own"
+        )
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise BuildError(f"cannot write {path}: {cause}")
+    if path.suffix in (".py", ".h"):
+        raise BuildError(f"will not write a binary to {path}: give it another suffix")
+    if emit in ("exe", "shared"):
+        toolchain.compiler(platform)
+
+
+def build(
+    interface: Interface,
+    options: Options,
+    path: Path,
+    emit: str,
+    platform: Platform,
+    name: str | None,
+    title: str,
+) -> Build:
+    target, stem = platform.target, path.name.partition(".")[0]
+    prefix = (
+        identifier(name or re.sub("^lib(?=.)", "", stem)).rstrip("_")
+        if emit != "exe"
+        else "program"
+    )
+    prefix = "malt_function" if prefix == "malt" else prefix
+    pipeline = Pipeline(interface.jaxpr, options, target=target)
+    workspace = workspace_bytes(pipeline.jaxpr) if target.is_bare else None
+    exports = [f"{prefix}_{verb}" for verb in ("call", "free", "version")] + ["malt_show"] * (
+        emit == "exe"
+    )
+    outer = wrapper.module_text(
+        interface, pipeline.messages, pipeline.apart, prefix, target, workspace, emit == "exe"
+    )
+    module = _whole(pipeline, outer, exports, target, has_arena=workspace is not None)
+    header_path = None if emit == "exe" else path.with_name(f"{stem or prefix}.h")
+    with _staging(path) as folder:
+        (folder / "code.o").write_bytes(module.object_code())
+        figures: dict[str, Any] = {}
+        if target.is_bare:
+            figures = {
+                "flash": toolchain.stored_bytes(folder),
+                "stack": _deepest_stack(module.assembly(), exports[0]),
+                "uses_heap": workspace is None,
+                "calls": tuple(toolchain.undefined_symbols(folder)),
+            }
+        if emit == "exe":
+            shutil.copyfile(_MAIN, folder / "main.c")
+            (folder / "program.inc").write_text(header.program(interface, prefix, title), "utf-8")
+        if emit in ("exe", "shared"):
+            command = toolchain.compiler(platform)
+            made = toolchain.link(command, platform, folder, emit == "shared", path.name)
+        elif emit == "static":
+            made = toolchain.archive(folder, f"{prefix}.o")
+        else:
+            made = folder / "code.o"
+            if emit == "llvm":
+                made.write_text(module.text(), "utf-8")
+        if header_path:
+            text = header.header(interface, prefix, title, target.is_bare)
+            (folder / "header").write_text(text, "utf-8")
+            _require_replaceable(header_path)
+            os.replace(folder / "header", header_path)
+        os.replace(made, path)
+    return Build(path, header_path, **figures)
+
+
+@contextlib.contextmanager
+def _staging(path: Path) -> Iterator[Path]:
+    """A folder beside the output, so that an earlier one stays until a rename replaces it."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".malt-", dir=path.parent) as folder:
+            yield Path(folder).absolute()
+    except OSError as error:
+        raise BuildError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.exists() and b"Generated by malt" not in path.read_bytes():
+        raise BuildError(f"{path} is not a header that malt wrote: move it, or name another output")
+
+
+def _whole(
+    pipeline: Pipeline, outer: str, exports: list[str], target: llvm.Target, has_arena: bool
+) -> llvm.Module:
+    """The kernel, the math that it turned out to use, and the wrapper with the runtime."""
+    kernel = llvm.Module(llvm_text.for_standalone(pipeline.finished(), has_arena), target).text()
+    kernel = re.sub(r"^@llvm\.compiler\.used .*$", "", kernel, flags=re.MULTILINE)
+    used = set(re.findall(r"call [^@\n]*@malt_([a-z0-9]+)_(\d+)\(", kernel))
+    math = [
+        vector_math.module_text(name, [int(width)], llvm_text.has_fma(target))
+        for name, width in sorted(used)
+    ]
+    small = outer.replace(" nounwind {", " nounwind minsize optsize {")
+    parts = [
+        llvm.Module(llvm_text.for_standalone(text), target, 2).text() for text in (*math, small)
+    ]
+    return llvm.Module.joined([kernel, *parts], exports, target)
+
+
+def _deepest_stack(assembly: str, root: str) -> int:
+    """From Arm's unwinding directives. The recursion that prints an array is counted once."""
+    bodies = dict(re.findall(r"^([\w.]+):\n(.*?)\.fnend", assembly, re.MULTILINE | re.DOTALL))
+
+    def deepest(name: str, callers: tuple[str, ...]) -> int:
+        body = bodies.get(name, "")
+        own = sum(int(size) for size in re.findall(r"\.pad\s+#(\d+)", body))
+        for directive, registers in re.findall(r"\.(v?save)\s+\{(.*)\}", body):
+            own += (8 if directive == "vsave" else 4) * len(registers.split(","))
+        callees = set(re.findall(r"\bbl?(?:\.w)?\s+([\w.]+)", body)) & bodies.keys()
+        return own + max(
+            (deepest(each, (*callers, name)) for each in callees - {name, *callers}), default=0
+        )
+
+    return deepest(root, ())

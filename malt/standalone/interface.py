@@ -1,0 +1,202 @@
+"""Traces a function into the shape of a C function: flat parameters, and places for its results."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malt.autodiff import trees
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr
+from malt.ir.types import BOOL, Handle, is_handle, literal, short_name
+from malt.ir.walk import equations, location_of
+from malt.lowering.aliasing import Aliasing, written_by
+from malt.lowering.dead_code import remove_dead_code
+from malt.tracing import nests
+from malt.tracing.array import Array, extent
+from malt.tracing.context import TraceAgain, Unreachable, current, refuse
+from malt.tracing.derivatives import sizes_of
+from malt.tracing.driver import Traced
+from malt.tracing.messages import Exporter
+from malt.tracing.plain_messages import PlainMessage
+from malt.tracing.union import split
+
+_RESERVED = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
+    complex concept const consteval constexpr constinit context continue decltype default delete do
+    double else enum errno explicit export extern false float for friend goto I if imaginary inline
+    int linux long mutable namespace new noexcept not not_eq NULL nullptr operator or or_eq private
+    protected public register requires restrict return short signed sizeof static static_assert
+    struct switch template this throw true try typedef typeid typename typeof union unix unsigned
+    using virtual void volatile while xor xor_eq""".split()
+)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A parameter or a result."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | str | None, ...] | None
+    """None for a number. An open size has a name, or in a result is None."""
+    is_changed: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return None in (self.shape or ())
+
+    @property
+    def is_by_value(self) -> bool:
+        """For a parameter. C has no float16, and compilers pass complex numbers in many ways."""
+        return self.shape is None and self.dtype.kind != "c" and self.dtype != np.float16
+
+    def __str__(self) -> str:
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+        return short_name(self.dtype) + ("" if self.shape is None else f"[{sizes}]")
+
+
+@dataclass(frozen=True)
+class Interface:
+    jaxpr: Jaxpr
+    """It takes the parameters, and then a place for each result that is not open."""
+    parameters: list[Slot]
+    results: list[Slot]
+    built_in: dict[str, Any]
+    """The arguments that were compiled in, by name."""
+
+    @property
+    def sizes(self) -> list[str]:
+        found = (size for slot in self.parameters for size in slot.shape or ())
+        return list(dict.fromkeys(size for size in found if isinstance(size, str)))
+
+
+def identifier(name: str) -> str:
+    """A name that is ASCII, and no keyword or type of C or C++."""
+    plain = re.sub(r"[^A-Za-z0-9_]", lambda m: f"u{ord(m[0]):04x}" if m[0].isalpha() else "_", name)
+    plain = plain if plain[:1].isalpha() else f"x{plain}"
+    return f"{plain}_" if plain in _RESERVED or re.search(r"_t$|^result\d+$", plain) else plain
+
+
+def interface_of(trace: Callable[[Callable[[Any], None]], Traced]) -> Interface:
+    """`trace` traces the function, and hands its result to the function that it is given."""
+    results = _Results()
+    traced = trace(results.deliver)
+    jaxpr = remove_dead_code(traced.jaxpr)
+    aliasing = Aliasing(jaxpr, arguments_overlap=False)
+    _require_standalone(jaxpr, aliasing)
+    changed, labels, names = aliasing.written_arguments(), dict[Any, str](), Counter[str]()
+
+    def unique(name: str) -> str:
+        name = identifier(name)
+        names[name] += 1
+        return name if names[name] == 1 else unique(f"{name}_")
+
+    counts = Counter(leaf.name[0] for leaf in traced.leaves)
+    named = [
+        (leaf, leaf.name[0] + f"_{leaf.name[1]}" * (counts[leaf.name[0]] > 1))
+        for leaf in traced.leaves
+    ]
+    passed = [(leaf, unique(name)) for leaf, name in named if leaf.is_passed]
+    parameters = []
+    for (leaf, name), var in zip(passed, jaxpr.invars):
+        shape: list[int | str] = []
+        for axis, size in enumerate(leaf.shape):
+            label = dict(leaf.labels).get(axis, f"{name}_size{axis}")
+            if size is None and label not in labels:
+                labels[label] = unique(label)
+            shape.append(labels[label] if size is None else size)
+        parameters.append(
+            Slot(name, var.aval.dtype, tuple(shape) if is_handle(var) else None, var in changed)
+        )
+    built_in = {name: leaf.value for leaf, name in named if not leaf.is_passed and "@" not in name}
+    return Interface(jaxpr, parameters, results.slots or [], built_in)
+
+
+def _require_standalone(jaxpr: Jaxpr, aliasing: Aliasing) -> None:
+    constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
+    for eqn in equations(jaxpr):
+        if eqn.primitive is p.extern:
+            raise CompileError(
+                "NumPy's and Python's random numbers are not available in a standalone build",
+                "use jax.random, or pass the numbers in",
+                location_of(eqn),
+            )
+        if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
+            raise CompileError(
+                "this writes to an array from outside, which a build holds as a constant",
+                "pass the array as an argument, or change a copy",
+                location_of(eqn),
+            )
+
+
+class _Results:
+    """A fixed result is stored where the caller says. An open one is a buffer that it is given."""
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] | None = None
+        self._trace: Any = None
+        self._places: list[Array | None] = []
+        self._open: set[int] = set()
+
+    def deliver(self, result: Any) -> None:
+        trace = current()
+        if trace.outside.updates(Exporter()):
+            refuse(
+                "a standalone build cannot change globals, or lists and objects that it is given",
+                "return the new values, or keep them in an array argument",
+            )
+        if trace is not self._trace:
+            self._trace, self.slots = trace, None
+        split(self._deliver, result)
+
+    def _deliver(self, result: Any) -> None:
+        builder, tree = current().builder, trees.normalised(result, stacks_lists=True)
+        trees.mapped(_require_numbers, tree)
+        values = list(map(trees.data_of, trees.leaves(tree)))
+        slots = [self._slot(number, value) for number, value in enumerate(values)]
+        if self.slots is None:
+            self.slots = slots
+            with builder.at(builder.root):
+                self._places = [None if slot.is_open else _place(slot) for slot in slots]
+        if [(s.dtype, s.shape and len(s.shape)) for s in slots] != [
+            (s.dtype, s.shape and len(s.shape)) for s in self.slots
+        ]:
+            refuse(
+                "the types of the results depend on run-time values, and a C function has one",
+                "return the same numbers and arrays on every path",
+            )
+        if others := {n for n, slot in enumerate(slots) if slot != self.slots[n]}:
+            self._open |= others
+            raise TraceAgain
+        handles = []
+        for place, value in zip(self._places, values):
+            if place is None:
+                handles.append(nests.copy(value).buffer)
+            else:
+                nests.fill(place, value.load if isinstance(value, Array) else lambda: value)
+        message = PlainMessage("return", tuple(handle.aval for handle in handles))
+        builder.emit(p.exit_, [literal(True, BOOL), *handles], message=message)
+        raise Unreachable
+
+    def _slot(self, number: int, value: Any) -> Slot:
+        shape = tuple(map(extent, sizes_of(value)))
+        shape = (None,) * len(shape) if None in shape or number in self._open else shape
+        return Slot(f"result{number}", value.dtype, shape or None)
+
+
+def _place(slot: Slot) -> Array:
+    shape: Any = slot.shape or ()
+    return Array(current().builder.parameter(Handle.dense_of(slot.dtype, shape)))
+
+
+def _require_numbers(value: Any) -> None:
+    if value is not None and not trees.is_leaf(value):
+        kind = getattr(value, "python_type", type(value)).__name__
+        refuse(f"a standalone build cannot return a `{kind}`", "return numbers and arrays")

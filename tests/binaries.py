@@ -1,0 +1,88 @@
+"""Builds functions ahead of time, and runs what was built."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from oracle import assert_same, clone
+
+import malt
+from malt.ir.types import short_name
+
+VALGRIND = ["valgrind", "-q", "--error-exitcode=77", "--leak-check=full"]
+ZIG = [sys.executable, "-m", "ziglang"]
+
+
+def require(*tools):
+    """Skip without a program or a module, unless `MALT_TEST_ALL_TARGETS` says that all are there."""
+    for tool in tools:
+        if not shutil.which(tool) and not importlib.util.find_spec(tool):
+            absent = pytest.fail if os.environ.get("MALT_TEST_ALL_TARGETS") else pytest.skip
+            absent(f"{tool} is not installed")
+
+
+def signature(value, position):
+    """With every axis open."""
+    name = short_name(np.asarray(value).dtype)
+    if not isinstance(value, np.ndarray):
+        return name
+    return f"{name}[{','.join(f'n{position}_{axis}' for axis in range(value.ndim))}]"
+
+
+def run(command, folder, *words):
+    """In an empty environment."""
+    command = [shutil.which(command[0]) or command[0], *command[1:], *words]
+    return subprocess.run(
+        list(map(str, command)), cwd=folder, env={}, capture_output=True, text=True
+    )
+
+
+def saved(args, folder):
+    """The words that pass these arguments to an executable."""
+    for position, value in enumerate(args):
+        if isinstance(value, np.ndarray):
+            np.save(folder / f"{position}.npy", value)
+    return [f"{n}.npy" if isinstance(x, np.ndarray) else str(x) for n, x in enumerate(args)]
+
+
+def leaves(result):
+    if isinstance(result, dict):
+        result = tuple(result.values())
+    if isinstance(result, tuple):
+        return [leaf for each in result for leaf in leaves(each)]
+    return [] if result is None else [np.asarray(result)]
+
+
+def check_call(function, command, args, folder, rtol=1e-9):
+    """Compare an executable's results, changed arguments and error with plain Python's."""
+    shutil.rmtree(out := folder / "out", ignore_errors=True)
+    finished, plain = run(command, folder, *saved(args, folder), "--out", "out"), clone(tuple(args))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            want = leaves(function(*plain))
+    except Exception as error:
+        assert finished.returncode == 1 and f": {type(error).__name__}" in finished.stderr, finished
+        return finished
+    assert finished.returncode == 0, finished.stderr
+    assert len(list(out.glob("result*"))) == len(want)
+    for number, value in enumerate(want):
+        got = np.load(out / f"result{number}.npy")
+        # Where paths meet, a Python number may be promoted.
+        assert_same(got, value if value.ndim and value.size else value.astype(got.dtype), rtol=rtol)
+    for name, before, after in zip(function.__code__.co_varnames, args, plain):
+        if isinstance(before, np.ndarray):
+            path = out / f"{name}.npy"
+            assert_same(np.load(path) if path.exists() else before, after, name, rtol)
+    return finished
+
+
+def check_program(function, *calls, folder, runner=(), rtol=1e-9, **options):
+    """Build once for the types of the first call, and make all the calls."""
+    signatures = [signature(value, position) for position, value in enumerate(calls[0])]
+    malt.compile(function).lower(*signatures).build(folder / "program", **options)
+    return [check_call(function, [*runner, folder / "program"], a, folder, rtol) for a in calls]
