@@ -9,7 +9,6 @@ from malt.ir.jax_api import Var
 from malt.ir.types import is_handle
 from malt.lowering import vector_math
 from malt.lowering.parallel import WORTHWHILE
-from malt.runtime.arena import ALIGNMENT
 from malt.runtime.layout import ENTRY, descriptor_words, scalar_words
 from malt.runtime.llvm import Target
 
@@ -44,12 +43,6 @@ def _with_runtime_allocator(text: str) -> str:
         "\ndeclare noalias align 64 ptr @malt_grow(ptr, ptr, i64, i64) nounwind willreturn"
         "\ndeclare void @malt_release(ptr, ptr) nounwind willreturn\n"
     )
-
-
-def for_standalone(text: str, has_arena: bool = False) -> str:
-    """Without what only the newest C libraries have. An arena's blocks are less aligned."""
-    text = text.replace("@llvm.roundeven.", "@llvm.nearbyint.")
-    return text.replace("noalias align 64 ", f"noalias align {ALIGNMENT} ") if has_arena else text
 
 
 def has_fma(target: Target) -> bool:

@@ -17,14 +17,19 @@ from jax.interpreters import ad, batching, mlir
 
 from malt import transforms
 from malt.autodiff import trees
+from malt.autodiff.activity import is_random
 from malt.compiled import CompiledFunction
-from malt.ir.jax_api import Primitive, ShapedArray, Tracer
+from malt.errors import CompileError
+from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer
+from malt.ir.walk import equations, location_of
 from malt.jax_bridge.conversion import from_jax
 from malt.jax_bridge.rules import is_key
 from malt.library.coercion import as_array
+from malt.lowering.aliasing import Aliasing, written_by
 from malt.tracing import calls, objects
 from malt.tracing.context import current, refuse
 from malt.tracing.jax_value import JaxValue
+from malt.tracing.messages import Exporter
 from malt.tracing.source import Source
 from malt.tracing.structure import Constant
 from malt.variants import Variants
@@ -41,21 +46,34 @@ class _Operation:
         function: Callable[..., Sequence[Any]],
         avals: Sequence[Any],
         parent: CompiledFunction,
+        wide: dict[int, np.dtype],
         tangent_of: tuple[_Operation, tuple[int, ...]] | None = None,
     ) -> None:
+        """The operands in `wide` are NumPy's, in a dtype that JAX lacks, and come as words."""
         self.function, self.parent, self.tangent_of = function, parent, tangent_of
-        self.inputs = [ShapedArray(aval.shape, aval.dtype) for aval in avals]
+        self.count, self.fun, self._wide = len(avals), parent.py_func, wide
         self.outputs: list[Any] = []
-        self.fun = parent.py_func
         self._derived: dict[Hashable, _Operation] = {}
         options = dataclasses.replace(parent._options.for_other_arguments(), dynamic=False)
         self._compiled = CompiledFunction(self, options)
         if tangent_of:  # compiled only if it runs: a gradient transposes it instead
             self.outputs = [tangent_of[0].outputs[n] for n in tangent_of[0].inexact()]
-        else:
-            self._compiled._variants = Variants(self._compiled)
-            examples = [_read_only(np.empty(aval.shape, aval.dtype)) for aval in avals]
-            self._compiled._variants.prepare(tuple(examples), {})
+            return
+        self._examples = self._restored([np.empty(aval.shape, aval.dtype) for aval in avals])
+        self._compiled._variants = self._variants = Variants(self._compiled)
+        self._variants.prepare(self._examples, {})
+        _require_pure(self._variants.latest.jaxpr)
+
+    def is_current(self) -> bool:
+        """Whether the globals that decided the results' shapes are as they were."""
+        return self._variants.has_version(self._examples)
+
+    def _restored(self, operands: Sequence[Any]) -> tuple[np.ndarray, ...]:
+        arrays = (np.asarray(each, order="C") for each in operands)
+        return tuple(
+            _read_only(each.view(self._wide[n])[..., 0] if n in self._wide else each)
+            for n, each in enumerate(arrays)
+        )
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
         results = tuple(map(as_array, self.function(*operands)))
@@ -68,12 +86,12 @@ class _Operation:
         return results
 
     def run(self, *operands: Any) -> tuple[Any, ...]:
-        return self._compiled(*(_read_only(np.asarray(each, order="C")) for each in operands))
+        return self._compiled(*self._restored(operands))
 
     def derived(self, key: Hashable, function: Any, operands: Sequence[Any], **more: Any) -> Any:
         if key not in self._derived:
             avals = list(map(jax.typeof, operands))
-            self._derived[key] = _Operation(function, avals, self.parent, **more)
+            self._derived[key] = _Operation(function, avals, self.parent, self._wide, **more)
         return _CALL.bind(*operands, operation=self._derived[key])
 
     def inexact(self) -> list[int]:
@@ -94,6 +112,19 @@ class _Operation:
         return getattr(self.parent, "__name__", "function")
 
 
+def _require_pure(jaxpr: Jaxpr) -> None:
+    """JAX drops, merges and repeats calls as it likes."""
+    aliasing = Aliasing(jaxpr, arguments_overlap=False)
+    for eqn in equations(jaxpr):
+        if is_random(eqn):
+            cause, hint = "draws NumPy's random numbers", "use jax.random, or pass the numbers in"
+        elif any(aliasing.arguments_behind(written_by(eqn))):
+            cause, hint = "writes to an array from outside", "change a copy, and return it"
+        else:
+            continue
+        raise CompileError(f"a function that JAX transforms {cause}", hint, location_of(eqn))
+
+
 def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
@@ -107,12 +138,22 @@ def holds_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def call(compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     leaves, structure = jax.tree.flatten((args, kwargs))
     arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)]
-    operands = [jax.random.key_data(x) if is_key(x.dtype) else jax.numpy.asarray(x) for x in arrays]
+    wide = {
+        n: x.dtype
+        for n, x in enumerate(arrays)
+        if isinstance(x, np.ndarray) and jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype
+    }
+    operands = [
+        jax.random.key_data(x)
+        if is_key(x.dtype)
+        else jax.numpy.asarray(x[..., None].copy().view(np.uint32) if n in wide else x)
+        for n, x in enumerate(arrays)
+    ]
     avals = tuple(ShapedArray(each.shape, each.dtype) for each in operands)
-    key = (structure, avals, jax.config.jax_enable_x64, *map(_description, leaves))
+    key = (structure, (avals, *wide.items()), jax.config.jax_enable_x64, *map(_description, leaves))
     flat = _flat_version(compiled, key)
-    if flat.operation is None:
-        flat.operation = _Operation(flat, avals, compiled)
+    if flat.operation is None or not flat.operation.is_current():
+        flat.operation = _Operation(flat, avals, compiled, wide)
     results = iter(_CALL.bind(*operands, operation=flat.operation))
     return _rebuilt(flat.skeleton, lambda: next(results))
 
@@ -148,12 +189,15 @@ class _Flat:
                 return details[0] if kind == "number" else details[0].value
             data = as_array(next(remaining))
             if kind == "numpy":
-                return data.copy()
+                data.writeable = True  # so that a write is found, and refused at its line
+                return data
             return JaxValue(data if data.ndim else data.load(), details[1], details[0])
 
         args, kwargs = from_jax(self._structure.unflatten([leaf(*each) for each in self._leaves]))
         function = outside.capture(Source(vars(self._compiled), "py_func"))
         result = trees.normalised(calls.call(function, *args, **kwargs), stacks_lists=True)
+        if outside.updates(Exporter()):
+            refuse("a function that JAX transforms changes a global", "return the new value")
         self.skeleton = _skeleton(result, outside.classes.original)
         found = [as_array(each) for each in trees.leaves(result)]
         return [as_array(each, self._canonical(each.dtype)) for each in found]
@@ -211,7 +255,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: _Operation)
     """The transpose of a tangent is the pullback of the function itself."""
     unknown = [n for n, each in enumerate(operands) if ad.is_undefined_primal(each)]
     base, chosen = operation.tangent_of or (operation, tuple(unknown))
-    count = len(base.inputs)
+    count = base.count
     places = range(count, len(operands)) if operation.tangent_of else unknown
     primals = [
         jax.numpy.zeros(x.aval.shape, x.aval.dtype) if n in unknown else x

@@ -88,6 +88,12 @@ class Variants:
         self._versions: dict[Structure, list[_Version]] = {}
         self._installed: set[Any] = set()
 
+    def has_version(self, args: tuple[Any, ...]) -> bool:
+        """Whether a call with these arguments, and the same callable, would compile nothing."""
+        arguments = Flattener()
+        structures = tuple(map(arguments.flatten, (*args, self._compiled.py_func)))
+        return any(each.match(arguments) for each in self._versions.get(((), structures), ()))
+
     def prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Callable[..., Any], list[Any]]:
@@ -115,6 +121,7 @@ class Variants:
                 if structure[0] != "is":
                     flattener.flatten(source.read(), captured=True)
             version = _Version(compiled, traced, flattener.leaves)
+        self.latest = version.traced
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         if not flattener.objects and all(
             each[0] in ("number", "array", "constant") for each in structures

@@ -19,7 +19,7 @@ ZIG = [sys.executable, "-m", "ziglang"]
 
 
 def require(*tools):
-    """Skip without a program or a module, unless `MALT_TEST_ALL_TARGETS` says that all are there."""
+    """Skip without a program or a module, or with `MALT_TEST_ALL_TARGETS` fail."""
     for tool in tools:
         if not shutil.which(tool) and not importlib.util.find_spec(tool):
             absent = pytest.fail if os.environ.get("MALT_TEST_ALL_TARGETS") else pytest.skip

@@ -2,9 +2,8 @@ import os
 import shutil
 
 import pytest
-from binaries import require
 
-pytest.register_assert_rewrite("oracle")
+pytest.register_assert_rewrite("binaries", "derivative_oracle", "oracle")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,4 +15,4 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def c_compiler():
     if not shutil.which("cc"):
-        require("ziglang")
+        pytest.importorskip("ziglang", reason="there is neither a C compiler nor Zig")

@@ -204,7 +204,4 @@ def test_a_missing_toolchain_says_what_to_install(tmp_path, monkeypatch):
     lowered = malt.compile(lambda x: x).lower("f64")
     with pytest.raises(malt.BuildError, match="pip install ziglang"):
         lowered.build(tmp_path / "out")
-    assert (
-        "define signext i32 @out_call("
-        in lowered.build(tmp_path / "out.ll", "llvm").path.read_text()
-    )
+    assert " @out_call(" in lowered.build(tmp_path / "out.ll", "llvm").path.read_text()

@@ -275,3 +275,15 @@ def test_a_choice_not_taken_adds_no_nan():
     x = np.array([1.0, 0.0, -3.0])
     np.testing.assert_array_equal(malt.grad(safe)(x), [1, 0, -6])
     assert malt.jvp(safe, (x,), (np.ones(3),))[1] == -5
+
+
+def test_impossible_states_of_a_chain_add_no_nan():
+    def forward(x):
+        logs = np.full(4, -np.inf)
+        logs[0] = x[0]
+        for _ in range(3):
+            logs[1:] = np.logaddexp(logs[1:], logs[:-1])
+            logs += x
+        return logs[-1]
+
+    check_derivatives(forward, (sample(4),))

@@ -29,7 +29,9 @@ CALLER = r"""
 #include "two.h"
 
 static int live, allowed = 1000;
-static void *allocate(void *user, size_t bytes) { return user && allowed-- > 0 ? live++, malloc(bytes) : NULL; }
+static void *allocate(void *user, size_t bytes) {
+    return user && allowed-- > 0 ? live++, malloc(bytes) : NULL;
+}
 static void release(void *user, void *memory) { live -= !!user; free(memory); }
 static void print(void *user, int stream, const char *text, size_t length) {
     printf("%.*s", user && stream == 1 ? (int)length : 0, text);
@@ -41,7 +43,8 @@ int main(void) {
     one_context context;
     one_array_f64_1d kept;
     memset(&context, 0, sizeof context);
-    context.allocate = allocate, context.release = release, context.print = print, context.user = &live;
+    context.allocate = allocate, context.release = release;
+    context.print = print, context.user = &live;
     assert(one_version() == ONE_VERSION);
     assert(one_call(&context, 3, values, 2.0, calls, &kept, first) == ONE_OK);
     assert(kept.shape[0] == 2 && kept.data[1] == 4 && first[1] == 3 && calls[0] == 1 && live == 1);

@@ -23,8 +23,9 @@ config.inherit_stdout(), config.inherit_stderr(), config.preopen_dir(".", ".")
 store.set_wasi(config)
 linker = wasmtime.Linker(store.engine)
 linker.define_wasi()
+module = wasmtime.Module.from_file(store.engine, sys.argv[1])
 try:
-    linker.instantiate(store, wasmtime.Module.from_file(store.engine, sys.argv[1])).exports(store)["_start"](store)
+    linker.instantiate(store, module).exports(store)["_start"](store)
 except wasmtime.ExitTrap as trap:
     sys.exit(trap.code)
 """

@@ -389,3 +389,28 @@ def test_inside_jax_in_single_precision():
     np.testing.assert_allclose(got, malt.grad(lambda x: grow(x, key).sum())(x), 1e-5)
     with pytest.raises(malt.CompileError, match="JAX needs it beforehand"):
         jax.jit(malt.compile(lambda x: x[x > 0]))(x)
+
+
+LENGTH = 2
+
+
+def test_inside_jax_numpy_arguments_stay_wide_and_globals_are_followed(monkeypatch):
+    @malt.compile
+    def weighted(x, times, count):
+        return (x * (times - times[0]) + (count - 2**40))[:LENGTH]
+
+    x, rest = jnp.ones(3), (1.7e9 + np.arange(3.0), np.array(2**40))
+    assert jax.jit(lambda x: weighted(x, *rest))(x).tolist() == [0, 1]
+    monkeypatch.setitem(globals(), "LENGTH", 3)
+    assert jax.grad(lambda x: weighted(x, *rest).sum())(x).tolist() == [0, 1, 2]
+
+
+def test_inside_jax_effects_are_refused():
+    def counts(x, count):
+        count += 1
+        return x
+
+    with pytest.raises(malt.CompileError, match="writes to an array from outside\n *count \\+= 1"):
+        jax.grad(malt.compile(counts))(1.0, np.zeros(1))
+    with pytest.raises(malt.CompileError, match="draws NumPy's random numbers"):
+        jax.grad(malt.compile(lambda x: x * np.random.rand()))(1.0)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from malt.tracing.derivatives import times
+from malt.tracing.scalar import select
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -23,6 +24,16 @@ def _erf(x: Any) -> Any:
 
 def _power(y: Any, base: Any, exponent: Any) -> Any:
     return times(exponent, base ** (exponent - 1)), times(y, np.log(base))
+
+
+def _shares(exponential: Any) -> Callable[..., Any]:
+    """Of the two terms of a sum of exponentials, which may be infinite or zero."""
+
+    def share(y: Any, own: Any, other: Any) -> Any:
+        limit = select(own == other, y.dtype.type(0.5), 1)
+        return select(np.isinf(y) & (own == y), limit, exponential(own - y))
+
+    return lambda y, a, b: (share(y, a, b), share(y, b, a))
 
 
 def _angle(_: Any, y: Any, x: Any) -> Any:
@@ -59,8 +70,8 @@ HOLOMORPHIC: dict[str, Callable[..., Any]] = {
 
 COMPOSITE: dict[str, Callable[..., Any]] = {
     "hypot": lambda y, a, b: (times(a, 1 / y), times(b, 1 / y)),
-    "logaddexp": lambda y, a, b: (np.exp(a - y), np.exp(b - y)),
-    "logaddexp2": lambda y, a, b: (np.exp2(a - y), np.exp2(b - y)),
+    "logaddexp": _shares(np.exp),
+    "logaddexp2": _shares(np.exp2),
     "remainder": lambda y, a, b: (1, np.rint((y - a) / b)),
     "floor_divide": lambda y, a, b: (None, None),
     "spacing": lambda y, x: None,

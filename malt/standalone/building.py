@@ -17,9 +17,10 @@ from malt.lowering import llvm_text, vector_math
 from malt.lowering.pipeline import Pipeline
 from malt.lowering.workspace import workspace_bytes
 from malt.options import Options
-from malt.runtime import llvm
+from malt.runtime import arena, llvm
 from malt.standalone import header, toolchain, wrapper
 from malt.standalone.interface import Interface, identifier
+from malt.standalone.intrinsics import made_portable
 from malt.standalone.targets import Platform
 
 KINDS = ("exe", "shared", "static", "object", "llvm")
@@ -149,7 +150,10 @@ def _whole(
     pipeline: Pipeline, outer: str, exports: list[str], target: llvm.Target, has_arena: bool
 ) -> llvm.Module:
     """The kernel, the math that it turned out to use, and the wrapper with the runtime."""
-    kernel = llvm.Module(llvm_text.for_standalone(pipeline.finished(), has_arena), target).text()
+    kernel = made_portable(pipeline.finished(), target)
+    if has_arena:
+        kernel = kernel.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
+    kernel = llvm.Module(kernel, target).text()
     kernel = re.sub(r"^@llvm\.compiler\.used .*$", "", kernel, flags=re.MULTILINE)
     used = set(re.findall(r"call [^@\n]*@malt_([a-z0-9]+)_(\d+)\(", kernel))
     math = [
@@ -157,9 +161,7 @@ def _whole(
         for name, width in sorted(used)
     ]
     small = outer.replace(" nounwind {", " nounwind minsize optsize {")
-    parts = [
-        llvm.Module(llvm_text.for_standalone(text), target, 2).text() for text in (*math, small)
-    ]
+    parts = [llvm.Module(made_portable(text, target), target, 2).text() for text in (*math, small)]
     return llvm.Module.joined([kernel, *parts], exports, target)
 
 

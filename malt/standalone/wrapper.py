@@ -60,9 +60,8 @@ def module_text(
     elif "linux" in target.triple:
         instead |= {hooks.system_allocate: hooks.linux_allocate}
     if workspace is not None:
-        instead |= {
-            each: getattr(arena, each.source.__name__) for each in (*_MEMORY, memory.finish)
-        }  # type: ignore[union-attr]
+        for each in (*_MEMORY, memory.finish):
+            instead[each] = getattr(arena, each.name.removeprefix("malt_"))
     roots = [*_MEMORY, *_HEAP_ONLY, hooks.send, *writer.needed]
     runtime = words.translate([each for each in roots if each is not hooks.describe], instead)
     runtime = re.sub(rf"^declare .*@{hooks.describe.name}\(.*$", "", runtime, flags=re.MULTILINE)

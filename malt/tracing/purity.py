@@ -57,6 +57,8 @@ def name_of(function: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{name}"
     module = getattr(function, "__module__", None) or _module_of(function)
+    if module == "__main__":
+        return name
     public = ".".join(part for part in module.lstrip("_").split(".") if not part.startswith("_"))
     return name if public == "builtins" else f"{public.removesuffix('.mtrand')}.{name}"
 
