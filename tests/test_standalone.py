@@ -116,7 +116,7 @@ def prints_numbers(values, whole):
             x, f"{x!r} {x:.3f} {x:12.4e} {x:+g} {x:<9.3} {x:*^14,.1f} {x:010.0f} {x:.1%} {x:.20g}"
         )
         print(np.float32(x), f"{np.float32(x)}", np.float16(x), complex(x, -1), x * 1j, sep="|")
-        print("%5.2f and %s, 100%%" % (x, x), (float(x), [x > 0], {"k": np.complex64(x)}))
+        print("%5.2f and %s, 100%%" % (x, x), (float(x), [x > 0], {"k": np.complex64(x)}))  # noqa: UP031
     for n in whole:
         found = None if n < 0 else int(n)
         print(
