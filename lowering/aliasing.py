@@ -14,7 +14,7 @@ _NEW = (p.alloc, p.generate, p.constant, p.undefined, p.unshare, p.grow, p.deriv
 
 
 def written_by(eqn: JaxprEqn) -> list[Var]:
-    if eqn.primitive is p.extern or eqn.primitive is p.derived:
+    if "writes" in eqn.params:
         return [eqn.invars[position] for position in eqn.params["writes"]]
     return eqn.invars[:1] if eqn.primitive in (p.store, p.stash) else []
 

@@ -11,6 +11,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_handle, is_literal, part_of
 from malt.ir.walk import equations, regions
+from malt.lowering import custom
 from malt.lowering.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
 from malt.lowering.memory_rules import lent, pointer_to, to_memory
 from malt.lowering.writer import descriptor_type, element_type, scalar_type, type_of
@@ -130,7 +131,8 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
     captured = list(emitter.free.of_region(body))
     outer = {var: emitter.name(var) for var in captured}
     is_separate = eqn.params["separate"]
-    name = f"@part{len(emitter.functions)}{'_disjoint' if eqn.params['disjoint'] else ''}"
+    marks = "".join(f"_{each}" for each in ("serial", "disjoint") if eqn.params[each])
+    name = f"@part{len(emitter.functions)}{marks}"
     declared = [
         f"{CONTEXT}: !llvm.ptr",
         "%work: f64",
@@ -203,8 +205,23 @@ def _send(emitter: Emitter, eqn: JaxprEqn) -> None:
     emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
 
 
+@lowers(p.poll)
+def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
+    place = emitter.value(
+        f"llvm.getelementptr {CONTEXT}[{Context.WATCH}] : (!llvm.ptr) -> !llvm.ptr, i64"
+    )
+    watch = emitter.value(f"llvm.load {place} invariant : !llvm.ptr -> !llvm.ptr")
+    state = emitter.value(f"llvm.load volatile {watch} : !llvm.ptr -> i64")
+    is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
+    with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
+        raised = emitter.call("malt_poll", [(watch, "!llvm.ptr")], "i32")
+        emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+
+
 @lowers(p.extern)
 def _extern(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    if "lowering" in eqn.params:
+        return custom.lower(emitter, eqn)
     arguments = [
         (pointer_to(emitter, atom), "!llvm.ptr")
         if is_handle(atom)

@@ -50,6 +50,7 @@ class Emitter(Writer):
         self.fastmath, self.lacks_libm = fastmath, lacks_libm
         self.may_vectorise = False
         self.messages: list[Any] = []
+        self.dialects: dict[Any, None] = {}
         self.names: dict[Var, str] = {}
         self.sizes: dict[tuple[Var, int], Atom] = {}
         self.on_stack = stack_buffers(jaxpr)

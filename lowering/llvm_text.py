@@ -14,6 +14,7 @@ from malt.runtime.llvm import Target
 
 KERNEL = "kernel"
 
+_ESCAPES = {ord(each): f"\\{ord(each):02X}" for each in " @%<"}
 _DEFINITION = re.compile(rf"^define i32 @{KERNEL}\((.*?)\)", re.MULTILINE)
 _PART = re.compile(r"^define (void|i32) @(part\w+)\((.*?)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"(\{[^}]*\}|\w+) (%\d+)")
@@ -22,10 +23,15 @@ _INLINE_CALL = re.compile(r"call (double|float) @inline_(\w+?)f?\(")
 _LIBM = re.compile(r"^declare (?:double|float) @[a-z]\w*\(.*\)$", re.MULTILINE)
 
 
+def sealed(text: str) -> str:
+    """The same IR, with its strings escaped so that no search for code can match inside one."""
+    return re.sub(r'"[^"\n]*"', lambda string: string[0].translate(_ESCAPES), text)
+
+
 def finish(text: str, parameters: Sequence[Var], disjoint: bool, target: Target) -> str:
     # `memref` addresses are marked as never wrapping, which a negative stride does.
-    text = text.replace(" nuw nsw ", " nsw ").replace(" inbounds nuw ", " inbounds ")
-    text = _with_runtime_allocator(text)
+    text = sealed(text).replace(" nuw nsw ", " nsw ").replace(" inbounds nuw ", " inbounds ")
+    text = _with_cheap_polls(_with_runtime_allocator(text))
     text = _LIBM.sub(r"\g<0> nounwind willreturn memory(none)", text)  # nothing reads errno
     return _with_entry(_with_threads(_with_vector_math(text, target)), parameters, disjoint)
 
@@ -42,6 +48,20 @@ def _with_runtime_allocator(text: str) -> str:
         " memory(argmem: readwrite, inaccessiblemem: readwrite)"
         "\ndeclare noalias align 64 ptr @malt_grow(ptr, ptr, i64, i64) nounwind willreturn"
         "\ndeclare void @malt_release(ptr, ptr) nounwind willreturn\n"
+    )
+
+
+def _with_cheap_polls(text: str) -> str:
+    """A poll is rare. It must cost its loop no register, and keep no element out of one.
+
+    `preserve_allcc` would save vectors too, but LLVM clears their upper halves as it returns.
+    """
+    if "call i32 @malt_poll(" not in text:
+        return text
+    return text.replace("call i32 @malt_poll(", "call preserve_mostcc i32 @poll.saving(") + (
+        "\ndefine internal preserve_mostcc i32 @poll.saving(ptr %watch)"
+        " cold noinline nounwind willreturn memory(inaccessiblemem: readwrite) {"
+        "\n  %raised = call i32 @malt_poll(ptr %watch)\n  ret i32 %raised\n}\n"
     )
 
 
@@ -96,13 +116,15 @@ def _with_threads(text: str) -> str:
 
     def define(match: re.Match[str]) -> str:
         result, name, declared = match[1], match[2], _PARAMETER.findall(match[3])
-        launchers.append(_launcher(result, name, [kind for kind, _ in declared]))
         pointers = [value for kind, value in declared[1:] if kind == "ptr"]
         data = pointers[1::2] if name.endswith("disjoint") else []
         signature = ", ".join(
             f"{kind} {'noalias ' * (value in data)}{value}" for kind, value in declared
         )
-        return f"define internal {result} @{name}.range({signature}) noinline nounwind"
+        if "_serial" not in name:
+            launchers.append(_launcher(result, name, [kind for kind, _ in declared]))
+            name += ".range"
+        return f"define internal {result} @{name}({signature}) noinline nounwind"
 
     text = _PART.sub(define, text)
     launchers.append("declare void @malt_run_in_parts(ptr, ptr, ptr, i64) nounwind")
@@ -116,11 +138,10 @@ def _launcher(result: str, name: str, kinds: list[str]) -> str:
     A part with a result is separate, and each of its chunks gets a context.
     """
     typed = [f"{kind} %a{n}" for n, kind in enumerate(kinds)]
-    captured, frame = list(enumerate(kinds))[4:], f"{{{', '.join(kinds)}}}"
+    is_separate, frame = result != "void", f"{{{', '.join(kinds)}}}"
+    captured = [(n, kind) for n, kind in enumerate(kinds) if n >= 4 or not (n or is_separate)]
     fields = [f"  %p{n} = getelementptr {frame}, ptr %frame, i32 0, i32 {n}" for n, _ in captured]
-    is_separate = result != "void"
     runner = "malt_run_separately" if is_separate else "malt_run_in_parts"
-    context = "ptr %a0" if is_separate else "ptr null"
 
     def returned(value: str, call: str) -> str:
         return (
@@ -129,7 +150,7 @@ def _launcher(result: str, name: str, kinds: list[str]) -> str:
             else f"  call void {call}\n  ret void"
         )
 
-    chunk = ["ptr %frame", "i64 %a2", "i64 %a3", *[context] * is_separate]
+    chunk = ["ptr %frame", "i64 %a2", "i64 %a3", *typed[:is_separate]]
     return "\n".join(
         [
             f"define internal {result} @{name}({', '.join(typed)}) alwaysinline nounwind {{",
@@ -146,7 +167,7 @@ def _launcher(result: str, name: str, kinds: list[str]) -> str:
             f"define internal {result} @{name}.chunk({', '.join(chunk)}) nounwind {{",
             *fields,
             *(f"  %a{n} = load {kind}, ptr %p{n}" for n, kind in captured),
-            returned("%own", f"@{name}.range({', '.join([context, 'double 0.0', *typed[2:]])})"),
+            returned("%own", f"@{name}.range({', '.join([typed[0], 'double 0.0', *typed[2:]])})"),
             "}",
         ]
     )

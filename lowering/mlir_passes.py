@@ -5,13 +5,18 @@ This build of MLIR aborts on a failed assertion, so IR is verified before any pa
 
 from __future__ import annotations
 
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import func, llvm
+from mlir.dialects import func, irdl, llvm
 from mlir.passmanager import PassManager
 
+from malt.errors import CompileError
 from malt.lowering.emitter import EXIT_MARKER
+from malt.lowering.llvm_text import KERNEL
 
 _TO_BRANCHES = ("convert-linalg-to-loops", "lower-affine", "convert-scf-to-cf")
 _TO_LLVM = (
@@ -26,35 +31,77 @@ _TO_LLVM = (
 
 
 class Module:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, dialects: Iterable[Any] = ()) -> None:
         self._context = ir.Context()
         self._context.enable_multithreading(False)
-        self._module = ir.Module.parse(text, self._context)
+        self._dialects = [name for dialect in dialects for name in dialect.names]
+        with _blaming("a dialect's IRDL is not valid"):
+            for dialect in dialects:
+                irdl.load_dialects(ir.Module.parse(dialect.irdl, self._context))
+        with _blaming("the MLIR of this function is not valid", "check its primitives' lowerings"):
+            self._module = ir.Module.parse(text, self._context)
 
-    def text(self) -> str:
-        return str(self._module)
+    def text(self, with_lines: bool = False) -> str:
+        operation = self._module.operation
+        text = operation.get_asm(enable_debug_info=with_lines, use_local_scope=with_lines)
+        return re.sub(r' loc\("-":\d+:\d+\)', "", text)  # places in malt's own text
+
+    def apply(self, each: Any) -> None:
+        """Run one of the user's passes."""
+        name = each if isinstance(each, str) else getattr(each, "__name__", repr(each))
+        if isinstance(each, str):
+            whole = re.fullmatch(r"\s*builtin\.module\((.*)\)\s*", each, re.DOTALL)
+            with _blaming(f"the pass `{name}` failed", errors=(ir.MLIRError, ValueError)):
+                self._run((whole[1] if whole else each,))
+        else:
+            with self._context, ir.Location.unknown():
+                each(self._module)
+        with _blaming(f"the pass `{name}` left IR that is not valid"):
+            self._module.operation.verify()
+            if not any(
+                getattr(op, "sym_name", None) == ir.StringAttr.get(KERNEL, self._context)
+                for op in self._module.body.operations
+            ):
+                raise CompileError(f"the pass `{name}` removed the function `@{KERNEL}`")
 
     def lower(self) -> None:
         """Convert to the LLVM dialect."""
+        if self._dialects and (
+            left := re.search(rf'"((?:{"|".join(self._dialects)})\.\w+)"', self.text())
+        ):
+            raise CompileError(f"no pass has lowered `{left[1]}`", "add one that does to `passes`")
         self._run(_TO_BRANCHES)
         with self._context:
             for operation in self._module.body.operations:
                 if operation.operation.name == "func.func":
                     for block in operation.regions[0].blocks:
-                        _return_at_marker(block)
+                        _return_at_marker(block, len(operation.type.results))
         self._run(_TO_LLVM)
 
     def llvm_ir(self, with_lines: bool = False) -> str:
         if with_lines:
             self._run(("ensure-debug-info-scope-on-llvm-func",))
-        return llvm.translate_module_to_llvmir(self._module.operation)
+        with _blaming(
+            "this MLIR cannot be lowered",
+            "keep to the dialects that malt lowers",
+            (ValueError, ir.MLIRError),
+        ):
+            return llvm.translate_module_to_llvmir(self._module.operation)
 
     def _run(self, passes: tuple[str, ...]) -> None:
         pipeline = f"builtin.module({','.join(passes)})"
         PassManager.parse(pipeline, self._context).run(self._module.operation)
 
 
-def _return_at_marker(block: Any) -> None:
+@contextlib.contextmanager
+def _blaming(cause: str, hint: str = "", errors: Any = ir.MLIRError) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise CompileError(f"{cause}: {str(error).strip()[:1500]}", hint) from None
+
+
+def _return_at_marker(block: Any, results: int) -> None:
     """A marker is the last operation of its `scf.if`, and so comes just before a branch."""
     operations = block.operations
     count = len(operations)
@@ -62,6 +109,7 @@ def _return_at_marker(block: Any) -> None:
         return
     marker, branch = operations[count - 2].operation, operations[count - 1].operation
     if marker.name == "func.call" and marker.attributes["callee"].value == EXIT_MARKER:
-        func.ReturnOp(list(marker.operands), loc=marker.location, ip=ir.InsertionPoint(branch))
+        status = list(marker.operands)[:results]
+        func.ReturnOp(status, loc=marker.location, ip=ir.InsertionPoint(branch))
         branch.erase()
         marker.erase()

@@ -25,16 +25,27 @@ from malt.runtime.layout import PART_OUTBOX
 WORTHWHILE = 150_000
 """Operations, about 20 microseconds of them, from which a second thread pays."""
 _UNKNOWN_TRIPS, _WHILE_TRIPS = 16, 100
-_FEWEST_SEPARATE = 8
+_FEWEST_SEPARATE, _FEWEST_APART = 8, 8
+_MOST_LOOPS = 100
+"""With more, every independent loop becomes a part, as LLVM is quadratic in a function's length."""
 _NEW = (p.alloc, p.generate, p.unshare, p.grow)
 
 
-def parallelise(jaxpr: Jaxpr, aliasing: Aliasing) -> Jaxpr:
-    return _Planner(jaxpr, aliasing).rewritten(jaxpr, set(), 0)
+def is_crowded(jaxpr: Jaxpr) -> bool:
+    return _nests(jaxpr) > _MOST_LOOPS
+
+
+def _nests(jaxpr: Jaxpr) -> int:
+    return sum(max(sum(map(_nests, regions(e))), bool(trip_counts(e))) for e in jaxpr.eqns)
+
+
+def parallelise(jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> Jaxpr:
+    return _Planner(jaxpr, aliasing, uses_threads).rewritten(jaxpr, set(), 0)
 
 
 class _Planner:
-    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing) -> None:
+    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> None:
+        self._uses_threads, self._is_crowded = uses_threads, is_crowded(jaxpr)
         self._aliasing, self._free = aliasing, FreeVariables()
         self._on_stack = stack_buffers(jaxpr)
         self._evened: dict[int, float] = {}
@@ -125,6 +136,8 @@ class _Planner:
         factor, sizes = self._whole_work(eqn)
         if is_literal(count) and count.val < 2:
             return False
+        if self._is_crowded and depth < 2 and _elements(eqn) * 16 ** len(sizes) >= _FEWEST_APART:
+            return True
         if not sizes or eqn.params.get("outlined"):
             return factor >= WORTHWHILE or "outlined" in eqn.params
         # The size is tested at run time, at the cost of a call: too much for an innermost row.
@@ -207,6 +220,7 @@ class _Planner:
             return result
 
         factor, sizes = self._whole_work(eqn)
+        is_serial = not self._uses_threads or (not sizes and factor < WORTHWHILE)
         work = literal(factor, FLOAT)
         for size in sizes:
             work = add(
@@ -237,16 +251,9 @@ class _Planner:
             for a in handles
             for b in handles
         )
-        return [
-            *before,
-            equation(
-                p.parallel,
-                [eqn.invars[0], work],
-                [],
-                {"body": part, "disjoint": disjoint, "separate": self._is_separate(eqn)},
-                location,
-            ),
-        ]
+        params = {"disjoint": disjoint, "separate": self._is_separate(eqn), "serial": is_serial}
+        launch = equation(p.parallel, [eqn.invars[0], work], [], {"body": part, **params}, location)
+        return [*before, launch]
 
 
 def _elements(eqn: JaxprEqn) -> int:

@@ -20,7 +20,8 @@ from malt.lowering.emitter import CONTEXT, Emitter
 from malt.lowering.fusion import fusable
 from malt.lowering.if_conversion import convert_branches
 from malt.lowering.inlining import inline
-from malt.lowering.parallel import parallelise
+from malt.lowering.interrupts import with_polls
+from malt.lowering.parallel import is_crowded, parallelise
 from malt.options import Options
 from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
@@ -39,6 +40,7 @@ class Pipeline:
     ) -> None:
         self.timings: dict[str, float] = {}
         self.was_cached = False
+        self._transformed: str | None = None
         self._options, self._arguments_overlap = options, arguments_overlap
         self._target = target or llvm.host()
         with self._timed("fuse"):
@@ -50,8 +52,9 @@ class Pipeline:
             if self.fused:
                 self.jaxpr = remove_dead_code(inline(self.traced, self.fused))
             self.jaxpr = convert_branches(self.jaxpr)
-            if options.parallel:
-                self.jaxpr = parallelise(self.jaxpr, Aliasing(self.jaxpr, arguments_overlap))
+            if options.parallel or is_crowded(self.jaxpr):
+                aliasing = Aliasing(self.jaxpr, arguments_overlap)
+                self.jaxpr = parallelise(self.jaxpr, aliasing, options.parallel)
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -65,16 +68,35 @@ class Pipeline:
             emitter = Emitter(self.jaxpr, self._options.fastmath, self._target.is_bare)
             declared = ", ".join([f"{CONTEXT}: !llvm.ptr", *emitter.parameters(self.jaxpr.invars)])
             with emitter.function(f"func.func @{llvm_text.KERNEL}({declared}) -> i32"):
-                emitter.block(self.jaxpr, [], [])
+                jaxpr = self.jaxpr if self._options.standalone else with_polls(self.jaxpr)
+                emitter.block(jaxpr, [], [])
                 # Every path has left through an `exit` by now.
                 emitter.line(f"return {emitter.value('llvm.mlir.poison : i32')} : i32")
             return emitter.module(), emitter
 
+    def before_each_pass(self) -> Iterator[str]:
+        text, emitter = self._emitted
+        module = mlir_passes.Module(text, emitter.dialects)
+        for each in self._options.passes:
+            yield module.text(with_lines=True)
+            module.apply(each)
+        self._transformed = module.text(with_lines=True)
+
+    @property
+    def _text(self) -> str:
+        """The module after the user's passes, which run once."""
+        if not self._options.passes:
+            return self._emitted[0]
+        if self._transformed is None:
+            with self._timed("passes"):
+                list(self.before_each_pass())
+        return self._transformed or ""
+
     def mlir(self) -> mlir_passes.Module:
         """A new, verified copy of the scf/linalg module."""
-        text, _ = self._emitted
+        text = self._text
         with self._timed("mlir"):
-            return mlir_passes.Module(text)
+            return mlir_passes.Module(text, self._emitted[1].dialects)
 
     @cached_property
     def lowered_mlir(self) -> mlir_passes.Module:
@@ -101,7 +123,9 @@ class Pipeline:
     def report(self) -> str:
         """Compiles once more, with line numbers, to see what LLVM vectorises."""
         _, emitter = self._emitted
-        module = mlir_passes.Module(emitter.module(numbered=True))
+        module = mlir_passes.Module(emitter.module(numbered=True), emitter.dialects)
+        for each in self._options.passes:
+            module.apply(each)
         module.lower()
         text = llvm.Module(self.finished(module.llvm_ir(with_lines=True)), self._target).text()
         return report.describe(
@@ -115,7 +139,7 @@ class Pipeline:
             return module.object_code()
 
     def load(self, allocations: ctypes.c_int64) -> Executable:
-        text, emitter = self._emitted
+        text, emitter = self._text, self._emitted[1]
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
             key = (text, str(self._arguments_overlap), repr(self._target))

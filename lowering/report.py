@@ -54,7 +54,7 @@ def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
         yield "copied"
     if op in (p.for_, p.while_, p.generate, p.fill):
         yield "loop"
-    elif op is p.parallel:
+    elif op is p.parallel and not eqn.params["serial"]:
         yield "threaded when large"
     elif op is p.unshare:
         yield "copied unless it is the only reference"

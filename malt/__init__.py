@@ -3,8 +3,10 @@
 Importing it is quick: JAX, MLIR and LLVM are loaded by the first compilation.
 """
 
-from malt import debug
+from malt import debug, experimental, extend
+from malt.callbacks import pure_callback
 from malt.compiled import compile
+from malt.conversion import convert, do_not_convert, to_graph
 from malt.errors import BuildError, CompileError
 from malt.explicit import cond, for_loop, switch, while_loop
 from malt.transforms import checkpoint, grad, jacobian, jvp, value_and_grad, vjp, vmap
@@ -17,13 +19,19 @@ __all__ = [
     "checkpoint",
     "compile",
     "cond",
+    "convert",
     "debug",
+    "do_not_convert",
+    "experimental",
+    "extend",
     "for_loop",
     "grad",
     "jacobian",
     "jvp",
+    "pure_callback",
     "switch",
     "to_code",
+    "to_graph",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import argparse
 import ast
-import builtins
+import contextlib
 import os
 import sys
-import types
 from collections.abc import Sequence
-from importlib.machinery import SourceFileLoader
 from typing import Any
 
 import malt
 from malt import transpiler
 from malt.compiled import CompiledFunction
 from malt.runtime import cache
+from malt.scripts import UsageError, execute
 
 _SHOW_FLAG = "--show-transformed"
 _STAGES = {
@@ -29,10 +28,6 @@ _STAGES = {
 }
 
 
-class _UsageError(Exception):
-    pass
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="malt", description="Compile ordinary Python and NumPy.")
     parser.add_argument("--version", action="version", version=f"malt {malt.__version__}")
@@ -42,9 +37,18 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         _SHOW_FLAG, action="store_true", help="print each compiled function's rewritten source"
     )
-    run.add_argument("script")
-    run.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    run.add_argument(
+        "--compile", action="append", metavar="NAME", help="compile this function, or Class.method"
+    )
     run.set_defaults(command=_run)
+
+    check = commands.add_parser("check", help="run a script, and tell which functions to compile")
+    check.add_argument("--json", action="store_true", help="print the table as JSON")
+    check.set_defaults(command=_check)
+
+    for each in (run, check):
+        each.add_argument("script")
+        each.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
 
     show = commands.add_parser("show", help="print one stage of compiling a function")
     show.add_argument("function", metavar="script.py:FUNC")
@@ -85,39 +89,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
-        options.command(options)
-    except (_UsageError, malt.BuildError) as error:
+        return options.command(options) or 0
+    except (UsageError, malt.BuildError) as error:
         print(f"malt: {error}", file=sys.stderr)
-        return 2 if isinstance(error, _UsageError) else 1
+        return 2 if isinstance(error, UsageError) else 1
     except malt.CompileError as error:
         print(f"malt.CompileError: {error}", file=sys.stderr)
         return 1
-    return 0
-
-
-def _execute(path: str, name: str, args: list[str]) -> types.ModuleType:
-    """Run a script as a module, with the path and the arguments that `python` would give it."""
-    absolute = os.path.abspath(path)
-    loader = SourceFileLoader(name, absolute)
-    try:
-        source = loader.get_data(absolute)
-    except OSError as error:
-        raise _UsageError(f"cannot open {path}: {error.strerror}") from None
-    module = sys.modules[name] = types.ModuleType(name)
-    vars(module).update(
-        __file__=absolute, __loader__=loader, __builtins__=builtins, __cached__=None
-    )
-    sys.argv = [path, *args]
-    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
-    try:
-        exec(compile(source, absolute, "exec", dont_inherit=True), vars(module))
-    except malt.CompileError:
-        raise
-    except Exception as error:  # reported as Python would, without this module's frames
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error, error.__traceback__)
-        raise SystemExit(1) from None
-    return module
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -125,18 +103,45 @@ def _run(options: argparse.Namespace) -> None:
     own = args.index("--") if "--" in args else len(args)
     if options.show_transformed or _SHOW_FLAG in args[:own]:
         os.environ["MALT_SHOW_TRANSFORMED"] = "1"
-    _execute(options.script, "__main__", [a for a in args[:own] if a != _SHOW_FLAG] + args[own:])
+    args = [each for each in args[:own] if each != _SHOW_FLAG] + args[own:]
+    execute(
+        options.script, "__main__", args, malt.compile if options.compile else None, options.compile
+    )
+
+
+def _check(options: argparse.Namespace) -> int:
+    from malt.checking.recording import Recorder
+
+    recorder, has_failed = Recorder(), False
+    as_json, args = (
+        options.json or "--json" in options.args,
+        [a for a in options.args if a != "--json"],
+    )
+    os.environ.setdefault("MPLBACKEND", "agg")  # so that no window waits to be closed
+    print(f"running {options.script}", file=sys.stderr, flush=True)
+    with contextlib.redirect_stdout(sys.stderr):
+        try:
+            execute(options.script, "__main__", args, recorder.decorate)
+        except SystemExit as stop:
+            has_failed = bool(stop.code)
+    recorder.is_on = False
+    from malt.checking import report
+
+    status = report.check(list(recorder.records.values()), options.script, as_json)
+    if has_failed:
+        print("malt: the script failed, so this covers only what it had called", file=sys.stderr)
+    return status or int(has_failed)
 
 
 def _function(options: argparse.Namespace) -> Any:
     path, _, name = options.function.rpartition(":")
     if not path or not name:
-        raise _UsageError(f"expected script.py:FUNC, got {options.function}")
-    function: Any = _execute(path, "__malt_script__", [])
+        raise UsageError(f"expected script.py:FUNC, got {options.function}")
+    function: Any = execute(path, "__malt_script__", [])
     for part in name.split("."):
         function = getattr(function, part, None)
     if not callable(function):
-        raise _UsageError(f"{path} has no function `{name}`")
+        raise UsageError(f"{path} has no function `{name}`")
     return function
 
 
@@ -145,7 +150,7 @@ def _lowered(function: Any, options: argparse.Namespace) -> Any:
     try:
         return compiled.lower(*map(_argument, options.arg))
     except (TypeError, ValueError) as error:
-        raise _UsageError(
+        raise UsageError(
             f"{error}\nhint: give one --arg for each argument, such as --arg 'f64[n]'"
         ) from None
 
@@ -164,7 +169,7 @@ def _build(options: argparse.Namespace) -> None:
     try:
         print(lowered.build(path, options.emit, options.target, options.cpu, options.name))
     except ValueError as error:
-        raise _UsageError(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _argument(text: str) -> Any:

@@ -9,11 +9,12 @@ import sys
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from malt import active, transpiler
+from malt import active, pickling, transpiler
 from malt.binding import Binder
 from malt.errors import CompileError
 from malt.options import Options
@@ -31,6 +32,8 @@ class Stats:
         """How many versions have been compiled to machine code in this process."""
         self.cache_hits = 0
         """How many have been loaded from the disk cache instead."""
+        self.reasons: list[str] = []
+        """Why each version after the first was needed."""
         self._allocations = ctypes.c_int64()
 
     @property
@@ -49,6 +52,7 @@ class CompiledFunction:
     # As a slot, `__call__` can be a native function, so that a call runs no Python at all.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
+    _is_copy = False
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -57,6 +61,7 @@ class CompiledFunction:
         self._options = options
         self._binder = Binder(function, options)
         self._lock = threading.RLock()
+        _all.add(self)
         self._shown: set[types.CodeType] = set()
         self._variants: Variants | None = None
         self.__call__ = function if _is_set("MALT_DISABLE") else self._call
@@ -84,8 +89,14 @@ class CompiledFunction:
 
             if under_jax.holds_tracers(args, kwargs):
                 return _briefly(under_jax.call, self, args, kwargs)
+        if self._is_copy:
+            self._is_copy = False
+            if (first := pickling.first_copy(self)) is not self:
+                self.__call__, self.stats = first, first.stats
+                return first(*args, **kwargs)
         with self._lock:
             if self._variants is None:
+                _import_jax()
                 from malt.variants import Variants
 
                 self._variants = Variants(self)
@@ -94,6 +105,7 @@ class CompiledFunction:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Every stage of compiling for these example values, or signatures such as "f64[n,3]"."""
+        _import_jax()
         from malt.lowered import Lowered
 
         return _briefly(Lowered, self, args, kwargs)
@@ -101,17 +113,38 @@ class CompiledFunction:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
-        """Pickle by name as a function does. Each process compiles for its own CPU."""
-        owner = sys.modules.get(self.__module__)
-        for part in getattr(self, "__qualname__", "<unnamed>").split("."):
-            owner = getattr(owner, part, None)
-        if owner is self:
-            return self.__qualname__  # type: ignore[attr-defined]
-        return CompiledFunction, (self.py_func, self._options)
+    @functools.cached_property
+    def _envoys(self) -> pickling.Envoys:
+        return pickling.Envoys(self)
+
+    __reduce__ = pickling.reduced
+    __setstate__ = pickling.restore
 
     def __repr__(self) -> str:
         return f"<compiled {self.py_func!r}>"
+
+
+_all: weakref.WeakSet[CompiledFunction] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was compiling when the process forked does not exist in the child."""
+    for compiled in list(_all):
+        compiled._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _import_jax() -> None:
+    """Importing JAX draws from `np.random`, which would change the numbers of a seeded run."""
+    if "jax" not in sys.modules:
+        import numpy as np
+
+        state = np.random.get_state(legacy=False)
+        import jax  # noqa: F401
+
+        np.random.set_state(state)
 
 
 def _is_eager() -> bool:
@@ -160,6 +193,8 @@ def compile(
     fastmath: bool = False,
     parallel: bool = True,
     cache: bool = True,
+    passes: Iterable[str | Callable[..., Any]] = (),
+    keep_intermediate: bool | str | os.PathLike[str] = False,
     show_transformed: bool = False,
 ) -> Any:
     """Compile a function to machine code, as `@compile` or `@compile(...)`.
@@ -174,9 +209,14 @@ def compile(
         fastmath: Allow floating-point arithmetic to be regrouped and fused.
         parallel: Allow threads.
         cache: Keep machine code on disk for later runs.
+        passes: MLIR pass pipelines, or functions of an `mlir.ir.Module`, to run before malt's own.
+        keep_intermediate: Write every stage to files, in this folder or in `malt_stages`.
         show_transformed: Print the rewritten source.
     """
     _warn_of_namesake()
+    passes = (passes,) if isinstance(passes, str) or callable(passes) else tuple(passes)
+    if not all(isinstance(each, str) or callable(each) for each in passes):
+        raise TypeError("each of `passes` must be a pass pipeline or a function")
     options = Options(
         autograph=autograph,
         static_argnums=(static_argnums,)
@@ -191,6 +231,8 @@ def compile(
         fastmath=fastmath,
         parallel=parallel,
         cache=cache,
+        passes=passes,
+        keep_intermediate=keep_intermediate,
         show_transformed=show_transformed,
     )
 

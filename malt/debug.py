@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from malt import active
 
-__all__ = ["print"]
+__all__ = ["callback", "print"]
 
 
 def print(fmt: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -17,3 +19,11 @@ def print(fmt: Any, /, *args: Any, **kwargs: Any) -> None:
     """
     call = active.operators().call
     call(builtins.print, call(fmt.format, *args, **kwargs) if isinstance(fmt, str) else fmt)
+
+
+def callback(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """Have Python run `callback(*args, **kwargs)` on copies, each time that it gets here."""
+    if active.is_tracing():
+        sys.modules["malt.autodiff.foreign"].debug_callback(callback, args, kwargs)
+    else:
+        callback(*args, **kwargs)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from malt import autodiff, jax_bridge, library  # noqa: F401  (they register what traced code may call)
 from malt.errors import CompileError, Location
 from malt.jax_bridge.session import environment
+from malt.limits import deep_stack
 from malt.tracing import calls
 from malt.tracing.driver import Argument, Traced, trace_function
 from malt.tracing.policy import Policy
@@ -39,6 +40,7 @@ def arguments_of(
     )
 
 
+@deep_stack()
 def trace(
     compiled: CompiledFunction,
     arguments: list[Argument],

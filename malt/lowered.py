@@ -1,4 +1,4 @@
-"""Every stage of one compilation, as text."""
+"""What `lower` gives: the stages of a function for some types, and builds of it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from malt import frontend, transpiler
+from malt import frontend
 from malt.errors import CompileError
-from malt.ir.printing import show
 from malt.ir.types import DTYPES, short_name
-from malt.lowering.pipeline import Pipeline
+from malt.limits import deep_stack
+from malt.stages import Stages
 from malt.tracing.driver import Argument, Traced
 from malt.tracing.policy import Policy
 from malt.tracing.scalar import PYTHON_TYPES
@@ -33,8 +33,8 @@ SIGNATURE = re.compile(r"\s*([iufc]\d+|bool)\s*(?:\[(.*)\])?\s*")
 _EXAMPLE_SIZE = 100
 
 
-class Lowered:
-    """The stages of a function for one set of argument types. Each is computed when first read."""
+class Lowered(Stages):
+    """The stages of a function for one set of argument types."""
 
     def __init__(
         self, compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -44,8 +44,8 @@ class Lowered:
         self._given, self._keywords = frontend.arguments_of(compiled, bound, named), tuple(named)
         self._supplied = {*map(compiled._binder.name_of, range(supplied)), *kwargs}
         start = time.perf_counter()
-        self._traced = self._trace(compiled, self._given)
-        self._trace_seconds = time.perf_counter() - start
+        traced, name = self._trace(compiled, self._given), getattr(compiled, "__name__", "function")
+        super().__init__(traced, time.perf_counter() - start, compiled._options, name)
 
     def _trace(self, compiled: CompiledFunction, given: list[Argument], *deliver: Any) -> Traced:
         arguments, policy = list(map(_with_example, given)), Policy(compiled._options.dynamic)
@@ -61,10 +61,7 @@ class Lowered:
                 )
         return traced
 
-    @functools.cached_property
-    def _pipeline(self) -> Pipeline:
-        return Pipeline(self._traced.jaxpr, self._compiled._options)
-
+    @deep_stack()
     def build(
         self,
         path: str | os.PathLike[str],
@@ -96,46 +93,6 @@ class Lowered:
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
         return building.build(found, options, Path(path), emit, platform, name, title)
-
-    @property
-    def source(self) -> str:
-        """The rewritten Python of the function and of the helpers that it calls."""
-        return "\n".join(map(transpiler.with_heading, self._traced.rewritten))
-
-    @property
-    def jaxpr(self) -> str:
-        """The traced program, before fusion."""
-        return show(self._pipeline.traced)
-
-    @property
-    def mlir(self) -> str:
-        """The module in the `scf` and `linalg` dialects."""
-        return self._pipeline.mlir().text()
-
-    @property
-    def mlir_opt(self) -> str:
-        """The module after MLIR's passes, in the LLVM dialect."""
-        return self._pipeline.lowered_mlir.text()
-
-    @property
-    def llvm_ir(self) -> str:
-        """LLVM IR, after optimisation."""
-        return self._pipeline.optimised.text()
-
-    @property
-    def asm(self) -> str:
-        return self._pipeline.optimised.assembly()
-
-    @property
-    def report(self) -> str:
-        """By line: what was fused, vectorised, threaded, sent to BLAS, copied or allocated."""
-        return self._pipeline.report()
-
-    @property
-    def timings(self) -> dict[str, float]:
-        """The seconds that each stage takes."""
-        self._pipeline.object_code  # noqa: B018  (runs the stages that nobody has read)
-        return {"trace": self._trace_seconds, **self._pipeline.timings}
 
 
 def _with_example(argument: Argument) -> Argument:

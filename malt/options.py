@@ -17,6 +17,8 @@ class Options:
     fastmath: bool = False
     parallel: bool = True
     cache: bool = True
+    passes: tuple[Any, ...] = ()
+    keep_intermediate: Any = False
     show_transformed: bool = False
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""

@@ -14,8 +14,11 @@ def function_behind(entity: Any) -> types.FunctionType | None:
     return function if isinstance(function, types.FunctionType) else None
 
 
-def to_code(entity: Any) -> str:
-    """The source of a function after rewriting. In it, `ag` holds malt's operators."""
+def to_code(entity: Any, recursive: bool = True, experimental_optional_features: Any = None) -> str:
+    """The source of a function after rewriting. In it, `ag` holds malt's operators.
+
+    The other parameters are diastatic-malt's, and do not change the source.
+    """
     from malt.rewriter.driver import rewrite
 
     function = function_behind(entity)

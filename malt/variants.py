@@ -6,12 +6,18 @@ decline comes here: it is flattened, matched to a version or compiled, and run.
 
 from __future__ import annotations
 
+import os
+import sys
+import time
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from malt import frontend
+from malt import frontend, recompilation
+from malt.limits import deep_stack
 from malt.lowering.pipeline import Pipeline
 from malt.runtime.entry import MISSING, Executable, Expected, make_entry
+from malt.stages import Stages
 from malt.tracing.driver import Traced
 from malt.tracing.policy import Policy
 from malt.tracing.structure import Flattener, Structure
@@ -32,6 +38,7 @@ class _Version:
         self._overlapping: Callable[..., Any] | None = None
         self.entry = self._trusting_entry(self.executable, leaves, self._call_overlapping)
 
+    @deep_stack()
     def _load(self, arguments_overlap: bool) -> Executable:
         stats = self._compiled.stats
         pipeline = Pipeline(self.traced.jaxpr, self._compiled._options, arguments_overlap)
@@ -87,6 +94,9 @@ class Variants:
         self.policy = Policy(compiled._options.dynamic)
         self._versions: dict[Structure, list[_Version]] = {}
         self._installed: set[Any] = set()
+        self._structures: Structure | None = None
+        self.latest: Traced
+        self._name = getattr(compiled, "__name__", "function")
 
     def has_version(self, args: tuple[Any, ...]) -> bool:
         """Whether a call with these arguments, and the same callable, would compile nothing."""
@@ -110,24 +120,49 @@ class Variants:
                 versions.remove(version)
                 break
         else:
+            self._explain(positional, named, structures, arguments)
+            start = time.perf_counter()
             traced = frontend.trace(
                 compiled,
                 frontend.arguments_of(compiled, positional, named),
                 tuple(named),
                 self.policy,
             )
+            if compiled._options.keep_intermediate:
+                Stages(traced, time.perf_counter() - start, compiled._options, self._name)
             flattener = arguments.fork()
             for source, structure in traced.sources:
                 if structure[0] != "is":
                     flattener.flatten(source.read(), captured=True)
             version = _Version(compiled, traced, flattener.leaves)
-        self.latest = version.traced
+        self.latest, self._structures = version.traced, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         if not flattener.objects and all(
             each[0] in ("number", "array", "constant") for each in structures
         ):
             self._install(version, args, kwargs, values, structures, flattener.leaves)
         return version.entry, [flattener.objects, *flattener.leaves]
+
+    def _explain(
+        self, positional: Any, named: dict[str, Any], structures: Structure, arguments: Flattener
+    ) -> None:
+        if self._structures is None:
+            return
+        compiled, reasons = self._compiled, self._compiled.stats.reasons
+        names = [each.name or "self" for each in frontend.arguments_of(compiled, positional, named)]
+        reasons.append(
+            recompilation.reason(names, self._structures, structures, self.latest, arguments)
+        )
+        if os.environ.get("MALT_EXPLAIN", "") not in ("", "0"):
+            print(f"malt: compiling `{self._name}` again: {reasons[-1]}", file=sys.stderr)
+        if len(reasons) + 1 == recompilation.OFTEN and (
+            place := frontend.definition_of(compiled.py_func)
+        ):
+            text = (
+                f"`{self._name}` has been compiled {recompilation.OFTEN} times, now because "
+                f"{reasons[-1]}; its `stats.reasons` lists why"
+            )
+            warnings.warn_explicit(text, RuntimeWarning, place.filename, place.line)
 
     def _install(
         self,

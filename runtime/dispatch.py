@@ -6,7 +6,7 @@ It is written in the subset of `words`, and follows a table that `entry` builds.
 from __future__ import annotations
 
 from malt.runtime import cpython as py
-from malt.runtime import host, memory
+from malt.runtime import host, memory, signals
 from malt.runtime.cpython import Object
 from malt.runtime.layout import (
     HOST_RAISED,
@@ -50,7 +50,8 @@ class Table:
         ALLOCATIONS,
         THREADS,
         SPARES,
-    ) = range(19)
+        WATCH,
+    ) = range(20)
 
 
 class Input:
@@ -332,8 +333,8 @@ def _box(context: Word, box: Word, slot: Word, is_final: Word) -> Word:
     return py.new_bool(read_byte(slot)) if form == Box.BOOL else py.new_complex(slot[0], slot[1])
 
 
-@native("pplpl")
-def _read_message(context: Word, number: Word, outside: Word, is_final: Word) -> Word:
+@native("ppll")
+def _read_message(context: Word, number: Word, is_final: Word) -> Word:
     """Turn the outbox into the result of a message, or give 0 with an exception set."""
     table = context[Context.TABLE]
     message = table[Table.MESSAGES] + WORD * Message.SIZE * number
@@ -356,7 +357,7 @@ def _read_message(context: Word, number: Word, outside: Word, is_final: Word) ->
     arguments = stack_words(3)
     arguments[0] = py.new_long(number)
     arguments[1] = values
-    arguments[2] = outside
+    arguments[2] = context[Context.OUTSIDE]
     result = py.vectorcall(table[Table.DELIVER], arguments, 3, 0)
     py.decref(arguments[0])
     py.decref(values)
@@ -367,7 +368,7 @@ def _read_message(context: Word, number: Word, outside: Word, is_final: Word) ->
 def send(context: Word, number: Word) -> Word:
     """Deliver a message in the middle of a call. Gives true if that raised."""
     state = py.ensure_gil()
-    result = _read_message(context, number, address_of(py.none), 0)
+    result = _read_message(context, number, 0)
     py.decref(result)
     py.return_gil(state)
     return result == 0
@@ -379,18 +380,22 @@ def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
     memory.start(context)
     context[Context.TABLE] = table
     context[Context.HELD] = held
+    context[Context.OUTSIDE] = outside
     context[Context.THREADS] = table[Table.THREADS]
     context[Context.SPARES] = table[Table.SPARES]
+    context[Context.WATCH] = signals.watched_word(table[Table.WATCH])
     thread = py.release_gil() if table[Table.RELEASES_GIL] else 0
     status = call_entry(table[Table.CODE], context, frame)
     if thread:
         py.restore_gil(thread)
     table[Table.ALLOCATIONS][0] = context[Context.ALLOCATIONS]
     result = 0
-    if status == OUT_OF_MEMORY:
+    if context[Context.WATCH][0] == signals.RAISED:
+        context[Context.WATCH][0] = signals.DUE
+    elif status == OUT_OF_MEMORY:
         py.no_memory()
     elif status != HOST_RAISED:
-        result = _read_message(context, status, outside, 1)
+        result = _read_message(context, status, 1)
     memory.finish(context)
     return result
 

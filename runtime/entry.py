@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.runtime import cpython as py
-from malt.runtime import loader, threads
+from malt.runtime import loader, signals, threads
 from malt.runtime.dispatch import Box, Guard, Input, Message, Table
 from malt.runtime.layout import SPARES, Boxed, descriptor_words, scalar_words
 
@@ -122,6 +122,7 @@ def make_entry(
             lambda n, values, outside: messages[n].deliver(values, outside)
         ),
         Table.THREADS: threads.pool_address(),
+        Table.WATCH: signals.watch_address(),
         Table.SPARES: writer.buffer(_SPARES),
         Table.ALLOCATIONS: ctypes.addressof(executable.allocations),
     }

@@ -33,8 +33,8 @@ class Context:
     """The state of one call."""
 
     LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
-    TABLE, HELD, THREADS, SPARES = range(8, 12)
-    OUTBOX = 12
+    TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE = range(8, 14)
+    OUTBOX = 14
     """Where the values of a message start."""
 
 

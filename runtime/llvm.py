@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,11 @@ from typing import Any
 from llvmlite import binding
 
 _lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _numbers = itertools.count()
+_GENERATION = 32
 _LARGE = 600_000
 """Characters of IR from which loops stay rolled: LLVM is quadratic in the length of a block."""
 _TRIAL = """define <8 x double> @trial(<8 x double> %x) {
@@ -112,8 +117,9 @@ class Module:
             return self._machine.emit_object(self._module.clone())
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """It keeps 9 KB of each library that it has unloaded, until all that it linked have gone."""
     host()
     # JITLink keeps an object's sections together, as the small code model needs.
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
@@ -127,7 +133,8 @@ def link(object_code: bytes, imports: Mapping[str, int], exports: Iterable[str])
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return builder.link(_linker(), f"malt{next(_numbers)}")
+        number = next(_numbers)
+        return builder.link(_linker(number // _GENERATION), f"malt{number}")
 
 
 if __name__ == "__main__":  # tries a CPU in a process of its own, and shows how it multiplies

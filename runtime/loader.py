@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from malt.runtime import cache, cpython, dispatch, llvm, memory, threads, words
+from malt.runtime import cache, cpython, dispatch, llvm, memory, signals, threads, words
 from malt.runtime.layout import ENTRY
 
 _RUNTIME = (
@@ -21,6 +21,7 @@ _RUNTIME = (
     memory.hold_references,
     threads.run_in_parts,
     threads.run_separately,
+    signals.poll,
     dispatch.send,
     dispatch.dispatch,
 )
@@ -63,7 +64,10 @@ def runtime_symbol(name: str) -> int:
 @functools.cache
 def _external(symbol: str) -> int:
     """The address of `module:name`, a function that a Cython module or a shared library exports."""
-    path, name = symbol.split(":")
+    path, _, name = symbol.rpartition(":")
+    if path.startswith("/"):  # a user's library; or, if that is all, the process itself
+        library = ctypes.CDLL(None if path == "/" else path)
+        return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
     module = importlib.import_module(path)
     capsule = getattr(module, "__pyx_capi__", {}).get(name)
     if capsule is None:

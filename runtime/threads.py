@@ -11,10 +11,9 @@ import ctypes
 import functools
 import os
 
-from malt.runtime import host, memory
+from malt.runtime import host, memory, posix, signals
 from malt.runtime.layout import FINISHED, PART_OUTBOX, SPARES, WORD, Context, Header
 from malt.runtime.words import (
-    Native,
     Word,
     address_of,
     atomic_add,
@@ -25,16 +24,6 @@ from malt.runtime.words import (
     native,
     stack_words,
 )
-
-create_thread = Native("pthread_create", "ipppp")
-detach_thread = Native("pthread_detach", "ip")
-yield_core = Native("sched_yield", "i")
-init_mutex = Native("pthread_mutex_init", "ipp")
-lock = Native("pthread_mutex_lock", "ip")
-unlock = Native("pthread_mutex_unlock", "ip")
-init_condition = Native("pthread_cond_init", "ipp")
-wait = Native("pthread_cond_wait", "ipp")
-broadcast = Native("pthread_cond_broadcast", "ip")
 
 _CHUNKS_PER_THREAD = 4
 _POLLS = 2000
@@ -49,7 +38,9 @@ class Pool:
     THREADS, STARTED, BUSY, FUNCTION, ARGUMENTS, COUNT, CHUNKS = range(7)
     UNCLAIMED = 16
     """The first unclaimed chunk in the high half, and one past the last in the low half."""
-    UNFINISHED, SLEEPERS, MUTEX, CONDITION, SIZE = 32, 48, 64, 80, 96
+    UNFINISHED, SLEEPERS, MUTEX = 32, 48, 64
+    CONDITION = MUTEX + posix.OPAQUE_WORDS
+    SIZE = CONDITION + posix.OPAQUE_WORDS
 
 
 @native("lp")
@@ -86,26 +77,26 @@ def _work(pool: Word) -> Word:
         while idle < _POLLS * _YIELDS and not _has_work(pool):
             idle += 1
             if idle // _POLLS * _POLLS == idle:
-                yield_core()
+                posix.yield_core()
         if idle == _POLLS * _YIELDS:
-            lock(pool + WORD * Pool.MUTEX)
+            posix.lock(pool + WORD * Pool.MUTEX)
             atomic_add(pool + WORD * Pool.SLEEPERS, 1)
             if not _has_work(pool):
-                wait(pool + WORD * Pool.CONDITION, pool + WORD * Pool.MUTEX)
+                posix.wait(pool + WORD * Pool.CONDITION, pool + WORD * Pool.MUTEX)
             atomic_add(pool + WORD * Pool.SLEEPERS, -1)
-            unlock(pool + WORD * Pool.MUTEX)
+            posix.unlock(pool + WORD * Pool.MUTEX)
         _take_chunks(pool, 0)
 
 
 @native("vp")
 def _start_workers(pool: Word) -> None:
     pool[Pool.STARTED] = 1
-    init_mutex(pool + WORD * Pool.MUTEX, 0)
-    init_condition(pool + WORD * Pool.CONDITION, 0)
+    posix.init_mutex(pool + WORD * Pool.MUTEX, 0)
+    posix.init_condition(pool + WORD * Pool.CONDITION, 0)
     thread = stack_words(1)
     for _ in range(pool[Pool.THREADS] - 1):
-        if not create_thread(thread, 0, address_of(_work), pool):
-            detach_thread(thread[0])
+        if not posix.create_thread(thread, 0, address_of(_work), pool):
+            posix.detach_thread(thread[0])
 
 
 @native("vpppl")
@@ -126,15 +117,16 @@ def run_in_parts(context: Word, function: Word, arguments: Word, count: Word) ->
     pool[Pool.UNFINISHED] = chunks
     compare_and_set(pool + WORD * Pool.UNCLAIMED, atomic_read(pool + WORD * Pool.UNCLAIMED), chunks)
     if atomic_read(pool + WORD * Pool.SLEEPERS):
-        lock(pool + WORD * Pool.MUTEX)
-        broadcast(pool + WORD * Pool.CONDITION)
-        unlock(pool + WORD * Pool.MUTEX)
+        posix.lock(pool + WORD * Pool.MUTEX)
+        posix.broadcast(pool + WORD * Pool.CONDITION)
+        posix.unlock(pool + WORD * Pool.MUTEX)
     _take_chunks(pool, 1)
     polls = 0
     while atomic_read(pool + WORD * Pool.UNFINISHED):
         polls += 1
         if polls > _POLLS:
-            yield_core()
+            signals.poll(context[Context.WATCH])
+            posix.yield_core()
     atomic_add(pool + WORD * Pool.BUSY, -1)
 
 
@@ -153,9 +145,10 @@ def _run_chunk(job: Word, start: Word, stop: Word) -> None:
     for slot in range(SPARES):
         spares[slot] = 0
     context[Context.SPARES] = spares
+    context[Context.WATCH] = caller[Context.WATCH]
     status = call_separate(job[Job.FUNCTION], job[Job.ARGUMENTS], start, stop, context)
     while not compare_and_set(job + WORD * Job.LOCK, 0, 1):
-        yield_core()
+        posix.yield_core()
     caller[Context.ALLOCATIONS] += context[Context.ALLOCATIONS]
     if status != FINISHED and start < job[Job.EARLIEST]:
         job[Job.EARLIEST] = start

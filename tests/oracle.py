@@ -44,6 +44,8 @@ def _assert_same_numbers(got, want, where, rtol):
         assert np.asarray(got).dtype == want.dtype, f"{where}: {got!r} is not {want.dtype}"
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape, f"{where}: shape {got.shape} != {want.shape}"
+    if got.dtype == want.dtype and got.tobytes() == want.tobytes():
+        return None
     if want.dtype.kind not in "fc" or rtol == 0:
         return np.testing.assert_array_equal(got, want, err_msg=where)
     rtol = rtol or _TOLERANCES[np.finfo(want.dtype).bits // 8]

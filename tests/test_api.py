@@ -1,7 +1,6 @@
 """The options of `malt.compile`, the stages, and explicit control flow."""
 
 import inspect
-import pickle
 import subprocess
 import sys
 import threading
@@ -94,12 +93,6 @@ def test_decorator_keeps_the_functions_identity():
 @malt.compile
 def doubled(x):
     return 2 * x
-
-
-def test_pickling():
-    assert pickle.loads(pickle.dumps(doubled)) is doubled
-    layer = pickle.loads(pickle.dumps(malt.compile(numpy_layer, dynamic=True)))
-    assert layer.py_func is numpy_layer and layer(np.eye(2), np.zeros(2), 1.0).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

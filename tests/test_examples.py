@@ -13,12 +13,14 @@ OUTPUTS = {
     "iterative_layer.py": r"(x=\[.*\]\n){5}result: \[0\.145578\d+ 0\.145578\d+\]\n",
     "heat_equation.py": r"NumPy: (centre 2\d\.\d+ after \d+ sweeps).*\nmalt: \1.*\n",
     "fit_ode.py": r"true rates (\[.*\]), fitted \1, after \d+ gradients\nwrote fit_ode.png\n",
+    "quantum.py": r"probabilities: \[0\.8 0\.2\]\nmean number of tries: 1\.6\n",
     "shortest_paths.py": r"\(array\(\[0, 4, 5\]\), np\.float64\(3\.5\)\)\nNone\n",
 }
+EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/dask_sweep.py"})  # has its own
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_example(path, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [path.name])

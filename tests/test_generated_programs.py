@@ -1,9 +1,20 @@
-"""Random programs do what they do in plain Python. `program_generator.py` can run many more."""
+"""Generated programs do what they do in plain Python. `fuzz.py` can run many more."""
 
+import subprocess
+import sys
+
+import fuzz
 import pytest
-from program_generator import Generator, run
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_generated_program(seed, tmp_path):
-    assert run(Generator(seed).program(), seed, tmp_path) is None
+def test_a_seeded_minute(tmp_path):
+    tally = fuzz.run_batch(seed=0, count=150, directory=tmp_path)
+    assert not tally["wrong"] and tally["refused"] < fuzz.MOST_REFUSED * tally["agreed"]
+
+
+@pytest.mark.parametrize("fault", fuzz.FAULTS)
+def test_a_planted_fault_is_found(fault):
+    command = [sys.executable, fuzz.__file__, "--plant", fault, "--seed", "1", "--count", "1000"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "def program(" in done.stdout
+    assert done.stdout.endswith((" 1 wrong\n", " 1 crashed\n"))

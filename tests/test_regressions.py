@@ -58,3 +58,10 @@ def test_memory_order_survives_where_paths_meet():
         return r
 
     check_both(f, *((np.arange(9.0).reshape(3, 3), n) for n in range(5)))
+
+
+def test_a_store_checks_its_index_before_its_value():
+    def store(u, i, value):
+        u[i] = value
+
+    check(store, *((np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from malt.autodiff import batching, checkpointing, derivatives
+from malt.autodiff import batching, checkpointing, derivatives, foreign  # noqa: F401
 from malt.tracing.context import current, refuse
 from malt.tracing.source import Source
 from malt.transformed import Transformed

@@ -85,7 +85,7 @@ def rebuilt(jaxpr: Jaxpr, build: Callable[[list[Var]], Sequence[Atom]]) -> Jaxpr
 
 
 def without_sends(jaxpr: Jaxpr) -> Jaxpr:
-    """The same computation, without printing or calling back."""
+    """The same computation, without what it only prints or reports."""
     return rebuilt(jaxpr, functools.partial(_Muted(keeps_rules=True).run, jaxpr))
 
 
@@ -94,5 +94,5 @@ class _Muted(Copier):
         if eqn.primitive is p.derived:
             inputs, body = list(map(self.read, eqn.invars)), without_sends(eqn.params["body"])
             self.bind(eqn.outvars, self.builder.imitate(eqn, inputs, body=body))
-        elif eqn.primitive is not p.send:
+        elif eqn.primitive is not p.send or eqn.params.get("writes"):
             super().equation(eqn)

@@ -16,6 +16,7 @@ from malt.ir.facts import MAX_SIZE, Facts
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.types import BOOL, INT, Atom, identity, is_literal, literal, scalar
 from malt.ir.walk import FreeVariables, location_of
+from malt.limits import MOST_DEPTH, MOST_OPERATIONS, too_deep, too_large
 
 
 class OutOfScope(Exception):
@@ -47,6 +48,7 @@ class Builder:
         self.facts = Facts()
         self.definitions: dict[Var, JaxprEqn] = {}
         self.locate = locate
+        self._count = 0
         self.writes = 0
         """How many equations so far may have changed memory."""
         self._stack = [self.root]
@@ -59,6 +61,8 @@ class Builder:
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Append to a new block, or to one that was left earlier from the current one."""
+        if len(self._stack) > MOST_DEPTH:
+            raise too_deep(self.locate())
         mark, block.is_open = self.facts.mark(), True
         self._stack.append(block)
         try:
@@ -110,8 +114,7 @@ class Builder:
         self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
     ) -> list[Var]:
         """Append an equation as it is."""
-        location = None if op.effect is p.Effect.NONE or op is p.load else self.locate()
-        return self._append(op, inputs, avals, params, location)
+        return self._append(op, inputs, avals, params, self.locate())
 
     def imitate(
         self, eqn: JaxprEqn, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
@@ -130,6 +133,9 @@ class Builder:
     ) -> list[Var]:
         if not all(map(self.is_visible, inputs)):
             raise OutOfScope
+        self._count += 1
+        if self._count > MOST_OPERATIONS:
+            raise too_large(f"{MOST_OPERATIONS:,} operations", self.locate())
         outputs = [self._new(aval) for aval in avals]
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)

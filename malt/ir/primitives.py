@@ -91,13 +91,16 @@ if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
 for_ = Op("for", Effect.NESTED)
 while_ = Op("while", Effect.NESTED)  # (*state); `body` maps state to (go on, *next state)
 # (count, work); threads run `body` on (start, stop) ranges that make up the count, if the work is
-# large. With `disjoint=True`, what it writes overlaps nothing else that it uses.
+# large. With `disjoint=True`, what it writes overlaps nothing else that it uses. With
+# `serial=True` it is only a function of its own.
 parallel = Op("parallel", Effect.NESTED)
 
 # The outside. A message says how to turn the operands into Python values.
 exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`
-send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, and go on
-extern = Op("extern", Effect.WRITE)  # call `symbol`, which writes the operands listed in `writes`
+send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, which fills any `writes`
+poll = Op("poll", Effect.WRITE)  # let signal handlers run, and end the call if one raises
+# Call `symbol`, or emit what `lowering` writes. It changes the operands listed in `writes`.
+extern = Op("extern", Effect.WRITE)
 
 # Derivatives. These two exist only in a function that is being differentiated.
 graft = Op("graft")  # (value, *operands, *slopes): the value, with these slopes and no others

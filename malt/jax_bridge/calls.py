@@ -69,7 +69,7 @@ def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The arguments, with symbols in place of the run-time integers that are sizes."""
-    is_jax_function = (getattr(function, "__module__", None) or "").startswith("jax.")
+    is_jax_function = (getattr(function, "__module__", None) or "").partition(".")[0] == "jax"
     if not is_jax_function or not any(map(is_integer, leaves((args, kwargs)))):
         return args, kwargs
     try:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.facts import MAX_SIZE
 from malt.library.algorithm import algorithm
 from malt.library.builtin_numbers import item
 from malt.library.coercion import as_index, as_shape
@@ -221,8 +222,10 @@ def _tolist(a: Any) -> Any:
 
 @registry.hook("repeat_list")
 def _repeat_list(items: List, times: Any) -> Any:
-    result = List().growable()
-    for_each(Range(0, as_index(times), 1), lambda _: result.extend(items))
+    result, times = List(items).growable(), maximum(as_index(times), 0)
+    check(times <= MAX_SIZE // len(items), MemoryError, "the list would be too long")
+    result.storage = result.storage.moved(result.storage.item, times * len(items), length=0)
+    for_each(Range(0, times, 1), lambda _: result.extend(items))
     return result
 
 

@@ -227,6 +227,7 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     is_basic = not any(isinstance(part, Array) for part in parts)
     if value is None:
         refuse("storing None in an array is not supported", "store np.nan")
+    view = basic_view(array, parts) if is_basic else array  # NumPy checks the index first
     is_list = isinstance(value, list | tuple)
     value = as_array(value, array.dtype) if is_list else operand(value)
     if isinstance(value, Union):
@@ -234,7 +235,6 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     if not isinstance(value, Array):
         value = stored(value, array.dtype, strict=is_basic)
     if is_basic:
-        view = basic_view(array, parts)
         if len(shape_of(value)) > view.ndim and (is_list or not (view.ndim or has_ellipsis)):
             fail(ValueError, "setting an array element with a sequence.")
         return assign(view, value)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.facts import MAX_SIZE
 from malt.ir.types import part_of
 from malt.library.coercion import (
     as_array,
@@ -267,9 +268,13 @@ def _complete(array: Array, shape: Any) -> list[Size]:
         ValueError,
         "can only specify one unknown dimension",
     )
+    for size in sizes:
+        check(size <= MAX_SIZE, ValueError, "array is too big")
     rest = math.prod(select(size < 0, 1, size) for size in sizes)
     for axis in (*unknown, *maybe):
         check((rest != 0) | (sizes[axis] >= 0), ValueError, message, array.size, asked)
+        if isinstance(rest, int) and not rest:
+            continue
         with trusted():
             filled = (
                 _quotient(array.sizes, [s for n, s in enumerate(asked) if n != axis])

@@ -48,6 +48,24 @@ class Containers(Pass):
         return node
 
 
+class Views(Pass):
+    """Sends the other subscripts, and `.T`, through `ag.at` too."""
+
+    def visit_Subscript(self, node: Node) -> Node:
+        self.generic_visit(node)
+        is_sent = is_generated(node.value) and isinstance(node.value, gast.Call)
+        is_sent = is_sent and getattr(node.value.func, "attr", "") == "at"
+        if isinstance(node.ctx, gast.Load) and not is_generated(node) and not is_sent:
+            node.value = self.operator("at", node.value)
+        return node
+
+    def visit_Attribute(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if node.attr == "T" and isinstance(node.ctx, gast.Load):
+            node.value = self.operator("at", node.value)
+        return node
+
+
 def _pattern(target: Node) -> object:
     if isinstance(target, gast.Tuple | gast.List):
         return tuple(map(_pattern, target.elts))

@@ -12,10 +12,12 @@ from typing import Any
 
 import gast
 
+from malt.errors import Location
+from malt.limits import deep_stack, too_deep
 from malt.rewriter import nodes, source, syntax
 from malt.rewriter.calls import Calls
 from malt.rewriter.comprehensions import Comprehensions
-from malt.rewriter.containers import Containers
+from malt.rewriter.containers import Containers, Views
 from malt.rewriter.control_flow import ControlFlow
 from malt.rewriter.jumps import Jumps
 from malt.rewriter.liveness import Liveness
@@ -69,17 +71,21 @@ class Rewritten:
         return FunctionType(self.code, namespace, closure=closure)
 
 
-_cache: weakref.WeakKeyDictionary[CodeType, dict[str, Rewritten]] = weakref.WeakKeyDictionary()
+_cache: weakref.WeakKeyDictionary[CodeType, dict[Any, Rewritten]] = weakref.WeakKeyDictionary()
 _outputs: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
-def rewrite(function: FunctionType) -> Rewritten:
-    """Rewrite a function. Raises `CompileError` if it has no source or cannot be rewritten."""
+def rewrite(function: FunctionType, watches_views: bool = False) -> Rewritten:
+    """Rewrite a function. Raises `CompileError` if it has no source or cannot be rewritten.
+
+    With `watches_views`, every subscript and `.T` goes through an operator.
+    """
     code = function.__code__
-    by_file = _cache.setdefault(code, {})  # code objects of different files can be equal
-    if code.co_filename not in by_file:
-        by_file[code.co_filename] = _rewrite(code, function.__globals__)
-    return by_file[code.co_filename]
+    versions = _cache.setdefault(code, {})
+    if (key := (code.co_filename, watches_views)) not in versions:  # two files' code can be equal
+        named = source.with_its_file(code)
+        versions[key] = _rewrite_if_shallow(named, function.__globals__, watches_views)
+    return versions[key]
 
 
 def is_rewritten(code: CodeType) -> bool:
@@ -87,7 +93,15 @@ def is_rewritten(code: CodeType) -> bool:
     return id(code) in _outputs
 
 
-def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Rewritten:
+@deep_stack()
+def _rewrite_if_shallow(code: CodeType, namespace: dict[str, Any], views: bool) -> Rewritten:
+    try:
+        return _rewrite(code, namespace, views)
+    except RecursionError:
+        raise too_deep(Location(code.co_filename, code.co_firstlineno, code.co_name)) from None
+
+
+def _rewrite(code: CodeType, namespace: dict[str, Any], watches_views: bool) -> Rewritten:
     definition = copy.copy(source.find_definition(code, namespace))
     # The function object already holds what its decorators and defaults evaluated to.
     definition.decorator_list = []  # type: ignore[union-attr]
@@ -99,7 +113,7 @@ def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Rewritten:
     names = nodes.Names(tree, code.co_freevars)
     signature = copy.deepcopy(tree.args)
     tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
-    for rewriting in PASSES:
+    for rewriting in (*PASSES, *[Views] * watches_views):
         tree = rewriting(names).visit(tree)
         nodes.fill_positions(tree)
     tree.args.defaults, tree.args.kw_defaults = signature.defaults, signature.kw_defaults

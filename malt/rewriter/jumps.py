@@ -76,6 +76,7 @@ class _Function:
                     if not _falls_through(arm) and _jumps(arm):
                         other += rest
                         rest = []
+                        break
             rewritten, jumps = self._statement(statement)
             done += rewritten
             if jumps or not rest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import gast
 Node = Any
 FUNCTIONS = (gast.FunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+_LEAVES = frozenset(["attr", "ctx", "id", "op", "ops", "type_comment"])
 
 
 class Names:
@@ -41,11 +43,25 @@ class Pass(gast.NodeTransformer):
         self.names = names
 
     def visit(self, node: Node) -> Any:
-        result = super().visit(node)
-        for new in result if isinstance(result, list) else [result]:
-            if new is not None and not hasattr(new, "lineno"):
-                gast.copy_location(new, node)
+        result = getattr(self, "visit_" + type(node).__name__, self.generic_visit)(node)
+        if result is not node:
+            for new in result if isinstance(result, list) else [result]:
+                if new is not None and not hasattr(new, "lineno"):
+                    gast.copy_location(new, node)
         return result
+
+    def generic_visit(self, node: Node) -> Node:
+        for field in _branches(node._fields):
+            value = getattr(node, field, None)
+            if type(value) is list:
+                items = []
+                for each in value:
+                    new = self.visit(each) if isinstance(each, gast.AST) else [each]
+                    items += new if isinstance(new, list) else [new] * (new is not None)
+                value[:] = items
+            elif isinstance(value, gast.AST):
+                setattr(node, field, self.visit(value))
+        return node
 
     def block(self, statements: list[Node]) -> list[Node]:
         return self.generic_visit(gast.Module(statements, [])).body
@@ -57,6 +73,23 @@ class Pass(gast.NodeTransformer):
     def operator(self, name: str, /, *arguments: Node, **keywords: Node) -> Node:
         """`ag.<name>(...)`, marked so that later passes leave the call alone."""
         return direct_call(self.member(name), *arguments, **keywords)
+
+
+@functools.cache
+def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields that may hold something to rewrite. Skipping the rest halves a pass's time."""
+    return tuple(field for field in fields if field not in _LEAVES)
+
+
+def _children(node: Node) -> list[Node]:
+    found = []
+    for field in _branches(node._fields):
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [each for each in value if isinstance(each, gast.AST)]
+        elif isinstance(value, gast.AST):
+            found.append(value)
+    return found
 
 
 def direct_call(function: Node, /, *arguments: Node, **keywords: Node) -> Node:
@@ -122,7 +155,7 @@ def fill_positions(root: Node) -> None:
                 node.lineno = node.end_lineno = line
                 node.col_offset = node.end_col_offset = column
             line, column = node.lineno, node.col_offset
-        pending += [(child, line, column) for child in gast.iter_child_nodes(node)]
+        pending += [(child, line, column) for child in _children(node)]
 
 
 def walk_scope(roots: Iterable[Node]) -> Iterator[Node]:
@@ -137,7 +170,7 @@ def walk_scope(roots: Iterable[Node]) -> Iterator[Node]:
         elif isinstance(node, gast.comprehension):
             pending += [node.iter, *node.ifs]
         else:
-            pending += gast.iter_child_nodes(node)
+            pending += _children(node)
 
 
 def bound_by(node: Node) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import dis
 import functools
 import linecache
@@ -20,10 +21,24 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # one statement at a time.
 _ENCODING_DETAILS = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
 
+carried: dict[str, str] = {}
+"""The text of files on other machines, which came with pickled functions."""
+
+
+def with_its_file(code: CodeType) -> CodeType:
+    """Code that came pickled may have lost its file's name."""
+    if code.co_filename not in carried and not linecache.getlines(code.co_filename):
+        for filename, text in reversed(carried.items()):
+            if _match(code, text):
+                return code.replace(co_filename=filename)
+    return code
+
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """Return the definition that `code` was compiled from. The tree is shared: do not edit it."""
     location = Location(code.co_filename, code.co_firstlineno, code.co_name)
+    if code.co_filename in carried and (definition := _match(code, carried[code.co_filename])):
+        return definition
     had_source = False
     for reread in (False, True):
         if reread:
@@ -126,7 +141,7 @@ def _fingerprint(code: CodeType) -> list[object]:
         if isinstance(operand, CodeType):
             operand = _fingerprint(operand)
         elif each.opcode in dis.hasjrel:
-            operand = sum(offset < operand for offset in offsets)
+            operand = bisect.bisect_left(offsets, operand)
         elif not isinstance(operand, frozenset):
             operand = repr(operand)
         result.append((each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand))

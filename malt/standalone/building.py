@@ -114,8 +114,9 @@ def build(
             shutil.copyfile(_MAIN, folder / "main.c")
             (folder / "program.inc").write_text(header.program(interface, prefix, title), "utf-8")
         if emit in ("exe", "shared"):
-            command = toolchain.compiler(platform)
-            made = toolchain.link(command, platform, folder, emit == "shared", path.name)
+            made = toolchain.link(
+                interface.libraries, platform, folder, emit == "shared", path.name
+            )
         elif emit == "static":
             made = toolchain.archive(folder, f"{prefix}.o")
         else:
@@ -153,14 +154,14 @@ def _whole(
     kernel = made_portable(pipeline.finished(), target)
     if has_arena:
         kernel = kernel.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
-    kernel = llvm.Module(kernel, target).text()
+    kernel = llvm_text.sealed(llvm.Module(kernel, target).text())
     kernel = re.sub(r"^@llvm\.compiler\.used .*$", "", kernel, flags=re.MULTILINE)
     used = set(re.findall(r"call [^@\n]*@malt_([a-z0-9]+)_(\d+)\(", kernel))
     math = [
         vector_math.module_text(name, [int(width)], llvm_text.has_fma(target))
         for name, width in sorted(used)
     ]
-    small = outer.replace(" nounwind {", " nounwind minsize optsize {")
+    small = llvm_text.sealed(outer).replace(" nounwind {", " nounwind minsize optsize {")
     parts = [llvm.Module(made_portable(text, target), target, 2).text() for text in (*math, small)]
     return llvm.Module.joined([kernel, *parts], exports, target)
 

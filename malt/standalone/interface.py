@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.autodiff import trees
+from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr
@@ -72,6 +73,12 @@ class Interface:
     """The arguments that were compiled in, by name."""
 
     @property
+    def libraries(self) -> list[str]:
+        """Those of the C functions that it calls."""
+        found = (eqn.params.get("library") for eqn in equations(self.jaxpr))
+        return list(dict.fromkeys(filter(None, found)))
+
+    @property
     def sizes(self) -> list[str]:
         found = (size for slot in self.parameters for size in slot.shape or ())
         return list(dict.fromkeys(size for size in found if isinstance(size, str)))
@@ -122,7 +129,7 @@ def interface_of(trace: Callable[[Callable[[Any], None]], Traced]) -> Interface:
 def _require_standalone(jaxpr: Jaxpr, aliasing: Aliasing) -> None:
     constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
     for eqn in equations(jaxpr):
-        if eqn.primitive is p.extern:
+        if is_random(eqn):
             raise CompileError(
                 "NumPy's and Python's random numbers are not available in a standalone build",
                 "use jax.random, or pass the numbers in",

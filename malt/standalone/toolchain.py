@@ -41,7 +41,9 @@ def compiler(platform: Platform) -> list[str]:
     return [*zig, "cc", *(["-target", platform.name] if platform.name else [])]
 
 
-def link(command: list[str], platform: Platform, folder: Path, is_shared: bool, name: str) -> Path:
+def link(
+    libraries: list[str], platform: Platform, folder: Path, is_shared: bool, name: str
+) -> Path:
     """Link `code.o` in a folder: as a shared library of this name, or with `main.c`."""
     triple, flags = platform.target.triple, ["-Os", "-s"]
     if is_shared:
@@ -53,7 +55,9 @@ def link(command: list[str], platform: Platform, folder: Path, is_shared: bool, 
     if triple.startswith("wasm"):
         flags.append(f"-Wl,-z,stack-size={_WASM_STACK}")
     _run(
-        [*command, *flags, "code.o", "-lm", "-o", "output"], folder, platform.name or "this machine"
+        [*compiler(platform), *flags, "code.o", *libraries, "-lm", "-o", "output"],
+        folder,
+        platform.name or "this machine",
     )
     return folder / "output"
 

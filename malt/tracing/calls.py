@@ -203,6 +203,7 @@ def _call_user(
     function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], convert: bool
 ) -> Any:
     trace, code = current(), function.__code__
+    trace.step()
     depths = {depth for each, depth in trace.calls if each is code}
     if len(depths) > _MAX_RECURSION:
         refuse(

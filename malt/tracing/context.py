@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from malt.errors import CompileError, Location
 from malt.ir.builder import Builder
 from malt.ir.jax_api import Var
+from malt.limits import MOST_STEPS, too_large
 
 if TYPE_CHECKING:
     from malt.options import Options
@@ -77,6 +78,13 @@ class Trace:
         """What the library remembers about arrays."""
         self.speculation: Any = None
         self.jax: Any = None
+        self._steps = 0
+
+    def step(self) -> None:
+        """Count a call that is inlined, or a trip that is unrolled."""
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise too_large(f"{MOST_STEPS:,} calls and trips", user_location())
 
 
 class _Active(threading.local):

@@ -244,6 +244,7 @@ def for_each(
 def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:
     done: Any = False
     for count, item in enumerate(items):
+        current().step()
         if count == MAX_ITEMS:
             refuse(
                 f"this loop over Python objects has more than {MAX_ITEMS} trips",

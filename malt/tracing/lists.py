@@ -17,10 +17,12 @@ from malt.tracing.array import Array
 from malt.tracing.context import current, natively, refuse, trusted
 from malt.tracing.kinds import Kind
 from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, Size, atom_of, known, maximum, select
+from malt.tracing.scalar import Scalar, Size, atom_of, is_number, known, maximum, select
 from malt.tracing.staged import Staged, has_staged
 
 _FIRST_CAPACITY = 8
+_LONG = 2000
+"""Numbers repeated more often than this go straight into memory."""
 
 
 class List(list[Any]):
@@ -35,7 +37,12 @@ class List(list[Any]):
 
     def __mul__(self, times: Any) -> Any:
         times = known(times)
-        if isinstance(times, Scalar) and self and not objects.holds_mutable(tuple(self)):
+        is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
+        if (
+            (is_long or isinstance(times, Scalar))
+            and self
+            and not objects.holds_mutable(tuple(self))
+        ):
             return registry.HOOKS["repeat_list"](self, times)
         return List(list.__mul__(self, operator.index(times)))
 

@@ -96,6 +96,7 @@ def conditional(
     if _must_unroll(site):
         go_on: Any = True
         for _ in range(MAX_UNROLLED):
+            current().step()
             if not _decided(go_on) or not _decided(test()):
                 return
             go_on = body()
@@ -136,6 +137,7 @@ def _unroll(count: Size, trip: Callable[[Size], Any], breaks: bool) -> None:
         _too_long()
     go_on: Any = True
     for index in range(count):
+        current().step()
         go_on = branch(go_on, lambda: trip(index), lambda: False) if breaks else trip(index)
 
 

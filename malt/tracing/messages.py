@@ -17,6 +17,7 @@ from malt.errors import CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.builder import Block, OutOfScope
 from malt.ir.types import BOOL, Atom, Handle, literal
+from malt.limits import too_deep
 from malt.runtime.layout import Boxed
 from malt.runtime.tracebacks import raise_at
 from malt.tracing import nests, objects, plain_messages, registry
@@ -50,6 +51,13 @@ class Delivery:
 Recipe = Callable[[Delivery], Any]
 
 
+@dataclass(frozen=True)
+class Found:
+    """A value that is exported by this recipe."""
+
+    recipe: Recipe
+
+
 @dataclass(eq=False)
 class Message:
     label: str
@@ -81,6 +89,8 @@ class Exporter:
         return lambda delivery: delivery.values[position]
 
     def export(self, value: Any) -> Recipe:
+        if isinstance(value, Found):
+            return value.recipe
         value = known(adopt(value))
         if isinstance(value, Scalar):
             return self.leaf(value.atom, "python" if value.python else "scalar")
@@ -230,8 +240,8 @@ def _cyclic(_: Any) -> Any:
     refuse("an object that contains itself cannot leave compiled code")
 
 
-def send(label: str, action: Callable[..., Any], *values: Any) -> None:
-    """Call `action(*values)` in Python, at run time."""
+def send(label: str, action: Callable[..., Any], *values: Any, fills: int = 0) -> None:
+    """Call `action(*values)` in Python, at run time. It writes the last `fills` arrays."""
     if current().options.standalone:
         what = "NumPy's and Python's random numbers" if label == "seed" else f"`{label}`"
         refuse(
@@ -241,7 +251,8 @@ def send(label: str, action: Callable[..., Any], *values: Any) -> None:
     exporter = Exporter(by_value=True)
     args = exporter.export(values)
     message = exporter.message(label, lambda delivery: action(*args(delivery)))
-    current().builder.emit(p.send, exporter.atoms, message=message)
+    writes = tuple(range(len(exporter.atoms) - fills, len(exporter.atoms)))
+    current().builder.emit(p.send, exporter.atoms, message=message, writes=writes)
 
 
 def _exit(
@@ -323,9 +334,7 @@ def staging_errors(body: Callable[[], Any]) -> Any:
                 location,
             ) from None
         if isinstance(error, RecursionError):
-            raise CompileError(
-                "the program is nested too deeply", "split it into loops", location
-            ) from None
+            raise too_deep(location) from None
         leaked = any(isinstance(a, str) and any(n in a for n in _STAND_INS) for a in error.args)
         if leaked or not by_program:
             cause = f"this cannot be compiled ({type(error).__name__}: {error})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import collections
 import types
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None) or _module_of(function)
     if module == "__main__":
         return name
-    public = ".".join(part for part in module.lstrip("_").split(".") if not part.startswith("_"))
+    public = ".".join(takewhile(lambda part: part[:1] != "_", module.lstrip("_").split(".")))
     return name if public == "builtins" else f"{public.removesuffix('.mtrand')}.{name}"
 
 
@@ -84,8 +85,8 @@ def is_random(function: Any) -> bool:
 
 
 def is_jax_code(function: Any) -> bool:
-    if isinstance(function, type) and hasattr(function, "dtype"):  # jnp.float32 and its kin
-        return type(function).__module__.startswith("jax")
+    if isinstance(function, type) and type(function).__module__.startswith("jax"):
+        return True  # jnp.float32 and its kin
     return _module_of(function).partition(".")[0] in _JAX_PACKAGES
 
 

@@ -26,6 +26,7 @@ _NUMBERS = frozenset(
     [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
 )
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
+_OPERATORS = {*vars(int), *vars(float)} - {*vars(object), "__getnewargs__"} | {"__eq__", "__lt__"}
 _LONG = 32
 """A longer list of numbers of one type is passed as an array."""
 
@@ -74,6 +75,8 @@ class Flattener:
             return self._object(value, captured)
         if is_jax(value):
             return self._jax(value)
+        if isinstance(value, int | float | complex | np.number) and _has_own_arithmetic(cls):
+            return unsupported(f"a `{cls.__name__}`, which has its own arithmetic,", "convert it")
         parts = _parts(value, captured)
         if parts is None:
             return ("constant", Constant(value))
@@ -141,6 +144,11 @@ class Flattener:
         setting = value.default_factory if isinstance(value, collections.defaultdict) else None
         items = (self.flatten(item, captured) for item in slots.values())
         return ("object", type(value), keys, setting, *items)
+
+
+def _has_own_arithmetic(cls: type) -> bool:
+    own = (base for base in cls.__mro__ if not objects.is_library(base.__module__))
+    return any(not _OPERATORS.isdisjoint(vars(base)) for base in own)
 
 
 def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:

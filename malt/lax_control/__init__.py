@@ -1,0 +1,1 @@
+"""Under JAX's transformations, `to_graph`'s control flow becomes `lax` primitives."""

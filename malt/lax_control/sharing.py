@@ -1,0 +1,69 @@
+"""Refuses a store that would be lost: under JAX it rebinds one name, and changes no memory."""
+
+from __future__ import annotations
+
+import dis
+import sys
+import traceback
+import weakref
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import jax
+import numpy as np
+
+from malt.lax_control.state import refuse
+from malt.rewriter.driver import is_rewritten
+from malt.rewriter.source import nested_code
+
+_HINT = "store into a copy and use that, or use malt.compile"
+_parents: dict[int, tuple[Any, Any]] = {}
+"""For each array that NumPy would have made a view: a weak reference to it, and its root."""
+
+
+def _root(value: Any) -> Any:
+    return _parents.get(id(value), (None, value))[1]
+
+
+def is_view(value: Any) -> bool:
+    return id(value) in _parents
+
+
+def shared(found: Any, array: Any) -> Any:
+    """Notes that `found` may be, or be a view of, `array`."""
+    if found is not array and is_array(found) and is_array(array):
+        key = id(found)
+        _parents[key] = weakref.ref(found, lambda _: _parents.pop(key, None)), _root(array)
+    return found
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray) and value.ndim > 0
+
+
+def part_of(array: Any, key: Any) -> Any:
+    parts = key if isinstance(key, tuple) else (key,)
+    is_copy = any(is_array(each) or isinstance(each, list) for each in parts)
+    return array[key] if is_copy else shared(array[key], array)
+
+
+def _lines(code: CodeType, name: str, action: str) -> Iterator[int]:
+    for each in (step for inner in nested_code(code) for step in dis.get_instructions(inner)):
+        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        is_local = "FAST" in each.opname or "DEREF" in each.opname
+        if is_local and action in each.opname and name in names and each.positions:
+            yield each.positions.lineno or 0
+
+
+def require_unshared(array: Any) -> None:
+    """Another name for the array may only be one that is about to be assigned, or is done with."""
+    assigned = set()
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        for name, value in frame.f_locals.items() if is_rewritten(code) else ():
+            if _root(value) is _root(array) and (code.co_name, name) not in assigned:
+                if line in _lines(code, name, "STORE"):
+                    assigned.add((code.co_name, name))
+                elif any(later > line for later in _lines(code, name, "LOAD")):
+                    refuse(f"a store that `{name}` in `{code.co_name}` must see too", _HINT)

@@ -1,0 +1,266 @@
+"""The operators that stage control flow with `lax`, where it depends on JAX's tracers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from malt.conversion import converted
+from malt.ir.jax_api import Tracer, is_eager
+from malt.lax_control import functions, sharing
+from malt.lax_control.functions import Counted
+from malt.lax_control.state import (
+    RESULT,
+    State,
+    described,
+    holds_tracers,
+    joined,
+    packed,
+    refuse,
+    unpacked,
+)
+from malt.rewriter.operators import Operators, Thunk
+from malt.tracing import objects
+
+_UNROLLED = 16
+"""A loop of up to this many trips stays Python's, so that it may index and extend lists."""
+_VIEWS = frozenset(["ravel", "reshape", "squeeze", "swapaxes", "transpose"])
+
+
+def is_transforming() -> bool:
+    return not is_eager()
+
+
+@functools.cache
+def operators(recursive: bool) -> LaxOperators:
+    return LaxOperators(recursive)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, Tracer)
+
+
+def _truth(value: Any) -> Any:
+    if not _is_traced(value):
+        return bool(value)
+    if value.size != 1:
+        raise ValueError("The truth value of an array with more than one element is ambiguous")
+    return value.reshape(()).astype(bool)
+
+
+def _in_place(name: str) -> Any:
+    """A NumPy array cannot take traced values, or change under a traced condition."""
+
+    def apply(target: Any, value: Any) -> Any:
+        if isinstance(target, np.ndarray) or sharing.is_view(target):
+            sharing.require_unshared(target)
+        if not isinstance(target, np.ndarray):
+            return getattr(operator, f"__i{name}__")(target, value)
+        result = getattr(operator, f"__{name}__")(target, value)
+        return result.astype(
+            jax.dtypes.canonicalize_dtype(target.dtype) if _is_traced(result) else target.dtype
+        )
+
+    return staticmethod(apply)
+
+
+class _Indexed:
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        return sharing.part_of(functions.indexable(self._container, key), key)
+
+    @property
+    def T(self) -> Any:
+        return sharing.shared(self._container.T, self._container)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(self._container, jax.Array | np.ndarray):
+            refuse("a store into an array that is not a local variable", "assign it to one first")
+        self._container[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._container[key]
+
+
+class LaxOperators(Operators):
+    watches_views = True
+
+    def __init__(self, recursive: bool) -> None:
+        self._recursive = recursive
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        owner = getattr(function, "__self__", None)
+        if sharing.is_array(owner) and function.__name__.lstrip("_") in _VIEWS:
+            return sharing.shared(function(*args, **kwargs), owner)
+        if (other := functions.for_tracers(function, args, kwargs)) is not None:
+            return other(*args, **kwargs)
+        if isinstance(function, types.MethodType):
+            return self.call(function.__func__, function.__self__, *args, **kwargs)
+        is_own = isinstance(function, types.FunctionType) and objects.is_user_function(function)
+        return (converted(function, self) if is_own and self._recursive else function)(
+            *args, **kwargs
+        )
+
+    def at(self, container: Any) -> Any:
+        return _Indexed(container)
+
+    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+        if not isinstance(container, jax.Array | np.ndarray) and not holds_tracers(key):
+            return super().set_item(container, key, value)
+        sharing.require_unshared(container)
+        array = jnp.asarray(container)
+        if isinstance(key, jax.Array) and key.dtype == bool and not jnp.ndim(value):
+            return jnp.where(key, jnp.asarray(value, array.dtype), array)
+        functions.indexable(array, key)
+        return array.at[key].set(jnp.asarray(value).astype(array.dtype))
+
+    def not_(self, value: Any) -> Any:
+        return ~_truth(value) if _is_traced(value) else not value
+
+    def and_(self, value: Any, *rest: Thunk) -> Any:
+        return (
+            self.if_exp(value, lambda: self.and_(rest[0](), *rest[1:]), lambda: value)
+            if rest
+            else value
+        )
+
+    def or_(self, value: Any, *rest: Thunk) -> Any:
+        return (
+            self.if_exp(value, lambda: value, lambda: self.or_(rest[0](), *rest[1:]))
+            if rest
+            else value
+        )
+
+    def in_(self, item: Any, container: Any) -> Any:
+        if not holds_tracers(item, container) or isinstance(container, dict | str):
+            return item in container
+        return jnp.any(
+            jnp.asarray(container if hasattr(container, "shape") else list(container)) == item
+        )
+
+    def f_string(self, template: str, *values: Any) -> Any:
+        return (
+            functions.Template(template, values)
+            if holds_tracers(values)
+            else template.format(*values)
+        )
+
+    def each(
+        self,
+        items: Any,
+        element: Any,
+        where: Any = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> Any:
+        def decided(*names: Any) -> Any:
+            if _is_traced(test := where(*names)):
+                refuse("a comprehension whose length depends on traced values")
+            return test
+
+        return super().each(items, element, where and decided, unpack, nested)
+
+    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+        if not _is_traced(test := _truth(test)):
+            return then() if test else otherwise()
+        state = State(then, otherwise)
+        arms = [state.trace(then), state.trace(otherwise)]
+        before = {slot: state.before(slot) for arm in arms for slot in arm.changed}
+        kinds = {
+            slot: joined(*(arm.changed.get(slot, described(value)) for arm in arms))
+            for slot, value in before.items()
+        }
+        yes, no = (lambda arm=arm: packed(before | arm.run(), kinds) for arm in arms)
+        found = unpacked(jax.lax.cond(test, yes, no), kinds)
+        for slot, value in before.items():
+            if not all(slot in arm.changed for arm in arms):
+                sharing.shared(found[slot], value)
+        return state.install(found)
+
+    def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
+        def go_on() -> Any:
+            return _truth(self.and_(self.not_(until and until()), lambda: _truth(test())))
+
+        holds = _truth(test())
+        while not _is_traced(holds):
+            if not holds:
+                return
+            body()
+            holds = go_on()
+        _loop(State(test, body, until), lambda _: (body(), go_on())[1], holds, None)
+
+    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+        counted = functions.counted(items)
+        is_fixed = counted is not None and isinstance(counted.length, int)
+        if counted is None or (
+            is_fixed and (counted.length <= _UNROLLED or not holds_tracers(items, body))
+        ):
+            for item in items if counted is None else counted:
+                stopped = until and until()
+                if not _is_traced(stopped) and stopped:
+                    return
+                self.if_exp(stopped, lambda: None, functools.partial(body, item))
+            return
+
+        def trip(index: Any) -> Any:
+            body(counted.item(index))
+            return self.not_(until and until())
+
+        _loop(State(body, until), trip, True, counted, has_exits=until is not None)
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():
+    setattr(LaxOperators, f"i{_name}", _in_place(_name))
+
+
+def _loop(
+    state: State,
+    trip: Callable[[Any], Any],
+    holds: Any,
+    counted: Counted | None,
+    has_exits: bool = True,
+) -> None:
+    """Run `trip(index)` while it gives true. A fixed count makes a `scan`, which `grad` takes."""
+    kinds = {RESULT: described(np.True_)}
+
+    def starts() -> list[Any]:
+        return packed({slot: state.before(slot) for slot in kinds} | {RESULT: holds}, kinds)
+
+    def traced(index: Any, arrays: list[Any]) -> Any:
+        state.install(unpacked(arrays, kinds))
+        return trip(index)
+
+    while True:
+        region = state.trace(traced, 0, starts())
+        wider = kinds | {
+            slot: joined(kinds.get(slot, described(state.before(slot))), kind)
+            for slot, kind in region.changed.items()
+        }
+        if wider == kinds:
+            break
+        kinds = wider
+
+    def step(index: Any, arrays: list[Any]) -> list[Any]:
+        return packed(unpacked(arrays, kinds) | region.run(index, arrays), kinds)
+
+    def guarded(index: Any, arrays: list[Any]) -> list[Any]:
+        return jax.lax.cond(arrays[0], step, lambda _, same: same, index, arrays)
+
+    if counted is not None and isinstance(counted.length, int):
+        found = jax.lax.fori_loop(0, counted.length, guarded if has_exits else step, starts())
+    else:
+        _, found = jax.lax.while_loop(
+            lambda pair: pair[1][0] & (counted is None or pair[0] < counted.length),
+            lambda pair: (pair[0] + 1, step(*pair)),
+            (0, starts()),
+        )
+    state.install(unpacked(found, kinds))

@@ -1,0 +1,191 @@
+"""Finds the variables that a branch or a loop changes, and passes them through `lax`."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from malt.errors import CompileError, Location
+from malt.ir.jax_api import Tracer, eval_jaxpr
+from malt.rewriter.driver import is_rewritten
+from malt.rewriter.operators import Operators
+from malt.tracing import objects
+from malt.tracing.union import UNBOUND
+
+Slot = tuple[int, Any]
+RESULT: Slot = (-1, None)
+_NUMERIC = (bool, int, float, complex, np.generic, np.ndarray, jax.Array)
+
+
+def refuse(cause: str, hint: str = "use malt.compile, which can", frames: Any = None) -> NoReturn:
+    """At the innermost line of converted code, among these frames or else those now running."""
+    frames = frames or traceback.walk_stack(sys._getframe())
+    found = (Location(f.f_code.co_filename, line) for f, line in frames if is_rewritten(f.f_code))
+    raise CompileError(f"XLA cannot express {cause}", hint, next(found, None))
+
+
+def is_absent(value: Any) -> bool:
+    return value is UNBOUND or value is Operators.NOTHING
+
+
+def _children(value: Any) -> Any:
+    if isinstance(value, types.FunctionType):
+        leads_on = (
+            is_rewritten(value.__code__) or value.__globals__.get("__package__") == __package__
+        )
+        return value.__closure__ or () if leads_on else ()
+    return objects.children(value)
+
+
+def holds_tracers(*values: Any) -> bool:
+    return any(isinstance(each, Tracer) for each in objects.reachable(values, _children))
+
+
+@dataclass
+class Region:
+    """One trace of a body: a jaxpr from what it was given to the leaves of what it changed."""
+
+    jaxpr: Any
+    changed: dict[Slot, Any]
+    """With a type in the place of each number or array."""
+
+    def run(self, *given: Any) -> dict[Slot, Any]:
+        found = iter(eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *jax.tree.leaves(given)))
+        return {
+            slot: jax.tree.map(lambda x: next(found) if isinstance(x, _Type) else x, value)
+            for slot, value in self.changed.items()
+        }
+
+
+@dataclass(frozen=True)
+class _Type:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_weak: bool
+
+    def zero(self) -> Any:
+        zero = self.dtype.type(0)
+        return jax.lax.full(self.shape, zero.item() if self.is_weak else zero)
+
+
+def described(value: Any) -> Any:
+    def leaf(x: Any) -> Any:
+        if not isinstance(x, _NUMERIC):
+            return x
+        aval = jax.typeof(x)
+        return _Type(aval.shape, aval.dtype, aval.weak_type)
+
+    return jax.tree.map(leaf, value)
+
+
+def joined(a: Any, b: Any) -> Any:
+    """The description that holds two. A variable without a value on one path is zero there."""
+    if is_absent(a) or is_absent(b):
+        return b if is_absent(a) else a
+    if jax.tree.structure(a) != jax.tree.structure(b):
+        refuse("a variable whose structure depends on the path taken, such as None or a value")
+
+    def leaf(x: Any, y: Any) -> Any:
+        if not isinstance(x, _Type) or not isinstance(y, _Type):
+            if not objects.identical(x, y):
+                refuse("a choice between values that are not numbers or arrays")
+            return x
+        if x.shape != y.shape and () not in (x.shape, y.shape):
+            refuse(f"a variable with the shapes {x.shape} and {y.shape} on different paths")
+        weak = (each.dtype.type(0).item() if each.is_weak else each.dtype for each in (x, y))
+        dtype = x.dtype if x.dtype == y.dtype else jnp.result_type(*weak)
+        return _Type(x.shape or y.shape, dtype, x.is_weak and y.is_weak)
+
+    return jax.tree.map(leaf, a, b)
+
+
+def packed(values: dict[Slot, Any], kinds: dict[Slot, Any]) -> list[Any]:
+    """The arrays that stand for some values."""
+
+    def array(kind: _Type, value: Any) -> Any:
+        if described(value) == kind:
+            return value
+        if kind.is_weak:
+            return kind.zero() + jnp.asarray(value)
+        return jnp.broadcast_to(jnp.asarray(value, kind.dtype), kind.shape)
+
+    found = []
+    for slot, kind in kinds.items():
+        parts = jax.tree.leaves(kind)
+        given = [None] * len(parts) if is_absent(values[slot]) else jax.tree.leaves(values[slot])
+        pairs = [(part, value) for part, value in zip(parts, given) if isinstance(part, _Type)]
+        found += [part.zero() if value is None else array(part, value) for part, value in pairs]
+    return found
+
+
+def unpacked(arrays: Sequence[Any], kinds: dict[Slot, Any]) -> dict[Slot, Any]:
+    found = iter(arrays)
+    return {
+        slot: jax.tree.map(lambda x: next(found) if isinstance(x, _Type) else x, kind)
+        for slot, kind in kinds.items()
+    }
+
+
+class State:
+    """The mutable objects that some bodies can reach, and the globals that they assign."""
+
+    def __init__(self, *bodies: Any) -> None:
+        reached = list(objects.reachable(bodies, _children))
+        functions = [each for each in reached if isinstance(each, types.FunctionType)]
+        spaces = {id(f.__globals__): f.__globals__ for f in functions if is_rewritten(f.__code__)}
+        self._nodes = [*filter(objects.is_mutable, reached), *spaces.values()]
+        self._before = list(map(objects.slots, self._nodes))
+
+    def before(self, slot: Slot) -> Any:
+        return Operators.NOTHING if slot == RESULT else self._before[slot[0]].get(slot[1], UNBOUND)
+
+    def install(self, values: dict[Slot, Any]) -> Any:
+        for slot, value in values.items():
+            if slot != RESULT:
+                objects.set_slot(self._nodes[slot[0]], slot[1], value)
+        return values.get(RESULT)
+
+    def trace(self, body: Callable[..., Any], *given: Any) -> Region:
+        """Trace a body, and undo what it did."""
+        changed: dict[Slot, Any] = {}
+
+        def run(*tracers: Any) -> list[Any]:
+            try:
+                changed[RESULT] = body(*tracers)
+                changed.update(self._changes())
+            except Exception as error:
+                frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+                if not is_rewritten(frames[0][0].f_code):
+                    raise
+                refuse(f"a `{type(error).__name__}` under a traced condition", frames=frames)
+            finally:
+                self._restore()
+            leaves = jax.tree.leaves(list(changed.values()))
+            changed.update({slot: described(value) for slot, value in changed.items()})
+            return [leaf for leaf in leaves if isinstance(leaf, _NUMERIC)]
+
+        return Region(jax.make_jaxpr(run)(*given), changed)
+
+    def _changes(self) -> dict[Slot, Any]:
+        found = {}
+        for number, (node, before) in enumerate(zip(self._nodes, self._before)):
+            after = objects.slots(node)
+            if before.keys() != after.keys() and not objects.is_record(type(node)):
+                refuse(f"a `{type(node).__name__}` whose length depends on traced values")
+            for key, value in after.items():
+                if not objects.identical(before.get(key, UNBOUND), value):
+                    found[number, key] = value
+        return found
+
+    def _restore(self) -> None:
+        for node, before in zip(self._nodes, self._before):
+            if not objects.same_slots(before, objects.slots(node)):
+                objects.set_slots(node, before)

@@ -1,0 +1,96 @@
+"""`malt check` and `malt run --compile`, on scripts that know nothing of malt."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).parent / "scripts"
+# For each script: what must compile, the best of that, and why the rest does not.
+EXPECTED = {
+    "alignment.py": (
+        "score",
+        "score",
+        {"compare_all": "`try`", "read_fasta": "generator", "checksum": "64 bits"},
+    ),
+    "fit_decay.py": (
+        "integrate rates residuals",
+        "residuals",
+        {"fit": "`scipy.optimize.least_squares`"},
+    ),
+    "ising.py": ("energy_change sweep", "sweep", {"simulate": "time.time", "unused": "not call"}),
+    "orbits.py": (
+        "System.__init__ System.forces System.step",
+        "System.step",
+        {"System.save": "scatter"},
+    ),
+    "sensor_log.py": (
+        "despike kalman",
+        "kalman",
+        {"main": "open", "write_sample": "open", "plot": "plot", "load": "loadtxt"},
+    ),
+}
+
+
+def malt(folder, *args):
+    command = [sys.executable, "-m", "malt", *map(str, args)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_check(name, tmp_path):
+    compiling, best, problems = EXPECTED[name]
+    done = malt(tmp_path, "check", "--json", SCRIPTS / name)
+    assert done.returncode == 0 and "[1/" in done.stderr
+    rows = {row["function"]: row for row in json.loads(done.stdout)["functions"]}
+    assert sorted(key for key, row in rows.items() if row["compiles"]) == compiling.split()
+    assert all(row["same"] for row in rows.values() if row["compiles"])
+    assert rows[best]["decorate"] and rows.keys() == {*compiling.split(), *problems}
+    for function, cause in problems.items():
+        row = rows[function]
+        assert cause in row["problem"] and not row["decorate"]
+        assert not row["calls"] or (row["hint"] and row["source"] and name in row["place"])
+
+
+def test_the_table_for_a_script_as_windows_saves_it(tmp_path):
+    source = (SCRIPTS / "ising.py").read_text().replace("    ", "\t").replace("\n", "\r\n")
+    (tmp_path / "my ising.py").write_bytes(source.encode("utf-8-sig"))
+    table = malt(tmp_path, "check", "my ising.py").stdout
+    assert re.search(r"^sweep +40 +[\d.]+ s +yes +yes +[\d.]+x$", table, re.MULTILINE)
+    assert "simulate: my ising.py:26: `time.time` cannot be compiled\n    start = time" in table
+    assert table.endswith("malt run --compile sweep 'my ising.py'\n")
+
+
+def test_a_different_result_sets_the_status(tmp_path):
+    (tmp_path / "chaos.py").write_text(
+        "import numpy as np\n"
+        "def amplified(x):\n"
+        "    return np.sin(x) * np.exp(x) * 1e15 % 1\n"
+        "amplified(np.linspace(0, 1, 999))\n"
+    )
+    done = malt(tmp_path, "check", "chaos.py")
+    assert done.returncode == 3 and "differ by more than rounding" in done.stdout
+
+
+def test_a_script_that_fails(tmp_path):
+    (tmp_path / "broken.py").write_text("def read():\n    return open('missing')\nread()\n")
+    done = malt(tmp_path, "check", "broken.py")
+    assert done.returncode == 1 and "FileNotFoundError" in done.stderr
+    assert "No function gains" in done.stdout
+
+
+def test_run_compiles_the_functions_that_it_is_told_to(tmp_path):
+    def magnetisations(*args):
+        done = malt(tmp_path, "run", *args, SCRIPTS / "ising.py")
+        results = json.loads((tmp_path / "ising.json").read_text())
+        return [each["magnetisation"] for each in results.values()], done.stdout
+
+    found, shown = magnetisations("--compile", "sweep", "--show-transformed")
+    assert found == magnetisations()[0] and "def sweep" in shown and "def simulate" not in shown
+    missing = malt(tmp_path, "run", "--compile", "sweeps", SCRIPTS / "ising.py")
+    assert (
+        missing.returncode == 2 and "no function `sweeps`; it has energy_change" in missing.stderr
+    )
