@@ -54,7 +54,7 @@ class _Parcel:
 
 
 def reduced(compiled: Any) -> tuple[Any, ...]:
-    found = sys.modules.get(compiled.__module__)
+    found: Any = sys.modules.get(compiled.__module__)
     for part in getattr(compiled, "__qualname__", "<unnamed>").split("."):
         found = getattr(found, part, None)
     if found is compiled:

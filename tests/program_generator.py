@@ -132,6 +132,10 @@ GRAMMAR = {
     "result": """a, c, i, y | c, d, q | i, j, n, k, x, y, best, state | np.array(items), rows[-1], d
         | a, b, c, d, m, q, i, j, x, y | a, b, c, d, m, q, i, j, x, y | <float>, <vector>
         | <mixed>, c, j""",
+    "alias": """$V if <test> else $V.copy() | $V[::-1] if <test> else $V | bump($V, 0, x)
+        | [$V, $V + 1][<int> % 2] | (a, b)[<int> % 2]""",
+    "crossing": """$V[::-1] <update> other | other[1:] <update> <same>[:-1] | other[::-1] = <same>
+        | $V[1:] <update> other[:-1] * 2 | $V[:] = np.roll(other, 1) + <same>""",
     "loss": """(a * a).sum() + (c * c).sum() + x * y | (d * d).sum() + np.sin(q).sum() + y
         | (<vector> ** 2).sum() + <float> | np.sin(<matrix>).sum() + np.cos(<same>).sum()""",
     "range": """range(<int> % 5) | range(min(<int>, 5)) | range(len($V)) | range(1, len($V) - 1)
@@ -261,4 +265,7 @@ class _Writer:
             # A temporary that outlives a write to what it was computed from.
             lines = ["held = <same> + 1", "<assignment>", "<vector_name> = held * 2"]
             return self.fill(lines, counters)
+        if not self._scalars_only and self.chance(0.15):
+            # Two names of which only run time knows whether they share memory.
+            return self.fill(["other = <alias>", "<crossing>"], counters)
         return self.fill(["<assignment>"], counters)
