@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from malt.errors import CompileError
 from malt.ir.jax_api import Jaxpr
 from malt.lowering import control_rules, llvm_text, mlir_passes, report, scalar_rules, vector_math  # noqa: F401
 from malt.lowering.aliasing import Aliasing
@@ -80,6 +81,7 @@ class Pipeline:
         for each in self._options.passes:
             yield module.text(with_lines=True)
             module.apply(each)
+        module.isolate_exits()
         self._transformed = module.text(with_lines=True)
 
     @property
@@ -126,6 +128,7 @@ class Pipeline:
         module = mlir_passes.Module(emitter.module(numbered=True), emitter.dialects)
         for each in self._options.passes:
             module.apply(each)
+            module.isolate_exits()
         module.lower()
         text = llvm.Module(self.finished(module.llvm_ir(with_lines=True)), self._target).text()
         return report.describe(
@@ -152,7 +155,13 @@ class Pipeline:
             for name in names & vector_math.KERNELS
             for s, address in _kernel(name).items()
         }
-        library = loader.Library(code, emitter.declarations, kernels)
+        try:
+            library = loader.Library(code, emitter.declarations, kernels)
+        except RuntimeError as error:
+            raise CompileError(
+                f"the code calls a function that this process does not have ({error})",
+                "define it in the module, or call it with `malt.extend.c_function`",
+            ) from None
         return Executable(
             library, emitter.messages, self.apart, most_work(self.jaxpr) > _LONG_CALL, allocations
         )

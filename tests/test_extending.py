@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from mlir import ir
 from mlir.dialects import math as mlir_math
-from oracle import assert_same, refusal
+from oracle import assert_same, check, refusal
+from test_conformance import CASES
 
 import malt
 from malt import extend
@@ -80,6 +81,11 @@ def test_a_pipeline_keeps_the_meaning(pipeline):
         compiled(X, 8)
 
 
+@pytest.mark.parametrize(("function", "calls"), CASES[::8])
+def test_conformance_after_canonicalize(function, calls):
+    check(function, *calls, rtol=1e-6, passes=["canonicalize", "cse"])
+
+
 def break_a_type(module):
     operations(module, "math.sin")[0].result.set_type(ir.F32Type.get())
 
@@ -130,11 +136,32 @@ def test_a_primitive_that_gives_an_array():
         assert_same(compiled(X, n), X[:n][::-1] ** 2 + 1)
 
 
+def test_a_lowering_may_use_vectors_and_complex_functions():
+    def reverse(mlir, x, out):
+        zero = mlir.value("index.constant 0")
+        loaded = mlir.value(f"vector.load {x}[{zero}] : {x.type}, vector<2xf64>")
+        shuffled = f"vector.shuffle {loaded}, {loaded} [1, 0] : vector<2xf64>, vector<2xf64>"
+        mlir.line(f"vector.store {mlir.value(shuffled)}, {out}[{zero}] : {out.type}, vector<2xf64>")
+
+    def root(mlir, z):
+        return mlir.value(f"complex.sqrt {z} : {z.type}")
+
+    assert_same(extend.Primitive("reverse", lambda x: x, reverse)(X[:2]), X[1::-1])
+    assert_same(extend.Primitive("root", lambda z: z, root)(3 + 4j), 2 + 1j)
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
         (lambda mlir, x: mlir.value(f"math.nonsense {x}"), "MLIR of this function is not valid"),
         (lambda mlir, x: None, "gives 0 values"),
+        (
+            lambda mlir, x: (
+                mlir.declare("func.func private @absent(f64) -> f64")
+                or mlir.value(f"func.call @absent({x}) : (f64) -> f64")
+            ),
+            "a function that this process does not have",
+        ),
     ],
 )
 def test_a_bad_lowering(write, message):

@@ -6,6 +6,8 @@ import scipy.linalg
 from numpy import linalg
 from oracle import check, check_both, refusal, sample
 
+from malt.library import blas
+
 DTYPES = [np.float32, np.complex64, np.complex128, np.int32]
 
 
@@ -128,3 +130,18 @@ def test_scipy_solvers():
     check(solvers, *((a, sample(3)) for a in matrices), (np.eye(0), sample(0)), dynamic=True)
     for dtype in (np.complex64, np.int32):
         check(solvers, (definite((3, 3), dtype), sample((3, 2), np.float32)), rtol=1e-4)
+
+
+def test_scipys_blas_and_lapack_serve_where_numpy_has_none(monkeypatch):
+    monkeypatch.setattr(blas, "_IS_NUMPYS", False)
+    monkeypatch.setattr(blas, "INTEGER", np.dtype(np.int32))
+
+    def routines(a):
+        square = a @ a.T
+        solved = np.linalg.solve(square, a), np.linalg.inv(square), np.linalg.det(a / 9)
+        spectra = np.linalg.eigvalsh(square), np.linalg.svd(a, compute_uv=False)
+        fitted = np.linalg.lstsq(a[:, :9], a[0])[0]
+        return solved, spectra, fitted, np.linalg.cholesky(square), abs(np.linalg.qr(a)[1])
+
+    a = sample((70, 70)) + 9 * np.eye(70)
+    assert "cython_lapack" in check(routines, (a,), rtol=1e-8).lower(a).mlir

@@ -65,3 +65,7 @@ def test_a_store_checks_its_index_before_its_value():
         u[i] = value
 
     check(store, *((np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)))
+
+
+def test_abs_of_none_raises_only_on_its_path():
+    check(lambda x: abs(None if x[0] > 0 else x[0]), (np.ones(1),), (-np.ones(1),))

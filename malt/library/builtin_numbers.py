@@ -36,7 +36,7 @@ from malt.tracing.staged import Staged
 from malt.tracing.truth import truth
 
 implements(bool, splits=False)(truth)
-implements(abs)(operator.abs)
+implements(abs)(lambda x, /: natively(abs, x) if x is None else abs(x))
 implements(divmod)(lambda a, b, /: divmod(a, b))
 implements(operator.index)(as_index)
 
