@@ -80,7 +80,8 @@ class Pipeline:
         module = mlir_passes.Module(text, emitter.dialects)
         for each in self._options.passes:
             yield module.text(with_lines=True)
-            module.apply(each)
+            with self._timed("passes"):
+                module.apply(each)
         module.isolate_exits()
         self._transformed = module.text(with_lines=True)
 
@@ -90,8 +91,7 @@ class Pipeline:
         if not self._options.passes:
             return self._emitted[0]
         if self._transformed is None:
-            with self._timed("passes"):
-                list(self.before_each_pass())
+            list(self.before_each_pass())
         return self._transformed or ""
 
     def mlir(self) -> mlir_passes.Module:

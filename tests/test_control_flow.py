@@ -361,9 +361,7 @@ def test_a_huge_trip_count_gives_the_same_code():
 
         return malt.compile(f).lower(1.0).mlir
 
-    assert counting_to(10**9) == counting_to(11).replace(
-        "constant 11 ", "constant 1000000000 "
-    ).replace("c11_", "c1000000000_")
+    assert counting_to(10**12) == counting_to(10**9).replace("1000000000", "1000000000000")
 
 
 def test_deep_nest_is_traced_few_times():

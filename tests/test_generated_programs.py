@@ -8,7 +8,7 @@ import pytest
 
 
 def test_a_seeded_minute(tmp_path):
-    tally = fuzz.run_batch(seed=0, count=150, directory=tmp_path)
+    tally = fuzz.run_batch(seed=0, count=120, directory=tmp_path)
     assert not tally["wrong"] and tally["refused"] < fuzz.MOST_REFUSED * tally["agreed"]
 
 

@@ -34,7 +34,7 @@ PROGRAMS = {
     "g = lambda k: g(k - 1) + 1\nreturn g(0)": "True the program is nested too deeply",
     "g = lambda k: 1 if k < 2 else g(k - 1) + g(k - 2)\nreturn g(99)": "True the program has more "
     "than 300,000 calls and trips",
-    f"g = lambda k, v: v{' * v + 1' * 40} if k == 0 else g(k - 1, g(k - 1, v))\n"
+    f"g = lambda k, v: v{' + 1.5' * 80} if k == 0 else g(k - 1, g(k - 1, v))\n"
     "return g(99, x)": "True the program has more than 200,000 operations",
     "for i in range(10**9):\n x += (1, 'a')[:i].count(1)": "True this loop has to be unrolled",
     "t = [0] * 10**7\nt[int(x)] = 5\nreturn sum(t)": "5",

@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy import linalg
 from oracle import check, check_both, refusal, sample
 
-from malt.library import blas
+from malt.library import blas, lapack
 
 DTYPES = [np.float32, np.complex64, np.complex128, np.int32]
 
@@ -134,7 +134,8 @@ def test_scipy_solvers():
 
 def test_scipys_blas_and_lapack_serve_where_numpy_has_none(monkeypatch):
     monkeypatch.setattr(blas, "_IS_NUMPYS", False)
-    monkeypatch.setattr(blas, "INTEGER", np.dtype(np.int32))
+    for module in (blas, lapack):
+        monkeypatch.setattr(module, "INTEGER", np.dtype(np.int32))
 
     def routines(a):
         square = a @ a.T

@@ -114,6 +114,7 @@ def test_a_forked_child_has_threads_too():
 def test_thread_count_is_obeyed():
     program = (
         "import os, malt, numpy as np\n"
+        "malt.compile(np.gcd)(4, 6)\n"  # its loop starts the clock for Ctrl-C
         "f = malt.compile(np.sin); f(np.ones(3)); before = len(os.listdir('/proc/self/task'))\n"
         "f(np.ones(10**6)); print(len(os.listdir('/proc/self/task')) - before)"
     )
