@@ -120,6 +120,8 @@ def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     with emitter.nested("", "}" + emitter.located):
         passed = [emitter.fresh() for _ in avals]
         emitter.line(_entry_block(passed, avals))
+        if eqn.params.get("polls"):
+            _poll(emitter, eqn)
         emitter.line(f"scf.yield{_listed(passed, avals)}")
     return results
 

@@ -30,19 +30,24 @@ def with_polls(jaxpr: Jaxpr) -> Jaxpr:
         elif op is p.for_:
             eqns += _counted(eqn)
         elif op is p.while_:
-            eqns.append(with_regions(eqn, _polling))
+            params = {"body": with_polls(eqn.params["body"]), "polls": True}
+            eqns.append(
+                equation(op, eqn.invars, eqn.outvars, eqn.params | params, location_of(eqn))
+            )
         else:
             eqns.append(eqn := with_regions(eqn, with_polls))
             # A part that is told to stop just returns, and leaves its work undone.
-            if op is p.parallel and any(
-                e.primitive is p.poll for e in equations(eqn.params["body"])
-            ):
+            if op is p.parallel and any(map(_polls, equations(eqn.params["body"]))):
                 eqns.append(_poll())
     return region(jaxpr.invars, eqns, jaxpr.outvars)
 
 
 def _poll() -> JaxprEqn:
     return equation(p.poll, [], [], {}, None)
+
+
+def _polls(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is p.poll or "polls" in eqn.params
 
 
 def _polling(body: Jaxpr) -> Jaxpr:

@@ -89,7 +89,8 @@ if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
 # once, and `reduction=True` one whose trips may be regrouped. With `outlined=True` it is worth a
 # function of its own at any size, through whose parameters LLVM learns which arrays are disjoint.
 for_ = Op("for", Effect.NESTED)
-while_ = Op("while", Effect.NESTED)  # (*state); `body` maps state to (go on, *next state)
+# (*state); `body` maps state to (go on, *next state). With `polls=True` a `poll` parts its trips.
+while_ = Op("while", Effect.NESTED)
 # (count, work); threads run `body` on (start, stop) ranges that make up the count, if the work is
 # large. With `disjoint=True`, what it writes overlaps nothing else that it uses. With
 # `serial=True` it is only a function of its own.
