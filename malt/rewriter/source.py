@@ -47,7 +47,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         had_source |= bool(text)
         if text and (definition := _match(code, text)):
             return definition
-    if had_source:
+    if had_source and code.co_filename != "<string>":  # which may hold the text of `python -c`
         raise CompileError(
             f"the file has changed since `{code.co_name}` was imported",
             "reload the module or restart Python",
