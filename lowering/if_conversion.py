@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.types import BOOL, is_handle, is_literal, scalar
+from malt.ir.types import BOOL, Atom, is_handle, is_literal, scalar
 from malt.ir.walk import location_of, regions, with_regions
 
 _MAX_EQUATIONS = 12
@@ -49,15 +49,23 @@ def _flattened(branch: JaxprEqn) -> list[JaxprEqn]:
     eqns = [equation(p.not_, [condition], [opposite], {}, None)]
     for arm, is_taken in zip(arms, (condition, opposite)):
         for eqn in arm.eqns:
-            inputs = eqn.invars
             if eqn.primitive is p.exit_:
-                eqns.append(
-                    equation(p.and_, [inputs[0], is_taken], [both := Var(scalar(BOOL))], {}, None)
-                )
-                inputs = [both, *inputs[1:]]
+                eqns += _exit_if_taken(eqn, is_taken)
+                continue
             # The arm that is not taken may overflow, so its arithmetic must wrap.
             params = {key: value for key, value in eqn.params.items() if key != "exact"}
-            eqns.append(equation(eqn.primitive, inputs, eqn.outvars, params, location_of(eqn)))
+            eqns.append(equation(eqn.primitive, eqn.invars, eqn.outvars, params, location_of(eqn)))
     for result, *choices in zip(branch.outvars, *(arm.outvars for arm in arms)):
         eqns.append(equation(p.select, [condition, *choices], [result], {}, None))
     return eqns
+
+
+def _exit_if_taken(check: JaxprEqn, is_taken: Atom) -> list[JaxprEqn]:
+    """The rare condition comes first, so that the usual trip tests nothing else."""
+    (overflows, *values), fits = check.invars, Var(scalar(BOOL))
+    leave = equation(p.exit_, [is_taken, *values], [], check.params, location_of(check))
+    arms = {"then": region([], [], []), "otherwise": region([], [leave], [])}
+    return [
+        equation(p.not_, [overflows], [fits], {}, None),
+        equation(p.if_, [fits], [], {**arms, "likely": True}, None),
+    ]

@@ -13,6 +13,8 @@ from typing import Any
 
 from llvmlite import binding
 
+from malt.runtime import selects
+
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -78,15 +80,22 @@ class Module:
             tuning.loop_unrolling = len(text) < _LARGE and not target.is_bare
             passes = binding.create_pass_builder(self._machine, tuning)
             passes.getModulePassManager().run(self._module, passes)
+            if level == 3 and target.triple.startswith("x86"):
+                optimised = self.text()
+                if (marked := selects.kept(optimised)) != optimised:
+                    self._open(marked)
 
     def _parse(self, text: str, target: Target, level: int) -> None:
         self._machine = _machine(target, level)
-        self._context = binding.create_context()
         layout = f'target datalayout = "{self._machine.target_data}"\n'  # which aligns what follows
-        self._module = binding.parse_assembly(layout + text, self._context)
-        weakref.finalize(self, _close, self._module, self._context)
+        self._open(layout + text)
         self._module.triple = target.triple
         self._module.verify()
+
+    def _open(self, text: str) -> None:
+        self._context = binding.create_context()
+        self._module = binding.parse_assembly(text, self._context)
+        weakref.finalize(self, _close, self._module, self._context)
 
     @classmethod
     def joined(cls, texts: Sequence[str], exports: Iterable[str], target: Target) -> Module:

@@ -1,6 +1,7 @@
 """The shape of the code: what is fused, what is checked, and what is allocated."""
 
 import gc
+import platform
 import resource
 
 import jax.numpy as jnp
@@ -92,6 +93,53 @@ def test_loops_over_an_arrays_own_range_have_no_checks():
 
     jaxpr = check_both(f, (M,)).lower(M).jaxpr
     assert "IndexError" not in jaxpr and "OverflowError" not in jaxpr
+
+
+def test_loops_over_blocks_have_no_checks():
+    def f(x):
+        total = 0.0
+        for i in range(len(x) // 2):
+            total += x[2 * i] * x[2 * i + 1]
+        for i in range(len(x) // 3):
+            total += x[3 * i + 2] + x[3 * i : 3 * i + 3].max()
+        return total
+
+    jaxpr = check(f, *[(V[:n],) for n in range(8)], dynamic=True).lower("f64[n]").jaxpr
+    assert "IndexError" not in jaxpr and "ValueError" not in jaxpr
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("extra", [-1, 0, 1])
+def test_an_index_past_the_last_block_is_still_checked(size, extra):
+    def f(x):
+        total = x[size * (len(x) // size) - len(x) - size - extra]
+        for i in range((len(x) + 1) // size):
+            total += x[size * i + size - 1 + extra]
+        return total + x[size * (len(x) // size) + extra]
+
+    check(f, *[(V[:n],) for n in range(10)], dynamic=True)
+
+
+def test_data_picks_a_value_without_a_branch_but_an_address_with_one():
+    def distance(a, b):
+        row = np.arange(len(b) + 1)
+        for i in range(len(a)):
+            corner, row[0] = row[0], i + 1
+            for j in range(len(b)):
+                best = min(row[j + 1] + 1, row[j] + 1, corner + (a[i] != b[j]))
+                corner, row[j + 1] = row[j + 1], best
+        return row[-1]
+
+    def search(table, x):
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if table[middle] < x else (low, middle)
+        return low
+
+    is_x86 = platform.machine() == "x86_64"
+    for f, args, is_kept in (distance, (V > 0, V < 1), is_x86), (search, (np.sort(V), 0.5), False):
+        assert ("!unpredictable" in check(f, args).lower(*args).llvm_ir) == is_kept
 
 
 def test_triangular_solve_compiles_once_and_allocates_nothing():

@@ -27,6 +27,7 @@ class Facts:
         self._age: dict[Var, int] = {}
         self._range: dict[Var, tuple[int, int]] = {}
         self._cases: dict[Var, list[Linear]] = {}
+        self._quotients: dict[Var, tuple[Linear, int]] = {}
         self._bounds: dict[tuple[Var, bool], list[Linear]] = {}
         self._assumed: list[list[Linear]] = []
         self._everywhere: dict[tuple[Var, bool], list[Linear]] = {}
@@ -55,6 +56,18 @@ class Facts:
         ranges = [self.interval(case) for case in cases]
         self.limit(var, min(low for low, _ in ranges), max(high for _, high in ranges))
         self._cases[var] = cases
+
+    def quotient(self, var: Var, dividend: Linear, divisor: int) -> None:
+        """Record that a new variable is `dividend // divisor`, for a positive divisor."""
+        self._quotients[var] = (dividend, divisor)
+
+    def _undivided(self, form: Linear, var: Var) -> list[Linear]:
+        """A form that is no larger, and has `n` for `2 * (n // 2)`, if the variable is such."""
+        dividend, divisor = self._quotients.get(var, (None, 1))
+        times, rest = divmod(factor := form.terms[var], divisor)
+        if dividend is None or rest:
+            return []
+        return [form.replace(var, Linear()) + (dividend - (divisor - 1) * (factor > 0)) * times]
 
     def assume(self, form: Linear) -> None:
         """Take `form >= 0` as true until the enclosing `forget`."""
@@ -102,6 +115,7 @@ class Facts:
                     *self._bounds.get((var, from_below), ()),
                 ]
                 pending += [form.replace(var, bound) for bound in bounds]
+                pending += self._undivided(form, var)
             elif (
                 form.terms
                 and form.constant + sum(examples[v] * k for v, k in form.terms.items()) >= 0
@@ -147,6 +161,8 @@ class Facts:
         var = max(form.terms, key=self._age.__getitem__)
         from_below = form.terms[var] > 0
         key = (var, from_below)
+        if any(map(self._search, self._undivided(form, var))):
+            return True
         for bound in reversed([*self._everywhere.get(key, ()), *self._bounds.get(key, ())]):
             if self._search(form.replace(var, bound)):
                 return True

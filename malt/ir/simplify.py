@@ -180,6 +180,10 @@ def learn_result(builder: Builder, op: p.Op, result: Var, inputs: Sequence[Atom]
 def _learn_quotient(builder: Builder, op: p.Op, result: Var, a: Linear, b: Linear) -> None:
     """Operations that leave a number between 0 and one of their operands."""
     facts, ceilings = builder.facts, []
+    if not b.terms and op is p.shift_right and 0 < b.constant < 63:
+        facts.quotient(result, a, 1 << b.constant)
+    elif not b.terms and op is p.div and b.constant > 1 and facts.holds(a):
+        facts.quotient(result, a, b.constant)
     if op is p.and_:
         ceilings = [form for form in (a, b) if facts.holds(form)]
     elif facts.holds(a) and (op is p.shift_right or facts.holds(b)):

@@ -96,15 +96,15 @@ def _short_axes() -> dict[Var, int]:
     """The open axes that look like channels or coordinates: short ones, in a call that is large."""
     trace = current()
     found: dict[Var, int] = {}
-    largest = 0
+    elements = 0
     for array in trace.outside.parameters.arrays:
         atoms = [atom_of(size) for size in array.sizes]
         lengths = [atom.val if is_literal(atom) else trace.examples[atom] for atom in atoms]
-        largest = max(largest, math.prod(lengths))
+        elements += math.prod(lengths)
         found |= {a: n for a, n in zip(atoms, lengths) if not is_literal(a) and 0 < n <= _SHORT}
     return (
         found
-        if trace.options.dynamic and largest >= _LARGE and not trace.options.standalone
+        if trace.options.dynamic and elements >= _LARGE and not trace.options.standalone
         else {}
     )
 
