@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.stats import norm
 
 from malt import frontend  # noqa: F401  (fills the tables)
 from malt.jax_bridge.rules import RULES
@@ -39,6 +40,7 @@ print("NumPy and SciPy work on constants, at compile time. Anything else, or a k
 print("supported, is a `CompileError` that names it.")
 for name in MODULES:
     section(name, supported(importlib.import_module(name)))
+section("Methods of scipy.stats.norm", (m for m in dir(norm) if registry.lookup(getattr(norm, m))))
 section("Methods of numpy.random.Generator", supported(np.random.Generator))
 section(
     "Methods of ufuncs",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import inspect
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -58,6 +60,14 @@ def trace(
         return deliver(call(callee, *args, **kwargs))
 
     policy.origin = definition_of(function)
+    if inspect.isgeneratorfunction(function):
+        code = function.__code__
+        first = next(each for each in dis.get_instructions(code) if each.opname == "YIELD_VALUE")
+        raise CompileError(
+            "a generator function can be compiled only as part of a function that uses its items",
+            "return a list or an array, or compile its caller",
+            Location(code.co_filename, first.positions.lineno, code.co_name),  # type: ignore
+        )
     try:
         traced = trace_function(run, arguments, options, policy, environment)
     except CompileError as error:

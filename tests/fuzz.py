@@ -120,7 +120,10 @@ def _compare_gradients(function, case, all_sizes):
             left, right = (values[0] - values[1]) / step, (values[2] - values[0]) / step
             slope = sum(np.sum(each * along) for each, along in zip(slopes, direction))
             tolerance = 1e-3 * (1 + min(abs(left), abs(right))) + 1e-8 * abs(values[0])
-            is_smooth = abs(left - right) < tolerance
+            # On a chaotic program the two may agree by chance, but not with a shorter step too.
+            near = _outcome(function, moved(step / 8))[1] or values[0]
+            others = left, right, 8 * (near - values[0]) / step
+            is_smooth = max(others) - min(others) < tolerance
             assert not is_smooth or abs(slope - left) < 2 * tolerance, f"{where}{slope} != {left}"
 
 

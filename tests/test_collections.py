@@ -3,6 +3,7 @@
 import bisect
 import heapq
 from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -216,3 +217,130 @@ def test_loop_traced_before_with_floats_keeps_integers():
 
     run(lambda keys: (doubled((keys / 2).tolist()), doubled(list(keys))))
     check(lambda keys: (total(keys / 2), total(keys)), KEYS[0])
+
+
+def test_a_lists_slice_with_a_step_is_assigned():
+    def sieve(n):
+        is_prime = [True] * n
+        for i in range(2, n):
+            if is_prime[i]:
+                is_prime[i * i :: i] = [False] * len(is_prime[i * i :: i])
+        return is_prime
+
+    def assign(n, step):
+        items = list(range(n))
+        items[1::step] = items[:2]
+        return items
+
+    check(sieve, (0,), (50,))
+    check(assign, *((n, step) for n in (1, 4, 5) for step in (-1, 0, 1, 2)))
+
+
+def test_a_default_list_is_looped_over_before_it_has_items():
+    def depths(edges):
+        neighbours = defaultdict(list)
+        for u, v in edges:
+            neighbours[u].append(v)
+        seen, queue = {0: 0}, deque([0])
+        while queue:
+            for v in neighbours[u := queue.popleft()]:
+                if v not in seen:
+                    seen[v] = seen[u] + 1
+                    queue.append(v)
+        return seen
+
+    check(depths, (np.random.default_rng(0).integers(0, 20, (50, 2)),))
+
+
+def test_methods_that_were_looked_up_before_the_list_grew():
+    def f(x):
+        items, counts = [1.0, 2.0], {}
+        add, pop, insert, index, get = (
+            items.append,
+            items.pop,
+            items.insert,
+            items.index,
+            counts.get,
+        )
+        for v in x:
+            if v > 0:
+                add(v / 2)
+                list.append(items, 7.0)
+            counts[v] = get(v, 0) + 1
+        insert(0, 5.0)
+        return pop(), index(2.0), items, dict.get(counts, x[0] if len(x) else 0)
+
+    check(f, *KEYS)
+
+
+def test_a_list_is_changed_in_place():
+    def f(x, n):
+        items = alias = [x[0], x[1]]
+        items *= 2
+        items.insert(x[2], x[3])
+        other = shared = [1.0]
+        other *= n
+        return alias, shared, heapq.nsmallest(n, items), heapq.nlargest(2, x, key=abs)
+
+    check(f, (KEYS[0][0], 3), (KEYS[0][0][5:], 0))
+
+
+def test_dataclasses_and_dicts_are_compared():
+    @dataclass(order=True)
+    class Event:
+        time: float
+        label: int = field(default=0, compare=False)
+
+    def f(x):
+        queue = []
+        for n, v in enumerate(x):
+            heapq.heappush(queue, Event(v, n))
+        first, second = heapq.heappop(queue), heapq.heappop(queue)
+        same = {"a": first.time, "b": 1} == {"b": 1, "a": second.time}
+        return (
+            first.label,
+            first == second,
+            first != second,
+            first >= second,
+            same,
+            tuple(x[:2]) == tuple(x[1:3]),
+        )
+
+    check(f, KEYS[0], (np.array([3, 1, 2]),))
+
+
+def test_a_list_that_meets_an_array_is_one():
+    def f(x):
+        fixed = alias = [1.0, 2.0]
+        fixed += x[:2]
+        grown = other = [v for v in x if v == v]
+        grown *= x
+        shifted = [1, 2]
+        shifted += x[0]
+        return fixed, alias, grown, other, shifted, [1, 2] * x[:2], x * other, other + x
+
+    check(f, KEYS[0])
+
+
+def test_containers_in_memory_are_zipped():
+    def f(x):
+        table, recent, plain = {}, deque(maxlen=5), {"a": 1, "b": 2}
+        for v in x:
+            table[v % 7] = v
+            table.pop(v % 5, None)
+            recent.append(v)
+        total = 0
+        for key, value, v in zip(table, table.values(), recent):
+            table[max(table)] += key * v
+            total += value
+        for v, value in zip(x, plain.values()):
+            plain["b"] += v
+            total += value
+        return total, table, np.sum(deque([total, 2]))
+
+    check(f, *KEYS)
+
+
+def test_sorting_a_nan_is_refused():
+    x = np.array([2.0, np.nan, 1.0])
+    assert "NaN" in refusal(lambda x: sorted((v, 1) for v in x), x).cause

@@ -164,3 +164,12 @@ def test_questions_about_dtypes():
         )
 
     check(ask, (sample(2, np.float32), 1), (sample(2, complex), np.int8(1)))
+
+
+@pytest.mark.parametrize("dtype", [float, complex, int, bool])
+def test_storing_none(dtype):
+    def f(x, i):
+        x[i] = None if i else 1
+        x[:i] = None
+
+    check(f, (np.ones(3, dtype), 0), (np.ones(3, dtype), 1))

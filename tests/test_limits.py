@@ -1,5 +1,6 @@
 """Programs at and beyond the stated limits, compiled under a cap on memory and processor time."""
 
+import string
 import subprocess
 import sys
 
@@ -53,7 +54,7 @@ def test_limits(tmp_path):
 
 def many_formulas(x, k):
     y = x.copy()
-    for name in "abcdefghijklmnopqrstuvwxyz" * 2:
+    for name in dict.fromkeys(string.ascii_letters):
         y = y[::-1] * 0.5 + x * ord(name)
         x[1:] += y[:-1] % 3
         y[k] = 0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle import check, check_both, refusal, sample
-from scipy import special
+from scipy import special, stats
 
 import malt
 
@@ -176,3 +176,14 @@ def test_softmax_and_logsumexp():
 def test_logsumexp_of_extremes():
     rows = [[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [0, -50], [1000, 1000], []]
     check(lambda x: special.logsumexp(x), *[(np.array(row, float),) for row in rows], dynamic=True)
+
+
+@pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf", "logcdf", "ppf"])
+def test_the_normal_distribution(name):
+    method = getattr(stats.norm, name)
+
+    def f(x, scale):
+        return method(x), method(x[0], 1, scale), method(0.25, loc=x.astype(np.float32), scale=x)
+
+    x = np.array([0.5, -2, 0, 1, 0.01, 30, np.nan, -np.inf])
+    check_both(f, (x, 2), (x, -1), rtol=1e-11)

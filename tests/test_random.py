@@ -214,3 +214,17 @@ def test_refusals():
     assert "cannot leave" in str(refusal(lambda seed: np.random.default_rng(seed), 1))
     assert "copying" in str(refusal(lambda rng: copy.deepcopy(rng).random(), rng))
     assert "zipf" in str(refusal(lambda: np.random.zipf(2)))
+
+
+def test_vector_distributions():
+    def f(rng, cov, n):
+        np.random.seed(n)
+        mean, chances = cov[0], np.diag(cov) / np.trace(cov)
+        normals = rng.multivariate_normal(mean, cov), rng.multivariate_normal(mean, cov, (2, n))
+        counts = rng.multinomial(n, chances), rng.multinomial(100, [0.2, 0.8], size=n)
+        return normals, counts, np.random.multivariate_normal(mean, cov, n), rng.random()
+
+    roots = [np.random.default_rng(n).normal(size=(n, n)) for n in (1, 2, 5)]
+    covariances = [np.eye(3), -np.ones((2, 3)), *(a @ a.T for a in roots)]
+    calls = [lambda c=c, n=n: (np.random.default_rng(0), c, n) for c in covariances for n in (0, 7)]
+    check(f, *calls, dynamic=True, rtol=1e-9)

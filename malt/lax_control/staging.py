@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import types
 from collections.abc import Callable
@@ -106,9 +107,9 @@ class LaxOperators(Operators):
         if isinstance(function, types.MethodType):
             return self.call(function.__func__, function.__self__, *args, **kwargs)
         is_own = isinstance(function, types.FunctionType) and objects.is_user_function(function)
-        return (converted(function, self) if is_own and self._recursive else function)(
-            *args, **kwargs
-        )
+        if is_own and self._recursive and not inspect.isgeneratorfunction(function):
+            function = converted(function, self)
+        return function(*args, **kwargs)
 
     def at(self, container: Any) -> Any:
         return _Indexed(container)

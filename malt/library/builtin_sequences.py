@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,24 +13,22 @@ from malt.errors import CompileError
 from malt.ir.facts import MAX_SIZE
 from malt.library.algorithm import algorithm
 from malt.library.builtin_numbers import item
-from malt.library.coercion import as_index, as_shape
+from malt.library.coercion import as_index
 from malt.library.flat_iterator import FlatIterator
+from malt.library.iterators import mapped
 from malt.library.tables import GrowableSet
-from malt.tracing import iteration, loops, objects, registry
+from malt.tracing import iteration, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
 from malt.tracing.calls import call
 from malt.tracing.containers import Collection
-from malt.tracing.context import fail, natively, trusted
+from malt.tracing.context import fail, natively
 from malt.tracing.iteration import (
     Generator,
-    Indexed,
-    Pushed,
     Range,
     Stream,
     collect,
     for_each,
-    indexed,
 )
 from malt.tracing.jax_value import JaxValue
 from malt.tracing.kinds import NOTHING
@@ -50,8 +46,9 @@ from malt.tracing.scalar import (
     minimum,
     select,
 )
-from malt.tracing.staged import Staged, has_staged
+from malt.tracing.staged import has_staged
 from malt.tracing.truth import compare, negation, truth
+from malt.tracing.union import Union, split
 
 _MISSING = object()
 _TIED = "items of a set tie, and its order is not reproduced\nuse `sorted(...)` of the set"
@@ -76,139 +73,6 @@ def _range(first: Any, /, *rest: Any) -> Range:
     return Range(*([0, *bounds, 1] if not rest else [*bounds, 1][:3]))
 
 
-def _is_plain(items: Any) -> bool:
-    """Whether Python itself should iterate over this."""
-    if isinstance(items, list | tuple) and not isinstance(items, Staged):
-        return len(items) <= iteration.SHORT
-    return not isinstance(items, Staged | range)
-
-
-@implements(enumerate, folds=False)
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    start = as_index(start)
-    if not isinstance(iterable, list) and (source := indexed(iterable)) is not None:
-        return Indexed(
-            source.length, lambda i: (start + i, source.item(i)), source, is_plain=source.is_plain
-        )
-
-    def run(body: Any, until: Any, code: Any, eager: bool) -> None:
-        count = start
-
-        def counted(value: Any) -> None:
-            nonlocal count
-            count += 1
-            body((count - 1, value))
-
-        for_each(iterable, counted, until, code, eager)
-
-    return Pushed(run, iterable)
-
-
-@implements(zip, folds=False)
-def _zip(*iterables: Any, strict: bool = False) -> Any:
-    if all(map(_is_plain, iterables)):
-        return zip(*iterables, strict=strict)
-    if any(isinstance(each, Iterator | _Count) for each in iterables):
-        return zip(*map(iter, iterables), strict=strict)
-    sources = [indexed(each) or indexed(collect(each)) for each in iterables]
-    lengths = [source.length for source in sources]  # type: ignore[union-attr]
-    for other in lengths[1:] if strict else ():
-        check(other == lengths[0], ValueError, "zip() arguments have different lengths")
-    return Indexed(
-        functools.reduce(minimum, lengths),
-        lambda i: tuple(source.item(i) for source in sources),  # type: ignore[union-attr]
-        *sources,
-        is_plain=any(source.is_plain for source in sources),  # type: ignore[union-attr]
-    )
-
-
-@implements(reversed, folds=False)
-def _reversed(sequence: Any, /) -> Any:
-    if isinstance(sequence, Stream) and not isinstance(sequence, Range):
-        fail(TypeError, "an iterator is not reversible")
-    if _is_plain(sequence) or (source := indexed(sequence)) is None:
-        return natively(reversed, sequence)
-
-    def from_the_end(index: Size) -> Any:
-        with trusted():
-            position = source.length - 1 - index
-        return source.item(position)
-
-    return Indexed(source.length, from_the_end, source)
-
-
-@implements(map, folds=False)
-def _map(function: Any, *iterables: Any) -> Stream:
-    return Generator(_zip(*iterables), lambda values: call(function, *values), None, "name", False)
-
-
-@implements(filter, folds=False)
-def _filter(function: Any, iterable: Any, /) -> Stream:
-    return Generator(
-        iterable, lambda value: value, lambda value: call(function or bool, value), "name", False
-    )
-
-
-@implements(itertools.product, folds=False)
-def _product(*iterables: Any, repeat: int = 1) -> Any:
-    if all(map(_is_plain, iterables)):
-        return itertools.product(*iterables, repeat=repeat)
-    pools = [
-        collect(each)
-        if isinstance(each, Iterator | Stream) and not isinstance(each, Range)
-        else each
-        for each in iterables
-    ]
-
-    def extend(prefix: tuple[Any, ...], rest: list[Any]) -> Stream:
-        if len(rest) == 1:
-            return Generator(rest[0], lambda last: (*prefix, last), None, "name", False)
-        return Generator(
-            rest[0], lambda head: extend((*prefix, head), rest[1:]), None, "name", True
-        )
-
-    return extend((), pools * repeat)
-
-
-class _Count(Stream):
-    """`itertools.count`: a `while` loop that only a jump ends."""
-
-    def __init__(self, start: Any = 0, step: Any = 1) -> None:
-        self.parts = (start, step)
-
-    def run(self, body: Any, until: Any, code: Any, eager: bool) -> None:
-        value, step = self.parts
-
-        def trip() -> Any:
-            nonlocal value
-            body(value)
-            value += step
-            return until is None or negation(until())
-
-        loops.conditional(lambda: True, trip, code)
-
-    def __iter__(self) -> Iterator[Any]:
-        self.claim()
-        return itertools.accumulate(itertools.repeat(self.parts[1]), initial=self.parts[0])
-
-
-implements(itertools.count, folds=False)(_Count)
-
-
-@implements(np.ndindex, folds=False)
-def _ndindex(*shape: Any) -> Any:
-    sizes = as_shape(shape[0] if len(shape) == 1 else shape)
-    return _product(*(Range(0, size, 1) for size in sizes))
-
-
-@implements(np.ndenumerate, folds=False)
-def _ndenumerate(arr: Any) -> Stream:
-    array = call(np.asarray, arr)
-    return Generator(
-        _ndindex(array.shape), lambda index: (index, array.load(*index)), None, "name", False
-    )
-
-
 implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
 implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
 
@@ -217,7 +81,7 @@ implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
 def _tolist(a: Any) -> Any:
     if not isinstance(a, Array) or not a.ndim:
         return item(a)
-    return collect(Generator(a, _tolist, None, "name", False))
+    return collect(Generator(a, _tolist))
 
 
 @registry.hook("repeat_list")
@@ -323,7 +187,7 @@ def _register_extreme(function: Any, symbol: str) -> None:
         items = values if len(values) > 1 else values[0]
         for_each(items.unordered() if isinstance(items, GrowableSet) else items, look)
         if isinstance(items, GrowableSet) and key is not None and best is not NOTHING:
-            ties = _map(lambda value: compare(call(key, value), "==", best[0]), items.unordered())
+            ties = mapped(lambda value: compare(call(key, value), "==", best[0]), items.unordered())
             check(_sum(ties) <= 1, CompileError, _TIED)
         if default is _MISSING:
             check(found, ValueError, f"{function.__name__}() iterable argument is empty")
@@ -338,16 +202,28 @@ _register_extreme(min, "<")
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     is_set = isinstance(iterable, GrowableSet) and key is None
     items = collect(iterable.unordered() if is_set else iterable)
-    keys = items if key is None else collect(_map(key, items))
+    keys = items if key is None else collect(mapped(key, items))
     if not has_staged(keys) and not has_staged(reverse):
         return List(
             items[n]
             for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
         )
+    for_each(keys, _require_ordered, eager=False)
     order = _stable_order(
         List(keys).growable() if type(keys) is List else keys, ">" if reverse else "<"
     )
-    return collect(Generator(order, lambda n: item_of(items, n), None, "name", False))
+    return collect(Generator(order, lambda n: item_of(items, n)))
+
+
+def _require_ordered(key: Any) -> None:
+    """With a NaN among the keys, the result depends on the very comparisons that Python makes."""
+    if isinstance(key, Union):
+        split(_require_ordered, key)
+    elif isinstance(key, tuple):
+        for part in key:
+            _require_ordered(part)
+    elif is_number(key):
+        check(key == key, CompileError, "a NaN cannot be sorted\nleave it out, or use np.sort")
 
 
 @algorithm
@@ -383,7 +259,7 @@ def _sort_list(items: Any, /, **options: Any) -> None:
 
 @implements(list.count, tuple.count)
 def _count(items: Any, value: Any, /) -> Any:
-    return _sum(_map(lambda item: item is value or truth(compare(item, "==", value)), items))
+    return _sum(mapped(lambda item: item is value or truth(compare(item, "==", value)), items))
 
 
 @implements(list.index, tuple.index)

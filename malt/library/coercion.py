@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import operator
 import warnings
@@ -47,6 +48,8 @@ Operand = Any
 def as_dtype(dtype: Any, default: Any = None) -> Any:
     if dtype is None:
         return default
+    if isinstance(dtype, list | dict):
+        refuse("a structured dtype is not supported", "use one array for each field")
     result = natively(np.dtype, static(dtype, "a dtype"))
     if result not in DTYPES:
         refuse(
@@ -78,6 +81,8 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, Collection):
         value = value.as_list()
+    if isinstance(value, collections.deque):
+        value = list(value)
     if isinstance(value, Union) and (filled := unless_empty(value)) is not value:
         return as_array(filled, dtype)
     if isinstance(value, GrowableList):
@@ -93,6 +98,11 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     if isinstance(value, Scalar):
         element = stored(value, dtype or value.dtype)
         return nests.generate((), lambda: element)
+    if isinstance(value, Union):
+        refuse(
+            "a value whose type depends on the path taken cannot be made an array",
+            "give it one type, and keep numbers and arrays in separate lists",
+        )
     if not isinstance(value, list | tuple):
         refuse(
             f"a `{getattr(value, 'description', type(value).__name__)}` cannot be made an array",

@@ -22,7 +22,7 @@ from malt.library.coercion import Operand, as_array, operand, stored, unwrapped
 from malt.library.indexing import OUT_OF_BOUNDS, axes_taken, basic_view, parse, position, wrapped
 from malt.tracing import nests, registry
 from malt.tracing.array import Array, memory_order
-from malt.tracing.context import current, fail, refuse, trusted
+from malt.tracing.context import current, fail, natively, trusted
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import (
@@ -226,7 +226,7 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     parts, has_ellipsis = parse(key, array.ndim)
     is_basic = not any(isinstance(part, Array) for part in parts)
     if value is None:
-        refuse("storing None in an array is not supported", "store np.nan")
+        value = natively(np.array, None, array.dtype)[()]  # NaN, False or a TypeError
     view = basic_view(array, parts) if is_basic else array  # NumPy checks the index first
     is_list = isinstance(value, list | tuple)
     value = as_array(value, array.dtype) if is_list else operand(value)

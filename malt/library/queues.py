@@ -17,12 +17,12 @@ from malt.tracing.branches import branch
 from malt.tracing.calls import call
 from malt.tracing.containers import Collection
 from malt.tracing.context import natively, refuse, trusted
-from malt.tracing.iteration import Pushed, Range, collect, for_each
+from malt.tracing.iteration import Indexed, Pushed, Range, collect, for_each, indexed
 from malt.tracing.lists import List
 from malt.tracing.messages import check
 from malt.tracing.operators import item_of
 from malt.tracing.registry import implements
-from malt.tracing.scalar import Size, select
+from malt.tracing.scalar import Size, maximum, select
 from malt.tracing.truth import compare, negation, truth
 
 
@@ -118,6 +118,15 @@ class GrowableDeque(Collection):
 
         return Pushed(run, self)
 
+    def by_position(self) -> Any:
+        changes = self._changes
+
+        def item(index: Size) -> Any:
+            check(self._changes == changes, RuntimeError, "deque mutated during iteration")
+            return self[index]
+
+        return Indexed(self.length, item, self)
+
     def exported(self) -> tuple[Any, ...]:
         return _plain_deque, self._items, self._head, self.maxlen
 
@@ -145,6 +154,9 @@ class LongTuple(Collection):
 
     def stream(self) -> Any:
         return self._items
+
+    def by_position(self) -> Any:
+        return indexed(self._items)
 
     def exported(self) -> tuple[Any, ...]:
         return tuple, self._items
@@ -246,6 +258,16 @@ def _heapify(heap: Any) -> None:
         _sink(heap.storage, top, item)
 
     for_each(Range(heap.length // 2 - 1, -1, -1), settle, eager=False)
+
+
+def _register_best(original: Any, reverse: bool) -> None:
+    @implements(original)
+    def best(n: Any, iterable: Any, key: Any = None) -> Any:
+        return call(sorted, iterable, key=key, reverse=reverse)[: maximum(as_index(n), 0)]
+
+
+_register_best(heapq.nsmallest, reverse=False)
+_register_best(heapq.nlargest, reverse=True)
 
 
 @algorithm

@@ -281,3 +281,41 @@ def _rand(source: RandomSource, /, *shape: Any) -> Any:
 @method("randn", of=(RandomState,))
 def _randn(source: RandomSource, /, *shape: Any) -> Any:
     return sampled(lambda: _polar_normal(source), FLOAT, shape or None)
+
+
+@method("multivariate_normal")
+def _multivariate_normal(source: RandomSource, /, mean: Any, cov: Any, size: Any = None) -> Any:
+    centre, spread = as_array(mean, FLOAT), as_array(cov, FLOAT)
+    if (centre.ndim, spread.ndim) != (1, 2):
+        fail(ValueError, "mean must be 1 dimensional, and cov 2 dimensional")
+    (length,) = centre.sizes
+    check(spread.shape == (length, length), ValueError, "cov must be square, and as long as mean")
+    shape = (*(() if size is None else as_shape(size)), length)
+    draws = _randn(source, *shape) if source.is_legacy else _standard(source, "normal", shape)
+    left, values, right = np.linalg.svd(spread)
+    return draws @ (np.sqrt(values)[:, None] * (right if source.is_legacy else left.T)) + centre
+
+
+@method("multinomial", of=(Generator,))
+def _multinomial(source: RandomSource, /, n: Any, pvals: Any, size: Any = None) -> Any:
+    chances, trials = _parameter("pvals", pvals, "in [0, 1]"), _parameter("n", n, dtype=INT)
+    if np.ndim(chances) != 1 or np.ndim(trials):
+        refuse(
+            "`multinomial` is supported for one `n` and a vector of chances", "call it in a loop"
+        )
+    chances, shape = nests.copy(as_array(chances)), () if size is None else as_shape(size)
+    (length,) = chances.sizes
+    check((trials >= 0) & (length > 0), ValueError, "`n` must be non-negative, `pvals` not empty")
+    check(np.sum(chances[:-1]) <= 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
+    result, row, memo = (
+        nests.allocate(s, INT) for s in ([*shape, length], [length], [_BINOMIAL_WORDS])
+    )
+    memo.store([0], 0)
+
+    def one(*index: Any) -> None:
+        nests.fill(row, lambda _: 0)
+        draw(source, "multinomial", None, trials, row, chances, length, memo)
+        nests.for_each([length], lambda k: result.store([*index, k], row.load(k)))
+
+    nests.for_each(shape, one)
+    return result

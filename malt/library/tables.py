@@ -20,7 +20,7 @@ from malt.tracing.branches import branch
 from malt.tracing.calls import call
 from malt.tracing.containers import Collection
 from malt.tracing.context import fail, refuse, trusted
-from malt.tracing.iteration import Pushed, Range, for_each
+from malt.tracing.iteration import Generator, Indexed, Pushed, Range, collect, for_each
 from malt.tracing.lists import List
 from malt.tracing.messages import check
 from malt.tracing.operators import item_of
@@ -174,6 +174,21 @@ class _Table(Collection):
 
         return branch(entry >= 0, remove, lambda: _absent(key) if default is _MISSING else default)
 
+    def _picked(self, pick: Callable[[Any, Any], Any], entry: Size) -> Any:
+        return pick(self._keys.storage.get(entry), self._values.storage.get(entry))
+
+    def _by_position(self, pick: Callable[[Any, Any], Any]) -> Indexed:
+        length, used = self.length, self._next.length
+        everything = Range(0, used, 1)
+        live = collect(Generator(everything, lambda n: n, lambda n: self._next[n] != _REMOVED))
+
+        def item(position: Size) -> Any:
+            check((self.length == length) & (self._next.length == used), CompileError, _CHANGED)
+            return self._picked(pick, live[position])
+
+        live.growable()
+        return Indexed(length, item, self, live)
+
     def _entries(self, pick: Callable[[Any, Any], Any]) -> Pushed:
         def run(body: Any, until: Any, code: Any, eager: bool) -> None:
             length, used = self.length, self._next.length
@@ -185,9 +200,7 @@ class _Table(Collection):
                 check(self._next.length == used, CompileError, _CHANGED)
                 branch(
                     self._next.storage.get(entry) != _REMOVED,
-                    lambda: body(
-                        pick(self._keys.storage.get(entry), self._values.storage.get(entry))
-                    ),
+                    lambda: body(self._picked(pick, entry)),
                     lambda: None,
                 )
 
@@ -228,6 +241,9 @@ class _View(Collection):
 
     def stream(self) -> Any:
         return self._table._entries(self._pick)
+
+    def by_position(self) -> Any:
+        return self._table._by_position(self._pick)
 
     def has(self, item: Any) -> Any:
         return self._table.has(item) if self._pick is _key else super().has(item)
@@ -305,6 +321,9 @@ class GrowableDict(_Table):
 
     def stream(self) -> Any:
         return self._entries(_key)
+
+    def by_position(self) -> Any:
+        return self._by_position(_key)
 
     def exported(self) -> tuple[Any, ...]:
         return _plain_dict, self.python_type, self._keys, self._values, self._next

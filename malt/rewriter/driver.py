@@ -19,6 +19,7 @@ from malt.rewriter.calls import Calls
 from malt.rewriter.comprehensions import Comprehensions
 from malt.rewriter.containers import Containers, Views
 from malt.rewriter.control_flow import ControlFlow
+from malt.rewriter.generators import Generators
 from malt.rewriter.jumps import Jumps
 from malt.rewriter.liveness import Liveness
 from malt.rewriter.logic import Logic
@@ -31,6 +32,7 @@ from malt.rewriter.unbound import Unbound
 
 PASSES = (
     Normalise,
+    Generators,
     Match,
     Jumps,
     Stores,

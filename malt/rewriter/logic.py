@@ -19,7 +19,7 @@ _RELATIONS = {
     gast.Gt: "gt",
     gast.GtE: "ge",
 }
-_DISPLAYS = (gast.Tuple, gast.List)
+_DISPLAYS = (gast.Tuple, gast.List, gast.Dict)
 _STORED = (gast.Name, gast.Subscript, gast.Attribute)
 
 
@@ -44,7 +44,7 @@ class Logic(Pass):
         kind, left, right = type(node.ops[0]), node.left, node.comparators[0]
         if kind in _OPERATORS:
             return self.operator(_OPERATORS[kind], left, right)
-        if _may_be_sequences(left, right):
+        if _may_be_sequences(kind in (gast.Eq, gast.NotEq), left, right):
             return self.operator(_RELATIONS[kind], left, right)
         return node
 
@@ -61,8 +61,9 @@ class Logic(Pass):
         return joined(gast.And(), links)
 
 
-def _may_be_sequences(*operands: Node) -> bool:
+def _may_be_sequences(is_equality: bool, *operands: Node) -> bool:
     """Python compares sequences item by item with `bool`, which a run-time value does not have."""
     if any(isinstance(each, _DISPLAYS) for each in operands):
         return True
-    return all(isinstance(each, _STORED) or is_generated(each) for each in operands)
+    kinds = (*_STORED, gast.Call) if is_equality else _STORED
+    return all(isinstance(each, kinds) or is_generated(each) for each in operands)

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from malt.errors import CompileError, Location
+
 Thunk = Callable[[], Any]
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -154,6 +156,15 @@ class Operators:
         targets = (unpacked(item, unpack) for item in items)
         results = (element(*names) for names in targets if where is None or where(*names))
         return (inner for outer in results for inner in outer) if nested else results
+
+    def generator(self, produce: Callable[..., Any], *args: Any) -> Any:
+        """What a generator function gives. `produce` passes each item to its first argument."""
+        code = produce.__code__
+        raise CompileError(
+            "a generator function cannot be converted",
+            "define it outside the converted function, or return a list",
+            Location(code.co_filename, code.co_firstlineno),
+        )
 
     def list_of(self, items: Iterable[Any]) -> Any:
         return list(items)

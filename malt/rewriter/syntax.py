@@ -10,8 +10,8 @@ REWRITTEN = frozenset(
     """AnnAssign Assert Assign AugAssign BinOp BoolOp Break Call Compare Continue DictComp For
     FormattedValue GeneratorExp Global If IfExp JoinedStr Lambda List ListComp Match MatchAs
     MatchClass MatchMapping MatchOr MatchSequence MatchSingleton MatchStar MatchValue Name
-    NamedExpr Nonlocal Return SetComp Subscript Try TryStar UnaryOp While With comprehension
-    match_case withitem""".split()
+    NamedExpr Nonlocal Return SetComp Subscript Try TryStar UnaryOp While With Yield YieldFrom
+    comprehension match_case withitem""".split()
 )
 
 HARMLESS = frozenset(
@@ -22,7 +22,6 @@ HARMLESS = frozenset(
 )
 
 _ASYNC = ("asynchronous code", "move the numerical work into an ordinary function")
-_GENERATOR = ("a generator function", "return a list or an array, or use a generator expression")
 _TEMPLATE = ("a template string", "use an f-string")
 
 REJECTED = {
@@ -34,19 +33,23 @@ REJECTED = {
     "Interpolation": _TEMPLATE,
     "TemplateStr": _TEMPLATE,
     "TypeAlias": ("a type statement inside a function", "define the alias at module level"),
-    "Yield": _GENERATOR,
-    "YieldFrom": _GENERATOR,
 }
 
 
 def check(definition: ast.AST, filename: str) -> None:
     """Raise `CompileError` at the first construct that cannot be rewritten."""
-    line = 0
+    line, statements = 0, {n.value for n in ast.walk(definition) if isinstance(n, ast.Expr)}
     for node in ast.walk(definition):
         kind, line = type(node).__name__, getattr(node, "lineno", line)
         if kind not in REWRITTEN and kind not in HARMLESS:
             what, hint = REJECTED.get(kind, (f"the syntax `{kind}`", "write it another way"))
             raise CompileError(f"{what} cannot be compiled", hint, Location(filename, line))
+        if isinstance(node, ast.Yield | ast.YieldFrom) and node not in statements:
+            raise CompileError(
+                "a generator that uses the value of `yield` cannot be compiled",
+                "make each `yield` a statement of its own",
+                Location(filename, line),
+            )
         for statement in getattr(node, "finalbody", ()):
             if any(
                 isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement)

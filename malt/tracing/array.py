@@ -113,7 +113,7 @@ class Array(Numeric):
         return static(self.sizes[0], "the length of a Python sequence")
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([self[position] for position in range(len(self))])
+        return map(self.__getitem__, range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         registry.HOOKS["set_item"](self, key, value)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,18 +19,19 @@ from malt.rewriter import driver as rewriter
 from malt.tracing import containers, nests, objects, purity, registry
 from malt.tracing.classes import is_synthesised
 from malt.tracing.context import UserGlobals, current, natively, refuse
-from malt.tracing.iteration import Stream, collect, require_fresh
+from malt.tracing.iteration import Stream, collect, pulled, require_fresh
 from malt.tracing.jax_value import adopt, is_jax
-from malt.tracing.lists import List
+from malt.tracing.lists import GrowableList, List
 from malt.tracing.opaque import Opaque
 from malt.tracing.registry import Implementation
-from malt.tracing.scalar import known
+from malt.tracing.scalar import Scalar, known
 from malt.tracing.source import Source
 from malt.tracing.staged import Staged, leaves
 from malt.tracing.text import GIVE_STRINGS, call_method, text
 from malt.tracing.union import Union, split
 
 _CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
+_PULLED = (Stream, List, containers.Collection)
 _MAX_RECURSION = 12
 """How often a function may call itself under conditions that are known only at run time."""
 
@@ -39,8 +40,16 @@ _MAX_RECURSION = 12
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
-    if (entry := registry.lookup(function)) is not None:
+    entry = registry.lookup(function)
+    if isinstance(function, types.MethodDescriptorType) and args:  # as in `list.append(items, x)`
+        is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
+        if isinstance(args[0], containers.Collection) or (is_plain and entry is None):
+            return call(getattr(args[0], function.__name__), *args[1:], **kwargs)
+    if entry is not None:
         return invoke(entry, function, args, kwargs)
+    if isinstance(owner := getattr(function, "__self__", None), GrowableList):
+        # It may have been looked up before the list moved into memory.
+        function = getattr(owner, function.__name__)
     if isinstance(function, types.MethodType):
         with containers.using(function.__self__):
             return call(function.__func__, function.__self__, *args, **kwargs)
@@ -85,8 +94,13 @@ def invoke(
 ) -> Any:
     """Call the implementation of a function. `original` is the function, or a method's name."""
     values = [known(adopt(value)) for value in (*args, *kwargs.values())]
-    if entry.folds and callable(original) and not _needs_tracing(values):
-        return _folded(original, *values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
+    may_fold = entry.folds and callable(original)
+
+    def apply(function: Any, chosen: Sequence[Any]) -> Any:
+        return function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
+
+    if may_fold and not _needs_tracing(values):
+        return apply(functools.partial(_folded, original), values)
     try:
         entry.signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -98,7 +112,10 @@ def invoke(
         for value in chosen:
             if isinstance(value, Opaque) and entry.splits:
                 value.needed()
-        return entry.function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
+        is_split = any(a is not b for a, b in zip(chosen, values))
+        if may_fold and is_split and not _needs_tracing(chosen):
+            return apply(functools.partial(_folded, original), chosen)
+        return apply(entry.function, chosen)
 
     return split(run, *values) if entry.splits else run(*values)
 
@@ -157,7 +174,9 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 require_fresh(value)
         if any(isinstance(value, Union) for value in args) and not isinstance(owner, list | dict):
             return split(lambda *chosen: natively(function, *chosen, **kwargs), *args)
-        result = natively(function, *args, **kwargs)
+        if purity.takes_items_later(function):
+            args = tuple(pulled(each) if isinstance(each, _PULLED) else each for each in args)
+        result = _moved(function, args, kwargs)
         return (
             List(result)
             if type(result) is list and not isinstance(owner, list | dict | collections.deque)
@@ -169,6 +188,8 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             f"`{name}` cannot be compiled",
             "call it outside the compiled function, and pass the result in",
         )
+    if any(isinstance(value, Union) for value in args):
+        return split(lambda *chosen: _call_library(function, chosen, kwargs), *args)
     args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
     if _needs_tracing((args, kwargs)):
         refuse(
@@ -176,6 +197,17 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             "write it with functions that are, or call it outside the compiled function",
         )
     return _folded(function, *args, **kwargs)
+
+
+def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function of Python's. One that is written in C may take only true numbers."""
+    try:
+        return natively(function, *args, **kwargs)
+    except (TypeError, ValueError):
+        for value in (*args, *kwargs.values()) if purity.is_for_containers(function) else ():
+            if isinstance(value, Scalar):
+                value.needed(f"by `{purity.name_of(function)}`")
+        raise
 
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

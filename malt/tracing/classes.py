@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import functools
 import gc
+import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from malt.tracing import objects, registry
+from malt.tracing.context import catching
 from malt.tracing.jax_value import is_jax
 from malt.tracing.source import Source
 
@@ -24,12 +26,32 @@ if TYPE_CHECKING:
 _LEFT_ALONE = frozenset(
     "__init__ __new__ __del__ __repr__ __str__ __hash__ __init_subclass__ __class_getitem__".split()
 )
+_INHERITED = Sequence.__iter__
 
 
 def _traced(function: Any) -> Callable[..., Any] | None:
     if function is None:
         return None
     return lambda *args, **kwargs: registry.HOOKS["call"](function, *args, **kwargs)
+
+
+def _advancing(function: Any) -> Callable[..., Any]:
+    def advance(self: Any) -> Any:
+        with catching(StopIteration):
+            return registry.HOOKS["call"](function, self)
+
+    return advance
+
+
+def _by_position(self: Any) -> Iterator[Any]:
+    """How Python iterates over an object that has only `__getitem__`."""
+    for position in itertools.count():
+        try:
+            with catching(IndexError):
+                item = self[position]
+        except IndexError:
+            return
+        yield item
 
 
 def _namespace(owner: Any) -> dict[str, Any]:
@@ -89,9 +111,11 @@ class Classes:
                 overrides[name] = functools.cached_property(_traced(value.func))  # type: ignore[arg-type]
             elif isinstance(value, types.FunctionType):
                 if special and name not in _LEFT_ALONE and not is_synthesised(value):
-                    overrides[name] = _traced(value)
+                    overrides[name] = (_advancing if name == "__next__" else _traced)(value)
             elif not special and any(map(_holds_state, objects.reachable(value))):
                 overrides[name] = self._outside.capture(Source(_namespace(base), name))
+        if "__getitem__" in overrides and getattr(cls, "__iter__", _INHERITED) is _INHERITED:
+            overrides["__iter__"] = _by_position
         return overrides
 
     def undo_changes(self) -> str | None:

@@ -27,6 +27,10 @@ class Collection(Staged, objects.Stateful):
         """Its items, as something that a loop can run over."""
         raise NotImplementedError
 
+    def by_position(self) -> Any:
+        """Its items, as something that `zip` can index."""
+        self._unsupported("`zip` of")
+
     def exported(self) -> tuple[Any, ...]:
         """A function and its arguments, which make Python's own container."""
         return self._unsupported("returning or printing")

@@ -67,6 +67,14 @@ class Trace:
         self.snapshots: list[Any] = []
         self.counters: set[Var] = set()
         self.loop_sites: dict[Var, Any] = {}
+        self.looked_up: dict[Any, Any] = {}
+        """The index behind each value that comes from a table of constants."""
+        self.overrun: dict[int, Any] = {}
+        """Python's iterators that have given more items than a run may take."""
+        self.caught: tuple[type[Exception], ...] = ()
+        """What Python's own code further out will catch, and so must be raised while tracing."""
+        self.copies = 1
+        """How many copies the comprehensions that are being unrolled make of the current code."""
         self.container_sites: dict[int, tuple[Any, Any]] = {}
         self.loop_memory: dict[Any, list[Any]] = {}
         self.frozen: list[tuple[Any, dict[Any, Any], Location | None]] = []
@@ -126,6 +134,16 @@ def trusted(kernel: bool = False) -> Iterator[None]:
         yield
     finally:
         trace.checked, trace.in_kernel = outer
+
+
+@contextlib.contextmanager
+def catching(kind: type[Exception]) -> Iterator[None]:
+    trace = current()
+    outer, trace.caught = trace.caught, (*trace.caught, kind)
+    try:
+        yield
+    finally:
+        trace.caught = outer
 
 
 def frame_location(frame: FrameType, line: int) -> Location | None:

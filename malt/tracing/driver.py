@@ -139,6 +139,8 @@ def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
             pins.add(names[var])
         elif var in trace.loop_sites:
             sites.add(trace.loop_sites[var])
+        elif var in trace.looked_up:
+            pending.append(trace.looked_up[var])
         elif (eqn := trace.builder.definitions.get(var)) is None:
             return set(), set()  # the contents of an array
         else:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.rewriter.operators import unpacked
-from malt.tracing import loops, nests, registry
+from malt.tracing import loops, nests, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
 from malt.tracing.containers import Collection
@@ -35,7 +37,10 @@ Until = Callable[[], Any] | None
 
 SHORT = 32
 """A Python sequence of up to this length is always unrolled, and so is a comprehension."""
+_MOST_COPIES, _ALWAYS = 256, 4
+"""An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
 MAX_ITEMS = 10_000
+RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
 
 
 class Stream(Staged):
@@ -45,6 +50,8 @@ class Stream(Staged):
     parts: tuple[Any, ...] = ()
     """What it refers to, so that changes to that are found."""
     _is_used = False
+    _lent_at = 0
+    """How many of the open regions may use it although it is older than they are."""
 
     def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
         raise NotImplementedError
@@ -56,11 +63,19 @@ class Stream(Staged):
         """An iterator runs once. It may be traced again, but only with the region that made it."""
         if self._is_used:
             refuse("an iterator over run-time values is used twice", "make a new one, or a list")
-        require_fresh(self)
+        require_fresh(self, self._lent_at)
         self._is_used = True
 
     def __iter__(self) -> Iterator[Any]:
+        """For what takes all the items at once."""
         return iter(collect(self, limit=loops.MAX_UNROLLED))
+
+    def pull(self) -> Iterator[Any]:
+        """One of Python's own iterators, which traces each item when it is asked for."""
+        refuse(
+            f"this {self.description} can be used only by a loop or by what takes all its items",
+            "make a `list` of it first",
+        )
 
 
 class Indexed(Stream):
@@ -70,16 +85,40 @@ class Indexed(Stream):
         self.length, self.item, self.parts = known(length), item, parts
         self.is_plain = is_plain
         """Whether some items come from a short Python sequence, and so are best unrolled."""
+        self.lists: list[tuple[Any, Size]] = [
+            pair for part in parts if isinstance(part, Indexed) for pair in part.lists
+        ]
+        """The lists behind it, each with the length that it must keep."""
+
+    def require_same_lengths(self, until: Until = None) -> None:
+        for items, length in self.lists:
+            if (is_same := known(length_of(items) == length)) is not True:
+                check(is_same | (until is not None and truth(until())), CompileError, RESIZED)
 
     def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
-        if isinstance(self.length, int) and (self.is_plain or (eager and self.length <= SHORT)):
-            return _unrolled(map(self.item, range(self.length)), body, until)
+        def step(item: Any) -> None:
+            body(item)
+            self.require_same_lengths(until)
 
         def trip(index: Size) -> Any:
-            body(self.item(index))
+            step(self.item(index))
             return until is None or negation(until())
 
+        trace, outer = current(), current().copies
+        if isinstance(count := self.length, int):
+            is_short = count <= _ALWAYS or (count <= SHORT and outer * count <= _MOST_COPIES)
+            if self.is_plain or (eager and is_short):
+                trace.copies *= 1 if self.is_plain else count
+                try:
+                    return _unrolled(map(self.item, range(count)), step, until)
+                finally:
+                    trace.copies = outer
         loops.counted(self.length, trip, code, breaks=until is not None)
+
+    def pull(self) -> Iterator[Any]:
+        for index in range(static(self.length, "the length of a Python sequence")):
+            yield self.item(index)
+            self.require_same_lengths()
 
 
 class Range(Indexed):
@@ -126,15 +165,38 @@ class Generator(Stream):
 
     description = "generator"
 
-    def __init__(self, items: Any, element: Any, where: Any, unpack: Any, nested: bool) -> None:
+    def __init__(
+        self,
+        items: Any,
+        element: Any,
+        where: Any = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> None:
         self.parts = (items, element, where)
         self._unpack, self._nested = unpack, nested
+        self.is_one_to_one = where is None and not nested
+
+    def _names(self, item: Any) -> list[Any]:
+        return unpacked(fitted(item, self._unpack), self._unpack)
+
+    def element_for(self, item: Any) -> Any:
+        return self.parts[1](*self._names(item))
+
+    def pull(self) -> Iterator[Any]:
+        items, element, where = self.parts
+        for names in map(self._names, pulled(items)):
+            is_kept = where is None or known(truth(where(*names)))
+            if isinstance(is_kept, Scalar):
+                is_kept.needed("to filter items that no loop takes", "make a `list` of them first")
+            if is_kept:
+                yield from pulled(element(*names)) if self._nested else [element(*names)]
 
     def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
         items, element, where = self.parts
 
         def step(item: Any) -> None:
-            names = unpacked(fitted(item, self._unpack), self._unpack)
+            names = self._names(item)
 
             def produce() -> None:
                 value = element(*names)
@@ -148,14 +210,60 @@ class Generator(Stream):
 class Pushed(Stream):
     """A stream that is defined by how it runs."""
 
-    def __init__(self, run: Callable[[Body, Until, Any, bool], None], *parts: Any) -> None:
+    def __init__(
+        self,
+        run: Callable[[Body, Until, Any, bool], None],
+        *parts: Any,
+        pull: Callable[[], Iterator[Any]] | None = None,
+    ) -> None:
         self.run, self.parts = run, parts  # type: ignore[method-assign, assignment]
+        self.pull = pull or self.pull  # type: ignore[method-assign]
 
 
-def require_fresh(iterator: Any) -> None:
-    if any(snapshot.is_old(iterator) for snapshot in current().snapshots):
+def generator(produce: Any, *args: Any) -> Stream:
+    """What a generator function gives. `produce` passes each item to its first argument."""
+
+    def run(body: Body, until: Until, code: Any, eager: bool) -> None:
+        def emit(item: Any) -> Any:
+            body(item)
+            return until is not None and until()
+
+        registry.HOOKS["call"](produce, emit, *args)
+
+    stream = Pushed(run, produce, *args)
+    stream.description = "generator"
+    return stream
+
+
+def pulled(items: Any) -> Iterator[Any]:
+    """`iter(items)`, for one of Python's own iterators to take items from as it needs them."""
+    items = items.stream() if isinstance(items, Collection) else _behind(items)
+    if isinstance(items, Stream):
+        items.claim()
+        return items.pull()
+    if isinstance(items, Iterator):
+        require_fresh(items)
+    return _items_of(items) if isinstance(items, List) else natively(iter, items)
+
+
+def _items_of(items: List) -> Iterator[Any]:
+    """Unlike the list's own iterator, it goes on when the list has moved into memory."""
+    position = 0
+    while position < len(items):
+        yield items[position]
+        position += 1
+
+
+def require_fresh(iterator: Any, outermost: int = 0) -> None:
+    trace = current()
+    if any(snapshot.is_old(iterator) for snapshot in trace.snapshots[outermost:]):
         refuse(
             "an iterator is advanced inside a branch or a loop that runs at run time",
+            "index a list or an array instead",
+        )
+    if id(iterator) in trace.overrun:
+        refuse(
+            "an iterator is used after a loop over it that may have ended early",
             "index a list or an array instead",
         )
 
@@ -171,16 +279,28 @@ def indexed(items: Any) -> Indexed | None:
         if not items.shape:
             fail(TypeError, "iteration over a 0-d array")
         return Indexed(items.shape[0], lambda i: _row(items, i), items)
+    if not isinstance(items, list | tuple | str):
+        return None
+    item_of = registry.HOOKS["item_of"]
     if isinstance(items, GrowableList):
-        return Indexed(items.length, items.__getitem__, items)
-    if isinstance(items, list | tuple):
-        table = table_of(items)
-        if table is not None:
-            python = is_python(items[0])
-            return Indexed(len(items), lambda i: Scalar(table.load(i).atom, python), items[0])
-        item_of = registry.HOOKS["item_of"]
-        return Indexed(len(items), lambda i: item_of(items, i), items, is_plain=True)
-    return None
+        result = Indexed(items.length, items.__getitem__, items)
+    elif (look_up := table_of(items)) is None:
+        result = Indexed(len(items), lambda i: item_of(items, i), items, is_plain=True)
+    else:
+        before = tuple(items)
+
+        def item(index: Size) -> Any:
+            is_same = not isinstance(items, Staged) and all(map(operator.is_, items, before))
+            return look_up(index) if is_same else item_of(items, index)
+
+        result = Indexed(len(items), item, items[0])
+    if isinstance(items, list):
+        result.lists.append((items, result.length))
+    return result
+
+
+def length_of(items: list[Any]) -> Size:
+    return items.length if isinstance(items, GrowableList) else len(items)
 
 
 def fitted(value: Any, pattern: Any) -> Any:
@@ -208,13 +328,33 @@ def _row(items: Any, index: Size) -> Any:
     return items.load(index) if items.ndim == 1 else items.pick({0: index})
 
 
-def table_of(items: Any, shortest: int = SHORT) -> Array | None:
-    """A long sequence of constants of one type, as an array."""
+def table_of(items: Any, shortest: int = SHORT) -> Body | None:
+    """For a long sequence of numbers of one type, or of strings, what looks up a run-time index."""
     if len(items) <= shortest or len(set(map(type, items))) > 1:
         return None
-    values = np.array(items) if isinstance(items[0], int | float | complex | np.number) else None
-    fits = values is not None and (values.dtype == np.dtype(type(items[0])))
-    return nests.constant(values) if values is not None and fits else None
+    options = sorted(set(items)) if type(items[0]) is str else []
+    if options:
+        tags = {option: tag for tag, option in enumerate(options)}
+        values = np.array([tags[each] for each in items])
+    elif isinstance(items[0], int | float | complex | np.number):
+        values = np.array(items)
+        if values.dtype != np.dtype(type(items[0])):
+            return None
+    else:
+        return None
+    table, fixed = nests.constant(values), tuple(items)
+
+    def item(index: Size) -> Any:
+        if isinstance(index := known(index), int) or len(options) == 1:
+            return fixed[index if isinstance(index, int) else 0]
+        value = Scalar(table.load(index).atom, bool(options) or is_python(fixed[0]))
+        current().looked_up[value.atom] = atom_of(index)
+        if not options:
+            return value
+        current().builder.facts.limit(value.atom, 0, len(options) - 1)
+        return Union(value, options)
+
+    return item
 
 
 @registry.hook("for_each")
@@ -222,7 +362,7 @@ def for_each(
     items: Any, body: Body, until: Until = None, code: Any = None, eager: bool = True
 ) -> None:
     """Run `body` on each item, and stop after one that makes `until()` true."""
-    items, code = adopt(items), code or getattr(body, "__code__", None)
+    items, code = _behind(adopt(items)), code or getattr(body, "__code__", None)
     if isinstance(items, Union):
         split(lambda option: for_each(option, body, until, code, eager), items)
     elif isinstance(items, Collection):
@@ -232,6 +372,8 @@ def for_each(
         items.run(body, until, code, eager)
     elif isinstance(items, list) and (isinstance(items, GrowableList) or len(items) <= SHORT):
         _over_list(items, body, until, code)
+    elif isinstance(items, str) and len(items) <= SHORT:
+        _unrolled(iter(items), body, until)
     elif (stream := indexed(items)) is not None:
         stream.run(body, until, code, eager)
     else:
@@ -239,6 +381,29 @@ def for_each(
         if iterator is items:
             require_fresh(items)
         _unrolled(iterator, body, until)
+        if iterator is items and until is not None and isinstance(known(truth(until())), Scalar):
+            current().overrun[id(items)] = items
+
+
+def _behind(items: Any) -> Any:
+    """What the `__iter__` of a user's object gives."""
+    is_own = objects.is_record(type(items)) and not isinstance(items, Staged | Iterator)
+    return items.__iter__() if is_own and getattr(items, "__iter__", None) else items
+
+
+def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
+    """`for_each`, unless a run-time condition says that not even one item may be taken."""
+    parts = objects.reachable(items, lambda each: each.parts if isinstance(each, Stream) else ())
+    streams = [each for each in parts if isinstance(each, Stream) and not each._is_used]
+    for stream in streams:
+        stream.claim()
+
+    def run() -> None:
+        for stream in streams:
+            stream._is_used, stream._lent_at = False, len(current().snapshots)
+        for_each(items, *how)
+
+    branch(is_over, lambda: None, run)
 
 
 def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:

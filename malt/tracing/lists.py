@@ -15,6 +15,7 @@ from malt.runtime.layout import descriptor_words
 from malt.tracing import kinds, nests, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.context import current, natively, refuse, trusted
+from malt.tracing.jax_value import JaxValue
 from malt.tracing.kinds import Kind
 from malt.tracing.messages import check
 from malt.tracing.scalar import Scalar, Size, atom_of, is_number, known, maximum, select
@@ -32,11 +33,14 @@ class List(list[Any]):
         return NotImplemented if isinstance(other, Staged) else List([*self, *_as_list(other)])
 
     def __iadd__(self, other: Any) -> Any:
+        if _is_numpys(other) or isinstance(other, np.generic):
+            return NotImplemented  # Python asks the array first, which adds its elements
         self.extend(other)
         return self
 
     def __mul__(self, times: Any) -> Any:
-        times = known(times)
+        if _is_numpys(times := known(times)) and not is_number(times):
+            return NotImplemented
         is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
         if (
             (is_long or isinstance(times, Scalar))
@@ -47,6 +51,12 @@ class List(list[Any]):
         return List(list.__mul__(self, operator.index(times)))
 
     __rmul__ = __mul__
+
+    def __imul__(self, times: Any) -> Any:
+        if _is_numpys(times) and not is_number(times):
+            return NotImplemented
+        self[:] = self * times
+        return self
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and has_staged(key):
@@ -65,6 +75,11 @@ class List(list[Any]):
             del self.growable()[key]
         else:
             list.__delitem__(self, key)
+
+    def insert(self, position: Any, value: Any) -> None:
+        if has_staged(known(position)):
+            return self.growable().insert(position, value)
+        list.insert(self, position, value)
 
     def remove(self, value: Any) -> None:
         if has_staged((self, value)):
@@ -87,6 +102,12 @@ class List(list[Any]):
     def growable(self) -> Any:
         make_growable(self)
         return self
+
+
+def _is_numpys(value: Any) -> bool:
+    """Whether it is an array, or a number with the operators of one."""
+    is_scalar = isinstance(value, Scalar) and not value.python
+    return is_scalar or isinstance(value, Array | JaxValue | np.ndarray)
 
 
 def _as_list(other: Any) -> list[Any]:
@@ -226,7 +247,8 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def _position(self, key: Any, message: str) -> Size:
         position, length = registry.HOOKS["as_index"](key), self.length
-        check((position >= -length) & (position < length), IndexError, message)
+        is_inside = not self.is_untouched and (position >= -length) & (position < length)
+        check(is_inside, IndexError, message)
         with trusted():
             return select(position < 0, position + length, position)
 
@@ -241,7 +263,7 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, slice):
-            return self._splice(key, value)
+            return self._splice(key, value) if key.step is None else self._scatter(key, value)
         position = self._position(key, "list assignment index out of range")
         storage = self.storage.holding(value)
         storage.put(position, value)
@@ -253,12 +275,28 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def _splice(self, key: slice, items: Any) -> None:
         if key.step is not None:
-            _unsupported("changing a slice with a step of")
+            _unsupported("deleting a slice with a step of")
         start, count, _ = registry.HOOKS["slice_bounds"](key, self.length)
         result = self[:start]
         result.extend(items)
         result.extend(self[start + count :])
         self.storage = result.storage
+
+    def _scatter(self, key: slice, items: Any) -> None:
+        start, count, step = registry.HOOKS["slice_bounds"](key, self.length)
+        values = registry.HOOKS["call"](list, items).growable()
+
+        def put(index: Size) -> None:
+            self[start + index * step] = values[index]
+
+        def one_by_one() -> None:
+            template = "attempt to assign sequence of size {} to extended slice of size {}"
+            check(values.length == count, ValueError, template, values.length, count)
+            positions = registry.HOOKS["call"](range, count)
+            registry.HOOKS["for_each"](positions, put, eager=False)
+
+        arms = [one_by_one, lambda: self._splice(slice(key.start, key.stop), values)]
+        registry.HOOKS["switch"](select(step == 1, 1, 0), arms)
 
     def count(self, value: Any) -> Any:
         return registry.HOOKS["call"](list.count, self, value)
@@ -329,6 +367,13 @@ class GrowableList(List, Staged, objects.Stateful):
         result.extend(other)
         return result
 
+    def __mul__(self, times: Any) -> Any:
+        if _is_numpys(times) and not is_number(times):
+            return NotImplemented
+        _unsupported("repeating")
+
+    __rmul__ = __mul__
+
     def __radd__(self, other: Any) -> Any:
         return List(other).growable() + self if isinstance(other, list) else NotImplemented
 
@@ -357,7 +402,7 @@ def _unsupported(action: str) -> Any:
     )
 
 
-for _name in "__contains__ __mul__ __rmul__ __imul__ __lt__ __le__ __gt__ __ge__".split():
+for _name in "__contains__ __lt__ __le__ __gt__ __ge__".split():
     setattr(GrowableList, _name, lambda *_, name=_name: _unsupported(f"`{name.strip('_')}` of"))
 
 

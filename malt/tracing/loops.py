@@ -45,7 +45,7 @@ MAX_UNROLLED = 2000
 UNROLLING = "to end a loop that has to be unrolled"
 _SHORT = 16
 """A loop of up to this many trips is unrolled if that lets a list keep a fixed length."""
-_MAX_TRACES = 12
+_MAX_TRACES, _MAX_OPTIONS = 12, 100
 _MAX_PEELED = 300
 """A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
 _BUILT_IN_CALLABLES = (type, types.BuiltinFunctionType, np.ufunc, type(np.sum), operator.itemgetter)
@@ -167,6 +167,8 @@ class _Loop:
                 widened = {**carried, **widened}
                 if widened == carried and self.shared >= path.has_aliases:
                     break
+                if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
+                    raise NeedsValue(self.site, _no_single_type())
                 carried, self.shared = widened, self.shared or path.has_aliases
             else:
                 raise NeedsValue(self.site, _no_single_type())

@@ -26,6 +26,7 @@ from malt.tracing.containers import Collection
 from malt.tracing.context import (
     Unreachable,
     current,
+    fail,
     frame_location,
     refuse,
     user_location,
@@ -295,6 +296,10 @@ def check(condition: Any, kind: type[Exception], template: str, *values: Any) ->
     if not isinstance(condition, Scalar) and condition:
         return
     trace, exporter, location = current(), Exporter(), user_location()
+    if issubclass(kind, trace.caught):
+        if isinstance(condition, Scalar):
+            condition.needed("to end an iteration by an exception", _USE_A_GENERATOR)
+        fail(kind, template)
     args: Any = None if trace.options.standalone else exporter.export(values)
 
     def recipe(delivery: Delivery) -> None:
@@ -315,7 +320,9 @@ def check(condition: Any, kind: type[Exception], template: str, *values: Any) ->
     trace.builder.assume(condition.atom)
 
 
-_STAND_INS = ("'Scalar'", "'Array'", "'Union'", "'JaxValue'", "'Text'", "'Growable", MARKER)
+_CLASSES = "Scalar Array Union JaxValue Text Generator Indexed Pushed Range".split()
+_STAND_INS = (*(f"'{name}'" for name in _CLASSES), "'Growable", MARKER)
+_USE_A_GENERATOR = "write `__iter__` as a generator function"
 
 
 def staging_errors(body: Callable[[], Any]) -> Any:
@@ -341,6 +348,9 @@ def staging_errors(body: Callable[[], Any]) -> Any:
             raise CompileError(
                 cause, "write it another way, or do it outside the compiled function", location
             ) from error
+        if isinstance(error, current().caught):
+            cause = f"a run-time value decides when `{type(error).__name__}` ends an iteration"
+            raise CompileError(cause, _USE_A_GENERATOR, location) from None
         _raise_later(error, location)
     raise Unreachable
 

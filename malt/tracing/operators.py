@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
@@ -18,13 +20,14 @@ from malt.tracing.context import natively, refuse, trusted
 from malt.tracing.jax_value import is_jax
 from malt.tracing.lists import GrowableList, List
 from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, is_python, known, select
+from malt.tracing.scalar import Scalar, known, select
 from malt.tracing.staged import Staged, has_staged
 from malt.tracing.text import text
 from malt.tracing.union import UNBOUND, Union, split
 
 _SWITCHED = 8
 """A longer sequence of constants is indexed through a table, not by a chain of branches."""
+_MOST_KEYS = 2**16
 
 
 class _Subscripted:
@@ -79,17 +82,35 @@ def item_of(container: Any, key: Any) -> Any:
     check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
     with trusted():
         position = select(position < 0, position + length, position)
-    if (table := iteration.table_of(container, _SWITCHED)) is not None:
-        return Scalar(table.load(position).atom, is_python(container[0]))
+    if (look_up := iteration.table_of(container, _SWITCHED)) is not None:
+        return look_up(position)
     return switch(position, [lambda item=item: item for item in container])
 
 
 def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
     """`table[key]` for a run-time key, or else `missing()`."""
-    position: Any = len(table)
-    for candidate, each in enumerate(table):
+    position, values = _position(list(table), key), tuple(table.values())
+    if len(values) > _SWITCHED:
+        return branch(position < len(values), lambda: item_of(values, position), missing)
+    return switch(position, [*(lambda item=item: item for item in values), missing])
+
+
+def _position(keys: list[Any], key: Any) -> Any:
+    """Where a key is, or else their number. One made of a few known parts is found by a table."""
+    parts = key if type(key) is tuple else (key,)
+    choices = [part._options if isinstance(part, Union) else (part,) for part in parts]
+    if all(type(each) in (str, int) for options in choices for each in options) and (
+        math.prod(map(len, choices)) <= _MOST_KEYS
+    ):
+        places, index = {each: place for place, each in enumerate(keys)}, 0
+        for part, options in zip(parts, choices):
+            index = index * len(options) + (part._tag if isinstance(part, Union) else 0)
+        possible = itertools.product(*choices) if type(key) is tuple else choices[0]
+        return item_of(tuple(places.get(each, len(keys)) for each in possible), index)
+    position: Any = len(keys)
+    for candidate, each in enumerate(keys):
         position = select(truth.truth(truth.compare(each, "==", key)), candidate, position)
-    return switch(position, [*(lambda item=item: item for item in table.values()), missing])
+    return position
 
 
 class TracingOperators(Operators):
@@ -98,6 +119,7 @@ class TracingOperators(Operators):
     is_ = staticmethod(truth.identity)
     in_ = staticmethod(truth.membership)
     compare = staticmethod(truth.compare)
+    generator = staticmethod(iteration.generator)
     fitted = staticmethod(iteration.fitted)
 
     def call_starred(self, function: Any, args: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import heapq
 import types
 from itertools import takewhile
 from typing import Any
@@ -104,6 +105,15 @@ def only_moves_values(function: Any) -> bool:
         or module.startswith("namedtuple_")
         or f"{module}.{getattr(function, '__name__', '')}" in _MOVING_NAMES
     )
+
+
+def takes_items_later(function: Any) -> bool:
+    """Whether it gives an iterator that advances its arguments only as it is advanced."""
+    return function in (iter, heapq.merge) or _module_of(function) == "itertools"
+
+
+def is_for_containers(function: Any) -> bool:
+    return _module_of(function).lstrip("_") in ("collections", "itertools", "heapq")
 
 
 def is_pure(function: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from malt.errors import CompileError
 from malt.tracing import registry
-from malt.tracing.context import NeedsValue, fail, refuse, user_location
+from malt.tracing.context import NeedsValue, current, fail, refuse, user_location
 
 MARKER = "<run-time "
 """Starts the `repr` of a stand-in. A string that holds it must not reach the user."""
@@ -31,7 +31,9 @@ class Staged:
     def __bool__(self) -> bool:
         self.needed(
             "as a condition in code that malt has not rewritten",
-            "compile with autograph=True, or use malt.cond and malt.while_loop",
+            "write that part yourself, with `if` and loops"
+            if current().options.autograph
+            else "compile with autograph=True, or use malt.cond and malt.while_loop",
         )
 
     def __hash__(self) -> int:

@@ -34,6 +34,14 @@ class Text(Staged):
 
     __hash__ = Staged.__hash__
 
+    def __getitem__(self, *_: Any) -> Any:
+        refuse(
+            "the characters of a string that holds run-time values cannot be used",
+            "work on the numbers themselves",
+        )
+
+    __iter__ = __len__ = __getitem__
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import types
@@ -15,6 +16,7 @@ from malt.rewriter.operators import COMPARISONS
 from malt.tracing import objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
+from malt.tracing.classes import is_synthesised
 from malt.tracing.containers import Collection
 from malt.tracing.context import natively, refuse
 from malt.tracing.jax_value import JaxValue, adopt
@@ -125,11 +127,19 @@ def membership(item: Any, container: Any) -> Any:
 def compare(left: Any, symbol: str, right: Any) -> Any:
     """A comparison whose operands may be sequences of run-time values."""
     if isinstance(left, Union) or isinstance(right, Union):
+        words = [*_options(left), *_options(right)]
+        if all(type(each) is str for each in words):
+            ranks = {word: n for n, word in enumerate(sorted(set(words)))}
+            return COMPARISONS[symbol](_rank(left, ranks), _rank(right, ranks))
         return split(lambda a, b: compare(a, symbol, b), left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
         if isinstance(method, types.FunctionType) and objects.is_user_function(method):
             return registry.HOOKS["call"](method, left, right)  # a named tuple's own
+    if type(left) is type(right) and (fields := _compared_fields(left, symbol)) is not None:
+        return compare(_values(left, fields), symbol, _values(right, fields))
+    if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
+        return compare(tuple(left.values()), symbol, tuple(right[key] for key in left))
     for kind in (tuple, list):
         if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
             if isinstance(left, GrowableList) or isinstance(right, GrowableList):
@@ -142,6 +152,38 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(left, GrowableList) and not isinstance(right, Staged):
         left = []
     return natively(COMPARISONS[symbol], left, right)
+
+
+def _compared_fields(value: Any, symbol: str) -> list[str] | None:
+    """The names that a dataclass compares, if the comparison is the one that was made for it."""
+    if not dataclasses.is_dataclass(type(value)):
+        return None
+    if symbol == "!=" and type(value).__ne__ is object.__ne__:
+        symbol = "=="
+    name = f"__{COMPARISONS[symbol].__name__}__"
+    owner = next(cls for cls in type(value).__mro__ if name in vars(cls))
+    method = vars(owner)[name]
+    if not isinstance(method, types.FunctionType) or not is_synthesised(method):
+        return None
+    return [field.name for field in dataclasses.fields(owner) if field.compare]
+
+
+def _values(record: Any, names: list[str]) -> tuple[Any, ...]:
+    return tuple(getattr(record, name) for name in names)
+
+
+def _options(value: Any) -> Sequence[Any]:
+    return value._options if isinstance(value, Union) else [value]
+
+
+def _rank(word: Any, ranks: dict[str, int]) -> Any:
+    """A number that compares as a string does. It spares a branch for each that it may be."""
+    numbers = tuple(ranks[option] for option in _options(word))
+    if not isinstance(word, Union):
+        return numbers[0]
+    if numbers == tuple(range(len(numbers))):
+        return word._tag
+    return registry.HOOKS["item_of"](numbers, word._tag)
 
 
 def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], position: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from malt.tracing import registry
 from malt.tracing.context import fail, natively
 from malt.tracing.scalar import Size
 from malt.tracing.staged import Operand
+
+_MOST_PAIRS = 256
 
 
 class _Unbound:
@@ -32,6 +35,9 @@ class Union(Operand):
         object.__setattr__(self, "_options", tuple(options))
 
     def operate(self, name: str, *operands: Any) -> Any:
+        counts = [len(each._options) for each in operands if isinstance(each, Union)]
+        if len(counts) > 1 and math.prod(counts) > _MOST_PAIRS:
+            self.needed("with another, and each may be one of many things", "number those things")
         function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
         return split(function, *operands)
 
