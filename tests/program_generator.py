@@ -81,7 +81,7 @@ GRAMMAR = {
         | $M[<row>, <column>]
         | (<float> + <float>) | (<float> - <float>) | (<float> * <float> % 5) | (<vector>.sum() % 7)
         | (<matrix>.sum() % 7) | <vector>.max(initial=0) | (<same> @ <same> % 7) | items[-1]
-        | (<float> if <test> else <float>) | max(<float>, <float>) | (sum(items) % 7)""",
+        | (<float> if <test> else <float>) | max(<float>, <float>) | (sum(items, 0.0) % 7)""",
     "test": """<int> <compare> <int> | <int> <compare> <int> | <float> <compare> <float>
         | (<test> and <test>) | (<test> or <test>) | (not <test>) | <int> < <int> <= <int>
         | <mask>.any() | (0 <= $I < len($V) and $V[$I] > 0) | <int> % 2

@@ -394,3 +394,50 @@ def test_iterator_advanced_in_a_run_time_loop_is_refused():
         return total
 
     assert "iterator" in str(refusal(f, 2))
+
+
+def test_attributes_that_only_some_paths_set():
+    class Tally:
+        count = 0
+        step = np.ones(2)
+
+        def __init__(self, x):
+            self.x = x
+
+        @functools.cached_property
+        def total(self):
+            return self.x.sum()
+
+    def f(x, limit):
+        tally, seen = Tally(x), 0.0
+        for v in x:
+            if v > limit:
+                tally.count += 1
+                tally.step = tally.step * v
+                tally.last = v
+                seen += tally.total
+            x[0] += 1
+        return tally.count, tally.step, getattr(tally, "last", -1.0), seen, tally.total
+
+    def unset(x, limit):
+        tally = Tally(x)
+        if x[0] > limit:
+            tally.last = 1
+        return tally.last + 1
+
+    for function in f, unset:
+        check(function, *((np.arange(5.0), limit) for limit in (-1, 2, 9)))
+
+
+def test_hiding_a_method_on_some_paths_is_refused():
+    class Model:
+        def rate(self):
+            return 1
+
+    def f(x):
+        model = Model()
+        if x[0] > 0:
+            model.rate = lambda: 2
+        return model.rate()
+
+    assert "first set in a branch" in refusal(f, np.ones(1)).cause

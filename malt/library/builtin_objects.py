@@ -20,7 +20,7 @@ from malt.tracing.registry import implements
 from malt.tracing.scalar import is_number
 from malt.tracing.staged import Staged
 from malt.tracing.text import text
-from malt.tracing.union import UNBOUND, Union
+from malt.tracing.union import UNBOUND, Union, split, unless_unbound
 
 
 @implements(type, folds=False)
@@ -46,6 +46,15 @@ def _hasattr(value: Any, name: str, /) -> Any:
     if isinstance(found, Union) and any(option is UNBOUND for option in found._options):
         return found._tag != [option is UNBOUND for option in found._options].index(True)
     return found is not UNBOUND
+
+
+@implements(getattr, folds=False, splits=False)
+def _getattr(value: Any, name: Any, /, *default: Any) -> Any:
+    def read(value: Any, name: str) -> Any:
+        found = natively(getattr, value, name, *[UNBOUND] * len(default))
+        return unless_unbound(found, lambda: default[0]) if default else found
+
+    return split(read, value, name)
 
 
 implements(np.isscalar)(lambda element: is_number(element))

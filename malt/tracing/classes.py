@@ -19,6 +19,7 @@ from malt.tracing import objects, registry
 from malt.tracing.context import catching
 from malt.tracing.jax_value import is_jax
 from malt.tracing.source import Source
+from malt.tracing.union import UNBOUND, unless_unbound
 
 if TYPE_CHECKING:
     from malt.tracing.outside import Outside
@@ -33,6 +34,18 @@ def _traced(function: Any) -> Callable[..., Any] | None:
     if function is None:
         return None
     return lambda *args, **kwargs: registry.HOOKS["call"](function, *args, **kwargs)
+
+
+def _cached(name: str, function: Any) -> property:
+    """A `cached_property`, which some paths may have computed and others not."""
+
+    def get(self: Any) -> Any:
+        stored = vars(self).get(name, UNBOUND)
+        value = unless_unbound(stored, lambda: registry.HOOKS["call"](function, self))
+        vars(self)[name] = value
+        return value
+
+    return property(get, lambda self, v: vars(self).update({name: v}), lambda s: vars(s).pop(name))
 
 
 def _advancing(function: Any) -> Callable[..., Any]:
@@ -108,7 +121,7 @@ class Classes:
                     _traced(value.fget), _traced(value.fset), _traced(value.fdel)
                 )
             elif isinstance(value, functools.cached_property):
-                overrides[name] = functools.cached_property(_traced(value.func))  # type: ignore[arg-type]
+                overrides[name] = _cached(name, value.func)
             elif isinstance(value, types.FunctionType):
                 if special and name not in _LEFT_ALONE and not is_synthesised(value):
                     overrides[name] = (_advancing if name == "__next__" else _traced)(value)

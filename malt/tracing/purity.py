@@ -30,7 +30,7 @@ _MOVING_MODULES = frozenset(
 )
 _MOVING_NAMES = frozenset(
     """builtins.dict builtins.frozenset builtins.set builtins.slice builtins.super builtins.object
-    builtins.getattr builtins.setattr builtins.delattr builtins.callable builtins.issubclass
+    builtins.setattr builtins.delattr builtins.callable builtins.issubclass
     builtins.iter builtins.staticmethod functools.partial functools.wraps functools.update_wrapper
     dataclasses.replace dataclasses.fields dataclasses.is_dataclass types.SimpleNamespace
     typing.cast warnings.catch_warnings""".split()

@@ -7,12 +7,13 @@ in the same way as local variables, whatever code changes them.
 
 from __future__ import annotations
 
+import inspect
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from malt.tracing import objects
-from malt.tracing.context import UserGlobals, current
+from malt.tracing.context import UserGlobals, current, refuse
 from malt.tracing.union import UNBOUND
 
 Slot = tuple[int, Any]
@@ -26,6 +27,20 @@ def _children(value: Any) -> Iterable[Any]:
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return [*(value.__closure__ or ()), *defaults]
     return ()  # the trace works on copies of this function's cells, which count as outside
+
+
+def _inherited(cls: type, name: str) -> Any:
+    """What reading an attribute gives before an instance has its own."""
+    value = inspect.getattr_static(cls, name, UNBOUND)
+    is_stored = inspect.isdatadescriptor(value)
+    if not is_stored and (
+        hasattr(cls, "__getattr__") if value is UNBOUND else hasattr(value, "__get__")
+    ):
+        refuse(
+            f"`{name}` is first set in a branch or a loop, and until then its class provides it",
+            "set it in `__init__`",
+        )
+    return UNBOUND if is_stored else value
 
 
 class Snapshot:
@@ -55,6 +70,8 @@ class Snapshot:
         node, _, contents = self.nodes[slot[0]]
         if isinstance(node, UserGlobals) and slot[1] not in contents:
             return node.original(slot[1])  # type: ignore[attr-defined]
+        if slot[1] not in contents and objects.is_record(type(node)):
+            return _inherited(type(node), slot[1])
         return contents.get(slot[1], UNBOUND)
 
     def set(self, slot: Slot, value: Any) -> None:

@@ -71,6 +71,14 @@ class Union(Operand):
         return iter(items)
 
 
+def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
+    """An attribute that may be set on some paths only, or else `otherwise()`."""
+    if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
+        return otherwise() if value is UNBOUND else value
+    arms = [otherwise if each is UNBOUND else lambda each=each: each for each in value._options]
+    return registry.HOOKS["switch"](value._tag, arms)
+
+
 def _is_method(owner: Any, name: str) -> bool:
     cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
     return callable(getattr(cls, name, None)) or (
@@ -82,7 +90,7 @@ def split(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, on each combination of the options of the arguments that are unions."""
     for union in args:
         if union is UNBOUND:
-            fail(UnboundLocalError, "cannot access a variable that is not associated with a value")
+            fail(AttributeError, "an attribute that is set on some paths only has no value")
         if isinstance(union, Union):
 
             def arm(option: Any) -> Callable[[], Any]:
