@@ -268,7 +268,14 @@ def test_methods_that_were_looked_up_before_the_list_grew():
                 list.append(items, 7.0)
             counts[v] = get(v, 0) + 1
         insert(0, 5.0)
-        return pop(), index(2.0), items, dict.get(counts, x[0] if len(x) else 0)
+        return (
+            pop(),
+            index(2.0),
+            items,
+            list.__contains__([1], 1),
+            list.__getitem__(items, 1),
+            dict.get(counts, x[0] if len(x) else 0),
+        )
 
     check(f, *KEYS)
 
@@ -296,6 +303,7 @@ def test_dataclasses_and_dicts_are_compared():
         for n, v in enumerate(x):
             heapq.heappush(queue, Event(v, n))
         first, second = heapq.heappop(queue), heapq.heappop(queue)
+        first, second = sorted([second, first])
         same = {"a": first.time, "b": 1} == {"b": 1, "a": second.time}
         return (
             first.label,
@@ -317,7 +325,17 @@ def test_a_list_that_meets_an_array_is_one():
         grown *= x
         shifted = [1, 2]
         shifted += x[0]
-        return fixed, alias, grown, other, shifted, [1, 2] * x[:2], x * other, other + x
+        return (
+            fixed,
+            alias,
+            grown,
+            other,
+            shifted,
+            [1, 2] * x[:2],
+            [1, 2] + np.int8(3),
+            x * other,
+            other + x,
+        )
 
     check(f, KEYS[0])
 
@@ -344,3 +362,15 @@ def test_containers_in_memory_are_zipped():
 def test_sorting_a_nan_is_refused():
     x = np.array([2.0, np.nan, 1.0])
     assert "NaN" in refusal(lambda x: sorted((v, 1) for v in x), x).cause
+
+
+def test_a_loop_keeps_its_place_in_a_dict_that_has_lost_a_key():
+    def f(x):
+        table = {"a": 1, "b": 2, "c": 3, "d": 4}
+        del table["a"]
+        for key, value in table.items():
+            if x[value] > 0:
+                table[key] = 2 * value
+        return table
+
+    check(f, (np.arange(5),))

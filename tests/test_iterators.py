@@ -179,6 +179,7 @@ def test_generator_functions():
             "ended early",
         ),
         (lambda x: positive(x), "generator"),
+        (lambda x: x[0] in it.cycle(print(v) or v + 1 for v in x), "runs your code"),
         (lambda x: collections.deque(x).rotate(int(x[0])), "run time"),
     ],
 )

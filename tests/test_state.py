@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import typing
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -441,3 +442,66 @@ def test_hiding_a_method_on_some_paths_is_refused():
         return model.rate()
 
     assert "first set in a branch" in refusal(f, np.ones(1)).cause
+
+
+def test_cached_helpers():
+    @functools.cache
+    def paths(a, b):
+        return 1 if 0 in (a, b) else paths(a - 1, b) + paths(a, b - 1)
+
+    @functools.lru_cache
+    def noise(i):
+        return np.random.rand()
+
+    check(lambda x: x * paths(20, 20), (2.0,))
+    assert "is cached" in refusal(lambda x: x + noise(0) - noise(0), 2.0).cause
+
+
+class Settings(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+    def __missing__(self, key):
+        return np.random.rand()
+
+
+class Point(NamedTuple):
+    x: float
+    y: float = 1.0
+
+    @property
+    def size(self):
+        return self.x if self.x > self.y else np.random.rand()
+
+    def __add__(self, other):
+        return self.__class__(self.x + other.x, self.y * other.y)
+
+
+def test_methods_of_subclasses_of_containers_are_compiled():
+    def f(settings, p, seed):
+        np.random.seed(seed)
+        own = Settings(rate=p.x)
+        for _ in range(seed):
+            p = (p + Point(settings.rate))._replace(y=p.size)
+        return p, type(p) is Point, p.x.__class__ is float, own.rate + own["a"] + settings["b"]
+
+    check(f, *(lambda n=n: (Settings(rate=0.75), Point(0.5), n) for n in (0, 1, 4)))
+
+
+def test_a_container_that_is_more_than_its_items_is_refused():
+    class Doubling(dict):
+        def __setitem__(self, key, value):
+            super().__setitem__(key, 2 * value)
+
+    class Counted(list):
+        def __init__(self):
+            self.uses = 0
+
+    for cls, name in (Doubling, "__setitem__"), (Counted, "uses"):
+        assert f"its own `{name}`" in refusal(lambda: len(cls())).cause
+        assert f"its own `{name}`" in refusal(len, cls()).cause
+
+
+def test_ranges_are_compared():
+    check(lambda a, b: (range(a, 3) == range(2, 3, b), range(a) != range(b)), (2, 2), (0, 5))

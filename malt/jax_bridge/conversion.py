@@ -53,7 +53,7 @@ def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
     converted = list(map(inner, children))
     unchanged = all(new is old for new, old in zip(converted, children))
     result = plain if unchanged else jax.tree.unflatten(node, converted)
-    if list_type is list or not objects.is_record(result.__class__):
+    if list_type is list or not objects.has_traced_methods(result.__class__):
         return result
     return _as_class(result, current().outside.classes.substitute(type(result)))
 

@@ -203,7 +203,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     is_set = isinstance(iterable, GrowableSet) and key is None
     items = collect(iterable.unordered() if is_set else iterable)
     keys = items if key is None else collect(mapped(key, items))
-    if not has_staged(keys) and not has_staged(reverse):
+    if not objects.holds_staged(keys) and not has_staged(reverse):
         return List(
             items[n]
             for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)

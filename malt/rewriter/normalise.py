@@ -1,7 +1,7 @@
 """Removes the syntax that is shorthand for other syntax.
 
-Afterwards there are no annotations, no `assert` and no `super()` without arguments, and each
-`with` item and `try` statement announces itself to an operator.
+Afterwards there are no annotations, no `assert`, no `.__class__` and no `super()` without
+arguments, and each `with` item and `try` statement announces itself to an operator.
 """
 
 from __future__ import annotations
@@ -26,6 +26,11 @@ class Normalise(Pass):
     def visit_Name(self, node: Node) -> Node:
         node.annotation = None
         return node
+
+    def visit_Attribute(self, node: Node) -> Node:
+        self.generic_visit(node)
+        is_class = node.attr == "__class__" and isinstance(node.ctx, gast.Load)
+        return gast.Call(self.member("type"), [node.value], []) if is_class else node
 
     def visit_AnnAssign(self, node: Node) -> Node:
         if node.value is None:

@@ -44,6 +44,7 @@ def _relation(symbol: str) -> Callable[..., Any]:
 class Operators:
     NOTHING = _Nothing()
     key = _Key()
+    type = type
 
     iadd = staticmethod(operator.iadd)
     iand = staticmethod(operator.iand)
@@ -192,14 +193,14 @@ class Operators:
     def without_keys(self, value: Any, keys: tuple[Any, ...]) -> Any:
         return {key: item for key, item in value.items() if key not in keys}
 
-    def has_fields(self, value: Any, cls: type, *fields: int | str) -> Any:
+    def has_fields(self, value: Any, cls: Any, *fields: int | str) -> Any:
         def present() -> bool:
             names = (_field_name(cls, field) for field in fields)
             return all(name is None or hasattr(value, name) for name in names)
 
         return self.and_(self.call(isinstance, value, cls), present)
 
-    def field(self, value: Any, cls: type, field: int | str) -> Any:
+    def field(self, value: Any, cls: Any, field: int | str) -> Any:
         name = _field_name(cls, field)
         return value if name is None else getattr(value, name)
 

@@ -22,6 +22,7 @@ from malt.tracing.context import UserGlobals, current, natively, refuse
 from malt.tracing.iteration import Stream, collect, pulled, require_fresh
 from malt.tracing.jax_value import adopt, is_jax
 from malt.tracing.lists import GrowableList, List
+from malt.tracing.memoised import remembered
 from malt.tracing.opaque import Opaque
 from malt.tracing.registry import Implementation
 from malt.tracing.scalar import Scalar, known
@@ -32,6 +33,7 @@ from malt.tracing.union import Union, split
 
 _CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
 _PULLED = (Stream, List, containers.Collection)
+_UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MAX_RECURSION = 12
 """How often a function may call itself under conditions that are known only at run time."""
 
@@ -41,7 +43,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
     entry = registry.lookup(function)
-    if isinstance(function, types.MethodDescriptorType) and args:  # as in `list.append(items, x)`
+    if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
         is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
         if isinstance(args[0], containers.Collection) or (is_plain and entry is None):
             return call(getattr(args[0], function.__name__), *args[1:], **kwargs)
@@ -63,6 +65,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _instantiate(function, args, kwargs)
     if purity.is_jax_code(function):
         return registry.HOOKS["jax_call"](function, *args, **kwargs)
+    if isinstance(function, functools._lru_cache_wrapper):
+        run = functools.partial(call, function.__wrapped__, *args, **kwargs)
+        return remembered(function, (*args, *[kwargs] * bool(kwargs)), run)
     if (wrapped := _unwrapped(function)) is not None:
         converts = getattr(getattr(function, "_options", None), "autograph", True)
         if (
@@ -212,6 +217,11 @@ def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     cls = current().outside.classes.substitute(cls)
+    if objects.is_container_subclass(cls):
+        container = cls.__new__(cls)  # type: ignore[call-overload]
+        call(container.__init__, *args, **kwargs)
+        objects.slots(container)  # which refuses one that is more than its items
+        return container
     if not objects.is_record(cls) and not issubclass(cls, BaseException):
         return natively(cls, *args, **kwargs)
     new, init = cls.__new__, cls.__init__  # type: ignore[misc]

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from malt.tracing.outside import Outside
 
 _LEFT_ALONE = frozenset(
-    "__init__ __new__ __del__ __repr__ __str__ __hash__ __init_subclass__ __class_getitem__".split()
+    """__init__ __new__ __del__ __repr__ __str__ __hash__ __init_subclass__ __class_getitem__
+    __getnewargs__ __replace__""".split()
 )
 _INHERITED = Sequence.__iter__
 
@@ -90,7 +91,7 @@ class Classes:
             for base in cls.__mro__:
                 if not objects.is_library(base.__module__):
                     self.watch(base)
-            if objects.is_record(cls) and (overrides := self._overrides(cls)):
+            if objects.has_traced_methods(cls) and (overrides := self._overrides(cls)):
                 body = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__}
                 subclass = type(cls)(cls.__name__, (cls,), {**body, **overrides})
                 self._substitutes[cls], self._originals[subclass] = subclass, cls
@@ -125,7 +126,11 @@ class Classes:
             elif isinstance(value, types.FunctionType):
                 if special and name not in _LEFT_ALONE and not is_synthesised(value):
                     overrides[name] = (_advancing if name == "__next__" else _traced)(value)
-            elif not special and any(map(_holds_state, objects.reachable(value))):
+            elif (
+                not special
+                and name != "_field_defaults"
+                and any(map(_holds_state, objects.reachable(value)))
+            ):
                 overrides[name] = self._outside.capture(Source(_namespace(base), name))
         if "__getitem__" in overrides and getattr(cls, "__iter__", _INHERITED) is _INHERITED:
             overrides["__iter__"] = _by_position

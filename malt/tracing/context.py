@@ -85,13 +85,15 @@ class Trace:
         self.notes: dict[Any, Any] = {}
         """What the library remembers about arrays."""
         self.speculation: Any = None
+        self.memo: dict[Any, Any] = {}
+        """The constant results of cached functions."""
         self.jax: Any = None
-        self._steps = 0
+        self.steps = 0
 
     def step(self) -> None:
         """Count a call that is inlined, or a trip that is unrolled."""
-        self._steps += 1
-        if self._steps > MOST_STEPS:
+        self.steps += 1
+        if self.steps > MOST_STEPS:
             raise too_large(f"{MOST_STEPS:,} calls and trips", user_location())
 
 

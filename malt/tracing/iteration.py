@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from malt.errors import CompileError
 from malt.rewriter.operators import unpacked
-from malt.tracing import loops, nests, objects, registry
+from malt.tracing import loops, objects, registry
 from malt.tracing.array import Array
 from malt.tracing.branches import branch
+from malt.tracing.constant_tables import table_of
 from malt.tracing.containers import Collection
 from malt.tracing.context import current, fail, natively, refuse, trusted
 from malt.tracing.jax_value import JaxValue, adopt
@@ -22,7 +22,6 @@ from malt.tracing.scalar import (
     Scalar,
     Size,
     atom_of,
-    is_python,
     known,
     maximum,
     select,
@@ -40,6 +39,7 @@ SHORT = 32
 _MOST_COPIES, _ALWAYS = 256, 4
 """An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
 MAX_ITEMS = 10_000
+_END = object()
 RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
 
 
@@ -146,6 +146,18 @@ class Range(Indexed):
     def claim(self) -> None:
         """A range can be used any number of times."""
 
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, range | Range):
+            return False
+        twin: Any = indexed(other)
+        is_alike = (self.start == twin.start) & ((self.length == 1) | (self.step == twin.step))
+        return (self.length == twin.length) & ((self.length == 0) | is_alike)
+
+    def __ne__(self, other: object) -> Any:
+        return negation(self == other)
+
+    __hash__ = Staged.__hash__
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             start, count, step = registry.HOOKS["slice_bounds"](key, self.length)
@@ -186,6 +198,7 @@ class Generator(Stream):
     def pull(self) -> Iterator[Any]:
         items, element, where = self.parts
         for names in map(self._names, pulled(items)):
+            current().step()
             is_kept = where is None or known(truth(where(*names)))
             if isinstance(is_kept, Scalar):
                 is_kept.needed("to filter items that no loop takes", "make a `list` of them first")
@@ -284,7 +297,7 @@ def indexed(items: Any) -> Indexed | None:
     item_of = registry.HOOKS["item_of"]
     if isinstance(items, GrowableList):
         result = Indexed(items.length, items.__getitem__, items)
-    elif (look_up := table_of(items)) is None:
+    elif (look_up := table_of(items, SHORT)) is None:
         result = Indexed(len(items), lambda i: item_of(items, i), items, is_plain=True)
     else:
         before = tuple(items)
@@ -326,35 +339,6 @@ def _row(items: Any, index: Size) -> Any:
     if isinstance(items, JaxValue):
         return items[index]
     return items.load(index) if items.ndim == 1 else items.pick({0: index})
-
-
-def table_of(items: Any, shortest: int = SHORT) -> Body | None:
-    """For a long sequence of numbers of one type, or of strings, what looks up a run-time index."""
-    if len(items) <= shortest or len(set(map(type, items))) > 1:
-        return None
-    options = sorted(set(items)) if type(items[0]) is str else []
-    if options:
-        tags = {option: tag for tag, option in enumerate(options)}
-        values = np.array([tags[each] for each in items])
-    elif isinstance(items[0], int | float | complex | np.number):
-        values = np.array(items)
-        if values.dtype != np.dtype(type(items[0])):
-            return None
-    else:
-        return None
-    table, fixed = nests.constant(values), tuple(items)
-
-    def item(index: Size) -> Any:
-        if isinstance(index := known(index), int) or len(options) == 1:
-            return fixed[index if isinstance(index, int) else 0]
-        value = Scalar(table.load(index).atom, bool(options) or is_python(fixed[0]))
-        current().looked_up[value.atom] = atom_of(index)
-        if not options:
-            return value
-        current().builder.facts.limit(value.atom, 0, len(options) - 1)
-        return Union(value, options)
-
-    return item
 
 
 @registry.hook("for_each")
@@ -407,9 +391,15 @@ def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
 
 
 def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:
+    trace = current()
     done: Any = False
-    for count, item in enumerate(items):
-        current().step()
+    for count in itertools.count():
+        steps, item = trace.steps, next(items, _END)
+        if isinstance(done, Scalar) and trace.steps != steps:
+            done.needed("to leave a loop over an iterator that runs your code", "make a `list`")
+        if item is _END:
+            return
+        trace.step()
         if count == MAX_ITEMS:
             refuse(
                 f"this loop over Python objects has more than {MAX_ITEMS} trips",

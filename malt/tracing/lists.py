@@ -30,7 +30,9 @@ class List(list[Any]):
     """A list made by traced code. Unlike a `list`, it can turn into a `GrowableList` in place."""
 
     def __add__(self, other: Any) -> Any:
-        return NotImplemented if isinstance(other, Staged) else List([*self, *_as_list(other)])
+        if isinstance(other, Staged | np.ndarray | np.generic):
+            return NotImplemented
+        return List([*self, *_as_list(other)])
 
     def __iadd__(self, other: Any) -> Any:
         if _is_numpys(other) or isinstance(other, np.generic):

@@ -125,7 +125,7 @@ class Exporter:
             items = [self.export(item) for item in objects.children(value)]
             if isinstance(value, Text):
                 return lambda d: items[0](d)(*(item(d) for item in items[1:]))
-            cls = tuple if type(value) is Shape else type(value)
+            cls = tuple if type(value) is Shape else current().outside.original_of(type(value))
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
         if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
             position = value.position
@@ -180,7 +180,8 @@ class Exporter:
 
     def _fresh(self, value: Any) -> Recipe:
         contents = self.contents(value)
-        cls = list if isinstance(value, list) else current().outside.original_of(type(value))
+        is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
+        cls = list if is_list else current().outside.original_of(type(value))
         like = objects.blank(value, cls)
 
         def recipe(delivery: Delivery) -> Any:

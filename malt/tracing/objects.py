@@ -87,7 +87,35 @@ def _slot_descriptors(cls: type) -> dict[str, Any]:
     }
 
 
+@_per_class
+def is_container_subclass(cls: type) -> bool:
+    return issubclass(cls, (list, dict, *UNMERGEABLE)) and not is_library(cls.__module__)
+
+
+def has_traced_methods(cls: type) -> bool:
+    """Whether it is a user's class whose instances the trace holds copies of."""
+    is_tuple = issubclass(cls, tuple) and not issubclass(cls, enum.Enum)
+    return is_record(cls) or is_tuple or is_container_subclass(cls)
+
+
+def own_behaviour(node: Any) -> str | None:
+    """What keeps an instance of a user's subclass of a container from being just its items."""
+    if not is_container_subclass(cls := type(node)):
+        return None
+    base = next(each for each in cls.__mro__ if is_library(each.__module__))
+    names = [name for each in cls.__mro__[: cls.__mro__.index(base)] for name in vars(each)]
+    names = [name for name in names if name not in _HARMLESS and callable(getattr(base, name, 0))]
+    names += [] if (attributes := getattr(node, "__dict__", {})) is node else attributes
+    return f"a `{cls.__name__}`, a container with its own `{names[0]}`," if names else None
+
+
+_HARMLESS = "__init__ __repr__ __str__ __setattr__ __delattr__ __hash__".split()
+USE_AN_ATTRIBUTE = "keep a plain container in an attribute of an ordinary class"
+
+
 def slots(node: Any) -> dict[Any, Any]:
+    if what := own_behaviour(node):
+        refuse(f"{what} is not supported", USE_AN_ATTRIBUTE)
     if isinstance(node, types.CellType):
         try:
             return {0: node.cell_contents}
@@ -128,7 +156,8 @@ def set_slots(node: Any, contents: dict[Any, Any]) -> None:
     if isinstance(node, types.CellType):
         set_slot(node, 0, contents[0])
     elif isinstance(node, dict):
-        node.clear()
+        if list(node) != list(contents):  # or else a loop over it keeps its place
+            node.clear()
         dict.update(node, contents) if type(node) is collections.Counter else node.update(contents)
     elif isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
         node.clear()
@@ -143,8 +172,13 @@ def blank(like: Any, cls: type | None = None) -> Any:
     cls = cls or type(like)
     if cls is types.CellType:
         return types.CellType()
-    if isinstance(like, collections.defaultdict):
-        return collections.defaultdict(like.default_factory)
+    if isinstance(like, dict) and issubclass(cls, dict):
+        result: Any = dict.__new__(cls)
+        if isinstance(like, collections.defaultdict):
+            result.default_factory = like.default_factory
+        if getattr(like, "__dict__", None) is like:  # its keys are its attributes
+            object.__setattr__(result, "__dict__", result)
+        return result
     if isinstance(like, collections.deque):
         return collections.deque(maxlen=like.maxlen)
     builtin = next(

@@ -16,6 +16,7 @@ from malt.ir.types import BOOL
 from malt.rewriter.operators import Operators, Thunk, unbound_error
 from malt.tracing import calls, containers, iteration, loops, registry, truth
 from malt.tracing.branches import branch, switch
+from malt.tracing.constant_tables import table_of
 from malt.tracing.context import natively, refuse, trusted
 from malt.tracing.jax_value import is_jax
 from malt.tracing.lists import GrowableList, List
@@ -82,7 +83,7 @@ def item_of(container: Any, key: Any) -> Any:
     check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
     with trusted():
         position = select(position < 0, position + length, position)
-    if (look_up := iteration.table_of(container, _SWITCHED)) is not None:
+    if (look_up := table_of(container, _SWITCHED)) is not None:
         return look_up(position)
     return switch(position, [lambda item=item: item for item in container])
 

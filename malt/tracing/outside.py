@@ -192,7 +192,8 @@ class Outside:
         if kind == "seen":
             return self._objects[details[0]]
         if kind == "tuple":
-            return tuple.__new__(details[0], [self._build(item, leaf) for item in details[1:]])
+            cls = self.classes.substitute(details[0])
+            return tuple.__new__(cls, [self._build(item, leaf) for item in details[1:]])
         if kind == "jax":
             weak, key_dtype, array = details
             if array[0] == "unsupported":

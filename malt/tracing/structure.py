@@ -125,6 +125,8 @@ class Flattener:
         )
 
     def _object(self, value: Any, captured: bool) -> Structure:
+        if what := objects.own_behaviour(value):
+            return unsupported(what, objects.USE_AN_ATTRIBUTE)
         if id(value) in self._positions:
             return ("seen", self._positions[id(value)])
         self._positions[id(value)] = len(self.objects)

@@ -75,8 +75,12 @@ def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
     """An attribute that may be set on some paths only, or else `otherwise()`."""
     if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
         return otherwise() if value is UNBOUND else value
-    arms = [otherwise if each is UNBOUND else lambda each=each: each for each in value._options]
+    arms = [otherwise if each is UNBOUND else _giving(each) for each in value._options]
     return registry.HOOKS["switch"](value._tag, arms)
+
+
+def _giving(value: Any) -> Callable[[], Any]:
+    return lambda: value
 
 
 def _is_method(owner: Any, name: str) -> bool:
