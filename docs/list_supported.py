@@ -14,9 +14,9 @@ from malt import frontend  # noqa: F401  (fills the tables)
 from malt.jax_bridge.rules import RULES
 from malt.tracing import registry
 
-MODULES = """numpy numpy.linalg numpy.fft numpy.random numpy.lib.stride_tricks scipy.special
-scipy.linalg math cmath builtins itertools functools operator heapq bisect
-random collections copy dataclasses warnings""".split()
+MODULES = """numpy numpy.linalg numpy.fft numpy.random numpy.polynomial.polynomial
+numpy.lib.stride_tricks scipy.special scipy.linalg math cmath builtins itertools functools operator
+heapq bisect random collections copy dataclasses warnings""".split()
 
 
 def section(title: str, names: Iterable[str]) -> None:

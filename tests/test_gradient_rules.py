@@ -243,6 +243,15 @@ def test_real_linear_algebra_at_run_time_sizes():
     check_derivatives(function, (sample((3, 4)),), (sample((150, 2)) / 9,), dynamic=True)
 
 
+def test_general_eigenvalues():
+    def radius(a):
+        return np.abs(np.linalg.eigvals(a)).max()
+
+    check_derivatives(radius, (np.array([[1.0, -3.0], [2.0, 0.5]]),), (np.triu(sample((2, 2))),))
+    with pytest.raises(malt.CompileError, match="eig"):
+        malt.grad(lambda a: np.abs(np.linalg.eig(a).eigenvectors).sum())(sample((2, 2)))
+
+
 def test_det_of_a_singular_matrix():
     got = malt.grad(np.linalg.det)(np.array([[1.0, 2.0], [2.0, 4.0]]))
     np.testing.assert_allclose(got, [[4, -2], [-2, 1]])

@@ -66,6 +66,23 @@ def test_symmetric_eigenproblems():
     check(spectra, (sample((2, 3, 3), np.complex64),))
 
 
+def test_general_eigenproblems():
+    def spectra(a):
+        values, vectors = linalg.eig(a)
+        return values, vectors, np.abs(linalg.eigvals(a)).sum(), vectors[:, np.argsort(values)]
+
+    matrices = (
+        sample((5, 5)),
+        np.triu(sample((3, 3))),
+        np.eye(0),
+        sample((2, 3)),
+        np.diag([1, np.inf]),
+    )
+    check(spectra, *((a,) for a in matrices), dynamic=True)
+    stacks = sample((2, 4, 4), np.float32), sample((3, 3), np.complex64), sample((2, 2), int)
+    check(lambda a: linalg.eig(a), *((a,) for a in stacks))
+
+
 def test_least_squares():
     def fit(a, b):
         return linalg.lstsq(a, b), linalg.lstsq(a, b[:, 0], rcond=0.5)

@@ -99,6 +99,23 @@ def test_polynomials():
     check_both(run, (sample(5), sample((2, 3), "f4")), (sample(2, "i4"), sample(0, "i8")))
 
 
+def test_arithmetic_of_polynomials():
+    def run(p, q):
+        rising = np.polynomial.polynomial.polyval
+        values = rising(q, p), rising(0.5, p), rising(2, [1, 2, q[0]])
+        return np.polyadd(p, q), np.polysub(p, q), np.polymul(p, q), np.polyint(p, 2), values
+
+    pairs = [([0.0, 2, 1], [3.0, 4]), ([0.0], [1.0, 0, 2]), ([], [1.0])]
+    check(run, *[tuple(map(np.array, pair)) for pair in pairs], dynamic=True)
+    check(run, (sample(4, "f4"), sample(2, "i1")), (sample(2, "i4"), sample(3, "c8")))
+
+
+def test_roots():
+    polynomials = [1.0, -3, 2], [1.0, 0, 1], [0.0, 2, 1, 0, 0], [0.0, 0], [3.0, 0], [], [1, np.nan]
+    check(lambda p: np.roots(p), *[(np.array(p, float),) for p in polynomials], dynamic=True)
+    check(lambda p: np.roots(p), (sample(4, "f4"),), (sample(4, "c16"),), ([1, -3, 2],))
+
+
 def test_convolution():
     def run(a, v):
         modes = ("full", "same", "valid")

@@ -71,6 +71,42 @@ def test_other_distributions():
     check_draws(draws, (0.3,), (0.0,), (1.5,), (np.nan,))
 
 
+@both_kinds
+def test_distributions_from_gammas_and_exponentials(make):
+    def draws(rng, x, n):
+        return (
+            (rng.gamma(x, 2, n), rng.standard_gamma(x), rng.weibull(x, n), rng.rayleigh(x, n)),
+            (rng.beta(x, [[1e-3], [2]], (2, n)), rng.chisquare(x), rng.standard_t(x, n)),
+            (rng.f(x, 3), rng.wald(1, x, n), rng.pareto(x), rng.power(x), rng.standard_cauchy(2)),
+            (rng.dirichlet([x, x / 2, x], (2, n)), rng.triangular(0, x, 9, n)),
+        )
+
+    check_draws(draws, *[(x, 500) for x in (0.3, 1e-3, 1.0, 7.5, 0.0, -1.0, 10.0)], make=make)
+
+
+@both_kinds
+def test_counts(make):
+    def draws(rng, n, p, size):
+        return (
+            (rng.binomial(n, p, size), rng.multinomial(n, [p / 2, 0, 1 - p, p / 2], 50)),
+            (rng.geometric(p, 50), rng.negative_binomial(n, p, 50)),
+        )
+
+    cases = [(9, 0.3), (70, 0.5), (400, 0.9), (10**4, 0.2), (10**9, 0.6), (5, 1.0), (0, 0.5)]
+    calls = [(n, p, 10**5) for n, p in [*cases, (5, 0.0), (-1, 0.5), (5, 1.5)]]
+    check_draws(draws, *calls, make=make)
+
+
+def test_rarer_distributions_of_generators():
+    def draws(rng, x, n):
+        return (
+            (rng.noncentral_chisquare(3, x), rng.noncentral_f(3, 4, x, 2), rng.logseries(x, 4)),
+            (rng.hypergeometric(n, [7, 50], 12), rng.dirichlet([0.05 * x, 0, 0.01, 0], 3)),
+        )
+
+    check_draws(draws, (0.3, 40), (0.0, 5), (0.3, 2), (1.0, 40))
+
+
 def test_single_precision_and_out():
     def draws(rng, out):
         rng.standard_normal(out=out)

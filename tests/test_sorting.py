@@ -97,7 +97,8 @@ def test_searches():
 
 def test_unique():
     def run(x):
-        return np.unique(x, equal_nan=False), np.unique(x, True, True, True)
+        named = np.unique_all(x), np.unique_counts(x).counts, np.unique_inverse(x > 0)
+        return np.unique(x, equal_nan=False), np.unique(x, True, True, True), named
 
     check(run, *[(awkward(3 * n, "f8").reshape(n, 3),) for n in (0, 1, 40)], dynamic=True)
 

@@ -1,4 +1,4 @@
-"""Differences, integrals and interpolation of sampled functions, and polynomials."""
+"""Differences, integrals and interpolation of sampled functions."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from malt.errors import CompileError
-from malt.ir.types import FLOAT, INT
+from malt.ir.types import FLOAT
 from malt.library import reductions
-from malt.library.broadcasting import elementwise, into
+from malt.library.broadcasting import into
 from malt.library.coercion import (
     Operand,
     as_array,
     as_axes,
     as_axis,
     as_dtype,
-    as_index,
     operand,
     result_type,
     unwrapped,
@@ -27,7 +25,7 @@ from malt.library.sorting import as_vector, bisect
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
 from malt.tracing.branches import branch
-from malt.tracing.context import fail, refuse, trusted
+from malt.tracing.context import fail, trusted
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
 from malt.tracing.scalar import (
@@ -233,54 +231,3 @@ def _interp(
 
     nests.fold(points.sizes, [0], step)
     return unwrapped(result)
-
-
-_UNROLLED_DEGREE = 16
-
-
-@implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Operand:
-    coefficients, points = as_array(p), as_array(x)
-    if coefficients.ndim != 1:
-        refuse(
-            "`polyval` is supported for a vector of coefficients", "write Horner's rule as a loop"
-        )
-    count, dtype = coefficients.sizes[0], np.promote_types(coefficients.dtype, points.dtype)
-    if isinstance(count, int) and count <= _UNROLLED_DEGREE:
-
-        def horner(value: Scalar) -> Scalar:
-            total = cast(0, value.dtype)
-            for i in range(count):
-                total = total * value + coefficients.load(i)
-            return total
-
-        return elementwise(horner, points)
-    if dtype != points.dtype:
-        check(
-            count > 0,
-            CompileError,
-            "a polynomial without coefficients is not supported\ngive it a zero",
-        )
-    # With the points in the inner loop, it vectorises.
-    result = nests.allocate(points.sizes, dtype, memory_order([points]))
-    nests.fill(result, lambda *_: 0)
-
-    def step(i: Size) -> None:
-        coefficient = coefficients.load(i)
-        nests.fill(result, lambda *index: result.load(*index) * points.load(*index) + coefficient)
-
-    nests.for_each([count], step)
-    return unwrapped(result)
-
-
-@implements(np.polyder)
-def _polyder(p: Any, m: Any = 1) -> Array:
-    result, times = as_vector(p), static(as_index(m), "the order of a derivative")
-    if times < 0:
-        fail(ValueError, "Order of derivative must be positive (see polyint)")
-    for _ in range(times):
-        leading, _ = neighbours(result, 0)
-        result = nests.generate(
-            leading.sizes, lambda i: leading.load(i) * cast(leading.size - i, INT)
-        )
-    return result

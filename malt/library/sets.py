@@ -77,6 +77,16 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _register_with_fields(function: Any, **wanted: bool) -> None:
+    named = type(function(np.zeros(1)))
+    implements(function)(lambda x: named(*unique(x, equal_nan=False, **wanted)))
+
+
+_register_with_fields(np.unique_counts, return_counts=True)
+_register_with_fields(np.unique_inverse, return_inverse=True)
+_register_with_fields(np.unique_all, return_index=True, return_inverse=True, return_counts=True)
+
+
 def _groups(order: Array, is_first: Array) -> Array:
     """For each element in its first place, the number of its run."""
     result = nests.allocate(order.sizes, INT)
