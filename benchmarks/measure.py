@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+import malt
+
 _TURNS = 3
 _REST = 0.12
 """Seconds in which the threads of the last version, OpenBLAS's above all, stop spinning."""
@@ -57,6 +59,11 @@ def side_by_side(
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+@malt.compile
+def _untouched(length: int) -> np.ndarray:
+    return np.empty(length)
+
+
 def peak_memory(function: Callable[..., Any], args: Sequence[Any]) -> int | None:
     """How many bytes a call adds to the resident memory at its peak. Needs Linux and glibc."""
 
@@ -64,6 +71,7 @@ def peak_memory(function: Callable[..., Any], args: Sequence[Any]) -> int | None
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
     copies = fresh(args)
+    _untouched(2**27)  # makes malt free the buffers that it has kept, which would hide a need
     try:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")

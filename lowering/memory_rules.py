@@ -13,7 +13,7 @@ from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import FLOAT, Atom, Handle, identity, is_literal, literal
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.writer import descriptor_type, element_type, type_of
-from malt.runtime.layout import OUT_OF_MEMORY, SPARES, Header
+from malt.runtime.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
 
 _BYTE = np.dtype(np.int8)
 
@@ -282,7 +282,7 @@ def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
     width, kind = emitter.constant(aval.dtype.itemsize), descriptor_type(aval)
     needed = emitter.value(f"arith.muli {emitter.name(size)}, {width} : i64")
     old = emitter.owner_pointer(emitter.name(source), source.aval)
-    spare = emitter.constant(aval.dtype.num % SPARES)
+    spare = emitter.constant(SHELF + aval.dtype.num % TAPES)
     arguments = [(CONTEXT, "!llvm.ptr"), old, (needed, "i64"), (spare, "i64")]
     data = emitter.call("malt_grow", arguments, "!llvm.ptr")
     null = emitter.value("llvm.mlir.zero : !llvm.ptr")

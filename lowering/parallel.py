@@ -162,7 +162,11 @@ class _Planner:
         targets = set(filter(is_shared, targets))
         for each in inside:
             op = each.primitive
-            if op in (p.send, p.extern) or (op in (p.stash, p.fetch) and is_shared(each.invars[0])):
+            if op is p.send or (op in (p.stash, p.fetch) and is_shared(each.invars[0])):
+                return False
+            if op is p.extern and not each.params.get("reentrant"):
+                return False
+            if op is p.extern and any(is_handle(a) and is_shared(a) for a in each.invars):
                 return False
         if any(map(self._aliasing.may_overlap_itself, targets)):
             return False

@@ -1,9 +1,10 @@
-"""The parts of CPython's and NumPy's C interfaces that the native dispatcher uses."""
+"""The parts of CPython's and NumPy's C interfaces that the runtime and compiled code use."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,9 @@ new_array = Native("PyArray_NewFromDescr", "pppipppip")
 copy_array = Native("PyArray_NewCopy", "ppi")
 set_base = Native("PyArray_SetBaseObject", "ipp")
 _NUMPY_API = {array_type: 2, new_scalar: 60, copy_array: 85, new_array: 94, set_base: 282}
+_GET_ARRAY_FUNCTIONS = 365
+_ARRAY_FUNCTIONS = {"sort": 33, "argsort": 36}
+"""Word offsets in a dtype's `PyArray_ArrFuncs`."""
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 KEEP_ORDER = 2
 
@@ -57,13 +61,8 @@ class Object:
 
 
 def symbols() -> dict[str, int]:
-    """The address of everything above. NumPy exports its functions through a table."""
-    _check_layout()
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = ctypes.cast(pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
+    """The address of everything above."""
+    table = _numpy_table()
     return {
         each.name: table[_NUMPY_API[each]]
         if each in _NUMPY_API
@@ -71,6 +70,24 @@ def symbols() -> dict[str, int]:
         for each in globals().values()
         if isinstance(each, Native)
     }
+
+
+def dtype_function(name: str) -> int:
+    """The address of NumPy's default `sort_CODE` or `argsort_CODE`, or 0 if it has none."""
+    action, _, code = name.partition("_")
+    getter = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)
+    functions = getter(_numpy_table()[_GET_ARRAY_FUNCTIONS])(np.dtype(code))
+    return functions[_ARRAY_FUNCTIONS[action]] or 0
+
+
+def _numpy_table() -> Any:
+    """NumPy exports its functions through this."""
+    _check_layout()
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    return ctypes.cast(pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
 
 
 def _check_layout() -> None:

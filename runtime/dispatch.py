@@ -231,7 +231,8 @@ def _are_apart(table: Word, held: Word) -> Word:
 
 @native("vp")
 def _free_capsule(capsule: Word) -> None:
-    host.free(py.capsule_pointer(capsule, 0))
+    data = py.capsule_pointer(capsule, 0)
+    host.shelve(data[Header.NEXT], data)
 
 
 @native("pp")
@@ -268,12 +269,13 @@ def _give_owner(context: Word, array: Word, owner: Word) -> Word:
     elif owner[Header.CAPSULE]:
         base = _new_reference(owner[Header.CAPSULE])
     else:
-        base = py.new_capsule(owner[Header.BLOCK], 0, address_of(_free_capsule))
+        base = py.new_capsule(owner, 0, address_of(_free_capsule))
         if not base:
             py.decref(array)
             return 0
         owner[Header.CAPSULE] = base
         memory.disown(context, owner)
+        owner[Header.NEXT] = context[Context.SPARES]
     py.set_base(array, base)
     return array
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from malt.runtime import host, text
-from malt.runtime.layout import Context
+from malt.runtime.layout import Context, Header
 from malt.runtime.text import Sink
 from malt.runtime.words import Native, Word, address_of, native, read_byte, stack_words
 
@@ -105,6 +105,16 @@ def take_spare(context: Word, slot: Word) -> Word:
 
 @native("lppl")
 def leave_spare(context: Word, data: Word, slot: Word) -> Word:
+    return 0
+
+
+@native("vpp")
+def retire(context: Word, data: Word) -> None:
+    give_back(context, data[Header.BLOCK])
+
+
+@native("ppl")
+def recycle(context: Word, capacity: Word) -> Word:
     return 0
 
 

@@ -25,8 +25,9 @@ MAX_ARGUMENTS = 65536
 """An owner below this is not a buffer."""
 
 
-SPARES = 16
-"""How many tapes the process keeps for later calls: one for each dtype."""
+SHELF, TAPES = 4, 16
+"""The slots of what the process keeps for later calls: large arrays, then a tape for each dtype."""
+SPARES = SHELF + TAPES
 
 
 class Context:
@@ -43,6 +44,7 @@ class Header:
 
     REFERENCES, NEXT, PREVIOUS, CAPACITY, BLOCK, ROW_WORDS, BYTES, CAPSULE = range(-8, 0)
     SIZE = 64
+    # In a result that Python holds, `NEXT` is the table of spares.
     # `ROW_WORDS` is positive for a table of handles. For a tape it is -1 less its spare's number.
 
 

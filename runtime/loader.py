@@ -65,6 +65,8 @@ def runtime_symbol(name: str) -> int:
 def _external(symbol: str) -> int:
     """The address of `module:name`, a function that a Cython module or a shared library exports."""
     path, _, name = symbol.rpartition(":")
+    if path == "numpy.dtype":
+        return cpython.dtype_function(name)
     if path.startswith("/"):  # a user's library; or, if that is all, the process itself
         library = ctypes.CDLL(None if path == "/" else path)
         return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0

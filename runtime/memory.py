@@ -70,12 +70,14 @@ def _new_buffer(context: Word, size: Word) -> Word:
     if context[Context.POOL_BYTES] > room + _SLACK:
         context[Context.EVICTIONS] += 1
         _shrink_pool(context, room)
-    block = host.acquire(context, capacity + 2 * Header.SIZE)
-    if not block:
-        return 0
-    data = (block + 2 * Header.SIZE - 1) & -Header.SIZE
-    data[Header.BLOCK] = block
-    data[Header.CAPACITY] = capacity
+    data = host.recycle(context, capacity)
+    if not data:
+        block = host.acquire(context, capacity + 2 * Header.SIZE)
+        if not block:
+            return 0
+        data = (block + 2 * Header.SIZE - 1) & -Header.SIZE
+        data[Header.BLOCK] = block
+        data[Header.CAPACITY] = capacity
     context[Context.ALLOCATIONS] += 1
     return data
 
@@ -196,12 +198,16 @@ def hold_references(owner: Word, row_words: Word) -> None:
         owner[word] = 0
 
 
+@native("vpp")
+def _retire_all(context: Word, data: Word) -> None:
+    while data:
+        following = data[Header.NEXT]
+        host.retire(context, data)
+        data = following
+
+
 @native("vp")
 def finish(context: Word) -> None:
     """Free all that the call still has."""
-    _shrink_pool(context, 0)
-    data = context[Context.LIVE]
-    while data:
-        block = data[Header.BLOCK]
-        data = data[Header.NEXT]
-        host.give_back(context, block)
+    _retire_all(context, context[Context.POOL])
+    _retire_all(context, context[Context.LIVE])

@@ -73,6 +73,19 @@ def test_calls_leak_nothing(function, n, calls):
     assert (after - before < [50_000, 500]).all() and references == later
 
 
+def test_large_arrays_are_kept_for_the_next_call_within_bounds():
+    scaled, x = malt.compile(lambda x, k: x * k, dynamic=True), np.ones(2**20)
+    address = scaled(x, 1.0).ctypes.data
+    before = in_use()[0]
+    results = [scaled(x, float(k)) for k in range(9)]
+    assert results[0].ctypes.data == address
+    assert [(each.min(), each.max()) for each in results] == [(k, k) for k in range(9)]
+    del results
+    assert in_use()[0] - before < 4 * x.nbytes
+    scaled(x[: 2**19], 1.0)
+    assert in_use()[0] < before
+
+
 def test_dropped_functions_are_freed():
     def run(count):
         for n in range(count):

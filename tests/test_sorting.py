@@ -27,6 +27,7 @@ def test_sort_and_search(dtype):
         return (
             ordered,
             x.argsort(kind="stable"),
+            x[::-1].argsort(),
             np.searchsorted(ordered, x),
             ordered.searchsorted(x, "right"),
         )
@@ -39,7 +40,38 @@ def test_sort_copes_with_every_spread_of_keys():
     nested = 2 ** rng.integers(0, 62, 50_000) + rng.integers(0, 3, 50_000)
     ramps = [np.arange(50_000), np.arange(50_000)[::-1].copy(), np.zeros(50_000, int)]
     wide = rng.integers(-(2**63), 2**63 - 1, 50_000)
-    check(lambda x: np.sort(x), *[(x,) for x in (nested, wide, *ramps)], dynamic=True)
+    calls = [(x,) for x in (nested, wide, *ramps)]
+    check(lambda x: (np.sort(x), np.argsort(x, stable=True)), *calls, dynamic=True)
+
+
+def test_ties_are_in_numpys_order():
+    def run(x):
+        ranks = [np.argsort(-row)[:3] for row in x]
+        return np.argsort(x), np.argsort(x, 0), np.sort(x, 0), np.array(ranks)
+
+    check_both(run, (sample((700, 300), int),), (np.round(sample((5, 9), "f4")),))
+    x = np.round(sample(99))
+    got = malt.grad(lambda x: x[np.argsort(x * x)] @ np.arange(99.0))(x)
+    assert np.array_equal(got, np.argsort(np.argsort(x * x)))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8", "c16"])
+def test_positions_of_extremes(dtype):
+    def run(x):
+        flat = x.argmax(), x.argmin(), np.fmax.reduce(x, None), np.minimum.accumulate(x, 1)
+        return flat, x.argmax(0), x.argmin(1, keepdims=True), np.fmin.reduce(x)
+
+    def tame(shape, last):
+        values = np.zeros(shape, dtype)
+        values[::2] = -0.0
+        values[-1, -1] = last
+        return values
+
+    arrays = [awkward(3300, dtype).reshape(3, 1100), sample((40, 17), dtype), sample((0, 2), dtype)]
+    arrays += [sample((3, 1100), dtype), tame((6, 513), 1), tame((6, 5), 0)]
+    arrays += [np.full((6, 600), awkward(9, dtype)[n]) for n in (0, 3, 6)]
+    check(run, *[(each,) for each in arrays], dynamic=True)
+    check(run, (arrays[0].T,))
 
 
 def test_sort_along_axes():

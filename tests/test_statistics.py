@@ -33,6 +33,13 @@ def test_histogram(dtype):
     check(run, *calls, (with_nans(9, dtype), 2), dynamic=True)
 
 
+def test_long_inputs_are_counted_in_parts():
+    def run(x, k):
+        return np.histogram(x, 9), np.histogram(x, [-1, 0, 2], weights=k), np.bincount(k + 9)
+
+    check_both(run, (sample(200_003), sample(200_003, int)), (sample(257), sample(257, int)))
+
+
 def test_histogram_of_nothing_and_of_nan():
     check_both(lambda x: np.histogram(x), (sample((0, 2)),), (sample((5, 2)),))
     check(

@@ -16,7 +16,6 @@ llvm.initialize_native_asmprinter()
 
 WIDTHS = (1, 2, 4, 8, 16)
 MAX_ULP = 3.5
-NUMPY_NAMES = {"atan": "arctan", "atan2": "arctan2", "pow": "power"}
 
 each_kernel = pytest.mark.parametrize("name", sorted(KERNELS))
 each_format = pytest.mark.parametrize("suffix", ["", "f"], ids=["float64", "float32"])
@@ -29,8 +28,7 @@ def dtype_of(name):
 
 
 def ufunc_of(name):
-    stem = name.removesuffix("f")
-    return getattr(np, NUMPY_NAMES.get(stem, stem))
+    return getattr(np, name.removesuffix("f"))
 
 
 def loop_text(name, width, callee):
@@ -130,7 +128,7 @@ def samples(name, count=4000, seed=0):
         groups = [anything(), octaves(-30, 30), uniform(-1, 1), uniform(-8, 8)]
         if stem in ("sin", "cos", "tan"):
             groups += [np.round(octaves(0, 25)) * (np.pi / 2), octaves(10, 25)]
-        elif stem.startswith("log"):
+        elif stem.startswith(("log", "asin", "acos", "atanh")):
             groups += [abs(anything()), 1 + octaves(-50, 0), octaves(-50, 0) - 1]
         else:
             groups += [uniform(-1.2, 1.2) * info.maxexp]

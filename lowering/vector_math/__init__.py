@@ -9,7 +9,7 @@ one branch.
 import inspect
 from collections.abc import Callable, Sequence
 
-from . import exponential, logarithm, trigonometric
+from . import derived, exponential, logarithm, trigonometric
 from .builder import F32, F64, Body, Format, Result, Value
 
 __all__ = ["COMPLETE", "KERNELS", "module_text"]
@@ -29,6 +29,10 @@ _FORMULAS: dict[str, Callable[..., Result]] = {
     "log10": logarithm.log10,
     "log1p": logarithm.log1p,
     "pow": logarithm.power,
+    **{
+        name: getattr(derived, name)
+        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt")
+    },
 }
 _KERNELS: dict[str, tuple[Callable[..., Result], Format]] = {
     name + suffix: (formula, form)

@@ -100,7 +100,8 @@ parallel = Op("parallel", Effect.NESTED)
 exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`
 send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, which fills any `writes`
 poll = Op("poll", Effect.WRITE)  # let signal handlers run, and end the call if one raises
-# Call `symbol`, or emit what `lowering` writes. It changes the operands listed in `writes`.
+# Call `symbol`, or emit what `lowering` writes. It changes the operands listed in `writes`. If it
+# is `reentrant` it changes nothing else, and threads may call it at once.
 extern = Op("extern", Effect.WRITE)
 
 # Derivatives. These two exist only in a function that is being differentiated.

@@ -211,23 +211,34 @@ def _interp(
         points, (xp, fp) = as_array(points % abs(period)), _periodic(xp, fp, abs(period))
         left = right = None
     ends = [None if each is None else cast(as_array(each).load(), dtype) for each in (left, right)]
-    result, last = nests.allocate(points.sizes, dtype), xp.size - 1
+    last = xp.size - 1
 
-    def step(index: tuple[Size, ...], guess: Size) -> list[Size]:
-        value = points.load(*index)
-        # Points mostly come in order, and then mostly lie where the one before did.
-        fits = (xp.load(guess) <= value) & (value < xp.load(minimum(guess + 1, last)))
-        i = nests.choose(
-            fits, lambda: guess, lambda: bisect(last, lambda n: xp.load(n + 1) <= value)
-        )
+    def interval(value: Scalar) -> Size:
+        return bisect(last, lambda n: xp.load(n + 1) <= value)
+
+    def height(value: Scalar, i: Size) -> Scalar:
         j = minimum(i + 1, last)
         inside = _between(value, xp.load(i), xp.load(j), fp.load(i), fp.load(j))
         low, high = (fp.load(n) if end is None else end for n, end in zip((0, last), ends))
         inside = select(last == 0, fp.load(0), select(value == value, inside, math.nan))
-        result.store(
-            index, select(value < xp.load(0), low, select(value > xp.load(last), high, inside))
-        )
-        return [i]
+        return select(value < xp.load(0), low, select(value > xp.load(last), high, inside))
 
-    nests.fold(points.sizes, [0], step)
-    return unwrapped(result)
+    def one_by_one() -> Array:
+        return nests.generate(points.sizes, lambda *i: height(x := points.load(*i), interval(x)))
+
+    def in_order() -> Array:
+        """A point then mostly lies where the one before did."""
+        result = nests.allocate(points.sizes, dtype)
+
+        def step(index: tuple[Size, ...], guess: Size) -> list[Size]:
+            value = points.load(*index)
+            fits = (xp.load(guess) <= value) & (value < xp.load(minimum(guess + 1, last)))
+            i = nests.choose(fits, lambda: guess, lambda: interval(value))
+            result.store(index, height(value, i))
+            return [i]
+
+        nests.fold(points.sizes, [0], step)
+        return result
+
+    is_ordered = points.ndim == 1 and np.all(np.less_equal(*neighbours(points, 0)))
+    return unwrapped(branch(is_ordered, in_order, one_by_one))

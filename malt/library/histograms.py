@@ -20,6 +20,7 @@ from malt.library.coercion import (
     unwrapped,
 )
 from malt.library.radix import as_size
+from malt.library.reshaping import flat
 from malt.library.sorting import as_vector, bisect
 from malt.tracing import nests
 from malt.tracing.array import Array
@@ -38,6 +39,10 @@ from malt.tracing.scalar import (
     select,
     static,
 )
+
+_PARTS, _BLOCK = 8, 256
+_APART = 16
+"""Spare places after each part's totals, so that no two share a cache line."""
 
 
 @dataclass
@@ -131,24 +136,38 @@ def _even_bins(values: Array, bins: Any, given: Any) -> _Bins:
 
 
 def _tally(
-    shape: Sequence[Size],
-    count: Size,
-    place: Callable[..., Size],
-    weights: Array | None,
-    dtype: np.dtype,
+    length: Size, count: Size, place: Callable[[Size], Size], weights: Array | None, dtype: np.dtype
 ) -> Array:
-    """The total weight at each place. There is one place more, for what is to be left out."""
+    """The total weight at each place. There is one place more, for what is to be left out.
+
+    Places are found a block at a time, in a loop that vectorises. Integer totals come out the same
+    in any order, so long inputs are counted in parts that threads can share.
+    """
     with trusted():
-        totals = nests.allocate(as_shape(count + 1), dtype)
-    nests.fill(totals, lambda _: 0)
+        is_long = (length >= _PARTS * 4096) & (length >= 16 * _PARTS * minimum(count, 2**40))
+        parts = select(is_long & (dtype.kind in "iu"), _PARTS, 1)
+        share, width = (length + parts - 1) // parts, count + select(parts > 1, _APART, 1)
+    totals = nests.allocate(as_shape((parts, width)), dtype)
+    nests.fill(totals, lambda *_: 0)
 
-    def add(*index: Size) -> None:
-        where = place(*index)
-        weight = cast(1 if weights is None else weights.load(*index), dtype)
-        totals.store([where], totals.load(where) + weight)
+    def add_block(part: Size, block: Size) -> None:
+        start, places = part * share + block * _BLOCK, nests.allocate([_BLOCK], INT)
+        size = maximum(minimum(minimum(share - block * _BLOCK, _BLOCK), length - start), 0)
+        nests.fill(places.narrow(0, 0, size), lambda i: place(start + i))
 
-    nests.for_each(shape, add)
-    return totals.narrow(0, 0, count)
+        def add(i: Size) -> None:
+            where = as_size(places.load(i))
+            weight = cast(1 if weights is None else weights.load(start + i), dtype)
+            totals.store([part, where], totals.load(part, where) + weight)
+
+        nests.for_each([size], add)
+
+    with trusted():
+        nests.for_each([parts, (share + _BLOCK - 1) // _BLOCK], add_block)
+    counted = totals.narrow(1, 0, count)
+    return (
+        counted.pick({0: 0}) if isinstance(parts, int) and parts == 1 else np.sum(counted, 0, dtype)
+    )
 
 
 def _weights(weights: Any, values: Array) -> Array | None:
@@ -158,7 +177,7 @@ def _weights(weights: Any, values: Array) -> Array | None:
     check(
         array.shape == values.shape, ValueError, "weights should have the same shape as the values"
     )
-    return array
+    return flat(array)
 
 
 def _widths(bins: _Bins) -> Array:
@@ -178,9 +197,8 @@ def _histogram(
     weights, bins = _weights(weights, values), _even_bins(values, bins, range)
     dtype = INT if weights is None else weights.dtype
     wide = np.promote_types(dtype, FLOAT) if dtype.kind in "fc" else dtype
-    totals = _tally(
-        values.sizes, bins.count, lambda *index: bins.place(values.load(*index)), weights, wide
-    )
+    values = flat(values)
+    totals = _tally(values.size, bins.count, lambda i: bins.place(values.load(i)), weights, wide)
     totals = converted(totals, dtype)
     if static(density, "`density`"):
         totals = totals / _widths(bins) / np.sum(totals)
@@ -215,7 +233,7 @@ def _histogram2d(
             (row < rows.count) & (column < columns.count), row * columns.count + column, count
         )
 
-    totals = _tally(x.sizes, count, place, _weights(weights, x), FLOAT)
+    totals = _tally(x.size, count, place, _weights(weights, x), FLOAT)
     totals = totals.reshape(rows.count, columns.count)
     if static(density, "`density`"):
         totals = totals / _widths(rows)[:, None] / _widths(columns) / np.sum(totals)
@@ -239,4 +257,4 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         np.min(values, initial=0) >= 0, ValueError, "'list' argument must have no negative elements"
     )
     (count,) = as_shape(maximum(as_size(np.max(values, initial=-1)) + 1, minlength))
-    return _tally(values.sizes, count, values.load, weights, INT if weights is None else FLOAT)
+    return _tally(values.size, count, values.load, weights, INT if weights is None else FLOAT)

@@ -1,4 +1,4 @@
-"""The one sorting loop: a stable radix sort of integer keys, from their leading digits down.
+"""malt's own sorting loop: a stable radix sort of integer keys, from their leading digits down.
 
 Each range is split by the leading bits in which its own keys differ, so that the work adapts to the
 data and no key is moved more than 13 times. One insertion sort then finishes the short ranges.
@@ -44,8 +44,13 @@ def from_key(key: Scalar, dtype: np.dtype) -> Scalar:
 
 
 def to_stable_key(x: Scalar) -> Scalar:
-    """A key that is the same for both zeros."""
-    return to_key(select(x == 0, 0, x) if x.dtype.kind == "f" else x)
+    """A key that is the same for both zeros, and cannot be turned back."""
+    if x.dtype.kind != "f":
+        return to_key(x)
+    dtype = key_dtype(x.dtype)
+    size = apply(p.bitcast, x, dtype=dtype) & np.iinfo(dtype).max
+    size = apply(p.min_, size, x.dtype.type(np.inf).view(dtype) + 1)
+    return select(x < 0, -size, size)
 
 
 def _flip_negative(bits: Scalar) -> Scalar:
@@ -59,8 +64,14 @@ def as_size(value: Any) -> Size:
 
 def bit_length(value: Any) -> Size:
     """Of an integer that is taken to be unsigned."""
+    if isinstance(value, int):
+        return (value % 2**64).bit_length()
     with trusted():
         return 64 - as_size(apply(p.clz, cast(value, INT)))
+
+
+def is_short(length: Size) -> bool:
+    return isinstance(length, int) and length <= _SHORT
 
 
 class Sorter:
@@ -71,7 +82,7 @@ class Sorter:
         dtypes = [dtype, INT] if with_order else [dtype]
         self.columns = [nests.allocate([length], each) for each in dtypes]
         self.keys, self.order = self.columns[0], self.columns[-1]
-        self._splits = not isinstance(length, int) or length > _SHORT
+        self._splits = not is_short(length)
         if self._splits:
             self._spares = [nests.allocate([length], each) for each in dtypes]
             with trusted():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from malt.ir.types import BOOL, FLOAT, INT, part_of
 from malt.library import folding, masked, ufuncs
 from malt.library.broadcasting import broadcast_to, elementwise, into
 from malt.library.coercion import Operand, as_array, as_axes, as_axis, as_dtype, operand, stored
+from malt.library.radix import from_key, to_key
 from malt.library.reshaping import flat
 from malt.tracing import nests
-from malt.tracing.array import Array, dense_strides, memory_order
+from malt.tracing.array import Array, memory_order
 from malt.tracing.context import fail, trusted
 from malt.tracing.derivatives import is_differentiating, without_derivative
 from malt.tracing.messages import check
@@ -87,6 +88,16 @@ def as_one_of(chosen: Operand, array: Array, axes: Sequence[int], mask: Any = No
     return elementwise(grafted, chosen, equal, count)
 
 
+def _extreme_of_numbers(array: Array, is_max: bool, axis: Any, keepdims: Any) -> Operand:
+    """As the least of integer keys, which vectorises where `fmin` does not."""
+    keys = elementwise(lambda x: to_key(-x if is_max else x), array)
+
+    def number(key: Scalar) -> Scalar:
+        return -from_key(key, array.dtype) if is_max else from_key(key, array.dtype)
+
+    return elementwise(number, reduce(np.minimum, keys, axis, keepdims=keepdims))
+
+
 def reduce(
     ufunc: np.ufunc,
     a: Any,
@@ -99,6 +110,9 @@ def reduce(
 ) -> Operand:
     """`ufunc.reduce`, for a ufunc whose operands may be taken in any order."""
     array = as_array(a)
+    if ufunc in (np.fmax, np.fmin) and array.dtype.kind == "f" and not is_differentiating():
+        if dtype is None and out is None and initial is None and where is True:
+            return _extreme_of_numbers(array, ufunc is np.fmax, axis, keepdims)
     axes = as_axes(None if not array.ndim and axis in (0, -1) else axis, array.ndim)
     dtype = as_dtype(dtype, None if out is None else np.promote_types(out.dtype, array.dtype))
     dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
@@ -252,43 +266,10 @@ def std(
     return into(out, elementwise(lambda x: cast(np.sqrt(x), x.dtype), variance), "unsafe")
 
 
-def _register_position(function: Any, is_better: Callable[[Any, Any], Any]) -> None:
-    @implements(function, method=function.__name__)
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Operand:
-        array = as_array(a)
-        axes = (
-            as_axes(None, array.ndim)
-            if axis is None or not array.ndim
-            else (as_axis(axis, array.ndim),)
-        )
-        kept = [each for each in range(array.ndim) if each not in axes]
-        for each in axes:
-            check(
-                array.sizes[each] > 0,
-                ValueError,
-                f"attempt to get {function.__name__} of an empty sequence",
-            )
-
-        def search(*outer: Size) -> Scalar:
-            values = array.pick(dict(zip(kept, outer)))
-            strides = dense_strides(values.sizes)
-
-            def step(index: tuple[Size, ...], best: Scalar, place: Scalar) -> list[Any]:
-                value = values.load(*index)
-                better = is_better(value, best) | (
-                    np.isnan(value) & ~np.isnan(best)
-                )  # the first NaN wins
-                here = sum(i * stride for i, stride in zip(index, strides))
-                return [select(better, value, best), select(better, here, place)]
-
-            return nests.fold(values.sizes, [values.load(*[0] * values.ndim), np.int64(0)], step)[1]
-
-        result = nests.generate([array.sizes[each] for each in kept], search) if kept else search()
-        return finished(result, array.ndim, axes, keepdims, out)
-
-
-_register_position(np.argmax, np.greater)
-_register_position(np.argmin, np.less)
+def _running_extreme(beats: np.ufunc, running: Scalar, value: Scalar) -> Scalar:
+    """The next trip waits for two instructions, a third of what `np.maximum` takes."""
+    value = cast(value, running.dtype)
+    return select(value != value, value, select(beats(value, running), value, running))
 
 
 def accumulate(
@@ -301,6 +282,10 @@ def accumulate(
     dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
     dtype = ufuncs.resolve(ufunc, [dtype.type(0)] * 2)[-1]
     combine, order = ufuncs.element_function(ufunc, [dtype] * 3), memory_order([array])
+    if ufunc in (np.maximum, np.minimum) and dtype.kind == "f" and not is_differentiating():
+        combine = functools.partial(
+            _running_extreme, np.greater if ufunc is np.maximum else np.less
+        )
     result = nests.allocate(array.sizes, dtype, order)
     # With the running axis last this is a recurrence in a register, and otherwise a sweep of rows.
     source, target = array.permute(order), result.permute(order)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir import primitives as p
 from malt.ir.types import INT, part_of
 from malt.library.broadcasting import assign, elementwise, require_writeable
 from malt.library.coercion import Operand, as_array, as_axis, as_index, operand
@@ -15,18 +16,20 @@ from malt.library.radix import (
     as_size,
     bit_length,
     from_key,
+    is_short,
     key_dtype,
     to_key,
     to_stable_key,
 )
 from malt.library.reshaping import flat
+from malt.runtime.cpython import dtype_function
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
-from malt.tracing.context import fail, natively, refuse
-from malt.tracing.derivatives import is_differentiating
+from malt.tracing.context import current, fail, natively, refuse
+from malt.tracing.derivatives import is_differentiating, without_derivative
 from malt.tracing.messages import check
 from malt.tracing.registry import implements
-from malt.tracing.scalar import Scalar, Size, cast, dtype_of, select, static
+from malt.tracing.scalar import Scalar, Size, atom_of, cast, dtype_of, select, static
 
 Ranks = tuple[Size, Size] | None
 
@@ -104,6 +107,37 @@ def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
     )
 
 
+def _has_numpy_routine(action: str, dtype: np.dtype) -> bool:
+    return not current().options.standalone and dtype_function(f"{action}_{dtype.str[1:]}") != 0
+
+
+def _call_numpy(action: str, keys: Array, *order: Array) -> None:
+    """Its routines use the CPU's widest vectors, and leave ties in the order that users know."""
+    arrays = [keys, *order]
+
+    def run() -> None:
+        current().builder.emit(
+            p.extern,
+            [*(each.handle() for each in arrays), atom_of(keys.sizes[0]), atom_of(0)],
+            symbol=f"numpy.dtype:{action}_{keys.dtype.str[1:]}",
+            writes=(len(order),),
+            reentrant=True,
+        )
+
+    nests.when(keys.sizes[0] > 1, run)
+
+
+def _sorted_by_numpy(line: Array) -> Array:
+    _call_numpy("sort", copy := nests.copy(line))
+    return copy
+
+
+def _order_by_numpy(line: Array) -> Array:
+    order = nests.generate(line.sizes, lambda i: i)
+    _call_numpy("argsort", nests.copy(without_derivative(line)), order)
+    return order
+
+
 def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks = None) -> Array:
     layout = memory_order([array])
     if array.dtype.kind == "c" or (array.dtype.kind == "f" and (stable or is_differentiating())):
@@ -111,6 +145,9 @@ def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks 
         return nests.generate(
             array.sizes, lambda *i: array.load(*i[:axis], order.load(*i), *i[axis + 1 :]), layout
         )
+    is_wide = array.dtype.itemsize >= 4 and not is_short(array.sizes[axis])
+    if is_wide and ranks is None and _has_numpy_routine("sort", array.dtype):
+        return _by_lines(_sorted_by_numpy, [array], axis, array.dtype, layout)
     sorter = Sorter(array.sizes[axis], key_dtype(array.dtype))
 
     def sorted_line(line: Array) -> Array:
@@ -147,8 +184,12 @@ def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = No
 
 @implements(np.argsort, method="argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    _is_stable(kind, stable)
-    return stable_order(*_along(np.atleast_1d(as_array(a)), axis))
+    array, axis = _along(np.atleast_1d(as_array(a)), axis)
+    if _is_stable(kind, stable) or not _has_numpy_routine("argsort", array.dtype):
+        return stable_order(array, axis)
+    if kind is not None and kind[0].lower() == "h":
+        refuse("`argsort` is not supported with `kind='heapsort'`", "leave `kind` out")
+    return _by_lines(_order_by_numpy, [array], axis, INT)
 
 
 @implements(np.lexsort)

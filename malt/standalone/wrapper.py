@@ -52,7 +52,7 @@ def module_text(
         )
     instead = {
         getattr(host, name): getattr(hooks, name)
-        for name in ("acquire", "resize", "give_back", "take_spare", "leave_spare")
+        for name in "acquire resize give_back take_spare leave_spare retire recycle".split()
     }
     if target.is_bare:
         instead |= {hooks.system_allocate: hooks.no_memory, hooks.system_free: hooks.no_free}

@@ -15,7 +15,17 @@ from malt.ir.builder import Block
 from malt.ir.types import DTYPES, Handle, scalar
 from malt.tracing.array import Array, extent, memory_order
 from malt.tracing.context import current, refuse, trusted
-from malt.tracing.scalar import Scalar, Size, as_scalar, atom_of, cast, known, nonzero
+from malt.tracing.scalar import (
+    Scalar,
+    Size,
+    as_scalar,
+    atom_of,
+    cast,
+    known,
+    make_complex,
+    nonzero,
+    parts,
+)
 
 
 def _dense(dtype: np.dtype, shape: Sequence[Size]) -> Handle:
@@ -71,7 +81,13 @@ def fold(
     shape: Sequence[Size], initial: Sequence[Any], step: Callable[..., Sequence[Any]], **params: Any
 ) -> list[Scalar]:
     """Run `state = step(index, *state)` over every index in C order. Each state keeps its dtype."""
-    builder = current().builder
+    builder, initial = current().builder, [as_scalar(value) for value in initial]
+    if len(initial) == 1 and initial[0].dtype.kind == "c":  # LLVM vectorises only its parts
+
+        def in_parts(index: tuple[Size, ...], real: Scalar, imaginary: Scalar) -> Sequence[Any]:
+            return parts(cast(step(index, make_complex(real, imaginary))[0], initial[0].dtype))
+
+        return [make_complex(*fold(shape, parts(initial[0]), in_parts, **params))]
 
     def nest(index: tuple[Size, ...], state: Sequence[Scalar]) -> list[Scalar]:
         if len(index) == len(shape):
@@ -91,7 +107,7 @@ def fold(
         return [Scalar(var, old.python) for var, old in zip(results, state)]
 
     with trusted(kernel=True):
-        return nest((), [as_scalar(value) for value in initial])
+        return nest((), initial)
 
 
 def for_each(shape: Sequence[Size], action: Callable[..., Any]) -> None:
