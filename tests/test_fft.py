@@ -19,6 +19,15 @@ def test_real_transforms_of_every_length():
     check(both, *((sample(n, complex),) for n in LENGTHS), dynamic=True)
 
 
+def test_many_rows_side_by_side():
+    def run(x):
+        return fft.fft(x, axis=0), fft.rfft(x.real), fft.irfft(x, x.shape[1])
+
+    shapes = [(8, 1), (9, 2), (47, 94), (14, 60), (21, 47), (16, 15), (2, 2050), (11, 2050)]
+    check(run, *((sample(shape, complex),) for shape in shapes), dynamic=True)
+    check(lambda x: fft.irfftn(fft.rfftn(x)), (sample((3, 7, 12), np.float32),))
+
+
 @pytest.mark.parametrize("length", [1, 14, 47])
 def test_fixed_lengths(length):
     check(lambda x: fft.ifft(x, norm="ortho"), (sample((2, length)),))

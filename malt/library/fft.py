@@ -13,7 +13,7 @@ import numpy as np
 from malt.ir.types import FLOAT, part_of
 from malt.library.coercion import as_array, as_axes, as_axis, as_index, as_shape, as_sizes, operand
 from malt.library.creation import arange
-from malt.library.fft_engine import conjugate, roots_of_unity, scaled, transform_rows, turned
+from malt.library.fft_engine import Rows, conjugate, roots_of_unity, scaled, transform_rows, turned
 from malt.library.joining import concatenate
 from malt.tracing import nests
 from malt.tracing.array import Array, memory_order
@@ -87,14 +87,13 @@ def _complex_lines(
     def mirrored(z: Scalar) -> Scalar:
         return conjugate(z) if inverse else z
 
-    def read(row: Size, vector: Array) -> None:
-        source = sources(row)
-        nests.fill(vector, lambda k: mirrored(cast(source.load(k), dtype)))
+    def read(rows: Rows) -> None:
+        rows.fill(lambda row, k: mirrored(cast(sources(row).load(k), dtype)))
 
-    def write(row: Size, vector: Array) -> None:
-        nests.fill(targets(row), lambda k: scaled(mirrored(vector.load(k)), factor))
+    def store(row: Size, k: Size, values: Array) -> None:
+        targets(row).store([k], scaled(mirrored(values.load(k)), factor))
 
-    transform_rows(count, length, dtype, read, write)
+    transform_rows(count, length, dtype, read, lambda rows: rows.for_each(length, store))
 
 
 def _packing(length: Size, dtype: np.dtype) -> tuple[Any, Size, Array]:
@@ -109,32 +108,31 @@ def _from_real_lines(
 ) -> None:
     is_even, packed, roots = _packing(length, dtype)
 
-    def read(row: Size, vector: Array) -> None:
-        source = sources(row)
+    def pair(row: Size, k: Size) -> Scalar:
+        return make_complex(*(cast(sources(row).load(2 * k + j), part_of(dtype)) for j in (0, 1)))
 
-        def pair(k: Size) -> Scalar:
-            return make_complex(*(cast(source.load(2 * k + j), part_of(dtype)) for j in (0, 1)))
+    def read(rows: Rows) -> None:
+        branch(is_even, lambda: rows.fill(pair), lambda: rows.fill(lambda r, k: sources(r).load(k)))
 
-        branch(is_even, lambda: nests.fill(vector, pair), lambda: nests.fill(vector, source.load))
+    def unpack(row: Size, k: Size, values: Array) -> None:
+        a, b = values.load(k + 1), conjugate(values.load(packed - 1 - k))
+        targets(row).store([k + 1], scaled(a + b + turned(a - b) * roots.load(k + 1), factor / 2))
 
-    def write(row: Size, vector: Array) -> None:
-        target = targets(row)
+    def crop(row: Size, k: Size, values: Array) -> None:
+        targets(row).store([k + 1], scaled(values.load(k + 1), factor))
 
-        def unpacked(k: Size) -> Scalar:
-            a, b = vector.load(k + 1), conjugate(vector.load(packed - 1 - k))
-            return scaled(a + b + turned(a - b) * roots.load(k + 1), factor / 2)
+    def store_ends(row: Size, _: Size, values: Array) -> None:
+        real, imag = parts(values.load(0))
+        targets(row).store([0], select(is_even, real + imag, real) * factor)
+        nests.when(is_even, lambda: targets(row).store([packed], (real - imag) * factor))
 
-        def unpack() -> None:
-            nests.fill(target.narrow(0, 1, packed - 1), unpacked)
-            target.store([0], (real + imag) * factor)
-            target.store([packed], (real - imag) * factor)
-
-        def crop() -> None:
-            nests.fill(target, lambda k: scaled(vector.load(k), factor))
-            target.store([0], real * factor)
-
-        real, imag = parts(vector.load(0))
-        branch(is_even, unpack, crop)
+    def write(rows: Rows) -> None:
+        branch(
+            is_even,
+            lambda: rows.for_each(packed - 1, unpack),
+            lambda: rows.for_each(length // 2, crop),
+        )
+        rows.for_each(1, store_ends)
 
     transform_rows(count, packed, dtype, read, write)
 
@@ -144,34 +142,33 @@ def _to_real_lines(
 ) -> None:
     is_even, packed, roots = _packing(length, dtype)
 
-    def read(row: Size, vector: Array) -> None:
-        source = sources(row)
+    def term(row: Size, k: Size) -> Scalar:
+        real, imag = parts(cast(sources(row).load(k), dtype))
+        return make_complex(real, select((k == 0) | (2 * k == length), 0, imag))
 
-        def term(k: Size) -> Scalar:
-            real, imag = parts(cast(source.load(k), dtype))
-            return make_complex(real, select((k == 0) | (2 * k == length), 0, imag))
+    def pack(row: Size, k: Size) -> Scalar:
+        a, b = conjugate(term(row, k)), term(row, packed - k)
+        return a + b + turned(a - b) * roots.load(k)
 
-        def pack(k: Size) -> Scalar:
-            a, b = conjugate(term(k)), term(packed - k)
-            return a + b + turned(a - b) * roots.load(k)
+    def extend(row: Size, k: Size) -> Scalar:
+        z = term(row, minimum(k, length - k))
+        return select(2 * k < length, conjugate(z), z)
 
-        def extend(k: Size) -> Scalar:
-            z = term(minimum(k, length - k))
-            return select(2 * k < length, conjugate(z), z)
+    def read(rows: Rows) -> None:
+        branch(is_even, lambda: rows.fill(pack), lambda: rows.fill(extend))
 
-        branch(is_even, lambda: nests.fill(vector, pack), lambda: nests.fill(vector, extend))
+    def store_pair(row: Size, k: Size, values: Array) -> None:
+        for j, part in enumerate(parts(conjugate(values.load(k)))):
+            targets(row).store([2 * k + j], part * factor)
 
-    def write(row: Size, vector: Array) -> None:
-        target = targets(row)
+    def store_real(row: Size, k: Size, values: Array) -> None:
+        targets(row).store([k], parts(values.load(k))[0] * factor)
 
-        def store_pair(k: Size) -> None:
-            for j, part in enumerate(parts(conjugate(vector.load(k)))):
-                target.store([2 * k + j], part * factor)
-
+    def write(rows: Rows) -> None:
         branch(
             is_even,
-            lambda: nests.for_each([packed], store_pair),
-            lambda: nests.fill(target, lambda k: parts(vector.load(k))[0] * factor),
+            lambda: rows.for_each(packed, store_pair),
+            lambda: rows.for_each(packed, store_real),
         )
 
     transform_rows(count, packed, dtype, read, write)

@@ -1,7 +1,8 @@
 """The discrete Fourier transform of any length in n log n, which may be known only at run time.
 
 Lengths with small prime factors take Stockham's passes, which need no reordering. The others are
-turned into a convolution of such a length, by Bluestein's method.
+turned into a convolution of such a length, by Bluestein's method. Several short rows are
+transformed side by side, as lanes, so that even the first pass vectorises.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ _WRITTEN_OUT = (4, 2, 3, 5)
 _LARGEST_RADIX = 43
 """A pass for a larger prime would cost more than Bluestein's method."""
 _FINE_BITS = 5
+_LANES, _LONGEST_IN_LANES = 8, 2048
 
 
 def conjugate(z: Scalar) -> Scalar:
@@ -80,21 +83,22 @@ def _butterfly(values: Sequence[Scalar]) -> list[Scalar]:
 
 
 def _written_pass(radix: int, source: Array, target: Array, roots: Array, stride: Size) -> None:
-    """Split each of `stride` interleaved transforms into `radix` shorter ones."""
-    part = roots.sizes[0] // radix
+    """Split each of `stride` interleaved transforms into `radix` shorter ones, in every lane."""
+    part, lanes = roots.sizes[0] // radix, source.sizes[1]
+    source, target = (each.restride([each.size], [1]) for each in (source, target))
 
     def group(position: Size) -> None:
         start = position * stride
         twiddles = [roots.load(start * k) for k in range(1, radix)]
 
-        def lane(offset: Size) -> None:
+        def combine(offset: Size) -> None:
             first, *rest = _butterfly(
-                [source.load(start + offset + j * part) for j in range(radix)]
+                [source.load((start + j * part) * lanes + offset) for j in range(radix)]
             )
             for k, value in enumerate([first, *(z * w for z, w in zip(rest, twiddles))]):
-                target.store([radix * start + k * stride + offset], value)
+                target.store([(radix * start + k * stride) * lanes + offset], value)
 
-        nests.for_each([stride], lane)
+        nests.for_each([stride * lanes], combine)
 
     nests.for_each([part // stride], group)
 
@@ -102,24 +106,25 @@ def _written_pass(radix: int, source: Array, target: Array, roots: Array, stride
 @algorithm
 def _general_pass(radix: Size, source: Array, target: Array, roots: Array, stride: Size) -> None:
     """`_written_pass` for any odd radix."""
-    length = roots.shape[0]
+    length, lanes = source.shape
     part = length // radix
+    source, target = source.restride([source.size], [1]), target.restride([target.size], [1])
     for position in range(part // stride):
         start = position * stride
         for k in range(radix // 2 + 1):
             mirror = radix - k if k else 0
-            for offset in range(stride):
-                even, odd, power = source[start + offset], roots.dtype.type(0), 0
+            for offset in range(stride * lanes):
+                even, odd, power = source[start * lanes + offset], roots.dtype.type(0), 0
                 for j in range(1, radix // 2 + 1):
                     power += k * part
                     power -= length * (power >= length)
-                    a = source[start + offset + j * part]
-                    b = source[start + offset + (radix - j) * part]
+                    a = source[(start + j * part) * lanes + offset]
+                    b = source[(start + (radix - j) * part) * lanes + offset]
                     even += scaled(a + b, roots[power].real)
                     odd += scaled(a - b, roots[power].imag)
-                place = radix * start + offset
-                target[place + k * stride] = (even - turned(odd)) * roots[start * k]
-                target[place + mirror * stride] = (even + turned(odd)) * roots[start * mirror]
+                place, step = radix * start * lanes + offset, stride * lanes
+                target[place + k * step] = (even - turned(odd)) * roots[start * k]
+                target[place + mirror * step] = (even + turned(odd)) * roots[start * mirror]
 
 
 def _may_divide(radix: int, length: Size) -> bool:
@@ -135,7 +140,7 @@ def _may_need_general(length: Size) -> bool:
 
 @algorithm
 def _stockham(buffers: Array, roots: Array) -> Size:
-    """Transform the first of two rows, and tell in which row the result is."""
+    """Transform the columns of the first of two matrices, and tell which holds the result."""
     length, stride, side = roots.shape[0], 1, 0
     for radix in _WRITTEN_OUT:
         if _may_divide(radix, length):
@@ -177,77 +182,104 @@ def _chirp(length: Size, count: Size, dtype: np.dtype) -> Array:
     return chirp
 
 
-def _load_filter(row: Array, chirp: Array) -> None:
+def _load_filter(lanes: Array, chirp: Array) -> None:
     """The conjugate of the chirp, to both sides of 0."""
-    padded, length = row.sizes[0], chirp.sizes[0]
+    padded, length = lanes.sizes[0], chirp.sizes[0]
 
-    def element(k: Size) -> Scalar:
+    def element(k: Size, _: Size) -> Scalar:
         distance = minimum(k, padded - k)
         return select(distance < length, conjugate(chirp.load(minimum(distance, length - 1))), 0)
 
-    nests.fill(row, element)
+    nests.fill(lanes, element)
 
 
-def _modulate(row: Array, chirp: Array) -> None:
-    (padded,), (length,) = row.sizes, chirp.sizes
-    nests.for_each([length], lambda k: row.store([k], row.load(k) * chirp.load(k)))
-    nests.fill(row.narrow(0, length, padded - length), lambda _: 0)
+def _modulate(lanes: Array, chirp: Array) -> None:
+    padded, length = lanes.sizes[0], chirp.sizes[0]
+    nests.fill(lanes.narrow(0, 0, length), lambda k, n: lanes.load(k, n) * chirp.load(k))
+    nests.fill(lanes.narrow(0, length, padded - length), lambda *_: 0)
 
 
 def _filter(target: Array, spectrum: Array, response: Array) -> None:
     """The product of two spectra, in the form whose transform is the conjugate of its inverse."""
     factor = 1 / target.sizes[0]
 
-    def multiply(k: Size) -> None:
-        target.store([k], scaled(conjugate(spectrum.load(k) * response.load(k)), factor))
+    def multiply(k: Size, n: Size) -> None:
+        target.store([k, n], scaled(conjugate(spectrum.load(k, n) * response.load(k)), factor))
 
-    nests.for_each(response.sizes, multiply)
+    nests.for_each(target.sizes, multiply)
 
 
-def _demodulate(row: Array, chirp: Array) -> None:
-    nests.for_each(chirp.sizes, lambda k: row.store([k], conjugate(row.load(k)) * chirp.load(k)))
+def _demodulate(lanes: Array, chirp: Array) -> None:
+    used = lanes.narrow(0, 0, chirp.sizes[0])
+    nests.fill(used, lambda k, n: conjugate(lanes.load(k, n)) * chirp.load(k))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that are being transformed, from number `first` on."""
+
+    first: Size
+    lanes: Array
+    """A column for each."""
+
+    def fill(self, element: Callable[[Size, Size], Scalar]) -> None:
+        """With `element(row, k)`."""
+        nests.fill(self.lanes, lambda k, n: element(self.first + n, k))
+
+    def for_each(self, count: Size, action: Callable[[Size, Size, Array], None]) -> None:
+        """Call `action(row, k, values)` for each k below `count`."""
+        nests.for_each(
+            [count, self.lanes.sizes[1]],
+            lambda k, n: action(self.first + n, k, self.lanes.pick({1: n})),
+        )
+
+
+def _hand_over(action: Callable[[Rows], None], first: Size, lanes: Array, length: Size) -> None:
+    action(Rows(first, lanes.narrow(0, 0, length)))
 
 
 @algorithm
 def _transform_rows(
     count: Size, length: Size, padded: Size, dtype: Any, read: Any, write: Any
 ) -> None:
-    # Row -1 is the filter of the convolution. One loop serves all three of Bluestein's
+    # Batch -1 is the filter of the convolution. One loop serves all three of Bluestein's
     # transforms, so that the passes are in the code only once.
     convolves = padded != length
     extra = select(convolves, 1, 0)
+    lanes = select((count >= _LANES) & (padded <= _LONGEST_IN_LANES), _LANES, 1)
     roots = roots_of_unity(padded, padded, dtype)
-    buffers = nests.allocate([2, padded], dtype)
+    buffers = nests.allocate([2, padded, lanes], dtype)
     chirp = _chirp(length, extra * length, dtype)
     response = nests.allocate([extra * padded], dtype)
-    for row in range(-extra, count):
-        if convolves and row < 0:
+    for batch in range(-extra, (count + lanes - 1) // lanes):
+        first = minimum(batch * lanes, count - lanes)  # the last batch may repeat some rows
+        if convolves and batch < 0:
             _load_filter(buffers[0], chirp)
         else:
-            read(row, buffers[0].narrow(0, 0, length))
+            _hand_over(read, first, buffers[0], length)
             if convolves:
                 _modulate(buffers[0], chirp)
         side, trip = 0, 0
-        while trip <= select(row < 0, 0, extra):
+        while trip <= select(batch < 0, 0, extra):
             if convolves and trip > 0:
                 _filter(buffers[0], buffers[side], response)
             side = _stockham(buffers, roots)
             trip += 1
-        if convolves and row < 0:
-            nests.fill(response, buffers[side].load)
+        if convolves and batch < 0:
+            nests.fill(response, buffers[side, :, 0].load)
         else:
             if convolves:
                 _demodulate(buffers[side], chirp)
-            write(row, buffers[side].narrow(0, 0, length))
+            _hand_over(write, first, buffers[side], length)
 
 
 def transform_rows(
     count: Size,
     length: Size,
     dtype: np.dtype,
-    read: Callable[[Size, Array], None],
-    write: Callable[[Size, Array], None],
+    read: Callable[[Rows], None],
+    write: Callable[[Rows], None],
 ) -> None:
-    """For each row, transform what `read(row, vector)` stores, and call `write(row, vector)`."""
+    """Transform what `read` fills each batch of rows with, and give the results to `write`."""
     plan = _padded_length if isinstance(length, int) else algorithm(_padded_length)
     _transform_rows(count, length, plan(length), dtype, read, write)
