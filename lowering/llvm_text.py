@@ -91,7 +91,7 @@ def _with_vector_math(text: str, target: Target) -> str:
     text = _INLINE_CALL.sub(redirect, _INLINE_MATH.sub(redirect, text))
     lines, kept = [text], []
     for name, kind in kernels.items():
-        arity = 2 if name.startswith(("pow", "atan2")) else 1
+        arity = 2 if name.startswith(("pow", "atan2", "fmod")) else 1
         widths = vector_widths(name, target)
         variants = ",".join(
             f"_ZGV_LLVM_N{w}{'v' * arity}_malt_{name}_1(malt_{name}_{w})" for w in widths[1:]

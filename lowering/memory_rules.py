@@ -10,7 +10,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.facts import MAX_SIZE
 from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.types import FLOAT, Atom, Handle, identity, is_literal, literal
+from malt.ir.types import FLOAT, Atom, Handle, identity, is_handle, is_literal, literal
 from malt.lowering.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.writer import descriptor_type, element_type, type_of
 from malt.runtime.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
@@ -160,6 +160,8 @@ def _constant(emitter: Emitter, eqn: JaxprEqn) -> str:
 @lowers(p.undefined)
 def _undefined(emitter: Emitter, eqn: JaxprEqn) -> str:
     aval = eqn.outvars[0].aval
+    if not is_handle(eqn.outvars[0]):
+        return emitter.value(f"ub.poison : {type_of(aval)}")
     return emitter.from_descriptor(emitter.value(f"llvm.mlir.zero : {descriptor_type(aval)}"), aval)
 
 

@@ -15,6 +15,7 @@ from malt.errors import CompileError
 from malt.ir.jax_api import Jaxpr
 from malt.lowering import control_rules, llvm_text, mlir_passes, report, scalar_rules, vector_math  # noqa: F401
 from malt.lowering.aliasing import Aliasing
+from malt.lowering.breaks import separate_exits
 from malt.lowering.costs import most_work
 from malt.lowering.dead_code import remove_dead_code
 from malt.lowering.emitter import CONTEXT, Emitter
@@ -49,10 +50,8 @@ class Pipeline:
             aliasing = Aliasing(self.traced, arguments_overlap)
             self.apart = aliasing.pairs_to_keep_apart()
             self.fused = fusable(self.traced, aliasing)
-            self.jaxpr = self.traced
-            if self.fused:
-                self.jaxpr = remove_dead_code(inline(self.traced, self.fused))
-            self.jaxpr = convert_branches(self.jaxpr)
+            self.jaxpr = inline(self.traced, self.fused) if self.fused else self.traced
+            self.jaxpr = convert_branches(remove_dead_code(separate_exits(self.jaxpr)))
             if options.parallel or is_crowded(self.jaxpr):
                 aliasing = Aliasing(self.jaxpr, arguments_overlap)
                 self.jaxpr = parallelise(self.jaxpr, aliasing, options.parallel)

@@ -49,6 +49,9 @@ def _operands(emitter: Emitter, eqn: JaxprEqn) -> str:
 @lowers(*_BINARY)
 def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
     dtype = eqn.invars[0].aval.dtype
+    if eqn.primitive is p.rem and dtype.name in ("float32", "float64") and not emitter.lacks_libm:
+        arguments = [(emitter.name(atom), scalar_type(dtype)) for atom in eqn.invars]
+        return emitter.call("inline_fmod" + "f" * (dtype == np.float32), arguments, arguments[0][1])
     operation, flags = _BINARY[eqn.primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], ""
     if eqn.params.get("exact"):
         flags = " overflow<nsw>"
@@ -132,6 +135,11 @@ def _convert(emitter: Emitter, eqn: JaxprEqn) -> str:
     if before == after:
         return operand
     widens = source.kind == "b" or target.itemsize > source.itemsize
+    if eqn.params.get("fits"):  # frozen, as it may be hoisted above the check that says so
+        whole = emitter.value(
+            f"arith.fpto{target.kind.replace('i', 's')}i {operand} : {before} to {after}"
+        )
+        return emitter.value(f"llvm.freeze {whole} : {after}")
     if source.kind == "f" and target.kind != "f":
         name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{after}.{before}"
         return emitter.value(f'llvm.call_intrinsic "{name}"({operand}) : ({before}) -> {after}')

@@ -43,7 +43,7 @@ def test_message_has_place_source_cause_and_remedy():
     ("function", "cause"),
     [
         (lambda x: x + time.time(), "time.time"),
-        (lambda x: x + random.gauss(0, 1), "random"),
+        (lambda x: x + random.betavariate(1, 1), "random"),
         (lambda x: x + len(open(__file__).read()), "open"),
         (lambda x: x + np.loadtxt("data.txt"), "numpy.loadtxt"),
         (lambda x: x + len(os.environ["HOME"]), "_Environ"),

@@ -2,6 +2,7 @@
 
 import gc
 import platform
+import re
 import resource
 
 import jax.numpy as jnp
@@ -118,6 +119,19 @@ def test_an_index_past_the_last_block_is_still_checked(size, extra):
         return total + x[size * (len(x) // size) + extra]
 
     check(f, *[(V[:n],) for n in range(10)], dynamic=True)
+
+
+def test_the_next_trip_does_not_wait_for_the_test_of_a_break():
+    def least_factor(n):
+        d = 2
+        while d * d <= n:
+            if n % d == 0:
+                break
+            d += 1
+        return d
+
+    code = check(least_factor, (91,), (97,), (4,), (1,)).lower(91).llvm_ir
+    assert re.search(r"(%\w+) = phi i64 \[ 2, .*\n(.*\n)*?.* = add [a-z ]*i64 \1, 1\n", code)
 
 
 def test_data_picks_a_value_without_a_branch_but_an_address_with_one():

@@ -120,7 +120,7 @@ def samples(name, count=4000, seed=0):
         pairs = [(base, uniform(-1.1, 1.1) * info.maxexp / np.log2(base)) for base in bases]
         pairs += [(uniform(0, 10), uniform(-10, 10)), (anything(), anything())]
         pairs += [(uniform(-10, 10), np.round(uniform(-60, 60)) / 2)]
-    elif stem == "atan2":
+    elif stem in ("atan2", "fmod"):
         pairs = [(anything(), anything()), (uniform(-2, 2), uniform(-2, 2))]
         for low, high in (-8, 8), (info.maxexp - 3, info.maxexp), (info.minexp - 9, info.minexp):
             pairs.append((octaves(low, high), octaves(low, high)))
@@ -188,6 +188,16 @@ def test_a_lane_depends_on_neither_the_width_nor_its_neighbours(name, fma):
     scalar = bits_of(run(name, fma, *arguments, width=1))
     for width in WIDTHS[1:]:
         np.testing.assert_array_equal(bits_of(run(name, fma, *arguments, width=width)), scalar)
+
+
+@each_format
+@with_and_without_fma
+def test_remainders_are_exact(suffix, fma):
+    name = "fmod" + suffix
+    x, y = samples(name)
+    multiples = np.nextafter(y * np.arange(len(y), dtype=y.dtype) ** 2, 0)
+    for each in x, multiples, np.nextafter(y, 0):
+        np.testing.assert_array_equal(bits_of(run(name, fma, each, y)), bits_of(np.fmod(each, y)))
 
 
 @each_format

@@ -31,7 +31,7 @@ _FORMULAS: dict[str, Callable[..., Result]] = {
     "pow": logarithm.power,
     **{
         name: getattr(derived, name)
-        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt")
+        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt", "fmod")
     },
 }
 _KERNELS: dict[str, tuple[Callable[..., Result], Format]] = {

@@ -1,4 +1,4 @@
-"""The inverse sine and cosine, the hyperbolic functions and cbrt, made of the other kernels."""
+"""The functions that need no polynomial of their own."""
 
 import math
 
@@ -67,3 +67,14 @@ def cbrt(x: Value) -> Result:
     value = mul_add(size / (guess * guess) - guess, 1 / 3, guess)
     is_normal = (size > x.format.smallest_normal) & (size < math.inf)
     return Result(copy_sign(value, x), rare=~is_normal)
+
+
+def fmod(x: Value, y: Value) -> Result:
+    """Exact: the rounded quotient is at most one too large, and either remainder is a float."""
+    size, step = abs(x), abs(y)
+    if not x.body.fma:
+        return Result(x, rare=~(size < step))
+    quotient = intrinsic("trunc", size / step)
+    rest = mul_add(-quotient, step, size)
+    is_usual = (quotient < 2.0**x.format.fraction_bits) & (step < math.inf)
+    return Result(copy_sign(select(rest < 0, rest + step, rest), x), rare=~is_usual)

@@ -57,7 +57,7 @@ ne = Op("ne")
 overflows = Op("overflows")  # whether the signed operation `op` would wrap
 
 select = Op("select")  # (condition, if true, if false)
-convert = Op("convert")  # between real dtypes; from floats to integers it saturates
+convert = Op("convert")  # of reals; from floats to integers it saturates, unless it `fits`
 bitcast = Op("bitcast")
 complex_ = Op("complex")
 real = Op("real")
@@ -68,7 +68,7 @@ alloc = Op("alloc", Effect.READ)  # (*sizes); `references=True` makes rows for `
 generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and has no side effect
 fill = Op("fill", Effect.WRITE)  # (handle, *sizes); like `generate`, into memory that exists
 constant = Op("constant", Effect.READ)  # the array `value`, which is never written
-undefined = Op("undefined", Effect.READ)  # a handle that is never used
+undefined = Op("undefined", Effect.READ)  # a value that is never used
 # (handle, offset, *sizes, *strides). The dtype may be a part of a complex one. A view that is
 # stored to, and in which two indices may name one element, has `repeats=True`.
 view = Op("view")

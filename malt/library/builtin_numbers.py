@@ -11,7 +11,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.types import COMPLEX, FLOAT, INT
 from malt.library.algorithm import algorithm
-from malt.library.coercion import as_index, require_fit
+from malt.library.coercion import as_index, fitted
 from malt.library.python_numbers import TOO_WIDE, as_python
 from malt.library.real_kernels import libm
 from malt.tracing import objects
@@ -74,9 +74,7 @@ def to_int(value: Any, /) -> Any:
     if objects.is_record(type(value)):
         return value.__int__()
     value = real_number(value)
-    if not np.can_cast(value.dtype, INT):
-        require_fit(value, INT)
-    return as_python(apply(p.convert, value, dtype=INT))
+    return as_python(cast(value, INT) if np.can_cast(value.dtype, INT) else fitted(value, INT))
 
 
 @implements(complex)

@@ -231,12 +231,27 @@ def stored(value: Any, dtype: np.dtype, strict: bool = True) -> Scalar:
         fail(TypeError, "a complex number cannot be stored in an array of real numbers")
     checked = dtype.kind in "iu" and (value.python or (strict and dtype.kind == "i"))
     if checked and current().checked and source.kind in "iuf" and not np.can_cast(source, dtype):
-        require_fit(value, dtype)
+        return fitted(value, dtype)
     return cast(value, dtype)
 
 
-def require_fit(value: Scalar, dtype: np.dtype) -> None:
-    """Raise as Python does if a real number's integer part is outside an integer dtype."""
+def fitted(value: Scalar, dtype: np.dtype) -> Scalar:
+    """A real number's integer part. Raises as Python does if that is outside an integer dtype."""
+    if value.dtype.kind != "f":
+        _require_fit(value, dtype)
+        return cast(value, dtype)
+    wide, bound = cast(value, FLOAT), np.iinfo(dtype).max + 1.0
+    is_usual = (wide >= 0) & (wide < bound) if dtype.kind == "u" else abs(wide) < bound
+
+    def check_closely() -> list[Any]:
+        _require_fit(value, dtype)
+        return []
+
+    nests.raw_if(is_usual, list, check_closely, likely=True)
+    return apply(p.convert, value, dtype=dtype, fits=True)
+
+
+def _require_fit(value: Scalar, dtype: np.dtype) -> None:
     limits = np.iinfo(dtype)
     if value.dtype.kind == "f":
         wide = cast(value, FLOAT)
