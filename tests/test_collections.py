@@ -374,3 +374,17 @@ def test_a_loop_keeps_its_place_in_a_dict_that_has_lost_a_key():
         return table
 
     check(f, (np.arange(5),))
+
+
+def test_rows_of_a_fixed_table_are_replaced_and_swapped_at_run_time():
+    def f(n):
+        rows = [[float(i + j) for j in range(3)] for i in range(4)]
+        first = rows[0]
+        for k in range(n):
+            rows[k % 4], rows[0] = rows[0], rows[k % 4]
+            rows[0][1] += 1
+            if k > 3:
+                rows[(k + 1) % 4] = [v + 1 for v in rows[k % 4]]
+        return rows, first[1], [rows[i][0] for i in np.arange(n) % 4]
+
+    check(f, (7,), (3,), (0,))

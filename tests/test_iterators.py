@@ -302,3 +302,19 @@ def test_converted_code_calls_a_generator_as_it_is():
 
     graph = malt.to_graph(lambda m: sum(row[0] for row in rows(m)))
     assert graph(np.eye(2)) == jax.jit(graph)(np.eye(2)) == 1
+
+
+def test_iterators_over_a_sequence_that_depends_on_the_path():
+    def f(n, x):
+        rows = [[float(i + j) for j in range(3)] for i in range(5)]
+        ragged, total = [(1, 2), x, range(4)], 0
+        for k in range(n):
+            a, b, c = rows[k % 5], rows[(k + 2) % 5], ragged[k % 3]
+            rows[k % 5] = [p if p > q else p + q for p, q in zip(a, b)]
+            for i, v in enumerate(reversed(c)):
+                total += i * v
+            total += sum(it.chain(a, c)) + sum(map(max, a, c))
+            total += sum(p * q for p, q in it.combinations(c, 2))
+        return rows, total
+
+    check(f, (7, np.arange(5.0)), (0, np.arange(5.0)))

@@ -95,6 +95,8 @@ def test_counts(make):
     cases = [(9, 0.3), (70, 0.5), (400, 0.9), (10**4, 0.2), (10**9, 0.6), (5, 1.0), (0, 0.5)]
     calls = [(n, p, 10**5) for n, p in [*cases, (5, 0.0), (-1, 0.5), (5, 1.5)]]
     check_draws(draws, *calls, make=make)
+    trials = 7.9, np.float32(7.9), np.nan, np.array([7.9])
+    check_draws(lambda rng, n: rng.binomial(n, 0.5), *[(n,) for n in trials], make=make)
 
 
 def test_rarer_distributions_of_generators():

@@ -26,6 +26,7 @@ from malt.tracing.iteration import (
     SHORT,
     Generator,
     Indexed,
+    OneOf,
     Pushed,
     Range,
     Stream,
@@ -43,6 +44,8 @@ from malt.tracing.registry import implements
 from malt.tracing.scalar import Size, dtype_of, is_number, known, maximum, minimum, static
 from malt.tracing.staged import Staged
 from malt.tracing.truth import negation, truth
+
+_lazy = functools.partial(implements, folds=False, iterates=True)
 
 
 def _is_plain(items: Any) -> bool:
@@ -64,7 +67,7 @@ def _or(test: Callable[[], Any], until: Any) -> Callable[[], Any]:
     return test if until is None else lambda: test() | truth(until())
 
 
-@implements(enumerate, folds=False)
+@_lazy(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     start = as_index(start)
     if not isinstance(iterable, list) and (source := indexed(iterable)) is not None:
@@ -85,7 +88,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     return Pushed(run, iterable, pull=lambda: enumerate(pulled(iterable), start))
 
 
-@implements(zip, folds=False)
+@_lazy(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     if all(map(_is_plain, iterables)) or any(isinstance(each, Iterator) for each in iterables):
         return zip(*map(pulled, iterables), strict=strict)
@@ -161,9 +164,9 @@ def _follower(items: Any) -> Any:
     return Indexed(source.length, lambda i: items.element_for(source.item(i)), items, source)
 
 
-@implements(reversed, folds=False)
+@_lazy(reversed)
 def _reversed(sequence: Any, /) -> Any:
-    if isinstance(sequence, Stream) and not isinstance(sequence, Range):
+    if isinstance(sequence, Stream) and not isinstance(sequence, Range | OneOf):
         fail(TypeError, "an iterator is not reversible")
     is_plain = _is_plain(sequence) and not isinstance(sequence, list)
     if is_plain or (source := indexed(sequence)) is None:
@@ -176,19 +179,20 @@ def _reversed(sequence: Any, /) -> Any:
             check(position < length_of(sequence), CompileError, RESIZED)
         return source.item(position)
 
-    source.lists.clear()
+    if not isinstance(sequence, OneOf):
+        source.lists.clear()
     result = Indexed(source.length, from_the_end, source)
     return result.pull() if _is_plain(sequence) else result
 
 
-@implements(map, folds=False)
+@_lazy(map)
 def mapped(function: Any, items: Any, /, *others: Any) -> Stream:
     if not others:
         return Generator(items, lambda value: call(function, value))
     return Generator(_zip(items, *others), lambda values: call(function, *values))
 
 
-@implements(filter, folds=False)
+@_lazy(filter)
 def _filter(function: Any, iterable: Any, /) -> Stream:
     return Generator(iterable, _same, lambda value: call(function or bool, value))
 
@@ -224,19 +228,19 @@ def _repeat(object: Any, times: Any = None) -> Stream:
     return Indexed(maximum(as_index(times), 0), lambda _: object, object)
 
 
-@implements(itertools.chain, folds=False)
+@_lazy(itertools.chain)
 def _chain(*iterables: Any) -> Any:
     if all(map(_is_plain, iterables)):
         return itertools.chain.from_iterable(map(pulled, iterables))
     return _flattened(iterables)
 
 
-@implements(itertools.chain.from_iterable, folds=False)
+@_lazy(itertools.chain.from_iterable)
 def _flattened(iterables: Any, /) -> Stream:
     return Generator(iterables, _same, nested=True)
 
 
-@implements(itertools.accumulate, folds=False)
+@_lazy(itertools.accumulate)
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Stream:
     def combined(total: Any, value: Any) -> Any:
         return call(func or operator.add, total, value)
@@ -257,7 +261,7 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Stre
     return Pushed(run, items, func, pull=lambda: itertools.accumulate(pulled(items), combined))
 
 
-@implements(itertools.pairwise, folds=False)
+@_lazy(itertools.pairwise)
 def _pairwise(iterable: Any, /) -> Stream:
     def run(body: Any, until: Any, code: Any, eager: bool) -> None:
         started, previous = False, NOTHING
@@ -273,7 +277,7 @@ def _pairwise(iterable: Any, /) -> Stream:
     return Pushed(run, iterable, pull=lambda: itertools.pairwise(pulled(iterable)))
 
 
-@implements(itertools.takewhile, folds=False)
+@_lazy(itertools.takewhile)
 def _takewhile(predicate: Any, iterable: Any, /) -> Any:
     def run(body: Any, until: Any, code: Any, eager: bool) -> None:
         ended = False
@@ -291,7 +295,7 @@ def _takewhile(predicate: Any, iterable: Any, /) -> Any:
     return Pushed(run, iterable, predicate, pull=pull)
 
 
-@implements(itertools.islice, folds=False)
+@_lazy(itertools.islice)
 def _islice(iterable: Any, first: Any, /, *rest: Any) -> Any:
     bounds = slice(*(None if each is None else as_index(each) for each in (first, *rest)))
     start, step = (d if v is None else v for v, d in ((bounds.start, 0), (bounds.step, 1)))
@@ -363,7 +367,7 @@ def _picks(
     return Pushed(run, *sources, pull=lambda: iter(Pushed(run)))  # nothing can change the pools
 
 
-@implements(itertools.product, folds=False)
+@_lazy(itertools.product)
 def _product(*iterables: Any, repeat: Any = 1) -> Any:
     check(repeat >= 0, ValueError, "repeat argument cannot be negative")
     pools = [*map(_pool, iterables)] * static(repeat, "`repeat`")
@@ -378,7 +382,7 @@ def _register_choices(original: Any, count: Callable[[int, int], int], gap: int 
     def first(chosen: tuple[Size, ...]) -> Size:
         return chosen[-1] + gap if chosen and gap is not None else 0
 
-    @implements(original, folds=False)
+    @_lazy(original)
     def choices(iterable: Any, r: Any = None) -> Any:
         pool = _pool(iterable)
         r = call(len, pool) if r is None and gap is None else as_index(r)

@@ -11,7 +11,7 @@ import numpy as np
 
 from malt.ir.types import FLOAT, INT
 from malt.library.broadcasting import broadcast_shapes, broadcast_to, reader, shape_of
-from malt.library.coercion import Operand, as_array, as_dtype, as_shape, operand, unwrapped
+from malt.library.coercion import Operand, as_array, as_dtype, as_shape, fitted, operand, unwrapped
 from malt.library.random_sources import Generator, RandomState, draw, method
 from malt.library.reshaping import contiguity
 from malt.tracing import nests
@@ -20,7 +20,7 @@ from malt.tracing.context import fail, refuse
 from malt.tracing.derivatives import is_differentiating
 from malt.tracing.messages import check
 from malt.tracing.random_source import RandomSource
-from malt.tracing.scalar import Scalar, cast, dtype_of, is_python, python_value
+from malt.tracing.scalar import Scalar, as_scalar, cast, dtype_of, python_value
 
 _SINGLE = np.dtype(np.float32)
 _BINOMIAL_WORDS = 17
@@ -47,9 +47,9 @@ def everywhere(condition: Any) -> Any:
 
 def parameter(name: str, value: Any, rule: str = "", dtype: np.dtype = FLOAT) -> Operand:
     value = operand(value)
+    if dtype == INT and not isinstance(value, Array) and dtype_of(value).kind in "uf":
+        value = fitted(as_scalar(value), INT)
     if not np.can_cast(dtype_of(value), dtype):
-        if is_python(value) and dtype == INT:
-            refuse(f"`{name}` must be an integer", f"pass `int({name})`")
         fail(TypeError, f"Cannot cast `{name}` from {dtype_of(value)} to {dtype} safely")
     value = unwrapped(as_array(value, dtype)) if isinstance(value, Array) else cast(value, dtype)
     check(everywhere(_RULES[rule](value)), ValueError, f"`{name}` must be {rule}")

@@ -122,6 +122,8 @@ def invoke(
             return apply(functools.partial(_folded, original), chosen)
         return apply(entry.function, chosen)
 
+    if entry.iterates:
+        values = [*map(registry.HOOKS["as_one_sequence"], args), *values[len(args) :]]
     return split(run, *values) if entry.splits else run(*values)
 
 

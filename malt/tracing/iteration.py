@@ -172,6 +172,28 @@ class Range(Indexed):
         return self.start + select(position < 0, position + self.length, position) * self.step
 
 
+class OneOf(Indexed):
+    """One of several sequences, as the path taken has it. Each item is chosen on its own."""
+
+    def __init__(self, union: Union) -> None:
+        length = known(length_of(union))
+        is_plain = isinstance(length, int) and length <= SHORT
+        super().__init__(length, union.__getitem__, union, is_plain=is_plain)
+        self.lists.append((union, length))
+
+    def claim(self) -> None:
+        """A sequence can be used any number of times."""
+
+
+@registry.hook("as_one_sequence")
+def _as_one_sequence(value: Any) -> Any:
+    is_choice = isinstance(value, Union) and all(
+        isinstance(each, list | tuple | str | range | Array) and getattr(each, "ndim", 1)
+        for each in value._options
+    )
+    return OneOf(value) if is_choice else value
+
+
 class Generator(Stream):
     """A generator expression."""
 
@@ -312,7 +334,9 @@ def indexed(items: Any) -> Indexed | None:
     return result
 
 
-def length_of(items: list[Any]) -> Size:
+def length_of(items: Any) -> Size:
+    if isinstance(items, Union):
+        return registry.HOOKS["call"](len, items)
     return items.length if isinstance(items, GrowableList) else len(items)
 
 

@@ -21,6 +21,8 @@ class Implementation:
     """Whether the original is run at compile time when no argument is a run-time value."""
     splits: bool = True
     """Whether it is called once for each type that an argument may have."""
+    iterates: bool = False
+    """Whether it gives an iterator, which could not be used outside the branch of one type."""
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -47,7 +49,11 @@ def _add(table: dict[Any, Any], key: Any, entry: Any) -> None:
 
 
 def implements(
-    *originals: Any, method: str = "", folds: bool = True, splits: bool = True
+    *originals: Any,
+    method: str = "",
+    folds: bool = True,
+    splits: bool = True,
+    iterates: bool = False,
 ) -> Callable[[F], F]:
     """Register the traced version of some functions, and of an array method with its signature.
 
@@ -55,7 +61,7 @@ def implements(
     """
 
     def register(function: F) -> F:
-        entry = Implementation(function, folds, splits)
+        entry = Implementation(function, folds, splits, iterates)
         for original in dict.fromkeys(originals):
             _add(FUNCTIONS, original, entry)
         if method:

@@ -103,6 +103,13 @@ class Snapshot:
         return changed, restructured
 
     def restore(self) -> None:
+        # A list that moves back out of memory takes its copies with it, unless they have diverged.
+        if moved := {id(node) for node, cls, _ in self.nodes if type(node) is not cls}:
+            current().frozen[:] = [
+                (node, contents, location)
+                for node, contents, location in current().frozen
+                if id(node) not in moved or not objects.same_slots(contents, objects.slots(node))
+            ]
         for node, cls, before in self.nodes:
             if type(node) is not cls:
                 vars(node).clear()
