@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from oracle import check, refusal
+from oracle import check, refusal, sample
 
 import malt
 
@@ -388,3 +388,30 @@ def test_rows_of_a_fixed_table_are_replaced_and_swapped_at_run_time():
         return rows, first[1], [rows[i][0] for i in np.arange(n) % 4]
 
     check(f, (7,), (3,), (0,))
+
+
+def test_inner_lists_that_have_grown_are_returned():
+    def f(edges, n):
+        neighbours, groups = [[] for _ in range(n)], defaultdict(list)
+        for a, b in edges:
+            neighbours[a].append(b)
+            groups[int(b) % 3].append((a, 0.5 * b))
+        print(neighbours)
+        return neighbours, groups
+
+    edges = abs(sample((20, 2), int))
+    check(f, (edges, 12), (edges[:0], 2), (edges[:0], 0), dynamic=True)
+
+
+def test_lists_of_any_length_are_ordered():
+    def f(x, n):
+        a, b = x[:n].tolist(), x[2:].tolist()
+        paths = [(0, [0])]
+        while len(paths[0][1]) < n:
+            cost, path = heapq.heappop(paths)
+            for step in (2, 1):
+                heapq.heappush(paths, (cost + 1, [*path, step]))
+        return a < b, a <= b, a > b, a >= b, a == b, a != b, sorted([b, a, [1]]), paths[0]
+
+    vectors = [1, 2, 1, 2], [1, 2, 1, 3, 0], [5, 2, 1, 2], [1, 1]
+    check(f, *[(np.array(x), n) for x in vectors for n in (0, 2, 3)], dynamic=True)

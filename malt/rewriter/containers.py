@@ -3,10 +3,13 @@
 A list display that may be kept becomes `ag.list_of([...])`, and `x[i]` becomes `ag.at(x)[i]`
 unless the index is a constant or has a slice, which Python's own containers need no help for.
 Dict and set displays go through `ag.dict_of` and `ag.set_of`, and what is unpacked through
-`ag.fitted`.
+`ag.fitted`. `[*a, x]` becomes `ag.spread(a) + ag.list_of([x])`.
 """
 
 from __future__ import annotations
+
+import functools
+import itertools
 
 import gast
 
@@ -16,7 +19,16 @@ from malt.rewriter.nodes import Node, Pass, constant, is_generated
 class Containers(Pass):
     def visit_List(self, node: Node) -> Node:
         self.generic_visit(node)
-        return self.operator("list_of", node) if isinstance(node.ctx, gast.Load) else node
+        if not isinstance(node.ctx, gast.Load):
+            return node
+        parts = []
+        for is_starred, run in itertools.groupby(node.elts, lambda e: isinstance(e, gast.Starred)):
+            if is_starred:
+                parts += [self.operator("spread", each.value) for each in run]
+            else:
+                parts.append(self.operator("list_of", gast.List(list(run), gast.Load())))
+        joined = parts or [self.operator("list_of", node)]
+        return functools.reduce(lambda a, b: gast.BinOp(a, gast.Add(), b), joined)
 
     def visit_Assign(self, node: Node) -> Node:
         pattern = _pattern(node.targets[0]) if len(node.targets) == 1 else None

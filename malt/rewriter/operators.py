@@ -170,6 +170,9 @@ class Operators:
     def list_of(self, items: Iterable[Any]) -> Any:
         return list(items)
 
+    def spread(self, items: Iterable[Any]) -> Any:
+        return [*items]
+
     def set_of(self, items: Iterable[Any]) -> Any:
         return set(items)
 

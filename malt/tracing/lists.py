@@ -199,6 +199,10 @@ def _item_kind(value: Any) -> Kind:
         registry.HOOKS["share_list"](inner)
         make_growable(inner)
     kinds.freeze(value)
+    return loose_kind(value)
+
+
+def loose_kind(value: Any) -> Kind:
     return kinds.describe(value, kinds.Scope(lambda _: False, lambda _: False, loosens=True))
 
 

@@ -179,7 +179,7 @@ class Exporter:
         return lambda _: value
 
     def _fresh(self, value: Any) -> Recipe:
-        contents = self.contents(value)
+        contents = self.contents(registry.HOOKS["unshare_lists"](value))
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else current().outside.original_of(type(value))
         like = objects.blank(value, cls)
@@ -231,7 +231,7 @@ def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any
         refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
     if (made := current().builder.definitions.get(atom)) is not None:  # a JAX scalar
         if "body" not in made.params:
-            refuse("inner lists that grow cannot leave compiled code", "make each one an array")
+            refuse("these growing inner lists cannot leave compiled code", "make each an array")
         position = parameters.index(made.params["body"].outvars[0])
         return lambda columns: [np.asarray(value) for value in columns[position]]
     position = parameters.index(atom)

@@ -15,6 +15,7 @@ import numpy as np
 from malt.ir.types import BOOL
 from malt.rewriter.operators import Operators, Thunk, unbound_error
 from malt.tracing import calls, containers, iteration, loops, registry, truth
+from malt.tracing.array import Array
 from malt.tracing.branches import branch, switch
 from malt.tracing.constant_tables import table_of
 from malt.tracing.context import natively, refuse, trusted
@@ -235,6 +236,12 @@ class TracingOperators(Operators):
 
     def list_of(self, items: Iterable[Any]) -> Any:
         return List(items) if type(items) is list else iteration.collect(items)
+
+    def spread(self, items: Any) -> Any:
+        is_open = isinstance(items, GrowableList) or (
+            isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
+        )
+        return iteration.collect(items) if is_open else List(items)
 
     def set_of(self, items: Iterable[Any]) -> Any:
         return containers.make(

@@ -10,11 +10,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from malt.ir.builder import Block
 from malt.ir.types import Atom
-from malt.tracing import kinds, lists, registry
+from malt.tracing import kinds, lists, nests, registry
 from malt.tracing.array import Array
 from malt.tracing.context import TraceAgain, current, refuse, user_location
 from malt.tracing.lists import GrowableList, Storage, StorageKind
+from malt.tracing.scalar import Size
 
 _MAX_WIDENINGS = 6
 
@@ -78,3 +80,20 @@ def share(items: Any) -> None:
     items.kind = _SharedKind(site, contents)
     items.box = Storage(kinds.Never(), 1, ()).moved(contents, 1)
     items.storage = storage
+
+
+@registry.hook("unshare_lists")
+def _unshared(items: Any) -> Any:
+    """A list like this one, whose inner lists have left their boxes."""
+    if not isinstance(items, GrowableList) or not isinstance(items.storage.item, _SharedKind):
+        return items
+    source = items.storage
+
+    def plain(position: Size) -> GrowableList:
+        return GrowableList.over(source.get(position).storage)
+
+    with current().builder.inside(Block()):
+        kind = lists.loose_kind(plain(0))
+    result = Storage(kinds.Never(), source.length, ()).moved(kind, source.length)
+    nests.for_each([source.length], lambda position: result.put(position, plain(position)))
+    return GrowableList.over(result)

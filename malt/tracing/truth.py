@@ -201,18 +201,20 @@ def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], posit
 
 
 def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
-    if symbol not in ("==", "!="):
-        refuse("ordering lists whose length is known only at run time is not supported")
-    call = registry.HOOKS["call"]
-    equal = call(len, left) == call(len, right)
+    call, is_equality = registry.HOOKS["call"], symbol in ("==", "!=")
+    lengths = call(len, left), call(len, right)
+    result, is_settled = COMPARISONS[symbol](*lengths), is_equality and lengths[0] != lengths[1]
+
+    def settle(a: Any, b: Any) -> None:
+        nonlocal result, is_settled
+        result, is_settled = symbol == "!=" if is_equality else truth(compare(a, symbol, b)), True
 
     def look(pair: tuple[Any, Any]) -> None:
-        nonlocal equal
-        equal = truth(compare(pair[0], "==", pair[1]))
+        branch(truth(compare(pair[0], "==", pair[1])), lambda: None, lambda: settle(*pair))
 
     branch(
-        equal,
-        lambda: registry.HOOKS["for_each"](call(zip, left, right), look, lambda: negation(equal)),
+        is_settled,
         lambda: None,
+        lambda: registry.HOOKS["for_each"](call(zip, left, right), look, lambda: is_settled),
     )
-    return equal if symbol == "==" else negation(equal)
+    return result
