@@ -238,7 +238,7 @@ class TracingOperators(Operators):
         return List(items) if type(items) is list else iteration.collect(items)
 
     def spread(self, items: Any) -> Any:
-        is_open = isinstance(items, GrowableList) or (
+        is_open = isinstance(items, GrowableList | Union | iteration.Generator) or (
             isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
         )
         return iteration.collect(items) if is_open else List(items)
