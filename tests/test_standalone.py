@@ -1,6 +1,7 @@
 """What standalone executables compute and print, on this machine."""
 
 import os
+import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +61,20 @@ def test_conformance_under_valgrind(function, calls, tmp_path):
     require("valgrind")
     rtol = 1e-6 if "weak" in function.__name__ else 1e-9
     check_program(function, *calls, folder=tmp_path, runner=VALGRIND, rtol=rtol)
+
+
+def test_the_array_of_a_list_has_one_type(tmp_path):
+    def positives(x):
+        places = [i for i in range(len(x)) if x[i] > 0]
+        return np.array(places), np.array([[i, x[i]] for i in places])
+
+    check_program(positives, (sample(9),), folder=tmp_path)
+    np.save(tmp_path / "none.npy", np.zeros(2))
+    subprocess.run(
+        [tmp_path / "program", tmp_path / "none.npy", "--out", tmp_path / "e"], check=True
+    )
+    results = [np.load(tmp_path / "e" / f"result{n}.npy") for n in (0, 1)]
+    assert [(each.dtype, each.shape) for each in results] == [(int, (0,)), (float, (0, 0))]
 
 
 def algebra(a, b):

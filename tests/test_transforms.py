@@ -414,3 +414,17 @@ def test_inside_jax_effects_are_refused():
         jax.grad(malt.compile(counts))(1.0, np.zeros(1))
     with pytest.raises(malt.CompileError, match="draws NumPy's random numbers"):
         jax.grad(malt.compile(lambda x: x * np.random.rand()))(1.0)
+
+
+def test_the_jacobian_of_a_trajectory_that_is_kept_in_a_list():
+    def trajectory(y):
+        states = []
+        while y[0] < 4:
+            y = 2 * y
+            states.append(y)
+        return np.array(states)
+
+    jacobian = malt.jacobian(trajectory)
+    assert np.array_equal(jacobian(np.ones(2)), [2 * np.eye(2), 4 * np.eye(2)])
+    with pytest.raises(malt.CompileError, match="empty list"):
+        jacobian(np.full(2, 5.0))

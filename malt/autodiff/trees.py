@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.library.coercion import as_array
 from malt.tracing import objects
-from malt.tracing.array import Array
+from malt.tracing.array import Array, extent
 from malt.tracing.context import fail, refuse
 from malt.tracing.derivatives import Value
 from malt.tracing.jax_value import JaxValue, adopt
 from malt.tracing.lists import GrowableList, List
+from malt.tracing.messages import check
 from malt.tracing.opaque import Opaque
 from malt.tracing.random_source import RandomSource
 from malt.tracing.scalar import as_scalar, is_number, static
-from malt.tracing.union import Union
+from malt.tracing.union import Union, split
 
 
 def is_leaf(value: Any) -> bool:
@@ -40,11 +42,26 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
+def as_one_array(value: Any, if_empty: Callable[[Array], Any]) -> Any:
+    """The `np.array` of a list is a vector of floats if that is empty. Replace it on that path."""
+    if not isinstance(value, Union) or not all(isinstance(each, Array) for each in value._options):
+        return value
+    full = [each for each in value._options if 0 not in map(extent, each.sizes)]
+    if len(full) != 1:
+        return value
+    return split(lambda option: option if option is full[0] else if_empty(full[0]), value)
+
+
+def _refuse_empty(_: Array) -> None:
+    message = "a transformed function takes or gives the array of an empty list\ngive it an item"
+    check(False, CompileError, message)
+
+
 def normalised(tree: Any, stacks_lists: bool) -> Any:
     """A copy in which everything numeric is a leaf. A list in memory may become one array."""
 
     def leaf(value: Any) -> Any:
-        value = adopt(value)
+        value = as_one_array(adopt(value), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
         if isinstance(value, np.ndarray) or (isinstance(value, GrowableList) and stacks_lists):

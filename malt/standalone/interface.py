@@ -161,7 +161,7 @@ class _Results:
             )
         if trace is not self._trace:
             self._trace, self.slots = trace, None
-        split(self._deliver, result)
+        split(self._deliver, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
 
     def _deliver(self, result: Any) -> None:
         builder, tree = current().builder, trees.normalised(result, stacks_lists=True)
@@ -196,6 +196,10 @@ class _Results:
         shape = tuple(map(extent, sizes_of(value)))
         shape = (None,) * len(shape) if None in shape or number in self._open else shape
         return Slot(f"result{number}", value.dtype, shape or None)
+
+
+def _empty_like(full: Array) -> Array:
+    return nests.allocate([0] * full.ndim, full.dtype)
 
 
 def _place(slot: Slot) -> Array:
