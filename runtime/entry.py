@@ -19,6 +19,7 @@ MISSING = object()
 """What a guard expects of a dict that must not have the key."""
 
 _SPARES = (ctypes.c_int64 * SPARES)()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_SPARES))  # results may be freed after this module is
 _PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
 _FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "rows": Box.ROWS}
 _SHAPES = {
