@@ -49,8 +49,12 @@ class Target:
 def host() -> Target:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    features = binding.get_host_cpu_features().flatten()
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    triple, features = binding.get_process_triple(), binding.get_host_cpu_features().flatten()
+    if triple.startswith("x86_64"):
+        # LLVM takes these instructions to be cheap, but on some processors a strided loop is
+        # several times slower with them than with single loads. Their names do not tell which.
+        features += ",+prefer-no-gather,+prefer-no-scatter"
+    return Target(triple, binding.get_host_cpu_name(), features)
 
 
 @functools.cache

@@ -291,3 +291,12 @@ def test_run_time_bounds_are_tested_once_before_the_loops():
     assert compiled.stats.compilations == 1
     assert "malt_exit" not in first.partition("memref.store")[0]
     assert "malt_exit" in general.partition("memref.store")[0]
+
+
+def test_strided_loops_use_no_gather_or_scatter_instructions():
+    def f(a, order):
+        a[:, 0] += a[:, 1] * a[order, 2]
+
+    a, order = np.arange(64.0 * 50).reshape(64, 50), np.arange(64)[::-1].copy()
+    assembly = check(f, (a, order)).lower(a, order).asm
+    assert not re.search(r"\bvp?(gather|scatter)", assembly)
