@@ -10,7 +10,7 @@ import numpy as np
 from measure import fresh, geometric_mean, hardware, header, milliseconds, row, side_by_side
 
 import malt
-from malt.lowering import pipeline
+from malt.driver import pipeline
 
 
 def collatz(limit):

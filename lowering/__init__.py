@@ -1,1 +1,1 @@
-"""From jaxpr to MLIR's scf and linalg, to LLVM IR, to object code."""
+"""From malt's IR to MLIR, and from there to LLVM IR that is ready to optimise."""

@@ -4,13 +4,13 @@ Importing it is quick: JAX, MLIR and LLVM are loaded by the first compilation.
 """
 
 from malt import debug, experimental, extend
-from malt.callbacks import pure_callback
-from malt.compiled import compile
-from malt.conversion import convert, do_not_convert, to_graph
+from malt.api.callbacks import pure_callback
+from malt.api.compiled import compile
+from malt.api.conversion import convert, do_not_convert, to_graph
+from malt.api.explicit import cond, for_loop, switch, while_loop
+from malt.api.transforms import checkpoint, grad, jacobian, jvp, value_and_grad, vjp, vmap
 from malt.errors import BuildError, CompileError
-from malt.explicit import cond, for_loop, switch, while_loop
-from malt.transforms import checkpoint, grad, jacobian, jvp, value_and_grad, vjp, vmap
-from malt.transpiler import to_code
+from malt.rewriter.display import to_code
 
 __version__ = "0.1.0"
 __all__ = [

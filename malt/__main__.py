@@ -1,5 +1,5 @@
 import sys
 
-from malt.cli import main
+from malt.tools.cli import main
 
 sys.exit(main())

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from malt import active
+from malt.tracing import active
 
 __all__ = ["callback", "print"]
 

@@ -2,7 +2,7 @@
 
 import enum
 
-from malt.conversion import do_not_convert
+from malt.api.conversion import do_not_convert
 
 __all__ = ["Feature", "do_not_convert"]
 

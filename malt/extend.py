@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from malt import active
+from malt.tracing import active
 
 __all__ = ["Dialect", "Primitive", "c_function"]
 
@@ -65,7 +65,7 @@ class Primitive:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        from malt.compiled import compile
+        from malt.api.compiled import compile
 
         return compile(self)
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from malt.runtime import cpython as py
-from malt.runtime import loader, signals, threads
-from malt.runtime.dispatch import Box, Guard, Input, Message, Table
-from malt.runtime.layout import SPARES, Boxed, descriptor_words, scalar_words
+from malt.runtime import loader
+from malt.runtime.native import cpython as py
+from malt.runtime.native import signals, threads
+from malt.runtime.native.dispatch import Box, Guard, Input, Message, Table
+from malt.runtime.native.layout import SPARES, Boxed, descriptor_words, scalar_words
 
 MISSING = object()
 """What a guard expects of a dict that must not have the key."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from malt.runtime import selects
+from malt.lowering.llvm import selects
 
 _lock = threading.RLock()
 os.register_at_fork(

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from malt.runtime import cache, cpython, dispatch, llvm, memory, signals, threads, words
-from malt.runtime.layout import ENTRY
+from malt.runtime import cache, llvm
+from malt.runtime.native import cpython, dispatch, memory, signals, threads, words
+from malt.runtime.native.layout import ENTRY
 
 _RUNTIME = (
     memory.allocate,

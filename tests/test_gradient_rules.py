@@ -13,7 +13,7 @@ from oracle import refusal, sample
 from scipy import special
 
 import malt
-from malt.library import ufuncs
+from malt.library.numpy.maths import ufuncs
 
 
 def _ufuncs(code):

@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy import linalg
 from oracle import check, check_both, refusal, sample
 
-from malt.library import blas, lapack
+from malt.library.numpy.linalg import blas, lapack
 
 DTYPES = [np.float32, np.complex64, np.complex128, np.int32]
 

@@ -5,7 +5,7 @@ import pytest
 from oracle import check, check_both, sample
 
 import malt
-from malt.library import ufuncs
+from malt.library.numpy.maths import ufuncs
 
 NUMPY_UFUNCS = [each for each in ufuncs.supported() if getattr(np, each.__name__, None) is each]
 UNDEFINED_ZERO_SIGN = (np.maximum, np.minimum, np.fmax, np.fmin)

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from malt.lowering.vector_math import KERNELS, module_text
+from malt.lowering.llvm.vector_math import KERNELS, module_text
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from malt.api.transformed import Transformed
 from malt.autodiff import batching, checkpointing, derivatives, foreign  # noqa: F401
-from malt.tracing.context import current, refuse
-from malt.tracing.source import Source
-from malt.transformed import Transformed
+from malt.signature.source import Source
+from malt.tracing.core.context import current, refuse
 
 _TRANSFORMATIONS: dict[str, Callable[..., Any]] = {
     "grad": derivatives.grad,

@@ -11,11 +11,11 @@ from typing import NoReturn
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.aliasing import written_by
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle, is_inexact, is_literal
 from malt.ir.walk import equations, joins, location_of
-from malt.lowering.aliasing import written_by
-from malt.tracing.context import refuse, user_location
+from malt.tracing.core.context import refuse, user_location
 
 _ACCESSES = (p.load, p.store, p.fetch, p.extern, p.derived, p.unshare)
 

@@ -10,17 +10,19 @@ from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.facts import MAX_SIZE
 from malt.ir.types import Atom, is_literal, literal
-from malt.library import joining
-from malt.library.coercion import unwrapped
-from malt.tracing import loops, nests, objects
-from malt.tracing.array import Array
-from malt.tracing.calls import call
-from malt.tracing.context import current, fail, refuse
-from malt.tracing.derivatives import sizes_of
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.lists import List
-from malt.tracing.messages import check
-from malt.tracing.scalar import Size, atom_of, python_value, static
+from malt.library.core.coercion import unwrapped
+from malt.library.numpy.arrays import joining
+from malt.tracing.boundary.messages import check
+from malt.tracing.control import loops
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.derivatives import sizes_of
+from malt.tracing.core.scalar import Size, atom_of, python_value, static
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.lists import List
 
 
 def _with_axes(function: Callable[[Any, Any], Any], axes: Any, tree: Any, name: str) -> Any:

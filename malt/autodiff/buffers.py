@@ -9,12 +9,12 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.jax_api import Var
 from malt.ir.types import Handle
-from malt.library import folding
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import current, trusted
-from malt.tracing.derivatives import Value, sizes_of
-from malt.tracing.scalar import Size, atom_of, cast, maximum, minimum, select
+from malt.library.core import folding
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, trusted
+from malt.tracing.core.derivatives import Value, sizes_of
+from malt.tracing.core.scalar import Size, atom_of, cast, maximum, minimum, select
 
 
 def zeros(sizes: Sequence[Size], dtype: np.dtype) -> Array:

@@ -10,21 +10,22 @@ from malt.autodiff import buffers
 from malt.autodiff.copying import inline as emit
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle
-from malt.lowering.aliasing import Aliasing
-from malt.lowering.dead_code import remove_dead_code
-from malt.lowering.fusion import fusable
-from malt.lowering.inlining import inline
-from malt.tracing import containers, lists, nests
-from malt.tracing.array import Array, memory_order
-from malt.tracing.branches import RESULT, install, restructuring_error, trace_path
-from malt.tracing.context import Unreachable, current, trusted
-from malt.tracing.derivatives import Port, Value, differentiating, is_dense, sizes_of
-from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar
-from malt.tracing.snapshot import Snapshot
+from malt.passes.dead_code import remove_dead_code
+from malt.passes.fusion import fusable
+from malt.passes.inlining import inline
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.branches import RESULT, install, restructuring_error, trace_path
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.context import Unreachable, current, trusted
+from malt.tracing.core.derivatives import Port, Value, differentiating, is_dense, sizes_of
+from malt.tracing.core.scalar import Scalar
+from malt.tracing.values import containers, lists
+from malt.tracing.values.snapshot import Snapshot
 
 _OVERLAP = (
     "this function writes to an array that may share memory with another array that it uses"

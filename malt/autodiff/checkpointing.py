@@ -13,17 +13,17 @@ from malt.autodiff.forward import push_forward, value_of
 from malt.autodiff.reverse import linearise
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr
 from malt.ir.types import Atom, is_handle
 from malt.ir.walk import equations, location_of
-from malt.lowering.aliasing import Aliasing
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.calls import call
-from malt.tracing.context import current, refuse, trusted
-from malt.tracing.derivatives import Port, Rule, Value, is_differentiating
-from malt.tracing.scalar import atom_of, python_value
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, refuse, trusted
+from malt.tracing.core.derivatives import Port, Rule, Value, is_differentiating
+from malt.tracing.core.scalar import atom_of, python_value
 
 
 def checkpoint(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_literal
 from malt.ir.walk import region_names
-from malt.tracing.context import current
+from malt.tracing.core.context import current
 
 
 class Copier:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from malt import active
+from malt.api.compiled import CompiledFunction
 from malt.autodiff import buffers, trees
 from malt.autodiff.activity import has_forward_rules, is_repeatable
 from malt.autodiff.capture import Captured, capture
@@ -17,17 +17,17 @@ from malt.autodiff.copying import inline
 from malt.autodiff.forward import push_forward, value_of
 from malt.autodiff.linearity import conjugate
 from malt.autodiff.reverse import Backward, linearise
-from malt.compiled import CompiledFunction
 from malt.ir.jax_api import Jaxpr
 from malt.ir.types import Atom, is_handle
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.calls import call
-from malt.tracing.context import current, fail, refuse
-from malt.tracing.derivatives import Port, Value, sizes_of
-from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, Size, cast, static
-from malt.tracing.union import split
+from malt.tracing import active
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.derivatives import Port, Value, sizes_of
+from malt.tracing.core.scalar import Scalar, Size, cast, static
+from malt.tracing.values.union import split
 
 Function = Callable[..., Any]
 

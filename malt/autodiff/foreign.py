@@ -18,15 +18,17 @@ from malt.ir import primitives as p
 from malt.ir.types import DTYPES, INT, scalar, short_name
 from malt.jax_bridge.rules import Application, rule
 from malt.jax_bridge.rules import sizes_of as sizes_of_aval
-from malt.library.broadcasting import assign, require_writeable
-from malt.library.coercion import as_array, as_shape, stored
-from malt.tracing import calls, messages, nests
-from malt.tracing.array import Array
-from malt.tracing.callables import in_python
-from malt.tracing.context import current, fail, refuse, user_location
-from malt.tracing.derivatives import Rule, Value, sizes_of, with_rule
-from malt.tracing.scalar import Scalar, static
-from malt.tracing.union import Union, split
+from malt.library.core.broadcasting import assign, require_writeable
+from malt.library.core.coercion import as_array, as_shape, stored
+from malt.tracing.boundary import messages
+from malt.tracing.control import calls
+from malt.tracing.control.callables import in_python
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, fail, refuse, user_location
+from malt.tracing.core.derivatives import Rule, Value, sizes_of, with_rule
+from malt.tracing.core.scalar import Scalar, static
+from malt.tracing.values.union import Union, split
 
 Function = Callable[..., Any]
 _BY_NAME = {short_name(dtype): dtype for dtype in DTYPES}

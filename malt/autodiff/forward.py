@@ -9,16 +9,16 @@ from malt.autodiff.activity import Activity, refuse_derivative, varying_operands
 from malt.autodiff.copying import Copier
 from malt.autodiff.linearity import passed, plus
 from malt.ir import primitives as p
+from malt.ir.aliasing import written_by
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle, is_inexact, literal
 from malt.ir.walk import state_of
-from malt.lowering.aliasing import written_by
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import trusted
-from malt.tracing.derivatives import Value
-from malt.tracing.scalar import Scalar
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import trusted
+from malt.tracing.core.derivatives import Value
+from malt.tracing.core.scalar import Scalar
 
 _MIRRORED = (p.alloc, p.undefined, p.view, p.load, p.unshare, p.fetch, p.store, p.stash)
 """The same equation on twins and tangents gives the twin or the tangent."""

@@ -18,9 +18,9 @@ from malt.ir.builder import Block
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import INT, is_literal, scalar
 from malt.ir.walk import regions
-from malt.tracing.array import Array
-from malt.tracing.context import current
-from malt.tracing.scalar import Scalar, Size, atom_of, maximum, minimum, python_value, select
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current
+from malt.tracing.core.scalar import Scalar, Size, atom_of, maximum, minimum, python_value, select
 
 _SHORTEST = 16
 

@@ -14,9 +14,9 @@ from malt.autodiff.activity import refuse_derivative
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_literal
-from malt.library.real_kernels import libm
-from malt.tracing.derivatives import times
-from malt.tracing.scalar import Scalar, apply, cast, make_complex, parts, select
+from malt.library.core.real_kernels import libm
+from malt.tracing.core.derivatives import times
+from malt.tracing.core.scalar import Scalar, apply, cast, make_complex, parts, select
 
 
 def plus(a: Scalar | None, b: Scalar, **params: Any) -> Scalar:

@@ -21,10 +21,10 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Literal, Var
 from malt.ir.types import INT, Atom, Handle, is_handle, literal, scalar
 from malt.ir.walk import location_of, state_of
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import refuse
-from malt.tracing.scalar import atom_of, python_value, select
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import refuse
+from malt.tracing.core.scalar import atom_of, python_value, select
 
 _FIELDS = 3
 

@@ -20,14 +20,14 @@ from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
 from malt.autodiff.windows import Window, windows_of
 from malt.ir import primitives as p
 from malt.ir.builder import Block
+from malt.ir.costs import is_costly
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import INT, Atom, Handle, is_handle, is_literal, scalar
-from malt.lowering.costs import is_costly
-from malt.tracing import nests
-from malt.tracing.array import Array, dense_strides, extent
-from malt.tracing.context import current
-from malt.tracing.derivatives import is_differentiating
-from malt.tracing.scalar import Scalar, cast, python_value
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, dense_strides, extent
+from malt.tracing.core.context import current
+from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.scalar import Scalar, cast, python_value
 
 _LONGEST = 60
 """No more equations than this are repeated for one value."""

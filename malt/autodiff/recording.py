@@ -15,11 +15,11 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import INT, Atom, Handle, literal, scalar
 from malt.ir.walk import regions
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import current
-from malt.tracing.derivatives import is_differentiating
-from malt.tracing.scalar import Scalar, Size, atom_of, python_value
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current
+from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.scalar import Scalar, Size, atom_of, python_value
 
 
 def record(jaxpr: Jaxpr, inputs: Sequence[Atom], tape: Tape) -> tuple[list[Atom], list[Atom]]:

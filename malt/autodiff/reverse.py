@@ -21,12 +21,12 @@ from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn
 from malt.ir.types import Atom, is_handle, is_inexact, literal
 from malt.ir.walk import regions
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import current, trusted
-from malt.tracing.derivatives import Value, differentiating
-from malt.tracing.outside import Outside
-from malt.tracing.scalar import Scalar, python_value
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, trusted
+from malt.tracing.core.derivatives import Value, differentiating
+from malt.tracing.core.scalar import Scalar, python_value
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,11 +17,11 @@ from malt.autodiff.survey import Survey
 from malt.ir import primitives as p
 from malt.ir.jax_api import Var
 from malt.ir.types import INT, Handle, is_handle, literal
-from malt.runtime.layout import descriptor_words
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import current
-from malt.tracing.scalar import Size, atom_of, python_value
+from malt.runtime.native.layout import descriptor_words
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current
+from malt.tracing.core.scalar import Size, atom_of, python_value
 
 
 class Shadows:

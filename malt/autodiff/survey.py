@@ -7,11 +7,11 @@ from collections.abc import Sequence, Set
 
 from malt.autodiff.activity import Activity
 from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing, written_by
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.linear import Linear, combine
 from malt.ir.types import Atom, is_handle, is_literal
 from malt.ir.walk import equations, regions, state_of
-from malt.lowering.aliasing import Aliasing, written_by
 
 _IN_FLAT_LOOPS = (p.load, p.store, p.exit_, p.send, p.extern, p.constant, p.if_, p.for_)
 

@@ -20,17 +20,17 @@ from malt.autodiff.survey import Survey, index_of, trips_of
 from malt.autodiff.tape import indices
 from malt.autodiff.windows import Window, evaluate
 from malt.ir import primitives as p
+from malt.ir.aliasing import written_by
 from malt.ir.builder import Block
+from malt.ir.costs import is_costly
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import INT, Atom, is_handle, is_inexact, scalar
 from malt.ir.walk import location_of, regions, state_of
-from malt.lowering.aliasing import written_by
-from malt.lowering.costs import is_costly
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import current
-from malt.tracing.derivatives import Port, Value
-from malt.tracing.scalar import Scalar, Size, atom_of, cast, maximum, python_value
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current
+from malt.tracing.core.derivatives import Port, Value
+from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, maximum, python_value
 
 Adjoints = dict[Var, Scalar]
 _MAKERS = (p.alloc, p.constant, p.derived, p.unshare)

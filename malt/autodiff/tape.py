@@ -14,8 +14,8 @@ import numpy as np
 from malt.autodiff.windows import Reader, Window
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import INT, Atom, is_inexact
-from malt.tracing.array import Array
-from malt.tracing.scalar import Size, maximum, python_value
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Size, maximum, python_value
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.library.coercion import as_array
-from malt.tracing import objects
-from malt.tracing.array import Array, extent
-from malt.tracing.context import fail, refuse
-from malt.tracing.derivatives import Value
-from malt.tracing.jax_value import JaxValue, adopt
-from malt.tracing.lists import GrowableList, List
-from malt.tracing.messages import check
-from malt.tracing.opaque import Opaque
-from malt.tracing.random_source import RandomSource
-from malt.tracing.scalar import as_scalar, is_number, static
-from malt.tracing.union import Union, split
+from malt.library.core.coercion import as_array
+from malt.tracing.boundary.messages import check
+from malt.tracing.core.array import Array, extent
+from malt.tracing.core.context import fail, refuse
+from malt.tracing.core.derivatives import Value
+from malt.tracing.core.scalar import as_scalar, is_number, static
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.union import Union, split
 
 
 def is_leaf(value: Any) -> bool:

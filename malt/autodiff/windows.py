@@ -14,8 +14,8 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.linear import Linear
 from malt.ir.types import Atom
-from malt.tracing.array import Array
-from malt.tracing.scalar import Size, maximum, python_value, select
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Size, maximum, python_value, select
 
 _WIDEST = 8
 Reader = Callable[[Atom], Atom]

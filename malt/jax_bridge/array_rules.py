@@ -10,14 +10,16 @@ import numpy as np
 
 from malt.jax_bridge.elementwise_rules import reinterpreted
 from malt.jax_bridge.rules import Application, Data, evaluate, is_key, require_not_empty, rule
-from malt.library import joining, products, reductions
-from malt.library.broadcasting import stretch
-from malt.library.coercion import as_array
-from malt.library.reshaping import expand_dims, flip, reshaped
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.derivatives import without_derivative
-from malt.tracing.scalar import Scalar, cast
+from malt.library.core.broadcasting import stretch
+from malt.library.core.coercion import as_array
+from malt.library.numpy.arrays import joining
+from malt.library.numpy.arrays.reshaping import expand_dims, flip, reshaped
+from malt.library.numpy.linalg import products
+from malt.library.numpy.maths import reductions
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.derivatives import without_derivative
+from malt.tracing.core.scalar import Scalar, cast
 
 
 def _with_words(application: Application, array: Array) -> list[Any]:

@@ -14,18 +14,20 @@ from malt.jax_bridge import substitutes
 from malt.jax_bridge.conversion import call_on_leaves, from_jax, is_integer, to_jax
 from malt.jax_bridge.session import tracer_of
 from malt.jax_bridge.shape_search import trace_call
-from malt.library import broadcasting
-from malt.library.coercion import as_index
-from malt.library.python_numbers import python_operator
-from malt.tracing import objects, purity, registry
-from malt.tracing.array import Array
-from malt.tracing.calls import call
-from malt.tracing.context import current, natively, refuse
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar
-from malt.tracing.staged import BINARY, Staged, leaves
-from malt.tracing.union import Union, split
+from malt.library.core import broadcasting
+from malt.library.core.coercion import as_index
+from malt.library.python.arithmetic import python_operator
+from malt.tracing.boundary import purity
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.calls import call
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, natively, refuse
+from malt.tracing.core.scalar import Scalar
+from malt.tracing.core.staged import BINARY, Staged, leaves
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.union import Union, split
 
 _SIZE_PARAMETERS = frozenset(
     """shape size sizes new_sizes slice_size slice_sizes length minlength num N M reps pad_width

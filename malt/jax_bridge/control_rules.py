@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from malt.jax_bridge.rules import Application, Data, evaluate, expand, is_key, rule, sizes_of
-from malt.library.broadcasting import assign
-from malt.library.coercion import as_index, unwrapped
-from malt.tracing import loops, nests
-from malt.tracing.branches import switch
-from malt.tracing.scalar import as_scalar, is_number
-from malt.tracing.truth import truth
+from malt.library.core.broadcasting import assign
+from malt.library.core.coercion import as_index, unwrapped
+from malt.tracing.control import loops
+from malt.tracing.control.branches import switch
+from malt.tracing.control.truth import truth
+from malt.tracing.core import nests
+from malt.tracing.core.scalar import as_scalar, is_number
 
 
 def _as_data(values: Any) -> tuple[Data, ...]:

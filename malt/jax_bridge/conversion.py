@@ -12,14 +12,16 @@ import jax
 
 from malt.ir.jax_api import is_symbolic_dim
 from malt.jax_bridge.session import MaltTracer, adopt, tracer_of
-from malt.tracing import objects, purity, registry
-from malt.tracing.array import Array, Shape
-from malt.tracing.calls import call
-from malt.tracing.context import current, natively
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.lists import GrowableList, List
-from malt.tracing.scalar import Scalar, known
-from malt.tracing.staged import Staged
+from malt.tracing.boundary import purity
+from malt.tracing.control.calls import call
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array, Shape
+from malt.tracing.core.context import current, natively
+from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.lists import GrowableList, List
 
 Converter = Callable[[Any], Any]
 

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from malt.jax_bridge.rules import Application, Data, is_key, rule
-from malt.tracing.calls import call
-from malt.tracing.context import current, refuse
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.messages import send
+from malt.tracing.boundary.messages import send
+from malt.tracing.control.calls import call
+from malt.tracing.core.context import current, refuse
+from malt.tracing.values.jax_value import JaxValue
 
 
 def _send(

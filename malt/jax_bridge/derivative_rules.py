@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from malt.jax_bridge.rules import Application, Data, sizes_of
-from malt.tracing import registry
-from malt.tracing.array import Array
-from malt.tracing.context import current
-from malt.tracing.derivatives import Rule, with_rule
-from malt.tracing.scalar import as_scalar, python_value
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current
+from malt.tracing.core.derivatives import Rule, with_rule
+from malt.tracing.core.scalar import as_scalar, python_value
 
 
 @registry.hook("jax_derived")

@@ -12,12 +12,12 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.types import INT
 from malt.jax_bridge.rules import Application, Data, rule
-from malt.library import real_kernels
-from malt.library.broadcasting import reader
-from malt.library.real_kernels import libm, repeated_product
-from malt.tracing import nests
-from malt.tracing.context import refuse
-from malt.tracing.scalar import Scalar, apply, cast, make_complex, select
+from malt.library.core import real_kernels
+from malt.library.core.broadcasting import reader
+from malt.library.core.real_kernels import libm, repeated_product
+from malt.tracing.core import nests
+from malt.tracing.core.context import refuse
+from malt.tracing.core.scalar import Scalar, apply, cast, make_complex, select
 
 
 def elementwise_rule(name: str, kernel: Callable[..., Any], *wanted: str) -> None:

@@ -12,11 +12,11 @@ from jax import lax
 from malt.ir.types import INT
 from malt.jax_bridge.indexing import unshared
 from malt.jax_bridge.rules import Application, Data, evaluate, require_not_empty, rule
-from malt.library.broadcasting import assign
-from malt.library.coercion import as_array, as_index
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.scalar import Size, at_least, cast, maximum, minimum, select, static
+from malt.library.core.broadcasting import assign
+from malt.library.core.coercion import as_array, as_index
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Size, at_least, cast, maximum, minimum, select, static
 
 _COMBINERS = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _COMBINERS |= {"min": np.minimum, "max": np.maximum}

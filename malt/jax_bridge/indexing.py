@@ -14,17 +14,17 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import Tracer
 from malt.ir.types import BOOL, Handle
 from malt.jax_bridge.calls import jax_call
-from malt.library import gather
-from malt.library.broadcasting import assign
-from malt.library.coercion import operand, result_type
-from malt.library.indexing import basic_view, parse, wrapped
-from malt.tracing import nests, registry
-from malt.tracing.array import Array, extent
-from malt.tracing.context import current, trusted
-from malt.tracing.jax_value import JaxValue, adopt
-from malt.tracing.messages import check
-from malt.tracing.scalar import cast, is_number, maximum, minimum
-from malt.tracing.staged import leaves
+from malt.library.core.broadcasting import assign
+from malt.library.core.coercion import operand, result_type
+from malt.library.numpy.arrays import gather
+from malt.library.numpy.arrays.indexing import basic_view, parse, wrapped
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests, registry
+from malt.tracing.core.array import Array, extent
+from malt.tracing.core.context import current, trusted
+from malt.tracing.core.scalar import cast, is_number, maximum, minimum
+from malt.tracing.core.staged import leaves
+from malt.tracing.values.jax_value import JaxValue, adopt
 
 _UPDATES = {
     "set": None,

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from malt.jax_bridge.rules import Application, rule
-from malt.library import blas, decompositions, lapack
-from malt.library.coercion import as_array, as_index
-from malt.library.linear_systems import solved_triangular
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.context import refuse
-from malt.tracing.scalar import Scalar, Size, cast, select
+from malt.library.core.coercion import as_array, as_index
+from malt.library.numpy.linalg import blas, decompositions, lapack
+from malt.library.numpy.linalg.linear_systems import solved_triangular
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import refuse
+from malt.tracing.core.scalar import Scalar, Size, cast, select
 
 
 def _require_lapack_dtype(a: Array) -> None:

@@ -14,11 +14,11 @@ import numpy as np
 from malt.ir import jax_api
 from malt.ir import primitives as p
 from malt.jax_bridge.rules import Application, Data, expand, rule
-from malt.library.broadcasting import reader, stretch
-from malt.tracing import nests
-from malt.tracing.array import Array, dense_strides
-from malt.tracing.context import refuse
-from malt.tracing.scalar import Scalar, Size, apply, cast
+from malt.library.core.broadcasting import reader, stretch
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, dense_strides
+from malt.tracing.core.context import refuse
+from malt.tracing.core.scalar import Scalar, Size, apply, cast
 
 _WORD, _PAIR = np.dtype(np.uint32), np.dtype(np.uint64)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))

@@ -19,13 +19,13 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.jax_api import Literal, ShapedArray, binder, is_symbolic_dim
 from malt.ir.types import DTYPES
-from malt.library import joining
-from malt.tracing import nests, registry
-from malt.tracing.array import Array
-from malt.tracing.context import current, refuse, trusted
-from malt.tracing.derivatives import is_differentiating
-from malt.tracing.messages import check
-from malt.tracing.scalar import Size, as_scalar, cast
+from malt.library.numpy.arrays import joining
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests, registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, refuse, trusted
+from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.scalar import Size, as_scalar, cast
 
 Data = Any
 Rule = Callable[..., Any]

@@ -12,12 +12,12 @@ import numpy as np
 from malt.ir import jax_api
 from malt.jax_bridge import rules
 from malt.jax_bridge.symbols import Symbols
-from malt.tracing import nests, registry
-from malt.tracing.array import Array
-from malt.tracing.context import Trace, current
-from malt.tracing.derivatives import is_differentiating
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.scalar import Scalar, cast
+from malt.tracing.core import nests, registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import Trace, current
+from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.scalar import Scalar, cast
+from malt.tracing.values.jax_value import JaxValue
 
 
 class MaltTracer(jax_api.Tracer):

@@ -16,12 +16,12 @@ from typing import Any, NoReturn
 from malt.errors import CompileError
 from malt.ir.builder import Block
 from malt.ir.jax_api import InconclusiveDimensionOperation
-from malt.tracing.array import Array
-from malt.tracing.context import NeedsValue, Unreachable, current, user_location
-from malt.tracing.jax_value import JaxValue
-from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, Size, known
-from malt.tracing.snapshot import Snapshot
+from malt.tracing.boundary.messages import check
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
+from malt.tracing.core.scalar import Scalar, Size, known
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.snapshot import Snapshot
 
 _JAX_ERRORS = (
     TypeError,

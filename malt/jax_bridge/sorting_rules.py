@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from malt.jax_bridge.rules import Application, rule
-from malt.library.coercion import as_index
-from malt.library.reshaping import flip
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.scalar import Scalar, Size
+from malt.library.core.coercion import as_index
+from malt.library.numpy.arrays.reshaping import flip
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Scalar, Size
 
 
 def _reordered(array: Array, order: Array, axis: int) -> Array:

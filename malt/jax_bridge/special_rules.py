@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev
 
 from malt.jax_bridge.elementwise_rules import elementwise_rule
-from malt.tracing.scalar import Scalar, cast, select
+from malt.tracing.core.scalar import Scalar, cast, select
 
 # With w = -log(1 - x^2), erfinv(x) / x is smooth: in w near the centre, in sqrt(w) in the tails.
 _CENTRE = (0.0, 6.25)

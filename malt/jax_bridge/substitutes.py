@@ -15,16 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from malt.ir.jax_api import Tracer, is_symbolic_dim
-from malt.library.coercion import as_array, as_sizes, converted
-from malt.library.reshaping import reshape
-from malt.tracing import registry
-from malt.tracing.array import Array
-from malt.tracing.calls import call
-from malt.tracing.jax_value import JaxValue, adopt
-from malt.tracing.lists import List
-from malt.tracing.messages import check
-from malt.tracing.scalar import Scalar, at_least, cast, known, select
-from malt.tracing.staged import has_staged, leaves
+from malt.library.core.coercion import as_array, as_sizes, converted
+from malt.library.numpy.arrays.reshaping import reshape
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.calls import call
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Scalar, at_least, cast, known, select
+from malt.tracing.core.staged import has_staged, leaves
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.lists import List
 
 _EXAMPLE_SIZE = 4
 

@@ -17,12 +17,12 @@ from jax import export
 
 from malt.errors import CompileError
 from malt.ir.jax_api import is_symbolic_dim
-from malt.tracing import objects
-from malt.tracing.context import NeedsValue, current, is_tracing, trusted, user_location
-from malt.tracing.scalar import Size, atom_of, known, maximum, minimum, same, select
-from malt.tracing.staged import COMPARISONS
+from malt.tracing.core.context import NeedsValue, current, is_tracing, trusted, user_location
+from malt.tracing.core.scalar import Size, atom_of, known, maximum, minimum, same, select
+from malt.tracing.core.staged import COMPARISONS
+from malt.tracing.values import objects
 
-_OPERATOR_MODULES = ("malt.rewriter.operators", "malt.tracing.truth")
+_OPERATOR_MODULES = ("malt.rewriter.operators", "malt.tracing.control.truth")
 
 
 def _dividing(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size]:

@@ -11,13 +11,13 @@ import numpy as np
 
 from malt.jax_bridge.gather_rules import padded
 from malt.jax_bridge.rules import Application, Data, evaluate, rule
-from malt.library import products
-from malt.library.coercion import as_array
-from malt.library.reductions import extreme
-from malt.library.reshaping import reshaped
-from malt.tracing import nests
-from malt.tracing.array import Array
-from malt.tracing.scalar import Scalar, Size, as_scalar, cast, maximum, minimum, select
+from malt.library.core.coercion import as_array
+from malt.library.numpy.arrays.reshaping import reshaped
+from malt.library.numpy.linalg import products
+from malt.library.numpy.maths.reductions import extreme
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, maximum, minimum, select
 
 _UNROLLED = 16
 """A window of up to this many elements is written out, so that the loop around it vectorises."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from malt.conversion import converted
+from malt.api.conversion import converted
 from malt.ir.jax_api import Tracer, is_eager
 from malt.lax_control import functions, sharing
 from malt.lax_control.functions import Counted
@@ -28,7 +28,7 @@ from malt.lax_control.state import (
     unpacked,
 )
 from malt.rewriter.operators import Operators, Thunk
-from malt.tracing import objects
+from malt.tracing.values import objects
 
 _UNROLLED = 16
 """A loop of up to this many trips stays Python's, so that it may index and extend lists."""

@@ -17,8 +17,8 @@ from malt.errors import CompileError, Location
 from malt.ir.jax_api import Tracer, eval_jaxpr
 from malt.rewriter.driver import is_rewritten
 from malt.rewriter.operators import Operators
-from malt.tracing import objects
-from malt.tracing.union import UNBOUND
+from malt.tracing.values import objects
+from malt.tracing.values.union import UNBOUND
 
 Slot = tuple[int, Any]
 RESULT: Slot = (-1, None)

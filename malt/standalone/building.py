@@ -12,19 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from malt.driver.pipeline import Pipeline
 from malt.errors import BuildError
-from malt.lowering import llvm_text, vector_math
-from malt.lowering.pipeline import Pipeline
-from malt.lowering.workspace import workspace_bytes
+from malt.lowering.llvm import finishing, vector_math
+from malt.lowering.mlir.workspace import workspace_bytes
 from malt.options import Options
-from malt.runtime import arena, llvm
+from malt.runtime import llvm
+from malt.runtime.embedded import arena
 from malt.standalone import header, toolchain, wrapper
 from malt.standalone.interface import Interface, identifier
 from malt.standalone.intrinsics import made_portable
 from malt.standalone.targets import Platform
 
 KINDS = ("exe", "shared", "static", "object", "llvm")
-_MAIN = Path(llvm.__file__).with_name("main.c")
+_MAIN = Path(arena.__file__).with_name("main.c")
 
 
 @dataclass(frozen=True)
@@ -154,14 +155,14 @@ def _whole(
     kernel = made_portable(pipeline.finished(), target)
     if has_arena:
         kernel = kernel.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
-    kernel = llvm_text.sealed(llvm.Module(kernel, target).text())
+    kernel = finishing.sealed(llvm.Module(kernel, target).text())
     kernel = re.sub(r"^@llvm\.compiler\.used .*$", "", kernel, flags=re.MULTILINE)
     used = set(re.findall(r"call [^@\n]*@malt_([a-z0-9]+)_(\d+)\(", kernel))
     math = [
-        vector_math.module_text(name, [int(width)], llvm_text.has_fma(target))
+        vector_math.module_text(name, [int(width)], finishing.has_fma(target))
         for name, width in sorted(used)
     ]
-    small = llvm_text.sealed(outer).replace(" nounwind {", " nounwind minsize optsize {")
+    small = finishing.sealed(outer).replace(" nounwind {", " nounwind minsize optsize {")
     parts = [llvm.Module(made_portable(text, target), target, 2).text() for text in (*math, small)]
     return llvm.Module.joined([kernel, *parts], exports, target)
 

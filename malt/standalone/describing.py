@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from malt.ir.types import DTYPES, Handle, part_of
-from malt.runtime import array_text, hooks, text
-from malt.runtime.layout import WORD, Context, descriptor_words, scalar_words
-from malt.runtime.text import Sink
+from malt.runtime.embedded import array_text, hooks, text
+from malt.runtime.embedded.text import Sink
+from malt.runtime.native.layout import WORD, Context, descriptor_words, scalar_words
 from malt.standalone.ir_text import Writer
-from malt.tracing.plain_messages import PlainMessage
-from malt.tracing.templates import Spec
+from malt.tracing.boundary.plain_messages import PlainMessage
+from malt.tracing.boundary.templates import Spec
 
 _BASES = {"b": 2, "o": 8, "d": 10, "x": 16, "X": 16}
 

@@ -14,19 +14,19 @@ from malt.autodiff import trees
 from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing, written_by
 from malt.ir.jax_api import Jaxpr
 from malt.ir.types import BOOL, Handle, is_handle, literal, short_name
 from malt.ir.walk import equations, location_of
-from malt.lowering.aliasing import Aliasing, written_by
-from malt.lowering.dead_code import remove_dead_code
-from malt.tracing import nests
-from malt.tracing.array import Array, extent
-from malt.tracing.context import TraceAgain, Unreachable, current, refuse
-from malt.tracing.derivatives import sizes_of
-from malt.tracing.driver import Traced
-from malt.tracing.messages import Exporter
-from malt.tracing.plain_messages import PlainMessage
-from malt.tracing.union import split
+from malt.passes.dead_code import remove_dead_code
+from malt.tracing.boundary.messages import Exporter
+from malt.tracing.boundary.plain_messages import PlainMessage
+from malt.tracing.control.attempts import Traced
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, extent
+from malt.tracing.core.context import TraceAgain, Unreachable, current, refuse
+from malt.tracing.core.derivatives import sizes_of
+from malt.tracing.values.union import split
 
 _RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl

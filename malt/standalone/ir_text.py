@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from malt.lowering.writer import quoted
-from malt.runtime.words import Native
+from malt.lowering.mlir.writer import quoted
+from malt.runtime.native.words import Native
 
 _TYPES = {"p": "ptr", "l": "i64", "i": "i32", "v": "void"}
 

@@ -6,10 +6,13 @@ import re
 from collections.abc import Sequence
 
 from malt.ir.facts import MAX_SIZE
-from malt.lowering.writer import element_type
-from malt.runtime import arena, hooks, host, memory, text, words
-from malt.runtime.hooks import Hooks
-from malt.runtime.layout import (
+from malt.lowering.mlir.writer import element_type
+from malt.runtime.embedded import arena, hooks, text
+from malt.runtime.embedded.hooks import Hooks
+from malt.runtime.embedded.text import Sink
+from malt.runtime.llvm import Target
+from malt.runtime.native import host, memory, words
+from malt.runtime.native.layout import (
     ENTRY,
     OUT_OF_MEMORY,
     Context,
@@ -17,12 +20,10 @@ from malt.runtime.layout import (
     descriptor_words,
     scalar_words,
 )
-from malt.runtime.llvm import Target
-from malt.runtime.text import Sink
 from malt.standalone import describing, header
 from malt.standalone.interface import Interface, Slot
 from malt.standalone.ir_text import Writer
-from malt.tracing.plain_messages import PlainMessage
+from malt.tracing.boundary.plain_messages import PlainMessage
 
 _CONTEXT = f"{{ptr, ptr, ptr, ptr, [{header.MESSAGE_BYTES} x i8]}}"
 _FLOATS = {"f32": "float", "f64": "double"}

@@ -1,0 +1,1 @@
+"""From malt's IR to MLIR's `scf` and `linalg`, and through MLIR's passes to LLVM IR."""

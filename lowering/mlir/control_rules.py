@@ -1,0 +1,243 @@
+"""Lowers branches and loops to the `scf` dialect, and the ways out of compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import JaxprEqn
+from malt.ir.types import Atom, is_handle, is_literal, part_of
+from malt.ir.walk import equations, regions
+from malt.lowering.mlir import custom
+from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
+from malt.lowering.mlir.memory_rules import lent, pointer_to, to_memory
+from malt.lowering.mlir.writer import descriptor_type, element_type, scalar_type, type_of
+from malt.runtime.native.layout import (
+    FINISHED,
+    HOST_RAISED,
+    WORD,
+    Context,
+    descriptor_words,
+    scalar_words,
+)
+
+_INT32 = np.dtype(np.int32)
+
+
+def _types(avals: Sequence[Any]) -> str:
+    return ", ".join(map(type_of, avals))
+
+
+def _listed(names: Sequence[str], avals: Sequence[Any]) -> str:
+    return f" {', '.join(names)} : {_types(avals)}" if names else ""
+
+
+def _defining(names: Sequence[str]) -> str:
+    return f"{', '.join(names)} = " if names else ""
+
+
+def _assignments(parameters: Sequence[str], values: Sequence[str]) -> str:
+    return ", ".join(f"{parameter} = {value}" for parameter, value in zip(parameters, values))
+
+
+@lowers(p.if_)
+def _if(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    avals, results = [var.aval for var in eqn.outvars], emitter.bind(eqn.outvars)
+    owned = emitter.dying.copy()
+    emitter.dying.clear()
+    condition = emitter.name(eqn.invars[0])
+    if eqn.params.get("likely"):
+        condition = emitter.expected(condition, True)
+    opening = f"{_defining(results)}scf.if {condition} -> ({_types(avals)}) {{"
+    closings = ("} else {", "}" + emitter.located)
+    for arm, start, end in zip(regions(eqn), (opening, ""), closings):
+        with emitter.nested(start, end):
+            emitter.line(f"scf.yield{_listed(emitter.block(arm, owned, avals), avals)}")
+    return results
+
+
+def _start_loop(emitter: Emitter, eqn: JaxprEqn, starts: Sequence[Atom]) -> list[str]:
+    """The first state, which takes over the references that nothing else needs."""
+    dying = emitter.dying
+    needed = emitter.owners_in(emitter.free.of_region(eqn.params["body"]))
+    spare = [handle for handle in dying if handle not in needed]
+    names = emitter.hand_over(starts, [var.aval for var in eqn.outvars], spare)
+    dying[:] = [handle for handle in dying if handle in needed or handle in spare]
+    return names
+
+
+@lowers(p.for_)
+def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    body, avals = eqn.params["body"], [var.aval for var in eqn.outvars]
+    count, starts = emitter.name(eqn.invars[0]), _start_loop(emitter, eqn, eqn.invars[1:])
+    index, *state = emitter.bind(body.invars)
+    results, owned = emitter.bind(eqn.outvars), [var for var in body.invars if is_handle(var)]
+    zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + emitter.located
+    if not eqn.params.get("guarded"):
+        carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
+        opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
+        outer, emitter.may_vectorise = emitter.may_vectorise, _may_vectorise(eqn)
+        with emitter.nested(_defining(results) + opening, closing):
+            emitter.line(f"scf.yield{_listed(emitter.block(body, owned, avals), avals)}")
+        emitter.may_vectorise = outer
+        return results
+    every, tested = [var.aval for var in body.invars], [emitter.fresh() for _ in body.invars]
+    opening = _while_opening(tested, [zero, *starts], every)
+    with emitter.nested(_defining([emitter.fresh(), *results]) + opening, "} do {"):
+        inside = emitter.value(f"arith.cmpi slt, {tested[0]}, {count} : i64")
+        go_on = emitter.value(f"arith.andi {inside}, {tested[1]} : i1")
+        emitter.line(f"scf.condition({go_on}){_listed(tested, every)}")
+    with emitter.nested("", closing):
+        emitter.line(_entry_block([index, *state], every))
+        updates = emitter.block(body, owned, avals)
+        following = emitter.value(f"arith.addi {index}, {one} overflow<nsw> : i64")
+        emitter.line(f"scf.yield{_listed([following, *updates], every)}")
+    return results
+
+
+def _may_vectorise(loop: JaxprEqn) -> bool:
+    """Whether it is an innermost loop in which only calls of the C library stand in LLVM's way."""
+    stoppers = (p.for_, p.while_, p.generate, p.exit_, p.send, p.extern)
+    inside = equations(loop.params["body"])
+    return not loop.outvars and not any(eqn.primitive in stoppers for eqn in inside)
+
+
+def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Any]) -> str:
+    types = _types(avals)
+    return f"scf.while ({_assignments(parameters, starts)}) : ({types}) -> ({types}) {{"
+
+
+def _entry_block(names: Sequence[str], avals: Sequence[Any]) -> str:
+    return f"^bb0({', '.join(f'{name}: {type_of(aval)}' for name, aval in zip(names, avals))}):"
+
+
+@lowers(p.while_)
+def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    body, avals = eqn.params["body"], [var.aval for var in eqn.outvars]
+    starts = _start_loop(emitter, eqn, eqn.invars)
+    state, results = emitter.bind(body.invars), emitter.bind(eqn.outvars)
+    opening = _while_opening(state, starts, avals)
+    with emitter.nested(_defining(results) + opening, "} do {"):
+        owned = [var for var in body.invars if is_handle(var)]
+        go_on, *updates = emitter.block(body, owned, [body.outvars[0].aval, *avals])
+        emitter.line(f"scf.condition({go_on}){_listed(updates, avals)}")
+    with emitter.nested("", "}" + emitter.located):
+        passed = [emitter.fresh() for _ in avals]
+        emitter.line(_entry_block(passed, avals))
+        if eqn.params.get("polls"):
+            _poll(emitter, eqn)
+        emitter.line(f"scf.yield{_listed(passed, avals)}")
+    return results
+
+
+@lowers(p.parallel)
+def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
+    """A call of the whole range, which `llvm_text` turns into a launch on threads."""
+    body, (count, work) = eqn.params["body"], map(emitter.name, eqn.invars)
+    captured = list(emitter.free.of_region(body))
+    outer = {var: emitter.name(var) for var in captured}
+    is_separate = eqn.params["separate"]
+    marks = "".join(f"_{each}" for each in ("serial", "disjoint") if eqn.params[each])
+    name = f"@part{len(emitter.functions)}{marks}"
+    declared = [
+        f"{CONTEXT}: !llvm.ptr",
+        "%work: f64",
+        *emitter.parameters([*body.invars, *captured]),
+    ]
+    result = "i32" if is_separate else "()"
+    with emitter.function(f"func.func private {name}({', '.join(declared)}) -> {result}"):
+        emitter.block(body, [], [])
+        emitter.line(
+            f"return {emitter.constant(FINISHED, _INT32)} : i32" if is_separate else "return"
+        )
+    emitter.names.update(outer)
+    # Two threads must not count references to one buffer.
+    passed = [
+        lent(emitter, outer[var], var.aval) if is_separate and is_handle(var) else outer[var]
+        for var in outer
+    ]
+    arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *passed])
+    types = ", ".join(each.partition(": ")[2] for each in declared)
+    call = f"func.call {name}({arguments}) : ({types}) -> {result}"
+    if not is_separate:
+        return emitter.line(call)
+    status = emitter.value(call)
+    raised = emitter.value(f"arith.cmpi ne, {status}, {emitter.constant(FINISHED, _INT32)} : i32")
+    with emitter.nested(f"scf.if {raised} {{"):
+        emitter.call(EXIT_MARKER, [(status, "i32")])
+
+
+def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:
+    """Write values to the outbox, and give the number of their message."""
+
+    def put(name: str, kind: str, offset: int) -> None:
+        place = emitter.value(
+            f"llvm.getelementptr {CONTEXT}[{offset}] : (!llvm.ptr) -> !llvm.ptr, i8"
+        )
+        emitter.line(f"llvm.store {name}, {place} : {kind}, !llvm.ptr")
+
+    offset = WORD * Context.OUTBOX
+    for atom in values:
+        name, aval = emitter.name(atom), atom.aval
+        if is_handle(atom):
+            put(emitter.descriptor(name, aval), descriptor_type(aval), offset)
+        elif aval.dtype.kind == "c":
+            part = part_of(aval.dtype)
+            for position, which in enumerate(("re", "im")):
+                piece = emitter.value(f"complex.{which} {name} : {type_of(aval)}")
+                put(piece, scalar_type(part), offset + position * part.itemsize)
+        else:
+            put(to_memory(emitter, name, aval.dtype), element_type(aval.dtype), offset)
+        offset += WORD * (
+            descriptor_words(len(aval.shape)) if is_handle(atom) else scalar_words(aval.dtype)
+        )
+    emitter.messages.append(eqn.params["message"])
+    return len(emitter.messages) - 1
+
+
+@lowers(p.exit_)
+def _exit(emitter: Emitter, eqn: JaxprEqn) -> None:
+    condition, *values = eqn.invars
+    test = emitter.name(condition)
+    test = test if is_literal(condition) else emitter.expected(test, False)
+    with emitter.nested(f"scf.if {test} {{", "}" + emitter.located):
+        emitter.exit(_post(emitter, eqn, values))
+
+
+@lowers(p.send)
+def _send(emitter: Emitter, eqn: JaxprEqn) -> None:
+    number = emitter.constant(_post(emitter, eqn, eqn.invars), _INT32)
+    raised = emitter.call("malt_send", [(CONTEXT, "!llvm.ptr"), (number, "i32")], "i32")
+    emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+
+
+@lowers(p.poll)
+def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
+    place = emitter.value(
+        f"llvm.getelementptr {CONTEXT}[{Context.WATCH}] : (!llvm.ptr) -> !llvm.ptr, i64"
+    )
+    watch = emitter.value(f"llvm.load {place} invariant : !llvm.ptr -> !llvm.ptr")
+    state = emitter.value(f"llvm.load volatile {watch} : !llvm.ptr -> i64")
+    is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
+    with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
+        raised = emitter.call("malt_poll", [(watch, "!llvm.ptr")], "i32")
+        emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+
+
+@lowers(p.extern)
+def _extern(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    if "lowering" in eqn.params:
+        return custom.lower(emitter, eqn)
+    arguments = [
+        (pointer_to(emitter, atom), "!llvm.ptr")
+        if is_handle(atom)
+        else (emitter.name(atom), type_of(atom.aval))
+        for atom in eqn.invars
+    ]
+    result = emitter.call(
+        eqn.params["symbol"], arguments, _types([var.aval for var in eqn.outvars])
+    )
+    return [result] if eqn.outvars else []

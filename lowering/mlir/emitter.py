@@ -1,0 +1,204 @@
+"""Turns a jaxpr into MLIR text through a table of rules, and counts references to buffers.
+
+A handle that an equation or a region defines owns one reference, which is released after its last
+use. Passing it to a loop, into a branch or out of a region hands that reference on, so a loop
+that swaps two buffers makes no call at all. Views borrow; arguments and stack buffers own nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.types import BOOL, Atom, Handle, is_handle, is_literal
+from malt.ir.walk import FreeVariables, equations, location_of, regions
+from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
+
+Rule = Callable[["Emitter", JaxprEqn], Any]
+RULES: dict[p.Op, Rule] = {}
+
+CONTEXT = "%context"
+EXIT_MARKER = "malt_exit"
+"""`scf` has no early exit. A call of this function becomes a `return` once there are branches."""
+
+_STACK_BUFFER_BYTES = 4096
+_STACK_BYTES = 128 * 1024
+_INT32 = np.dtype(np.int32)
+
+
+def lowers(*ops: p.Op) -> Callable[[Rule], Rule]:
+    """Register a rule. It gives the names of the equation's results."""
+
+    def register(rule: Rule) -> Rule:
+        for op in ops:
+            if op in RULES:
+                raise ValueError(f"`{op}` has two lowering rules")
+            RULES[op] = rule
+        return rule
+
+    return register
+
+
+class Emitter(Writer):
+    def __init__(self, jaxpr: Jaxpr, fastmath: bool, lacks_libm: bool) -> None:
+        super().__init__()
+        self.fastmath, self.lacks_libm = fastmath, lacks_libm
+        self.may_vectorise = False
+        self.messages: list[Any] = []
+        self.dialects: dict[Any, None] = {}
+        self.names: dict[Var, str] = {}
+        self.sizes: dict[tuple[Var, int], Atom] = {}
+        self.on_stack = stack_buffers(jaxpr)
+        self.dying: list[Var] = []
+        """What the current equation uses for the last time. A rule removes what it hands on."""
+        self.free = FreeVariables()
+        self._parent: dict[Var, Var] = {}
+        for eqn in equations(jaxpr):
+            if eqn.primitive is p.view:
+                self._parent[eqn.outvars[0]] = self.owner(eqn.invars[0])
+        self._arguments = set(jaxpr.invars)
+
+    def name(self, atom: Atom) -> str:
+        return self.constant(atom.val, atom.aval.dtype) if is_literal(atom) else self.names[atom]
+
+    def as_index(self, atom: Atom) -> str:
+        if is_literal(atom):
+            return self.index(int(atom.val))
+        return self.value(f"arith.index_cast {self.names[atom]} : i64 to index")
+
+    def bind(self, variables: Iterable[Var]) -> list[str]:
+        names = {var: self.fresh() for var in variables}
+        self.names.update(names)
+        return list(names.values())
+
+    def parameters(self, variables: Sequence[Var]) -> list[str]:
+        """Declare the parameters of a function."""
+        return [
+            f"{name}: {type_of(var.aval)}" for name, var in zip(self.bind(variables), variables)
+        ]
+
+    def owner(self, handle: Var) -> Var:
+        return self._parent.get(handle, handle)
+
+    def owners_in(self, variables: Iterable[Any]) -> list[Var]:
+        return list(dict.fromkeys(self.owner(var) for var in variables if is_handle(var)))
+
+    def block(
+        self, jaxpr: Jaxpr, owned: Iterable[Var], avals: Sequence[Any], skip: Iterable[int] = ()
+    ) -> list[str]:
+        """Emit a region's equations. Gives its outputs, cast to `avals`, each with a reference."""
+        last_use: dict[Var, int] = {}
+        for position, eqn in enumerate(jaxpr.eqns):
+            last_use.update(dict.fromkeys(self.owners_in(self.free.of(eqn)), position))
+        last_use.update(dict.fromkeys(self.owners_in(jaxpr.outvars), len(jaxpr.eqns)))
+        deaths: dict[int, list[Var]] = {}
+
+        def own(handles: Iterable[Var]) -> None:
+            for handle in handles:
+                if handle in last_use:
+                    deaths.setdefault(last_use[handle], []).append(handle)
+                else:
+                    self.release(handle)
+
+        own(owned)
+        skipped = set(skip)
+        for position, eqn in enumerate(jaxpr.eqns):
+            if position in skipped:
+                continue
+            self.dying = dying = deaths.pop(position, [])
+            outer = self.located
+            if location := location_of(eqn):
+                self.locate(location)
+            results = RULES[eqn.primitive](self, eqn)
+            self.located = outer
+            results = [results] if isinstance(results, str) else results or []
+            self.names.update(zip(eqn.outvars, results, strict=True))
+            for handle in dying:
+                self.release(handle)
+            if eqn.primitive not in (p.view, p.constant):
+                own(var for var in eqn.outvars if is_handle(var) and var not in self.on_stack)
+        return self.hand_over(jaxpr.outvars, avals, deaths.pop(len(jaxpr.eqns), []))
+
+    def hand_over(self, atoms: Sequence[Atom], avals: Sequence[Any], spare: list[Var]) -> list[str]:
+        """Give values away. A handle takes its owner's reference from `spare`, or a new one."""
+        names = []
+        for atom, aval in zip(atoms, avals, strict=True):
+            name = self.name(atom)
+            if is_handle(atom):
+                if self.owner(atom) in spare:
+                    spare.remove(self.owner(atom))
+                elif self.owner(atom) not in self._arguments:
+                    self.retain(name, atom.aval)
+                name = self.cast(name, atom.aval, aval)
+            names.append(name)
+        return names
+
+    def cast(self, name: str, source: Handle, target: Handle) -> str:
+        if type_of(source) == type_of(target):
+            return name
+        # MLIR infers other strides than the jaxpr for a dense type with a size of 0.
+        general = Handle(source.dtype, (None,) * len(source.shape), (None,) * len(source.shape))
+        if 0 in source.shape and general not in (source, target):
+            return self.cast(self.cast(name, source, general), general, target)
+        return self.value(f"memref.cast {name} : {type_of(source)} to {type_of(target)}")
+
+    def descriptor(self, name: str, aval: Handle) -> str:
+        return self._reinterpreted(name, type_of(aval), descriptor_type(aval))
+
+    def from_descriptor(self, name: str, aval: Handle) -> str:
+        return self._reinterpreted(name, descriptor_type(aval), type_of(aval))
+
+    def _reinterpreted(self, name: str, source: str, target: str) -> str:
+        return self.value(f"builtin.unrealized_conversion_cast {name} : {source} to {target}")
+
+    def owner_pointer(self, name: str, aval: Handle) -> tuple[str, str]:
+        field = f"llvm.extractvalue {self.descriptor(name, aval)}[0] : {descriptor_type(aval)}"
+        return self.value(field), "!llvm.ptr"
+
+    def retain(self, name: str, aval: Handle) -> None:
+        self.call("malt_retain", [self.owner_pointer(name, aval)])
+
+    def release(self, handle: Var) -> None:
+        self.line(f"memref.dealloc {self.names[handle]} : {type_of(handle.aval)}")
+
+    def expected(self, condition: str, truth: bool) -> str:
+        return self.value(f"llvm.intr.expect {condition}, {self.constant(truth, BOOL)} : i1")
+
+    def exit(self, status: int) -> None:
+        self.call(EXIT_MARKER, [(self.constant(status, _INT32), "i32")])
+
+    def exit_if(self, condition: str, status: int) -> None:
+        with self.nested(f"scf.if {condition} {{"):
+            self.exit(status)
+
+
+def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
+    """The small buffers of fixed size that never leave the region that makes them."""
+    parents: dict[Var, Var] = {}
+    escaping: set[Var] = set()
+    candidates = []
+    for eqn in equations(jaxpr):
+        op = eqn.primitive
+        leaving = [atom for inner in regions(eqn) for atom in inner.outvars]
+        if op is p.view:
+            parents[eqn.outvars[0]] = eqn.invars[0]
+        elif op not in (p.load, p.store, p.dim, p.stride, p.address, p.extern):
+            leaving += eqn.invars
+        escaping.update(filter(is_handle, leaving))
+        if op is p.alloc or op is p.generate:
+            candidates.append(eqn.outvars[0])
+    for view, parent in reversed(parents.items()):
+        escaping.update([parent] if view in escaping else [])
+    chosen, total = set(), 0
+    for var in candidates:
+        if var not in escaping and None not in var.aval.shape:
+            size = math.prod(var.aval.shape) * var.aval.dtype.itemsize
+            if size <= _STACK_BUFFER_BYTES and total + size <= _STACK_BYTES:
+                chosen.add(var)
+                total += size
+    return chosen

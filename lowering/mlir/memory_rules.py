@@ -1,0 +1,331 @@
+"""Lowers buffers, views, loads and stores to the `memref` dialect, and `generate` to `linalg`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.facts import MAX_SIZE
+from malt.ir.jax_api import JaxprEqn, Var
+from malt.ir.types import FLOAT, Atom, Handle, identity, is_handle, is_literal, literal
+from malt.lowering.mlir.emitter import CONTEXT, Emitter, lowers
+from malt.lowering.mlir.writer import descriptor_type, element_type, type_of
+from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
+
+_BYTE = np.dtype(np.int8)
+
+
+def to_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
+    return emitter.value(f"arith.extui {name} : i1 to i8") if dtype.kind == "b" else name
+
+
+def _from_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
+    if dtype.kind != "b":
+        return name
+    return emitter.value(f"arith.cmpi ne, {name}, {emitter.constant(0, _BYTE)} : i8")
+
+
+def _allocate(emitter: Emitter, aval: Handle, sizes: Sequence[str]) -> str:
+    """A heap buffer. `sizes` are the `index` values of the axes that the type leaves open."""
+    fixed = math.prod(size for size in aval.shape if size is not None) * aval.dtype.itemsize
+    if len(sizes) > 1 or fixed >= 2**7:  # otherwise the count of bytes cannot wrap
+        total = emitter.constant(fixed, FLOAT)
+        for size in sizes:
+            size = emitter.value(f"arith.index_cast {size} : index to i64")
+            total = emitter.value(
+                f"arith.mulf {total}, {emitter.value(f'arith.sitofp {size} : i64 to f64')} : f64"
+            )
+        if sizes or fixed > MAX_SIZE:
+            limit = emitter.constant(MAX_SIZE, FLOAT)
+            emitter.exit_if(emitter.value(f"arith.cmpf ogt, {total}, {limit} : f64"), OUT_OF_MEMORY)
+    name = emitter.value(f"memref.alloc({', '.join(sizes)}) : {type_of(aval)}")
+    start = emitter.value(
+        f"memref.extract_aligned_pointer_as_index {name} : {type_of(aval)} -> index"
+    )
+    emitter.exit_if(
+        emitter.value(f"arith.cmpi eq, {start}, {emitter.index(0)} : index"), OUT_OF_MEMORY
+    )
+    return name
+
+
+@lowers(p.alloc)
+def _alloc(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (var,) = eqn.outvars
+    emitter.sizes.update({(var, axis): size for axis, size in enumerate(eqn.invars)})
+    if var in emitter.on_stack:
+        return emitter.at_top(f"memref.alloca() {{alignment = 32}} : {type_of(var.aval)}")
+    sizes = [
+        emitter.as_index(atom) for atom, size in zip(eqn.invars, var.aval.shape) if size is None
+    ]
+    name = _allocate(emitter, var.aval, sizes)
+    if eqn.params.get("references"):
+        words = (emitter.name(eqn.invars[1]), "i64")
+        emitter.call("malt_hold_references", [emitter.owner_pointer(name, var.aval), words])
+    return name
+
+
+@lowers(p.generate)
+def _generate(emitter: Emitter, eqn: JaxprEqn) -> str:
+    result = _alloc(emitter, eqn)
+    _generic(emitter, eqn, result, eqn.outvars[0].aval)
+    return result
+
+
+@lowers(p.fill)
+def _fill(emitter: Emitter, eqn: JaxprEqn) -> None:
+    _generic(emitter, eqn, emitter.name(eqn.invars[0]), eqn.invars[0].aval)
+
+
+def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Handle) -> None:
+    body = eqn.params["body"]
+    inputs = {n: load for n, load in enumerate(body.eqns) if _is_plain_input(emitter, eqn, load)}
+    handles = [load.invars[0] for load in inputs.values()]
+    axes = {var: f"d{axis}" for axis, var in enumerate(body.invars)}
+    maps = ", ".join(
+        f"affine_map<({', '.join(axes.values())}) -> ({', '.join(axes[var] for var in index)})>"
+        for index in (*(load.invars[1:] for load in inputs.values()), body.invars)
+    )
+    kinds = ", ".join(['"parallel"'] * len(axes))
+    operands = f"outs({result} : {type_of(aval)})"
+    if handles:
+        names, types = map(emitter.name, handles), (type_of(each.aval) for each in handles)
+        operands = f"ins({', '.join(names)} : {', '.join(types)}) {operands}"
+    opening = (
+        f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {operands} {{"
+    )
+    with emitter.nested(opening, "}" + emitter.located):
+        dtypes = [*(each.aval.dtype for each in handles), aval.dtype]
+        elements = [emitter.fresh() for _ in dtypes]
+        emitter.line(
+            f"^bb0({', '.join(f'{e}: {element_type(d)}' for e, d in zip(elements, dtypes))}):"
+        )
+        for load, element, dtype in zip(inputs.values(), elements, dtypes):
+            emitter.names[load.outvars[0]] = _from_memory(emitter, element, dtype)
+        used = {
+            var
+            for n, inner in enumerate(body.eqns)
+            if n not in inputs
+            for var in emitter.free.of(inner)
+        }
+        for axis, var in enumerate(body.invars):
+            if var in used or var is body.outvars[0]:
+                index = emitter.value(f"linalg.index {axis} : index")
+                emitter.names[var] = emitter.value(f"arith.index_cast {index} : index to i64")
+        (value,) = emitter.block(body, [], [body.outvars[0].aval], skip=inputs)
+        emitter.line(
+            f"linalg.yield {to_memory(emitter, value, aval.dtype)} : {element_type(aval.dtype)}"
+        )
+
+
+def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool:
+    """Whether this is a load that runs over the whole of an array made outside the body."""
+    if eqn.primitive is not p.load or eqn.invars[0] not in emitter.free.of(generate):
+        return False
+    handle, *index = eqn.invars
+    counts = dict(
+        zip(generate.params["body"].invars, generate.invars[generate.primitive is p.fill :])
+    )
+    for axis, (atom, size) in enumerate(zip(index, handle.aval.shape)):
+        known = emitter.sizes.get((handle, axis)) if size is None else literal(size)
+        if (
+            is_literal(atom)
+            or atom not in counts
+            or known is None
+            or identity(known) != identity(counts[atom])
+        ):
+            return False
+    return len(set(index)) == len(index)
+
+
+def lent(emitter: Emitter, name: str, aval: Handle) -> str:
+    """A handle without an owner, so that no reference to it is counted."""
+    fields, nobody = emitter.descriptor(name, aval), emitter.value("llvm.mlir.zero : !llvm.ptr")
+    fields = emitter.value(f"llvm.insertvalue {nobody}, {fields}[0] : {descriptor_type(aval)}")
+    return emitter.from_descriptor(fields, aval)
+
+
+@lowers(p.constant)
+def _constant(emitter: Emitter, eqn: JaxprEqn) -> str:
+    aval, symbol = eqn.outvars[0].aval, f"@table{len(emitter.declarations)}"
+    data = np.ascontiguousarray(eqn.params["value"]).tobytes().hex()
+    emitter.declarations[symbol] = (
+        f'  memref.global "private" constant {symbol} : {type_of(aval)} = dense<"0x{data}">'
+    )
+    return lent(emitter, emitter.value(f"memref.get_global {symbol} : {type_of(aval)}"), aval)
+
+
+@lowers(p.undefined)
+def _undefined(emitter: Emitter, eqn: JaxprEqn) -> str:
+    aval = eqn.outvars[0].aval
+    if not is_handle(eqn.outvars[0]):
+        return emitter.value(f"ub.poison : {type_of(aval)}")
+    return emitter.from_descriptor(emitter.value(f"llvm.mlir.zero : {descriptor_type(aval)}"), aval)
+
+
+def _metadata(emitter: Emitter, name: str, aval: Handle) -> str:
+    """Names `base, offset, *sizes, *strides` as `<result>#<position>`."""
+    result, count = emitter.fresh(), 1 + 2 * len(aval.shape)
+    types = ", ".join([f"memref<{element_type(aval.dtype)}>", *["index"] * count])
+    operation = f"memref.extract_strided_metadata {name} : {type_of(aval)} -> {types}"
+    emitter.line(f"{result}:{count + 1} = {operation}")
+    return result
+
+
+@lowers(p.view)
+def _view(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (source, offset, *extents), aval = eqn.invars, eqn.outvars[0].aval
+    fields = _metadata(emitter, emitter.name(source), source.aval)
+    base, start, rank = f"{fields}#0", f"{fields}#1", len(aval.shape)
+    if aval.dtype != source.aval.dtype:
+        old, new = Handle.dense_of(source.aval.dtype, ()), Handle.dense_of(aval.dtype, ())
+        base = emitter.from_descriptor(emitter.descriptor(base, old), new)
+        ratio = emitter.index(source.aval.dtype.itemsize // aval.dtype.itemsize)
+        start = emitter.value(f"arith.muli {start}, {ratio} : index")
+    start = emitter.value(f"arith.addi {start}, {emitter.as_index(offset)} : index")
+    listed = [
+        emitter.as_index(atom) if static is None else str(static)
+        for atom, static in zip(extents, (*aval.shape, *aval.strides))
+    ]
+    emitter.sizes.update({(eqn.outvars[0], axis): extents[axis] for axis in range(rank)})
+    sizes, strides = ", ".join(listed[:rank]), ", ".join(listed[rank:])
+    layout = f"offset: [{start}], sizes: [{sizes}], strides: [{strides}]"
+    types = f"memref<{element_type(aval.dtype)}> to {type_of(aval)}"
+    return emitter.value(f"memref.reinterpret_cast {base} to {layout} : {types}")
+
+
+@lowers(p.dim, p.stride)
+def _extent(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (handle,), axis = eqn.invars, eqn.params["axis"]
+    name, aval = emitter.name(handle), handle.aval
+    if eqn.primitive is p.dim:
+        emitter.sizes[handle, axis] = eqn.outvars[0]
+        value = emitter.value(f"memref.dim {name}, {emitter.index(axis)} : {type_of(aval)}")
+    else:
+        value = f"{_metadata(emitter, name, aval)}#{2 + len(aval.shape) + axis}"
+    return emitter.value(f"arith.index_cast {value} : index to i64")
+
+
+def pointer_to(emitter: Emitter, handle: Var) -> str:
+    """An `!llvm.ptr` to the first element."""
+    fields, kind = (
+        emitter.descriptor(emitter.name(handle), handle.aval),
+        descriptor_type(handle.aval),
+    )
+    data, offset = (emitter.value(f"llvm.extractvalue {fields}[{n}] : {kind}") for n in (1, 2))
+    element = f"!llvm.array<{handle.aval.dtype.itemsize} x i8>"
+    return emitter.value(
+        f"llvm.getelementptr {data}[{offset}] : (!llvm.ptr, i64) -> !llvm.ptr, {element}"
+    )
+
+
+@lowers(p.address)
+def _address(emitter: Emitter, eqn: JaxprEqn) -> str:
+    return emitter.value(f"llvm.ptrtoint {pointer_to(emitter, eqn.invars[0])} : !llvm.ptr to i64")
+
+
+def _place(emitter: Emitter, handle: Var, index: Sequence[Atom]) -> str:
+    position = ", ".join(map(emitter.as_index, index))
+    return f"{emitter.name(handle)}[{position}] : {type_of(handle.aval)}"
+
+
+@lowers(p.load)
+def _load(emitter: Emitter, eqn: JaxprEqn) -> str:
+    handle, *index = eqn.invars
+    return _from_memory(
+        emitter, emitter.value(f"memref.load {_place(emitter, handle, index)}"), handle.aval.dtype
+    )
+
+
+@lowers(p.store)
+def _store(emitter: Emitter, eqn: JaxprEqn) -> None:
+    handle, value, *index = eqn.invars
+    stored = to_memory(emitter, emitter.name(value), handle.aval.dtype)
+    emitter.line(f"memref.store {stored}, {_place(emitter, handle, index)}{emitter.located}")
+
+
+@lowers(p.unshare)
+def _unshare(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (source,), aval = eqn.invars, eqn.outvars[0].aval
+    name = emitter.name(source)
+
+    def copy() -> str:
+        sizes = [
+            emitter.value(f"memref.dim {name}, {emitter.index(axis)} : {type_of(source.aval)}")
+            for axis, size in enumerate(aval.shape)
+            if size is None
+        ]
+        result = _allocate(emitter, aval, sizes)
+        emitter.line(
+            f"linalg.copy ins({name} : {type_of(source.aval)}) outs({result} : {type_of(aval)})"
+        )
+        return result
+
+    if source not in emitter.dying or source.aval != aval:
+        return copy()
+    emitter.dying.remove(source)
+    unique = emitter.call("malt_is_unique", [emitter.owner_pointer(name, aval)], "i64")
+    condition, result = emitter.value(f"arith.trunci {unique} : i64 to i1"), emitter.fresh()
+    with emitter.nested(f"{result} = scf.if {condition} -> ({type_of(aval)}) {{", "} else {"):
+        emitter.line(f"scf.yield {name} : {type_of(aval)}")
+    with emitter.nested(""):
+        copied = copy()
+        emitter.release(source)
+        emitter.line(f"scf.yield {copied} : {type_of(aval)}")
+    return result
+
+
+@lowers(p.grow)
+def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
+    (source, size), aval = eqn.invars, eqn.outvars[0].aval
+    emitter.dying.remove(source)
+    width, kind = emitter.constant(aval.dtype.itemsize), descriptor_type(aval)
+    needed = emitter.value(f"arith.muli {emitter.name(size)}, {width} : i64")
+    old = emitter.owner_pointer(emitter.name(source), source.aval)
+    spare = emitter.constant(SHELF + aval.dtype.num % TAPES)
+    arguments = [(CONTEXT, "!llvm.ptr"), old, (needed, "i64"), (spare, "i64")]
+    data = emitter.call("malt_grow", arguments, "!llvm.ptr")
+    null = emitter.value("llvm.mlir.zero : !llvm.ptr")
+    emitter.exit_if(emitter.value(f'llvm.icmp "eq" {data}, {null} : !llvm.ptr'), OUT_OF_MEMORY)
+    place = f"llvm.getelementptr {data}[{Header.CAPACITY}] : (!llvm.ptr) -> !llvm.ptr, i64"
+    capacity = emitter.value(f"llvm.load {emitter.value(place)} : !llvm.ptr -> i64")
+    length = emitter.value(f"arith.divui {capacity}, {width} : i64")
+    fields = emitter.value(f"llvm.mlir.zero : {kind}")
+    for position, value in (
+        ("0", data),
+        ("1", data),
+        ("3, 0", length),
+        ("4, 0", emitter.constant(1)),
+    ):
+        fields = emitter.value(f"llvm.insertvalue {value}, {fields}[{position}] : {kind}")
+    return emitter.from_descriptor(fields, aval)
+
+
+def _row(emitter: Emitter, rows: Var, position: Atom) -> str:
+    row = f"!llvm.array<{rows.aval.shape[1]} x i64>"
+    address = f"{pointer_to(emitter, rows)}[{emitter.name(position)}]"
+    return emitter.value(f"llvm.getelementptr {address} : (!llvm.ptr, i64) -> !llvm.ptr, {row}")
+
+
+@lowers(p.stash)
+def _stash(emitter: Emitter, eqn: JaxprEqn) -> None:
+    rows, handle, position = eqn.invars
+    row, name = _row(emitter, rows, position), emitter.name(handle)
+    emitter.retain(name, handle.aval)
+    old = emitter.value(f"llvm.load {row} : !llvm.ptr -> !llvm.ptr")
+    emitter.call("malt_release", [(CONTEXT, "!llvm.ptr"), (old, "!llvm.ptr")])
+    fields = emitter.descriptor(name, handle.aval)
+    emitter.line(f"llvm.store {fields}, {row} : {descriptor_type(handle.aval)}, !llvm.ptr")
+
+
+@lowers(p.fetch)
+def _fetch(emitter: Emitter, eqn: JaxprEqn) -> str:
+    aval = eqn.outvars[0].aval
+    fields = emitter.value(
+        f"llvm.load {_row(emitter, *eqn.invars)} : !llvm.ptr -> {descriptor_type(aval)}"
+    )
+    name = emitter.from_descriptor(fields, aval)
+    emitter.retain(name, aval)
+    return name

@@ -1,0 +1,166 @@
+"""Lowers arithmetic to the `arith`, `math` and `complex` dialects."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.jax_api import JaxprEqn
+from malt.ir.types import part_of
+from malt.lowering.llvm.vector_math import KERNELS
+from malt.lowering.mlir.emitter import Emitter, lowers
+from malt.lowering.mlir.writer import scalar_type
+
+# The operation for floats, for signed integers, and for unsigned integers and booleans.
+_BINARY = {
+    p.add: ("addf", "addi", "addi"),
+    p.sub: ("subf", "subi", "subi"),
+    p.mul: ("mulf", "muli", "muli"),
+    p.div: ("divf", "divsi", "divui"),
+    p.rem: ("remf", "remsi", "remui"),
+    p.max_: ("maximumf", "maxsi", "maxui"),
+    p.min_: ("minimumf", "minsi", "minui"),
+    p.and_: ("", "andi", "andi"),
+    p.or_: ("", "ori", "ori"),
+    p.xor: ("", "xori", "xori"),
+    p.shift_left: ("", "shli", "shli"),
+    p.shift_right: ("", "shrsi", "shrui"),
+    p.lt: ("cmpf olt,", "cmpi slt,", "cmpi ult,"),
+    p.le: ("cmpf ole,", "cmpi sle,", "cmpi ule,"),
+    p.eq: ("cmpf oeq,", "cmpi eq,", "cmpi eq,"),
+    p.ne: ("cmpf une,", "cmpi ne,", "cmpi ne,"),
+}
+
+# C functions that the `math` dialect lowers faithfully. It would turn `log1p(x)` into `log(1 + x)`.
+_MATH = {
+    **{name: name for name in "sin cos tan asin acos atan atan2 sinh cosh tanh".split()},
+    **{name: name for name in "exp exp2 log log2 log10 sqrt floor ceil trunc copysign fma".split()},
+    "pow": "powf",
+    "rint": "roundeven",
+    "round": "round",
+}
+_FAST = " fastmath<reassoc,contract,arcp,nsz>"
+
+
+def _operands(emitter: Emitter, eqn: JaxprEqn) -> str:
+    return ", ".join(map(emitter.name, eqn.invars))
+
+
+@lowers(*_BINARY)
+def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
+    dtype = eqn.invars[0].aval.dtype
+    if eqn.primitive is p.rem and dtype.name in ("float32", "float64") and not emitter.lacks_libm:
+        arguments = [(emitter.name(atom), scalar_type(dtype)) for atom in eqn.invars]
+        return emitter.call("inline_fmod" + "f" * (dtype == np.float32), arguments, arguments[0][1])
+    operation, flags = _BINARY[eqn.primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], ""
+    if eqn.params.get("exact"):
+        flags = " overflow<nsw>"
+    elif dtype.kind == "f" and eqn.primitive in (p.add, p.sub, p.mul, p.div):
+        reorder = " fastmath<reassoc,contract>" if eqn.params.get("reorder") else ""
+        flags = _FAST if emitter.fastmath else reorder
+    kind = scalar_type(dtype)
+    result = emitter.value(f"arith.{operation} {_operands(emitter, eqn)}{flags} : {kind}")
+    if not eqn.params.get("absorbing"):
+        return result
+    zero = emitter.constant(0, dtype)
+    is_zero = emitter.value(f"arith.cmpf oeq, {emitter.name(eqn.invars[0])}, {zero} : {kind}")
+    return emitter.value(f"arith.select {is_zero}, {zero}, {result} : {kind}")
+
+
+@lowers(p.neg, p.not_, p.abs_, p.population_count, p.clz)
+def _unary(emitter: Emitter, eqn: JaxprEqn) -> str:
+    op, dtype, operand = eqn.primitive, eqn.invars[0].aval.dtype, _operands(emitter, eqn)
+    if op is p.not_:
+        text = f"arith.xori {operand}, {emitter.constant(~dtype.type(0), dtype)}"
+    elif op is p.neg:
+        zero = emitter.constant(0, dtype)
+        text = f"arith.negf {operand}" if dtype.kind == "f" else f"arith.subi {zero}, {operand}"
+    elif op is p.abs_:
+        if dtype.kind in "ub":
+            return operand
+        text = f"math.abs{dtype.kind} {operand}"
+    else:
+        text = f"math.{'ctlz' if op is p.clz else 'ctpop'} {operand}"
+    return emitter.value(f"{text} : {scalar_type(dtype)}")
+
+
+@lowers(p.math)
+def _math(emitter: Emitter, eqn: JaxprEqn) -> str:
+    name, dtype = eqn.params["name"], eqn.outvars[0].aval.dtype
+    is_inline = eqn.params.get("inline") or emitter.may_vectorise or emitter.lacks_libm
+    if name in _MATH:
+        flags = " fastmath<afn>" if is_inline else ""
+        return emitter.value(
+            f"math.{_MATH[name]} {_operands(emitter, eqn)}{flags} : {scalar_type(dtype)}"
+        )
+    arguments = [(emitter.name(atom), scalar_type(atom.aval.dtype)) for atom in eqn.invars]
+    name += "f" * (dtype == np.float32)
+    is_kernel = is_inline and name in KERNELS and not emitter.lacks_libm
+    return emitter.call(f"inline_{name}" if is_kernel else name, arguments, scalar_type(dtype))
+
+
+@lowers(p.overflows)
+def _overflows(emitter: Emitter, eqn: JaxprEqn) -> str:
+    pair = "!llvm.struct<(i64, i1)>"
+    intrinsic = f'"llvm.intr.s{eqn.params["op"]}.with.overflow"'
+    result = emitter.value(f"{intrinsic}({_operands(emitter, eqn)}) : (i64, i64) -> {pair}")
+    return emitter.value(f"llvm.extractvalue {result}[1] : {pair}")
+
+
+@lowers(p.select)
+def _select(emitter: Emitter, eqn: JaxprEqn) -> str:
+    dtype = eqn.outvars[0].aval.dtype
+    if dtype.kind != "c":
+        return emitter.value(f"arith.select {_operands(emitter, eqn)} : {scalar_type(dtype)}")
+    condition, *choices = map(emitter.name, eqn.invars)
+    parts = []
+    for part in ("re", "im"):  # LLVM does not vectorise a choice between pairs
+        yes, no = (
+            emitter.value(f"complex.{part} {each} : {scalar_type(dtype)}") for each in choices
+        )
+        parts.append(
+            emitter.value(f"arith.select {condition}, {yes}, {no} : {scalar_type(part_of(dtype))}")
+        )
+    return emitter.value(f"complex.create {parts[0]}, {parts[1]} : {scalar_type(dtype)}")
+
+
+@lowers(p.convert)
+def _convert(emitter: Emitter, eqn: JaxprEqn) -> str:
+    source, target, operand = (
+        eqn.invars[0].aval.dtype,
+        eqn.outvars[0].aval.dtype,
+        _operands(emitter, eqn),
+    )
+    before, after = scalar_type(source), scalar_type(target)
+    if before == after:
+        return operand
+    widens = source.kind == "b" or target.itemsize > source.itemsize
+    if eqn.params.get("fits"):  # frozen, as it may be hoisted above the check that says so
+        whole = emitter.value(
+            f"arith.fpto{target.kind.replace('i', 's')}i {operand} : {before} to {after}"
+        )
+        return emitter.value(f"llvm.freeze {whole} : {after}")
+    if source.kind == "f" and target.kind != "f":
+        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{after}.{before}"
+        return emitter.value(f'llvm.call_intrinsic "{name}"({operand}) : ({before}) -> {after}')
+    sign = "s" if source.kind == "i" else "u"
+    if source.kind == "f":
+        operation = "extf" if widens else "truncf"
+    else:
+        operation = f"{sign}itofp" if target.kind == "f" else f"ext{sign}i" if widens else "trunci"
+    return emitter.value(f"arith.{operation} {operand} : {before} to {after}")
+
+
+@lowers(p.bitcast)
+def _bitcast(emitter: Emitter, eqn: JaxprEqn) -> str:
+    before, after = (scalar_type(atom.aval.dtype) for atom in (*eqn.invars, *eqn.outvars))
+    return emitter.value(f"arith.bitcast {_operands(emitter, eqn)} : {before} to {after}")
+
+
+@lowers(p.complex_, p.real, p.imag)
+def _complex(emitter: Emitter, eqn: JaxprEqn) -> str:
+    operation = {p.complex_: "create", p.real: "re", p.imag: "im"}[eqn.primitive]
+    whole = (eqn.outvars if eqn.primitive is p.complex_ else eqn.invars)[0]
+    return emitter.value(
+        f"complex.{operation} {_operands(emitter, eqn)} : {scalar_type(whole.aval.dtype)}"
+    )

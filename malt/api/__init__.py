@@ -1,0 +1,1 @@
+"""The public functions. They import the compiler only when they first need it."""

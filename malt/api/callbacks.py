@@ -1,0 +1,32 @@
+"""Calling Python from compiled code."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from malt.tracing import active
+
+
+def pure_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    /,
+    *args: Any,
+    jvp: Callable[..., Any] | None = None,
+    vjp: Callable[..., Any] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """`callback(*args, **kwargs)`, run by Python on copies. An exception in it reaches the caller.
+
+    Args:
+        result_shape_dtypes: A value like the result, a `jax.ShapeDtypeStruct`, or a type such as
+            `float`; or a tuple, list or dict of these.
+        jvp: `jvp(args, tangents)` gives the result's tangent. It is compiled, and is linear.
+        vjp: `vjp(args, cotangent)` gives a cotangent for each of `args`, and is compiled too.
+    """
+    if not active.is_tracing():
+        return callback(*args, **kwargs)
+    foreign = sys.modules["malt.autodiff.foreign"]
+    return foreign.pure_callback(callback, result_shape_dtypes, args, kwargs, jvp, vjp)

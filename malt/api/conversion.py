@@ -1,0 +1,83 @@
+"""The rewriter on its own, with diastatic-malt's signatures. Nothing here compiles."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from malt.rewriter import display
+from malt.rewriter.operators import Operators
+from malt.tracing import active
+
+Function = Callable[..., Any]
+
+
+def to_graph(
+    entity: Function, recursive: bool = True, experimental_optional_features: Any = None
+) -> Function:
+    """The function with its control flow rewritten.
+
+    On plain values it does what the original does. Under a JAX transformation, control flow that
+    depends on traced values becomes `lax` primitives. With `recursive`, so does that of the
+    functions it calls. Every optional feature is always on.
+    """
+    if isinstance(entity, types.MethodType):
+        return types.MethodType(to_graph(entity.__func__, recursive), entity.__self__)
+    function = display.function_behind(entity)
+    if function is None:
+        raise TypeError(f"to_graph takes a Python function, not a `{type(entity).__name__}`")
+    plain = converted(function, Operators())
+
+    @functools.wraps(function)
+    def graph(*args: Any, **kwargs: Any) -> Any:
+        if "jax" in sys.modules and not active.is_tracing():
+            from malt.lax_control import staging
+
+            if staging.is_transforming():
+                return converted(function, staging.operators(recursive))(*args, **kwargs)
+        return plain(*args, **kwargs)
+
+    graph.py_func = function  # type: ignore[attr-defined]
+    return graph
+
+
+def converted(function: types.FunctionType, operators: Operators) -> Function:
+    """The rewritten function, which shares the original's globals and closure."""
+    from malt.rewriter.driver import is_rewritten, rewrite
+
+    if is_rewritten(function.__code__):
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    rewritten = rewrite(function, getattr(operators, "watches_views", False))
+    result = rewritten.instantiate(function.__globals__, operators, cells.__getitem__)
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return result
+
+
+def convert(
+    recursive: bool = False,
+    optional_features: Any = None,
+    user_requested: bool = True,
+    conversion_ctx: Any = None,
+) -> Callable[[Function], Function]:
+    """`to_graph` as a decorator: `@malt.convert(recursive=True)`."""
+    if callable(recursive):
+        raise TypeError("malt.convert makes a decorator: write `@malt.convert()`")
+    return lambda function: to_graph(function, recursive)
+
+
+def do_not_convert(func: Function | None = None) -> Any:
+    """Marks a function that converted and compiled code is to call without rewriting it."""
+    if func is None:
+        return do_not_convert
+
+    @functools.wraps(func)
+    def unconverted(*args: Any, **kwargs: Any) -> Any:
+        if active.is_tracing():
+            return sys.modules["malt.tracing.control.calls"].call_unconverted(func, *args, **kwargs)
+        return func(*args, **kwargs)
+
+    return unconverted

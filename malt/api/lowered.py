@@ -1,0 +1,117 @@
+"""What `lower` gives: the stages of a function for some types, and builds of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import os
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from malt.driver import frontend
+from malt.driver.stages import Stages
+from malt.errors import CompileError
+from malt.ir.types import DTYPES, short_name
+from malt.limits import deep_stack
+from malt.tracing.control.attempts import Argument, Traced
+from malt.tracing.core.policy import Policy
+from malt.tracing.core.scalar import PYTHON_TYPES
+
+if TYPE_CHECKING:
+    from malt.api.compiled import CompiledFunction
+    from malt.standalone.building import Build
+
+_DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
+SIGNATURE = re.compile(r"\s*([iufc]\d+|bool)\s*(?:\[(.*)\])?\s*")
+_EXAMPLE_SIZE = 100
+
+
+class Lowered(Stages):
+    """The stages of a function for one set of argument types."""
+
+    def __init__(
+        self, compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._compiled, supplied = compiled, len(args)
+        bound, named = compiled._binder.bind(args, kwargs)
+        self._given, self._keywords = frontend.arguments_of(compiled, bound, named), tuple(named)
+        self._supplied = {*map(compiled._binder.name_of, range(supplied)), *kwargs}
+        start = time.perf_counter()
+        traced, name = self._trace(compiled, self._given), getattr(compiled, "__name__", "function")
+        super().__init__(traced, time.perf_counter() - start, compiled._options, name)
+
+    def _trace(self, compiled: CompiledFunction, given: list[Argument], *deliver: Any) -> Traced:
+        arguments, policy = list(map(_with_example, given)), Policy(compiled._options.dynamic)
+        traced = frontend.trace(compiled, arguments, self._keywords, policy, *deliver)
+        invented = {new.name for old, new in zip(given, arguments) if new is not old}
+        for pinned in policy.pinned:
+            name = pinned[0] if isinstance(pinned[0], str) else pinned[0][0]  # type: ignore[index]
+            if name in invented:
+                raise CompileError(
+                    f"the code needs the value or the size of `{name}` at compile time",
+                    "give an example value instead of a signature, or fixed sizes",
+                    frontend.definition_of(compiled.py_func),
+                )
+        return traced
+
+    @deep_stack()
+    def build(
+        self,
+        path: str | os.PathLike[str],
+        emit: str = "exe",
+        target: str | None = None,
+        cpu: str | None = None,
+        name: str | None = None,
+    ) -> Build:
+        """Compile ahead of time, into a file that needs no Python.
+
+        Args:
+            emit: "exe"; or "shared", "static", "object" or "llvm", which come with a C header.
+            target: A triple such as "aarch64-linux-musl". By default, this machine.
+            cpu: One of LLVM's names, or "native". By default, any recent CPU of the target.
+            name: What a library's symbols start with. By default, the file's name.
+        """
+        from malt.standalone import building, interface, targets
+
+        platform, function = targets.platform_of(target, cpu), self._compiled.py_func
+        building.check_request(Path(path), emit, platform)
+        kind = "bare" if platform.target.is_bare else "hosted"
+        options = dataclasses.replace(self._compiled._options, standalone=kind, parallel=False)
+        given = [  # a default, or the object of a method, is built in
+            each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
+            for each in self._given
+        ]
+        twin = type(self._compiled)(function, options)
+        found = interface.interface_of(functools.partial(self._trace, twin, given))
+        summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
+        title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
+        return building.build(found, options, Path(path), emit, platform, name, title)
+
+
+def _with_example(argument: Argument) -> Argument:
+    """An argument whose signature, if it is one, is replaced with a value of that type."""
+    match = SIGNATURE.fullmatch(argument.value) if isinstance(argument.value, str) else None
+    if match is None or argument.is_static:
+        return argument
+    name, axes = match.groups()
+    sizes = [size.strip() for size in axes.split(",")] if axes and axes.strip() else []
+    if name not in _DTYPES or not all(size.isdecimal() or size.isidentifier() for size in sizes):
+        raise ValueError(
+            f"`{argument.value}` is not a signature: write one of {', '.join(sorted(_DTYPES))}, "
+            "and for an array its sizes or their names, as in f64[n,3]"
+        )
+    dtype = _DTYPES[name]
+    if axes is None:
+        return dataclasses.replace(argument, value=PYTHON_TYPES.get(dtype, dtype.type)(1))
+    shape = [int(size) if size.isdecimal() else _EXAMPLE_SIZE for size in sizes]
+    strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    example = as_strided(np.empty(1, dtype), shape, strides)  # tracing never reads its elements
+    named = {axis: size for axis, size in enumerate(sizes) if not size.isdecimal()}
+    return dataclasses.replace(argument, value=example, axes=named)

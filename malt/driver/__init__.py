@@ -1,0 +1,1 @@
+"""Runs the stages for one function, and chooses among its compiled versions."""

@@ -1,0 +1,291 @@
+"""Lets a compiled function be called inside `jax.jit`, `jax.grad` and `jax.vmap`.
+
+The call is a primitive that XLA runs as a callback. Its derivatives and its batched form are more
+such calls, of what malt's own transformations make of the function.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import ad, batching, mlir
+
+from malt.api import transforms
+from malt.api.compiled import CompiledFunction
+from malt.autodiff import trees
+from malt.autodiff.activity import is_random
+from malt.driver.variants import Variants
+from malt.errors import CompileError
+from malt.ir.aliasing import Aliasing, written_by
+from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer
+from malt.ir.walk import equations, location_of
+from malt.jax_bridge.conversion import from_jax
+from malt.jax_bridge.rules import is_key
+from malt.library.core.coercion import as_array
+from malt.signature.source import Source
+from malt.signature.structure import Constant
+from malt.tracing.boundary.messages import Exporter
+from malt.tracing.control import calls
+from malt.tracing.core.context import current, refuse
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue
+
+_CALL = Primitive("malt_call")
+_CALL.multiple_results = True
+
+
+class _Operation:
+    """A traced function from arrays to a list of arrays, compiled for one set of types."""
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        avals: Sequence[Any],
+        parent: CompiledFunction,
+        wide: dict[int, np.dtype],
+        tangent_of: tuple[_Operation, tuple[int, ...]] | None = None,
+    ) -> None:
+        """The operands in `wide` are NumPy's, in a dtype that JAX lacks, and come as words."""
+        self.function, self.parent, self.tangent_of = function, parent, tangent_of
+        self.count, self.fun, self._wide = len(avals), parent.py_func, wide
+        self.outputs: list[Any] = []
+        self._derived: dict[Hashable, _Operation] = {}
+        options = dataclasses.replace(parent._options.for_other_arguments(), dynamic=False)
+        self._compiled = CompiledFunction(self, options)
+        if tangent_of:  # compiled only if it runs: a gradient transposes it instead
+            self.outputs = [tangent_of[0].outputs[n] for n in tangent_of[0].inexact()]
+            return
+        self._examples = self._restored([np.empty(aval.shape, aval.dtype) for aval in avals])
+        self._compiled._variants = self._variants = Variants(self._compiled)
+        self._variants.prepare(self._examples, {})
+        _require_pure(self._variants.latest.jaxpr)
+
+    def is_current(self) -> bool:
+        """Whether the globals that decided the results' shapes are as they were."""
+        return self._variants.has_version(self._examples)
+
+    def _restored(self, operands: Sequence[Any]) -> tuple[np.ndarray, ...]:
+        arrays = (np.asarray(each, order="C") for each in operands)
+        return tuple(
+            _read_only(each.view(self._wide[n])[..., 0] if n in self._wide else each)
+            for n, each in enumerate(arrays)
+        )
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        results = tuple(map(as_array, self.function(*operands)))
+        if not all(isinstance(size, int) for each in results for size in each.sizes):
+            refuse(
+                "the shape of a result depends on run-time values, and JAX needs it beforehand",
+                "pad the result to a fixed shape, or call the function outside JAX",
+            )
+        self.outputs = [ShapedArray(each.sizes, each.dtype) for each in results]
+        return results
+
+    def run(self, *operands: Any) -> tuple[Any, ...]:
+        return self._compiled(*self._restored(operands))
+
+    def derived(self, key: Hashable, function: Any, operands: Sequence[Any], **more: Any) -> Any:
+        if key not in self._derived:
+            avals = list(map(jax.typeof, operands))
+            self._derived[key] = _Operation(function, avals, self.parent, self._wide, **more)
+        return _CALL.bind(*operands, operation=self._derived[key])
+
+    def inexact(self) -> list[int]:
+        return [n for n, aval in enumerate(self.outputs) if aval.dtype.kind in "fc"]
+
+    def of_some(self, operands: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:
+        """The inexact results, as a traced function of the chosen operands."""
+        kept = self.inexact()
+
+        def function(*varied: Any) -> tuple[Any, ...]:
+            given = dict(zip(chosen, varied))
+            results = self.function(*(given.get(n, each) for n, each in enumerate(operands)))
+            return tuple(results[n] for n in kept)
+
+        return function
+
+    def __repr__(self) -> str:
+        return getattr(self.parent, "__name__", "function")
+
+
+def _require_pure(jaxpr: Jaxpr) -> None:
+    """JAX drops, merges and repeats calls as it likes."""
+    aliasing = Aliasing(jaxpr, arguments_overlap=False)
+    for eqn in equations(jaxpr):
+        if is_random(eqn):
+            cause, hint = "draws NumPy's random numbers", "use jax.random, or pass the numbers in"
+        elif any(aliasing.arguments_behind(written_by(eqn))):
+            cause, hint = "writes to an array from outside", "change a copy, and return it"
+        else:
+            continue
+        raise CompileError(f"a function that JAX transforms {cause}", hint, location_of(eqn))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def holds_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((args, kwargs)))
+
+
+def call(compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    leaves, structure = jax.tree.flatten((args, kwargs))
+    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)]
+    wide = {
+        n: x.dtype
+        for n, x in enumerate(arrays)
+        if isinstance(x, np.ndarray) and jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype
+    }
+    operands = [
+        jax.random.key_data(x)
+        if is_key(x.dtype)
+        else jax.numpy.asarray(x[..., None].copy().view(np.uint32) if n in wide else x)
+        for n, x in enumerate(arrays)
+    ]
+    avals = tuple(ShapedArray(each.shape, each.dtype) for each in operands)
+    key = (structure, (avals, *wide.items()), jax.config.jax_enable_x64, *map(_description, leaves))
+    flat = _flat_version(compiled, key)
+    if flat.operation is None or not flat.operation.is_current():
+        flat.operation = _Operation(flat, avals, compiled, wide)
+    results = iter(_CALL.bind(*operands, operation=flat.operation))
+    return _rebuilt(flat.skeleton, lambda: next(results))
+
+
+def _description(leaf: Any) -> tuple[Any, ...]:
+    if isinstance(leaf, jax.Array):
+        return "jax", leaf.dtype if is_key(leaf.dtype) else None, jax.typeof(leaf).weak_type
+    if isinstance(leaf, np.ndarray):
+        return ("numpy",)
+    is_number = isinstance(leaf, int | float | complex | np.generic)
+    return ("number", leaf, repr(leaf)) if is_number else ("constant", Constant(leaf))
+
+
+@functools.lru_cache(maxsize=64)
+def _flat_version(compiled: CompiledFunction, key: tuple[Any, ...]) -> _Flat:
+    return _Flat(compiled, key)
+
+
+class _Flat:
+    """The user's function on the arrays of one call, with all else as it was in that call."""
+
+    def __init__(self, compiled: CompiledFunction, key: tuple[Any, ...]) -> None:
+        self._compiled = compiled
+        self._structure, _, self._is_wide, *self._leaves = key
+        self.operation: _Operation | None = None
+        self.skeleton: Any = None
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        remaining, outside = iter(operands), current().outside
+
+        def leaf(kind: str, *details: Any) -> Any:
+            if kind in ("number", "constant"):
+                return details[0] if kind == "number" else details[0].value
+            data = as_array(next(remaining))
+            if kind == "numpy":
+                data.writeable = True  # so that a write is found, and refused at its line
+                return data
+            return JaxValue(data if data.ndim else data.load(), details[1], details[0])
+
+        args, kwargs = from_jax(self._structure.unflatten([leaf(*each) for each in self._leaves]))
+        function = outside.capture(Source(vars(self._compiled), "py_func"))
+        result = trees.normalised(calls.call(function, *args, **kwargs), stacks_lists=True)
+        if outside.updates(Exporter()):
+            refuse("a function that JAX transforms changes a global", "return the new value")
+        self.skeleton = _skeleton(result, outside.classes.original)
+        found = [as_array(each) for each in trees.leaves(result)]
+        return [as_array(each, self._canonical(each.dtype)) for each in found]
+
+    def _canonical(self, dtype: np.dtype) -> np.dtype:
+        with jax.enable_x64(self._is_wide):
+            return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+_LEAF = object()
+
+
+def _skeleton(tree: Any, original: Callable[[type], type]) -> Any:
+    """The tree as the caller is to see it, with a mark for each leaf."""
+    if not trees.is_container(tree):
+        return _LEAF if trees.is_leaf(tree) else tree
+    items = {key: _skeleton(item, original) for key, item in trees.items_of(tree).items()}
+    if isinstance(tree, tuple):
+        return objects.make_tuple(original(type(tree)), items.values())
+    result = objects.blank(tree, list if isinstance(tree, list) else original(type(tree)))
+    objects.set_slots(result, items)
+    return result
+
+
+def _rebuilt(skeleton: Any, leaf: Callable[[], Any]) -> Any:
+    return trees.mapped(lambda each: leaf() if each is _LEAF else each, skeleton)
+
+
+def _run(*operands: Any, operation: _Operation) -> list[Any]:
+    return list(map(jax.device_put, operation.run(*operands)))
+
+
+def _as_callback(*operands: Any, operation: _Operation) -> Any:
+    shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in operation.outputs)
+    return jax.pure_callback(operation.run, shapes, *operands)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], operation: _Operation) -> Any:
+    chosen, count = tuple(n for n, t in enumerate(tangents) if type(t) is not ad.Zero), len(primals)
+
+    def along(*operands: Any) -> Any:
+        function = operation.of_some(operands[:count], chosen)
+        return transforms.jvp(function, tuple(operands[n] for n in chosen), operands[count:])[1]
+
+    given = [*primals, *(tangents[n] for n in chosen)]
+    found = operation.derived(("jvp", chosen), along, given, tangent_of=(operation, chosen))
+    changes = dict(zip(operation.inexact(), found))
+    return _CALL.bind(*primals, operation=operation), [
+        changes[n] if n in changes else ad.Zero(aval.to_tangent_aval())
+        for n, aval in enumerate(operation.outputs)
+    ]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, operation: _Operation) -> list[Any]:
+    """The transpose of a tangent is the pullback of the function itself."""
+    unknown = [n for n, each in enumerate(operands) if ad.is_undefined_primal(each)]
+    base, chosen = operation.tangent_of or (operation, tuple(unknown))
+    count = base.count
+    places = range(count, len(operands)) if operation.tangent_of else unknown
+    primals = [
+        jax.numpy.zeros(x.aval.shape, x.aval.dtype) if n in unknown else x
+        for n, x in enumerate(operands[:count])
+    ]
+
+    def pulled(*given: Any) -> Any:
+        function = base.of_some(given[:count], chosen)
+        return transforms.vjp(function, *(given[n] for n in chosen))[1](given[count:])
+
+    seeds = [ad.instantiate_zeros(cotangents[n]) for n in operation.inexact()]
+    found = dict(zip(places, base.derived(("vjp", chosen), pulled, [*primals, *seeds])))
+    return [found[n] if n in unknown else None for n in range(len(operands))]
+
+
+def _batched(axis_data: Any, operands: Any, axes: Any, operation: _Operation) -> Any:
+    if all(axis is None for axis in axes):
+        return _CALL.bind(*operands, operation=operation), [None] * len(operation.outputs)
+
+    def mapped(*given: Any) -> Any:
+        return transforms.vmap(lambda *x: tuple(operation.function(*x)), tuple(axes))(*given)
+
+    key = ("vmap", tuple(axes), axis_data.size)
+    return operation.derived(key, mapped, operands), [0] * len(operation.outputs)
+
+
+_CALL.def_impl(_run)
+_CALL.def_abstract_eval(lambda *_, operation: operation.outputs)
+mlir.register_lowering(_CALL, mlir.lower_fun(_as_callback, multiple_results=True))
+ad.primitive_jvps[_CALL] = _jvp
+ad.primitive_transposes[_CALL] = _transpose
+batching.fancy_primitive_batchers[_CALL] = _batched

@@ -1,0 +1,1 @@
+"""What the whole library shares: coercion, broadcasting, reduction loops and scalar kernels."""

@@ -1,0 +1,29 @@
+"""Lets the library write algorithms as plain Python loops, which malt compiles like a user's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from malt.rewriter.driver import rewrite
+from malt.tracing.control.operators import OPERATORS
+from malt.tracing.core.context import trusted
+
+
+def algorithm(function: Any) -> Callable[..., Any]:
+    """Trace a module-level function with its control flow staged.
+
+    It runs unchecked: a run-time index must be in bounds and not negative, and Python integers
+    must not overflow or be divided by zero. It raises through `check`.
+    """
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        cells: dict[str, Any] = {}
+        staged = rewrite(function).instantiate(function.__globals__, OPERATORS, cells.__getitem__)
+        staged.__defaults__, staged.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        with trusted():
+            return staged(*args, **kwargs)
+
+    return traced

@@ -1,0 +1,107 @@
+"""The derivatives of element-wise functions, by the names that NumPy, SciPy or C give them.
+
+Each takes the result and then the operands, and gives a slope for each operand. A function that is
+not listed is differentiated through its code, which is right unless that code has special cases.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.tracing.core.derivatives import times
+from malt.tracing.core.scalar import select
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _erf(x: Any) -> Any:
+    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
+
+
+def _power(y: Any, base: Any, exponent: Any) -> Any:
+    return times(exponent, base ** (exponent - 1)), times(y, np.log(base))
+
+
+def _shares(exponential: Any) -> Callable[..., Any]:
+    """Of the two terms of a sum of exponentials, which may be infinite or zero."""
+
+    def share(y: Any, own: Any, other: Any) -> Any:
+        limit = select(own == other, y.dtype.type(0.5), 1)
+        return select(np.isinf(y) & (own == y), limit, exponential(own - y))
+
+    return lambda y, a, b: (share(y, a, b), share(y, b, a))
+
+
+def _angle(_: Any, y: Any, x: Any) -> Any:
+    square = x * x + y * y
+    return x / square, -y / square
+
+
+HOLOMORPHIC: dict[str, Callable[..., Any]] = {
+    "sin": lambda y, x: np.cos(x),
+    "cos": lambda y, x: -np.sin(x),
+    "tan": lambda y, x: 1 + y * y,
+    "sinh": lambda y, x: np.cosh(x),
+    "cosh": lambda y, x: np.sinh(x),
+    "tanh": lambda y, x: (1 - y) * (1 + y),
+    "arcsin": lambda y, x: 1 / np.sqrt((1 - x) * (1 + x)),
+    "arccos": lambda y, x: -1 / np.sqrt((1 - x) * (1 + x)),
+    "arctan": lambda y, x: 1 / (1 + x * x),
+    "arcsinh": lambda y, x: 1 / np.sqrt(x * x + 1),
+    "arccosh": lambda y, x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda y, x: 1 / ((1 - x) * (1 + x)),
+    "exp": lambda y, x: y,
+    "exp2": lambda y, x: y * _LN2,
+    "expm1": lambda y, x: np.exp(x),
+    "log": lambda y, x: 1 / x,
+    "log2": lambda y, x: 1 / (x * _LN2),
+    "log10": lambda y, x: 1 / (x * _LN10),
+    "log1p": lambda y, x: 1 / (1 + x),
+    "sqrt": lambda y, x: 0.5 / y,
+    "power": _power,
+    "float_power": _power,
+    "divide": lambda y, a, b: (1 / b, -y / b),
+}
+"""These hold for complex numbers too."""
+
+COMPOSITE: dict[str, Callable[..., Any]] = {
+    "hypot": lambda y, a, b: (times(a, 1 / y), times(b, 1 / y)),
+    "logaddexp": _shares(np.exp),
+    "logaddexp2": _shares(np.exp2),
+    "remainder": lambda y, a, b: (1, np.rint((y - a) / b)),
+    "floor_divide": lambda y, a, b: (None, None),
+    "spacing": lambda y, x: None,
+    "expit": lambda y, x: y * (1 - y),
+    "logit": lambda y, x: 1 / (x * (1 - x)),
+    "log_expit": lambda y, x: np.exp(y - x),
+    "log_ndtr": lambda y, x: np.exp(-x * x / 2 - y) / math.sqrt(math.tau),
+    "xlogy": lambda _, x, y: (np.log(y), times(x, 1 / y)),
+    "xlog1py": lambda _, x, y: (np.log1p(y), times(x, 1 / (1 + y))),
+    "entr": lambda y, x: -1 - np.log(x),
+    "rel_entr": lambda _, x, y: (1 + np.log(x / y), -x / y),
+    "erfinv": lambda y, x: 1 / _erf(y),
+    "erfcinv": lambda y, x: -1 / _erf(y),
+    "ndtri": lambda y, x: np.exp(y * y / 2) * math.sqrt(math.tau),
+}
+"""Real ufuncs whose kernels are made of several operations."""
+
+OF_C: dict[str, Callable[..., Any]] = {
+    **{name.replace("arc", "a"): slope for name, slope in HOLOMORPHIC.items()},
+    **{name: COMPOSITE[name] for name in ("hypot", "remainder")},
+    **dict.fromkeys("floor ceil trunc rint round logb".split(), lambda y, x: None),
+    "pow": _power,
+    "atan2": _angle,
+    "cbrt": lambda y, x: 1 / (3 * y * y),
+    "erf": lambda y, x: _erf(x),
+    "erfc": lambda y, x: -_erf(x),
+    "copysign": lambda y, a, b: (np.copysign(1, a) * np.copysign(1, b), None),
+    "nextafter": lambda y, a, b: (1, None),
+    "fmod": COMPOSITE["remainder"],
+    "ldexp": lambda y, x, n: (np.ldexp(x.dtype.type(1), n), None),
+    "fma": lambda y, a, b, c: (b, a, 1),
+}
+"""The functions of the C library."""

@@ -1,0 +1,1 @@
+"""NumPy's functions that make, view, index and rearrange arrays."""

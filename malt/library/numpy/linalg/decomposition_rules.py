@@ -1,0 +1,156 @@
+"""The derivatives of matrix decompositions and of least squares, in forward mode.
+
+NumPy reads one triangle of a symmetric matrix, so the other has no derivative. Where a factor is
+not determined by the matrix, as the last columns of a full `Q` are not, its tangent is NaN.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.library.numpy.linalg.linear_systems import solved_triangular
+from malt.library.numpy.linalg.products import adjoint
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests
+from malt.tracing.core.derivatives import Rule, times
+from malt.tracing.core.scalar import Size, cast, minimum, select
+
+
+def _hermitian(a: Any, upper: bool) -> Any:
+    """The matrix that one triangle stands for."""
+
+    def element(*index: Size) -> Any:
+        *stack, i, j = index
+        own, mirrored = a.load(*stack, i, j), np.conjugate(a.load(*stack, j, i))
+        value = select(i < j if upper else i > j, own, mirrored)
+        return select(i == j, cast(own.real, a.dtype), value)
+
+    return nests.generate(a.sizes, element)
+
+
+def _diagonals(a: Any) -> Any:
+    return np.diagonal(a, axis1=-2, axis2=-1)
+
+
+def _by_place(a: Any, below: Any, on: Any, above: Any) -> Any:
+    """Each element through the function for its place."""
+
+    def element(*index: Size) -> Any:
+        value, (i, j) = a.load(*index), index[-2:]
+        found = [cast(function(value), a.dtype) for function in (on, below, above)]
+        return select(i == j, found[0], select(i > j, found[1], found[2]))
+
+    return nests.generate(a.sizes, element)
+
+
+def _over_gaps(a: Any, values: Any) -> Any:
+    """`a[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
+
+    def element(*index: Size) -> Any:
+        *stack, i, j = index
+        gap = values.load(*stack, j) - values.load(*stack, i)
+        return times(a.load(*index), cast(select(i == j, 0, 1 / gap), a.dtype))
+
+    return nests.generate(a.sizes, element)
+
+
+def _padded(part: Any, like: Any, da: Any) -> Any:
+    """A tangent for a factor, of which `part` covers the first rows and columns."""
+    undefined = np.sum(da, axis=(-2, -1))
+
+    def element(*index: Size) -> Any:
+        def beyond() -> Any:
+            total = undefined.load(*index[:-2]) if undefined.ndim else undefined
+            return cast(total, like.dtype) * np.nan
+
+        is_inside = (index[-2] < part.sizes[-2]) & (index[-1] < part.sizes[-1])
+        return nests.choose(is_inside, lambda: cast(part.load(*index), like.dtype), beyond)
+
+    return nests.generate(like.sizes, element)
+
+
+def cholesky(upper: bool) -> Rule:
+    def jvp(_: Any, outputs: Any, tangents: Any) -> list[Any]:
+        factor = adjoint(outputs[0]) if upper else outputs[0]
+        half = solved_triangular(factor, _hermitian(tangents[0], upper), lower=True)
+        whole = solved_triangular(factor, adjoint(half), lower=True)
+        change = factor @ _by_place(whole, lambda x: x, lambda x: x / 2, lambda x: 0)
+        return [adjoint(change) if upper else change]
+
+    return Rule("cholesky", jvp)
+
+
+def eigh(triangle: Any) -> Rule:
+    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+        values, vectors = outputs if len(outputs) == 2 else np.linalg.eigh(inputs[0], triangle)
+        turned = adjoint(vectors) @ _hermitian(tangents[0], triangle == "U") @ vectors
+        found = [_diagonals(turned).real]
+        return found + [vectors @ _over_gaps(turned, values) for _ in outputs[1:]]
+
+    return Rule("eigh", jvp)
+
+
+def qr(mode: str) -> Rule:
+    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+        (da,), count = tangents, minimum(*tangents[0].sizes[-2:])
+        factors: Any = outputs if mode == "reduced" else np.linalg.qr(inputs[0])
+        q, r = factors
+        rank = da.ndim
+        square, first = r.narrow(rank - 1, 0, count), da.narrow(rank - 1, 0, count)
+        scaled = solved_triangular(square.mT, first.mT, lower=True).mT
+        turned = adjoint(q) @ scaled
+        below = np.tril(turned, -1)
+        spin = (
+            below
+            - adjoint(below)
+            + _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0)
+        )
+        dq, dr = q @ (spin - turned) + scaled, np.triu(adjoint(q) @ da - spin @ r)
+        if mode != "complete":
+            return [dq, dr][-len(outputs) :]
+        whole = np.zeros_like(outputs[1])
+        nests.fill(whole.narrow(rank - 2, 0, count), dr.load)
+        return [_padded(dq, outputs[0], da), whole]
+
+    return Rule("qr", jvp)
+
+
+def _svd(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+    (da,), rank = tangents, tangents[0].ndim
+    factors: Any = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
+    u, s, vh = factors
+    u, v = u.narrow(rank - 1, 0, s.sizes[-1]), adjoint(vh.narrow(rank - 2, 0, s.sizes[-1]))
+    turned = adjoint(u) @ da @ v
+    ds = _diagonals(turned).real
+    if len(outputs) == 1:
+        return [ds]
+    across, down = s[..., None, :], s[..., :, None]
+    inverse = np.where(across == 0, 0, 1 / across)
+    phases = _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0) * inverse
+    du = u @ (_over_gaps(turned * across + adjoint(turned * across), s * s) + phases)
+    dv = v @ _over_gaps(turned * down + adjoint(turned * down), s * s)
+    du = du + (da @ v - u @ turned) * inverse
+    dv = dv + (adjoint(da) @ u - v @ adjoint(turned)) * inverse
+    return [_padded(du, outputs[0], da), ds, _padded(adjoint(dv), outputs[2], da)]
+
+
+SVD = Rule("svd", _svd)
+
+
+def _least_squares(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+    (a, b, _), (x, residuals, rank, _), (da, db, _) = inputs, outputs, tangents
+    message = "`lstsq` has no derivative for a matrix without full rank\nregularise the problem"
+    check(rank == minimum(*a.sizes), CompileError, message)
+    a, b = (each.astype(x.dtype) for each in (a, b))
+    da, db = (np.zeros_like(like) if d is None else d for d, like in ((da, a), (db, b)))
+    inverse, rest, moved = np.linalg.pinv(a, 0), b - a @ x, db - da @ x
+    spare = adjoint(da) @ (adjoint(inverse) @ x)
+    dx = inverse @ (moved + adjoint(inverse) @ (adjoint(da) @ rest) - a @ spare) + spare
+    squares: Any = np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0))
+    return [dx, squares.narrow(0, 0, residuals.sizes[0]), None, *_svd([a], [None], [da])]
+
+
+LEAST_SQUARES = Rule("lstsq", _least_squares)

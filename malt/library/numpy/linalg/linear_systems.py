@@ -1,0 +1,205 @@
+"""Solutions of square linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from malt.errors import CompileError
+from malt.ir.types import FLOAT, part_of
+from malt.library.core.broadcasting import broadcast_shapes, elementwise, stretch
+from malt.library.core.coercion import Operand, as_array, as_index, unwrapped
+from malt.library.numpy.arrays.reshaping import expand_dims
+from malt.library.numpy.linalg import blas, lapack
+from malt.library.numpy.linalg.products import adjoint, matmul
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.branches import branch
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import fail
+from malt.tracing.core.derivatives import Rule, is_differentiating, with_rule
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Scalar, Size, cast, select, static
+
+_SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
+
+
+def solved(a: Array, b: Array) -> Array:
+    batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
+    operands = [stretch(each, [*batch, *each.sizes[-2:]]) for each in (a, b)]
+    if is_differentiating():
+        operands = [as_array(each, lapack.dtypes(a, b)[1]) for each in operands]
+    return with_rule(_gesv, operands, rule_of_solver("solve", solved))[0]
+
+
+def rule_of_solver(name: str, solver: Any, used: Any = lambda a: a, **flags: Any) -> Rule:
+    """For `x = solver(a, b, **flags)`, in which `used(a) @ x = b`. `used` selects elements."""
+
+    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Array]:
+        da, db = tangents
+        rest = db if da is None else (0 if db is None else db) - matmul(used(da), outputs[0])
+        return [solver(inputs[0], rest, **flags)]
+
+    def vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> list[Any]:
+        turned = {**flags, "lower": not flags["lower"]} if flags else {}
+        db = solver(adjoint(inputs[0]), cotangents[0], **turned)
+        return [used(-matmul(db, adjoint(outputs[0]))) if wanted[0] else None, db]
+
+    return Rule(name, jvp, vjp, skips_zeros=True)
+
+
+def solved_triangular(a: Array, b: Array, lower: bool, unit: bool = False) -> Array:
+    """For stacks of one shape and dtype. A zero on the diagonal gives infinities."""
+
+    def trsm(a: Array, b: Array) -> list[Array]:
+        def solve_one(matrix: Array, sides: Array) -> None:
+            blas.fortran_call(
+                "blas",
+                f"{blas.PREFIXES[a.dtype]}trsm",
+                *("L", "L" if lower else "U", "N", "U" if unit else "N"),
+                *(*sides.sizes, a.dtype.type(1), *lapack.stored(matrix), *lapack.stored(sides)),
+                writes=[sides],
+            )
+
+        solutions = lapack.column_major(b, a.dtype)
+        lapack.for_each_matrix(solve_one, lapack.column_major(a, a.dtype), solutions)
+        return [solutions]
+
+    def used(x: Any) -> Any:
+        return np.tril(x, -unit) if lower else np.triu(x, int(unit))
+
+    rule = rule_of_solver("solve_triangular", solved_triangular, used, lower=lower, unit=unit)
+    return with_rule(trsm, [a, b], rule)[0]
+
+
+def _gesv(a: Array, b: Array) -> list[Array]:
+    (working, dtype), size = lapack.dtypes(a, b), a.sizes[-1]
+    factors, solutions = (lapack.column_major(each, working) for each in (a, b))
+    pivots = nests.allocate([size], lapack.INTEGER)
+
+    def solve_one(matrix: Array, sides: Array) -> None:
+        status = lapack.call(
+            "gesv",
+            *(size, sides.sizes[1], *lapack.stored(matrix), pivots, *lapack.stored(sides)),
+            writes=[matrix, pivots, sides],
+        )
+        check(status == 0, LinAlgError, "Singular matrix")
+
+    lapack.for_each_matrix(solve_one, factors, solutions)
+    return [lapack.result(solutions, dtype)]
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Array:
+    a, b = lapack.square_matrices(a), as_array(b)
+    if not b.ndim:
+        fail(ValueError, "solve: Input operand 1 does not have enough dimensions")
+    sides = expand_dims(b, 1) if b.ndim == 1 else b
+    message = "solve: the shapes {} and {} do not match"
+    check(sides.sizes[-2] == a.sizes[-1], ValueError, message, a.sizes, b.sizes)
+    solutions = solved(a, sides.narrow(sides.ndim - 2, 0, a.sizes[-1]))
+    return solutions.pick({solutions.ndim - 1: 0}) if b.ndim == 1 else solutions
+
+
+def _identities(like: Array) -> Array:
+    return nests.generate(like.sizes, lambda *index: cast(index[-2] == index[-1], like.dtype))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Array:
+    a = lapack.square_matrices(a)
+    return solved(a, _identities(a))
+
+
+def _signs_and_logarithms(a: Array) -> tuple[Operand, Operand]:
+    """Of the determinants, in double precision."""
+    factors, size = lapack.column_major(a, lapack.dtypes(a)[0]), a.sizes[-1]
+    signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (factors.dtype, FLOAT))
+    pivots = nests.allocate([size], lapack.INTEGER)
+
+    def factorise(matrix: Array, sign: Array, logarithm: Array) -> None:
+        status = lapack.call(
+            "getrf", size, size, *lapack.stored(matrix), pivots, writes=[matrix, pivots]
+        )
+
+        def step(index: tuple[Size, ...], phase: Scalar, total: Scalar) -> list[Scalar]:
+            (i,) = index
+            pivot = matrix.load(i, i)
+            length = abs(pivot)
+            turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -1.0, 1.0)
+            phase = select(pivots.load(i) == i + 1, phase, -phase)
+            return [phase * turn, total + np.log(length)]
+
+        phase, total = nests.fold([size], [cast(1, matrix.dtype), np.float64(0)], step)
+        sign.store((), select(status == 0, phase, 0))
+        logarithm.store((), select(status == 0, total, -np.inf))
+
+    lapack.for_each_matrix(factorise, factors, signs, logarithms)
+    return unwrapped(signs), unwrapped(logarithms)
+
+
+def _traces(transposes: Any, da: Any) -> Any:
+    return np.sum(transposes.mT * da, axis=(-2, -1))
+
+
+def _slogdet_jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+    change = _traces(inv(inputs[0]), tangents[0])
+    return [outputs[0] * (1j * change.imag) if change.dtype.kind == "c" else None, change.real]
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> tuple[Operand, Operand]:
+    a = lapack.square_matrices(a)
+    dtype = lapack.dtypes(a)[1]
+    signs, logarithms = with_rule(_signs_and_logarithms, [a], Rule("slogdet", _slogdet_jvp))
+    return _SlogdetResult(signs.astype(dtype), logarithms.astype(part_of(dtype)))
+
+
+def _adjugates(a: Array, determinants: Any) -> Any:
+    def at_any_rank() -> Array:
+        message = "a second derivative of `det` is taken at a singular matrix\nmove away from it"
+        check(not is_differentiating(), CompileError, message)
+        u, values, vh = np.linalg.svd(a)
+        others = np.where(_identities(a) != 0, 1, expand_dims(values, -2)).prod(-1)
+        phase = expand_dims(det(u) * det(vh), (-2, -1))
+        return nests.copy(phase * matmul(adjoint(vh) * expand_dims(others, -2), adjoint(u)))
+
+    regular = lambda: nests.copy(inv(a) * expand_dims(determinants, (-2, -1)))  # noqa: E731
+    return branch(np.all(determinants != 0), regular, at_any_rank)
+
+
+_DET = Rule(
+    "det",
+    lambda a, value, da: [_traces(_adjugates(a[0], value[0]), da[0])],
+    lambda a, value, g, _: [adjoint(_adjugates(a[0], value[0])) * expand_dims(g[0], (-2, -1))],
+)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Operand:
+    def value(a: Array) -> list[Operand]:
+        dtype = lapack.dtypes(a)[1]
+        combined = lambda sign, logarithm: cast(sign * np.exp(logarithm), dtype)  # noqa: E731
+        return [elementwise(combined, *_signs_and_logarithms(a))]
+
+    return with_rule(value, [lapack.square_matrices(a)], _DET)[0]
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Array:
+    square = lapack.square_matrices(a)
+    exponent = static(as_index(n), "the exponent of a matrix")
+    if exponent == 0:
+        return _identities(square)
+    if exponent == 1:
+        return as_array(a)
+    if exponent < 0:
+        square, exponent = inv(square), -exponent
+    product = None
+    for bit in range(exponent.bit_length()):
+        square = matmul(square, square) if bit else square
+        if exponent >> bit & 1:
+            product = square if product is None else matmul(product, square)
+    return as_array(product)

@@ -1,0 +1,218 @@
+"""Products of vectors and matrices: loops for the small and the fusable, BLAS for the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.library.core import folding
+from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, stretch
+from malt.library.core.coercion import Operand, as_array
+from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
+from malt.library.numpy.linalg import blas
+from malt.library.numpy.maths import ufuncs
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.branches import branch
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, extent, memory_order
+from malt.tracing.core.context import current, fail, trusted
+from malt.tracing.core.derivatives import Rule, with_rule
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Scalar, Size, apply, cast, dtype_of
+
+_SMALL_PRODUCT = 2048
+"""Below this many multiplications, calling BLAS costs more than it saves."""
+_SMALL_MATRIX = 128 * 128
+"""Below this many elements, a loop multiplies a matrix and a vector as fast as BLAS."""
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def _term(factors: tuple[Scalar, Scalar], dtype: np.dtype) -> Scalar:
+    x, y = (cast(each, dtype) for each in factors)
+    return apply(p.mul, x, y, reorder=True) if dtype.kind == "f" else x * y
+
+
+def _summed(shape: list[Size], pair: Any, axis: int, dtype: np.dtype, order: Any = None) -> Operand:
+    """The sum over one axis of the products of `pair(*index)`."""
+    working = _SINGLE if dtype == _HALF else dtype
+    result = folding.fold_axes(
+        shape,
+        lambda *index: _term(pair(*index), working),
+        [axis],
+        working.type(0),
+        folding.add,
+        order,
+    )
+    return result if working == dtype else elementwise(lambda x: cast(x, dtype), result)
+
+
+def _is_computed(array: Array) -> bool:
+    """Whether the array is a formula, which a loop can fuse and BLAS would need in memory."""
+    made = current().builder.definitions.get(array.buffer)
+    return (
+        made is not None
+        and made.primitive is p.generate
+        and not current().builder.is_outer(array.buffer)
+    )
+
+
+def adjoint(matrices: Any) -> Any:
+    """The conjugate transposes."""
+    return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
+
+
+def _gemv(matrix: Array, vector: Array) -> list[Array]:
+    result = nests.allocate(matrix.sizes[:1], matrix.dtype)
+    blas.gemv(matrix, vector, result)
+    return [result]
+
+
+def _gemm(a: Array, b: Array) -> list[Array]:
+    result = nests.allocate([*a.sizes[:-1], b.sizes[-1]], a.dtype)
+    nests.for_each(
+        a.sizes[:-2],
+        lambda *index: blas.gemm(*(x.pick(dict(enumerate(index))) for x in (a, b, result))),
+    )
+    return [result]
+
+
+def _product(a: Array, b: Array) -> Array:
+    """Of operands whose sizes are known to agree."""
+    return _matrix_vector(a, b, a.dtype) if b.ndim == 1 else _matrices(a, b, a.dtype)
+
+
+def _product_jvp(inputs: Sequence[Array], _: Any, tangents: Sequence[Any]) -> list[Array]:
+    pairs = ((tangents[0], inputs[1]), (inputs[0], tangents[1]))
+    terms = [_product(a, b) for a, b in pairs if a is not None and b is not None]
+    if len(terms) == 1:
+        return terms
+    return [nests.generate(terms[0].sizes, lambda *i: terms[0].load(*i) + terms[1].load(*i))]
+
+
+def _gemv_vjp(inputs: Sequence[Array], _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+    (g,) = cotangents
+    found: list[Any] = [None, None]
+    if wanted[0]:
+        vector = inputs[1]
+        outer = lambda i, j: g.load(i) * np.conjugate(vector.load(j))  # noqa: E731
+        found[0] = nests.generate([*g.sizes, *vector.sizes], outer)
+    if wanted[1]:
+        found[1] = _product(adjoint(inputs[0]), g)
+    return found
+
+
+def _gemm_vjp(flipped: Any, inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+    """A cotangent is made in the memory order of its operand, which may be `flipped`."""
+
+    def product(a: Any, b: Any, by_columns: bool) -> Array:
+        return _product(b.mT, a.mT).mT if by_columns else _product(a, b)
+
+    (g,) = cotangents
+    return [
+        product(g, adjoint(inputs[1]), flipped[0]) if wanted[0] else None,
+        product(adjoint(inputs[0]), g, flipped[1]) if wanted[1] else None,
+    ]
+
+
+_GEMV = Rule("matmul", _product_jvp, _gemv_vjp, skips_zeros=True, gives_new=True)
+
+
+def _matrix_vector(matrix: Array, vector: Array, dtype: np.dtype) -> Array:
+    def loop() -> Array:
+        pair = lambda i, k: (matrix.load(i, k), vector.load(k))  # noqa: E731
+        return _summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix]))
+
+    def library() -> Array:
+        return with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0]
+
+    strides = matrix.handle_type().strides
+    if (
+        dtype not in blas.PREFIXES
+        or matrix.dtype != dtype
+        or 1 not in strides
+        or _is_computed(matrix)
+        or current().options.standalone
+    ):
+        return loop()
+    return branch(matrix.size < _SMALL_MATRIX, loop, library)
+
+
+def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
+    """The product of two stacks of matrices."""
+    batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
+    (rows, inner), columns = a.sizes[-2:], b.sizes[-1]
+    sizes = [extent(size) for size in (rows, inner, columns)]
+    if not batch and sizes[2] == 1:
+        return expand_dims(_matrix_vector(a, b.pick({1: 0}), dtype), 1)
+    if a.ndim > 2 and b.ndim == 2 and dtype in blas.PREFIXES:  # one tall product
+        with trusted():
+            tall = reshaped(a, [math.prod(a.sizes[:-1]), inner])
+        return reshaped(_matrices(tall, b, dtype), [*batch, rows, columns])
+    if dtype in blas.PREFIXES and (None in sizes or math.prod(sizes) >= _SMALL_PRODUCT):  # type: ignore[arg-type]
+        a, b = (stretch(as_array(x, dtype), [*batch, *x.sizes[-2:]]) for x in (a, b))
+        flipped = [memory_order([x])[-1] != x.ndim - 1 for x in (a, b)]
+        return with_rule(_gemm, [a, b], replace(_GEMV, vjp=partial(_gemm_vjp, flipped)))[0]
+    a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
+
+    def pair(*index: Size) -> tuple[Scalar, Scalar]:
+        *stack, i, k, j = index
+        return a.load(*stack, i, k), b.load(*stack, k, j)
+
+    return _summed([*batch, rows, inner, columns], pair, len(batch) + 1, dtype)
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None) -> Operand:
+    a, b = as_array(x1), as_array(x2)
+    if not a.ndim or not b.ndim:
+        fail(ValueError, "matmul: Input operand does not have enough dimensions")
+    dtype = np.result_type(a.dtype, b.dtype)
+    inner = b.sizes[max(b.ndim - 2, 0)]
+    check(a.sizes[-1] == inner, ValueError, "shapes {} and {} are not aligned", a.sizes, b.sizes)
+    if isinstance(inner, int):
+        a = a.narrow(a.ndim - 1, 0, inner)
+    if a.ndim == b.ndim == 1:
+        result = _summed(list(a.sizes), lambda k: (a.load(k), b.load(k)), 0, dtype)
+    elif a.ndim == 1 and b.ndim == 2:
+        result = _matrix_vector(b.permute([1, 0]), a, dtype)
+    elif a.ndim == 1:
+        result = _matrices(expand_dims(a, 0), b, dtype).pick({b.ndim - 2: 0})
+    elif b.ndim == 1:
+        result = _matrices(a, expand_dims(b, 1), dtype).pick({a.ndim - 1: 0})
+    else:
+        result = _matrices(a, b, dtype)
+    return into(out, result)
+
+
+@implements(np.dot, method="dot")
+def dot(a: Any, b: Any, out: Any = None) -> Operand:
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
+        result = ufuncs.call(np.multiply, a, b)
+    elif a.ndim == 1 or b.ndim <= 2:
+        result = matmul(a, b)
+    else:
+        *stack, inner, columns = b.sizes
+        moved = b.permute([b.ndim - 2, *range(b.ndim - 2), b.ndim - 1])
+        with trusted():
+            wide = reshaped(moved, [inner, math.prod(stack) * columns])
+        result = reshaped(matmul(a, wide), [*a.sizes[:-1], *stack, columns])
+    if out is not None and out.dtype != dtype_of(result):
+        fail(ValueError, "output array is not acceptable (must have the right datatype)")
+    return into(out, result)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Operand:
+    return matmul(flat(a).conj(), flat(b))
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Operand:
+    return ufuncs.call(np.multiply, expand_dims(flat(a), 1), flat(b), out=out)

@@ -1,0 +1,95 @@
+"""Eigenvalues and eigenvectors of matrices that need not be symmetric."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from malt.ir.types import COMPLEX, FLOAT, part_of
+from malt.library.numpy.linalg import lapack
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.branches import branch
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.derivatives import Rule, with_rule
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Scalar, Size, make_complex, maximum, minimum, select
+
+_EigResult: Any = type(np.linalg.eig(np.eye(1)))
+_MAY_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
+"""Older versions of NumPy give real arrays when every eigenvalue of a real matrix is real."""
+
+
+def _unpacked(packed: Array, imaginary: Array) -> Array:
+    """LAPACK keeps a conjugate pair of vectors as their real part, and then the imaginary one."""
+
+    def element(*index: Size) -> Scalar:
+        *stack, row, column = index
+        turn = imaginary.load(*stack, column)
+        before, own, after = (
+            packed.load(*stack, row, each)
+            for each in (maximum(column - 1, 0), column, minimum(column + 1, packed.sizes[-1] - 1))
+        )
+        parts = select(turn < 0, before, own), select(turn < 0, -own, select(turn > 0, after, 0.0))
+        return make_complex(*parts)
+
+    return nests.generate(packed.sizes, element)
+
+
+def _geev(a: Array, job: str) -> list[Array]:
+    """The values, and for the job "V" the vectors, as complex128."""
+    working, size = lapack.dtypes(a)[0], a.sizes[-1]
+    vectors = lapack.allocate(a.sizes if job == "V" else [*a.sizes[:-2], 1, 1], working)
+    parts = [nests.allocate(a.sizes[:-1], working) for _ in range(1 if working == COMPLEX else 2)]
+    unused = lapack.allocate([1, 1], working)
+    spaces = [nests.allocate([2 * size + 1], FLOAT)] if working == COMPLEX else []
+
+    def decompose(matrix: Array, right: Array, *spectrum: Array) -> None:
+        status = lapack.call_with_workspace(
+            "geev",
+            *("N", job, size, *lapack.stored(matrix), *spectrum),
+            *(*lapack.stored(unused), *lapack.stored(right)),
+            writes=[matrix, right, *spectrum],
+            last=spaces,
+        )
+        check(status == 0, LinAlgError, "Eigenvalues did not converge")
+
+    lapack.for_each_matrix(decompose, lapack.column_major(a, working), vectors, *parts)
+    if working == COMPLEX:
+        return [parts[0], vectors] if job == "V" else parts
+    values = nests.generate(a.sizes[:-1], lambda *i: make_complex(*(p.load(*i) for p in parts)))
+    return [values, _unpacked(vectors, parts[1])] if job == "V" else [values]
+
+
+def _change_of_values(inputs: Any, _: Any, tangents: Any) -> list[Any]:
+    vectors: Any = np.linalg.eig(inputs[0].astype(COMPLEX)).eigenvectors
+    return [np.diagonal(np.linalg.solve(vectors, tangents[0] @ vectors), axis1=-2, axis2=-1)]
+
+
+def _spectrum(a: Any, job: str, rule: Rule) -> Any:
+    a = lapack.square_matrices(a)
+    check(np.isfinite(a).all(), LinAlgError, "Array must not contain infs or NaNs")
+    dtype = lapack.dtypes(a)[1]
+    found: Any = with_rule(lambda a: _geev(a, job), [a], rule)
+
+    def converted(dtype: np.dtype) -> Any:
+        arrays = [lapack.result(x.real if dtype.kind == "f" else x, dtype) for x in found]
+        return _EigResult(*arrays) if job == "V" else arrays[0]
+
+    wide = np.promote_types(dtype, np.complex64)
+    if dtype.kind == "c" or not _MAY_BE_REAL:
+        return converted(wide)
+    is_real = np.all(found[0].imag == 0)
+    return branch(is_real, lambda: converted(part_of(dtype)), lambda: converted(wide))
+
+
+@implements(np.linalg.eig)
+def _eig(a: Any) -> Any:
+    return _spectrum(a, "V", Rule("eig", None))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    return _spectrum(a, "N", Rule("eigvals", _change_of_values))

@@ -1,0 +1,1 @@
+"""NumPy's ufuncs, reductions, statistics, sorting and signal processing."""

@@ -1,0 +1,285 @@
+"""The discrete Fourier transform of any length in n log n, which may be known only at run time.
+
+Lengths with small prime factors take Stockham's passes, which need no reordering. The others are
+turned into a convolution of such a length, by Bluestein's method. Several short rows are
+transformed side by side, as lanes, so that even the first pass vectorises.
+"""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.library.core.algorithm import algorithm
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import trusted
+from malt.tracing.core.scalar import Scalar, Size, apply, cast, make_complex, minimum, parts, select
+
+_WRITTEN_OUT = (4, 2, 3, 5)
+_LARGEST_RADIX = 43
+"""A pass for a larger prime would cost more than Bluestein's method."""
+_FINE_BITS = 5
+_LANES, _LONGEST_IN_LANES = 8, 2048
+
+
+def conjugate(z: Scalar) -> Scalar:
+    real, imag = parts(z)
+    return make_complex(real, -imag)
+
+
+def scaled(z: Scalar, factor: Any) -> Scalar:
+    return make_complex(*(part * factor for part in parts(z)))
+
+
+def turned(z: Scalar) -> Scalar:
+    """`z * -1j`."""
+    real, imag = parts(z)
+    return make_complex(imag, -real)
+
+
+def _root(power: Size, order: Size) -> Scalar:
+    angle = cast(power, np.dtype(np.float64)) * (-2 * math.pi) / order
+    return make_complex(*(apply(p.math, angle, name=name) for name in ("cos", "sin")))
+
+
+def roots_of_unity(order: Size, count: Size, dtype: np.dtype) -> Array:
+    """`exp(-2j * pi * k / order)` for each k below `count`, as products from two short tables."""
+    width = 1 << _FINE_BITS
+    with trusted():
+        rows, columns = (count + width - 1) >> _FINE_BITS, minimum(count, width)
+    table = nests.allocate([columns + rows], np.dtype(np.complex128))
+    nests.fill(table, lambda k: _root(select(k < columns, k, (k - columns) * width), order))
+    roots = nests.allocate([rows, columns], dtype)
+    nests.fill(roots, lambda i, j: table.load(columns + i) * table.load(j))
+    return roots.restride([count], [1])
+
+
+def _butterfly(values: Sequence[Scalar]) -> list[Scalar]:
+    """The transform of 2, 4 or an odd number of values, written out."""
+    radix, first = len(values), values[0]
+    if radix == 2:
+        return [first + values[1], first - values[1]]
+    if radix == 4:
+        (a, b), (c, d) = _butterfly(values[::2]), _butterfly(values[1::2])
+        return [a + c, b + turned(d), a - c, b - turned(d)]
+    half = range(1, radix // 2 + 1)
+    sums = [values[j] + values[-j] for j in half]
+    differences = [values[j] - values[-j] for j in half]
+    results = [sum(sums, first)] * radix
+    for k in half:
+        roots = [cmath.rect(1, 2 * math.pi * j * k / radix) for j in half]
+        even = sum((scaled(z, root.real) for z, root in zip(sums, roots)), first)
+        odd, *rest = (scaled(z, root.imag) for z, root in zip(differences, roots))
+        odd = turned(sum(rest, odd))
+        results[k], results[-k] = even + odd, even - odd
+    return results
+
+
+def _written_pass(radix: int, source: Array, target: Array, roots: Array, stride: Size) -> None:
+    """Split each of `stride` interleaved transforms into `radix` shorter ones, in every lane."""
+    part, lanes = roots.sizes[0] // radix, source.sizes[1]
+    source, target = (each.restride([each.size], [1]) for each in (source, target))
+
+    def group(position: Size) -> None:
+        start = position * stride
+        twiddles = [roots.load(start * k) for k in range(1, radix)]
+
+        def combine(offset: Size) -> None:
+            first, *rest = _butterfly(
+                [source.load((start + j * part) * lanes + offset) for j in range(radix)]
+            )
+            for k, value in enumerate([first, *(z * w for z, w in zip(rest, twiddles))]):
+                target.store([(radix * start + k * stride) * lanes + offset], value)
+
+        nests.for_each([stride * lanes], combine)
+
+    nests.for_each([part // stride], group)
+
+
+@algorithm
+def _general_pass(radix: Size, source: Array, target: Array, roots: Array, stride: Size) -> None:
+    """`_written_pass` for any odd radix."""
+    length, lanes = source.shape
+    part = length // radix
+    source, target = source.restride([source.size], [1]), target.restride([target.size], [1])
+    for position in range(part // stride):
+        start = position * stride
+        for k in range(radix // 2 + 1):
+            mirror = radix - k if k else 0
+            for offset in range(stride * lanes):
+                even, odd, power = source[start * lanes + offset], roots.dtype.type(0), 0
+                for j in range(1, radix // 2 + 1):
+                    power += k * part
+                    power -= length * (power >= length)
+                    a = source[(start + j * part) * lanes + offset]
+                    b = source[(start + (radix - j) * part) * lanes + offset]
+                    even += scaled(a + b, roots[power].real)
+                    odd += scaled(a - b, roots[power].imag)
+                place, step = radix * start * lanes + offset, stride * lanes
+                target[place + k * step] = (even - turned(odd)) * roots[start * k]
+                target[place + mirror * step] = (even + turned(odd)) * roots[start * mirror]
+
+
+def _may_divide(radix: int, length: Size) -> bool:
+    """Leaves the passes that a fixed length cannot need out of the code."""
+    if not isinstance(length, int):
+        return True
+    return (length & -length).bit_length() % 2 == 0 if radix == 2 else length % radix == 0
+
+
+def _may_need_general(length: Size) -> bool:
+    return not isinstance(length, int) or math.prod(_WRITTEN_OUT) ** 64 % length != 0
+
+
+@algorithm
+def _stockham(buffers: Array, roots: Array) -> Size:
+    """Transform the columns of the first of two matrices, and tell which holds the result."""
+    length, stride, side = roots.shape[0], 1, 0
+    for radix in _WRITTEN_OUT:
+        if _may_divide(radix, length):
+            while length // stride % radix == 0:
+                _written_pass(radix, buffers[side], buffers[1 - side], roots, stride)
+                stride, side = stride * radix, 1 - side
+    if _may_need_general(length):
+        odd = 7
+        while stride < length:
+            if length // stride % odd == 0:
+                _general_pass(odd, buffers[side], buffers[1 - side], roots, stride)
+                stride, side = stride * odd, 1 - side
+            else:
+                odd += 2
+    return side
+
+
+def _padded_length(length: Any) -> Any:
+    """The length itself if its factors are small, and otherwise that of the convolution."""
+    rest, factor = length, 2
+    while rest > 1 and factor <= _LARGEST_RADIX:
+        if rest % factor == 0:
+            rest //= factor
+        else:
+            factor += 1
+    padded = length
+    if rest > 1:
+        padded = 1
+        while padded < 2 * length - 1:
+            padded *= 2
+        eighth = padded // 8
+        padded = (2 * length - 2 + eighth) // eighth * eighth
+    return padded
+
+
+def _chirp(length: Size, count: Size, dtype: np.dtype) -> Array:
+    chirp = nests.allocate([count], dtype)
+    nests.fill(chirp, lambda k: _root(k * k % (2 * length), 2 * length))
+    return chirp
+
+
+def _load_filter(lanes: Array, chirp: Array) -> None:
+    """The conjugate of the chirp, to both sides of 0."""
+    padded, length = lanes.sizes[0], chirp.sizes[0]
+
+    def element(k: Size, _: Size) -> Scalar:
+        distance = minimum(k, padded - k)
+        return select(distance < length, conjugate(chirp.load(minimum(distance, length - 1))), 0)
+
+    nests.fill(lanes, element)
+
+
+def _modulate(lanes: Array, chirp: Array) -> None:
+    padded, length = lanes.sizes[0], chirp.sizes[0]
+    nests.fill(lanes.narrow(0, 0, length), lambda k, n: lanes.load(k, n) * chirp.load(k))
+    nests.fill(lanes.narrow(0, length, padded - length), lambda *_: 0)
+
+
+def _filter(target: Array, spectrum: Array, response: Array) -> None:
+    """The product of two spectra, in the form whose transform is the conjugate of its inverse."""
+    factor = 1 / target.sizes[0]
+
+    def multiply(k: Size, n: Size) -> None:
+        target.store([k, n], scaled(conjugate(spectrum.load(k, n) * response.load(k)), factor))
+
+    nests.for_each(target.sizes, multiply)
+
+
+def _demodulate(lanes: Array, chirp: Array) -> None:
+    used = lanes.narrow(0, 0, chirp.sizes[0])
+    nests.fill(used, lambda k, n: conjugate(lanes.load(k, n)) * chirp.load(k))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that are being transformed, from number `first` on."""
+
+    first: Size
+    lanes: Array
+    """A column for each."""
+
+    def fill(self, element: Callable[[Size, Size], Scalar]) -> None:
+        """With `element(row, k)`."""
+        nests.fill(self.lanes, lambda k, n: element(self.first + n, k))
+
+    def for_each(self, count: Size, action: Callable[[Size, Size, Array], None]) -> None:
+        """Call `action(row, k, values)` for each k below `count`."""
+        nests.for_each(
+            [count, self.lanes.sizes[1]],
+            lambda k, n: action(self.first + n, k, self.lanes.pick({1: n})),
+        )
+
+
+def _hand_over(action: Callable[[Rows], None], first: Size, lanes: Array, length: Size) -> None:
+    action(Rows(first, lanes.narrow(0, 0, length)))
+
+
+@algorithm
+def _transform_rows(
+    count: Size, length: Size, padded: Size, dtype: Any, read: Any, write: Any
+) -> None:
+    # Batch -1 is the filter of the convolution. One loop serves all three of Bluestein's
+    # transforms, so that the passes are in the code only once.
+    convolves = padded != length
+    extra = select(convolves, 1, 0)
+    lanes = select((count >= _LANES) & (padded <= _LONGEST_IN_LANES), _LANES, 1)
+    roots = roots_of_unity(padded, padded, dtype)
+    buffers = nests.allocate([2, padded, lanes], dtype)
+    chirp = _chirp(length, extra * length, dtype)
+    response = nests.allocate([extra * padded], dtype)
+    for batch in range(-extra, (count + lanes - 1) // lanes):
+        first = minimum(batch * lanes, count - lanes)  # the last batch may repeat some rows
+        if convolves and batch < 0:
+            _load_filter(buffers[0], chirp)
+        else:
+            _hand_over(read, first, buffers[0], length)
+            if convolves:
+                _modulate(buffers[0], chirp)
+        side, trip = 0, 0
+        while trip <= select(batch < 0, 0, extra):
+            if convolves and trip > 0:
+                _filter(buffers[0], buffers[side], response)
+            side = _stockham(buffers, roots)
+            trip += 1
+        if convolves and batch < 0:
+            nests.fill(response, buffers[side, :, 0].load)
+        else:
+            if convolves:
+                _demodulate(buffers[side], chirp)
+            _hand_over(write, first, buffers[side], length)
+
+
+def transform_rows(
+    count: Size,
+    length: Size,
+    dtype: np.dtype,
+    read: Callable[[Rows], None],
+    write: Callable[[Rows], None],
+) -> None:
+    """Transform what `read` fills each batch of rows with, and give the results to `write`."""
+    plan = _padded_length if isinstance(length, int) else algorithm(_padded_length)
+    _transform_rows(count, length, plan(length), dtype, read, write)

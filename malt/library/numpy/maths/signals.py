@@ -1,0 +1,153 @@
+"""Convolution, windows and phases."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import FLOAT
+from malt.library.core import folding
+from malt.library.core.broadcasting import elementwise
+from malt.library.core.coercion import (
+    Operand,
+    as_array,
+    as_axis,
+    as_index,
+    as_shape,
+    converted,
+    operand,
+    result_type,
+)
+from malt.library.numpy.maths.calculus import neighbours
+from malt.library.numpy.maths.sorting import as_vector
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import fail, trusted
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
+
+_FEW_TAPS = 48
+"""With up to this many taps the vectorised loop runs over outputs, and with more over taps."""
+_BLOCK = 512
+"""So many outputs stay in the cache while every tap is added to them."""
+
+
+def _sliding_products(signal: Array, taps: Array, lag: Size, length: Size) -> Array:
+    """At each `i`, the sum of `signal[lag + i + j] * taps[j]` over the `j` that are in bounds."""
+    dtype = np.promote_types(signal.dtype, taps.dtype)
+    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    signal, taps = as_array(signal, working), converted(taps, working)
+    result, (size,), (count,) = nests.allocate([length], working), signal.sizes, taps.sizes
+
+    def dot(i: Size) -> Scalar:
+        first = maximum(-lag - i, 0)
+
+        def term(index: tuple[Size, ...], total: Scalar) -> list[Scalar]:
+            j = first + index[0]
+            return [folding.add(total, signal.load(lag + i + j) * taps.load(j))]
+
+        return nests.fold(
+            [minimum(count, size - lag - i) - first], [working.type(0)], term, reduction=True
+        )[0]
+
+    def add_tap(block: Size, j: Size) -> None:
+        first, tap = maximum(block * _BLOCK, -lag - j), taps.load(j)
+        stop = minimum(minimum((block + 1) * _BLOCK, length), size - lag - j)
+        outputs = result.narrow(0, first, maximum(stop - first, 0))
+        nests.fill(outputs, lambda i: outputs.load(i) + signal.load(lag + j + first + i) * tap)
+
+    def by_taps() -> None:
+        nests.fill(result, lambda _: 0)
+        nests.for_each([(length + _BLOCK - 1) // _BLOCK, count], add_tap)
+
+    with trusted():
+        nests.when(count <= _FEW_TAPS, by_taps)
+        nests.when(count > _FEW_TAPS, lambda: nests.fill(result, dot))
+    return as_array(result, dtype)
+
+
+def _window(a: Array, v: Array, mode: Any) -> tuple[Size, Size]:
+    """Where a mode's part of the full convolution starts, and its length."""
+    check((a.size > 0) & (v.size > 0), ValueError, "the arguments cannot be empty")
+    short, long = minimum(a.size, v.size), maximum(a.size, v.size)
+    if (mode := static(mode, "`mode`")) in ("full", 2):
+        return 0, long + short - 1
+    if mode in ("same", 1):
+        return (short - 1) // 2, long
+    if mode not in ("valid", 0):
+        fail(ValueError, f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
+    return short - 1, long - short + 1
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+    signal, taps = (as_vector(np.atleast_1d(as_array(each))) for each in (a, v))
+    start, length = _window(signal, taps, mode)
+    return _sliding_products(signal, taps[::-1], start - taps.size + 1, length)
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+    signal, taps = as_vector(a), as_vector(v)
+    start, length = _window(signal, taps, mode)
+    # With the longer vector second, NumPy measures the window from the other end.
+    lag = select(signal.size < taps.size, signal.size - length - start, start - taps.size + 1)
+    return _sliding_products(signal, taps.conj(), lag, length)
+
+
+def _register_window(function: Any, shape: Callable[[Any], Any]) -> None:
+    """`shape` gives the height at a place between -1 and 1."""
+
+    @implements(function, folds=False)
+    def window(M: Any) -> Array:
+        (count,) = as_shape(maximum(as_index(M), 0))
+        return nests.generate(
+            [count],
+            lambda i: select(count == 1, 1.0, shape(cast(2 * i + 1 - count, FLOAT) / (count - 1))),
+        )
+
+
+_register_window(np.bartlett, lambda t: 1 - abs(t))
+_register_window(np.hanning, lambda t: 0.5 + 0.5 * np.cos(math.pi * t))
+_register_window(np.hamming, lambda t: 0.54 + 0.46 * np.cos(math.pi * t))
+_register_window(
+    np.blackman, lambda t: 0.42 + 0.5 * np.cos(math.pi * t) + 0.08 * np.cos(math.tau * t)
+)
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Operand:
+    def sinc(value: Scalar) -> Scalar:
+        turn = math.pi * cast(value, value.dtype)
+        return select(turn == 0, cast(1, turn.dtype), np.sin(turn) / turn)
+
+    return elementwise(sinc, operand(x))
+
+
+@implements(np.angle)
+def _angle(z: Any, deg: Any = False) -> Operand:
+    values = as_array(z)
+    radians = np.arctan2(values.imag if values.dtype.kind == "c" else 0, values.real)
+    return radians * (180 / math.pi) if static(deg, "`deg`") else radians
+
+
+@implements(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Array:
+    phases = as_array(p)
+    axis, dtype = as_axis(axis, phases.ndim), result_type(phases, period)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    has_tie = period % 2 == 0 if dtype.kind in "iu" else True
+    before, after = neighbours(phases, axis)
+    jumps = after - before
+    shortest = (jumps + half) % period - half
+    shortest = np.where((shortest == -half) & (jumps > 0) & has_tie, half, shortest)
+    is_small = abs(jumps) < (period / 2 if discont is None else discont)
+    result = converted(phases, dtype)
+    neighbours(result, axis)[1][...] = after + np.cumsum(
+        np.where(is_small, 0, shortest - jumps), axis
+    )
+    return result

@@ -1,0 +1,1 @@
+"""`np.random`, draw for draw."""

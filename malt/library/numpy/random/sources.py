@@ -1,0 +1,177 @@
+"""Makes and seeds random generators, and calls the C functions that NumPy draws with.
+
+A draw is a side effect, so it may be in a loop but never in the body of `nests.generate`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.types import INT, Atom, scalar
+from malt.signature.source import Source
+from malt.tracing.boundary import messages
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, refuse
+from malt.tracing.core.registry import F, hook, implements
+from malt.tracing.core.scalar import Scalar, atom_of
+from malt.tracing.values import kinds, random_source
+from malt.tracing.values.random_source import (
+    BITGEN_WORDS,
+    HAS_SPARE,
+    LEGACY_WORDS,
+    SPARE,
+    RandomSource,
+)
+
+Generator, RandomState = random_source.CLASSES
+
+_PCG_WORDS = 7
+"""The address of the state and a spare half of a draw; padding; and two 128-bit numbers."""
+_TWISTER_BYTES = 4 * 625
+
+
+def draw(source: RandomSource, name: str, dtype: Any, *arguments: Any) -> Any:
+    """Call `random_<name>`. It gives a scalar, or with no dtype nothing, and fills any array."""
+    atoms = [each.handle() if isinstance(each, Array) else atom_of(each) for each in arguments]
+    results = current().builder.emit(
+        p.extern,
+        [source.words.handle(), *atoms],
+        [] if dtype is None else [scalar(dtype)],
+        symbol=f"numpy.random._generator:random_{name}",
+        writes=tuple(n for n, each in enumerate(arguments, 1) if isinstance(each, Array)),
+    )
+    return Scalar(results[0]) if results else None
+
+
+def method(*names: str, of: tuple[type, ...] = random_source.CLASSES) -> Callable[[F], F]:
+    """Register methods of generators; those of `RandomState` are functions of `np.random` too."""
+
+    def register(function: F) -> F:
+        for name in names:
+            for cls in of:
+                if hasattr(cls, name):
+                    implements(getattr(cls, name), folds=False)(function)
+            if RandomState in of and hasattr(np.random, name):
+                implements(getattr(np.random, name), folds=False)(_on_global_state(function))
+        return function
+
+    return register
+
+
+def _on_global_state(function: Callable[..., Any]) -> Callable[..., Any]:
+    def bound(*args: Any, **kwargs: Any) -> Any:
+        source = current().outside.capture(Source(vars(np.random.mtrand), "_rand"))
+        return function(source, *args, **kwargs)
+
+    bound.__signature__ = inspect.signature(functools.partial(function, None))  # type: ignore[attr-defined]
+    return bound
+
+
+def _seed_in_python(action: Callable[[int, Any], None], words: Array, seed: Any) -> None:
+    def run(address: int, seed: Any, _: np.ndarray) -> None:
+        action(address, seed)
+
+    messages.send("seed", run, words.address(), seed, words)  # the last keeps the memory alive
+
+
+def _start_pcg(address: int, seed: Any) -> None:
+    """Seed NumPy's default bit generator, and move it to memory that compiled code owns."""
+    bit_generator = np.random.PCG64(seed)
+    bitgen = random_source.bitgen_of(bit_generator)
+    wrapper = address + 8 * BITGEN_WORDS
+    state = (wrapper + 16 + 15) & -16
+    ctypes.memmove(state, int(random_source.words_at(int(bitgen[0]), 1)[0]), 32)
+    random_source.words_at(address, BITGEN_WORDS + 2)[:] = [wrapper, *bitgen[1:], state, 0]
+
+
+def _start_twister(address: int, seed: Any) -> None:
+    legacy, state = RandomState(seed), address + 8 * LEGACY_WORDS
+    bitgen = random_source.words_of(legacy)[:BITGEN_WORDS]
+    ctypes.memmove(state, int(bitgen[0]), _TWISTER_BYTES)
+    random_source.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
+
+
+@dataclass(frozen=True)
+class _Made(kinds.Kind):
+    """A generator that compiled code has made, where paths meet."""
+
+    python_type: type
+    words: kinds.Kind
+
+    def avals(self) -> list[Any]:
+        return self.words.avals()
+
+    def atoms(self, value: Any) -> list[Atom]:
+        return self.words.atoms(value.words)
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        return RandomSource(self.python_type, self.words.build(atoms))
+
+    def merge(self, other: Any) -> kinds.Kind | None:
+        return self if self == other else None
+
+
+@hook("random_kind")
+def _kind(source: RandomSource, scope: kinds.Scope) -> kinds.Kind:
+    if source.position is not None:
+        return kinds.Same(source)
+    return _Made(source.python_type, kinds.Buffer.of(source.words, scope))
+
+
+def _require_plain_seed(seed: Any) -> None:
+    if isinstance(seed, RandomSource):
+        refuse(f"a `{seed.description}` is not supported as this seed", "pass an integer")
+
+
+@implements(np.random.PCG64, folds=False)
+def _pcg(seed: Any = None) -> RandomSource:
+    _require_plain_seed(seed)
+    words = nests.allocate([BITGEN_WORDS + _PCG_WORDS], INT)
+    _seed_in_python(_start_pcg, words, seed)
+    return RandomSource(np.random.PCG64, words)
+
+
+@implements(Generator, folds=False)
+def _generator(bit_generator: Any) -> RandomSource:
+    if getattr(bit_generator, "python_type", None) is not np.random.PCG64:
+        refuse("in compiled code a `Generator` can only be made of a new `PCG64`")
+    return RandomSource(Generator, bit_generator.words)
+
+
+@implements(np.random.default_rng, folds=False)
+def _default_rng(seed: Any = None) -> RandomSource:
+    kind = seed.python_type if isinstance(seed, RandomSource) else None
+    return (
+        seed if kind is Generator else _generator(seed if kind is np.random.PCG64 else _pcg(seed))
+    )
+
+
+@implements(RandomState, folds=False)
+def _random_state(seed: Any = None) -> RandomSource:
+    source = RandomSource(
+        RandomState, nests.allocate([LEGACY_WORDS + _TWISTER_BYTES // 8 + 1], INT)
+    )
+    _seed(source, seed)
+    return source
+
+
+def _reseed(address: int, seed: Any) -> None:
+    owner = ctypes.cast(address - random_source.legacy_offset(), ctypes.py_object).value
+    np.random.seed(seed) if owner is np.random.mtrand._rand else owner.seed(seed)
+
+
+@method("seed", of=(RandomState,))
+def _seed(source: RandomSource, /, seed: Any = None) -> None:
+    _require_plain_seed(seed)
+    _seed_in_python(_start_twister if source.position is None else _reseed, source.words, seed)
+    for word in (HAS_SPARE, SPARE):
+        source.words.store([word], 0)

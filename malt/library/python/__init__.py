@@ -1,0 +1,1 @@
+"""Python's operators, builtins and standard library."""

@@ -1,0 +1,219 @@
+"""Arithmetic between Python numbers, which raises where NumPy would wrap or give infinity."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.facts import INT_MAX, INT_MIN
+from malt.ir.simplify import cannot_overflow
+from malt.ir.types import BOOL, COMPLEX, FLOAT, INT
+from malt.library.core import real_kernels
+from malt.library.core.algorithm import algorithm
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests
+from malt.tracing.core.context import current, fail, trusted
+from malt.tracing.core.scalar import (
+    PYTHON_TYPES,
+    Scalar,
+    apply,
+    as_scalar,
+    at_least,
+    cast,
+    dtype_of,
+    known,
+    python_value,
+    select,
+)
+from malt.tracing.core.staged import COMPARISONS
+
+TOO_WIDE = "the result does not fit in the 64 bits that malt gives an integer"
+_EXACT = {"add": p.add, "sub": p.sub, "mul": p.mul}
+_DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
+_INTEGERS_ONLY = ("and", "or", "xor", "lshift", "rshift", "invert")
+_EXACT_IN_FLOAT = 2**53
+
+
+def python_operator(name: str) -> Any:
+    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
+def _require(condition: Any, kind: type[Exception], message: str) -> None:
+    if current().checked:
+        check(condition, kind, message)
+
+
+def as_python(value: Any) -> Any:
+    """The Python number with the value of a scalar of one of Python's four dtypes."""
+    if isinstance(value, tuple):
+        return tuple(map(as_python, value))
+    return python_value(as_scalar(value).atom)
+
+
+def operate(name: str, *operands: Any) -> Any:
+    dtypes = set(map(dtype_of, operands))
+    if dtypes == {BOOL} and name in ("and", "or", "xor", "eq", "ne"):
+        dtype: np.dtype = BOOL
+    else:
+        dtype = COMPLEX if COMPLEX in dtypes else FLOAT if FLOAT in dtypes else INT
+    unordered = dtype == COMPLEX and name in ("lt", "le", "gt", "ge", *_DIVISIONS[1:])
+    if unordered or name == "matmul" or (dtype.kind in "fc" and name in _INTEGERS_ONLY):
+        fail(TypeError, f"unsupported operand type for {name}: '{PYTHON_TYPES[dtype].__name__}'")
+    if name in COMPARISONS:
+        return _compare(name, dtype, *operands)
+    values = [cast(as_scalar(x) if dtype == INT else x, dtype) for x in operands]
+    if name in _DIVISIONS:
+        _require(values[1] != 0, ZeroDivisionError, "division by zero")
+    if name == "pow":
+        return _power(dtype, *values)
+    if dtype == INT:
+        return _integer(name, *values)
+    result = python_operator(name)(*values)
+    if name == "abs" and dtype == COMPLEX:
+        _require(
+            ~(np.isinf(result) & np.isfinite(values[0])), OverflowError, "absolute value too large"
+        )
+    return as_python(result)
+
+
+def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:
+    relation = python_operator(name)
+    if dtype == INT:
+        if not (_fits(a) and _fits(b)):
+            return relation(*(0 if isinstance(x, Scalar) else x for x in (a, b)))
+        op, swapped = {"gt": (p.lt, True), "ge": (p.le, True)}.get(name) or (
+            getattr(p, name),
+            False,
+        )
+        return as_python(apply(op, *(cast(x, INT) for x in ((b, a) if swapped else (a, b)))))
+    result = relation(cast(a, dtype), cast(b, dtype))
+    whole = a if dtype_of(a) == INT else b
+    if dtype == FLOAT and dtype_of(whole) == INT and _fits(whole) and not _is_small(whole):
+        # Rounding the integer may have made them equal; then the float is a whole number too.
+        tied = (cast(a, FLOAT) == cast(b, FLOAT)) & (cast(a, FLOAT) < 2.0**63)
+        result = select(tied, relation(cast(a, INT), cast(b, INT)), result)
+        beyond = (cast(a, FLOAT) == 2.0**63) & (cast(b, FLOAT) == 2.0**63)
+        result = select(beyond, relation(0, 1) if whole is a else relation(1, 0), result)
+    return as_python(result)
+
+
+def _fits(value: Any) -> bool:
+    return type(value) is not int or INT_MIN <= value <= INT_MAX
+
+
+def _is_small(value: Scalar) -> bool:
+    return at_least(value, -_EXACT_IN_FLOAT) and at_least(_EXACT_IN_FLOAT, value)
+
+
+def _checked(name: str, a: Scalar, b: Scalar) -> Any:
+    trace, op = current(), _EXACT[name]
+    if trace.checked and not cannot_overflow(trace.builder, op, a.atom, b.atom):
+        check(apply(p.not_, apply(p.overflows, a, b, op=name)), OverflowError, TOO_WIDE)
+        result = as_python(apply(op, a, b, exact=True))
+        trace.builder.facts.assume_fits(as_scalar(result).atom)
+        return result
+    return as_python(apply(op, a, b, exact=True))
+
+
+def _integer(name: str, a: Scalar, b: Any = None) -> Any:
+    if name in _EXACT:
+        return _checked(name, a, b)
+    if name == "neg":
+        return _checked("sub", cast(0, INT), a)
+    if name == "abs":
+        return select(a < 0, _integer("neg", a), as_python(a))
+    if name == "truediv":
+        return as_python(_true_quotient(a, b))
+    if name in ("floordiv", "divmod"):
+        _require((a != INT_MIN) | (b != -1), OverflowError, TOO_WIDE)
+    elif name in ("lshift", "rshift"):
+        _require(b >= 0, ValueError, "negative shift count")
+    result = python_operator(name)(*([a] if b is None else [a, b]))
+    if name == "lshift":
+        _require((cast(result, INT) >> b) == a, OverflowError, TOO_WIDE)
+    return as_python(result)
+
+
+def _true_quotient(a: Scalar, b: Scalar) -> Scalar:
+    """`a / b`, rounded once even where the integers have more bits than a float."""
+    x, y = cast(a, FLOAT), cast(b, FLOAT)
+    if not current().checked or (_is_small(a) and _is_small(b)):
+        return x / y
+
+    def by_long_division() -> Scalar:
+        sizes = (cast(abs(each), np.dtype(np.uint64)) for each in (a, b))
+        return np.copysign(_long_division(*sizes), x / y)
+
+    is_exact = (abs(x) < _EXACT_IN_FLOAT) & (abs(y) < _EXACT_IN_FLOAT)
+    return nests.choose(is_exact, lambda: x / y, by_long_division)
+
+
+@algorithm
+def _long_division(a: Any, b: Any) -> Any:
+    quotient, rest, scale = a // b, a % b, 1.0
+    while quotient < 2**55 and rest != 0:
+        fits = 2 * rest >= b
+        quotient, rest, scale = 2 * quotient + fits, 2 * rest - b * fits, scale / 2
+    return cast(quotient | (rest != 0), FLOAT) * scale  # the last bit breaks a false tie
+
+
+def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> Any:
+    if dtype == INT and not _seems_negative(exponent):
+        message = (
+            "an integer to a negative power is a float, and this power was compiled as an integer"
+            "\nmake the base a float"
+        )
+        _require(exponent >= 0, CompileError, message)
+        count = known(as_python(exponent))
+        if isinstance(count, int) and 0 < count < 64:
+            return real_kernels.repeated_product(as_python(base), count)
+        return _integer_power(as_python(base), count)
+    if dtype == INT:
+        base, exponent = cast(base, FLOAT), cast(exponent, FLOAT)
+    if dtype == COMPLEX:
+        is_pole = (exponent.real < 0) | (exponent.imag != 0)
+    else:
+        is_pole = (exponent < 0) & (exponent > -math.inf)
+    _require((base != 0) | ~is_pole, ZeroDivisionError, "zero to a negative or complex power")
+    if dtype != COMPLEX:
+        is_real = ~(base < 0) | ~(np.floor(exponent) < exponent) | (base == -math.inf)
+        _require(
+            is_real,
+            CompileError,
+            "a negative float to a fractional power is complex\nmake the base complex",
+        )
+    result = base**exponent
+    finite = np.isfinite(base) & np.isfinite(exponent)
+    _require(~(np.isinf(result) & finite), OverflowError, "Numerical result out of range")
+    return as_python(result)
+
+
+def _seems_negative(exponent: Scalar) -> bool:
+    """Whether an exponent is written as a negative one, as in `2 ** -k`."""
+    form = current().builder.facts.form(exponent.atom)
+    signs = [form.constant, *form.terms.values()]
+    return max(signs) <= 0 and not at_least(exponent, 0)
+
+
+@algorithm
+def _integer_power(base: Any, exponent: Any) -> Any:
+    result = 1
+    while exponent > 0:
+        if exponent & 1:
+            result = _product(result, base)
+        exponent >>= 1
+        if exponent > 0:
+            base = _product(base, base)
+    return result
+
+
+def _product(a: Any, b: Any) -> Any:
+    a, b = cast(as_scalar(a), INT), cast(as_scalar(b), INT)
+    check(apply(p.not_, apply(p.overflows, a, b, op="mul")), OverflowError, TOO_WIDE)
+    with trusted():
+        return as_python(a) * as_python(b)

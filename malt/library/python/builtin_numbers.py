@@ -1,0 +1,182 @@
+"""Python's built-in functions on numbers."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.types import COMPLEX, FLOAT, INT
+from malt.library.core.algorithm import algorithm
+from malt.library.core.coercion import as_index, fitted
+from malt.library.core.real_kernels import libm
+from malt.library.python.arithmetic import TOO_WIDE, as_python
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.calls import call
+from malt.tracing.control.truth import truth
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import fail, natively, refuse
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import (
+    Scalar,
+    apply,
+    as_scalar,
+    cast,
+    is_number,
+    make_complex,
+    parts,
+    select,
+    static,
+)
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import JaxValue
+
+implements(bool, splits=False)(truth)
+implements(abs)(lambda x, /: natively(abs, x) if x is None else abs(x))
+implements(divmod)(lambda a, b, /: divmod(a, b))
+implements(operator.index)(as_index)
+
+
+def number(value: Any) -> Scalar:
+    """The scalar in a number or in an array without axes."""
+    value = value.data if isinstance(value, JaxValue) else value
+    if isinstance(value, Array):
+        if value.ndim:
+            fail(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+        value = value.load()
+    if isinstance(value, Staged) and not isinstance(value, Scalar):
+        value.needed("as a number")
+    if not is_number(value):
+        fail(TypeError, f"must be real number, not {type(value).__name__}")
+    return cast(value, FLOAT) if type(value) is int and abs(value) >= 2**63 else as_scalar(value)
+
+
+def real_number(value: Any) -> Scalar:
+    result = number(value)
+    if result.python and result.dtype.kind == "c":
+        fail(TypeError, "must be real number, not complex")
+    return parts(result)[0]
+
+
+@implements(float)
+def to_float(value: Any, /) -> Any:
+    if objects.is_record(type(value)):
+        return value.__float__()
+    return as_python(cast(real_number(value), FLOAT))
+
+
+@implements(int)
+def to_int(value: Any, /) -> Any:
+    if objects.is_record(type(value)):
+        return value.__int__()
+    value = real_number(value)
+    return as_python(cast(value, INT) if np.can_cast(value.dtype, INT) else fitted(value, INT))
+
+
+@implements(complex)
+def _to_complex(real: Any = 0, imag: Any = 0) -> Any:
+    a, b = number(real), number(imag)
+    if "c" in (a.dtype.kind, b.dtype.kind):
+        (a, b), (c, d) = parts(cast(a, COMPLEX)), parts(cast(b, COMPLEX))
+        return as_python(make_complex(a - d, b + c))
+    return as_python(make_complex(cast(a, FLOAT), cast(b, FLOAT)))
+
+
+@implements(method="item")
+def item(a: Any, *index: Any) -> Any:
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
+    if len(index) > 1 and len(index) != a.ndim:
+        fail(ValueError, "incorrect number of indices for array")
+    if index:
+        a = a.flat[as_index(*index)] if len(index) == 1 else a[tuple(map(as_index, index))]
+    if isinstance(a, Array):
+        check(a.size == 1, ValueError, "can only convert an array of size 1 to a Python scalar")
+        a = a.load(*[0] * a.ndim)
+    return {"b": truth, "f": to_float, "c": lambda z: as_python(cast(z, COMPLEX))}.get(
+        a.dtype.kind, to_int
+    )(a)
+
+
+@implements(method="is_integer")
+def _is_integer(x: Scalar) -> Any:
+    return truth(np.isfinite(x) & (np.floor(x) == x))
+
+
+@implements(method="bit_length")
+def _bit_length(n: Scalar) -> Any:
+    return 64 - as_python(apply(p.clz, apply(p.abs_, cast(n, INT))))
+
+
+@implements(method="bit_count")
+def _bit_count(n: Scalar) -> Any:
+    return as_python(cast(np.bitwise_count(n), INT))
+
+
+@implements(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, Scalar | JaxValue) and not is_number(number):
+        return (
+            natively(round, number, ndigits)
+            if not isinstance(number, Array)
+            else fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
+        )
+    if ndigits is not None and not getattr(number, "python", type(number) in (int, float)):
+        return call(np.round, number, ndigits)
+    value = real_number(number)
+    if ndigits is None:
+        return to_int(np.rint(value) if value.dtype.kind == "f" else value)
+    digits = static(ndigits, "a number of digits")
+    if value.dtype.kind != "f" and digits >= 0:
+        return to_int(value)
+    if value.dtype.kind != "f" and digits >= -18:
+        quotient, rest = divmod(to_int(value), unit := 10**-digits)
+        return (quotient + (2 * rest + (quotient & 1) > unit)) * unit
+    if not 0 <= digits <= 22:
+        refuse("`round` is supported for 0 to 22 digits", "use np.round")
+    # Python rounds the exact value. The product's own rounding error breaks what looks like a tie.
+    scale = 10.0**digits
+    scaled = value * scale
+    error, nearest = libm("fma", value, scale, -scaled), np.rint(scaled)
+    misled = (abs(scaled - nearest) == 0.5) & (error != 0)
+    whole = select(misled, scaled + np.copysign(0.5, error), nearest)
+    return as_python(select(abs(scaled) < 2.0**53, np.copysign(whole / scale, value), value))
+
+
+@implements(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    base, exp, mod = map(as_index, (base, exp, mod))
+    check(mod != 0, ValueError, "pow() 3rd argument cannot be 0")
+    check(exp >= 0, CompileError, "a modular inverse is not supported\nuse a positive exponent")
+    check(abs(mod) <= 2**62, OverflowError, TOO_WIDE)
+    return _modular_power(base % abs(mod), exp, abs(mod)) % mod
+
+
+@algorithm
+def _modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    result = 1 % modulus
+    while exponent > 0:
+        if exponent & 1:
+            result = _modular_product(result, base, modulus)
+        base = _modular_product(base, base, modulus)
+        exponent >>= 1
+    return result
+
+
+@algorithm
+def _modular_product(a: Any, b: Any, modulus: Any) -> Any:
+    if modulus < 2**31:
+        return a * b % modulus
+    result = 0
+    while b > 0:
+        if b & 1:
+            result = (result + a) % modulus
+        a = (a + a) % modulus
+        b >>= 1
+    return result

@@ -1,0 +1,130 @@
+"""Python's built-in functions on types, attributes and text, and `print`."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from malt.tracing.boundary import messages, plain_messages
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, Shape, memory_order
+from malt.tracing.core.context import current, natively, refuse, user_location
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import is_number
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import objects
+from malt.tracing.values.lists import List
+from malt.tracing.values.text import text
+from malt.tracing.values.union import UNBOUND, Union, split, unless_unbound
+
+
+@implements(type, folds=False)
+def type_of(value: Any, /) -> type:
+    if isinstance(value, Staged):
+        kind = getattr(value, "python_type", None)
+        return kind or value.needed("for its type")
+    return list if type(value) is List else tuple if type(value) is Shape else type(value)
+
+
+@implements(isinstance, folds=False)
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    original = current().outside.classes.original
+    classes = tuple(map(original, classes)) if isinstance(classes, tuple) else original(classes)
+    return natively(issubclass, type_of(value), classes)
+
+
+@implements(hasattr, folds=False)
+def _hasattr(value: Any, name: str, /) -> Any:
+    if isinstance(value, Staged):
+        return hasattr(type_of(value), name)
+    found = getattr(value, name, UNBOUND)
+    if isinstance(found, Union) and any(option is UNBOUND for option in found._options):
+        return found._tag != [option is UNBOUND for option in found._options].index(True)
+    return found is not UNBOUND
+
+
+@implements(getattr, folds=False, splits=False)
+def _getattr(value: Any, name: Any, /, *default: Any) -> Any:
+    def read(value: Any, name: str) -> Any:
+        found = natively(getattr, value, name, *[UNBOUND] * len(default))
+        return unless_unbound(found, lambda: default[0]) if default else found
+
+    return split(read, value, name)
+
+
+implements(np.isscalar)(lambda element: is_number(element))
+
+for _function in (str, repr, format, ascii, bin, hex, oct, chr):
+    implements(_function)(lambda *args, function=_function: text(function, *args))
+
+
+@implements(print, folds=False, splits=False)
+def _print(
+    *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False
+) -> None:
+    file = current().outside.original_of(file)
+    stream = next((name for name in ("stdout", "stderr") if file is getattr(sys, name)), None)
+    if current().options.standalone and (stream or file is None):
+        between, last = " " if sep is None else sep, "\n" if end is None else end
+        parts = [part for value in values for part in (between, value)][1:]
+        number = plain_messages.STDERR if stream == "stderr" else plain_messages.STDOUT
+        return plain_messages.write([*parts, last], number)
+
+    def write(values: tuple[Any, ...], sep: Any, end: Any, flush: Any) -> None:
+        print(*values, sep=sep, end=end, file=getattr(sys, stream) if stream else file, flush=flush)
+
+    messages.send("print", write, values, sep, end, flush)
+
+
+@implements(warnings.warn, folds=False)
+def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    location = user_location()
+    place = (location.filename, location.line) if location else ("", 0)
+    if current().options.standalone:
+        start = f"{os.path.basename(place[0])}:{place[1]}: {category.__name__}: "
+        return plain_messages.write([start, message, "\n"], plain_messages.STDERR)
+    messages.send(
+        "warn", lambda message: warnings.warn_explicit(message, category, *place), message
+    )
+
+
+@implements(copy.copy, folds=False)
+def _copy(x: Any) -> Any:
+    return (
+        nests.copy(x, memory_order([x]))
+        if isinstance(x, Array)
+        else objects.copied(x, lambda item: item)
+    )
+
+
+@implements(copy.deepcopy, folds=False)
+def _deepcopy(x: Any) -> Any:
+    copies: dict[int, Any] = {}
+
+    def deep(value: Any) -> Any:
+        if isinstance(value, Union | objects.Stateful) and objects.holds_mutable(
+            tuple(objects.children(value))
+        ):
+            refuse("`deepcopy` of this value is not supported", "copy its arrays one by one")
+        if id(value) not in copies:
+            copies[id(value)] = (
+                _copy(value) if isinstance(value, Array) else objects.copied(value, deep)
+            )
+        return copies[id(value)]
+
+    return deep(x)
+
+
+@implements(dataclasses.replace, folds=False)
+def _replace(obj: Any, /, **changes: Any) -> Any:
+    fields = {
+        field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init
+    }
+    return call(type(obj), **{**fields, **changes})

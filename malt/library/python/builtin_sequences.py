@@ -1,0 +1,277 @@
+"""Python's built-in functions on iterables."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir.facts import MAX_SIZE
+from malt.library.core.algorithm import algorithm
+from malt.library.core.coercion import as_index
+from malt.library.numpy.arrays.flat_iterator import FlatIterator
+from malt.library.python.builtin_numbers import item
+from malt.library.python.iterators import mapped
+from malt.library.python.tables import GrowableSet
+from malt.tracing.boundary.messages import check
+from malt.tracing.control import iteration
+from malt.tracing.control.branches import branch
+from malt.tracing.control.calls import call
+from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
+from malt.tracing.control.operators import item_of, lookup
+from malt.tracing.control.truth import compare, negation, truth
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import fail, natively
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import (
+    Scalar,
+    Size,
+    dtype_of,
+    is_number,
+    is_python,
+    maximum,
+    minimum,
+    select,
+)
+from malt.tracing.core.staged import has_staged
+from malt.tracing.values import objects
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.kinds import NOTHING
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.union import Union, split
+
+_MISSING = object()
+_TIED = "items of a set tie, and its order is not reproduced\nuse `sorted(...)` of the set"
+
+
+@implements(len, folds=False)
+def length(value: Any, /) -> Size:
+    if isinstance(value, Array | JaxValue):
+        return value.shape[0] if value.shape else fail(TypeError, "len() of unsized object")
+    if isinstance(value, GrowableList | Collection | Range | FlatIterator):
+        return value.length
+    if objects.is_record(type(value)) and hasattr(value, "__len__"):
+        return value.__len__()
+    if isinstance(value, Scalar | Stream):
+        fail(TypeError, "object of this type has no len()")
+    return natively(len, value)
+
+
+@implements(range)
+def _range(first: Any, /, *rest: Any) -> Range:
+    bounds = [as_index(each) for each in (first, *rest)]
+    return Range(*([0, *bounds, 1] if not rest else [*bounds, 1][:3]))
+
+
+implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
+implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
+
+
+@implements(method="tolist")
+def _tolist(a: Any) -> Any:
+    if not isinstance(a, Array) or not a.ndim:
+        return item(a)
+    return collect(Generator(a, _tolist))
+
+
+@registry.hook("repeat_list")
+def _repeat_list(items: List, times: Any) -> Any:
+    result, times = List(items).growable(), maximum(as_index(times), 0)
+    check(times <= MAX_SIZE // len(items), MemoryError, "the list would be too long")
+    result.storage = result.storage.moved(result.storage.item, times * len(items), length=0)
+    for_each(Range(0, times, 1), lambda _: result.extend(items))
+    return result
+
+
+@implements(next, folds=False)
+def _next(iterator: Any, default: Any = _MISSING, /) -> Any:
+    if not isinstance(iterator, Stream):
+        iteration.require_fresh(iterator)
+        return natively(next, iterator, *([] if default is _MISSING else [default]))
+    found, first = False, NOTHING if default is _MISSING else default
+
+    def take(value: Any) -> None:
+        nonlocal found, first
+        found, first = True, value
+
+    for_each(iterator, take, lambda: found)
+    check(found | (default is not _MISSING), StopIteration, "the iterator is empty")
+    return first
+
+
+def _register_test(function: Any, decisive: bool) -> None:
+    @implements(function, folds=False)
+    def test(iterable: Any, /) -> Any:
+        decided: Any = False
+
+        def look(value: Any) -> None:
+            nonlocal decided
+            decided = truth(value) if decisive else negation(value)
+
+        for_each(iterable, look, lambda: decided)
+        return decided if decisive else negation(decided)
+
+
+_register_test(any, True)
+_register_test(all, False)
+
+
+@implements(functools.reduce, folds=False)
+def fold(function: Any, iterable: Any, initial: Any = _MISSING, /) -> Any:
+    started: Any = initial is not _MISSING
+    result = initial if started else NOTHING
+
+    def step(value: Any) -> None:
+        nonlocal result, started
+        previous = result
+        if previous is NOTHING:
+            result = value
+        else:
+            result = branch(started, lambda: call(function, previous, value), lambda: value)
+        started = True
+
+    for_each(iterable, step)
+    check(started, TypeError, "reduce() of empty iterable with no initial value")
+    return result
+
+
+@implements(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    return fold(operator.add, iterable, start)
+
+
+@implements(math.prod)
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return fold(operator.mul, iterable, start)
+
+
+def _register_extreme(function: Any, symbol: str) -> None:
+    def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+        a, b = best[0], other[0]
+        if (
+            best[1] is a
+            and is_number(a)
+            and is_number(b)
+            and (dtype_of(a), is_python(a)) == (dtype_of(b), is_python(b))
+        ):
+            if dtype_of(a) == np.int64 and is_python(a):
+                return ((maximum if function is max else minimum)(a, b),) * 2
+            return (select(compare(b, symbol, a), b, a),) * 2
+        if best[1] is a:
+            return (branch(truth(compare(b, symbol, a)), lambda: b, lambda: a),) * 2
+        return branch(truth(compare(b, symbol, a)), lambda: other, lambda: best)
+
+    @implements(function, splits=False)
+    def extreme(*values: Any, key: Any = None, default: Any = _MISSING) -> Any:
+        found: Any = False
+        best: Any = NOTHING
+
+        def look(value: Any) -> None:
+            nonlocal found, best
+            new, old = (value if key is None else call(key, value), value), best
+            if old is not NOTHING:
+                old = (old[0], old[0]) if key is None else old
+                new = branch(found, lambda: better(old, new), lambda: new)
+            best, found = new, True
+
+        items = values if len(values) > 1 else values[0]
+        for_each(items.unordered() if isinstance(items, GrowableSet) else items, look)
+        if isinstance(items, GrowableSet) and key is not None and best is not NOTHING:
+            ties = mapped(lambda value: compare(call(key, value), "==", best[0]), items.unordered())
+            check(_sum(ties) <= 1, CompileError, _TIED)
+        if default is _MISSING:
+            check(found, ValueError, f"{function.__name__}() iterable argument is empty")
+        return branch(found, lambda: best[1], lambda: default)
+
+
+_register_extreme(max, ">")
+_register_extreme(min, "<")
+
+
+@implements(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    is_set = isinstance(iterable, GrowableSet) and key is None
+    items = collect(iterable.unordered() if is_set else iterable)
+    keys = items if key is None else collect(mapped(key, items))
+    if not objects.holds_staged(keys) and not has_staged(reverse):
+        return List(
+            items[n]
+            for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        )
+    for_each(keys, _require_ordered, eager=False)
+    order = _stable_order(
+        List(keys).growable() if type(keys) is List else keys, ">" if reverse else "<"
+    )
+    return collect(Generator(order, lambda n: item_of(items, n)))
+
+
+def _require_ordered(key: Any) -> None:
+    """With a NaN among the keys, the result depends on the very comparisons that Python makes."""
+    if isinstance(key, Union):
+        split(_require_ordered, key)
+    elif isinstance(key, tuple):
+        for part in key:
+            _require_ordered(part)
+    elif is_number(key):
+        check(key == key, CompileError, "a NaN cannot be sorted\nleave it out, or use np.sort")
+
+
+@algorithm
+def _stable_order(keys: Any, symbol: str) -> Any:
+    """The positions of a list's items in sorted order, by merging runs of doubling width."""
+    count = len(keys)
+    order, spare = np.arange(count), np.empty(count, np.int64)
+    width = 1
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            i, j = start, middle
+            for k in range(start, stop):
+                if j < stop and (i == middle or compare(keys[order[j]], symbol, keys[order[i]])):
+                    spare[k] = order[j]
+                    j += 1
+                else:
+                    spare[k] = order[i]
+                    i += 1
+        order, spare = spare, order
+        width *= 2
+    return order
+
+
+@implements(list.sort, folds=False)
+def _sort_list(items: Any, /, **options: Any) -> None:
+    result = _sorted(items, **options)
+    if isinstance(result, GrowableList):
+        items.growable().storage = result.storage
+    else:
+        items[:] = result
+
+
+@implements(list.count, tuple.count)
+def _count(items: Any, value: Any, /) -> Any:
+    return _sum(mapped(lambda item: item is value or truth(compare(item, "==", value)), items))
+
+
+@implements(list.index, tuple.index)
+def _index(items: Any, value: Any, /) -> Any:
+    position: Any = -1
+    found: Any = False
+
+    def look(item: Any) -> None:
+        nonlocal position, found
+        position, found = position + 1, item is value or truth(compare(item, "==", value))
+
+    for_each(items, look, lambda: found)
+    check(found, ValueError, "{} is not in the sequence", value)
+    return position
+
+
+@implements(dict.get, folds=False, splits=False)
+def _get(table: Any, key: Any, default: Any = None, /) -> Any:
+    return lookup(table, key, lambda: default) if has_staged(key) else table.get(key, default)

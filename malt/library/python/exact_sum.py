@@ -1,0 +1,76 @@
+"""`math.fsum`, which holds the exact sum as doubles that do not overlap, smallest first."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import FLOAT
+from malt.library.core.algorithm import algorithm
+from malt.library.python.arithmetic import as_python
+from malt.library.python.builtin_numbers import real_number
+from malt.library.python.builtin_sequences import fold
+from malt.tracing.boundary.messages import check
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, refuse
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Size, cast, select
+
+_MOST_TERMS = 2100
+"""Each term has a binary place of its own."""
+
+
+@implements(math.fsum)
+def _fsum(seq: Any, /) -> Any:
+    if current().options.fastmath:
+        refuse("`math.fsum` needs exact arithmetic", "use `sum`, or compile without fastmath")
+    terms = nests.allocate([_MOST_TERMS], FLOAT)
+
+    def add(state: tuple[Any, ...], item: Any) -> tuple[Any, ...]:
+        return _add(terms, *state, cast(real_number(item), FLOAT))
+
+    count, infinities, nans = fold(add, seq, (0, np.float64(0), np.float64(0)))
+    check(infinities == infinities, ValueError, "-inf + inf in fsum")
+    return as_python(_rounded(terms, count) + infinities + nans)
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what rounding has lost."""
+    is_first = abs(a) >= abs(b)
+    large, small = select(is_first, a, b), select(is_first, b, a)
+    return a + b, small - (a + b - large)
+
+
+@algorithm
+def _add(terms: Array, count: Size, infinities: Any, nans: Any, x: Any) -> tuple[Any, ...]:
+    kept = 0
+    if np.isinf(x):
+        infinities += x
+    elif np.isnan(x):
+        nans += x
+    else:
+        for i in range(count):
+            x, lost = _two_sum(x, terms[i])
+            if lost != 0:
+                terms[kept] = lost
+                kept += 1
+        check(np.isfinite(x), OverflowError, "intermediate overflow in fsum")
+        if x != 0:
+            terms[kept] = x
+            kept += 1
+    return kept, infinities, nans
+
+
+@algorithm
+def _rounded(terms: Array, count: Size) -> Any:
+    total = lost = np.float64(0)
+    while count > 0 and lost == 0:
+        count -= 1
+        total, lost = _two_sum(total, terms[count])
+    # What looked like a tie is none if the smaller terms lean the same way.
+    if count > 0 and (lost < 0) == (terms[count - 1] < 0) and total + 2 * lost - total == 2 * lost:
+        total += 2 * lost
+    return total

@@ -1,0 +1,228 @@
+"""The `math` and `cmath` modules, which raise where NumPy gives NaN or infinity."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import COMPLEX, FLOAT, INT
+from malt.library.core import real_kernels
+from malt.library.core.coercion import as_index
+from malt.library.core.real_kernels import libm
+from malt.library.python.arithmetic import TOO_WIDE, as_python
+from malt.library.python.builtin_numbers import number, real_number, to_int
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.iteration import Range, for_each
+from malt.tracing.control.truth import truth
+from malt.tracing.core.context import fail
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import Scalar, cast, make_complex, minimum, select
+
+_DOMAIN, _RANGE = "math domain error", "math range error"
+
+
+def _real(value: Any) -> Scalar:
+    return cast(real_number(value), FLOAT)
+
+
+def _register(
+    name: str, outside: Callable[..., Any] | None = None, overflows: bool = False
+) -> None:
+    """`outside` tells the arguments that are not in the function's domain."""
+
+    @implements(getattr(math, name))
+    def function(*args: Any) -> Any:
+        values = [_real(each) for each in args]
+        if outside is not None:
+            check(~outside(*values), ValueError, _DOMAIN)
+        result = libm({"gamma": "tgamma"}.get(name, name), *values)
+        if overflows:
+            finite = functools.reduce(np.logical_and, map(np.isfinite, values))
+            check(~(np.isinf(result) & finite), OverflowError, _RANGE)
+        return as_python(result)
+
+
+def _register_ufunc(name: str, before: Callable[..., Any], after: Callable[..., Any]) -> None:
+    implements(getattr(math, name))(lambda x, /: after(getattr(np, name)(before(x))))
+
+
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (np.floor(x) == x)
+
+
+for _name in "atan atan2 tanh asinh erf erfc cbrt copysign nextafter".split():
+    _register(_name)
+for _name in "exp exp2 expm1 sinh cosh".split():
+    _register(_name, overflows=True)
+for _name in ("sin", "cos", "tan"):
+    _register(_name, np.isinf)
+for _name in ("asin", "acos"):
+    _register(_name, lambda x: abs(x) > 1)
+for _name in ("log2", "log10"):
+    _register(_name, lambda x: x <= 0)
+for _name in ("fmod", "remainder"):
+    _register(_name, lambda x, y: (np.isinf(x) & (y == y)) | ((y == 0) & (x == x)))
+_register("sqrt", lambda x: x < 0)
+_register("log1p", lambda x: x <= -1)
+_register("acosh", lambda x: x < 1)
+_register("atanh", lambda x: abs(x) >= 1)
+_register("gamma", _is_pole, overflows=True)
+_register("lgamma", lambda x: _is_pole(x) & np.isfinite(x), overflows=True)
+_register(
+    "pow",
+    lambda x, y: (
+        np.isfinite(x) & np.isfinite(y) & (((x < 0) & (np.floor(y) < y)) | ((x == 0) & (y < 0)))
+    ),
+    overflows=True,
+)
+
+for _name in "fabs degrees radians isnan isinf isfinite modf".split():
+    _register_ufunc(_name, _real, as_python)
+for _name in ("floor", "ceil", "trunc"):
+    _register_ufunc(_name, real_number, to_int)
+
+
+@implements(math.log)
+def _log(x: Any, base: Any = None, /) -> Any:
+    check(~(_real(x) <= 0), ValueError, _DOMAIN)
+    result = as_python(libm("log", _real(x)))
+    return result if base is None else result / _log(base)
+
+
+@implements(math.hypot)
+def _hypot(*coordinates: Any) -> Any:
+    values = [abs(_real(each)) for each in coordinates]
+    return as_python(functools.reduce(lambda a, b: libm("hypot", a, b), values))
+
+
+@implements(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        fail(ValueError, "both points must have the same number of dimensions")
+    return _hypot(*(_real(a) - _real(b) for a, b in zip(p, q)))
+
+
+@implements(math.frexp)
+def _frexp(x: Any, /) -> Any:
+    fraction, exponent = np.frexp(_real(x))
+    return as_python(fraction), to_int(exponent)
+
+
+@implements(math.ldexp)
+def _ldexp(x: Any, i: Any, /) -> Any:
+    result = np.ldexp(_real(x), cast(as_index(i), INT))
+    check(~(np.isinf(result) & np.isfinite(_real(x))), OverflowError, _RANGE)
+    return as_python(result)
+
+
+@implements(math.isclose, cmath.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    check((rel_tol >= 0) & (abs_tol >= 0), ValueError, "tolerances must be non-negative")
+    a, b = (cast(x, np.promote_types(x.dtype, FLOAT)) for x in (number(a), number(b)))
+    tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return truth((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= tolerance)))
+
+
+@implements(math.gcd)
+def _gcd(*integers: Any) -> Any:
+    result = functools.reduce(
+        real_kernels.gcd, (cast(as_index(n), INT) for n in integers), cast(0, INT)
+    )
+    check(result >= 0, OverflowError, TOO_WIDE)
+    return as_python(result)
+
+
+@implements(math.lcm)
+def _lcm(*integers: Any) -> Any:
+    def pair(a: Any, b: Any) -> Any:
+        return abs(a // _gcd(select((a == 0) | (b == 0), 1, a), b) * b)
+
+    values = [as_index(each) for each in integers]
+    return functools.reduce(pair, values) if len(values) > 1 else abs(math.prod(values))
+
+
+@implements(math.isqrt)
+def _isqrt(n: Any, /) -> Any:
+    n = as_index(n)
+    check(n >= 0, ValueError, "isqrt() argument must be nonnegative")
+    root = minimum(to_int(np.sqrt(cast(n, FLOAT))), math.isqrt(2**63 - 1))
+    return root - (root * root > n)  # rounding can only have made it too large, and by 1
+
+
+@implements(math.perm)
+def _perm(n: Any, k: Any = None, /) -> Any:
+    n, k = as_index(n), as_index(n if k is None else k)
+    check((n >= 0) & (k >= 0), ValueError, "the arguments must be non-negative integers")
+    result = select(k > n, 0, 1)
+
+    def step(factor: Any) -> None:
+        nonlocal result
+        result *= factor
+
+    for_each(Range(n, select(k > n, n, n - k), -1), step, eager=False)
+    return result
+
+
+implements(math.factorial)(lambda n, /: _perm(n))
+
+
+@implements(math.comb)
+def _comb(n: Any, k: Any, /) -> Any:
+    n, k = as_index(n), as_index(k)
+    check((n >= 0) & (k >= 0), ValueError, "the arguments must be non-negative integers")
+    result = select(k > n, 0, 1)
+
+    def step(i: Any) -> None:
+        nonlocal result
+        common = _gcd(result, i + 1)
+        result = result // common * ((n - i) // ((i + 1) // common))
+
+    for_each(Range(0, minimum(k, n - k), 1), step, eager=False)
+    return result
+
+
+def _complex(value: Any) -> Scalar:
+    return cast(number(value), COMPLEX)
+
+
+def _register_complex(name: str, ufunc: Any) -> None:
+    @implements(getattr(cmath, name))
+    def function(z: Any, /) -> Any:
+        result = ufunc(_complex(z))
+        grows = name in ("exp", "sin", "cos", "sinh", "cosh")
+        kind, message = (OverflowError, _RANGE) if grows else (ValueError, _DOMAIN)
+        check(~(np.isinf(result) & np.isfinite(_complex(z))), kind, message)
+        check(~np.isnan(result) | np.isnan(_complex(z)), ValueError, _DOMAIN)
+        return as_python(result)
+
+
+for _name in "exp log10 sqrt sin cos tan sinh cosh tanh isnan isinf isfinite".split():
+    _register_complex(_name, getattr(np, _name))
+for _name in "sin cos tan sinh cosh tanh".split():
+    _register_complex(f"a{_name}", getattr(np, f"arc{_name}"))
+
+
+@implements(cmath.log)
+def _complex_log(z: Any, base: Any = None, /) -> Any:
+    check(_complex(z) != 0, ValueError, _DOMAIN)
+    result = as_python(np.log(_complex(z)))
+    return result if base is None else result / _complex_log(base)
+
+
+@implements(cmath.phase)
+def _phase(z: Any, /) -> Any:
+    return as_python(np.arctan2(_complex(z).imag, _complex(z).real))
+
+
+implements(cmath.polar)(lambda z, /: (as_python(abs(_complex(z))), _phase(z)))
+
+
+@implements(cmath.rect)
+def _rect(r: Any, phi: Any, /) -> Any:
+    check(~(np.isinf(_real(phi)) & (abs(_real(r)) > 0)), ValueError, _DOMAIN)
+    return as_python(make_complex(_real(r) * np.cos(_real(phi)), _real(r) * np.sin(_real(phi))))

@@ -1,0 +1,241 @@
+"""Python's `random`, drawing from that module's own Mersenne Twister in place."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir.types import FLOAT, INT
+from malt.library.core.algorithm import algorithm
+from malt.library.core.coercion import as_index
+from malt.library.numpy.maths.sorting import as_vector
+from malt.signature.source import Source
+from malt.tracing.boundary import messages
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.calls import call
+from malt.tracing.control.iteration import Range
+from malt.tracing.control.operators import item_of
+from malt.tracing.core.context import current, refuse
+from malt.tracing.core.registry import implements
+from malt.tracing.core.scalar import maximum
+
+_WORDS, _REACH = 624, 397
+_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _holder() -> dict[str, np.ndarray]:
+    """A view of the generator: the position of its next word, and then its words."""
+    memory = (ctypes.c_uint32 * (_WORDS + 1)).from_address(id(_GENERATOR) + object.__basicsize__)
+    state = np.frombuffer(memoryview(memory), np.uint32)
+    *words, position = _GENERATOR.getstate()[1]
+    if state.tolist() != [position, *words]:  # the layout is not public
+        refuse("`random` is not supported with this version of Python", "use np.random")
+    return {"state": state}
+
+
+def _state() -> Any:
+    return current().outside.capture(Source(_holder(), "state"))
+
+
+def _attributes() -> Any:
+    """Those of the generator. `gauss_next` is the second of a pair of normals, or None."""
+    return current().outside.namespace(vars(_GENERATOR))
+
+
+@algorithm
+def _word(state: Any) -> Any:
+    """The next 32 bits."""
+    if state[0] >= _WORDS:
+        words = state[1:]
+        for n in range(_WORDS):
+            joined = (words[n] & 0x80000000) | (words[(n + 1) % _WORDS] & 0x7FFFFFFF)
+            words[n] = words[(n + _REACH) % _WORDS] ^ (joined >> 1) ^ ((joined & 1) * 0x9908B0DF)
+        state[0] = 0
+    state[0] += 1
+    word = state[state[0]]
+    word ^= word >> 11
+    word ^= (word << 7) & 0x9D2C5680
+    word ^= (word << 15) & 0xEFC60000
+    return int(word ^ (word >> 18))
+
+
+@algorithm
+def _fraction(state: Any) -> Any:
+    bits = 0
+    for half in range(2):
+        bits = bits * 2**26 + (_word(state) >> (5 + half))
+    return bits * 2.0**-53
+
+
+@algorithm
+def _below(state: Any, bound: Any) -> Any:
+    check(bound < 2**32, CompileError, "`random` is not supported on 2**32 choices\nuse np.random")
+    spare = 32
+    while bound >> (32 - spare):
+        spare -= 1
+    drawn = bound
+    while drawn >= bound:
+        drawn = _word(state) >> spare
+    return drawn
+
+
+@implements(random.seed, folds=False)
+def _seed(a: Any = None) -> None:
+    messages.send("seed", lambda a, _: random.seed(a), a, _state())
+    _attributes()["gauss_next"] = None
+
+
+@implements(random.random, folds=False)
+def _random() -> Any:
+    return _fraction(_state())
+
+
+@implements(random.uniform, folds=False)
+def _uniform(a: Any, b: Any) -> Any:
+    return a + (b - a) * _random()
+
+
+@implements(random.expovariate, folds=False)
+def _expovariate(lambd: Any) -> Any:
+    return -call(math.log, 1.0 - _random()) / lambd
+
+
+@algorithm
+def _box_muller(state: Any, attributes: Any) -> Any:
+    normal, attributes["gauss_next"] = attributes["gauss_next"], None
+    if normal is None:
+        angle = _fraction(state) * math.tau
+        radius = math.sqrt(-2.0 * math.log(1.0 - _fraction(state)))
+        normal, attributes["gauss_next"] = math.cos(angle) * radius, math.sin(angle) * radius
+    return normal
+
+
+@implements(random.gauss, folds=False)
+def _gauss(mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return mu + _box_muller(_state(), _attributes()) * sigma
+
+
+@algorithm
+def _ratio_of_uniforms(state: Any) -> Any:
+    """A normal draw, by the method of Kinderman and Monahan (1977)."""
+    while True:
+        across = 4 * math.exp(-0.5) / math.sqrt(2.0) * (_fraction(state) - 0.5)
+        height = 1.0 - _fraction(state)
+        ratio = across / height
+        if ratio * ratio / 4.0 <= -math.log(height):
+            return ratio
+
+
+@implements(random.normalvariate, folds=False)
+def _normalvariate(mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return mu + _ratio_of_uniforms(_state()) * sigma
+
+
+@implements(random.lognormvariate, folds=False)
+def _lognormvariate(mu: Any, sigma: Any) -> Any:
+    return call(math.exp, _normalvariate(mu, sigma))
+
+
+@implements(random.randrange, folds=False)
+def _randrange(start: Any, stop: Any = None, step: Any = 1) -> Any:
+    check(stop is not None or step == 1, TypeError, "Missing a non-None stop argument")
+    start, stop = (0, start) if stop is None else (start, stop)
+    choices = Range(as_index(start), as_index(stop), as_index(step))
+    check(choices.length > 0, ValueError, "empty range for randrange()")
+    return choices.start + choices.step * _below(_state(), choices.length)
+
+
+@implements(random.randint, folds=False)
+def _randint(a: Any, b: Any) -> Any:
+    return _randrange(a, b + 1)
+
+
+@implements(random.choice, folds=False)
+def _choice(seq: Any) -> Any:
+    length = call(len, seq)
+    check(length > 0, IndexError, "Cannot choose from an empty sequence")
+    return item_of(seq, _below(_state(), length))
+
+
+@algorithm
+def _swap_all(items: Any, state: Any) -> None:
+    for last in range(len(items) - 1, 0, -1):
+        other = _below(state, last + 1)
+        items[last], items[other] = items[other], items[last]
+
+
+@implements(random.shuffle, folds=False)
+def _shuffle(x: Any) -> None:
+    _swap_all(x.growable() if hasattr(type(x), "growable") else x, _state())
+
+
+@algorithm
+def _distinct_places(state: Any, length: Any, count: Any) -> Any:
+    """Python deals from a copy of a short population, and draws again from a long one."""
+    places, short = np.empty(count, np.int64), 1
+    while count > 5 and short < 3 * count:
+        short *= 4
+    if length <= 21 + (short if count > 5 else 0):
+        deck = np.arange(length)
+        for n in range(count):
+            place = _below(state, length - n)
+            places[n], deck[place] = deck[place], deck[length - n - 1]
+    else:
+        taken: set[int] = set()
+        while len(taken) < count:
+            places[len(taken)] = place = _below(state, length)
+            taken.add(place)
+    return places
+
+
+@algorithm
+def _items_at(population: Any, places: Any) -> Any:
+    return [population[int(place)] for place in places]
+
+
+@implements(random.sample, folds=False)
+def _sample(population: Any, k: Any) -> Any:
+    check(call(isinstance, population, Sequence), TypeError, "Population must be a sequence")
+    length, count = call(len, population), as_index(k)
+    message = "Sample larger than population or is negative"
+    check((count >= 0) & (count <= length), ValueError, message)
+    return _items_at(population, _distinct_places(_state(), length, count))
+
+
+@algorithm
+def _places_by_weight(state: Any, length: Any, count: Any, totals: Any) -> Any:
+    places = np.empty(count, np.int64)
+    for n in range(count):
+        if totals is None:
+            places[n] = _fraction(state) * length
+        else:
+            level = _fraction(state) * float(totals[length - 1])
+            places[n] = np.searchsorted(totals[: length - 1], level, "right")
+    return places
+
+
+@implements(random.choices, folds=False)
+def _choices(population: Any, weights: Any = None, *, cum_weights: Any = None, k: Any = 1) -> Any:
+    length, count, totals = call(len, population), maximum(as_index(k), 0), cum_weights
+    if weights is not None:
+        message = "Cannot specify both weights and cumulative weights"
+        check(cum_weights is None, TypeError, message)
+        weights = as_vector(weights)
+        if weights.dtype not in (FLOAT, INT):
+            refuse(f"weights of dtype `{weights.dtype}` are not supported", "convert to float64")
+        totals = np.cumsum(weights)
+    if totals is not None:
+        totals, message = as_vector(totals), "The number of weights does not match the population"
+        check(totals.size == length, ValueError, message)
+        check(~(totals[-1] <= 0), ValueError, "Total of weights must be greater than zero")
+        check(np.isfinite(totals[-1]), ValueError, "Total of weights must be finite")
+    check((length > 0) | (count == 0), IndexError, "list index out of range")
+    return _items_at(population, _places_by_weight(_state(), length, count, totals))

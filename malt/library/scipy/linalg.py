@@ -1,0 +1,122 @@
+"""The triangular and Cholesky solvers of `scipy.linalg`, for single matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from malt.library.core.coercion import as_array
+from malt.library.numpy.arrays.reshaping import expand_dims
+from malt.library.numpy.linalg import lapack
+from malt.library.numpy.linalg.decompositions import cholesky, triangles
+from malt.library.numpy.linalg.linear_systems import solved_triangular
+from malt.library.numpy.linalg.products import adjoint
+from malt.tracing.boundary.messages import check
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.registry import implements, once_imported
+from malt.tracing.core.scalar import static
+
+_TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+
+
+def _operands(check_finite: Any, *values: Any) -> list[Array]:
+    """Column-major copies of a square matrix and of any right-hand sides, in one dtype."""
+    matrix, *sides = arrays = [as_array(value) for value in values]
+    if matrix.ndim != 2 or any(each.ndim not in (1, 2) for each in sides):
+        refuse("`scipy.linalg` is supported only for single matrices", "loop over the stack")
+    if any(array.dtype.itemsize < 4 for array in arrays):
+        refuse("`scipy.linalg` is not supported for this dtype", "convert to float64")
+    for array in arrays:
+        if static(check_finite, "`check_finite`") and array.dtype.kind in "fc":
+            check(np.isfinite(array).all(), ValueError, "array must not contain infs or NaNs")
+    check(matrix.sizes[0] == matrix.sizes[1], ValueError, "expected square matrix")
+    for each in sides:
+        message = "shapes of a {} and b {} are incompatible"
+        check(each.sizes[0] == matrix.sizes[0], ValueError, message, matrix.sizes, each.sizes)
+    dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
+    return [lapack.column_major(a if a.ndim == 2 else expand_dims(a, 1), dtype) for a in arrays]
+
+
+def _triangle(lower: Any) -> str:
+    return "L" if static(lower, "`lower`") else "U"
+
+
+def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) -> Array:
+    matrix, sides = _operands(check_finite, a, b)
+    message = "singular matrix: resolution failed at diagonal {}"
+    if is_differentiating() or current().options.standalone:  # from parts that serve these
+        is_zero = np.diagonal(matrix) == 0
+        if name == "trtrs" and options[2] == "N":
+            check(
+                ~is_zero.any() | (sides.size == 0),
+                LinAlgError,
+                message,
+                np.sum(np.cumprod(~is_zero)),
+            )
+        lower = options[0] == "L"
+        for turn in options[1] if name == "trtrs" else "NC" if lower else "CN":
+            turned = matrix if turn == "N" else matrix.mT if turn == "T" else adjoint(matrix)
+            sides = solved_triangular(turned, sides, lower == (turn == "N"), options[2:] == ["U"])
+    else:
+        stored = (*lapack.stored(matrix), *lapack.stored(sides))
+        status = lapack.call(name, *options, *sides.sizes, *stored, writes=[sides])
+        check((status == 0) | (sides.size == 0), LinAlgError, message, status - 1)
+    return sides.pick({1: 0}) if as_array(b).ndim == 1 else sides
+
+
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    *,
+    check_finite: Any = True,
+) -> Array:
+    if (trans := static(trans, "`trans`")) not in _TRANSPOSITIONS:
+        fail(ValueError, f"invalid value for `trans`: {trans!r}")
+    diagonal = "U" if static(unit_diagonal, "`unit_diagonal`") else "N"
+    options = [_triangle(lower), _TRANSPOSITIONS[trans], diagonal]
+    return _solved("trtrs", options, a, b, check_finite)
+
+
+def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
+    factor, lower = c_and_lower
+    return _solved("potrs", [_triangle(lower)], factor, b, check_finite)
+
+
+def _factorised(a: Any, lower: Any, *, check_finite: Any) -> Array:
+    (matrix,) = _operands(check_finite, a)
+    if is_differentiating():
+        upper = _triangle(lower) == "U"
+        return cholesky(matrix, upper=upper) + (
+            np.tril(matrix, -1) if upper else np.triu(matrix, 1)
+        )
+    status = lapack.call(
+        "potrf", _triangle(lower), matrix.sizes[0], *lapack.stored(matrix), writes=[matrix]
+    )
+    message = "{}-th leading minor of the array is not positive definite"
+    check(status == 0, LinAlgError, message, status)
+    return matrix
+
+
+def _cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
+    factor = _factorised(a, lower, check_finite=check_finite)
+    return triangles(factor, factor.dtype, upper=_triangle(lower) == "U")
+
+
+@once_imported("scipy.linalg")
+def _register(module: Any) -> None:
+    implements(module.solve_triangular)(_solve_triangular)
+    implements(module.cho_solve)(_cho_solve)
+    implements(module.cholesky)(_cholesky)
+    # Only some versions of SciPy clear the triangle that is not part of the factor.
+    factorise = _factorised if module.cho_factor(np.eye(2) + 1)[0].all() else _cholesky
+
+    @implements(module.cho_factor)
+    def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
+        return factorise(a, lower, check_finite=check_finite), static(lower, "`lower`")

@@ -1,0 +1,57 @@
+"""The normal distribution of `scipy.stats`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.library.core.coercion import as_array, operand, unwrapped
+from malt.tracing.control.calls import call
+from malt.tracing.core.registry import implements, once_imported
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+
+def _special(name: str, x: Any) -> Any:
+    return call(getattr(sys.modules["scipy.special"], name), x)
+
+
+def _double(x: Any) -> Any:
+    return unwrapped(as_array(operand(x), np.dtype(np.float64)))
+
+
+def _where_valid(scale: Any, result: Any) -> Any:
+    return unwrapped(as_array(call(np.where, scale > 0, result, math.nan)))
+
+
+def _of_score(formula: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def method(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        scale = _double(scale)
+        return _where_valid(scale, formula((_double(x) - _double(loc)) / scale, scale))
+
+    return method
+
+
+def _quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    scale = _double(scale)
+    return _where_valid(scale, _special("ndtri", _double(q)) * scale + _double(loc))
+
+
+_METHODS = {
+    "pdf": _of_score(lambda z, scale: np.exp(-z * z / 2) / _ROOT_TWO_PI / scale),
+    "logpdf": _of_score(lambda z, scale: -z * z / 2 - math.log(_ROOT_TWO_PI) - np.log(scale)),
+    "cdf": _of_score(lambda z, _: _special("ndtr", z)),
+    "sf": _of_score(lambda z, _: _special("ndtr", -z)),
+    "logcdf": _of_score(lambda z, _: _special("log_ndtr", z)),
+    "ppf": _quantile,
+}
+
+
+@once_imported("scipy.stats")
+def _register(module: Any) -> None:
+    for name, method in _METHODS.items():
+        implements(getattr(module.norm, name))(method)

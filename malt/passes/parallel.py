@@ -1,0 +1,280 @@
+"""Moves large loops with independent trips into parts that several threads can run.
+
+It takes the outermost such loop of each nest: an array operation, or one of the user's own. Each
+trip computes just what it would alone, so results do not depend on the number of threads or on
+timing. A part that allocates or raises is `separate`: it has a context of its own, and the error
+of the earliest trip wins. Later trips may have run by then, so it writes only what an error hides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
+from malt.ir.costs import cost_of, trip_counts
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
+from malt.ir.linear import Linear, combine
+from malt.ir.types import FLOAT, INT, Atom, Handle, is_handle, is_literal, literal, scalar
+from malt.ir.walk import FreeVariables, equations, location_of, region_names, regions, with_regions
+from malt.lowering.mlir.emitter import stack_buffers
+from malt.runtime.native.layout import PART_OUTBOX
+
+WORTHWHILE = 150_000
+"""Operations, about 20 microseconds of them, from which a second thread pays."""
+_UNKNOWN_TRIPS, _WHILE_TRIPS = 16, 100
+_FEWEST_SEPARATE, _FEWEST_APART = 8, 8
+_MOST_LOOPS = 100
+"""With more, every independent loop becomes a part, as LLVM is quadratic in a function's length."""
+_NEW = (p.alloc, p.generate, p.unshare, p.grow)
+
+
+def is_crowded(jaxpr: Jaxpr) -> bool:
+    return _nests(jaxpr) > _MOST_LOOPS
+
+
+def _nests(jaxpr: Jaxpr) -> int:
+    return sum(max(sum(map(_nests, regions(e))), bool(trip_counts(e))) for e in jaxpr.eqns)
+
+
+def parallelise(jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> Jaxpr:
+    return _Planner(jaxpr, aliasing, uses_threads).rewritten(jaxpr, set(), 0)
+
+
+class _Planner:
+    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> None:
+        self._uses_threads, self._is_crowded = uses_threads, is_crowded(jaxpr)
+        self._aliasing, self._free = aliasing, FreeVariables()
+        self._on_stack = stack_buffers(jaxpr)
+        self._evened: dict[int, float] = {}
+        self._definitions = {
+            var: eqn
+            for eqn in equations(jaxpr)
+            for var in (eqn.params["body"].invars[:1] if eqn.primitive is p.for_ else eqn.outvars)
+        }
+
+    def rewritten(self, jaxpr: Jaxpr, varying: set[Var], depth: int) -> Jaxpr:
+        """`varying` holds what depends on the index of a loop around this region."""
+        eqns: list[JaxprEqn] = []
+        if depth:
+            self._even_out(jaxpr)
+        for eqn in jaxpr.eqns:
+            counts = trip_counts(eqn)
+            if not varying.isdisjoint(atom for atom in eqn.invars if not is_literal(atom)):
+                varying.update(eqn.outvars)
+            if counts and self._is_large(eqn, varying, depth) and self._is_independent(eqn):
+                eqns += self._outlined(eqn)
+            elif eqn.primitive is p.generate or not region_names(eqn):
+                eqns.append(eqn)
+            else:
+                varying.update(eqn.params["body"].invars[:1] if counts else ())
+                deeper = depth + (eqn.primitive is not p.if_)
+                eqns.append(with_regions(eqn, lambda inner: self.rewritten(inner, varying, deeper)))
+        return region(jaxpr.invars, eqns, jaxpr.outvars)
+
+    def _even_out(self, jaxpr: Jaxpr) -> None:
+        """Give the array operations of one size in a loop their mean work.
+
+        Then all or none of them are threaded, and their arrays stay in the same cores' caches.
+        """
+        groups = defaultdict(list)
+        for eqn in jaxpr.eqns:
+            if eqn.primitive is p.generate or "elementwise" in eqn.params:
+                factor, sizes = self._work(eqn, self._free.of(eqn))
+                groups[round(math.log2(_elements(eqn))), len(sizes)].append((eqn, factor))
+        for group in groups.values():
+            mean = sum(factor for _, factor in group) / len(group)
+            self._evened.update((id(eqn), mean) for eqn, _ in group)
+
+    def _whole_work(self, eqn: JaxprEqn) -> tuple[float, list[Var]]:
+        factor, sizes = self._work(eqn, self._free.of(eqn))
+        return self._evened.get(id(eqn), factor), sizes
+
+    def _work(self, eqn: JaxprEqn, known: Any) -> tuple[float, list[Var]]:
+        """About how many operations it takes: a number, times some of the `known` sizes."""
+        if not regions(eqn):
+            return cost_of(eqn), []
+        inner = [self._work(each, known) for arm in regions(eqn) for each in arm.eqns]
+        sizes = max((each for _, each in inner), key=len, default=[])
+        factor = 1.0 + sum(cost for cost, each in inner if len(each) == len(sizes))
+        for count in trip_counts(eqn):
+            trips, more = self._estimate(count, known) or (_UNKNOWN_TRIPS, [])
+            factor, sizes = factor * trips, [*sizes, *more]
+        return factor * (_WHILE_TRIPS if eqn.primitive is p.while_ else 1), sizes
+
+    def _estimate(self, atom: Atom, known: Any) -> tuple[float, list[Var]] | None:
+        """The typical value of a trip count, in the same form."""
+        if is_literal(atom):
+            return int(atom.val), []
+        if atom in known:
+            return 1, [atom]
+        eqn = self._definitions.get(atom)
+        if eqn is None or eqn.primitive not in (p.for_, p.add, p.sub, p.max_, p.min_, p.div):
+            return None
+        first, *others = (
+            self._estimate(each, known) for each in eqn.invars[: 1 + (eqn.primitive is not p.for_)]
+        )
+        if eqn.primitive is p.for_:  # its index
+            return first and (first[0] / 2, first[1])
+        if eqn.primitive is p.div:
+            return (
+                first
+                and is_literal(eqn.invars[1])
+                and (first[0] / max(int(eqn.invars[1].val), 1), first[1])
+                or None
+            )
+        if eqn.primitive is p.min_:
+            return others[0] or first
+        return max(
+            filter(None, (first, *others)), key=lambda each: (len(each[1]), each[0]), default=None
+        )
+
+    def _is_large(self, eqn: JaxprEqn, varying: set[Var], depth: int) -> bool:
+        count = eqn.invars[0]
+        factor, sizes = self._whole_work(eqn)
+        if is_literal(count) and count.val < 2:
+            return False
+        if self._is_crowded and depth < 2 and _elements(eqn) * 16 ** len(sizes) >= _FEWEST_APART:
+            return True
+        if not sizes or eqn.params.get("outlined"):
+            return factor >= WORTHWHILE or "outlined" in eqn.params
+        # The size is tested at run time, at the cost of a call: too much for an innermost row.
+        return len(sizes) > 1 or (depth < 2 and sizes[0] not in varying)
+
+    def _is_separate(self, eqn: JaxprEqn) -> bool:
+        return any(
+            each.primitive in (p.exit_, p.stash, p.fetch)
+            or (each.primitive in _NEW and each.outvars[0] not in self._on_stack)
+            or any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
+            for each in equations(eqn.params["body"])
+        )
+
+    def _is_independent(self, eqn: JaxprEqn) -> bool:
+        inside = list(equations(eqn.params["body"]))
+        own = {each.outvars[0] for each in inside if each.primitive in (*_NEW, p.undefined)}
+
+        def is_shared(handle: Var) -> bool:
+            return not own.issuperset(self._aliasing.origins([handle]))
+
+        targets = {each.invars[0] for each in inside if each.primitive is p.store}
+        targets = set(filter(is_shared, targets))
+        for each in inside:
+            op = each.primitive
+            if op is p.send or (op in (p.stash, p.fetch) and is_shared(each.invars[0])):
+                return False
+            if op is p.extern and not each.params.get("reentrant"):
+                return False
+            if op is p.extern and any(is_handle(a) and is_shared(a) for a in each.invars):
+                return False
+        if any(map(self._aliasing.may_overlap_itself, targets)):
+            return False
+        if self._is_separate(eqn) and not self._may_be_separate(eqn, inside, targets):
+            return False
+        if eqn.primitive is p.generate:
+            return True
+        is_apart = eqn.params.get("elementwise") or self._keeps_apart(eqn, inside, targets)
+        return not eqn.outvars and is_apart
+
+    def _may_be_separate(self, eqn: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
+        exits = [each.invars[1:] for each in inside if each.primitive is p.exit_]
+        if is_literal(eqn.invars[0]) and eqn.invars[0].val < _FEWEST_SEPARATE:
+            return False
+        if any(2 * len(values) > PART_OUTBOX or any(map(is_handle, values)) for values in exits):
+            return False
+        return not exits or not any(self._aliasing.arguments_behind(list(targets)))
+
+    def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
+        """Whether each trip has a slab of its own in every array that the loop writes."""
+        index, outer = loop.params["body"].invars[0], self._free.of(loop)
+        forms = _forms(inside)
+        accesses = [
+            (each.invars[0], each.invars[2 if each.primitive is p.store else 1 :])
+            for each in inside
+            if each.primitive in (p.load, p.store)
+        ]
+        copied = [each.invars[0] for each in inside if each.primitive is p.unshare]
+        for target in targets:
+            related = [access for access in accesses if self._aliasing.may_alias(access[0], target)]
+            related += [
+                (handle, []) for handle in copied if self._aliasing.may_alias(handle, target)
+            ]
+            if target not in outer or any(handle is not target for handle, _ in related):
+                return False
+            axes = zip(*([_form(atom, forms) for atom in position] for _, position in related))
+            if not any(
+                len(set(axis)) == 1
+                and index in axis[0].terms
+                and all(var is index or var in outer for var in axis[0].terms)
+                for axis in axes
+            ):
+                return False
+        return True
+
+    def _outlined(self, eqn: JaxprEqn) -> list[JaxprEqn]:
+        before: list[JaxprEqn] = []
+        within: list[JaxprEqn] = []
+        location, body = location_of(eqn), eqn.params["body"]
+
+        def add(
+            eqns: list[JaxprEqn], op: p.Op, inputs: list[Atom], aval: Any, **params: Any
+        ) -> Var:
+            eqns.append(equation(op, inputs, [result := Var(aval)], params, location))
+            return result
+
+        factor, sizes = self._whole_work(eqn)
+        is_serial = not self._uses_threads or (not sizes and factor < WORTHWHILE)
+        work = literal(factor, FLOAT)
+        for size in sizes:
+            work = add(
+                before, p.mul, [work, add(before, p.convert, [size], scalar(FLOAT))], scalar(FLOAT)
+            )
+        start, stop, offset = (Var(scalar(INT)) for _ in range(3))
+        length = add(within, p.sub, [stop, start], scalar(INT), exact=True)
+        shift = equation(p.add, [start, offset], body.invars[:1], {"exact": True}, None)
+        shifted = region([offset, *body.invars[1:]], [shift, *body.eqns], body.outvars)
+        if eqn.primitive is p.for_:
+            within.append(equation(p.for_, [length], [], {**eqn.params, "body": shifted}, location))
+            written = {each.invars[0] for each in equations(body) if each.primitive is p.store}
+        else:
+            (array,), shape = eqn.outvars, [length, *eqn.invars[1:]]
+            before.append(equation(p.alloc, eqn.invars, [array], {}, location))
+            strides = [literal(1)]
+            for size in reversed(shape[1:]):
+                strides.insert(0, add(within, p.mul, [strides[0], size], scalar(INT), exact=True))
+            first = add(within, p.mul, [start, strides[0]], scalar(INT), exact=True)
+            aval = Handle(array.aval.dtype, (None, *array.aval.shape[1:]), array.aval.strides)
+            rows = add(within, p.view, [array, first, *shape, *strides], aval)
+            within.append(equation(p.fill, [rows, *shape], [], {"body": shifted}, location))
+            written = {array}
+        part = region([start, stop], within, [])
+        handles = [var for var in self._free.of_region(part) if is_handle(var)]
+        disjoint = not any(
+            a in written and a is not b and self._aliasing.may_alias(a, b)
+            for a in handles
+            for b in handles
+        )
+        params = {"disjoint": disjoint, "separate": self._is_separate(eqn), "serial": is_serial}
+        launch = equation(p.parallel, [eqn.invars[0], work], [], {"body": part, **params}, location)
+        return [*before, launch]
+
+
+def _elements(eqn: JaxprEqn) -> int:
+    """The product of the counts that are known, in the largest nest that an equation is."""
+    inner = (_elements(each) for body in regions(eqn) for each in body.eqns)
+    counts = (max(int(count.val), 1) for count in trip_counts(eqn) if is_literal(count))
+    return math.prod(counts) * max(inner, default=1)
+
+
+def _form(atom: Atom, forms: dict[Var, Linear]) -> Linear:
+    return Linear(int(atom.val)) if is_literal(atom) else forms.get(atom) or Linear.of(atom)
+
+
+def _forms(eqns: list[JaxprEqn]) -> dict[Var, Linear]:
+    forms: dict[Var, Linear] = {}
+    for eqn in eqns:
+        if eqn.params.get("exact"):
+            form = combine(eqn.primitive, *(_form(atom, forms) for atom in eqn.invars))
+            forms[eqn.outvars[0]] = form or Linear.of(eqn.outvars[0])
+    return forms

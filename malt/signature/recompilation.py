@@ -1,0 +1,66 @@
+"""Says why a function is being compiled again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from malt.ir.types import short_name
+from malt.signature.structure import Flattener, Structure
+from malt.tracing.control.attempts import Traced
+
+OFTEN = 10
+"""From this many compilations of one function, a warning says so."""
+
+
+def _described(structure: Structure) -> str:
+    kind, *details = structure
+    if kind == "array":
+        order = {"C": "", "F": " in Fortran order"}.get(details[2], " with gaps")
+        access = "" if details[3] else "read-only "
+        return f"a {access}{details[1]}-d {short_name(details[0])} array{order}"
+    if kind == "constant":
+        return repr(details[0].value)[:60]
+    return (
+        f"a `{details[0].__name__}`"
+        if details and isinstance(details[0], type)
+        else f"a {kind} value"
+    )
+
+
+def _difference(name: str, old: Structure, new: Structure) -> str:
+    before, after = _described(old), _described(new)
+    return (
+        f"`{name}` was {before}, and is {after}"
+        if before != after
+        else f"what `{name}` holds has changed"
+    )
+
+
+def reason(
+    names: Sequence[str],
+    old: Sequence[Structure],
+    new: Sequence[Structure],
+    last: Traced,
+    arguments: Flattener,
+) -> str:
+    """Compares a call with the last one that was compiled or run."""
+    if len(old) != len(new):
+        return "the call has other arguments"
+    for name, before, after in zip(names, old, new):
+        if before != after:
+            return _difference(name, before, after)
+    flattener = arguments.fork()
+    for source, structure in last.sources:
+        name = {"cell_contents": "a closure variable"}.get(source.name, source.name)
+        if structure[0] == "is":
+            if source.read() is not structure[1]:
+                return f"`{name}` is another object"
+        elif (found := flattener.flatten(source.read(), captured=True)) != structure:
+            return _difference(name, structure, found)
+    for leaf, value in zip(last.leaves, flattener.leaves):
+        if not leaf.accepts(value):
+            name = leaf.name[0].partition("@")[0].replace("cell_contents", "a closure variable")
+            if leaf.is_passed:
+                return f"the shape of `{name}` was {leaf.shape}, and is {value.shape}"
+            return f"`{name}` was compiled in as {leaf.value!r}, and is {value!r}"
+    return "the call has other keywords"

@@ -1,0 +1,177 @@
+"""Splits a value from outside into a hashable structure and the numbers and arrays in it.
+
+This runs on every call that the native dispatcher does not take. Two values with equal
+structures can share compiled code.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from typing import Any
+
+import jax
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir.jax_api import Tracer
+from malt.ir.types import DTYPES
+from malt.tracing.values import objects, random_source
+from malt.tracing.values.jax_value import is_jax
+
+Structure = tuple[Any, ...]
+
+_NUMBERS = frozenset(
+    [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
+)
+_BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
+_OPERATORS = {*vars(int), *vars(float)} - {*vars(object), "__getnewargs__"} | {"__eq__", "__lt__"}
+_LONG = 32
+"""A longer list of numbers of one type is passed as an array."""
+
+
+class Constant:
+    """Wraps a value that is part of a structure: equal to the same object, or an equal string."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(self.value) if isinstance(self.value, _BY_VALUE) else id(self.value)
+
+    def __eq__(self, other: Any) -> bool:
+        a, b = self.value, other.value
+        return a is b or (isinstance(a, _BY_VALUE) and type(a) is type(b) and a == b)
+
+
+class Flattener:
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self.objects: list[Any] = []
+        """The mutable objects that were met."""
+        self._positions: dict[int, int] = {}
+
+    def fork(self) -> Flattener:
+        other = Flattener()
+        other.leaves, other.objects = self.leaves.copy(), self.objects.copy()
+        other._positions = self._positions.copy()
+        return other
+
+    def flatten(self, value: Any, captured: bool = False) -> Structure:
+        cls = type(value)
+        if cls in _NUMBERS:
+            self.leaves.append(value)
+            return ("number", cls)
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if isinstance(value, tuple):
+            if len(value) > _LONG and captured and all(type(item) in _NUMBERS for item in value):
+                return ("constant", Constant(value))
+            return ("tuple", cls, *(self.flatten(item, captured) for item in value))
+        if objects.is_mutable(value) or cls in random_source.CLASSES:
+            return self._object(value, captured)
+        if is_jax(value):
+            return self._jax(value)
+        if isinstance(value, int | float | complex | np.number) and _has_own_arithmetic(cls):
+            return unsupported(f"a `{cls.__name__}`, which has its own arithmetic,", "convert it")
+        parts = _parts(value, captured)
+        if parts is None:
+            return ("constant", Constant(value))
+        return (
+            "callable",
+            cls,
+            Constant(getattr(value, "__globals__", None) if cls is types.FunctionType else None),
+            self.flatten(parts, captured),
+        )
+
+    def _array(self, value: np.ndarray) -> Structure:
+        dtype, flags = value.dtype, value.flags
+        if type(value) not in (np.ndarray, np.memmap):
+            return unsupported(f"an array of type `{type(value).__name__}`", "pass `np.asarray(x)`")
+        if dtype not in DTYPES:
+            fix = (
+                "pass `x.astype(x.dtype.newbyteorder('='))`"
+                if not dtype.isnative
+                else "use a numeric dtype"
+            )
+            return unsupported(f"an array of dtype `{dtype}`", fix)
+        if flags.c_contiguous or flags.f_contiguous:
+            layout = "C" if flags.c_contiguous else "F"
+        else:
+            layout = "rows" if value.strides[-1] == dtype.itemsize else "any"
+        if not flags.aligned or (
+            len(layout) > 1 and any(stride % dtype.itemsize for stride in value.strides)
+        ):
+            return unsupported("an array whose elements are not aligned", "pass `x.copy()`")
+        self.leaves.append(value)
+        return ("array", dtype, value.ndim, layout, flags.writeable)
+
+    def _jax(self, value: Any) -> Structure:
+        if isinstance(value, Tracer):
+            raise CompileError(
+                "a compiled function uses a value that JAX traces, and that is not its argument",
+                "pass it as an argument, on its own or in a pytree",
+            )
+        key_dtype = value.dtype if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else None
+        data = value if key_dtype is None else value._base_array
+        return (
+            "jax",
+            key_dtype is None and value.weak_type,
+            key_dtype,
+            self._array(np.asarray(data)),
+        )
+
+    def _object(self, value: Any, captured: bool) -> Structure:
+        if what := objects.own_behaviour(value):
+            return unsupported(what, objects.USE_AN_ATTRIBUTE)
+        if id(value) in self._positions:
+            return ("seen", self._positions[id(value)])
+        self._positions[id(value)] = len(self.objects)
+        self.objects.append(value)
+        if type(value) in random_source.CLASSES:
+            return ("random", type(value), self._array(random_source.words_of(value)))
+        if type(value) is list and len(value) > _LONG:
+            kinds = set(map(type, value))
+            if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS:
+                self.leaves.append(np.array(value, np.dtype(cls)))
+                return ("numbers", cls)
+        slots = objects.slots(value)
+        if isinstance(value, set):
+            return ("set", frozenset(value))
+        # The keys' types matter too: 1, 1.0 and True are equal.
+        keys = tuple(slots), tuple(map(type, slots)) if isinstance(value, dict) else ()
+        setting = value.default_factory if isinstance(value, collections.defaultdict) else None
+        items = (self.flatten(item, captured) for item in slots.values())
+        return ("object", type(value), keys, setting, *items)
+
+
+def _has_own_arithmetic(cls: type) -> bool:
+    own = (base for base in cls.__mro__ if not objects.is_library(base.__module__))
+    return any(not _OPERATORS.isdisjoint(vars(base)) for base in own)
+
+
+def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
+    """What a callable is made of, if an equal one may be a new object on every call."""
+    if isinstance(value, types.MethodType) and objects.is_record(type(value.__self__)):
+        return (value.__func__, value.__self__)
+    if isinstance(value, types.MethodType) and type(value.__self__) in random_source.CLASSES:
+        return (value.__func__, value.__self__)
+    if type(value) is functools.partial:
+        return (value.func, value.args, tuple(value.keywords.items()))
+    if type(value) is np.vectorize:  # its set is mutable, so every call looks at it anew
+        otypes = value.otypes and tuple(map(np.dtype, value.otypes))
+        return (value.pyfunc, otypes, None, value.excluded, value.cache, value.signature)
+    if isinstance(value, slice):
+        return (value.start, value.stop, value.step)
+    if isinstance(value, types.FunctionType) and not captured and objects.is_user_function(value):
+        keywords = tuple((value.__kwdefaults__ or {}).items())
+        return (value.__code__, value.__defaults__, keywords, value.__closure__)
+    return None
+
+
+def unsupported(what: str, hint: str) -> Structure:
+    """The structure of something that is an error only if the code uses it."""
+    return ("unsupported", what, hint)

@@ -1,0 +1,1 @@
+"""What enters compiled code from Python, and what leaves it."""

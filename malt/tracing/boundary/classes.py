@@ -1,0 +1,158 @@
+"""The user's classes during a trace.
+
+Python calls properties and special methods itself, and reads class attributes directly, so a
+class that has any is replaced with a subclass that routes them through the tracer.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from malt.signature.source import Source
+from malt.tracing.core import registry
+from malt.tracing.core.context import catching
+from malt.tracing.values import objects
+from malt.tracing.values.jax_value import is_jax
+from malt.tracing.values.union import UNBOUND, unless_unbound
+
+if TYPE_CHECKING:
+    from malt.tracing.boundary.outside import Outside
+
+_LEFT_ALONE = frozenset(
+    """__init__ __new__ __del__ __repr__ __str__ __hash__ __init_subclass__ __class_getitem__
+    __getnewargs__ __replace__""".split()
+)
+_INHERITED = Sequence.__iter__
+
+
+def _traced(function: Any) -> Callable[..., Any] | None:
+    if function is None:
+        return None
+    return lambda *args, **kwargs: registry.HOOKS["call"](function, *args, **kwargs)
+
+
+def _cached(name: str, function: Any) -> property:
+    """A `cached_property`, which some paths may have computed and others not."""
+
+    def get(self: Any) -> Any:
+        stored = vars(self).get(name, UNBOUND)
+        value = unless_unbound(stored, lambda: registry.HOOKS["call"](function, self))
+        vars(self)[name] = value
+        return value
+
+    return property(get, lambda self, v: vars(self).update({name: v}), lambda s: vars(s).pop(name))
+
+
+def _advancing(function: Any) -> Callable[..., Any]:
+    def advance(self: Any) -> Any:
+        with catching(StopIteration):
+            return registry.HOOKS["call"](function, self)
+
+    return advance
+
+
+def _by_position(self: Any) -> Iterator[Any]:
+    """How Python iterates over an object that has only `__getitem__`."""
+    for position in itertools.count():
+        try:
+            with catching(IndexError):
+                item = self[position]
+        except IndexError:
+            return
+        yield item
+
+
+def _namespace(owner: Any) -> dict[str, Any]:
+    """The dict behind a class or a function."""
+    return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+
+
+class Classes:
+    def __init__(self, outside: Outside) -> None:
+        self._outside = outside
+        self._substitutes: dict[type, type] = {}
+        self._originals: dict[type, type] = {}
+        self._watched: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def original(self, cls: type) -> type:
+        return self._originals.get(cls, cls)
+
+    def substitute(self, cls: type) -> type:
+        if cls in self._originals or objects.is_library(cls.__module__):
+            return cls
+        if cls not in self._substitutes:
+            self._substitutes[cls] = cls
+            for base in cls.__mro__:
+                if not objects.is_library(base.__module__):
+                    self.watch(base)
+            if objects.has_traced_methods(cls) and (overrides := self._overrides(cls)):
+                body = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__}
+                subclass = type(cls)(cls.__name__, (cls,), {**body, **overrides})
+                self._substitutes[cls], self._originals[subclass] = subclass, cls
+                self._watched[id(subclass)] = (subclass, dict(vars(subclass)))
+        return self._substitutes[cls]
+
+    def watch(self, owner: Any) -> None:
+        """Depend on the attributes of a class or a function, and forbid changing them."""
+        if id(owner) not in self._watched:
+            namespace = _namespace(owner)
+            self._watched[id(owner)] = (owner, dict(namespace))
+            for name, value in namespace.items():
+                if not name.startswith("__") or callable(value):
+                    self._outside.guard(Source(namespace, name))
+
+    def _overrides(self, cls: type) -> dict[str, Any]:
+        members = {
+            name: (base, value)
+            for base in reversed(cls.__mro__)
+            if not objects.is_library(base.__module__)
+            for name, value in vars(base).items()
+        }
+        overrides: dict[str, Any] = {}
+        for name, (base, value) in members.items():
+            special = name.startswith("__") and name.endswith("__")
+            if isinstance(value, property):
+                overrides[name] = property(
+                    _traced(value.fget), _traced(value.fset), _traced(value.fdel)
+                )
+            elif isinstance(value, functools.cached_property):
+                overrides[name] = _cached(name, value.func)
+            elif isinstance(value, types.FunctionType):
+                if special and name not in _LEFT_ALONE and not is_synthesised(value):
+                    overrides[name] = (_advancing if name == "__next__" else _traced)(value)
+            elif (
+                not special
+                and name != "_field_defaults"
+                and any(map(_holds_state, objects.reachable(value)))
+            ):
+                overrides[name] = self._outside.capture(Source(_namespace(base), name))
+        if "__getitem__" in overrides and getattr(cls, "__iter__", _INHERITED) is _INHERITED:
+            overrides["__iter__"] = _by_position
+        return overrides
+
+    def undo_changes(self) -> str | None:
+        """Put back what traced code assigned to classes and functions, and name one such."""
+        changed = None
+        for owner, before in self._watched.values():
+            for name, value in list(vars(owner).items()):
+                if not name.startswith("__") and before.get(name, self) is not value:
+                    changed = f"{owner.__name__}.{name}"
+                    setattr(owner, name, before[name]) if name in before else delattr(owner, name)
+        return changed
+
+
+def _holds_state(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or objects.is_mutable(value) or is_jax(value)
+
+
+def is_synthesised(function: types.FunctionType) -> bool:
+    """Whether a library wrote this method from a template, as `dataclass` does `__init__`."""
+    code = function.__code__
+    return code.co_name.startswith("__") and code.co_filename.startswith(("<string>", "<attrs"))

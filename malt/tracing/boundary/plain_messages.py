@@ -1,0 +1,84 @@
+"""The messages of a standalone build, which are text that its own code writes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from malt.errors import Location
+from malt.ir import primitives as p
+from malt.ir.types import Atom
+from malt.tracing.boundary.templates import Choice, Field, Piece, Spec, Unprintable, pieces
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, refuse
+
+STDOUT, STDERR = 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class PlainMessage:
+    label: str
+    avals: tuple[Any, ...]
+    """Of the values that come with it."""
+    text: tuple[str | tuple[int, Spec], ...] = ()
+    """Fixed text, and the positions of values with their formats."""
+    stream: int = STDOUT
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+def _compose(label: str, parts: Iterable[Any], stream: int) -> tuple[list[Atom], PlainMessage]:
+    atoms: list[Atom] = []
+    text: list[Any] = []
+    for part in parts:
+        if isinstance(part, Field):
+            text.append((len(atoms), part.spec))
+            atoms.append(part.value.buffer if isinstance(part.value, Array) else part.value.atom)
+        elif text and isinstance(text[-1], str):
+            text[-1] += part
+        elif part:
+            text.append(part)
+    return atoms, PlainMessage(label, tuple(atom.aval for atom in atoms), tuple(text), stream)
+
+
+def write(values: Sequence[Any], stream: int = STDOUT) -> None:
+    """Print the text of each value, with nothing between them."""
+    try:
+        _write([piece for value in values for piece in pieces(value)], stream)
+    except Unprintable as error:
+        refuse(
+            f"a standalone build cannot print {error}",
+            "print numbers and arrays, on their own or in an f-string",
+        )
+
+
+def _write(parts: list[Piece], stream: int) -> None:
+    plain = next((n for n, part in enumerate(parts) if isinstance(part, Choice)), len(parts))
+    atoms, message = _compose("print", parts[:plain], stream)
+    if message.text:
+        current().builder.emit(p.send, atoms, message=message)
+    if plain < len(parts):
+        choice: Any = parts[plain]
+        for tag, option in enumerate(choice.union._options):
+            nests.when(
+                choice.union._tag == tag,
+                lambda: _write([*pieces(option, choice.conversion, choice.spec)], stream),
+            )
+        _write(parts[plain + 1 :], stream)
+
+
+def raise_if(condition: Atom, label: str, detail: Any, location: Location | None) -> None:
+    """What only Python could format is left out of an error's text."""
+    parts: list[Any] = [label if isinstance(detail, str) and not detail else f"{label}: "]
+    try:
+        for piece in pieces(detail):
+            parts.append("..." if isinstance(piece, Choice) else piece)
+    except Unprintable:
+        parts.append("...")
+    place = f" ({os.path.basename(location.filename)}:{location.line})" if location else ""
+    atoms, message = _compose(label, [*parts, place], STDERR)
+    current().builder.emit(p.exit_, [condition, *atoms], message=message)

@@ -1,0 +1,172 @@
+"""Traces a function on example arguments, again if it needs more of them as Python values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.walk import regions
+from malt.options import Options
+from malt.rewriter.driver import Rewritten
+from malt.signature.source import Source
+from malt.signature.structure import Structure
+from malt.tracing.boundary import messages
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.boundary.parameters import Leaf
+from malt.tracing.control import (
+    calls,  # noqa: F401  (hooks)
+    operators,  # noqa: F401  (hooks)
+)
+from malt.tracing.control.iteration import SHORT
+from malt.tracing.control.loops import UNROLLING, Site
+from malt.tracing.control.speculation import in_versions
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import NeedsValue, Trace, TraceAgain, Unreachable, tracing
+from malt.tracing.core.policy import Policy
+from malt.tracing.core.scalar import Scalar
+from malt.tracing.values import (
+    objects,
+    shared_lists,  # noqa: F401  (hooks)
+)
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.union import Union
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    value: Any
+    is_static: bool = False
+    axes: dict[int, str] | None = None
+
+
+@dataclass(frozen=True)
+class Traced:
+    jaxpr: Jaxpr
+    """It has no outputs: a call ends at an `exit`, which carries the results or the error."""
+    leaves: list[Leaf]
+    sources: list[tuple[Source, Structure]]
+    rewritten: list[Rewritten]
+
+
+def trace_function(
+    run: Callable[[list[Any]], Any],
+    arguments: list[Argument],
+    options: Options,
+    policy: Policy,
+    environment: Callable[[Trace], AbstractContextManager[Any]],
+) -> Traced:
+    """Trace `run` on stand-ins for the arguments."""
+    first_error, before = None, (set(policy.pinned), set(policy.unrolled))
+    in_memory, may_unroll, unroll_first = set(policy.in_memory), False, False
+
+    policy.shared_items = None
+
+    def start_over(containers: set[Hashable]) -> None:
+        policy.pinned, policy.unrolled = map(set, before)
+        policy.in_memory = set(containers)
+
+    while True:
+        trace = Trace(options, policy)
+        trace.outside = Outside()
+        try:
+            with tracing(trace), environment(trace):
+                return _trace(trace, run, arguments)
+        except TraceAgain:
+            continue
+        except NeedsValue as need:
+            first_error = first_error or need.error
+            pins, sites = _remedies(trace, need.source)
+            is_stuck = pins <= policy.pinned and sites <= policy.unrolled
+            if need.container_site and not unroll_first and (is_stuck or any(map(_is_long, sites))):
+                start_over(policy.in_memory | {need.container_site})
+                first_error, may_unroll = None, may_unroll or not is_stuck
+                continue
+            if not is_stuck:
+                policy.pinned |= pins
+                policy.unrolled |= sites
+                continue
+            failure = first_error if need.error.cause.endswith(UNROLLING) else need.error
+        except CompileError as error:
+            failure = error
+        finally:
+            trace.outside.classes.undo_changes()
+        start_over(in_memory)
+        if not unroll_first:
+            reported = failure
+        if unroll_first or not may_unroll:
+            raise reported
+        unroll_first = True  # Python's own containers can do more than those in memory
+
+
+def _is_long(site: Any) -> bool:
+    return site.count is None or site.count > SHORT
+
+
+def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argument]) -> Traced:
+    outside = trace.outside
+
+    def body() -> None:
+        values = [outside.argument(a.name, a.value, a.is_static, a.axes) for a in arguments]
+
+        def version() -> None:
+            result = run(list(values))
+            outside.check_unchanged()
+            messages.finish(result)
+
+        in_versions(version)
+
+    try:
+        messages.staging_errors(body)
+    except Unreachable:
+        pass
+    outside.check_unchanged()
+    jaxpr = trace.builder.root.finish([])
+    return Traced(jaxpr, outside.parameters.leaves, outside.sources, [*trace.rewritten.values()])
+
+
+def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
+    """The arguments to pin and the loops to unroll, so that a value is known at compile time."""
+    if isinstance(source, Site):
+        return set(), {source}
+    pins: set[Hashable] = set()
+    sites: set[Hashable] = set()
+    names, seen = trace.outside.parameters.names, set()
+    pending = list(_atoms(source))
+    while pending:
+        var = pending.pop()
+        if not isinstance(var, Var) or var in seen:
+            continue
+        seen.add(var)
+        if var in names:
+            pins.add(names[var])
+        elif var in trace.loop_sites:
+            sites.add(trace.loop_sites[var])
+        elif var in trace.looked_up:
+            pending.append(trace.looked_up[var])
+        elif (eqn := trace.builder.definitions.get(var)) is None:
+            return set(), set()  # the contents of an array
+        else:
+            pending += eqn.invars
+            if eqn.primitive is p.if_:
+                pending += [arm.outvars[eqn.outvars.index(var)] for arm in regions(eqn)]
+    return pins, sites
+
+
+def _atoms(value: Any) -> Iterator[Any]:
+    if isinstance(value, Scalar):
+        yield value.atom
+    elif isinstance(value, JaxValue):
+        yield from _atoms(value.data)
+    elif isinstance(value, Union):
+        yield from _atoms(value._tag)
+    elif isinstance(value, Array):
+        yield value.buffer
+    else:
+        for part in objects.children(value):
+            yield from _atoms(part)

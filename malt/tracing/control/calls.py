@@ -1,0 +1,333 @@
+"""The call operator: decides, for each thing that traced code calls, what runs in its place.
+
+The user's own functions are rewritten and traced. NumPy, `math` and the builtins have registered
+implementations, and JAX is given JAX values. Library code that is known to be pure may run at
+compile time. Anything else is refused, so that a clock or a file is never frozen into the code.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.rewriter import driver as rewriter
+from malt.signature.source import Source
+from malt.tracing.boundary import purity
+from malt.tracing.boundary.classes import is_synthesised
+from malt.tracing.control.iteration import Stream, collect, pulled, require_fresh
+from malt.tracing.control.memoised import remembered
+from malt.tracing.core import nests, registry
+from malt.tracing.core.context import UserGlobals, current, natively, refuse
+from malt.tracing.core.registry import Implementation
+from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.staged import Staged, leaves
+from malt.tracing.values import containers, objects
+from malt.tracing.values.jax_value import adopt, is_jax
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.text import GIVE_STRINGS, call_method, text
+from malt.tracing.values.union import Union, split
+
+_CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
+_PULLED = (Stream, List, containers.Collection)
+_UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_MAX_RECURSION = 12
+"""How often a function may call itself under conditions that are known only at run time."""
+
+
+@registry.hook("call")
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(function, Staged):
+        return function(*args, **kwargs)  # type: ignore[operator]
+    entry = registry.lookup(function)
+    if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
+        is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
+        if isinstance(args[0], containers.Collection) or (is_plain and entry is None):
+            return call(getattr(args[0], function.__name__), *args[1:], **kwargs)
+    if entry is not None:
+        return invoke(entry, function, args, kwargs)
+    if isinstance(owner := getattr(function, "__self__", None), GrowableList):
+        # It may have been looked up before the list moved into memory.
+        function = getattr(owner, function.__name__)
+    if isinstance(function, types.MethodType):
+        with containers.using(function.__self__):
+            return call(function.__func__, function.__self__, *args, **kwargs)
+    if type(function) is np.vectorize:
+        return registry.HOOKS["vectorized"](function, *args, **kwargs)
+    if isinstance(function, functools.partial):
+        return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        return _call_user(function, args, kwargs, convert=current().options.autograph)
+    if isinstance(function, type) and not objects.is_library(function.__module__):
+        return _instantiate(function, args, kwargs)
+    if purity.is_jax_code(function):
+        return registry.HOOKS["jax_call"](function, *args, **kwargs)
+    if isinstance(function, functools._lru_cache_wrapper):
+        run = functools.partial(call, function.__wrapped__, *args, **kwargs)
+        return remembered(function, (*args, *[kwargs] * bool(kwargs)), run)
+    if (wrapped := _unwrapped(function)) is not None:
+        converts = getattr(getattr(function, "_options", None), "autograph", True)
+        if (
+            converts
+            and isinstance(wrapped, types.FunctionType)
+            and objects.is_user_function(wrapped)
+        ):
+            return _call_user(wrapped, args, kwargs, convert=True)
+        return call_unconverted(wrapped, *args, **kwargs)
+    if objects.is_record(type(function)):
+        return natively(function, *args, **kwargs)
+    if any(function is cls for cls in _CONTAINERS):
+        plain = functools.partial(_call_library, function, args, kwargs)
+        return containers.make(function, plain, *args, **kwargs)
+    with containers.using(getattr(function, "__self__", None)):
+        return _call_library(function, args, kwargs)
+
+
+def _unwrapped(function: Any) -> Any:
+    """The Python function behind a compiled or a cached one."""
+    if isinstance(function, functools._lru_cache_wrapper):
+        return function.__wrapped__
+    return getattr(function, "py_func", None)
+
+
+@registry.hook("invoke")
+def invoke(
+    entry: Implementation, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Call the implementation of a function. `original` is the function, or a method's name."""
+    values = [known(adopt(value)) for value in (*args, *kwargs.values())]
+    may_fold = entry.folds and callable(original)
+
+    def apply(function: Any, chosen: Sequence[Any]) -> Any:
+        return function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
+
+    if may_fold and not _needs_tracing(values):
+        return apply(functools.partial(_folded, original), values)
+    try:
+        entry.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = [key for key in kwargs if key not in entry.signature.parameters]
+        detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
+        refuse(f"`{purity.name_of(original)}` is not supported with {detail}", "call it without")
+
+    def run(*chosen: Any) -> Any:
+        for value in chosen:
+            if isinstance(value, Opaque) and entry.splits:
+                value.needed()
+        is_split = any(a is not b for a, b in zip(chosen, values))
+        if may_fold and is_split and not _needs_tracing(chosen):
+            return apply(functools.partial(_folded, original), chosen)
+        return apply(entry.function, chosen)
+
+    if entry.iterates:
+        values = [*map(registry.HOOKS["as_one_sequence"], args), *values[len(args) :]]
+    return split(run, *values) if entry.splits else run(*values)
+
+
+def _needs_tracing(values: Any) -> bool:
+    return objects.holds_staged(values) or any(
+        isinstance(
+            leaf,
+            types.FunctionType
+            | types.MethodType
+            | functools.partial
+            | np.random.Generator
+            | Iterator,
+        )
+        or is_jax(leaf)
+        or objects.is_record(type(leaf))
+        for leaf in leaves(values)
+    )
+
+
+def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run pure library code now. An array that it gives is made anew on every call."""
+
+    def lifted(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return nests.constant(value)
+        if type(value) is list:
+            return List(map(lifted, value))
+        return (
+            objects.make_tuple(type(value), map(lifted, value))
+            if isinstance(value, tuple)
+            and any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
+            else value
+        )
+
+    with np.errstate(all="ignore"):
+        return lifted(natively(function, *args, **kwargs))
+
+
+def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    owner = getattr(function, "__self__", None)
+    if (method := purity.unbound(function)) is not None and registry.lookup(method) is not None:
+        return call(method, owner, *args, **kwargs)
+    if purity.is_own_code(function):
+        return function(*args, **kwargs)
+    if (
+        isinstance(owner, str)
+        and function.__name__ in GIVE_STRINGS
+        and objects.holds_staged((args, kwargs))
+    ):
+        args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
+        return text(call_method, owner, function.__name__, args, kwargs)
+    if purity.only_moves_values(function):
+        for value in args:
+            if isinstance(value, Iterator):
+                require_fresh(value)
+        if any(isinstance(value, Union) for value in args) and not isinstance(owner, list | dict):
+            return split(lambda *chosen: natively(function, *chosen, **kwargs), *args)
+        if purity.takes_items_later(function):
+            args = tuple(pulled(each) if isinstance(each, _PULLED) else each for each in args)
+        result = _moved(function, args, kwargs)
+        return (
+            List(result)
+            if type(result) is list and not isinstance(owner, list | dict | collections.deque)
+            else result
+        )
+    name = purity.name_of(function)
+    if not purity.is_pure(function):
+        refuse(
+            f"`{name}` cannot be compiled",
+            "call it outside the compiled function, and pass the result in",
+        )
+    if any(isinstance(value, Union) for value in args):
+        return split(lambda *chosen: _call_library(function, chosen, kwargs), *args)
+    args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
+    if _needs_tracing((args, kwargs)):
+        refuse(
+            f"`{name}` is not supported on run-time values",
+            "write it with functions that are, or call it outside the compiled function",
+        )
+    return _folded(function, *args, **kwargs)
+
+
+def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function of Python's. One that is written in C may take only true numbers."""
+    try:
+        return natively(function, *args, **kwargs)
+    except (TypeError, ValueError):
+        for value in (*args, *kwargs.values()) if purity.is_for_containers(function) else ():
+            if isinstance(value, Scalar):
+                value.needed(f"by `{purity.name_of(function)}`")
+        raise
+
+
+def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    cls = current().outside.classes.substitute(cls)
+    if objects.is_container_subclass(cls):
+        container = cls.__new__(cls)  # type: ignore[call-overload]
+        call(container.__init__, *args, **kwargs)
+        objects.slots(container)  # which refuses one that is more than its items
+        return container
+    if not objects.is_record(cls) and not issubclass(cls, BaseException):
+        return natively(cls, *args, **kwargs)
+    new, init = cls.__new__, cls.__init__  # type: ignore[misc]
+    if isinstance(new, types.FunctionType):
+        instance = call(new, cls, *args, **kwargs)
+    else:
+        instance = natively(new, cls, *(args if issubclass(cls, BaseException) else ()))
+    if not isinstance(init, types.FunctionType):
+        natively(
+            init, instance, *args, **kwargs
+        ) if args or kwargs or init is not object.__init__ else None
+    elif isinstance(instance, cls):
+        call(init, instance, *args, **kwargs)
+        for key, value in objects.slots(instance).items():
+            if type(value) is list and not value:  # from `field(default_factory=list)`
+                objects.set_slot(instance, key, List())
+    return instance
+
+
+def _call_user(
+    function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], convert: bool
+) -> Any:
+    trace, code = current(), function.__code__
+    trace.step()
+    depths = {depth for each, depth in trace.calls if each is code}
+    if len(depths) > _MAX_RECURSION:
+        refuse(
+            f"`{code.co_name}` calls itself, and when it stops depends on run-time values",
+            "write the recursion as a loop, or make its depth static with static_argnames",
+        )
+    if is_synthesised(function):
+        return natively(function, *args, **kwargs)
+    traced = traced_version(function, convert)
+    trace.calls.append((code, trace.depth))
+    try:
+        return traced(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments do not fit
+            trace.genuine.append(error)
+        raise
+    finally:
+        trace.calls.pop()
+
+
+def traced_version(function: types.FunctionType, convert: bool) -> types.FunctionType:
+    """The function as it runs in this trace: on copies of its globals, closure and defaults."""
+    trace, code = current(), function.__code__
+    if rewriter.is_rewritten(code):
+        return function
+    outside = trace.outside
+    is_real = not isinstance(function.__globals__, UserGlobals)
+    cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+
+    def cell(name: str) -> types.CellType:
+        return outside.cell(cells[name]) if is_real and name != "__class__" else cells[name]
+
+    namespace = outside.namespace(function.__globals__)
+    if convert:
+        rewritten = rewriter.rewrite(function)
+        trace.rewritten.setdefault(rewritten.code, rewritten)
+        result = rewritten.instantiate(namespace, registry.HOOKS["operators"](), cell)
+    else:
+        result = types.FunctionType(code, namespace, closure=tuple(map(cell, code.co_freevars)))
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    if is_real:
+        outside.guard(Source(function, "__code__"))
+        outside.classes.watch(function)
+        if function.__defaults__:
+            result.__defaults__ = outside.capture(Source(function, "__defaults__"))
+        if keywords := function.__kwdefaults__:
+            result.__kwdefaults__ = {
+                key: outside.capture(Source(keywords, key)) for key in keywords
+            }
+    return result
+
+
+@registry.hook("captured_callable")
+def captured_callable(function: Any) -> Any:
+    """What traced code sees of a function that it reads from a global or a closure."""
+    trace = current()
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        trace.outside.classes.watch(function)
+        # Without rewriting, nothing else would see that the helper reads globals.
+        return (
+            function if trace.options.autograph else functools.partial(call_unconverted, function)
+        )
+    needs_call = _unwrapped(function) is not None or purity.is_random(function)
+    if needs_call and not trace.options.autograph:
+        return functools.partial(call, function)
+    for part in ("__wrapped__", "jvp", "fwd", "bwd") if purity.is_jax_code(function) else ():
+        inner = getattr(function, part, None)
+        if isinstance(inner, types.FunctionType) and objects.is_user_function(inner):
+            trace.outside.guard(Source(function, part))
+            for name in inner.__code__.co_names:  # JAX runs this code itself
+                trace.outside.guard(Source(inner.__globals__, name))
+    return function
+
+
+def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a user's function as it stands, without rewriting it."""
+    if isinstance(function, types.MethodType):
+        return call_unconverted(function.__func__, function.__self__, *args, **kwargs)
+    if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+        return _call_user(function, args, kwargs, convert=False)
+    return call(function, *args, **kwargs)

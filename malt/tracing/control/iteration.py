@@ -1,0 +1,467 @@
+"""`for` over anything: ranges, arrays, lists, and the iterators that are built from them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from malt.errors import CompileError
+from malt.rewriter.operators import unpacked
+from malt.tracing.boundary.messages import check
+from malt.tracing.control import loops
+from malt.tracing.control.branches import branch
+from malt.tracing.control.truth import negation, truth
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import current, fail, natively, refuse, trusted
+from malt.tracing.core.scalar import Scalar, Size, atom_of, known, maximum, select, static
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import objects
+from malt.tracing.values.constant_tables import table_of
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.union import Union, split
+
+Body = Callable[[Any], Any]
+Until = Callable[[], Any] | None
+
+SHORT = 32
+"""A Python sequence of up to this length is always unrolled, and so is a comprehension."""
+_MOST_COPIES, _ALWAYS = 256, 4
+"""An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
+MAX_ITEMS = 10_000
+_END = object()
+RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
+
+
+class Stream(Staged):
+    """An iterator over run-time values. It pushes its items into the body of a loop."""
+
+    description = "iterator"
+    parts: tuple[Any, ...] = ()
+    """What it refers to, so that changes to that are found."""
+    _is_used = False
+    _lent_at = 0
+    """How many of the open regions may use it although it is older than they are."""
+
+    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return True
+
+    def claim(self) -> None:
+        """An iterator runs once. It may be traced again, but only with the region that made it."""
+        if self._is_used:
+            refuse("an iterator over run-time values is used twice", "make a new one, or a list")
+        require_fresh(self, self._lent_at)
+        self._is_used = True
+
+    def __iter__(self) -> Iterator[Any]:
+        """For what takes all the items at once."""
+        return iter(collect(self, limit=loops.MAX_UNROLLED))
+
+    def pull(self) -> Iterator[Any]:
+        """One of Python's own iterators, which traces each item when it is asked for."""
+        refuse(
+            f"this {self.description} can be used only by a loop or by what takes all its items",
+            "make a `list` of it first",
+        )
+
+
+class Indexed(Stream):
+    """`item(i)` for each `i` below `length`."""
+
+    def __init__(self, length: Size, item: Body, *parts: Any, is_plain: bool = False) -> None:
+        self.length, self.item, self.parts = known(length), item, parts
+        self.is_plain = is_plain
+        """Whether some items come from a short Python sequence, and so are best unrolled."""
+        self.lists: list[tuple[Any, Size]] = [
+            pair for part in parts if isinstance(part, Indexed) for pair in part.lists
+        ]
+        """The lists behind it, each with the length that it must keep."""
+
+    def require_same_lengths(self, until: Until = None) -> None:
+        for items, length in self.lists:
+            if (is_same := known(length_of(items) == length)) is not True:
+                check(is_same | (until is not None and truth(until())), CompileError, RESIZED)
+
+    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
+        def step(item: Any) -> None:
+            body(item)
+            self.require_same_lengths(until)
+
+        def trip(index: Size) -> Any:
+            step(self.item(index))
+            return until is None or negation(until())
+
+        trace, outer = current(), current().copies
+        if isinstance(count := self.length, int):
+            is_short = count <= _ALWAYS or (count <= SHORT and outer * count <= _MOST_COPIES)
+            if self.is_plain or (eager and is_short):
+                trace.copies *= 1 if self.is_plain else count
+                try:
+                    return _unrolled(map(self.item, range(count)), step, until)
+                finally:
+                    trace.copies = outer
+        loops.counted(self.length, trip, code, breaks=until is not None)
+
+    def pull(self) -> Iterator[Any]:
+        for index in range(static(self.length, "the length of a Python sequence")):
+            yield self.item(index)
+            self.require_same_lengths()
+
+
+class Range(Indexed):
+    description, python_type = "range", range
+
+    def __init__(self, start: Size, stop: Size, step: Size) -> None:
+        self.start, self.stop, self.step = start, stop, step
+        check(step != 0, ValueError, "range() arg 3 must not be zero")
+        if isinstance(step, int) and abs(step) == 1:
+            length = maximum(stop - start if step == 1 else start - stop, 0)
+        else:
+            span = select(step > 0, stop, start) - select(step > 0, start, stop)
+            with trusted():
+                length = select(span > 0, (maximum(span, 1) - 1) // abs(step) + 1, 0)
+        super().__init__(length, self._at)
+
+    def _at(self, index: Size) -> Size:
+        with trusted():
+            value = self.start + index * self.step
+        if isinstance(self.step, int):
+            inside = value < self.stop if self.step > 0 else value > self.stop
+            current().builder.assume(atom_of(inside))
+        return value
+
+    def claim(self) -> None:
+        """A range can be used any number of times."""
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, range | Range):
+            return False
+        twin: Any = indexed(other)
+        is_alike = (self.start == twin.start) & ((self.length == 1) | (self.step == twin.step))
+        return (self.length == twin.length) & ((self.length == 0) | is_alike)
+
+    def __ne__(self, other: object) -> Any:
+        return negation(self == other)
+
+    __hash__ = Staged.__hash__
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            start, count, step = registry.HOOKS["slice_bounds"](key, self.length)
+            first = self.start + start * self.step
+            return Range(first, first + count * step * self.step, step * self.step)
+        position = registry.HOOKS["as_index"](key)
+        check(
+            (position >= -self.length) & (position < self.length),
+            IndexError,
+            "range object index out of range",
+        )
+        return self.start + select(position < 0, position + self.length, position) * self.step
+
+
+class OneOf(Indexed):
+    """One of several sequences, as the path taken has it. Each item is chosen on its own."""
+
+    def __init__(self, union: Union) -> None:
+        length = known(length_of(union))
+        is_plain = isinstance(length, int) and length <= SHORT
+        super().__init__(length, union.__getitem__, union, is_plain=is_plain)
+        self.lists.append((union, length))
+
+    def claim(self) -> None:
+        """A sequence can be used any number of times."""
+
+
+@registry.hook("as_one_sequence")
+def _as_one_sequence(value: Any) -> Any:
+    is_choice = isinstance(value, Union) and all(
+        isinstance(each, list | tuple | str | range | Array) and getattr(each, "ndim", 1)
+        for each in value._options
+    )
+    return OneOf(value) if is_choice else value
+
+
+class Generator(Stream):
+    """A generator expression."""
+
+    description = "generator"
+
+    def __init__(
+        self,
+        items: Any,
+        element: Any,
+        where: Any = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> None:
+        self.parts = (items, element, where)
+        self._unpack, self._nested = unpack, nested
+        self.is_one_to_one = where is None and not nested
+
+    def _names(self, item: Any) -> list[Any]:
+        return unpacked(fitted(item, self._unpack), self._unpack)
+
+    def element_for(self, item: Any) -> Any:
+        return self.parts[1](*self._names(item))
+
+    def pull(self) -> Iterator[Any]:
+        items, element, where = self.parts
+        for names in map(self._names, pulled(items)):
+            current().step()
+            is_kept = where is None or known(truth(where(*names)))
+            if isinstance(is_kept, Scalar):
+                is_kept.needed("to filter items that no loop takes", "make a `list` of them first")
+            if is_kept:
+                yield from pulled(element(*names)) if self._nested else [element(*names)]
+
+    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
+        items, element, where = self.parts
+
+        def step(item: Any) -> None:
+            names = self._names(item)
+
+            def produce() -> None:
+                value = element(*names)
+                for_each(value, body, until, code, eager) if self._nested else body(value)
+
+            branch(where is None or truth(where(*names)), produce, lambda: None)
+
+        for_each(items, step, until, (code, getattr(element, "__code__", None)), eager)
+
+
+class Pushed(Stream):
+    """A stream that is defined by how it runs."""
+
+    def __init__(
+        self,
+        run: Callable[[Body, Until, Any, bool], None],
+        *parts: Any,
+        pull: Callable[[], Iterator[Any]] | None = None,
+    ) -> None:
+        self.run, self.parts = run, parts  # type: ignore[method-assign, assignment]
+        self.pull = pull or self.pull  # type: ignore[method-assign]
+
+
+def generator(produce: Any, *args: Any) -> Stream:
+    """What a generator function gives. `produce` passes each item to its first argument."""
+
+    def run(body: Body, until: Until, code: Any, eager: bool) -> None:
+        def emit(item: Any) -> Any:
+            body(item)
+            return until is not None and until()
+
+        registry.HOOKS["call"](produce, emit, *args)
+
+    stream = Pushed(run, produce, *args)
+    stream.description = "generator"
+    return stream
+
+
+def pulled(items: Any) -> Iterator[Any]:
+    """`iter(items)`, for one of Python's own iterators to take items from as it needs them."""
+    items = items.stream() if isinstance(items, Collection) else _behind(items)
+    if isinstance(items, Stream):
+        items.claim()
+        return items.pull()
+    if isinstance(items, Iterator):
+        require_fresh(items)
+    return _items_of(items) if isinstance(items, List) else natively(iter, items)
+
+
+def _items_of(items: List) -> Iterator[Any]:
+    """Unlike the list's own iterator, it goes on when the list has moved into memory."""
+    position = 0
+    while position < len(items):
+        yield items[position]
+        position += 1
+
+
+def require_fresh(iterator: Any, outermost: int = 0) -> None:
+    trace = current()
+    if any(snapshot.is_old(iterator) for snapshot in trace.snapshots[outermost:]):
+        refuse(
+            "an iterator is advanced inside a branch or a loop that runs at run time",
+            "index a list or an array instead",
+        )
+    if id(iterator) in trace.overrun:
+        refuse(
+            "an iterator is used after a loop over it that may have ended early",
+            "index a list or an array instead",
+        )
+
+
+def indexed(items: Any) -> Indexed | None:
+    """Random access to an iterable, if it has any."""
+    if isinstance(items, Indexed):
+        items.claim()
+        return items
+    if isinstance(items, range):
+        return Range(items.start, items.stop, items.step)
+    if isinstance(items, Array | JaxValue):
+        if not items.shape:
+            fail(TypeError, "iteration over a 0-d array")
+        return Indexed(items.shape[0], lambda i: _row(items, i), items)
+    if not isinstance(items, list | tuple | str):
+        return None
+    item_of = registry.HOOKS["item_of"]
+    if isinstance(items, GrowableList):
+        result = Indexed(items.length, items.__getitem__, items)
+    elif (look_up := table_of(items, SHORT)) is None:
+        result = Indexed(len(items), lambda i: item_of(items, i), items, is_plain=True)
+    else:
+        before = tuple(items)
+
+        def item(index: Size) -> Any:
+            is_same = not isinstance(items, Staged) and all(map(operator.is_, items, before))
+            return look_up(index) if is_same else item_of(items, index)
+
+        result = Indexed(len(items), item, items[0])
+    if isinstance(items, list):
+        result.lists.append((items, result.length))
+    return result
+
+
+def length_of(items: Any) -> Size:
+    if isinstance(items, Union):
+        return registry.HOOKS["call"](len, items)
+    return items.length if isinstance(items, GrowableList) else len(items)
+
+
+def fitted(value: Any, pattern: Any) -> Any:
+    """A value to be unpacked. The number of targets stands in for a run-time length."""
+    if not isinstance(pattern, tuple) or "*" in pattern:
+        return value
+    if isinstance(value, Union):
+        return split(lambda option: fitted(option, pattern), value)
+    if isinstance(value, Generator):
+        value = collect(value)
+    if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
+        source: Any = indexed(value)
+        count = len(pattern)
+        template = "cannot unpack {} values into {} targets"
+        check(source.length == count, ValueError, template, source.length, count)
+        value = tuple(map(source.item, range(count)))
+    if type(value) is tuple and len(value) == len(pattern):
+        return tuple(map(fitted, value, pattern))
+    return value
+
+
+def _row(items: Any, index: Size) -> Any:
+    if isinstance(items, JaxValue):
+        return items[index]
+    return items.load(index) if items.ndim == 1 else items.pick({0: index})
+
+
+@registry.hook("for_each")
+def for_each(
+    items: Any, body: Body, until: Until = None, code: Any = None, eager: bool = True
+) -> None:
+    """Run `body` on each item, and stop after one that makes `until()` true."""
+    items, code = _behind(adopt(items)), code or getattr(body, "__code__", None)
+    if isinstance(items, Union):
+        split(lambda option: for_each(option, body, until, code, eager), items)
+    elif isinstance(items, Collection):
+        for_each(items.stream(), body, until, code, eager)
+    elif isinstance(items, Stream):
+        items.claim()
+        items.run(body, until, code, eager)
+    elif isinstance(items, list) and (isinstance(items, GrowableList) or len(items) <= SHORT):
+        _over_list(items, body, until, code)
+    elif isinstance(items, str) and len(items) <= SHORT:
+        _unrolled(iter(items), body, until)
+    elif (stream := indexed(items)) is not None:
+        stream.run(body, until, code, eager)
+    else:
+        iterator = natively(iter, items)
+        if iterator is items:
+            require_fresh(items)
+        _unrolled(iterator, body, until)
+        if iterator is items and until is not None and isinstance(known(truth(until())), Scalar):
+            current().overrun[id(items)] = items
+
+
+def _behind(items: Any) -> Any:
+    """What the `__iter__` of a user's object gives."""
+    is_own = objects.is_record(type(items)) and not isinstance(items, Staged | Iterator)
+    return items.__iter__() if is_own and getattr(items, "__iter__", None) else items
+
+
+def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
+    """`for_each`, unless a run-time condition says that not even one item may be taken."""
+    parts = objects.reachable(items, lambda each: each.parts if isinstance(each, Stream) else ())
+    streams = [each for each in parts if isinstance(each, Stream) and not each._is_used]
+    for stream in streams:
+        stream.claim()
+
+    def run() -> None:
+        for stream in streams:
+            stream._is_used, stream._lent_at = False, len(current().snapshots)
+        for_each(items, *how)
+
+    branch(is_over, lambda: None, run)
+
+
+def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:
+    trace = current()
+    done: Any = False
+    for count in itertools.count():
+        steps, item = trace.steps, next(items, _END)
+        if isinstance(done, Scalar) and trace.steps != steps:
+            done.needed("to leave a loop over an iterator that runs your code", "make a `list`")
+        if item is _END:
+            return
+        trace.step()
+        if count == MAX_ITEMS:
+            refuse(
+                f"this loop over Python objects has more than {MAX_ITEMS} trips",
+                "loop over a range or an array, or use `while`",
+            )
+        branch(done, lambda: None, lambda: body(item))
+        done = until is not None and known(truth(until()))
+        if done is True:
+            return
+
+
+def _over_list(items: list[Any], body: Body, until: Until, code: Any) -> None:
+    """The body may change the list, so its length is read again before each trip."""
+    position = 0
+
+    def while_fixed() -> Iterator[Any]:
+        nonlocal position
+        while not isinstance(items, GrowableList) and position < len(items):
+            position += 1
+            yield items[position - 1]
+
+    def trip() -> Any:
+        nonlocal position
+        position += 1
+        body(items[position - 1])
+        return until is None or negation(until())
+
+    _unrolled(while_fixed(), body, until)
+    if isinstance(items, GrowableList):
+        branch(
+            position > 0 and until is not None and truth(until()),
+            lambda: None,
+            lambda: loops.conditional(lambda: position < items.length, trip, code),
+        )
+
+
+def collect(items: Any, limit: int | None = None) -> List:
+    """A list of the items. With `limit`, try hard to give it a fixed length."""
+    result = List()
+    if limit is not None and isinstance(items, Indexed):
+        items.claim()
+        count = static(items.length, "the length of a Python sequence")
+        if count <= limit:
+            return List(map(items.item, range(count)))
+        refuse(f"this Python sequence would have more than {limit} items", "use an array")
+    for_each(items, lambda item: result.append(item))
+    return result

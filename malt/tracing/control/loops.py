@@ -1,0 +1,303 @@
+"""Stages a loop: traces its body until the kinds of the state that it carries stop widening."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir import primitives as p
+from malt.ir.types import BOOL, literal, scalar
+from malt.tracing.control.branches import (
+    RESULT,
+    Path,
+    branch,
+    install,
+    kind_before,
+    restructuring_error,
+    trace_path,
+)
+from malt.tracing.core.array import Array, extent
+from malt.tracing.core.context import (
+    NeedsValue,
+    Unreachable,
+    current,
+    refuse,
+    trusted,
+    user_location,
+)
+from malt.tracing.core.scalar import (
+    Scalar,
+    Size,
+    at_least,
+    atom_of,
+    dtype_of,
+    is_number,
+    is_python,
+    known,
+)
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import containers, kinds, lists
+from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.kinds import Kind
+from malt.tracing.values.snapshot import Slot, Snapshot
+from malt.tracing.values.union import UNBOUND, Union
+
+MAX_UNROLLED = 2000
+UNROLLING = "to end a loop that has to be unrolled"
+_SHORT = 16
+"""A loop of up to this many trips is unrolled if that lets a list keep a fixed length."""
+_MAX_TRACES, _MAX_OPTIONS = 12, 100
+_MAX_PEELED = 300
+"""A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
+_BUILT_IN_CALLABLES = (type, types.BuiltinFunctionType, np.ufunc, type(np.sum), operator.itemgetter)
+_GO_ON = kinds.Number(BOOL, python=True)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A loop in the source, which the policy may have marked for unrolling."""
+
+    code: Any
+    count: int | None
+
+
+def counted(
+    count: Size, trip: Callable[[Size], Any], code: Any, breaks: bool = False, peeled: bool = False
+) -> None:
+    """Run `trip(i)` for each `i` below `count`. If `breaks`, stop when it gives false."""
+    site = Site(code, extent(count))
+    if _must_unroll(site) or site.count in (0, 1):
+        return _unroll(count, trip, breaks)
+    if _Loop(site, count, trip, breaks).stage(may_peel=not peeled):
+        return
+
+    def first_trip_apart() -> None:
+        go_on = trip(0)
+        with trusted():
+            rest = count - 1
+
+        def later(index: Size) -> Any:
+            return trip(index + 1)
+
+        branch(go_on if breaks else True, lambda: counted(rest, later, code, breaks, True), _skip)
+
+    branch(count > 0, first_trip_apart, _skip)
+
+
+def staged(count: Size, trip: Callable[[Size], Any], code: Any) -> None:
+    """Like `counted`, but always a loop: its body is traced even if it makes no trip."""
+    _Loop(Site(code, None), count, trip, False).stage(may_peel=False)
+
+
+def conditional(
+    test: Callable[[], Any], body: Callable[[], Any], code: Any, peeled: bool = False
+) -> None:
+    """Run `body` while `test()` is true and `body()` has not given false."""
+    site = Site(code, None)
+    if _must_unroll(site):
+        go_on: Any = True
+        for _ in range(MAX_UNROLLED):
+            current().step()
+            if not _decided(go_on) or not _decided(test()):
+                return
+            go_on = body()
+        _too_long()
+
+    def trip(_: None) -> Any:
+        return branch(test(), body, lambda: False)
+
+    if not _Loop(site, None, trip, True).stage(may_peel=not peeled):
+        branch(trip(None), lambda: conditional(test, body, code, True), _skip)
+
+
+def _must_unroll(site: Site) -> bool:
+    """Inside one of JAX's own traces, a staged loop could not carry JAX's tracers."""
+    return site in current().policy.unrolled or current().jax.is_nested
+
+
+def _skip() -> None:
+    return None
+
+
+def _decided(condition: Any) -> Any:
+    condition = known(condition)
+    if isinstance(condition, Scalar):
+        condition.needed(UNROLLING)
+    return condition
+
+
+def _too_long() -> None:
+    refuse(
+        f"this loop has to be unrolled, and has more than {MAX_UNROLLED} trips",
+        "keep its counter away from Python containers, and its variables to one type each",
+    )
+
+
+def _unroll(count: Size, trip: Callable[[Size], Any], breaks: bool) -> None:
+    if _decided(count) > MAX_UNROLLED:
+        _too_long()
+    go_on: Any = True
+    for index in range(count):
+        current().step()
+        go_on = branch(go_on, lambda: trip(index), lambda: False) if breaks else trip(index)
+
+
+class _Loop:
+    def __init__(
+        self, site: Site, count: Size | None, trip: Callable[..., Any], breaks: bool
+    ) -> None:
+        self.site, self.count, self.trip, self.breaks = site, count, trip, breaks
+        self.shared = False
+
+    def stage(self, may_peel: bool) -> bool:
+        """Emit the loop, unless it is better with its first trip peeled off."""
+        with Snapshot(self.trip) as snapshot:
+            context = [_signature(value) for value in snapshot.values()]
+            carried = self._remembered(snapshot, context)
+            for _ in range(_MAX_TRACES):
+                size = -len(current().builder.definitions)
+                path = trace_path(snapshot, lambda: self._body(snapshot, carried))
+                size += len(current().builder.definitions)
+                if path.restructured:
+                    break
+                widened = {
+                    slot: kinds.join(carried.get(slot) or kind_before(snapshot, slot), kind)
+                    for slot, kind in path.kinds.items()
+                    if slot != RESULT
+                }
+                widened = {**carried, **widened}
+                if widened == carried and self.shared >= path.has_aliases:
+                    break
+                if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
+                    raise NeedsValue(self.site, _no_single_type())
+                carried, self.shared = widened, self.shared or path.has_aliases
+            else:
+                raise NeedsValue(self.site, _no_single_type())
+        if path.restructured:
+            short = self.site.count is not None and self.site.count <= _SHORT
+            for node in path.restructured:
+                if short or not lists.make_growable(node):
+                    with containers.using(node):
+                        raise NeedsValue(self.site, restructuring_error(node))
+            return self.stage(may_peel)
+        outline = {slot: kind.outline() for slot, kind in carried.items()}
+        current().loop_memory.setdefault(self.site.code, []).append((context, outline))
+        if (
+            may_peel
+            and size <= _MAX_PEELED
+            and any(
+                _numeric_options(kind) > max(1, _numeric_options(kind_before(snapshot, slot)))
+                for slot, kind in carried.items()
+            )
+        ):
+            return False
+        self._emit(snapshot, carried, path)
+        return True
+
+    def _remembered(self, snapshot: Snapshot, context: list[Any]) -> dict[Slot, Kind]:
+        """What this loop carried when it last met such state. Without this, nests cost 2^depth."""
+        for earlier, outline in reversed(current().loop_memory.get(self.site.code, [])):
+            if len(earlier) == len(context) and all(
+                old[0] == new[0] and new[1] in (None, old[1]) for old, new in zip(earlier, context)
+            ):
+                return {
+                    slot: joined
+                    for slot, kind in outline.items()
+                    if slot[0] < len(snapshot.nodes)
+                    and kinds.is_complete(joined := kinds.join(kind_before(snapshot, slot), kind))
+                }
+        return {}
+
+    def _body(self, snapshot: Snapshot, carried: dict[Slot, Kind]) -> Any:
+        trace = current()
+        builder, index = trace.builder, None
+        inputs = [] if self.count is None else [builder.index(atom_of(self.count))]
+        if inputs:
+            index = Scalar(inputs[0], python=True)
+            inputs += [builder.parameter(scalar(BOOL))] if self.breaks else []
+        state = [builder.parameter(aval) for kind in carried.values() for aval in kind.avals()]
+        trace.loop_sites.update(dict.fromkeys(inputs + state, self.site))
+        install(snapshot, carried, state, self.shared)
+        go_on = self.trip(index)
+        return go_on if self.breaks else None
+
+    def _emit(self, snapshot: Snapshot, carried: dict[Slot, Kind], path: Path) -> None:
+        trace = current()
+        yielded = {RESULT: _GO_ON, **carried} if self.breaks else carried
+        body = path.block.finish(path.finish(yielded, snapshot))
+        if trace.speculation is not None:
+            trace.speculation.note_loop(body)
+        start = [
+            a for slot, kind in carried.items() for a in kinds.flatten(kind, snapshot.before(slot))
+        ]
+        avals = [aval for kind in carried.values() for aval in kind.avals()]
+        if self.count is None:
+            results = trace.builder.emit(p.while_, start, avals, body=body)
+        elif self.breaks:
+            inputs = [atom_of(self.count), literal(True, BOOL), *start]
+            results = trace.builder.emit(
+                p.for_, inputs, [scalar(BOOL), *avals], body=body, guarded=True
+            )[1:]
+        else:
+            results = trace.builder.emit(p.for_, [atom_of(self.count), *start], avals, body=body)
+        trace.loop_sites.update(dict.fromkeys(results, self.site))
+        always_runs = self.count is None or at_least(self.count, 1)
+        if path.raises and always_runs:
+            raise Unreachable
+        for slot, value in install(snapshot, carried, results, self.shared).items():
+            if always_runs and slot in path.values:
+                snapshot.set(slot, _bound_if(value, path.values[slot]))
+
+
+def _bound_if(value: Any, last: Any) -> Any:
+    """A loop's result, less the chance of its being unbound when the last trip has bound it."""
+    options = last._options if isinstance(last, Union) else [last]
+    if not isinstance(value, Union) or any(option is UNBOUND for option in options):
+        return value
+    bound = [option for option in value._options if option is not UNBOUND]
+    return bound[0] if len(bound) == 1 else value
+
+
+def _numeric_options(kind: Kind) -> int:
+    options = kind.options if isinstance(kind, kinds.Either) else (kind,)
+    loose = map(kinds.loosened, options)
+    return sum(isinstance(each, kinds.Number | kinds.Buffer | kinds.Jax) for each in loose)
+
+
+def _signature(value: Any) -> tuple[Any, Any]:
+    """A value's type, and the value itself if it is a constant that could steer the tracing."""
+    if is_number(value):
+        return (dtype_of(value), is_python(value)), None if isinstance(value, Scalar) else repr(
+            value
+        )
+    if isinstance(value, Array):
+        return (value.handle_type(), tuple(map(extent, value.sizes))), None
+    if isinstance(value, JaxValue):
+        return (JaxValue, value.weak, _signature(value.data)[0]), None
+    if isinstance(value, lists.Storage):
+        return (lists.Storage, value.item.outline()), None
+    if isinstance(value, Staged) and hasattr(type(value), "parts"):  # what a loop runs over
+        return (type(value), *(_signature(part)[0] for part in value.parts)), None  # type: ignore[attr-defined]
+    if isinstance(value, _BUILT_IN_CALLABLES):
+        return getattr(value, "__qualname__", None) or repr(value), None
+    if isinstance(value, tuple | Union):
+        items = value if isinstance(value, tuple) else value._options
+        return tuple(map(_signature, items)), None
+    return (
+        getattr(value, "__code__", None) or type(value),
+        value if isinstance(value, str) else None,
+    ), None
+
+
+def _no_single_type() -> CompileError:
+    return CompileError(
+        "a variable of this loop has a new type after every trip",
+        "keep each array's rank and each tuple's length the same from trip to trip",
+        user_location(),
+    )

@@ -1,0 +1,270 @@
+"""The operators that rewritten code calls while it is traced."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from malt.ir.types import BOOL
+from malt.rewriter.operators import Operators, Thunk, unbound_error
+from malt.tracing.boundary.messages import check
+from malt.tracing.control import calls, iteration, loops, truth
+from malt.tracing.control.branches import branch, switch
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import natively, refuse, trusted
+from malt.tracing.core.scalar import Scalar, known, select
+from malt.tracing.core.staged import Staged, has_staged
+from malt.tracing.values import containers
+from malt.tracing.values.constant_tables import table_of
+from malt.tracing.values.jax_value import is_jax
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.text import text
+from malt.tracing.values.union import UNBOUND, Union, split
+
+_SWITCHED = 8
+"""A longer sequence of constants is indexed through a table, not by a chain of branches."""
+_MOST_KEYS = 2**16
+
+
+class _Subscripted:
+    __slots__ = ("_container",)
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        return item_of(self._container, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _change(operator.setitem, self._container, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        _change(operator.delitem, self._container, key)
+
+
+def _change(action: Callable[..., None], container: Any, key: Any, *value: Any) -> None:
+    """Assign to or delete an item of one of Python's own objects."""
+    if isinstance(container, dict) and isinstance(key, Union):
+        return split(lambda option: _change(action, container, option, *value), key)
+    with containers.using(container):
+        natively(action, container, known(key), *value)
+
+
+@registry.hook("item_of")
+def item_of(container: Any, key: Any) -> Any:
+    """`container[key]`, where Python's own containers may get a run-time key."""
+    key = known(key)
+    if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
+        return registry.HOOKS["jax_get_item"](container, key)
+    if isinstance(container, dict) and has_staged(key) and not isinstance(key, Union):
+        if not hasattr(container, "__missing__"):
+            return lookup(container, key, lambda: check(False, KeyError, "{}", key))
+        with containers.using(container):
+            return container[key]
+    if isinstance(container, np.ndarray) and has_staged(key):
+        container = registry.HOOKS["as_array"](container)
+    if isinstance(container, Staged):
+        return operator.getitem(container, key)  # type: ignore[call-overload]
+    if not isinstance(key, Staged):
+        return natively(operator.getitem, container, key)
+    if isinstance(key, Union):
+        return split(item_of, container, key)
+    if isinstance(container, range):
+        return iteration.Range(container.start, container.stop, container.step)[key]
+    if not isinstance(container, list | tuple | str):
+        return container[key]
+    position, length = registry.HOOKS["as_index"](key), len(container)
+    name = "list" if isinstance(container, list) else type(container).__name__
+    check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
+    with trusted():
+        position = select(position < 0, position + length, position)
+    if (look_up := table_of(container, _SWITCHED)) is not None:
+        return look_up(position)
+    return switch(position, [lambda item=item: item for item in container])
+
+
+def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
+    """`table[key]` for a run-time key, or else `missing()`."""
+    position, values = _position(list(table), key), tuple(table.values())
+    if len(values) > _SWITCHED:
+        return branch(position < len(values), lambda: item_of(values, position), missing)
+    return switch(position, [*(lambda item=item: item for item in values), missing])
+
+
+def _position(keys: list[Any], key: Any) -> Any:
+    """Where a key is, or else their number. One made of a few known parts is found by a table."""
+    parts = key if type(key) is tuple else (key,)
+    choices = [part._options if isinstance(part, Union) else (part,) for part in parts]
+    if all(type(each) in (str, int) for options in choices for each in options) and (
+        math.prod(map(len, choices)) <= _MOST_KEYS
+    ):
+        places, index = {each: place for place, each in enumerate(keys)}, 0
+        for part, options in zip(parts, choices):
+            index = index * len(options) + (part._tag if isinstance(part, Union) else 0)
+        possible = itertools.product(*choices) if type(key) is tuple else choices[0]
+        return item_of(tuple(places.get(each, len(keys)) for each in possible), index)
+    position: Any = len(keys)
+    for candidate, each in enumerate(keys):
+        position = select(truth.truth(truth.compare(each, "==", key)), candidate, position)
+    return position
+
+
+class TracingOperators(Operators):
+    call = staticmethod(calls.call)
+    not_ = staticmethod(truth.negation)
+    is_ = staticmethod(truth.identity)
+    in_ = staticmethod(truth.membership)
+    compare = staticmethod(truth.compare)
+    generator = staticmethod(iteration.generator)
+    fitted = staticmethod(iteration.fitted)
+
+    def call_starred(self, function: Any, args: Any) -> Any:
+        if function is zip and isinstance(args, GrowableList):
+            return registry.HOOKS["transposed"](args)
+        return super().call_starred(function, args)
+
+    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+        return branch(truth.truth(test), then, otherwise)
+
+    def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
+        def trip() -> Any:
+            body()
+            return until is None or truth.negation(until())
+
+        loops.conditional(lambda: truth.truth(test()), trip, body.__code__)
+
+    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+        iteration.for_each(items, body, until, eager=False)
+
+    def and_(self, value: Any, *rest: Thunk) -> Any:
+        if not rest:
+            return value
+        return self.if_exp(
+            value, lambda: self.and_(rest[0](), *rest[1:]), lambda: _given(value, False)
+        )
+
+    def or_(self, value: Any, *rest: Thunk) -> Any:
+        if not rest:
+            return value
+        return self.if_exp(
+            value, lambda: _given(value, True), lambda: self.or_(rest[0](), *rest[1:])
+        )
+
+    def statement(self, keyword: str) -> None:
+        refuse(
+            f"a `{keyword}` statement cannot be compiled",
+            "test for the condition with `if`, or put it around the call of the compiled function",
+        )
+
+    def context(self, manager: Any) -> Any:
+        if isinstance(manager, np.errstate) and {"raise", "call"}.isdisjoint(
+            getattr(manager, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")
+        ):
+            return contextlib.nullcontext()  # compiled code issues no floating-point warnings
+        if type(manager).__name__ == "ExtendNameStackContextManager":  # jax.named_scope
+            return contextlib.nullcontext()
+        if isinstance(manager, contextlib.nullcontext | warnings.catch_warnings):
+            return manager
+        refuse(
+            f"`with` on a `{type(manager).__name__}` cannot be compiled",
+            "put it around the call of the compiled function",
+        )
+
+    def bound(self, read: Thunk) -> Any:
+        value = super().bound(read)
+        if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
+            return value
+        missing = [each is UNBOUND for each in value._options].index(True)
+        message = str(unbound_error(read.__code__.co_freevars[0]))
+        check(value._tag != missing, UnboundLocalError, message)
+        rest = [each for each in value._options if each is not UNBOUND]
+        with trusted():
+            return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
+
+    def f_string(self, template: str, *values: Any) -> Any:
+        return text(str.format, template, *values)
+
+    def percent(self, template: str, values: Any) -> Any:
+        return text(operator.mod, template, values)
+
+    def at(self, container: Any) -> Any:
+        return container if isinstance(container, Staged) else _Subscripted(container)
+
+    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+        if isinstance(container, Union):
+            results = split(
+                lambda option: (
+                    self.set_item(option, key, value)
+                    if is_jax(option)
+                    else natively(operator.setitem, option, key, value)
+                ),
+                container,
+            )
+            return (
+                container
+                if results is None
+                else split(lambda old, new: old if new is None else new, container, results)
+            )
+        if is_jax(container):
+            return registry.HOOKS["jax_set_item"](container, key, value)
+        if isinstance(container, np.ndarray):
+            refuse(
+                "this array was made by code that malt has not compiled, and cannot be written to",
+                "write to a copy",
+            )
+        if isinstance(container, Staged):
+            container[key] = value  # type: ignore[index]
+        else:
+            _change(operator.setitem, container, key, value)
+        return container
+
+    def each(
+        self,
+        items: Any,
+        element: Any,
+        where: Any = None,
+        unpack: Any = "name",
+        nested: bool = False,
+    ) -> Any:
+        return iteration.Generator(items, element, where, unpack, nested)
+
+    def list_of(self, items: Iterable[Any]) -> Any:
+        return List(items) if type(items) is list else iteration.collect(items)
+
+    def spread(self, items: Any) -> Any:
+        is_open = isinstance(items, GrowableList | Union | iteration.Generator) or (
+            isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
+        )
+        return iteration.collect(items) if is_open else List(items)
+
+    def set_of(self, items: Iterable[Any]) -> Any:
+        return containers.make(
+            set, lambda: items if type(items) is set else set(iter(items)), items
+        )
+
+    def dict_of(self, pairs: Iterable[Any]) -> Any:
+        return containers.make(
+            dict, lambda: pairs if type(pairs) is dict else dict(iter(pairs)), pairs
+        )
+
+    def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
+        return split(lambda option: Operators.is_sequence(self, option, length, starred), value)
+
+
+def _given(value: Any, truth_value: bool) -> Any:
+    """The value of an `and` or an `or` that stopped at `value`."""
+    if isinstance(value, Scalar) and value.dtype == BOOL:
+        return truth_value if value.python else np.bool_(truth_value)
+    return value
+
+
+OPERATORS = TracingOperators()
+registry.hook("operators")(lambda: OPERATORS)

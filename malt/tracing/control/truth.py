@@ -1,0 +1,229 @@
+"""What `if`, `not`, `is`, `in` and the comparison of sequences mean for run-time values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.rewriter.operators import COMPARISONS
+from malt.tracing.boundary.classes import is_synthesised
+from malt.tracing.boundary.messages import check
+from malt.tracing.control.branches import branch
+from malt.tracing.core import registry
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import natively, refuse
+from malt.tracing.core.scalar import (
+    Scalar,
+    apply,
+    as_scalar,
+    is_number,
+    known,
+    nonzero,
+    python_value,
+)
+from malt.tracing.core.staged import Operand, Staged, has_staged
+from malt.tracing.values import objects
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.lists import GrowableList
+from malt.tracing.values.union import Union, split
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`."""
+    value = adopt(value)
+    if isinstance(value, JaxValue):
+        value = value.data
+    if isinstance(value, Array):
+        check(
+            value.size == 1,
+            ValueError,
+            "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()",
+            value.size,
+        )
+        value = value.load(*[0] * value.ndim)
+    if isinstance(value, Scalar):
+        return python_value(nonzero(value).atom)
+    if isinstance(value, Union):
+        return split(truth, value)
+    if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (list, range):
+        return value.length > 0  # type: ignore[attr-defined]
+    if isinstance(value, Collection):
+        return value.length > 0
+    if objects.is_record(type(value)):
+        for name in ("__bool__", "__len__"):
+            if method := getattr(value, name, None):
+                return truth(method())
+    return natively(bool, value)
+
+
+def negation(value: Any) -> Any:
+    value = truth(value)
+    return python_value(apply(p.not_, value).atom) if isinstance(value, Scalar) else not value
+
+
+def identity(left: Any, right: Any) -> Any:
+    """`left is right`."""
+    left, right = known(left), known(right)
+    if left is right:
+        return True
+    if isinstance(left, Union) or isinstance(right, Union):
+        union, other = (left, right) if isinstance(left, Union) else (right, left)
+        answers = [identity(option, other) for option in union._options] if other is None else None
+        if answers is not None and sum(answers) == 1:
+            return union._tag == answers.index(True)  # which later operations on it will recognise
+        return split(identity, left, right)
+    if isinstance(left, Array) and isinstance(right, Array):
+        return _same_array(left, right)
+    if is_number(left) and is_number(right) and has_staged((left, right)):
+        types = {as_scalar(each).python_type for each in (left, right)}
+        if len(types) == 1 and as_scalar(left).dtype.kind != "b":
+            refuse("`is` compares two numbers by identity", "use `==`")
+        return len(types) == 1 and truth(left == right)
+    return False
+
+
+def _same_array(left: Array, right: Array) -> Any:
+    if not (left.is_alias or right.is_alias) or (left.dtype, left.ndim) != (
+        right.dtype,
+        right.ndim,
+    ):
+        return False
+    layouts = [(each.address(), *each.sizes, *each.element_strides()) for each in (left, right)]
+    return functools.reduce(operator.and_, map(operator.eq, *layouts))
+
+
+def membership(item: Any, container: Any) -> Any:
+    """`item in container`."""
+    if isinstance(item, Union) or isinstance(container, Union):
+        return split(membership, item, container)
+    if isinstance(container, Collection):
+        return container.has(item)
+    if isinstance(container, Array | JaxValue):
+        return truth((container == item).any())
+    if (
+        objects.is_record(type(container))
+        and hasattr(container, "__contains__")
+        and not isinstance(container, Staged)
+    ):
+        return truth(container.__contains__(item))
+    if not has_staged(item) and (isinstance(container, dict) or not has_staged(container)):
+        return natively(operator.contains, container, item)
+    if getattr(type(container), "python_type", type(container)) is range and is_number(item):
+        start, stop, step = container.start, container.stop, container.step
+        inside = ((step > 0) & (start <= item) & (item < stop)) | (
+            (step < 0) & (stop < item) & (item <= start)
+        )
+        return truth(inside & ((item - start) % step == 0))
+    found: Any = False
+
+    def look(candidate: Any) -> None:
+        nonlocal found
+        found = candidate is item or truth(compare(candidate, "==", item))
+
+    registry.HOOKS["for_each"](container, look, lambda: found)
+    return found
+
+
+@registry.hook("compare")
+def compare(left: Any, symbol: str, right: Any) -> Any:
+    """A comparison whose operands may be sequences of run-time values."""
+    if isinstance(left, Union) or isinstance(right, Union):
+        words = [*_options(left), *_options(right)]
+        if all(type(each) is str for each in words):
+            ranks = {word: n for n, word in enumerate(sorted(set(words)))}
+            return COMPARISONS[symbol](_rank(left, ranks), _rank(right, ranks))
+        return split(lambda a, b: compare(a, symbol, b), left, right)
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
+        if isinstance(method, types.FunctionType) and objects.is_user_function(method):
+            return registry.HOOKS["call"](method, left, right)  # a named tuple's own
+    if type(left) is type(right) and (fields := _compared_fields(left, symbol)) is not None:
+        return compare(_values(left, fields), symbol, _values(right, fields))
+    if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
+        return compare(tuple(left.values()), symbol, tuple(right[key] for key in left))
+    for kind in (tuple, list):
+        if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
+            if isinstance(left, GrowableList) or isinstance(right, GrowableList):
+                return _compare_lists(left, symbol, right)
+            return _lexicographic(left, symbol, right, 0)
+    if isinstance(left, Operand) or isinstance(right, Operand):
+        return COMPARISONS[symbol](left, right)
+    if isinstance(left, GrowableList) and isinstance(right, np.generic | np.ndarray):
+        return COMPARISONS[symbol](registry.HOOKS["as_array"](left), right)
+    if isinstance(left, GrowableList) and not isinstance(right, Staged):
+        left = []
+    return natively(COMPARISONS[symbol], left, right)
+
+
+def _compared_fields(value: Any, symbol: str) -> list[str] | None:
+    """The names that a dataclass compares, if the comparison is the one that was made for it."""
+    if not dataclasses.is_dataclass(type(value)):
+        return None
+    if symbol == "!=" and type(value).__ne__ is object.__ne__:
+        symbol = "=="
+    name = f"__{COMPARISONS[symbol].__name__}__"
+    owner = next(cls for cls in type(value).__mro__ if name in vars(cls))
+    method = vars(owner)[name]
+    if not isinstance(method, types.FunctionType) or not is_synthesised(method):
+        return None
+    return [field.name for field in dataclasses.fields(owner) if field.compare]
+
+
+def _values(record: Any, names: list[str]) -> tuple[Any, ...]:
+    return tuple(getattr(record, name) for name in names)
+
+
+def _options(value: Any) -> Sequence[Any]:
+    return value._options if isinstance(value, Union) else [value]
+
+
+def _rank(word: Any, ranks: dict[str, int]) -> Any:
+    """A number that compares as a string does. It spares a branch for each that it may be."""
+    numbers = tuple(ranks[option] for option in _options(word))
+    if not isinstance(word, Union):
+        return numbers[0]
+    if numbers == tuple(range(len(numbers))):
+        return word._tag
+    return registry.HOOKS["item_of"](numbers, word._tag)
+
+
+def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], position: int) -> Any:
+    relation: Callable[[Any, Any], Any] = COMPARISONS[symbol]
+    if position == min(len(left), len(right)) or (
+        symbol in ("==", "!=") and len(left) != len(right)
+    ):
+        return relation(len(left), len(right))
+    a, b = left[position], right[position]
+    return branch(
+        a is b or truth(compare(a, "==", b)),
+        lambda: _lexicographic(left, symbol, right, position + 1),
+        lambda: symbol == "!=" if symbol in ("==", "!=") else compare(a, symbol, b),
+    )
+
+
+def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
+    call, is_equality = registry.HOOKS["call"], symbol in ("==", "!=")
+    lengths = call(len, left), call(len, right)
+    result, is_settled = COMPARISONS[symbol](*lengths), is_equality and lengths[0] != lengths[1]
+
+    def settle(a: Any, b: Any) -> None:
+        nonlocal result, is_settled
+        result, is_settled = symbol == "!=" if is_equality else truth(compare(a, symbol, b)), True
+
+    def look(pair: tuple[Any, Any]) -> None:
+        branch(truth(compare(pair[0], "==", pair[1])), lambda: None, lambda: settle(*pair))
+
+    branch(
+        is_settled,
+        lambda: None,
+        lambda: registry.HOOKS["for_each"](call(zip, left, right), look, lambda: is_settled),
+    )
+    return result

@@ -1,0 +1,43 @@
+"""Decides what a trace treats as fixed, from what earlier traces of the function have met."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from malt.errors import Location
+from malt.tracing.values import objects
+
+LeafName = tuple[str, int]
+"""An argument or a captured variable, and the position of a number or an array inside it."""
+
+
+@dataclass
+class Policy:
+    dynamic: bool | None
+    pinned: set[Hashable] = field(default_factory=set)
+    """Scalars, and (leaf, axis) pairs, that the code needs as Python values."""
+    unrolled: set[Hashable] = field(default_factory=set)
+    in_memory: set[Hashable] = field(default_factory=set)
+    """The lines whose dicts, sets and deques hold what only run time decides."""
+    shared_items: dict[Hashable, list[Any]] | None = None
+    """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
+    origin: Location | None = None
+    """Where the compiled function is defined."""
+    _first: dict[Hashable, Any] = field(default_factory=dict)
+    _varying: set[Hashable] = field(default_factory=set)
+
+    def fixes_axis(self, leaf: LeafName, axis: int, shape: tuple[int, ...]) -> bool:
+        if (leaf, axis) in self.pinned or self.dynamic is False:
+            return True
+        return not self.dynamic and self._is_steady((leaf, axis, len(shape)), shape[axis])
+
+    def fixes_number(self, leaf: LeafName, value: Any, captured: bool) -> bool:
+        """An argument is a run-time value. A global is a constant until it is seen to change."""
+        return leaf in self.pinned or (captured and self._is_steady(leaf, value))
+
+    def _is_steady(self, key: Hashable, value: Any) -> bool:
+        if not objects.identical(self._first.setdefault(key, value), value):
+            self._varying.add(key)
+        return key not in self._varying

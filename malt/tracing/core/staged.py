@@ -1,0 +1,145 @@
+"""What all stand-ins for run-time values have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from malt.errors import CompileError
+from malt.tracing.core import registry
+from malt.tracing.core.context import NeedsValue, current, fail, refuse, user_location
+
+MARKER = "<run-time "
+"""Starts the `repr` of a stand-in. A string that holds it must not reach the user."""
+
+BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod".split()
+COMPARISONS = "lt le gt ge eq ne".split()
+UNARY = "neg pos abs invert".split()
+
+
+class Staged:
+    """A value that exists only when the compiled code runs."""
+
+    __slots__ = ()
+
+    def needed(self, purpose: str, hint: str = "") -> NoReturn:
+        """Ask for this value at compile time."""
+        cause = f"a value that is known only at run time is used {purpose}"
+        hint = hint or "pass it as a scalar argument, or do this outside the compiled function"
+        raise NeedsValue(self, CompileError(cause, hint, user_location()))
+
+    def __bool__(self) -> bool:
+        self.needed(
+            "as a condition in code that malt has not rewritten",
+            "write that part yourself, with `if` and loops"
+            if current().options.autograph
+            else "compile with autograph=True, or use malt.cond and malt.while_loop",
+        )
+
+    def __hash__(self) -> int:
+        self.needed("as a key of a dict or a set", "use an array that it indexes instead")
+
+    def __str__(self) -> str:
+        self.needed("as text", "format it with an f-string")
+
+    def __format__(self, spec: str) -> str:
+        return str(self)
+
+    def __repr__(self) -> str:
+        return f"{MARKER}{type(self).__name__.lower()}>"
+
+
+class Operand(Staged):
+    """A stand-in whose operators all go to `operate`."""
+
+    __slots__ = ()
+    __hash__ = Staged.__hash__
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        """Apply the function of this name in the `operator` module."""
+        raise NotImplementedError
+
+    if TYPE_CHECKING:
+
+        def _any(self, *other: Any) -> Any: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _any
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _any
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __matmul__ = __rmatmul__ = _any
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _any
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _any
+        __neg__ = __pos__ = __abs__ = __invert__ = _any
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Operand, *others: Any) -> Any:
+        return self.operate(name, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+for _name in (*BINARY, *COMPARISONS, *UNARY, *(f"i{name}" for name in BINARY[:-1])):
+    setattr(Operand, f"__{_name}__", _operator(_name))
+for _name in BINARY:
+    setattr(Operand, f"__r{_name}__", _operator(_name, reflected=True))
+
+
+class Numeric(Operand):
+    """A scalar or an array with the behaviour that Python and NumPy give it."""
+
+    __slots__ = ()
+
+    @property
+    def python_type(self) -> type:
+        raise NotImplementedError
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        return registry.HOOKS["operator"](name, *operands)
+
+    def __getitem__(self, key: Any) -> Any:
+        return registry.HOOKS["get_item"](self, key)
+
+    def __getattr__(self, name: str) -> Any:
+        kind = self.python_type
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not hasattr(kind, name):
+            fail(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+        if name in registry.ATTRIBUTES:
+            return registry.ATTRIBUTES[name](self)
+        if name not in registry.METHODS:
+            refuse(f"`{kind.__name__}.{name}` is not supported")
+        entry, label = registry.METHODS[name], f"{kind.__name__}.{name}"
+        return lambda *args, **kwargs: registry.HOOKS["invoke"](entry, label, (self, *args), kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return registry.HOOKS["call"](function, *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return registry.HOOKS["call"](function, *args, **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        self.needed("by NumPy code that malt has not rewritten")
+
+    def __jax_array__(self) -> Any:
+        return registry.HOOKS["jax_tracer"](self)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The values inside nested tuples, lists, dicts and slices."""
+    if isinstance(value, Staged):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from leaves(item)
+    elif isinstance(value, dict):
+        yield from leaves(list(value.values()))
+    elif isinstance(value, slice):
+        yield from leaves((value.start, value.stop, value.step))
+    else:
+        yield value
+
+
+def has_staged(value: Any) -> bool:
+    return any(isinstance(leaf, Staged) for leaf in leaves(value))

@@ -1,0 +1,42 @@
+"""Looks up a run-time index in a long Python sequence of constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from malt.tracing.core import nests
+from malt.tracing.core.context import current
+from malt.tracing.core.scalar import Scalar, Size, atom_of, is_python, known
+from malt.tracing.values.union import Union
+
+
+def table_of(items: Any, shortest: int) -> Callable[[Size], Any] | None:
+    """What gives the item at an index, if the items are strings, or numbers of one type."""
+    if len(items) <= shortest or len(set(map(type, items))) > 1:
+        return None
+    options = sorted(set(items)) if type(items[0]) is str else []
+    if options:
+        tags = {option: tag for tag, option in enumerate(options)}
+        values = np.array([tags[each] for each in items])
+    elif isinstance(items[0], int | float | complex | np.number):
+        values = np.array(items)
+        if values.dtype != np.dtype(type(items[0])):
+            return None
+    else:
+        return None
+    table, fixed = nests.constant(values), tuple(items)
+
+    def item(index: Size) -> Any:
+        if isinstance(index := known(index), int) or len(options) == 1:
+            return fixed[index if isinstance(index, int) else 0]
+        value = Scalar(table.load(index).atom, bool(options) or is_python(fixed[0]))
+        current().looked_up[value.atom] = atom_of(index)
+        if not options:
+            return value
+        current().builder.facts.limit(value.atom, 0, len(options) - 1)
+        return Union(value, options)
+
+    return item

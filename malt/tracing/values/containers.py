@@ -1,0 +1,102 @@
+"""Decides which dicts, sets and deques live in memory.
+
+One starts as Python's own. If run-time values turn out to decide what it holds, the function is
+traced again, and the line that made it makes a `Collection` instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from types import FrameType
+from typing import Any
+
+from malt.tracing.core import registry
+from malt.tracing.core.context import NeedsValue, UserGlobals, current, refuse
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import objects
+
+
+class Collection(Staged, objects.Stateful):
+    """A container in memory, other than a list."""
+
+    python_type: type
+    length: Any
+
+    def stream(self) -> Any:
+        """Its items, as something that a loop can run over."""
+        raise NotImplementedError
+
+    def by_position(self) -> Any:
+        """Its items, as something that `zip` can index."""
+        self._unsupported("`zip` of")
+
+    def exported(self) -> tuple[Any, ...]:
+        """A function and its arguments, which make Python's own container."""
+        return self._unsupported("returning or printing")
+
+    def as_list(self) -> Any:
+        """What NumPy sees, if this is a sequence."""
+        self._unsupported("making an array of")
+
+    def has(self, item: Any) -> Any:
+        return registry.HOOKS["operators"]().in_(item, self.stream())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.stream())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "python_type" or not hasattr(self.python_type, name):
+            raise AttributeError(name)
+        self._unsupported(f"`{name}` of")
+
+    def _unsupported(self, action: str) -> Any:
+        refuse(
+            f"{action} a `{self.python_type.__name__}` whose size is known only at run time "
+            "is not supported",
+            "use a list or an array",
+        )
+
+
+def _refusing(name: str) -> Callable[..., Any]:
+    return lambda self, *_: self._unsupported(f"the operation `{name}` on")
+
+
+for _name in (
+    *"eq ne lt le gt ge add radd iadd sub rsub isub mul rmul imul and rand iand or ror ior".split(),
+    *"xor rxor ixor pos neg len contains reversed getitem setitem delitem".split(),
+):
+    setattr(Collection, f"__{_name}__", _refusing(_name))
+
+
+def _site(cls: type) -> Hashable:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not isinstance(frame.f_globals, UserGlobals):
+        frame = frame.f_back
+    return frame and (frame.f_code, frame.f_lineno, cls)
+
+
+def make(cls: type, plain: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
+    """`cls(*args, **kwargs)`, which is `plain()` unless this line's container lives in memory."""
+    trace, site = current(), _site(cls)
+    if site in trace.policy.in_memory:
+        return registry.HOOKS["collection"](cls, *args, **kwargs)
+    try:
+        container = plain()
+    except NeedsValue as need:
+        need.container_site = need.container_site or site
+        raise
+    trace.container_sites[id(container)] = (container, site)
+    return container
+
+
+@contextlib.contextmanager
+def using(container: Any) -> Iterator[None]:
+    """Offer to move this container into memory, if the block needs a run-time value."""
+    try:
+        yield
+    except NeedsValue as need:
+        _, site = current().container_sites.get(id(container), (None, None))
+        need.container_site = need.container_site or site
+        raise

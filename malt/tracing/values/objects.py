@@ -1,0 +1,259 @@
+"""A uniform view of the Python objects that can hold run-time values.
+
+A mutable object is a set of slots: a cell has one, a list one for each item, a dict one for each
+key, and an instance of a user's class one for each attribute.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from malt.ir.jax_api import Tracer
+from malt.tracing.core.array import Array, Shape, shape_of
+from malt.tracing.core.context import refuse
+from malt.tracing.core.staged import Staged
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.union import UNBOUND, Union
+
+T = TypeVar("T")
+
+_LIBRARIES = frozenset(
+    "malt numpy scipy jax jaxlib ml_dtypes optax pandas matplotlib numba torch tqdm".split()
+)
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+UNMERGEABLE = (set, collections.deque, bytearray)
+"""Containers that may change, but not under a condition that is known only at run time."""
+
+
+class Stateful:
+    """One of malt's own objects whose attributes are slots."""
+
+
+def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module is one that malt implements or refuses, instead of rewriting it."""
+    top = (module or "").partition(".")[0]
+    if top in _LIBRARIES:
+        return True
+    # A user's own file may be called `random.py`; the standard library's sit beside `enum.py`.
+    path = getattr(sys.modules.get(top), "__file__", None)
+    home = enum.__file__.rpartition("enum.py")[0]
+    return top in sys.stdlib_module_names and (path is None or path.startswith(home))
+
+
+def is_user_function(function: types.FunctionType) -> bool:
+    # Decorators copy `__module__`; the globals tell where the code really is.
+    return not is_library(function.__globals__.get("__name__"))
+
+
+@_per_class
+def is_record(cls: type) -> bool:
+    """Whether instances of this class are nothing but their attributes."""
+    if issubclass(cls, _NAMESPACES) or issubclass(cls, Stateful):
+        return True
+    builtin = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
+    plain = not builtin and not cls.__flags__ & _IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
+    return plain and (not is_library(cls.__module__) or hasattr(cls, "__dataclass_fields__"))
+
+
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+"""Marks a type from an extension module, such as that of Cython's functions."""
+
+
+def is_mutable(value: Any) -> bool:
+    return isinstance(value, (list, dict, types.CellType, *UNMERGEABLE)) or is_record(type(value))
+
+
+@_per_class
+def _slot_descriptors(cls: type) -> dict[str, Any]:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return {
+        name: member
+        for name, member in members
+        if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
+    }
+
+
+@_per_class
+def is_container_subclass(cls: type) -> bool:
+    return issubclass(cls, (list, dict, *UNMERGEABLE)) and not is_library(cls.__module__)
+
+
+def has_traced_methods(cls: type) -> bool:
+    """Whether it is a user's class whose instances the trace holds copies of."""
+    is_tuple = issubclass(cls, tuple) and not issubclass(cls, enum.Enum)
+    return is_record(cls) or is_tuple or is_container_subclass(cls)
+
+
+def own_behaviour(node: Any) -> str | None:
+    """What keeps an instance of a user's subclass of a container from being just its items."""
+    if not is_container_subclass(cls := type(node)):
+        return None
+    base = next(each for each in cls.__mro__ if is_library(each.__module__))
+    names = [name for each in cls.__mro__[: cls.__mro__.index(base)] for name in vars(each)]
+    names = [name for name in names if name not in _HARMLESS and callable(getattr(base, name, 0))]
+    names += [] if (attributes := getattr(node, "__dict__", {})) is node else attributes
+    return f"a `{cls.__name__}`, a container with its own `{names[0]}`," if names else None
+
+
+_HARMLESS = "__init__ __repr__ __str__ __setattr__ __delattr__ __hash__".split()
+USE_AN_ATTRIBUTE = "keep a plain container in an attribute of an ordinary class"
+
+
+def slots(node: Any) -> dict[Any, Any]:
+    if what := own_behaviour(node):
+        refuse(f"{what} is not supported", USE_AN_ATTRIBUTE)
+    if isinstance(node, types.CellType):
+        try:
+            return {0: node.cell_contents}
+        except ValueError:
+            return {0: UNBOUND}
+    if isinstance(node, dict):
+        return dict(node.items())
+    if isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
+        return dict(enumerate(node))
+    found = dict(getattr(node, "__dict__", {}))
+    for name, member in _slot_descriptors(type(node)).items():
+        try:
+            found[name] = member.__get__(node)
+        except AttributeError:
+            continue
+    return found
+
+
+def set_slot(node: Any, key: Any, value: Any) -> None:
+    if isinstance(node, types.CellType):
+        node.cell_contents = value
+        if value is UNBOUND:
+            del node.cell_contents
+    elif isinstance(node, dict | list) and not isinstance(node, Stateful):
+        node[key] = value
+    elif member := _slot_descriptors(type(node)).get(key):
+        member.__set__(node, value)
+        if value is UNBOUND:
+            member.__delete__(node)
+    elif value is UNBOUND:
+        vars(node).pop(key, None)
+    else:
+        vars(node)[key] = value
+
+
+def set_slots(node: Any, contents: dict[Any, Any]) -> None:
+    """Make these the node's only slots."""
+    if isinstance(node, types.CellType):
+        set_slot(node, 0, contents[0])
+    elif isinstance(node, dict):
+        if list(node) != list(contents):  # or else a loop over it keeps its place
+            node.clear()
+        dict.update(node, contents) if type(node) is collections.Counter else node.update(contents)
+    elif isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
+        node.clear()
+        (node.update if isinstance(node, set) else node.extend)(contents.values())
+    else:
+        for key, value in {**dict.fromkeys(slots(node), UNBOUND), **contents}.items():
+            set_slot(node, key, value)
+
+
+def blank(like: Any, cls: type | None = None) -> Any:
+    """An object of the same kind with no slots, made without running the user's code."""
+    cls = cls or type(like)
+    if cls is types.CellType:
+        return types.CellType()
+    if isinstance(like, dict) and issubclass(cls, dict):
+        result: Any = dict.__new__(cls)
+        if isinstance(like, collections.defaultdict):
+            result.default_factory = like.default_factory
+        if getattr(like, "__dict__", None) is like:  # its keys are its attributes
+            object.__setattr__(result, "__dict__", result)
+        return result
+    if isinstance(like, collections.deque):
+        return collections.deque(maxlen=like.maxlen)
+    builtin = next(
+        base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE or base in _NAMESPACES
+    )
+    return builtin.__new__(cls)  # type: ignore[call-overload]
+
+
+def make_tuple(cls: type, items: Iterable[Any]) -> Any:
+    return shape_of(list(items)) if cls is Shape else tuple.__new__(cls, items)
+
+
+def same_slots(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    return len(a) == len(b) and all(key in b and identical(a[key], b[key]) for key in a)
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Whether two values cannot be told apart."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, float | complex | np.generic):
+        return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+    return isinstance(a, int | str | bytes | range | np.dtype) and a == b
+
+
+def children(value: Any) -> Iterable[Any]:
+    """The values that can be reached in one step."""
+    if isinstance(value, Union):
+        return value._options
+    if is_mutable(value):
+        return slots(value).values()
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        return (value.__self__,)
+    if isinstance(value, np.vectorize):
+        return (value.pyfunc,)
+    if isinstance(value, functools.partial):
+        return (value.func, *value.args, *value.keywords.values())
+    if hasattr(type(value), "traced_functions"):  # as `malt.grad(f)` has
+        return value.traced_functions
+    is_staged = isinstance(value, Staged)
+    return value.parts if hasattr(type(value), "parts") and is_staged else ()
+
+
+def reachable(value: Any, step: Callable[[Any], Iterable[Any]] = children) -> Iterator[Any]:
+    seen: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen[id(each)] = each
+            yield each
+            pending += step(each)
+
+
+def holds_staged(value: Any) -> bool:
+    return any(isinstance(each, Staged | Tracer) for each in reachable(value))
+
+
+def holds_mutable(value: Any) -> bool:
+    return any(isinstance(each, Array) or is_mutable(each) for each in reachable(value))
+
+
+def copied(value: Any, copy_item: Callable[[Any], Any]) -> Any:
+    """A container with each item copied by `copy_item`; any other value as it is."""
+    if isinstance(value, tuple):
+        return make_tuple(type(value), map(copy_item, value))
+    if isinstance(value, RandomSource):
+        refuse(f"copying a `{value.description}` is not supported")
+    if isinstance(value, Stateful):
+        return value.copy()  # type: ignore[attr-defined]
+    if not is_mutable(value):
+        return value
+    result = blank(value)
+    set_slots(result, {key: copy_item(item) for key, item in slots(value).items()})
+    return result

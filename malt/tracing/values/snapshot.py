@@ -1,0 +1,119 @@
+"""Finds the Python state that a branch or a loop body changes, by comparing before and after.
+
+The state is every mutable object that the body's closure can reach, and whatever came from
+outside the compiled function. So attributes, dict entries and a callee's `nonlocal` are found
+in the same way as local variables, whatever code changes them.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from malt.tracing.core.context import UserGlobals, current, refuse
+from malt.tracing.values import objects
+from malt.tracing.values.union import UNBOUND
+
+Slot = tuple[int, Any]
+"""The position of an object in the snapshot, and a key in it."""
+
+
+def _children(value: Any) -> Iterable[Any]:
+    if not isinstance(value, types.FunctionType):
+        return objects.children(value)
+    if isinstance(value.__globals__, UserGlobals) or (value.__module__ or "").startswith("malt."):
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return [*(value.__closure__ or ()), *defaults]
+    return ()  # the trace works on copies of this function's cells, which count as outside
+
+
+def _inherited(cls: type, name: str) -> Any:
+    """What reading an attribute gives before an instance has its own."""
+    value = inspect.getattr_static(cls, name, UNBOUND)
+    is_stored = inspect.isdatadescriptor(value)
+    if not is_stored and (
+        hasattr(cls, "__getattr__") if value is UNBOUND else hasattr(value, "__get__")
+    ):
+        refuse(
+            f"`{name}` is first set in a branch or a loop, and until then its class provides it",
+            "set it in `__init__`",
+        )
+    return UNBOUND if is_stored else value
+
+
+class Snapshot:
+    def __init__(self, *roots: Any) -> None:
+        self.nodes: list[tuple[Any, type, dict[Any, Any]]] = []
+        self._seen: dict[int, Any] = {}
+        self.add((*roots, *current().outside.mutable()))
+
+    def add(self, root: Any) -> None:
+        for each in objects.reachable(root, _children):
+            if id(each) not in self._seen:
+                self._seen[id(each)] = each
+                if objects.is_mutable(each):
+                    self.nodes.append((each, type(each), objects.slots(each)))
+
+    def __enter__(self) -> Snapshot:
+        current().snapshots.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        current().snapshots.pop()
+
+    def is_old(self, value: Any) -> bool:
+        return id(value) in self._seen
+
+    def before(self, slot: Slot) -> Any:
+        node, _, contents = self.nodes[slot[0]]
+        if isinstance(node, UserGlobals) and slot[1] not in contents:
+            return node.original(slot[1])  # type: ignore[attr-defined]
+        if slot[1] not in contents and objects.is_record(type(node)):
+            return _inherited(type(node), slot[1])
+        return contents.get(slot[1], UNBOUND)
+
+    def set(self, slot: Slot, value: Any) -> None:
+        objects.set_slot(self.nodes[slot[0]][0], slot[1], value)
+
+    def values(self) -> Iterator[Any]:
+        return (value for _, _, contents in self.nodes for value in contents.values())
+
+    def changes(self) -> tuple[dict[Slot, Any], list[Any]]:
+        """The slots that hold something new, and the containers whose very structure changed."""
+        changed: dict[Slot, Any] = {}
+        restructured = []
+        for position, (node, cls, before) in enumerate(self.nodes):
+            after = objects.slots(node)
+            if type(node) is cls and objects.same_slots(before, after):
+                continue
+            open_keys = objects.is_record(cls) or isinstance(node, UserGlobals)
+            if (
+                type(node) is not cls
+                or isinstance(node, objects.UNMERGEABLE)
+                or (not open_keys and before.keys() != after.keys())
+            ):
+                restructured.append(node)
+                continue
+            for key in {**before, **after}:
+                value = after.get(key, UNBOUND)
+                if not objects.identical(before.get(key, UNBOUND), value):
+                    changed[position, key] = value
+        return changed, restructured
+
+    def restore(self) -> None:
+        # A list that moves back out of memory takes its copies with it, unless they have diverged.
+        if moved := {id(node) for node, cls, _ in self.nodes if type(node) is not cls}:
+            current().frozen[:] = [
+                (node, contents, location)
+                for node, contents, location in current().frozen
+                if id(node) not in moved or not objects.same_slots(contents, objects.slots(node))
+            ]
+        for node, cls, before in self.nodes:
+            if type(node) is not cls:
+                vars(node).clear()
+                node.__class__ = cls
+            elif objects.same_slots(before, objects.slots(node)):
+                continue
+            objects.set_slots(node, before)

@@ -1,0 +1,105 @@
+"""Values whose type depends on the path taken: optional, maybe unbound, or one of several."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from malt.tracing.core import registry
+from malt.tracing.core.context import fail, natively
+from malt.tracing.core.scalar import Size
+from malt.tracing.core.staged import Operand
+
+_MOST_PAIRS = 256
+
+
+class _Unbound:
+    def __repr__(self) -> str:
+        return "unbound"
+
+
+UNBOUND = _Unbound()
+"""The content of a variable that has no value."""
+
+
+class Union(Operand):
+    """`options[tag]`. Each operation on it is traced once for each option."""
+
+    __slots__ = ("_options", "_tag")
+    __array_ufunc__ = None  # so that NumPy's scalars leave binary operators to this class
+
+    def __init__(self, tag: Size, options: Sequence[Any]) -> None:
+        object.__setattr__(self, "_tag", tag)
+        object.__setattr__(self, "_options", tuple(options))
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        counts = [len(each._options) for each in operands if isinstance(each, Union)]
+        if len(counts) > 1 and math.prod(counts) > _MOST_PAIRS:
+            self.needed("with another, and each may be one of many things", "number those things")
+        function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+        return split(function, *operands)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        owners = [each for each in self._options if each is not None and each is not UNBOUND]
+        if any(_is_method(each, name) for each in owners):
+            call = registry.HOOKS["call"]
+            return lambda *args, **kwargs: split(
+                lambda owner: call(natively(getattr, owner, name), *args, **kwargs), self
+            )
+        return split(getattr, self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        split(lambda owner: natively(setattr, owner, name, value), self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return split(lambda owner: natively(registry.HOOKS["item_of"], owner, key), self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        split(lambda owner: natively(operator.setitem, owner, key, value), self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return split(lambda function: registry.HOOKS["call"](function, *args, **kwargs), self)
+
+    def __iter__(self) -> Iterator[Any]:
+        items = split(tuple, self)
+        if isinstance(items, Union):
+            self.needed("as a sequence, and its length depends on the path taken")
+        return iter(items)
+
+
+def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
+    """An attribute that may be set on some paths only, or else `otherwise()`."""
+    if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
+        return otherwise() if value is UNBOUND else value
+    arms = [otherwise if each is UNBOUND else _giving(each) for each in value._options]
+    return registry.HOOKS["switch"](value._tag, arms)
+
+
+def _giving(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+def _is_method(owner: Any, name: str) -> bool:
+    cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
+    return callable(getattr(cls, name, None)) or (
+        isinstance(owner, Operand) and name in registry.METHODS
+    )
+
+
+def split(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, on each combination of the options of the arguments that are unions."""
+    for union in args:
+        if union is UNBOUND:
+            fail(AttributeError, "an attribute that is set on some paths only has no value")
+        if isinstance(union, Union):
+
+            def arm(option: Any) -> Callable[[], Any]:
+                chosen = [option if each is union else each for each in args]
+                return lambda: split(function, *chosen)
+
+            return registry.HOOKS["switch"](union._tag, [arm(each) for each in union._options])
+    return natively(function, *args) if isinstance(function, type | type(len)) else function(*args)

@@ -1,0 +1,103 @@
+"""The parts of CPython's and NumPy's C interfaces that the runtime and compiled code use."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
+from malt.runtime.native.words import Native
+
+incref = Native("Py_IncRef", "vp")
+decref = Native("Py_DecRef", "vp")
+none = Native("_Py_NoneStruct", "v")
+true = Native("_Py_TrueStruct", "v")
+no_memory = Native("PyErr_NoMemory", "p")
+clear_error = Native("PyErr_Clear", "v")
+check_signals = Native("PyErr_CheckSignals", "i")
+long_as_pointer = Native("PyLong_AsVoidPtr", "pp")
+long_value = Native("PyLong_AsLongLongAndOverflow", "lpp")
+new_long = Native("PyLong_FromLongLong", "pl")
+new_bool = Native("PyBool_FromLong", "pl")
+new_float = Native("PyFloat_FromDouble", "pd")
+new_complex = Native("PyComplex_FromDoubles", "pdd")
+new_tuple = Native("PyTuple_New", "pl")
+tuple_item = Native("PyTuple_GetItem", "ppl")
+set_tuple_item = Native("PyTuple_SetItem", "iplp")
+dict_item = Native("PyDict_GetItem", "ppp")
+get_attribute = Native("PyObject_GetAttr", "ppp")
+compare = Native("PyObject_RichCompareBool", "ippi")
+vectorcall = Native("PyObject_Vectorcall", "ppplp")
+new_capsule = Native("PyCapsule_New", "pppp")
+capsule_pointer = Native("PyCapsule_GetPointer", "ppp")
+release_gil = Native("PyEval_SaveThread", "p")
+restore_gil = Native("PyEval_RestoreThread", "vp")
+ensure_gil = Native("PyGILState_Ensure", "i")
+return_gil = Native("PyGILState_Release", "vi")
+PY_EQ = 2
+
+array_type = Native("PyArray_Type", "v")
+new_scalar = Native("PyArray_Scalar", "pppp")
+new_array = Native("PyArray_NewFromDescr", "pppipppip")
+copy_array = Native("PyArray_NewCopy", "ppi")
+set_base = Native("PyArray_SetBaseObject", "ipp")
+_NUMPY_API = {array_type: 2, new_scalar: 60, copy_array: 85, new_array: 94, set_base: 282}
+_GET_ARRAY_FUNCTIONS = 365
+_ARRAY_FUNCTIONS = {"sort": 33, "argsort": 36}
+"""Word offsets in a dtype's `PyArray_ArrFuncs`."""
+C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
+KEEP_ORDER = 2
+
+_HEAD = object.__basicsize__ // 8
+
+
+class Object:
+    """Word offsets in objects. A float, a complex and a NumPy scalar hold their value first."""
+
+    TYPE, VALUE = _HEAD - 1, _HEAD
+    DATA, RANK, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(_HEAD, _HEAD + 7)
+
+
+def symbols() -> dict[str, int]:
+    """The address of everything above."""
+    table = _numpy_table()
+    return {
+        each.name: table[_NUMPY_API[each]]
+        if each in _NUMPY_API
+        else ctypes.cast(ctypes.pythonapi[each.name], ctypes.c_void_p).value or 0
+        for each in globals().values()
+        if isinstance(each, Native)
+    }
+
+
+def dtype_function(name: str) -> int:
+    """The address of NumPy's default `sort_CODE` or `argsort_CODE`, or 0 if it has none."""
+    action, _, code = name.partition("_")
+    getter = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)
+    functions = getter(_numpy_table()[_GET_ARRAY_FUNCTIONS])(np.dtype(code))
+    return functions[_ARRAY_FUNCTIONS[action]] or 0
+
+
+def _numpy_table() -> Any:
+    """NumPy exports its functions through this."""
+    _check_layout()
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    return ctypes.cast(pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
+
+
+def _check_layout() -> None:
+    probe, number = np.zeros((2, 3)), np.int64(7)
+    words = ctypes.cast(id(probe), ctypes.POINTER(ctypes.c_uint64))
+    if not (
+        sys.implementation.name == "cpython"
+        and ctypes.sizeof(ctypes.c_void_p) == 8
+        and (words[Object.TYPE], words[Object.DATA]) == (id(np.ndarray), probe.ctypes.data)
+        and words[Object.DTYPE] == id(probe.dtype)
+        and ctypes.c_int64.from_address(id(number) + 8 * Object.VALUE).value == 7
+    ):
+        raise RuntimeError("malt needs 64-bit CPython, and the object layout of NumPy 2")
