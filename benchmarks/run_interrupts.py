@@ -10,7 +10,7 @@ import numpy as np
 from measure import fresh, geometric_mean, hardware, header, milliseconds, row, side_by_side
 
 import malt
-from malt.driver import pipeline
+from malt.passes import sequence
 
 
 def collatz(limit):
@@ -83,7 +83,7 @@ def main() -> None:
     for function, args in kernels.items():
         versions = {name: malt.compile(function) for name in ("with", "without")}
         versions["with"](*fresh(args))
-        with mock.patch.object(pipeline, "with_polls", lambda jaxpr: jaxpr):
+        with mock.patch.object(sequence, "with_polls", lambda jaxpr: jaxpr):
             versions["without"](*fresh(args))
         times = side_by_side(versions, args, budget=1.0)
         ratios.append(times["with"] / times["without"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,3 +27,8 @@ class Options:
     def for_other_arguments(self) -> Options:
         """Without the options that name arguments, for a function made from this one."""
         return replace(self, static_argnums=(), static_argnames=(), abstracted_axes=None)
+
+
+def is_set(variable: str) -> bool:
+    """Whether a switch in the environment is on."""
+    return os.environ.get(variable, "") not in ("", "0")

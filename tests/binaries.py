@@ -12,7 +12,7 @@ import pytest
 from oracle import assert_same, clone
 
 import malt
-from malt.ir.types import short_name
+from malt.ir.dtypes import short_name
 
 VALGRIND = ["valgrind", "-q", "--error-exitcode=77", "--leak-check=full"]
 ZIG = [sys.executable, "-m", "ziglang"]

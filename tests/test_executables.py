@@ -13,7 +13,7 @@ from binaries import require, run
 from oracle import assert_same, sample
 
 import malt
-from malt.ir.types import DTYPES, short_name
+from malt.ir.dtypes import DTYPES, short_name
 
 pytestmark = pytest.mark.usefixtures("c_compiler")
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import part_of
 from malt.ir.jax_api import JaxprEqn
-from malt.ir.types import Atom, is_handle, is_literal, part_of
+from malt.ir.types import Atom, is_handle, is_literal
 from malt.ir.walk import equations, regions
 from malt.lowering.mlir import custom
 from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
@@ -100,9 +101,9 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
 
 def _may_vectorise(loop: JaxprEqn) -> bool:
     """Whether it is an innermost loop in which only calls of the C library stand in LLVM's way."""
-    stoppers = (p.for_, p.while_, p.generate, p.exit_, p.send, p.extern)
-    inside = equations(loop.params["body"])
-    return not loop.outvars and not any(eqn.primitive in stoppers for eqn in inside)
+    inside = (eqn.primitive for eqn in equations(loop.params["body"]))
+    is_stopped = any(op.is_loop or op in (p.exit_, p.send, p.extern) for op in inside)
+    return not loop.outvars and not is_stopped
 
 
 def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Any]) -> str:

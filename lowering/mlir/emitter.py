@@ -7,31 +7,31 @@ that swaps two buffers makes no call at all. Views borrow; arguments and stack b
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import BOOL, Atom, Handle, is_handle, is_literal
-from malt.ir.walk import FreeVariables, equations, location_of, regions
+from malt.ir.operations import Op
+from malt.ir.placement import stack_buffers
+from malt.ir.types import Atom, Handle, is_handle, is_literal
+from malt.ir.walk import FreeVariables, equations, location_of
 from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
 
 Rule = Callable[["Emitter", JaxprEqn], Any]
-RULES: dict[p.Op, Rule] = {}
+RULES: dict[Op, Rule] = {}
 
 CONTEXT = "%context"
 EXIT_MARKER = "malt_exit"
 """`scf` has no early exit. A call of this function becomes a `return` once there are branches."""
 
-_STACK_BUFFER_BYTES = 4096
-_STACK_BYTES = 128 * 1024
 _INT32 = np.dtype(np.int32)
 
 
-def lowers(*ops: p.Op) -> Callable[[Rule], Rule]:
+def lowers(*ops: Op) -> Callable[[Rule], Rule]:
     """Register a rule. It gives the names of the equation's results."""
 
     def register(rule: Rule) -> Rule:
@@ -175,30 +175,3 @@ class Emitter(Writer):
     def exit_if(self, condition: str, status: int) -> None:
         with self.nested(f"scf.if {condition} {{"):
             self.exit(status)
-
-
-def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
-    """The small buffers of fixed size that never leave the region that makes them."""
-    parents: dict[Var, Var] = {}
-    escaping: set[Var] = set()
-    candidates = []
-    for eqn in equations(jaxpr):
-        op = eqn.primitive
-        leaving = [atom for inner in regions(eqn) for atom in inner.outvars]
-        if op is p.view:
-            parents[eqn.outvars[0]] = eqn.invars[0]
-        elif op not in (p.load, p.store, p.dim, p.stride, p.address, p.extern):
-            leaving += eqn.invars
-        escaping.update(filter(is_handle, leaving))
-        if op is p.alloc or op is p.generate:
-            candidates.append(eqn.outvars[0])
-    for view, parent in reversed(parents.items()):
-        escaping.update([parent] if view in escaping else [])
-    chosen, total = set(), 0
-    for var in candidates:
-        if var not in escaping and None not in var.aval.shape:
-            size = math.prod(var.aval.shape) * var.aval.dtype.itemsize
-            if size <= _STACK_BUFFER_BYTES and total + size <= _STACK_BYTES:
-                chosen.add(var)
-                total += size
-    return chosen

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import FLOAT
 from malt.ir.facts import MAX_SIZE
 from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.types import FLOAT, Atom, Handle, identity, is_handle, is_literal, literal
+from malt.ir.types import Atom, Handle, identity, is_handle, is_literal, literal
 from malt.lowering.mlir.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.mlir.writer import descriptor_type, element_type, type_of
 from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Header

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import part_of
 from malt.ir.jax_api import JaxprEqn
-from malt.ir.types import part_of
 from malt.lowering.llvm.vector_math import KERNELS
 from malt.lowering.mlir.emitter import Emitter, lowers
 from malt.lowering.mlir.writer import scalar_type

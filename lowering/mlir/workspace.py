@@ -6,20 +6,16 @@ handles that own a reference at once, as the emitter counts them, and that may b
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, Var
-from malt.ir.types import is_handle
+from malt.ir.placement import stack_buffers
+from malt.ir.types import Atom, fixed_bytes, is_handle
 from malt.ir.walk import FreeVariables, equations, regions
-from malt.lowering.mlir.emitter import stack_buffers
 from malt.runtime.embedded.arena import ALIGNMENT
-
-_ALLOCATING = (p.alloc, p.generate, p.unshare)
 
 
 def workspace_bytes(jaxpr: Jaxpr) -> int | None:
@@ -28,14 +24,13 @@ def workspace_bytes(jaxpr: Jaxpr) -> int | None:
     for eqn in equations(jaxpr):
         if eqn.primitive in (p.grow, p.stash, p.fetch):
             return None
-        if eqn.primitive in _ALLOCATING and (var := eqn.outvars[0]) not in on_stack:
-            if None in var.aval.shape:
+        if eqn.primitive.allocates and (var := eqn.outvars[0]) not in on_stack:
+            if (size := fixed_bytes(var.aval)) is None:
                 return None
-            size = math.prod(var.aval.shape) * var.aval.dtype.itemsize
             sizes[var] = -(-size // ALIGNMENT) * ALIGNMENT
     aliasing, free, most = Aliasing(jaxpr, False), FreeVariables(), Counter[int]()
 
-    def bases(variables: Iterable[Any]) -> set[Var]:
+    def bases(variables: Iterable[Atom]) -> set[Var]:
         return {aliasing.base(var) for var in variables if is_handle(var)}
 
     def visit(body: Jaxpr, outer: set[Var], owned: set[Var]) -> None:

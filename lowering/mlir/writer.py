@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from malt.errors import Location
-from malt.ir.types import INT, Extent, Handle, part_of
+from malt.ir.dtypes import INT, Extent, part_of
+from malt.ir.types import Handle
 
 FIRST_NUMBER = 10**8
 """Beyond the lines of the text itself, which MLIR gives to operations without a location."""

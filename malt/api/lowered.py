@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from malt.driver import frontend
 from malt.driver.stages import Stages
 from malt.errors import CompileError
-from malt.ir.types import DTYPES, short_name
+from malt.ir.dtypes import DTYPES, short_name
 from malt.limits import deep_stack
 from malt.tracing.control.attempts import Argument, Traced
 from malt.tracing.core.policy import Policy

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
-from malt.ir.aliasing import written_by
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_handle, is_inexact, is_literal
-from malt.ir.walk import equations, joins, location_of
+from malt.ir.walk import equations, joins, location_of, written_by
 from malt.tracing.core.context import refuse, user_location
 
 _ACCESSES = (p.load, p.store, p.fetch, p.extern, p.derived, p.unshare)
@@ -140,7 +140,7 @@ def _dependencies(eqn: JaxprEqn) -> Iterator[tuple[Atom, Var]]:
         yield eqn.invars[1], eqn.invars[0]
     elif op is p.generate:
         yield eqn.params["body"].outvars[0], eqn.outvars[0]
-    elif op.effect is not p.Effect.NESTED:
+    elif op.effect is not Effect.NESTED:
         for position in varying_operands(eqn):
             yield from ((eqn.invars[position], var) for var in (*eqn.outvars, *written_by(eqn)))
 

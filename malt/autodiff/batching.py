@@ -9,6 +9,7 @@ from malt.autodiff import trees
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.facts import MAX_SIZE
+from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_literal, literal
 from malt.library.core.coercion import unwrapped
 from malt.library.numpy.arrays import joining
@@ -153,7 +154,7 @@ def _ahead(size: Atom, around: Block) -> Atom | None:
     if builder.is_outer(size):
         return size
     eqn = builder.definitions.get(size)
-    if eqn is None or eqn.primitive.effect is not p.Effect.NONE:
+    if eqn is None or eqn.primitive.effect is not Effect.NONE:
         return None
     if eqn.primitive in (p.div, p.rem) and not is_literal(eqn.invars[1]):
         return None

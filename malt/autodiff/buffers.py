@@ -77,7 +77,7 @@ def copy_if_defined(handle: Var) -> Var:
     """A dense copy. It spares the handle to nowhere that a variable without an array has."""
     builder, array = current().builder, Array(handle)
     made = builder.definitions.get(array.buffer)
-    if handle in builder.root.inputs or (made and made.primitive in (p.alloc, p.generate)):
+    if handle in builder.root.inputs or (made and made.primitive.is_fresh):
         return nests.copy(array).buffer
     return nests.raw_if(
         array.address() != 0,

@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from malt.autodiff import buffers
-from malt.autodiff.copying import inline as emit
+from malt.autodiff.copying import inline
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle
-from malt.passes.dead_code import remove_dead_code
-from malt.passes.fusion import fusable
-from malt.passes.inlining import inline
+from malt.passes.sequence import BEFORE_DIFFERENTIATION, Settings, run_passes
 from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import RESULT, install, restructuring_error, trace_path
 from malt.tracing.core import nests
@@ -62,9 +60,7 @@ def close(block: Block, outputs: Sequence[Atom]) -> Jaxpr:
 
 
 def fused(jaxpr: Jaxpr) -> Jaxpr:
-    """Fusion comes before differentiation, so that temporaries need no shadows and no tape."""
-    jaxpr = remove_dead_code(jaxpr)
-    return remove_dead_code(inline(jaxpr, fusable(jaxpr, Aliasing(jaxpr, arguments_overlap=False))))
+    return run_passes(BEFORE_DIFFERENTIATION, jaxpr, Settings(is_differentiated=True))[-1].jaxpr
 
 
 def capture(
@@ -110,7 +106,7 @@ def capture(
     if any(var in written and a is not b for var, a, b in zip(jaxpr.invars, copies, seeds)):
         return capture(run, seeds, depth, in_place=True)
     if path.raises:
-        emit(jaxpr, [*atoms, *captured])
+        inline(jaxpr, [*atoms, *captured])
         raise Unreachable
     originals: list[Any] = [*seeds, *(Array(var) if is_handle(var) else None for var in captured)]
     for first, second in aliasing.pairs_to_keep_apart():
@@ -142,7 +138,7 @@ def _require_apart(a: Array, b: Array) -> None:
 
     def is_new(array: Array) -> bool:
         made = builder.definitions.get(array.buffer)
-        return made is not None and made.primitive in (p.alloc, p.generate)
+        return made is not None and made.primitive.is_fresh
 
     if a.buffer is not b.buffer and (is_new(a) or is_new(b)):
         if all(is_new(each) or each.buffer in builder.root.inputs for each in (a, b)):

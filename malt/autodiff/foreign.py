@@ -15,7 +15,8 @@ from malt.autodiff import buffers, trees
 from malt.autodiff.linearity import conjugate
 from malt.extend import Primitive
 from malt.ir import primitives as p
-from malt.ir.types import DTYPES, INT, scalar, short_name
+from malt.ir.dtypes import DTYPES, INT, short_name
+from malt.ir.types import scalar
 from malt.jax_bridge.rules import Application, rule
 from malt.jax_bridge.rules import sizes_of as sizes_of_aval
 from malt.library.core.broadcasting import assign, require_writeable

@@ -9,11 +9,11 @@ from malt.autodiff.activity import Activity, refuse_derivative, varying_operands
 from malt.autodiff.copying import Copier
 from malt.autodiff.linearity import passed, plus
 from malt.ir import primitives as p
-from malt.ir.aliasing import written_by
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_handle, is_inexact, literal
-from malt.ir.walk import state_of
+from malt.ir.walk import state_of, written_by
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import trusted
@@ -71,7 +71,7 @@ class _Pusher(Copier):
 
     def equation(self, eqn: JaxprEqn) -> None:
         op, is_active = eqn.primitive, self._activity.is_active
-        if op.effect is p.Effect.NESTED:
+        if op.effect is Effect.NESTED:
             return self._control(eqn)
         super().equation(eqn)
         if not any(map(is_active, (*eqn.outvars, *written_by(eqn)))):

@@ -15,8 +15,9 @@ from malt.autodiff.survey import Survey
 from malt.autodiff.windows import Window, windows_of
 from malt.ir import primitives as p
 from malt.ir.builder import Block
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.types import INT, is_literal, scalar
+from malt.ir.types import is_literal, scalar
 from malt.ir.walk import regions
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current

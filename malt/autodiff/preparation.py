@@ -18,8 +18,10 @@ from malt.autodiff import buffers
 from malt.autodiff.activity import Activity
 from malt.autodiff.copying import Copier, rebuilt
 from malt.ir import primitives as p
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Literal, Var
-from malt.ir.types import INT, Atom, Handle, is_handle, literal, scalar
+from malt.ir.operations import Effect
+from malt.ir.types import Atom, Handle, is_handle, literal, scalar
 from malt.ir.walk import location_of, state_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -76,8 +78,10 @@ class _Preparer(Copier):
         super().bind(variables, atoms)
         for handle in filter(is_handle, atoms[: len(variables)]):
             made, rank = self.builder.definitions.get(handle), len(handle.aval.shape)
-            if made is not None and made.primitive in (p.alloc, p.generate, p.view):
-                self.sizes[handle] = made.invars[2 * (made.primitive is p.view) :][:rank]
+            if made is not None and made.primitive.is_fresh:
+                self.sizes[handle] = made.invars
+            elif made is not None and made.primitive is p.view:
+                self.sizes[handle] = made.invars[2 : 2 + rank]
             else:
                 self.sizes[handle] = [self.builder.size(handle, axis) for axis in range(rank)]
 
@@ -104,7 +108,7 @@ class _Preparer(Copier):
         op, activity = eqn.primitive, self._activity
         if op is p.dim:
             self.names[eqn.outvars[0]] = self.sizes[self.read(eqn.invars[0])][eqn.params["axis"]]
-        elif op.effect is p.Effect.NESTED:
+        elif op.effect is Effect.NESTED:
             self._control(eqn)
         elif op is p.generate and activity.is_active(eqn.outvars[0]):
             self._as_stores(eqn)

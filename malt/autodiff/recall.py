@@ -15,14 +15,17 @@ from typing import Any
 import numpy as np
 
 from malt.autodiff import buffers
-from malt.autodiff.survey import Survey, index_of
+from malt.autodiff.survey import Survey
 from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
 from malt.autodiff.windows import Window, windows_of
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.costs import is_costly
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import INT, Atom, Handle, is_handle, is_literal, scalar
+from malt.ir.operations import Effect
+from malt.ir.types import Atom, Handle, is_handle, is_literal, scalar
+from malt.ir.walk import index_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides, extent
 from malt.tracing.core.context import current
@@ -160,7 +163,7 @@ class Recall:
         if op is p.graft and not is_differentiating():
             return eqn.invars[:1]
         is_slow = is_costly(eqn) and not (frame.nest and eqn.params.get("inline"))
-        is_pure = op.effect is p.Effect.NONE and op not in (p.dim, p.stride, p.address)
+        is_pure = op.effect is Effect.NONE and op not in (p.dim, p.stride, p.address)
         return eqn.invars if op is p.constant or (is_pure and not is_slow) else None
 
     def _is_cheap(self, var: Var, frame: Frame) -> bool:

@@ -12,8 +12,9 @@ from malt.autodiff.copying import Copier
 from malt.autodiff.recall import place
 from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
 from malt.ir import primitives as p
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import INT, Atom, Handle, literal, scalar
+from malt.ir.types import Atom, Handle, literal, scalar
 from malt.ir.walk import regions
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array

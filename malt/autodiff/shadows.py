@@ -15,8 +15,9 @@ from malt.autodiff.preparation import Prepared
 from malt.autodiff.recall import Recall
 from malt.autodiff.survey import Survey
 from malt.ir import primitives as p
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
-from malt.ir.types import INT, Handle, is_handle, literal
+from malt.ir.types import Handle, is_handle, literal
 from malt.runtime.native.layout import descriptor_words
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array

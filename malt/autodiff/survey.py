@@ -7,17 +7,14 @@ from collections.abc import Sequence, Set
 
 from malt.autodiff.activity import Activity
 from malt.ir import primitives as p
-from malt.ir.aliasing import Aliasing, written_by
+from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linear import Linear, combine
+from malt.ir.linear import Form, Linear, VariableForms
+from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_handle, is_literal
-from malt.ir.walk import equations, regions, state_of
+from malt.ir.walk import equations, index_of, is_array_operation, regions, state_of, written_by
 
 _IN_FLAT_LOOPS = (p.load, p.store, p.exit_, p.send, p.extern, p.constant, p.if_, p.for_)
-
-
-def index_of(access: JaxprEqn) -> list[Atom]:
-    return access.invars[2 if access.primitive is p.store else 1 :]
 
 
 def trips_of(loop: JaxprEqn) -> tuple[Atom, Var]:
@@ -49,7 +46,7 @@ class Survey:
         self._extent: dict[int, range] = {}
         self._outermost: dict[int, JaxprEqn] = {}
         self._relevant: set[int] = set()
-        self._forms: dict[Var, Linear] = {}
+        self.form = VariableForms(self.definition).form
         self._last_write: dict[Var, int] = {}
         self._scan(jaxpr, None, 0)
 
@@ -75,8 +72,6 @@ class Survey:
                 map(self.is_relevant, inside)
             ):
                 self._relevant.add(id(eqn))
-            if eqn.params.get("exact") and (form := combine(op, *map(self.form, eqn.invars))):
-                self._forms[eqn.outvars[0]] = form
             if eqn.params.get("first"):
                 self._keep(eqn.invars[1], eqn, jaxpr)
         self._uses.update(atom for atom in jaxpr.outvars if not is_literal(atom))
@@ -96,15 +91,10 @@ class Survey:
         """Whether the reverse sweep has anything to do for it."""
         return id(eqn) in self._relevant
 
-    def form(self, atom: Atom) -> Linear:
-        return (
-            Linear(int(atom.val)) if is_literal(atom) else self._forms.get(atom) or Linear.of(atom)
-        )
-
     def is_outside(self, atom: Atom, loop: JaxprEqn) -> bool:
         return is_literal(atom) or self._born[atom] not in self._extent[id(loop)]
 
-    def is_steady(self, form: Linear, loop: JaxprEqn) -> bool:
+    def is_steady(self, form: Form, loop: JaxprEqn) -> bool:
         return all(self.is_outside(var, loop) for var in form.terms)
 
     def is_stable(self, handle: Var, since: JaxprEqn, own: bool = False) -> bool:
@@ -144,10 +134,10 @@ class Survey:
         """Whether it is an innermost loop or an array operation, whose counts are known ahead."""
         if loop.primitive is not p.for_:
             return False
-        is_nest = "elementwise" in loop.params or "reduction" in loop.params
+        is_nest = is_array_operation(loop)
         for eqn in (loop, *equations(loop.params["body"])):
             op = eqn.primitive
-            if op not in _IN_FLAT_LOOPS and op.effect is not p.Effect.NONE:
+            if op not in _IN_FLAT_LOOPS and op.effect is not Effect.NONE:
                 return False
             if eqn.params.get("guarded") or (regions(eqn) and any(map(is_handle, eqn.outvars))):
                 return False

@@ -16,16 +16,17 @@ from malt.autodiff.linearity import passed, plus
 from malt.autodiff.preparation import Prepared
 from malt.autodiff.recall import Recall
 from malt.autodiff.shadows import Shadows
-from malt.autodiff.survey import Survey, index_of, trips_of
+from malt.autodiff.survey import Survey, trips_of
 from malt.autodiff.tape import indices
 from malt.autodiff.windows import Window, evaluate
 from malt.ir import primitives as p
-from malt.ir.aliasing import written_by
 from malt.ir.builder import Block
 from malt.ir.costs import is_costly
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import INT, Atom, is_handle, is_inexact, scalar
-from malt.ir.walk import location_of, regions, state_of
+from malt.ir.operations import Effect, Op
+from malt.ir.types import Atom, is_handle, is_inexact, scalar
+from malt.ir.walk import index_of, location_of, regions, state_of, written_by
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
@@ -33,7 +34,11 @@ from malt.tracing.core.derivatives import Port, Value
 from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, maximum, python_value
 
 Adjoints = dict[Var, Scalar]
-_MAKERS = (p.alloc, p.constant, p.derived, p.unshare)
+
+
+def _makes_array(eqn: JaxprEqn) -> bool:
+    """Whether its results may have shadows of their own. An active `generate` is stores by now."""
+    return eqn.primitive.storage is not None and eqn.primitive not in (p.generate, p.undefined)
 
 
 class Sweep:
@@ -78,8 +83,8 @@ class Sweep:
     def _end_of(self, jaxpr: Jaxpr, position: int) -> JaxprEqn:
         """An equation; or, if it makes arrays, the last of those that measure and number them."""
         found = jaxpr.eqns[position]
-        for eqn in jaxpr.eqns[position + 1 :] if found.primitive in _MAKERS else ():
-            is_aside = eqn.primitive.effect is p.Effect.NONE or any(
+        for eqn in jaxpr.eqns[position + 1 :] if _makes_array(found) else ():
+            is_aside = eqn.primitive.effect is Effect.NONE or any(
                 a is self._prepared.counter for a in eqn.invars
             )
             if not is_aside or self._survey.is_relevant(eqn):
@@ -88,7 +93,7 @@ class Sweep:
         return found
 
     def _drop(self, eqn: JaxprEqn) -> None:
-        if eqn.primitive in _MAKERS:
+        if _makes_array(eqn):
             for var in eqn.outvars:
                 if var in self._prepared.locators:
                     self.shadows.drop(var, self.shadows.number(var))
@@ -294,7 +299,7 @@ class Sweep:
                 )
 
 
-_RULES: dict[p.Op, Callable[[Sweep, JaxprEqn, Adjoints], None]] = {
+_RULES: dict[Op, Callable[[Sweep, JaxprEqn, Adjoints], None]] = {
     p.load: Sweep._load,
     p.store: Sweep._store,
     p.extern: Sweep._extern,

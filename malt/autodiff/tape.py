@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from malt.autodiff.windows import Reader, Window
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.types import INT, Atom, is_inexact
+from malt.ir.types import Atom, is_inexact
 from malt.tracing.core.array import Array
 from malt.tracing.core.scalar import Size, maximum, python_value
 

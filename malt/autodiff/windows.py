@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from malt.autodiff.survey import Survey, index_of
+from malt.autodiff.survey import Survey
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.linear import Linear
+from malt.ir.linear import Form, Linear
 from malt.ir.types import Atom
+from malt.ir.walk import index_of
 from malt.tracing.core.array import Array
 from malt.tracing.core.scalar import Size, maximum, python_value, select
 
@@ -21,7 +22,7 @@ _WIDEST = 8
 Reader = Callable[[Atom], Atom]
 
 
-def evaluate(form: Linear, read: Reader) -> Size:
+def evaluate(form: Form, read: Reader) -> Size:
     return sum((python_value(read(var)) * k for var, k in form.terms.items()), form.constant)
 
 
@@ -30,7 +31,7 @@ class Window:
     handle: Var
     loops: tuple[JaxprEqn, ...]
     """Those around the loads, from the outside in."""
-    axes: tuple[tuple[int | None, Linear], ...]
+    axes: tuple[tuple[int | None, Form], ...]
     """For each axis of the array: the loop that moves along it, and the rest of the index."""
     shifts: dict[Var, tuple[int, ...]] = field(default_factory=dict)
     """For each loaded value, the constant part of its index."""
@@ -96,7 +97,7 @@ def windows_of(nest: JaxprEqn, survey: Survey) -> dict[Var, Window]:
     return found
 
 
-def _axis(form: Linear, loops: tuple[JaxprEqn, ...]) -> tuple[int | None, Linear]:
+def _axis(form: Form, loops: tuple[JaxprEqn, ...]) -> tuple[int | None, Form]:
     for number, loop in enumerate(loops):
         if form.terms.get(index := loop.params["body"].invars[0]) == 1:
             return number, form - Linear.of(index)

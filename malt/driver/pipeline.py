@@ -27,13 +27,8 @@ from malt.lowering.mlir import (
 )
 from malt.lowering.mlir.emitter import CONTEXT, Emitter
 from malt.options import Options
-from malt.passes.breaks import separate_exits
-from malt.passes.dead_code import remove_dead_code
 from malt.passes.fusion import fusable
-from malt.passes.if_conversion import convert_branches
-from malt.passes.inlining import inline
-from malt.passes.interrupts import with_polls
-from malt.passes.parallel import is_crowded, parallelise
+from malt.passes.sequence import BEFORE_LOWERING, PARALLEL, Settings, run_passes
 from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
 
@@ -54,16 +49,11 @@ class Pipeline:
         self._transformed: str | None = None
         self._options, self._arguments_overlap = options, arguments_overlap
         self._target = target or llvm.host()
-        with self._timed("fuse"):
-            self.traced = remove_dead_code(jaxpr)
-            aliasing = Aliasing(self.traced, arguments_overlap)
-            self.apart = aliasing.pairs_to_keep_apart()
-            self.fused = fusable(self.traced, aliasing)
-            self.jaxpr = inline(self.traced, self.fused) if self.fused else self.traced
-            self.jaxpr = convert_branches(remove_dead_code(separate_exits(self.jaxpr)))
-            if options.parallel or is_crowded(self.jaxpr):
-                aliasing = Aliasing(self.jaxpr, arguments_overlap)
-                self.jaxpr = parallelise(self.jaxpr, aliasing, options.parallel)
+        settings = Settings(arguments_overlap, options.parallel, not options.standalone)
+        self.steps = run_passes(BEFORE_LOWERING, jaxpr, settings)
+        self.timings["fuse"] = sum(step.seconds for step in self.steps)
+        self.traced, self.jaxpr = self.steps[0].jaxpr, self.steps[-1].jaxpr
+        self.apart = Aliasing(self.traced, arguments_overlap).pairs_to_keep_apart()
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -77,8 +67,7 @@ class Pipeline:
             emitter = Emitter(self.jaxpr, self._options.fastmath, self._target.is_bare)
             declared = ", ".join([f"{CONTEXT}: !llvm.ptr", *emitter.parameters(self.jaxpr.invars)])
             with emitter.function(f"func.func @{finishing.KERNEL}({declared}) -> i32"):
-                jaxpr = self.jaxpr if self._options.standalone else with_polls(self.jaxpr)
-                emitter.block(jaxpr, [], [])
+                emitter.block(self.jaxpr, [], [])
                 # Every path has left through an `exit` by now.
                 emitter.line(f"return {emitter.value('llvm.mlir.poison : i32')} : i32")
             return emitter.module(), emitter
@@ -139,9 +128,10 @@ class Pipeline:
             module.isolate_exits()
         module.lower()
         text = llvm.Module(self.finished(module.llvm_ir(with_lines=True)), self._target).text()
-        return report.describe(
-            self.traced, self.fused, self.jaxpr, report.vectorised(text, [*emitter.locations])
-        )
+        fused = fusable(self.traced, self._arguments_overlap)
+        final = next(step.jaxpr for step in self.steps if step.name == PARALLEL.name)
+        vectors = report.vectorised(text, [*emitter.locations])
+        return report.describe(self.traced, fused, final, vectors)
 
     @cached_property
     def object_code(self) -> bytes:

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.placement import stack_buffers
 from malt.ir.walk import equations, location_of
-from malt.lowering.mlir.emitter import stack_buffers
 from malt.lowering.mlir.writer import FIRST_NUMBER
 
 _VECTOR_INSTRUCTION = re.compile(r"^  .*<\d+ x \w+>.*!dbg (!\d+)", re.MULTILINE)
@@ -46,13 +46,13 @@ def describe(traced: Jaxpr, fused: set[Var], final: Jaxpr, vectors: set[Location
 
 def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
     op = eqn.primitive
-    if op is p.alloc or op is p.generate:
+    if op.is_fresh:
         yield "array on the stack" if eqn.outvars[0] in on_stack else "array allocated"
     if op is p.generate and [
         each.primitive for each in eqn.params["body"].eqns if not each.params.get("exact")
     ] == [p.load]:
         yield "copied"
-    if op in (p.for_, p.while_, p.generate, p.fill):
+    if op.is_loop:
         yield "loop"
     elif op is p.parallel and not eqn.params["serial"]:
         yield "threaded when large"

@@ -21,9 +21,9 @@ from malt.autodiff import trees
 from malt.autodiff.activity import is_random
 from malt.driver.variants import Variants
 from malt.errors import CompileError
-from malt.ir.aliasing import Aliasing, written_by
+from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer
-from malt.ir.walk import equations, location_of
+from malt.ir.walk import equations, location_of, written_by
 from malt.jax_bridge.conversion import from_jax
 from malt.jax_bridge.rules import is_key
 from malt.library.core.coercion import as_array

@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from malt.ir import primitives as p
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import is_handle
-from malt.ir.walk import equations, regions, state_of
-
-_NEW = (p.alloc, p.generate, p.constant, p.undefined, p.unshare, p.grow, p.derived)
-
-
-def written_by(eqn: JaxprEqn) -> list[Var]:
-    if "writes" in eqn.params:
-        return [eqn.invars[position] for position in eqn.params["writes"]]
-    return eqn.invars[:1] if eqn.primitive in (p.store, p.stash) else []
+from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.types import as_var, handle_type, is_handle
+from malt.ir.walk import equations, handle_of, regions, state_of, written_by
 
 
 class Aliasing:
@@ -25,7 +16,7 @@ class Aliasing:
         self._age: dict[Var, int] = dict.fromkeys(jaxpr.invars, 0)
         self._parent: dict[Var, Var] = {}
         self._new: set[Var] = set()
-        self._sources: dict[Var, list[Any]] = {}
+        self._sources: dict[Var, list[Var]] = {}
         """For a handle that comes out of a branch or a loop: the handles that it may be."""
         self._stashed: list[Var] = []
         self._stashes: list[tuple[Var, Var]] = []
@@ -47,21 +38,25 @@ class Aliasing:
                 self._scan(inner)
             self._define(eqn.outvars)
             if op is p.view:
-                self._parent[eqn.outvars[0]] = self.base(eqn.invars[0])
+                self._parent[eqn.outvars[0]] = self.base(handle_of(eqn))
                 self._repeating.update(eqn.outvars if eqn.params.get("repeats") else ())
-            elif op in _NEW:
+            elif op.storage is not None:
                 self._new.update(eqn.outvars)
             elif op is p.stash:
-                self._stashed.append(eqn.invars[1])
-                self._stashes.append((eqn.invars[0], eqn.invars[1]))
+                self._stashed.append(item := as_var(eqn.invars[1]))
+                self._stashes.append((handle_of(eqn), item))
             elif op is p.fetch:
-                self._tables[eqn.outvars[0]] = eqn.invars[0]
+                self._tables[eqn.outvars[0]] = handle_of(eqn)
             elif op is p.if_:
-                for result, *outputs in zip(eqn.outvars, *(arm.outvars for arm in regions(eqn))):
-                    self._sources[result] = outputs
-            elif op is p.for_ or op is p.while_:
+                then, otherwise = regions(eqn)
+                for result, yes, no in zip(eqn.outvars, then.outvars, otherwise.outvars):
+                    if is_handle(result):
+                        self._sources[result] = [as_var(yes), as_var(no)]
+            else:
                 for start, parameter, update, result in state_of(eqn):
-                    self._sources[parameter] = self._sources[result] = [start, update]
+                    if is_handle(result):
+                        sources = [as_var(start), as_var(update)]
+                        self._sources[parameter] = self._sources[result] = sources
 
     def base(self, handle: Var) -> Var:
         """The handle that a view was taken from."""
@@ -92,7 +87,7 @@ class Aliasing:
         if handle in self._repeating:
             return True
         behind = self.arguments_behind([handle])
-        return self._arguments_overlap and any(not var.aval.dense for var in behind)
+        return self._arguments_overlap and any(not handle_type(var).dense for var in behind)
 
     def origins(self, handles: list[Var]) -> Iterator[Var]:
         """The arguments and the new buffers that these handles may refer to."""
@@ -127,4 +122,6 @@ class Aliasing:
         written = self.written_arguments()
         arrays = [(n, var) for n, var in enumerate(self._jaxpr.invars) if is_handle(var)]
         pairs = [(m, n) for m, a in arrays for n, b in arrays if m < n and {a, b} & written]
-        return pairs + [(n, n) for n, var in arrays if var in written and not var.aval.dense]
+        return pairs + [
+            (n, n) for n, var in arrays if var in written and not handle_type(var).dense
+        ]

@@ -12,9 +12,11 @@ import numpy as np
 from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir import simplify
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import MAX_SIZE, Facts
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.types import BOOL, INT, Atom, identity, is_literal, literal, scalar
+from malt.ir.operations import Effect, Op
+from malt.ir.types import Atom, identity, is_literal, literal, scalar
 from malt.ir.walk import FreeVariables, location_of
 from malt.limits import MOST_DEPTH, MOST_OPERATIONS, too_deep, too_large
 
@@ -111,7 +113,7 @@ class Builder:
         return var
 
     def emit(
-        self, op: p.Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
+        self, op: Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
     ) -> list[Var]:
         """Append an equation as it is."""
         return self._append(op, inputs, avals, params, self.locate())
@@ -125,7 +127,7 @@ class Builder:
 
     def _append(
         self,
-        op: p.Op,
+        op: Op,
         inputs: Sequence[Atom],
         avals: Sequence[Any],
         params: dict[str, Any],
@@ -139,18 +141,18 @@ class Builder:
         outputs = [self._new(aval) for aval in avals]
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)
-        self.writes += op.effect is p.Effect.WRITE and op is not p.exit_
+        self.writes += op.effect is Effect.WRITE and op is not p.exit_
         self.definitions.update(dict.fromkeys(outputs, eqn))
         return outputs
 
-    def pure(self, op: p.Op, dtype: np.dtype, /, *inputs: Atom, **params: Any) -> Atom:
+    def pure(self, op: Op, dtype: np.dtype, /, *inputs: Atom, **params: Any) -> Atom:
         """The scalar result of an operation without effects, simplified."""
         result = simplify.simplified(self, op, dtype, inputs, params)
         if result is None:
             result = self.shared(op, scalar(dtype), inputs, params)
         return self.decided(result) if dtype == BOOL else result
 
-    def shared(self, op: p.Op, aval: Any, inputs: Sequence[Atom], params: dict[str, Any]) -> Var:
+    def shared(self, op: Op, aval: Any, inputs: Sequence[Atom], params: dict[str, Any]) -> Var:
         """The result of an equal equation if there is one in scope, or else of a new one."""
         key = (op, aval, *map(identity, inputs), *params.items())
         result = self.recall(key)

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from malt.ir.jax_api import Literal, Var
-from malt.ir.linear import Linear
+from malt.ir.jax_api import Var
+from malt.ir.linear import Form, Forms, Linear
 from malt.ir.types import Atom
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
@@ -21,47 +21,41 @@ MAX_SIZE = 2**56
 _SEARCH_STEPS = 60
 
 
-class Facts:
+class Facts(Forms[Var]):
     def __init__(self) -> None:
-        self._forms: dict[Var, Linear] = {}
+        super().__init__({})  # the builder defines each form as it emits the arithmetic
         self._age: dict[Var, int] = {}
         self._range: dict[Var, tuple[int, int]] = {}
-        self._cases: dict[Var, list[Linear]] = {}
-        self._quotients: dict[Var, tuple[Linear, int]] = {}
-        self._bounds: dict[tuple[Var, bool], list[Linear]] = {}
-        self._assumed: list[list[Linear]] = []
-        self._everywhere: dict[tuple[Var, bool], list[Linear]] = {}
+        self._cases: dict[Var, list[Form]] = {}
+        self._quotients: dict[Var, tuple[Form, int]] = {}
+        self._bounds: dict[tuple[Var, bool], list[Form]] = {}
+        self._assumed: list[list[Form]] = []
+        self._everywhere: dict[tuple[Var, bool], list[Form]] = {}
         self._steps = 0
 
-    def form(self, atom: Atom) -> Linear:
-        if isinstance(atom, Literal):
-            return Linear(int(atom.val))
-        if atom not in self._forms:
-            self._forms[atom], self._age[atom] = Linear.of(atom), len(self._age)
-            if atom not in self._range:
-                limits = np.iinfo(atom.aval.dtype)
-                self._range[atom] = (int(limits.min), int(limits.max))
-        return self._forms[atom]
-
-    def define(self, var: Var, form: Linear) -> None:
-        self._forms[var] = form
+    def term(self, var: Var) -> Var:
+        self._age[var] = len(self._age)
+        if var not in self._range:
+            limits = np.iinfo(var.aval.dtype)
+            self._range[var] = (int(limits.min), int(limits.max))
+        return var
 
     def limit(self, var: Var, low: int, high: int) -> None:
         """Record the range of a new variable."""
         self._range[var] = (max(low, INT_MIN), min(high, INT_MAX))
         self.form(var)
 
-    def one_of(self, var: Var, cases: list[Linear]) -> None:
+    def one_of(self, var: Var, cases: list[Form]) -> None:
         """Record that a new variable always equals one of these."""
         ranges = [self.interval(case) for case in cases]
         self.limit(var, min(low for low, _ in ranges), max(high for _, high in ranges))
         self._cases[var] = cases
 
-    def quotient(self, var: Var, dividend: Linear, divisor: int) -> None:
+    def quotient(self, var: Var, dividend: Form, divisor: int) -> None:
         """Record that a new variable is `dividend // divisor`, for a positive divisor."""
         self._quotients[var] = (dividend, divisor)
 
-    def _undivided(self, form: Linear, var: Var) -> list[Linear]:
+    def _undivided(self, form: Form, var: Var) -> list[Form]:
         """A form that is no larger, and has `n` for `2 * (n // 2)`, if the variable is such."""
         dividend, divisor = self._quotients.get(var, (None, 1))
         times, rest = divmod(factor := form.terms[var], divisor)
@@ -69,7 +63,7 @@ class Facts:
             return []
         return [form.replace(var, Linear()) + (dividend - (divisor - 1) * (factor > 0)) * times]
 
-    def assume(self, form: Linear) -> None:
+    def assume(self, form: Form) -> None:
         """Take `form >= 0` as true until the enclosing `forget`."""
         if not form.terms:
             return
@@ -90,7 +84,7 @@ class Facts:
                 self._assumed.append(bounds)
             self.assume(form.replace(var, left[0]))
 
-    def assume_everywhere(self, form: Linear) -> None:
+    def assume_everywhere(self, form: Form) -> None:
         """Take `form >= 0` as true in every block, until `forget_everywhere`."""
         var = max(form.terms, key=self._age.__getitem__)
         if abs(factor := form.terms[var]) == 1:
@@ -100,7 +94,7 @@ class Facts:
     def forget_everywhere(self) -> None:
         self._everywhere.clear()
 
-    def sufficient(self, form: Linear, examples: Mapping[Var, int]) -> Linear | None:
+    def sufficient(self, form: Form, examples: Mapping[Var, int]) -> Form | None:
         """A form in the example variables that is not negative for them, and then nor is `form`."""
         pending = [form]
         for _ in range(_SEARCH_STEPS):
@@ -136,7 +130,7 @@ class Facts:
         while len(self._assumed) > mark:
             self._assumed.pop().pop()
 
-    def interval(self, form: Linear) -> tuple[int, int]:
+    def interval(self, form: Form) -> tuple[int, int]:
         """Bounds that hold wherever the variables exist."""
         low = high = form.constant
         for var, factor in form.terms.items():
@@ -144,15 +138,15 @@ class Facts:
             low, high = low + min(ends), high + max(ends)
         return low, high
 
-    def holds(self, form: Linear) -> bool:
+    def holds(self, form: Form) -> bool:
         """Whether `form >= 0` can be proved here."""
         self._steps = _SEARCH_STEPS
         return self._search(form)
 
-    def fits(self, form: Linear, low: int = INT_MIN, high: int = INT_MAX) -> bool:
+    def fits(self, form: Form, low: int = INT_MIN, high: int = INT_MAX) -> bool:
         return self.holds(form - low) and self.holds(-form + high)
 
-    def _search(self, form: Linear) -> bool:
+    def _search(self, form: Form) -> bool:
         """Eliminate the newest variable by each of its bounds in turn."""
         low, high = self.interval(form)
         if low >= 0 or high < 0 or self._steps <= 0:

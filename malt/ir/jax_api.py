@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 from jax._src.core import (
@@ -21,17 +21,18 @@ from jax._src.source_info_util import NameStack
 from jax.extend.core import (
     DebugInfo,
     InconclusiveDimensionOperation,
-    Jaxpr,
-    JaxprEqn,
-    Literal,
     Primitive,
-    Var,
     no_effects,
     set_current_trace,
     take_current_trace,
 )
 
 from malt.errors import Location
+
+if TYPE_CHECKING:
+    from malt.ir.jaxpr_classes import Jaxpr, JaxprEqn, Literal, Var
+else:
+    from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 __all__ = [
     "AbstractValue",
@@ -66,9 +67,9 @@ class _SourceInfo:
 
 def equation(
     primitive: Primitive,
-    inputs: Sequence[Any],
+    inputs: Sequence[Var | Literal],
     outputs: Sequence[Var],
-    params: dict[str, Any],
+    params: dict[str, object],
     location: Location | None,
 ) -> JaxprEqn:
     source = _SourceInfo(location)
@@ -78,7 +79,7 @@ def equation(
 def region(
     inputs: Sequence[Var],
     equations: Sequence[JaxprEqn],
-    outputs: Sequence[Any],
+    outputs: Sequence[Var | Literal],
     captured: Sequence[Var] = (),
 ) -> Jaxpr:
     """A jaxpr that, like an MLIR region, may use the variables of the jaxprs around it."""

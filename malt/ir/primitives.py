@@ -1,111 +1,315 @@
-"""Every primitive of the IR.
+"""Every operation of the IR, declared once.
 
 Arithmetic is on scalars only. An operation on arrays is a `generate`, whose body gives the
-element at an index, or a loop of loads and stores; so NumPy and JAX need no primitives of their
+element at an index, or a loop of loads and stores; so NumPy and JAX need no operations of their
 own, and fusion is inlining.
 """
 
 from __future__ import annotations
 
-import enum
+import numpy as np
 
-from malt.ir.jax_api import Primitive
+from malt.ir import type_rules as rules
+from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.operations import Effect, Op, Parameter, State, Storage
 
-
-class Effect(enum.Enum):
-    NONE = enum.auto()
-    """Equal operands give an equal result."""
-    READ = enum.auto()
-    """Reads memory or makes a new buffer, and may be dropped when its result is not used."""
-    WRITE = enum.auto()
-    """Must happen, and in order."""
-    NESTED = enum.auto()
-    """Has the effects of its regions."""
+_REALS, _BITS, _INTEGERS = "biuf", "biu", "iu"
 
 
-class Op(Primitive):
-    def __init__(self, name: str, effect: Effect = Effect.NONE) -> None:
-        super().__init__(name)
-        self.effect = effect
+def _flag(name: str, meaning: str) -> Parameter:
+    return Parameter(name, bool, meaning)
 
 
-# Operands and result have one dtype, which is not complex. Integers wrap, unless `exact=True`
-# says that the result fits. `reorder=True` lets floating-point sums and products be regrouped.
-add = Op("add")
-sub = Op("sub")
-mul = Op("mul")  # with `absorbing=True`, a first operand of 0 gives 0 even for infinity and NaN
-div = Op("div")  # integers: truncates; undefined for a zero divisor and for MIN / -1
-rem = Op("rem")  # with the sign of the dividend; undefined where `div` is
-neg = Op("neg")
-abs_ = Op("abs")
-max_ = Op("max")  # a NaN wins
-min_ = Op("min")
-and_ = Op("and")
-or_ = Op("or")
-xor = Op("xor")
-not_ = Op("not")
-shift_left = Op("shift_left")  # undefined unless 0 <= count < width
-shift_right = Op("shift_right")  # arithmetic for signed dtypes
-population_count = Op("population_count")
-clz = Op("clz")
-math = Op("math")  # the C function `name`; `inline=True` asks for a kernel that vectorises
+def _required(name: str, kind: type, meaning: str) -> Parameter:
+    return Parameter(name, kind, meaning, is_required=True)
 
-lt = Op("lt")
-le = Op("le")
-eq = Op("eq")
-ne = Op("ne")
-overflows = Op("overflows")  # whether the signed operation `op` would wrap
 
-select = Op("select")  # (condition, if true, if false)
-convert = Op("convert")  # of reals; from floats to integers it saturates, unless it `fits`
-bitcast = Op("bitcast")
-complex_ = Op("complex")
-real = Op("real")
-imag = Op("imag")
+# Scalars
+
+_EXACT = _flag("exact", "the integer result is known to fit")
+_REORDER = _flag("reorder", "floating-point sums and products may be regrouped")
+_ABSORBING = _flag("absorbing", "a first operand of 0 gives 0, even with an infinity or a NaN")
+
+
+def _unary(name: str, kinds: str, meaning: str) -> Op:
+    return Op(name, "a", meaning, rules.uniform(1, kinds))
+
+
+def _binary(name: str, kinds: str, meaning: str, *parameters: Parameter) -> Op:
+    return Op(name, "a, b", meaning, rules.uniform(2, kinds), parameters=parameters)
+
+
+add = _binary("add", _REALS, "The sum. Integers wrap.", _EXACT, _REORDER)
+sub = _binary("sub", _REALS, "The difference. Integers wrap.", _EXACT, _REORDER)
+mul = _binary("mul", _REALS, "The product. Integers wrap.", _EXACT, _REORDER, _ABSORBING)
+div = _binary("div", _REALS, "Truncates integers, and is undefined where those trap.")
+rem = _binary("rem", _REALS, "Has the sign of `a`, and is undefined where `div` is.")
+neg = _unary("neg", _REALS, "The negation.")
+abs_ = _unary("abs", _REALS, "The magnitude.")
+max_ = _binary("max", _REALS, "The larger. A NaN wins.")
+min_ = _binary("min", _REALS, "The smaller. A NaN wins.")
+and_ = _binary("and", _BITS, "Bit by bit.")
+or_ = _binary("or", _BITS, "Bit by bit.")
+xor = _binary("xor", _BITS, "Bit by bit.")
+not_ = _unary("not", _BITS, "Bit by bit.")
+shift_left = _binary("shift_left", _INTEGERS, "Undefined unless `0 <= b < width`.")
+shift_right = _binary("shift_right", _INTEGERS, "Likewise. It keeps the sign of a signed dtype.")
+population_count = _unary("population_count", _INTEGERS, "How many bits are set.")
+clz = _unary("clz", _INTEGERS, "How many zero bits lead.")
+math = Op(
+    "math",
+    "*arguments",
+    "A function of the C math library.",
+    rules.math,
+    parameters=[
+        _required("name", str, "its name for doubles"),
+        _flag("inline", "use a kernel that vectorises, if there is one"),
+    ],
+)
+
+lt = Op("lt", "a, b", "`a < b`", rules.comparison(_REALS))
+le = Op("le", "a, b", "`a <= b`", rules.comparison(_REALS))
+eq = Op("eq", "a, b", "`a == b`", rules.comparison(_REALS))
+ne = Op("ne", "a, b", "`a != b`", rules.comparison(_REALS))
+overflows = Op(
+    "overflows",
+    "a, b",
+    "Whether signed arithmetic would wrap.",
+    rules.comparison("i"),
+    parameters=[_required("op", str, "`add`, `sub` or `mul`")],
+)
+
+select = Op("select", "condition, a, b", "`a if condition else b`", rules.select)
+convert = Op(
+    "convert",
+    "a",
+    "A real number in another dtype. From a float to an integer it saturates.",
+    rules.convert,
+    parameters=[_flag("fits", "the float is known to be in the integer's range")],
+)
+bitcast = Op("bitcast", "a", "The same bits in another dtype.", rules.bitcast)
+complex_ = Op("complex", "real, imag", "A complex number.", rules.from_parts)
+real = Op("real", "z", "The real part.", rules.part)
+imag = Op("imag", "z", "The imaginary part.", rules.part)
 
 # Memory. Indices and sizes are int64, and indices are in bounds.
-alloc = Op("alloc", Effect.READ)  # (*sizes); `references=True` makes rows for `stash`
-generate = Op("generate", Effect.READ)  # (*sizes); `body` takes an index and has no side effect
-fill = Op("fill", Effect.WRITE)  # (handle, *sizes); like `generate`, into memory that exists
-constant = Op("constant", Effect.READ)  # the array `value`, which is never written
-undefined = Op("undefined", Effect.READ)  # a value that is never used
-# (handle, offset, *sizes, *strides). The dtype may be a part of a complex one. A view that is
-# stored to, and in which two indices may name one element, has `repeats=True`.
-view = Op("view")
-dim = Op("dim")  # the size of `axis`
-stride = Op("stride")
-address = Op("address")  # of the first element, as an integer
-load = Op("load", Effect.READ)  # (handle, *index)
-store = Op("store", Effect.WRITE)  # (handle, value, *index)
-unshare = Op("unshare", Effect.READ)  # a copy, which reuses a buffer that nothing else refers to
-grow = Op("grow", Effect.READ)  # (vector, size): takes it over, and gives it at least this long
-stash = Op("stash", Effect.WRITE)  # (rows, handle, row) keeps a handle alive in memory
-fetch = Op("fetch", Effect.READ)  # (rows, row)
 
-# Control. Regions take and return the values that change.
-if_ = Op("if", Effect.NESTED)  # (condition); regions `then` and `otherwise`
-# (count, *state); `body` maps (index, *state) to the next state. With `guarded=True` it also
-# ends when its first state is false. `elementwise=True` marks a nest that stores each element
-# once, and `reduction=True` one whose trips may be regrouped. With `outlined=True` it is worth a
-# function of its own at any size, through whose parameters LLVM learns which arrays are disjoint.
-for_ = Op("for", Effect.NESTED)
-# (*state); `body` maps state to (go on, *next state). With `polls=True` a `poll` parts its trips.
-while_ = Op("while", Effect.NESTED)
-# (count, work); threads run `body` on (start, stop) ranges that make up the count, if the work is
-# large. With `disjoint=True`, what it writes overlaps nothing else that it uses. With
-# `serial=True` it is only a function of its own.
-parallel = Op("parallel", Effect.NESTED)
+_AXIS = _required("axis", int, "which")
 
-# The outside. A message says how to turn the operands into Python values.
-exit_ = Op("exit", Effect.WRITE)  # (condition, *values): if true, end the call with `message`
-send = Op("send", Effect.WRITE)  # (*values): hand `message` to the host, which fills any `writes`
-poll = Op("poll", Effect.WRITE)  # let signal handlers run, and end the call if one raises
-# Call `symbol`, or emit what `lowering` writes. It changes the operands listed in `writes`. If it
-# is `reentrant` it changes nothing else, and threads may call it at once.
-extern = Op("extern", Effect.WRITE)
+alloc = Op(
+    "alloc",
+    "*sizes",
+    "A new array whose elements are not set.",
+    rules.alloc,
+    Effect.READ,
+    parameters=[_flag("references", "its rows are for `stash`")],
+    storage=Storage.FRESH,
+)
+generate = Op(
+    "generate",
+    "*sizes",
+    "A new array. `body` maps an index to its element, and has no side effect.",
+    rules.generate,
+    Effect.READ,
+    regions=("body",),
+    storage=Storage.FRESH,
+    counts=slice(None),
+)
+fill = Op(
+    "fill",
+    "handle, *sizes",
+    "Like `generate`, into memory that exists.",
+    rules.fill,
+    Effect.WRITE,
+    regions=("body",),
+    writes=(0,),
+    counts=slice(1, None),
+)
+constant = Op(
+    "constant",
+    "",
+    "An array that is part of the code, and is never written.",
+    rules.constant,
+    Effect.READ,
+    parameters=[_required("value", np.ndarray, "its contents")],
+    storage=Storage.STATIC,
+)
+undefined = Op(
+    "undefined",
+    "",
+    "A value that is passed on, and never used.",
+    rules.undefined,
+    Effect.READ,
+    storage=Storage.STATIC,
+)
+view = Op(
+    "view",
+    "handle, offset, *sizes, *strides",
+    "Another handle on the same buffer. Its dtype may be a part of a complex one.",
+    rules.view,
+    parameters=[_flag("repeats", "it is stored to, and two indices may name one element")],
+)
+dim = Op("dim", "handle", "The size of an axis.", rules.measure, parameters=[_AXIS])
+stride = Op("stride", "handle", "The stride of an axis.", rules.measure, parameters=[_AXIS])
+address = Op("address", "handle", "That of the first element, as an integer.", rules.measure)
+load = Op("load", "handle, *index", "An element.", rules.load, Effect.READ)
+store = Op(
+    "store",
+    "handle, value, *index",
+    "Sets an element.",
+    rules.store,
+    Effect.WRITE,
+    parameters=[
+        _flag("first", "for the reverse sweep: the element had no value"),
+        Parameter("old", Var, "for the reverse sweep: the value that it overwrites"),
+    ],
+    writes=(0,),
+)
+unshare = Op(
+    "unshare",
+    "handle",
+    "A copy, which reuses the buffer if nothing else refers to that.",
+    rules.unshare,
+    Effect.READ,
+    storage=Storage.OWNED,
+)
+grow = Op(
+    "grow",
+    "vector, size",
+    "Takes the vector over, and gives it with at least this size.",
+    rules.grow,
+    Effect.READ,
+    storage=Storage.OWNED,
+)
+stash = Op(
+    "stash",
+    "rows, handle, row",
+    "Puts a handle in memory, and keeps its buffer alive.",
+    rules.stash,
+    Effect.WRITE,
+    writes=(0,),
+)
+fetch = Op("fetch", "rows, row", "The handle that was stashed there.", rules.fetch, Effect.READ)
 
-# Derivatives. These two exist only in a function that is being differentiated.
-graft = Op("graft")  # (value, *operands, *slopes): the value, with these slopes and no others
-# The closed jaxpr `body` on the operands, differentiated by `rule`. Its results are new arrays or
-# scalars, and it overwrites the operands listed in `writes`.
-derived = Op("derived", Effect.WRITE)
+# Control. Regions take and give the values that change.
+
+if_ = Op(
+    "if",
+    "condition",
+    "Runs one of its regions, and gives what that gives.",
+    rules.branch,
+    Effect.NESTED,
+    parameters=[_flag("likely", "the condition is nearly always true")],
+    regions=("then", "otherwise"),
+)
+for_ = Op(
+    "for",
+    "count, *state",
+    "A counted loop. `body` maps the index and the state to the next state.",
+    rules.counted_loop,
+    Effect.NESTED,
+    parameters=[
+        _flag("guarded", "it also ends when its first state is false"),
+        _flag("elementwise", "the nest stores each element once"),
+        _flag("reduction", "its trips may be regrouped"),
+        _flag("outlined", "give it a function, whose parameters tell LLVM what is disjoint"),
+    ],
+    regions=("body",),
+    counts=slice(1),
+    state=State(operands=1, inputs=1, outputs=0),
+)
+while_ = Op(
+    "while",
+    "*state",
+    "`body` maps the state to whether to go on, and the next state. It runs at least once.",
+    rules.conditional_loop,
+    Effect.NESTED,
+    parameters=[_flag("polls", "a `poll` parts its trips")],
+    regions=("body",),
+    state=State(operands=0, inputs=0, outputs=1),
+)
+parallel = Op(
+    "parallel",
+    "count, work",
+    "Runs `body` on ranges `start, stop` that make up the count; on threads, if the work is large.",
+    rules.parallel,
+    Effect.NESTED,
+    parameters=[
+        _required("disjoint", bool, "what it writes overlaps nothing else that it uses"),
+        _required("separate", bool, "it allocates or raises, so each range needs a context"),
+        _required("serial", bool, "it is only a function of its own"),
+    ],
+    regions=("body",),
+)
+
+# The outside
+
+_MESSAGE = _required("message", object, "how the values become Python's, or text")
+_WRITES = Parameter("writes", tuple, "the positions of the handles that it writes through")
+
+exit_ = Op(
+    "exit",
+    "condition, *values",
+    "If the condition holds, ends the call with a result or an exception.",
+    rules.exit_,
+    Effect.WRITE,
+    parameters=[_MESSAGE],
+)
+send = Op(
+    "send",
+    "*values",
+    "Hands values to the host in the middle of a call.",
+    rules.send,
+    Effect.WRITE,
+    parameters=[_MESSAGE, _WRITES],
+)
+poll = Op(
+    "poll",
+    "",
+    "Lets signal handlers run, and ends the call if one raises.",
+    rules.poll,
+    Effect.WRITE,
+)
+extern = Op(
+    "extern",
+    "*arguments",
+    "Calls a C function, or a user's primitive.",
+    rules.extern,
+    Effect.WRITE,
+    parameters=[
+        _required("symbol", str, "`name`, or `where:name` for the loader to find"),
+        _WRITES,
+        _flag("reentrant", "it changes nothing else, and threads may call it at once"),
+        Parameter("library", object, "the path of the user's library, which a build links"),
+        Parameter("lowering", object, "the user's function that writes its MLIR"),
+        Parameter("dialect", object, "the dialect that this MLIR uses"),
+    ],
+)
+
+# Derivatives
+
+graft = Op(
+    "graft",
+    "value, *operands, *slopes",
+    "The value, with these slopes by these operands and no others.",
+    rules.graft,
+    is_lowered=False,
+)
+derived = Op(
+    "derived",
+    "*operands",
+    "A call that is differentiated by a rule. Its results are scalars or new arrays.",
+    rules.derived,
+    Effect.WRITE,
+    parameters=[
+        _required("body", Jaxpr, "what it calls, which uses no outer variable"),
+        _required("rule", object, "its derivative"),
+        _required("inputs", tuple, "how the rule sees the first operands"),
+        _required("outputs", tuple, "how it sees the results, and then what is written"),
+        _WRITES,
+    ],
+    storage=Storage.OWNED,
+    is_lowered=False,
+)
+
+ALL = tuple(each for each in globals().values() if isinstance(each, Op))

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import INT_MAX, INT_MIN
 from malt.ir.jax_api import Var
-from malt.ir.linear import Linear, combine
-from malt.ir.types import BOOL, INT, Atom, identity, is_literal, literal, scalar
+from malt.ir.linear import Form, combine
+from malt.ir.operations import Op
+from malt.ir.types import Atom, identity, is_literal, literal, scalar
 
 if TYPE_CHECKING:
     from malt.ir.builder import Builder
 
-_FOLDS: dict[p.Op, Callable[..., Any]] = {
+_FOLDS: dict[Op, Callable[..., Any]] = {
     p.add: np.add,
     p.sub: np.subtract,
     p.mul: np.multiply,
@@ -43,7 +45,7 @@ _COMPARISONS = (p.lt, p.le, p.eq, p.ne)
 
 
 def simplified(
-    builder: Builder, op: p.Op, dtype: np.dtype, inputs: Sequence[Atom], params: dict[str, Any]
+    builder: Builder, op: Op, dtype: np.dtype, inputs: Sequence[Atom], params: dict[str, Any]
 ) -> Atom | None:
     """Something simpler than a new equation, if there is anything."""
     first = inputs[0]
@@ -75,12 +77,12 @@ def simplified(
     return None
 
 
-def exact_form(builder: Builder, op: p.Op, left: Atom, right: Atom) -> Linear | None:
+def exact_form(builder: Builder, op: Op, left: Atom, right: Atom) -> Form | None:
     """The mathematical value of a sum, difference or product, if that is linear."""
     return combine(op, builder.facts.form(left), builder.facts.form(right))
 
 
-def cannot_overflow(builder: Builder, op: p.Op, left: Atom, right: Atom) -> bool:
+def cannot_overflow(builder: Builder, op: Op, left: Atom, right: Atom) -> bool:
     if (form := exact_form(builder, op, left, right)) is not None:
         return builder.facts.fits(form)
     low, high = _product_range(builder, left, right)
@@ -93,7 +95,7 @@ def _product_range(builder: Builder, *factors: Atom) -> tuple[int, int]:
     return min(products), max(products)
 
 
-def _arithmetic(builder: Builder, op: p.Op, inputs: Sequence[Atom], exact: bool) -> Atom | None:
+def _arithmetic(builder: Builder, op: Op, inputs: Sequence[Atom], exact: bool) -> Atom | None:
     if not exact and not cannot_overflow(builder, op, *inputs):
         return None
     form = exact_form(builder, op, *inputs)
@@ -113,7 +115,7 @@ def _arithmetic(builder: Builder, op: p.Op, inputs: Sequence[Atom], exact: bool)
     return result
 
 
-def _comparison(builder: Builder, op: p.Op, difference: Linear) -> Atom | None:
+def _comparison(builder: Builder, op: Op, difference: Form) -> Atom | None:
     holds = builder.facts.holds
     if op is p.lt or op is p.le:
         margin = difference - int(op is p.lt)
@@ -125,7 +127,7 @@ def _comparison(builder: Builder, op: p.Op, difference: Linear) -> Atom | None:
     return None if truth is None else literal(truth, BOOL)
 
 
-def _logic(builder: Builder, op: p.Op, inputs: Sequence[Atom]) -> Atom | None:
+def _logic(builder: Builder, op: Op, inputs: Sequence[Atom]) -> Atom | None:
     if op is p.not_:
         made = builder.definitions.get(inputs[0])
         return made.invars[0] if made and made.primitive is p.not_ else None
@@ -152,7 +154,7 @@ def _conversion(atom: Atom, dtype: np.dtype) -> Atom | None:
     return None
 
 
-def learn_result(builder: Builder, op: p.Op, result: Var, inputs: Sequence[Atom]) -> None:
+def learn_result(builder: Builder, op: Op, result: Var, inputs: Sequence[Atom]) -> None:
     """Record the range of a new int64 variable."""
     facts = builder.facts
     if op is p.view or result.aval.dtype != INT:
@@ -177,7 +179,7 @@ def learn_result(builder: Builder, op: p.Op, result: Var, inputs: Sequence[Atom]
         _learn_quotient(builder, op, result, *(facts.form(atom) for atom in inputs))
 
 
-def _learn_quotient(builder: Builder, op: p.Op, result: Var, a: Linear, b: Linear) -> None:
+def _learn_quotient(builder: Builder, op: Op, result: Var, a: Form, b: Form) -> None:
     """Operations that leave a number between 0 and one of their operands."""
     facts, ceilings = builder.facts, []
     if not b.terms and op is p.shift_right and 0 < b.constant < 63:

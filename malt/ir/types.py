@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 import numpy as np
 
-from malt.ir.jax_api import AbstractValue, Literal, ShapedArray
+from malt.ir.dtypes import INT, Extent, short_name
+from malt.ir.jax_api import AbstractValue, Literal, ShapedArray, Var
 
-Atom = Any
-"""A jaxpr `Var` or `Literal`."""
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
-Extent = int | None
-"""A size or a stride, or None when it is known only at run time."""
+Atom = Var | Literal
+"""An operand: a variable, or a scalar that is known."""
 
-BOOL = np.dtype(bool)
-INT = np.dtype(np.int64)
-FLOAT = np.dtype(np.float64)
-COMPLEX = np.dtype(np.complex128)
-DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())
+
+class Aval(Protocol):
+    """The type of an atom: a `Handle`, or what `scalar` gives."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def shape(self) -> tuple[Extent, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,18 @@ class Handle(AbstractValue):
         strides = tuple(a if a == b else None for a, b in zip(self.strides, other.strides))
         return Handle(self.dtype, shape, strides)
 
-    def str_short(self, *args: Any, **kwargs: Any) -> str:
+    def holds(self, other: Handle) -> bool:
+        """Whether a handle of the other type can be cast to this one."""
+        if (self.dtype, len(self.shape)) != (other.dtype, len(other.shape)):
+            return False
+        if self.dense and not other.dense:
+            return False
+        pairs = list(zip(self.shape, other.shape))
+        if not self.dense:
+            pairs += zip(self.strides, other.strides)
+        return all(own in (None, given) for own, given in pairs)
+
+    def str_short(self, *args: object, **kwargs: object) -> str:
         def listed(extents: tuple[Extent, ...]) -> str:
             return ",".join("?" if extent is None else str(extent) for extent in extents)
 
@@ -59,36 +76,44 @@ class Handle(AbstractValue):
         return f"&{short_name(self.dtype)}[{listed(self.shape)}{layout}]"
 
 
-def short_name(dtype: np.dtype) -> str:
-    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
-
-
-def part_of(dtype: np.dtype) -> np.dtype:
-    """The dtype of a complex number's parts; any other dtype itself."""
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
-
-
 @functools.cache
-def scalar(dtype: np.dtype) -> ShapedArray:
+def scalar(dtype: np.dtype) -> Aval:
     return ShapedArray((), dtype)
 
 
-def literal(value: Any, dtype: np.dtype = INT) -> Literal:
+def literal(value: object, dtype: np.dtype = INT) -> Literal:
     return Literal(dtype.type(value), scalar(dtype))
 
 
-def is_literal(atom: Atom) -> bool:
+def is_literal(atom: Atom) -> TypeIs[Literal]:
     return isinstance(atom, Literal)
 
 
-def is_handle(atom: Atom) -> bool:
+def is_handle(atom: Atom) -> TypeGuard[Var]:
     return isinstance(atom.aval, Handle)
+
+
+def as_var(atom: Atom) -> Var:
+    """An atom that cannot be a literal, as a handle cannot."""
+    assert isinstance(atom, Var), atom
+    return atom
+
+
+def handle_type(handle: Atom) -> Handle:
+    assert isinstance(handle.aval, Handle), handle
+    return handle.aval
 
 
 def is_inexact(atom: Atom) -> bool:
     return atom.aval.dtype.kind in "fc"
 
 
-def identity(atom: Atom) -> Any:
+def identity(atom: Atom) -> Hashable:
     """A hashable key that is equal for equal atoms."""
     return (atom.aval.dtype, atom.val.tobytes()) if isinstance(atom, Literal) else atom
+
+
+def fixed_bytes(aval: Aval) -> int | None:
+    """How many bytes the elements take, if every size is known."""
+    sizes = [size for size in aval.shape if size is not None]
+    return math.prod(sizes) * aval.dtype.itemsize if len(sizes) == len(aval.shape) else None

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 from malt.errors import Location
 from malt.ir import primitives as p
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation
-
-_REGION_NAMES = {
-    p.generate: ("body",),
-    p.fill: ("body",),
-    p.parallel: ("body",),
-    p.for_: ("body",),
-    p.while_: ("body",),
-    p.if_: ("then", "otherwise"),
-}
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
+from malt.ir.types import Atom, as_var
 
 
 def region_names(eqn: JaxprEqn) -> tuple[str, ...]:
-    return _REGION_NAMES.get(eqn.primitive, ())
+    return eqn.primitive.regions
 
 
 def regions(eqn: JaxprEqn) -> list[Jaxpr]:
@@ -50,22 +42,78 @@ def location_of(eqn: JaxprEqn) -> Location | None:
     return eqn.source_info.location
 
 
-def state_of(loop: JaxprEqn) -> Iterator[tuple[Any, Var, Any, Var]]:
-    """For each value that a loop carries: its start, its parameter, its update and its result."""
-    body, counted = loop.params["body"], loop.primitive is p.for_
-    return zip(
-        loop.invars[counted:], body.invars[counted:], body.outvars[not counted :], loop.outvars
+def body_of(eqn: JaxprEqn) -> Jaxpr:
+    return eqn.params["body"]
+
+
+def handle_of(access: JaxprEqn) -> Var:
+    """The handle that an operation on memory takes first."""
+    return as_var(access.invars[0])
+
+
+def index_of(access: JaxprEqn) -> list[Atom]:
+    """Of a `load` or a `store`."""
+    return access.invars[2 if access.primitive is p.store else 1 :]
+
+
+def written_by(eqn: JaxprEqn) -> list[Var]:
+    """The handles that an equation writes through, without those of its regions."""
+    positions = eqn.params.get("writes", eqn.primitive.writes)
+    return [as_var(eqn.invars[position]) for position in positions]
+
+
+def trip_counts(eqn: JaxprEqn) -> list[Atom]:
+    """The lengths of the counted loops that an equation is."""
+    counts = eqn.primitive.counts
+    return [] if counts is None else eqn.invars[counts]
+
+
+def is_array_operation(loop: JaxprEqn) -> bool:
+    """Whether the library made this loop to walk an array."""
+    is_marked = "elementwise" in loop.params or "reduction" in loop.params
+    return is_marked or loop.primitive is p.generate
+
+
+class Carried(NamedTuple):
+    """A value that goes round a loop."""
+
+    start: Atom
+    parameter: Var
+    update: Atom
+    result: Var
+
+
+def state_of(eqn: JaxprEqn) -> list[Carried]:
+    """What an equation carries, if it is a loop."""
+    if (before := eqn.primitive.state) is None:
+        return []
+    body = body_of(eqn)
+    starts, parameters = eqn.invars[before.operands :], body.invars[before.inputs :]
+    return list(map(Carried, starts, parameters, body.outvars[before.outputs :], eqn.outvars))
+
+
+def with_state(loop: JaxprEqn, state: list[Carried], eqns: list[JaxprEqn]) -> JaxprEqn:
+    """A loop like this one, which carries that state through those equations."""
+    before, old = loop.primitive.state, body_of(loop)
+    assert before is not None
+    body = region(
+        [*old.invars[: before.inputs], *(each.parameter for each in state)],
+        eqns,
+        [*old.outvars[: before.outputs], *(each.update for each in state)],
     )
+    operands = [*loop.invars[: before.operands], *(each.start for each in state)]
+    results = [each.result for each in state]
+    params = {**loop.params, "body": body}
+    return equation(loop.primitive, operands, results, params, location_of(loop))
 
 
-def joins(eqn: JaxprEqn) -> Iterator[tuple[Any, Var]]:
+def joins(eqn: JaxprEqn) -> Iterator[tuple[Atom, Var]]:
     """Each value that a branch or a loop passes on, with a variable that it becomes."""
     if eqn.primitive is p.if_:
         for arm in regions(eqn):
             yield from zip(arm.outvars, eqn.outvars)
-    elif eqn.primitive is p.for_ or eqn.primitive is p.while_:
-        for start, parameter, update, result in state_of(eqn):
-            yield from itertools.product((start, update), (parameter, result))
+    for start, parameter, update, result in state_of(eqn):
+        yield from itertools.product((start, update), (parameter, result))
 
 
 class FreeVariables:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import INT
+from malt.ir.dtypes import INT
 from malt.jax_bridge.rules import Application, Data, rule
 from malt.library.core import real_kernels
 from malt.library.core.broadcasting import reader

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from malt.ir.types import INT
+from malt.ir.dtypes import INT
 from malt.jax_bridge.indexing import unshared
 from malt.jax_bridge.rules import Application, Data, evaluate, require_not_empty, rule
 from malt.library.core.broadcasting import assign

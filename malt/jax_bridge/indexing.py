@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Tracer
-from malt.ir.types import BOOL, Handle
+from malt.ir.types import Handle
 from malt.jax_bridge.calls import jax_call
 from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import operand, result_type

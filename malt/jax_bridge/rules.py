@@ -17,8 +17,8 @@ import jax
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import DTYPES
 from malt.ir.jax_api import Literal, ShapedArray, binder, is_symbolic_dim
-from malt.ir.types import DTYPES
 from malt.library.numpy.arrays import joining
 from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests, registry

@@ -10,7 +10,7 @@ from __future__ import annotations
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.types import Atom, is_handle, is_literal
-from malt.ir.walk import location_of, region_names, regions, state_of, with_regions
+from malt.ir.walk import location_of, region_names, regions, state_of, with_regions, with_state
 
 _Truths = dict[Var, bool]
 
@@ -43,21 +43,15 @@ class _Loop:
             return loop
         if not self._last_arms:
             return loop
-        eqns, updates, results = self._with_staying(body), list(body.outvars), list(loop.outvars)
-        starts, parameters, is_while = (
-            list(loop.invars),
-            list(body.invars),
-            loop.primitive is p.while_,
-        )
-        for number, (start, _, update, result) in enumerate(state_of(loop)):
-            if (is_while or number) and self._stays(update) is not update:
-                updates[number + is_while], results[number] = self._stays(update), Var(result.aval)
-                starts.append(start)
-                parameters.append(Var(result.aval))
-                updates.append(update)
-                results.append(result)
-        params = {**loop.params, "body": region(parameters, eqns, updates)}
-        return equation(loop.primitive, starts, results, params, location_of(loop))
+        eqns, state = self._with_staying(body), state_of(loop)
+        first = 1 if loop.params.get("guarded") else 0  # the guard itself stays as it is
+        leaving = []
+        for number, carried in enumerate(state[first:], first):
+            if (staying := self._stays(carried.update)) is not carried.update:
+                aval = carried.result.aval
+                state[number] = carried._replace(update=staying, result=Var(aval))
+                leaving.append(carried._replace(parameter=Var(aval)))
+        return with_state(loop, state + leaving, eqns)
 
     def _may_go_on(self, jaxpr: Jaxpr, truths: _Truths) -> bool:
         """Work back from what must hold at the end of a region, and add to it."""

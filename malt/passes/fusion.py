@@ -9,16 +9,26 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from malt.ir import primitives as p
-from malt.ir.aliasing import Aliasing, written_by
-from malt.ir.costs import cost_of, trip_counts
+from malt.ir.aliasing import Aliasing
+from malt.ir.costs import cost_of
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linear import Linear, combine
-from malt.ir.types import Atom, is_handle, is_literal
-from malt.ir.walk import equations, regions
+from malt.ir.linear import Forms, Linear
+from malt.ir.types import is_handle, is_literal
+from malt.ir.walk import (
+    body_of,
+    equations,
+    handle_of,
+    index_of,
+    is_array_operation,
+    regions,
+    trip_counts,
+    written_by,
+)
+from malt.passes.inlining import inline
 
 _MAX_COPIES = 12
 _MAX_REPEATED_COST = 8
@@ -35,7 +45,7 @@ class _Loop:
 class _Symbol:
     """An integer that is not a linear function of others."""
 
-    key: Any
+    key: Hashable
     indices: frozenset[Var]
     """The loop indices that it depends on."""
     position: int
@@ -48,15 +58,46 @@ class _Site:
 
     position: int
     loops: tuple[_Loop, ...]
-    index: tuple[Linear, ...]
+    index: tuple[Linear[_Symbol], ...]
 
 
 _Moves = list[tuple[JaxprEqn, list[_Site]]]
 
 
-def fusable(jaxpr: Jaxpr, aliasing: Aliasing) -> set[Var]:
+class _Indices(Forms[_Symbol]):
+    """Indices as forms of symbols. What is defined after `start` is computed anew at `site`."""
+
+    def __init__(
+        self,
+        definitions: Mapping[Var, JaxprEqn],
+        symbols: Mapping[Var, _Symbol],
+        site: _Site | None,
+        start: int,
+    ) -> None:
+        super().__init__(definitions)
+        self._symbols, self._site, self._start = symbols, site, start
+
+    def term(self, var: Var) -> _Symbol:
+        symbol = self._symbols[var]
+        if self._site is None or symbol.position <= self._start:
+            return symbol
+        sources = (self._known.get(i) or Linear.of(self._symbols[i]) for i in symbol.indices)
+        return _Symbol((var, self._site), _indices(*sources), self._site.position)
+
+    def product(self, var: Var, a: Linear[_Symbol], b: Linear[_Symbol]) -> _Symbol:
+        position = max(symbol.position for form in (a, b) for symbol in form.terms)
+        return _Symbol(frozenset((a, b)), _indices(a, b), position)
+
+
+def fuse(jaxpr: Jaxpr, arguments_overlap: bool) -> Jaxpr:
+    """Assumes that no dead code is left, which would count as a use. It leaves some."""
+    fused = fusable(jaxpr, arguments_overlap)
+    return inline(jaxpr, fused) if fused else jaxpr
+
+
+def fusable(jaxpr: Jaxpr, arguments_overlap: bool) -> set[Var]:
     """The results of the `generate` equations that should be inlined."""
-    return _Analysis(jaxpr, aliasing).decide()
+    return _Analysis(jaxpr, Aliasing(jaxpr, arguments_overlap)).decide()
 
 
 class _Analysis:
@@ -81,10 +122,10 @@ class _Analysis:
             op, position = eqn.primitive, len(self._start) + 1
             self._start[id(eqn)], self._loops[id(eqn)] = position, loops
             if op is p.load:
-                self._loads[eqn.invars[0]].append(eqn)
+                self._loads[handle_of(eqn)].append(eqn)
             else:
                 self._escaping.update(atom for atom in eqn.invars if is_handle(atom))
-            targets = eqn.invars if op is p.unshare else written_by(eqn)
+            targets = [handle_of(eqn)] if op is p.unshare else written_by(eqn)
             self._writes += [(position, target, eqn) for target in targets]
             if op is p.generate and not any(loop.eqn.primitive is p.generate for loop in loops):
                 self._producers.append(eqn)
@@ -112,29 +153,13 @@ class _Analysis:
             _Loop(eqn, var, is_literal(n) and n.val <= 1) for var, n in zip(body.invars, counts)
         )
 
-    def _form(
-        self, atom: Atom, known: dict[Var, Linear], site: _Site | None = None, start: int = 0
-    ) -> Linear:
-        """An index as a linear form. What is defined after `start` is computed anew at `site`."""
-        if is_literal(atom):
-            return Linear(int(atom.val))
-        if atom not in known:
-            eqn, symbol = self._definition.get(atom), self._symbols[atom]
-            if eqn is not None and eqn.params.get("exact"):
-                a, b = (self._form(each, known, site, start) for each in eqn.invars)
-                known[atom] = _combined(eqn.primitive, a, b)
-            elif site is not None and symbol.position > start:
-                sources = (self._form(index, known) for index in symbol.indices)
-                known[atom] = Linear.of(_Symbol((atom, site), _indices(*sources), site.position))
-            else:
-                known[atom] = Linear.of(symbol)
-        return known[atom]
+    def _forms(self, site: _Site | None = None, start: int = 0) -> _Indices:
+        return _Indices(self._definition, self._symbols, site, start)
 
     def _sites_of(self, load: JaxprEqn) -> list[_Site]:
         if id(load) in self._moved:
             return self._moved[id(load)]
-        known: dict[Var, Linear] = {}
-        index = tuple(self._form(atom, known) for atom in load.invars[1:])
+        index = tuple(map(self._forms().form, index_of(load)))
         return [_Site(self._start[id(load)], self._loops[id(load)], index)]
 
     def decide(self) -> set[Var]:
@@ -158,9 +183,9 @@ class _Analysis:
 
     def _loads_moved(self, producer: JaxprEqn, sites: list[_Site]) -> _Moves | None:
         """Where the producer's own loads would happen, unless one would then see a write."""
-        loads = [eqn for eqn in equations(producer.params["body"]) if eqn.primitive is p.load]
+        loads = [eqn for eqn in equations(body_of(producer)) if eqn.primitive is p.load]
         moved = [(load, [self._moved_to(load, producer, s) for s in sites]) for load in loads]
-        is_safe = all(self._is_safe(producer, e.invars[0], s) for e, own in moved for s in own)
+        is_safe = all(self._is_safe(producer, handle_of(e), s) for e, own in moved for s in own)
         return moved if is_safe else None
 
     def _stranded(self, moved: _Moves) -> int:
@@ -171,7 +196,7 @@ class _Analysis:
         count, pending = 0, list(moved)
         while pending:
             load, sites = pending.pop()
-            array = load.invars[0]
+            array = handle_of(load)
             term = self._definition.get(array)
             if term and term.primitive is p.generate and array not in self._escaping:
                 if len(self._loads[array]) == 1 and self._is_worthwhile(term, sites):
@@ -181,16 +206,17 @@ class _Analysis:
         return count
 
     def _moved_to(self, load: JaxprEqn, producer: JaxprEqn, site: _Site) -> _Site:
-        known = dict(zip(producer.params["body"].invars, site.index))
-        start = self._start[id(producer)]
-        index = tuple(self._form(atom, known, site, start) for atom in load.invars[1:])
+        forms = self._forms(site, self._start[id(producer)])
+        for var, form in zip(body_of(producer).invars, site.index):
+            forms.define(var, form)
+        index = tuple(map(forms.form, index_of(load)))
         return _Site(site.position, site.loops, index)
 
     def _is_worthwhile(self, producer: JaxprEqn, sites: list[_Site]) -> bool:
-        body = list(equations(producer.params["body"]))
+        body = list(equations(body_of(producer)))
         ops = {eqn.primitive for eqn in body}
         # An inner loop would keep its consumer from vectorising, and saves little memory traffic.
-        if not ops.isdisjoint((p.for_, p.while_, p.fetch)):
+        if p.fetch in ops or any(op.state for op in ops):
             return False
         cost = sum(map(cost_of, body))
         if p.load not in ops and cost <= 1:
@@ -202,7 +228,7 @@ class _Analysis:
             for loop in site.loops[len(self._loops[id(producer)]) :]:
                 if not loop.is_trivial and loop.index not in varying:
                     return False
-                if p.math in ops and not _is_array_operation(loop.eqn):
+                if p.math in ops and not is_array_operation(loop.eqn):
                     return False
         return True
 
@@ -223,8 +249,7 @@ class _Analysis:
 
     def _spares(self, store: JaxprEqn, site: _Site, nest: tuple[_Loop, ...]) -> bool:
         """Whether a store to the same handle never changes an element that is still to be read."""
-        known: dict[Var, Linear] = {}
-        written = [self._form(atom, known) for atom in store.invars[2:]]
+        written = list(map(self._forms().form, index_of(store)))
         loops = self._loops[id(store)]
         outer = len(site.loops) - len(nest)
         begins = min(
@@ -235,7 +260,7 @@ class _Analysis:
             ]
         )
 
-        def is_steady(form: Linear) -> bool:
+        def is_steady(form: Linear[_Symbol]) -> bool:
             return all(symbol.position < begins for symbol in form.terms)
 
         pairs = list(zip(site.index, written))
@@ -251,18 +276,5 @@ class _Analysis:
         )
 
 
-def _is_array_operation(loop: JaxprEqn) -> bool:
-    return (
-        loop.primitive is p.generate or "elementwise" in loop.params or "reduction" in loop.params
-    )
-
-
-def _indices(*forms: Linear) -> frozenset[Var]:
+def _indices(*forms: Linear[_Symbol]) -> frozenset[Var]:
     return frozenset().union(*(symbol.indices for form in forms for symbol in form.terms))
-
-
-def _combined(op: p.Op, a: Linear, b: Linear) -> Linear:
-    if (form := combine(op, a, b)) is not None:
-        return form
-    position = max(symbol.position for form in (a, b) for symbol in form.terms)
-    return Linear.of(_Symbol(frozenset((a, b)), _indices(a, b), position))

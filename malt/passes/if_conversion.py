@@ -7,8 +7,9 @@ the data decides it. With both arms computed, the only branch left is the one th
 from __future__ import annotations
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.types import BOOL, Atom, is_handle, is_literal, scalar
+from malt.ir.types import Atom, is_handle, is_literal, scalar
 from malt.ir.walk import location_of, regions, with_regions
 
 _MAX_EQUATIONS = 12

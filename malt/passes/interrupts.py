@@ -7,18 +7,20 @@ soon, or it is cut into stretches with a poll between them.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.costs import most_work
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.types import INT, Atom, is_literal, literal, scalar
-from malt.ir.walk import equations, location_of, region_names, with_regions
+from malt.ir.operations import Op
+from malt.ir.types import Atom, is_literal, literal, scalar
+from malt.ir.walk import equations, is_array_operation, location_of, region_names, with_regions
 
 _LONG_LOOP, _LONG_TRIP = 10**7, 1000
 _STRETCH_BITS = 14
 _LINEAR = (p.add, p.sub, p.mul)
-_OPEN_ENDED = (p.for_, p.while_, p.generate, p.fill, p.parallel, p.extern, p.unshare)
+_OPEN_ENDED = (p.parallel, p.extern, p.unshare)
+"""With loops, the operations that can take any time."""
 
 
 def with_polls(jaxpr: Jaxpr) -> Jaxpr:
@@ -59,13 +61,13 @@ def _counted(loop: JaxprEqn) -> list[JaxprEqn]:
     if (work * max(int(count.val), 1) if is_literal(count) else math.inf) < _LONG_LOOP:
         return [loop]
     inside = equations(loop.params["body"])
-    if work > _LONG_TRIP and any(eqn.primitive in _OPEN_ENDED for eqn in inside):
+    if work > _LONG_TRIP and any(e.primitive.is_loop or e.primitive in _OPEN_ENDED for e in inside):
         return [with_regions(loop, _polling)]
     return [loop] if _walks_an_array(loop) else _in_stretches(loop)
 
 
 def _walks_an_array(loop: JaxprEqn) -> bool:
-    if "elementwise" in loop.params or "reduction" in loop.params:
+    if is_array_operation(loop):
         return True
     moving = {loop.params["body"].invars[0]}
     for eqn in loop.params["body"].eqns:
@@ -83,7 +85,7 @@ def _in_stretches(loop: JaxprEqn) -> list[JaxprEqn]:
     before: list[JaxprEqn] = []
     within: list[JaxprEqn] = []
 
-    def add(eqns: list[JaxprEqn], op: p.Op, a: Atom, b: Any) -> Var:
+    def add(eqns: list[JaxprEqn], op: Op, a: Atom, b: Atom | int) -> Var:
         inputs = [a, literal(b) if isinstance(b, int) else b]
         eqns.append(equation(op, inputs, [result := Var(scalar(INT))], {}, location))
         return result

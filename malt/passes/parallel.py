@@ -10,16 +10,29 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import Any
+from collections.abc import Container
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.costs import cost_of, trip_counts
+from malt.ir.costs import cost_of
+from malt.ir.dtypes import FLOAT, INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.linear import Linear, combine
-from malt.ir.types import FLOAT, INT, Atom, Handle, is_handle, is_literal, literal, scalar
-from malt.ir.walk import FreeVariables, equations, location_of, region_names, regions, with_regions
-from malt.lowering.mlir.emitter import stack_buffers
+from malt.ir.linear import VariableForms
+from malt.ir.operations import Op
+from malt.ir.placement import stack_buffers
+from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal, literal, scalar
+from malt.ir.walk import (
+    FreeVariables,
+    body_of,
+    equations,
+    handle_of,
+    index_of,
+    location_of,
+    region_names,
+    regions,
+    trip_counts,
+    with_regions,
+)
 from malt.runtime.native.layout import PART_OUTBOX
 
 WORTHWHILE = 150_000
@@ -28,10 +41,12 @@ _UNKNOWN_TRIPS, _WHILE_TRIPS = 16, 100
 _FEWEST_SEPARATE, _FEWEST_APART = 8, 8
 _MOST_LOOPS = 100
 """With more, every independent loop becomes a part, as LLVM is quadratic in a function's length."""
-_NEW = (p.alloc, p.generate, p.unshare, p.grow)
+
+_Work = tuple[float, list[Var]]
+"""A number, times some sizes that are known only at run time."""
 
 
-def is_crowded(jaxpr: Jaxpr) -> bool:
+def _is_crowded(jaxpr: Jaxpr) -> bool:
     return _nests(jaxpr) > _MOST_LOOPS
 
 
@@ -39,20 +54,23 @@ def _nests(jaxpr: Jaxpr) -> int:
     return sum(max(sum(map(_nests, regions(e))), bool(trip_counts(e))) for e in jaxpr.eqns)
 
 
-def parallelise(jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> Jaxpr:
+def parallelise(jaxpr: Jaxpr, arguments_overlap: bool, uses_threads: bool) -> Jaxpr:
+    if not uses_threads and not _is_crowded(jaxpr):
+        return jaxpr
+    aliasing = Aliasing(jaxpr, arguments_overlap)
     return _Planner(jaxpr, aliasing, uses_threads).rewritten(jaxpr, set(), 0)
 
 
 class _Planner:
     def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing, uses_threads: bool) -> None:
-        self._uses_threads, self._is_crowded = uses_threads, is_crowded(jaxpr)
+        self._uses_threads, self._is_crowded = uses_threads, _is_crowded(jaxpr)
         self._aliasing, self._free = aliasing, FreeVariables()
         self._on_stack = stack_buffers(jaxpr)
         self._evened: dict[int, float] = {}
         self._definitions = {
             var: eqn
             for eqn in equations(jaxpr)
-            for var in (eqn.params["body"].invars[:1] if eqn.primitive is p.for_ else eqn.outvars)
+            for var in (body_of(eqn).invars[:1] if eqn.primitive is p.for_ else eqn.outvars)
         }
 
     def rewritten(self, jaxpr: Jaxpr, varying: set[Var], depth: int) -> Jaxpr:
@@ -69,7 +87,7 @@ class _Planner:
             elif eqn.primitive is p.generate or not region_names(eqn):
                 eqns.append(eqn)
             else:
-                varying.update(eqn.params["body"].invars[:1] if counts else ())
+                varying.update(body_of(eqn).invars[:1] if counts else ())
                 deeper = depth + (eqn.primitive is not p.if_)
                 eqns.append(with_regions(eqn, lambda inner: self.rewritten(inner, varying, deeper)))
         return region(jaxpr.invars, eqns, jaxpr.outvars)
@@ -88,11 +106,11 @@ class _Planner:
             mean = sum(factor for _, factor in group) / len(group)
             self._evened.update((id(eqn), mean) for eqn, _ in group)
 
-    def _whole_work(self, eqn: JaxprEqn) -> tuple[float, list[Var]]:
+    def _whole_work(self, eqn: JaxprEqn) -> _Work:
         factor, sizes = self._work(eqn, self._free.of(eqn))
         return self._evened.get(id(eqn), factor), sizes
 
-    def _work(self, eqn: JaxprEqn, known: Any) -> tuple[float, list[Var]]:
+    def _work(self, eqn: JaxprEqn, known: Container[Var]) -> _Work:
         """About how many operations it takes: a number, times some of the `known` sizes."""
         if not regions(eqn):
             return cost_of(eqn), []
@@ -104,7 +122,7 @@ class _Planner:
             factor, sizes = factor * trips, [*sizes, *more]
         return factor * (_WHILE_TRIPS if eqn.primitive is p.while_ else 1), sizes
 
-    def _estimate(self, atom: Atom, known: Any) -> tuple[float, list[Var]] | None:
+    def _estimate(self, atom: Atom, known: Container[Var]) -> _Work | None:
         """The typical value of a trip count, in the same form."""
         if is_literal(atom):
             return int(atom.val), []
@@ -113,23 +131,18 @@ class _Planner:
         eqn = self._definitions.get(atom)
         if eqn is None or eqn.primitive not in (p.for_, p.add, p.sub, p.max_, p.min_, p.div):
             return None
-        first, *others = (
-            self._estimate(each, known) for each in eqn.invars[: 1 + (eqn.primitive is not p.for_)]
-        )
+        first = self._estimate(eqn.invars[0], known)
         if eqn.primitive is p.for_:  # its index
             return first and (first[0] / 2, first[1])
         if eqn.primitive is p.div:
-            return (
-                first
-                and is_literal(eqn.invars[1])
-                and (first[0] / max(int(eqn.invars[1].val), 1), first[1])
-                or None
-            )
+            if first is None or not is_literal(divisor := eqn.invars[1]):
+                return None
+            return first[0] / max(int(divisor.val), 1), first[1]
+        second = self._estimate(eqn.invars[1], known)
         if eqn.primitive is p.min_:
-            return others[0] or first
-        return max(
-            filter(None, (first, *others)), key=lambda each: (len(each[1]), each[0]), default=None
-        )
+            return second or first
+        found = [each for each in (first, second) if each]
+        return max(found, key=lambda each: (len(each[1]), each[0]), default=None)
 
     def _is_large(self, eqn: JaxprEqn, varying: set[Var], depth: int) -> bool:
         count = eqn.invars[0]
@@ -146,23 +159,23 @@ class _Planner:
     def _is_separate(self, eqn: JaxprEqn) -> bool:
         return any(
             each.primitive in (p.exit_, p.stash, p.fetch)
-            or (each.primitive in _NEW and each.outvars[0] not in self._on_stack)
+            or (each.primitive.allocates and each.outvars[0] not in self._on_stack)
             or any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
-            for each in equations(eqn.params["body"])
+            for each in equations(body_of(eqn))
         )
 
     def _is_independent(self, eqn: JaxprEqn) -> bool:
-        inside = list(equations(eqn.params["body"]))
-        own = {each.outvars[0] for each in inside if each.primitive in (*_NEW, p.undefined)}
+        inside = list(equations(body_of(eqn)))
+        own = {e.outvars[0] for e in inside if e.primitive.allocates or e.primitive is p.undefined}
 
         def is_shared(handle: Var) -> bool:
             return not own.issuperset(self._aliasing.origins([handle]))
 
-        targets = {each.invars[0] for each in inside if each.primitive is p.store}
+        targets = {handle_of(each) for each in inside if each.primitive is p.store}
         targets = set(filter(is_shared, targets))
         for each in inside:
             op = each.primitive
-            if op is p.send or (op in (p.stash, p.fetch) and is_shared(each.invars[0])):
+            if op is p.send or (op in (p.stash, p.fetch) and is_shared(handle_of(each))):
                 return False
             if op is p.extern and not each.params.get("reentrant"):
                 return False
@@ -187,14 +200,14 @@ class _Planner:
 
     def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
         """Whether each trip has a slab of its own in every array that the loop writes."""
-        index, outer = loop.params["body"].invars[0], self._free.of(loop)
-        forms = _forms(inside)
+        index, outer = body_of(loop).invars[0], self._free.of(loop)
+        forms = VariableForms({var: each for each in inside for var in each.outvars})
         accesses = [
-            (each.invars[0], each.invars[2 if each.primitive is p.store else 1 :])
+            (handle_of(each), index_of(each))
             for each in inside
             if each.primitive in (p.load, p.store)
         ]
-        copied = [each.invars[0] for each in inside if each.primitive is p.unshare]
+        copied = [handle_of(each) for each in inside if each.primitive is p.unshare]
         for target in targets:
             related = [access for access in accesses if self._aliasing.may_alias(access[0], target)]
             related += [
@@ -202,7 +215,7 @@ class _Planner:
             ]
             if target not in outer or any(handle is not target for handle, _ in related):
                 return False
-            axes = zip(*([_form(atom, forms) for atom in position] for _, position in related))
+            axes = zip(*(map(forms.form, position) for _, position in related))
             if not any(
                 len(set(axis)) == 1
                 and index in axis[0].terms
@@ -215,10 +228,10 @@ class _Planner:
     def _outlined(self, eqn: JaxprEqn) -> list[JaxprEqn]:
         before: list[JaxprEqn] = []
         within: list[JaxprEqn] = []
-        location, body = location_of(eqn), eqn.params["body"]
+        location, body = location_of(eqn), body_of(eqn)
 
         def add(
-            eqns: list[JaxprEqn], op: p.Op, inputs: list[Atom], aval: Any, **params: Any
+            eqns: list[JaxprEqn], op: Op, inputs: list[Atom], aval: Aval, **params: bool
         ) -> Var:
             eqns.append(equation(op, inputs, [result := Var(aval)], params, location))
             return result
@@ -236,7 +249,7 @@ class _Planner:
         shifted = region([offset, *body.invars[1:]], [shift, *body.eqns], body.outvars)
         if eqn.primitive is p.for_:
             within.append(equation(p.for_, [length], [], {**eqn.params, "body": shifted}, location))
-            written = {each.invars[0] for each in equations(body) if each.primitive is p.store}
+            written = {handle_of(each) for each in equations(body) if each.primitive is p.store}
         else:
             (array,), shape = eqn.outvars, [length, *eqn.invars[1:]]
             before.append(equation(p.alloc, eqn.invars, [array], {}, location))
@@ -265,16 +278,3 @@ def _elements(eqn: JaxprEqn) -> int:
     inner = (_elements(each) for body in regions(eqn) for each in body.eqns)
     counts = (max(int(count.val), 1) for count in trip_counts(eqn) if is_literal(count))
     return math.prod(counts) * max(inner, default=1)
-
-
-def _form(atom: Atom, forms: dict[Var, Linear]) -> Linear:
-    return Linear(int(atom.val)) if is_literal(atom) else forms.get(atom) or Linear.of(atom)
-
-
-def _forms(eqns: list[JaxprEqn]) -> dict[Var, Linear]:
-    forms: dict[Var, Linear] = {}
-    for eqn in eqns:
-        if eqn.params.get("exact"):
-            form = combine(eqn.primitive, *(_form(atom, forms) for atom in eqn.invars))
-            forms[eqn.outvars[0]] = form or Linear.of(eqn.outvars[0])
-    return forms

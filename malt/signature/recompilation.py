@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from malt.ir.types import short_name
+from malt.ir.dtypes import short_name
 from malt.signature.structure import Flattener, Structure
 from malt.tracing.control.attempts import Traced
 

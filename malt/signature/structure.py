@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import DTYPES
 from malt.ir.jax_api import Tracer
-from malt.ir.types import DTYPES
 from malt.tracing.values import objects, random_source
 from malt.tracing.values.jax_value import is_jax
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import DTYPES, Handle, part_of
+from malt.ir.dtypes import DTYPES, part_of
+from malt.ir.types import Handle
 from malt.runtime.embedded import array_text, hooks, text
 from malt.runtime.embedded.text import Sink
 from malt.runtime.native.layout import WORD, Context, descriptor_words, scalar_words

@@ -7,7 +7,7 @@ import textwrap
 import numpy as np
 
 import malt
-from malt.ir.types import part_of, short_name
+from malt.ir.dtypes import part_of, short_name
 from malt.standalone.interface import Interface, Slot
 
 VERSION = 1

@@ -14,10 +14,11 @@ from malt.autodiff import trees
 from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
-from malt.ir.aliasing import Aliasing, written_by
+from malt.ir.aliasing import Aliasing
+from malt.ir.dtypes import BOOL, short_name
 from malt.ir.jax_api import Jaxpr
-from malt.ir.types import BOOL, Handle, is_handle, literal, short_name
-from malt.ir.walk import equations, location_of
+from malt.ir.types import Handle, is_handle, literal
+from malt.ir.walk import equations, location_of, written_by
 from malt.passes.dead_code import remove_dead_code
 from malt.tracing.boundary.messages import Exporter
 from malt.tracing.boundary.plain_messages import PlainMessage

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.dtypes import DTYPES, FLOAT, INT
 from malt.ir.facts import INT_MAX, MAX_SIZE
-from malt.ir.types import DTYPES, FLOAT, INT
 from malt.tracing.boundary.messages import check
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL
+from malt.ir.dtypes import BOOL
 from malt.library.core.coercion import Operand
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent

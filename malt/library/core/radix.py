@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL, INT
+from malt.ir.dtypes import BOOL, INT
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array

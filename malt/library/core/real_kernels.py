@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL, INT
+from malt.ir.dtypes import BOOL, INT
+from malt.ir.operations import Op
 from malt.library.core import slopes
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core.context import current
@@ -95,7 +96,7 @@ KERNELS["heaviside"] = lambda x, half: select(x == 0, half, select(x > 0, 1, sel
 KERNELS["bitwise_count"] = lambda x: apply(p.population_count, abs(x))
 
 
-def _comparison(op: p.Op, swapped: bool = False) -> Kernel:
+def _comparison(op: Op, swapped: bool = False) -> Kernel:
     def compare(a: Scalar, b: Scalar) -> Scalar:
         a, b = (b, a) if swapped else (a, b)
         if a.dtype == b.dtype:

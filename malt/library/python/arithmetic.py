@@ -10,9 +10,9 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, COMPLEX, FLOAT, INT
 from malt.ir.facts import INT_MAX, INT_MIN
 from malt.ir.simplify import cannot_overflow
-from malt.ir.types import BOOL, COMPLEX, FLOAT, INT
 from malt.library.core import real_kernels
 from malt.library.core.algorithm import algorithm
 from malt.tracing.boundary.messages import check

@@ -9,7 +9,7 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
-from malt.ir.types import COMPLEX, FLOAT, INT
+from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm

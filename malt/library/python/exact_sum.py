@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core.algorithm import algorithm
 from malt.library.python.arithmetic import as_python
 from malt.library.python.builtin_numbers import real_number

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import INT
 from malt.ir.facts import INT_MAX
-from malt.ir.types import INT
 from malt.library.core.coercion import as_index, as_shape
 from malt.tracing.boundary.messages import check
 from malt.tracing.control import loops

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import COMPLEX, FLOAT, INT
+from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core import real_kernels
 from malt.library.core.coercion import as_index
 from malt.library.core.real_kernels import libm

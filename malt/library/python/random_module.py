@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths.sorting import as_vector

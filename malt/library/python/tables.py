@@ -12,7 +12,7 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core import slopes
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, operand, result_type

@@ -16,7 +16,8 @@ import numpy as np
 from malt.errors import CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.builder import Block, OutOfScope
-from malt.ir.types import BOOL, Atom, Handle, literal
+from malt.ir.dtypes import BOOL
+from malt.ir.types import Atom, Handle, literal
 from malt.limits import too_deep
 from malt.runtime.native.layout import Boxed
 from malt.runtime.tracebacks import raise_at

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.types import DTYPES
+from malt.ir.dtypes import DTYPES
 from malt.signature.source import Source
 from malt.signature.structure import Flattener, Structure
 from malt.tracing.boundary import purity

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import INT, Extent
 from malt.ir.jax_api import Var
-from malt.ir.types import INT, Extent, Handle, scalar
+from malt.ir.types import Handle, scalar
 from malt.signature.structure import Structure
 from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.runtime.embedded.digits import MOST_DECIMALS
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array

@@ -12,7 +12,8 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
-from malt.ir.types import BOOL, literal, scalar
+from malt.ir.dtypes import BOOL
+from malt.ir.types import literal, scalar
 from malt.tracing.control.branches import (
     RESULT,
     Path,

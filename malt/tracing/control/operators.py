@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL
+from malt.ir.dtypes import BOOL
 from malt.rewriter.operators import Operators, Thunk, unbound_error
 from malt.tracing.boundary.messages import check
 from malt.tracing.control import calls, iteration, loops, truth

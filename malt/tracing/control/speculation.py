@@ -19,7 +19,7 @@ from typing import Any
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, Var
-from malt.ir.linear import Linear
+from malt.ir.linear import Form, Linear
 from malt.ir.types import is_literal
 from malt.ir.walk import equations
 from malt.tracing.control.branches import trace_path
@@ -35,7 +35,7 @@ _LIMIT = 2**48
 
 @dataclass
 class Speculation:
-    conditions: list[Linear] = field(default_factory=list)
+    conditions: list[Form] = field(default_factory=list)
     pays: bool = False
     """Whether some condition speeds up an innermost loop, and so is worth a second version."""
     checked_blocks: list[Block] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Speculation:
 
     def note_loop(self, body: Jaxpr) -> None:
         inside = list(equations(body))
-        if not any(eqn.primitive in (p.for_, p.while_, p.generate) for eqn in inside):
+        if not any(eqn.primitive.is_loop for eqn in inside):
             present = {id(eqn) for eqn in inside}
             self.pays |= any(
                 id(eqn) in present for block in self.checked_blocks for eqn in block.eqns[:1]
@@ -167,7 +167,7 @@ def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None
         body()
 
 
-def _and_also(earlier: Any, condition: Linear) -> Any:
+def _and_also(earlier: Any, condition: Form) -> Any:
     (var, factor), *others = condition.terms.items()
     if not others and abs(factor) == 1:
         test = (

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import INT, Extent
 from malt.ir.jax_api import Var
-from malt.ir.types import INT, Atom, Extent, Handle, scalar
+from malt.ir.types import Atom, Handle, scalar
 from malt.tracing.core import registry
 from malt.tracing.core.context import current, fail, refuse, trusted
 from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, python_value, same, static

@@ -12,7 +12,8 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
-from malt.ir.types import DTYPES, Handle, scalar
+from malt.ir.dtypes import DTYPES
+from malt.ir.types import Handle, scalar
 from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import current, refuse, trusted
 from malt.tracing.core.scalar import (

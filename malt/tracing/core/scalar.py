@@ -7,17 +7,9 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import (
-    BOOL,
-    COMPLEX,
-    DTYPES,
-    FLOAT,
-    INT,
-    Atom,
-    is_literal,
-    literal,
-    part_of,
-)
+from malt.ir.dtypes import BOOL, COMPLEX, DTYPES, FLOAT, INT, part_of
+from malt.ir.operations import Op
+from malt.ir.types import Atom, is_literal, literal
 from malt.tracing.core.context import current, fail, refuse
 from malt.tracing.core.staged import Numeric
 
@@ -108,7 +100,7 @@ def atom_of(value: Any) -> Atom:
     return as_scalar(value).atom
 
 
-def apply(op: p.Op, /, *operands: Any, dtype: np.dtype | None = None, **params: Any) -> Scalar:
+def apply(op: Op, /, *operands: Any, dtype: np.dtype | None = None, **params: Any) -> Scalar:
     """One primitive. Plain numbers take the dtype of the first operand that is a `Scalar`."""
     like = next((x.dtype for x in operands if isinstance(x, Scalar)), None)
     atoms = [

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.jax_api import Var
 from malt.ir.linear import Linear
-from malt.ir.types import BOOL, INT, Atom, Handle, literal, scalar
+from malt.ir.types import Atom, Handle, literal, scalar
 from malt.rewriter.operators import Operators
 from malt.tracing.core import nests, registry
 from malt.tracing.core.array import Array, Shape, memory_order

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import INT, Atom, Handle, scalar
+from malt.ir.dtypes import INT
+from malt.ir.types import Atom, Handle, scalar
 from malt.runtime.native.layout import descriptor_words
 from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests, registry

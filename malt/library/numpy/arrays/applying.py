@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, FLOAT
+from malt.ir.dtypes import BOOL, FLOAT
 from malt.library.core.broadcasting import broadcast_shapes, stretch
 from malt.library.core.coercion import (
     as_array,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, DTYPES, FLOAT, INT
+from malt.ir.dtypes import BOOL, DTYPES, FLOAT, INT
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.core.coercion import (
     as_array,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, INT
+from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import assign, stretch
 from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_indices, as_shape
 from malt.library.numpy.arrays import creation, gather

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL
+from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import require_writeable
 from malt.library.core.coercion import as_array, as_index, as_integers, require_cast
 from malt.library.numpy.arrays import gather

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import INT_MAX, INT_MIN, MAX_SIZE
-from malt.ir.types import BOOL, INT
 from malt.library.core import folding, masked
 from malt.library.core.broadcasting import (
     assign,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, FLOAT, INT
+from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core.broadcasting import stretch
 from malt.library.core.coercion import (
     as_array,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL
+from malt.ir.dtypes import BOOL
 from malt.library.core.coercion import as_array, as_index
 from malt.tracing.boundary.messages import check
 from malt.tracing.control.speculation import expect, expect_in_bounds

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import part_of
 from malt.ir.facts import MAX_SIZE
-from malt.ir.types import part_of
 from malt.library.core.coercion import (
     as_array,
     as_axes,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, INT
+from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, reader, shape_of
 from malt.library.core.coercion import (
     Operand,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.types import FLOAT, part_of
+from malt.ir.dtypes import FLOAT, part_of
 from malt.library.numpy.linalg import decomposition_rules as rules
 from malt.library.numpy.linalg import lapack
 from malt.tracing.boundary.messages import check

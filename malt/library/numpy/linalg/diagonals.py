@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir.dtypes import BOOL, FLOAT
 from malt.ir.facts import MAX_SIZE
-from malt.ir.types import BOOL, FLOAT
 from malt.library.core.broadcasting import require_writeable, stretch
 from malt.library.core.coercion import Operand, as_array, as_axis, as_dtype, as_index, as_shape
 from malt.library.numpy.arrays import creation, gather

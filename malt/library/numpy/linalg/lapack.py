@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.types import COMPLEX, FLOAT, INT
+from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.linalg import blas
 from malt.tracing.boundary.messages import check

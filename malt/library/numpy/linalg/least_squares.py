@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.types import FLOAT, INT, part_of
+from malt.ir.dtypes import FLOAT, INT, part_of
 from malt.library.core.coercion import Operand, as_array, as_index, operand
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import decomposition_rules, lapack

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.errors import CompileError
-from malt.ir.types import FLOAT, part_of
+from malt.ir.dtypes import FLOAT, part_of
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, stretch
 from malt.library.core.coercion import Operand, as_array, as_index, unwrapped
 from malt.library.numpy.arrays.reshaping import expand_dims

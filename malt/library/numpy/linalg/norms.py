@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_axes
 from malt.library.numpy.linalg import lapack

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.types import COMPLEX, FLOAT, part_of
+from malt.ir.dtypes import COMPLEX, FLOAT, part_of
 from malt.library.numpy.linalg import lapack
 from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch

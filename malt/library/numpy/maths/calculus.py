@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import (
     Operand,

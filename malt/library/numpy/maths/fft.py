@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT, part_of
+from malt.ir.dtypes import FLOAT, part_of
 from malt.library.core.coercion import (
     as_array,
     as_axes,

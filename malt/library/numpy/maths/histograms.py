@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL, FLOAT, INT
+from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core.coercion import (
     as_array,
     as_index,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_axes, as_dtype, operand
 from malt.library.numpy.arrays.reshaping import expand_dims

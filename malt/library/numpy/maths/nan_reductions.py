@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL
+from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import broadcast_to, elementwise, into
 from malt.library.core.coercion import Operand, as_array, as_dtype, operand
 from malt.library.numpy.maths import reductions

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped

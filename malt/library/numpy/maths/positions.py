@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, INT
+from malt.ir.dtypes import BOOL, INT
 from malt.library.core.coercion import Operand, as_array, as_axes, as_axis
 from malt.library.core.radix import key_dtype, to_stable_key
 from malt.library.numpy.maths.reductions import extreme, finished

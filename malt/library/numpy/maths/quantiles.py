@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import Operand, as_array, as_axes, operand, unwrapped
 from malt.library.core.radix import Sorter, as_size, from_key, key_dtype, to_key

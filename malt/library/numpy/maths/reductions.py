@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import BOOL, FLOAT, INT, part_of
+from malt.ir.dtypes import BOOL, FLOAT, INT, part_of
 from malt.library.core import folding, masked
 from malt.library.core.broadcasting import broadcast_to, elementwise, into
 from malt.library.core.coercion import (

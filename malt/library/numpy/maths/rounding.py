@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, FLOAT
+from malt.ir.dtypes import BOOL, FLOAT
 from malt.library.core.broadcasting import assign, elementwise, into
 from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped
 from malt.library.numpy.maths import ufuncs

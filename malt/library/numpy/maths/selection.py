@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import INT
+from malt.ir.dtypes import INT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, operand, result_type
 from malt.library.numpy.arrays import gather

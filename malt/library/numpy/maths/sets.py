@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import INT
+from malt.ir.dtypes import INT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import as_array, as_axis
 from malt.library.core.radix import as_size

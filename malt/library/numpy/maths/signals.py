@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT
+from malt.ir.dtypes import FLOAT
 from malt.library.core import folding
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import INT, part_of
+from malt.ir.dtypes import INT, part_of
 from malt.library.core.broadcasting import assign, elementwise, require_writeable
 from malt.library.core.coercion import Operand, as_array, as_axis, as_index, operand
 from malt.library.core.radix import (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import BOOL, FLOAT, INT
+from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core import complex_kernels, masked, real_kernels, slopes
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.core.coercion import Operand, as_dtype, operand, weak_cast

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.broadcasting import broadcast_shapes, broadcast_to, reader, shape_of
 from malt.library.core.coercion import (
     Operand,

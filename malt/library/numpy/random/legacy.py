@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core import slopes
 from malt.library.core.algorithm import algorithm
 from malt.library.numpy.random.distributions import binomial_parameters, register, sampled, unit

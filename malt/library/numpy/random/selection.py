@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.ir.facts import INT_MAX
-from malt.ir.types import BOOL, FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.broadcasting import require_writeable, shape_of
 from malt.library.core.coercion import (

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.types import INT, Atom, scalar
+from malt.ir.dtypes import INT
+from malt.ir.types import Atom, scalar
 from malt.signature.source import Source
 from malt.tracing.boundary import messages
 from malt.tracing.core import nests

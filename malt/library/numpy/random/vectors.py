@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malt.ir.types import FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_array, as_shape
 from malt.library.numpy.random import legacy

@@ -1,0 +1,70 @@
+"""The passes in their order, and the driver that times and verifies each."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from malt.ir.jax_api import Jaxpr
+from malt.ir.verifier import verify
+from malt.options import is_set
+from malt.passes.breaks import separate_exits
+from malt.passes.dead_code import remove_dead_code
+from malt.passes.fusion import fuse
+from malt.passes.if_conversion import convert_branches
+from malt.passes.interrupts import with_polls
+from malt.passes.parallel import parallelise
+
+
+@dataclass(frozen=True)
+class Settings:
+    arguments_overlap: bool = False
+    uses_threads: bool = False
+    is_interruptible: bool = False
+    is_differentiated: bool = False
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Jaxpr, Settings], Jaxpr]
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one pass left."""
+
+    name: str
+    jaxpr: Jaxpr
+    seconds: float
+
+
+DEAD_CODE = Pass("dead_code", lambda jaxpr, _: remove_dead_code(jaxpr))
+FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap))
+BREAKS = Pass("breaks", lambda jaxpr, _: separate_exits(jaxpr))
+IF_CONVERSION = Pass("if_conversion", lambda jaxpr, _: convert_branches(jaxpr))
+PARALLEL = Pass(
+    "parallel", lambda jaxpr, how: parallelise(jaxpr, how.arguments_overlap, how.uses_threads)
+)
+INTERRUPTS = Pass(
+    "interrupts", lambda jaxpr, how: with_polls(jaxpr) if how.is_interruptible else jaxpr
+)
+
+BEFORE_LOWERING = (DEAD_CODE, FUSION, BREAKS, DEAD_CODE, IF_CONVERSION, PARALLEL, INTERRUPTS)
+BEFORE_DIFFERENTIATION = (DEAD_CODE, FUSION, DEAD_CODE)
+"""So that temporaries need no shadows and no tape."""
+
+
+def run_passes(passes: Sequence[Pass], jaxpr: Jaxpr, settings: Settings) -> list[Step]:
+    is_verified = is_set("MALT_VERIFY")
+    if is_verified:
+        verify(jaxpr, "tracing", settings.is_differentiated)
+    steps = []
+    for each in passes:
+        start = time.perf_counter()
+        jaxpr = each.run(jaxpr, settings)
+        steps.append(Step(each.name, jaxpr, time.perf_counter() - start))
+        if is_verified:
+            verify(jaxpr, each.name, settings.is_differentiated)
+    return steps
