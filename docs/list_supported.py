@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 from malt.driver import frontend  # noqa: F401  (fills the tables)
 from malt.jax_bridge.rules import RULES
-from malt.tracing.core import registry
+from malt.library.core import registry
 
 MODULES = """numpy numpy.linalg numpy.fft numpy.random numpy.polynomial.polynomial
 numpy.lib.stride_tricks scipy.special scipy.linalg math cmath builtins itertools functools operator

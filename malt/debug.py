@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import builtins
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from malt.tracing import active
+from malt.tracing.core.context import is_tracing, operators
 
 __all__ = ["callback", "print"]
 
@@ -17,13 +16,15 @@ def print(fmt: Any, /, *args: Any, **kwargs: Any) -> None:
 
     A first argument that is not a string is printed as it is.
     """
-    call = active.operators().call
+    call = operators().call
     call(builtins.print, call(fmt.format, *args, **kwargs) if isinstance(fmt, str) else fmt)
 
 
 def callback(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Have Python run `callback(*args, **kwargs)` on copies, each time that it gets here."""
-    if active.is_tracing():
-        sys.modules["malt.autodiff.foreign"].debug_callback(callback, args, kwargs)
+    if is_tracing():
+        from malt.autodiff import foreign
+
+        foreign.debug_callback(callback, args, kwargs)
     else:
         callback(*args, **kwargs)

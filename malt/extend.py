@@ -6,11 +6,11 @@ import dataclasses
 import functools
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from malt.tracing import active
+from malt.api.compiled import CompiledFunction, compile
+from malt.tracing.core.context import is_tracing
 
 __all__ = ["Dialect", "Primitive", "c_function"]
 
@@ -59,14 +59,14 @@ class Primitive:
         self.library: str | None = None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if not active.is_tracing():
+        if not is_tracing():
             return self._compiled._call(*args, **keywords)
-        return sys.modules["malt.autodiff.foreign"].bind(self, args, keywords)
+        from malt.autodiff import foreign
+
+        return foreign.bind(self, args, keywords)
 
     @functools.cached_property
-    def _compiled(self) -> Any:
-        from malt.api.compiled import compile
-
+    def _compiled(self) -> CompiledFunction:
         return compile(self)
 
     def __repr__(self) -> str:

@@ -13,9 +13,11 @@ import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
+
+from malt.runtime.handlers import is_from_handler
 
 _FORMAT = b"malt cache 1\n"
 _SUFFIX = ".malt"
@@ -40,6 +42,16 @@ def _compiler() -> bytes:
     return digest.digest()
 
 
+@contextlib.contextmanager
+def _optional() -> Iterator[None]:
+    """The cache only saves time, so a fault of the disk is passed over. An alarm's is not."""
+    try:
+        yield
+    except OSError as error:
+        if is_from_handler(error):
+            raise
+
+
 def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
@@ -52,15 +64,15 @@ def fetch(key: Iterable[str], build: Callable[[], bytes]) -> tuple[bytes, bool]:
     def entry(code: bytes) -> bytes:
         return _FORMAT + hashlib.sha256(name.encode() + code).digest() + code
 
-    with contextlib.suppress(OSError), path.open("rb") as file:
+    with _optional(), path.open("rb") as file:
         data = file.read()
         code = data[len(entry(b"")) :]
         if data == entry(code) and _is_private(os.fstat(file.fileno())):
-            with contextlib.suppress(OSError):
+            with _optional():
                 path.touch()
             return code, True
     code = build()
-    with contextlib.suppress(OSError):
+    with _optional():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, partial = tempfile.mkstemp(f".partial{_SUFFIX}", dir=path.parent)
         with open(handle, "wb") as output:
@@ -74,7 +86,7 @@ def fetch(key: Iterable[str], build: Callable[[], bytes]) -> tuple[bytes, bool]:
 def _entries() -> list[tuple[float, int, Path]]:
     found = []
     for path in directory().glob(f"*{_SUFFIX}"):
-        with contextlib.suppress(OSError):  # another process may have removed it
+        with _optional():  # another process may have removed it
             status = path.stat()
             found.append((status.st_mtime, status.st_size, path))
     return found

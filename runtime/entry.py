@@ -19,6 +19,10 @@ from malt.runtime.native.layout import SPARES, Boxed, descriptor_words, scalar_w
 MISSING = object()
 """What a guard expects of a dict that must not have the key."""
 
+Entry = Callable[..., object]
+TRUSTED_PREFIX = 2
+"""How many arguments of an entry without guards come before its inputs."""
+
 _SPARES = (ctypes.c_int64 * SPARES)()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_SPARES))  # results may be freed after this module is
 _PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
@@ -58,7 +62,7 @@ class Executable:
     """Each has `boxes`, `direct` and `deliver(values, outside)`."""
     apart: Sequence[tuple[int, int]]
     """The pairs of parameters whose memory must not overlap."""
-    is_long: bool
+    releases_gil: bool
     allocations: ctypes.c_int64
 
 
@@ -86,15 +90,15 @@ class _Writer:
 def make_entry(
     executable: Executable,
     inputs: Sequence[Expected],
-    fallback: Callable[..., Any],
+    fallback: Entry,
     positional: int,
     keywords: tuple[str, ...] | None = None,
     guards: Sequence[tuple[Any, str, Any]] | None = None,
-) -> Callable[..., Any]:
+) -> Entry:
     """A native callable. A guard is a dict or an object, a name, and the value that it must have.
 
-    With no `guards` the inputs are trusted to match, and the first argument of a call is what
-    `deliver` gets as `outside`.
+    With no `guards` the inputs are trusted to match, and a call starts with two other arguments:
+    what `deliver` gets as `outside`, and the locks that it holds, as `locks.take` wants them.
     """
     writer, specs, slot = _Writer(), [], 0
     for expected in inputs:
@@ -117,7 +121,7 @@ def make_entry(
         Table.MESSAGES: writer.records(Message.SIZE, [_message(m, writer) for m in messages]),
         Table.FRAME_WORDS: slot,
         Table.OUTBOX_WORDS: max((sum(map(_words, m.boxes)) for m in messages), default=0),
-        Table.RELEASES_GIL: executable.is_long,
+        Table.RELEASES_GIL: executable.releases_gil,
         Table.IS_CHECKED: guards is not None,
         Table.FALLBACK: writer.object(fallback),
         Table.DELIVER: writer.object(

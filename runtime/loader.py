@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from malt.runtime import cache, llvm
+from malt.runtime.handlers import uninterrupted
 from malt.runtime.native import cpython, dispatch, memory, signals, threads, words
 from malt.runtime.native.layout import ENTRY
 
@@ -71,7 +72,7 @@ def _external(symbol: str) -> int:
     if path.startswith("/"):  # a user's library; or, if that is all, the process itself
         library = ctypes.CDLL(None if path == "/" else path)
         return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
-    module = importlib.import_module(path)
+    module = uninterrupted(lambda: importlib.import_module(path))
     capsule = getattr(module, "__pyx_capi__", {}).get(name)
     if capsule is None:
         return ctypes.cast(getattr(ctypes.CDLL(module.__file__), name), ctypes.c_void_p).value or 0

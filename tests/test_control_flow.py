@@ -383,7 +383,7 @@ def test_deep_nest_is_traced_few_times():
     def traces():
         return 0
 
-    from malt.tracing.core import registry
+    from malt.library.core import registry
 
     registry.implements(traces, folds=False)(lambda: 0 * next(count))
     check(f, (2,))

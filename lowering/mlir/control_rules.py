@@ -224,7 +224,7 @@ def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
     state = emitter.value(f"llvm.load volatile {watch} : !llvm.ptr -> i64")
     is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
     with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
-        raised = emitter.call("malt_poll", [(watch, "!llvm.ptr")], "i32")
+        raised = emitter.call("malt_poll", [(CONTEXT, "!llvm.ptr")], "i32")
         emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from malt.tracing import active
+from malt.tracing.core.context import is_tracing
 
 
 def pure_callback(
@@ -26,7 +25,8 @@ def pure_callback(
         jvp: `jvp(args, tangents)` gives the result's tangent. It is compiled, and is linear.
         vjp: `vjp(args, cotangent)` gives a cotangent for each of `args`, and is compiled too.
     """
-    if not active.is_tracing():
+    if not is_tracing():
         return callback(*args, **kwargs)
-    foreign = sys.modules["malt.autodiff.foreign"]
+    from malt.autodiff import foreign
+
     return foreign.pure_callback(callback, result_shape_dtypes, args, kwargs, jvp, vjp)

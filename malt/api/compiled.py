@@ -2,55 +2,35 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import sys
-import threading
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Iterable
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from malt.api import pickling
+from malt.driver.function import Function
 from malt.errors import CompileError
-from malt.options import Options
+from malt.options import Options, is_set
 from malt.rewriter import display
-from malt.signature.binding import Binder
-from malt.tracing import active
+from malt.runtime.handlers import is_from_handler, uninterrupted
+from malt.tracing.core.context import is_tracing, operators
 
 if TYPE_CHECKING:
     from malt.api.lowered import Lowered
-    from malt.driver.variants import Variants
+    from malt.driver.variants import Call, Variants
 
-
-class Stats:
-    """Counters of one compiled function."""
-
-    def __init__(self) -> None:
-        self.compilations = 0
-        """How many versions have been compiled to machine code in this process."""
-        self.cache_hits = 0
-        """How many have been loaded from the disk cache instead."""
-        self.reasons: list[str] = []
-        """Why each version after the first was needed."""
-        self._allocations = ctypes.c_int64()
-
-    @property
-    def allocations(self) -> int:
-        """How many buffers the last call took from the heap."""
-        return self._allocations.value
-
-    def __repr__(self) -> str:
-        names = ("compilations", "cache_hits", "allocations")
-        return f"Stats({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class CompiledFunction:
     """A function that is compiled for the types of its arguments when it is called."""
 
+    __module__ = "malt.compiled"  # as pickles name it
     # As a slot, `__call__` can be a native function, so that a call runs no Python at all.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
@@ -58,59 +38,52 @@ class CompiledFunction:
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.py_func = function
-        self.stats = Stats()
-        self._options = options
-        self._binder = Binder(function, options)
-        self._lock = threading.RLock()
-        _all.add(self)
-        self._shown: set[types.CodeType] = set()
+        self._function = Function(function, options)
+        self.py_func, self.stats, self._options = function, self._function.stats, options
         self._variants: Variants | None = None
-        self.__call__ = function if _is_set("MALT_DISABLE") else self._call
-        if self._shows and options.autograph and (plain := display.function_behind(function)):
+        self.__call__ = function if is_set("MALT_DISABLE") else self._call
+        plain = display.function_behind(function)
+        if self._function.shows_source and options.autograph and plain:
             from malt.rewriter.driver import rewrite
 
-            _briefly(lambda: self._show([rewrite(plain)]))
+            _briefly(lambda: self._function.show([rewrite(plain)]))
 
-    @property
-    def _shows(self) -> bool:
-        return self._options.show_transformed or _is_set("MALT_SHOW_TRANSFORMED")
-
-    def _show(self, functions: Iterable[Any]) -> None:
-        for rewritten in functions if self._shows else ():
-            if rewritten.code not in self._shown:
-                self._shown.add(rewritten.code)
-                display.display(display.with_heading(rewritten), "python")
-
-    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: object, **kwargs: object) -> Any:
         """Every call that no native entry takes."""
-        if active.is_tracing():
-            return active.operators().call(self, *args, **kwargs)
-        if "jax" in sys.modules and not _is_eager():
-            from malt.driver import under_jax
+        if is_tracing():
+            return operators().call(self, *args, **kwargs)
+        _load_compiler()
+        from malt.driver import under_jax
 
-            if under_jax.holds_tracers(args, kwargs):
-                return _briefly(under_jax.call, self, args, kwargs)
+        if under_jax.holds_tracers(args, kwargs):
+            return _briefly(under_jax.call, self._function, args, kwargs)
         if self._is_copy:
             self._is_copy = False
             if (first := pickling.first_copy(self)) is not self:
                 self.__call__, self.stats = first, first.stats
                 return first(*args, **kwargs)
-        with self._lock:
-            if self._variants is None:
-                _import_jax()
-                from malt.driver.variants import Variants
-
-                self._variants = Variants(self)
-            entry, inputs = _briefly(self._variants.prepare, args, kwargs)
+        entry, inputs = _briefly(self._prepare, args, kwargs)
         return entry(*inputs)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+    def _prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
+        """Compile what this call needs, without making it."""
+        with self._function.lock:
+            if self._variants is None:
+                _load_compiler()
+                from malt.driver.variants import Variants
+
+                self._variants = Variants(self._function, self._call)
+            prepared = self._variants.prepare(args, kwargs)
+            if self._variants.has_native_entry:
+                self.__call__ = self._variants.front
+        return prepared
+
+    def lower(self, /, *args: object, **kwargs: object) -> Lowered:
         """Every stage of compiling for these example values, or signatures such as "f64[n,3]"."""
-        _import_jax()
+        _load_compiler()
         from malt.api.lowered import Lowered
 
-        return _briefly(Lowered, self, args, kwargs)
+        return _briefly(Lowered, self._function, args, kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -126,19 +99,12 @@ class CompiledFunction:
         return f"<compiled {self.py_func!r}>"
 
 
-_all: weakref.WeakSet[CompiledFunction] = weakref.WeakSet()
+@functools.cache
+def _load_compiler() -> None:
+    uninterrupted(_import_compiler)
 
 
-def _renew_locks() -> None:
-    """A thread that was compiling when the process forked does not exist in the child."""
-    for compiled in list(_all):
-        compiled._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
-
-
-def _import_jax() -> None:
+def _import_compiler() -> None:
     """Importing JAX draws from `np.random`, which would change the numbers of a seeded run."""
     if "jax" not in sys.modules:
         import numpy as np
@@ -147,24 +113,17 @@ def _import_jax() -> None:
         import jax  # noqa: F401
 
         np.random.set_state(state)
+    import malt.driver.under_jax  # noqa: F401
 
 
-def _is_eager() -> bool:
-    from malt.ir.jax_api import is_eager
-
-    return is_eager()
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "") not in ("", "0")
-
-
-def _briefly(function: Callable[..., Any], *args: Any) -> Any:
+def _briefly(function: Callable[[*Arguments], T], *args: *Arguments) -> T:
     """Call a function, and leave malt's own frames out of a `CompileError`."""
     try:
         return function(*args)
     except CompileError as error:
-        if _is_set("MALT_TRACEBACK"):
+        if error.__context__ is not None and is_from_handler(error.__context__):
+            raise error.__context__ from None
+        if is_set("MALT_TRACEBACK"):
             raise
         error.__context__ = None
         raise error.with_traceback(None) from None

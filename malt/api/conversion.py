@@ -10,7 +10,7 @@ from typing import Any
 
 from malt.rewriter import display
 from malt.rewriter.operators import Operators
-from malt.tracing import active
+from malt.tracing.core.context import is_tracing
 
 Function = Callable[..., Any]
 
@@ -29,11 +29,13 @@ def to_graph(
     function = display.function_behind(entity)
     if function is None:
         raise TypeError(f"to_graph takes a Python function, not a `{type(entity).__name__}`")
+    from malt.rewriter.driver import converted
+
     plain = converted(function, Operators())
 
     @functools.wraps(function)
     def graph(*args: Any, **kwargs: Any) -> Any:
-        if "jax" in sys.modules and not active.is_tracing():
+        if "jax" in sys.modules and not is_tracing():
             from malt.lax_control import staging
 
             if staging.is_transforming():
@@ -42,19 +44,6 @@ def to_graph(
 
     graph.py_func = function  # type: ignore[attr-defined]
     return graph
-
-
-def converted(function: types.FunctionType, operators: Operators) -> Function:
-    """The rewritten function, which shares the original's globals and closure."""
-    from malt.rewriter.driver import is_rewritten, rewrite
-
-    if is_rewritten(function.__code__):
-        return function
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-    rewritten = rewrite(function, getattr(operators, "watches_views", False))
-    result = rewritten.instantiate(function.__globals__, operators, cells.__getitem__)
-    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    return result
 
 
 def convert(
@@ -76,8 +65,10 @@ def do_not_convert(func: Function | None = None) -> Any:
 
     @functools.wraps(func)
     def unconverted(*args: Any, **kwargs: Any) -> Any:
-        if active.is_tracing():
-            return sys.modules["malt.tracing.control.calls"].call_unconverted(func, *args, **kwargs)
+        if is_tracing():
+            from malt.tracing.control.calls import call_unconverted
+
+            return call_unconverted(func, *args, **kwargs)
         return func(*args, **kwargs)
 
     return unconverted

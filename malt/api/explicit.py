@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from malt.tracing.active import operators
+from malt.tracing.core.context import operators
 
 Function = Callable[..., Any]
 

@@ -16,16 +16,17 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from malt.driver import frontend
+from malt.driver.function import Function
 from malt.driver.stages import Stages
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES, short_name
 from malt.limits import deep_stack
-from malt.tracing.control.attempts import Argument, Traced
+from malt.signature.binding import Argument
+from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
 from malt.tracing.core.scalar import PYTHON_TYPES
 
 if TYPE_CHECKING:
-    from malt.api.compiled import CompiledFunction
     from malt.standalone.building import Build
 
 _DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
@@ -36,20 +37,18 @@ _EXAMPLE_SIZE = 100
 class Lowered(Stages):
     """The stages of a function for one set of argument types."""
 
-    def __init__(
-        self, compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self._compiled, supplied = compiled, len(args)
-        bound, named = compiled._binder.bind(args, kwargs)
-        self._given, self._keywords = frontend.arguments_of(compiled, bound, named), tuple(named)
-        self._supplied = {*map(compiled._binder.name_of, range(supplied)), *kwargs}
+    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._function, supplied = function, len(args)
+        bound, named = function.binder.bind(args, kwargs)
+        self._given, self._keywords = function.arguments(bound, named), tuple(named)
+        self._supplied = {*map(function.binder.name_of, range(supplied)), *kwargs}
         start = time.perf_counter()
-        traced, name = self._trace(compiled, self._given), getattr(compiled, "__name__", "function")
-        super().__init__(traced, time.perf_counter() - start, compiled._options, name)
+        traced = self._trace(function, self._given)
+        super().__init__(traced, time.perf_counter() - start, function.options, function.name)
 
-    def _trace(self, compiled: CompiledFunction, given: list[Argument], *deliver: Any) -> Traced:
-        arguments, policy = list(map(_with_example, given)), Policy(compiled._options.dynamic)
-        traced = frontend.trace(compiled, arguments, self._keywords, policy, *deliver)
+    def _trace(self, function: Function, given: list[Argument], *deliver: Any) -> Traced:
+        arguments, policy = list(map(_with_example, given)), Policy(function.options.dynamic)
+        traced = frontend.trace(function, arguments, self._keywords, policy, *deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}
         for pinned in policy.pinned:
             name = pinned[0] if isinstance(pinned[0], str) else pinned[0][0]  # type: ignore[index]
@@ -57,7 +56,7 @@ class Lowered(Stages):
                 raise CompileError(
                     f"the code needs the value or the size of `{name}` at compile time",
                     "give an example value instead of a signature, or fixed sizes",
-                    frontend.definition_of(compiled.py_func),
+                    function.definition,
                 )
         return traced
 
@@ -80,15 +79,15 @@ class Lowered(Stages):
         """
         from malt.standalone import building, interface, targets
 
-        platform, function = targets.platform_of(target, cpu), self._compiled.py_func
+        platform, function = targets.platform_of(target, cpu), self._function.python
         building.check_request(Path(path), emit, platform)
         kind = "bare" if platform.target.is_bare else "hosted"
-        options = dataclasses.replace(self._compiled._options, standalone=kind, parallel=False)
+        options = dataclasses.replace(self._options, standalone=kind, parallel=False)
         given = [  # a default, or the object of a method, is built in
             each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
             for each in self._given
         ]
-        twin = type(self._compiled)(function, options)
+        twin = Function(function, options)
         found = interface.interface_of(functools.partial(self._trace, twin, given))
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")

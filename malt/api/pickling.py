@@ -18,6 +18,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+_STORED_MODULE = "malt.pickling"
+"""Where every pickle of format 1 looks for `_Parcel` and `_found`."""
 _KEPT = 32
 _owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _arrived: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
@@ -37,6 +39,8 @@ class Envoys:
 
 
 class _Parcel:
+    __module__ = _STORED_MODULE
+
     def __init__(self, function: Any, options: Any) -> None:
         self.function, self.options = function, options
 
@@ -64,6 +68,9 @@ def reduced(compiled: Any) -> tuple[Any, ...]:
 
 def _found(cls: Any, name: Any) -> Any:
     return _owners.get(id(name)) or cls.__new__(cls)
+
+
+_found.__module__ = _STORED_MODULE
 
 
 def restore(compiled: Any, state: Any) -> None:

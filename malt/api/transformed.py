@@ -3,27 +3,42 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from malt.tracing import active
+from malt.api.compiled import CompiledFunction, compile
+from malt.options import Options
+from malt.tracing.core.context import is_tracing, state
 
 
 class Transformed:
     """Applies the transformation `name` to `fun`, or with no `fun` to its first argument."""
 
+    __module__ = "malt.transformed"  # as pickles name it
+
     def __init__(self, name: str, fun: Callable[..., Any] | None, settings: dict[str, Any]) -> None:
         if fun is not None and name not in ("jvp", "vjp"):
             functools.update_wrapper(self, fun, updated=())
         self.name, self.fun, self.settings = name, fun, settings
-        self.is_traced = active.is_tracing()
+        self.is_traced = is_tracing()
         """Whether `fun` is a value of the trace in progress, and not one from outside it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not active.is_tracing():  # there is no plain Python to fall back on
+        if not is_tracing():  # there is no plain Python to fall back on
             return self._compiled._call(*args, **kwargs)
-        return sys.modules["malt.autodiff"].apply(self, args, kwargs)
+        from malt.autodiff.transformations import apply
+        from malt.signature.source import Source
+        from malt.tracing.boundary.outside import Outside
+
+        function: object = self.fun
+        if function is None:
+            function, args = args[0], args[1:]
+        elif not self.is_traced:
+            function = state(Outside).capture(Source(vars(self), "fun"))
+        settings = self.settings
+        if self.name == "vjp":  # a pullback may be called after this trace
+            settings = {**settings, "compiler": _compiled_call}
+        return apply(self.name, function, args, kwargs, settings)
 
     @property
     def traced_functions(self) -> tuple[Any, ...]:
@@ -31,9 +46,7 @@ class Transformed:
         return (self.fun,) if self.is_traced else ()
 
     @functools.cached_property
-    def _compiled(self) -> Any:
-        from malt.api.compiled import compile
-
+    def _compiled(self) -> CompiledFunction:
         return compile(self)
 
     def __reduce__(self) -> Any:
@@ -41,3 +54,7 @@ class Transformed:
 
     def __repr__(self) -> str:
         return f"<{self.name} of {self.fun!r}>"
+
+
+def _compiled_call(function: Callable[..., object], options: Options) -> Callable[..., object]:
+    return CompiledFunction(function, options)._call

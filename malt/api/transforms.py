@@ -14,7 +14,7 @@ from typing import Any
 from malt.api.compiled import CompiledFunction
 from malt.api.transformed import Transformed
 from malt.options import Options
-from malt.tracing import active
+from malt.tracing.core.context import is_tracing
 
 Function = Callable[..., Any]
 
@@ -28,7 +28,7 @@ def _made(key: Hashable) -> dict[str, Any]:
 def _transformed(name: str, fun: Function, **settings: Any) -> Function:
     if not callable(fun):
         raise TypeError(f"malt.{name} takes a function, not a `{type(fun).__name__}`")
-    if active.is_tracing():
+    if is_tracing():
         return Transformed(name, fun, settings)
     options = fun._options.for_other_arguments() if isinstance(fun, CompiledFunction) else Options()
     inner = fun.func if type(fun) is functools.partial else getattr(fun, "__func__", fun)

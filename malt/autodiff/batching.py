@@ -13,15 +13,14 @@ from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_literal, literal
 from malt.library.core.coercion import unwrapped
 from malt.library.numpy.arrays import joining
-from malt.tracing.boundary.messages import check
 from malt.tracing.control import loops
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.context import check, current, fail, refuse
 from malt.tracing.core.derivatives import sizes_of
 from malt.tracing.core.scalar import Size, atom_of, python_value, static
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import List
 
@@ -41,11 +40,11 @@ def _with_axes(function: Callable[[Any, Any], Any], axes: Any, tree: Any, name: 
         if axis is not None and not hasattr(type(axis), "__index__"):
             fail(TypeError, f"vmap's {name} must hold integers or None")
         return trees.mapped(lambda x: function(x, axis) if trees.is_leaf(x) else x, plain)
-    entries = trees.items_of(axes)
-    if not trees.is_container(tree) or trees.items_of(tree).keys() != entries.keys():
+    entries = walk.items_of(axes)
+    if not trees.is_container(tree) or walk.items_of(tree).keys() != entries.keys():
         fail(ValueError, f"vmap's {name} does not match the structure of the values it describes")
-    keys = iter(trees.items_of(tree))
-    return objects.copied(tree, lambda x: _with_axes(function, entries[next(keys)], x, name))
+    keys = iter(walk.items_of(tree))
+    return walk.copied(tree, lambda x: _with_axes(function, entries[next(keys)], x, name))
 
 
 def _position(axis: int, rank: int, name: str) -> int:

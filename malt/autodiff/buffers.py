@@ -11,9 +11,9 @@ from malt.ir.jax_api import Var
 from malt.ir.types import Handle
 from malt.library.core import folding
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, trusted
-from malt.tracing.core.derivatives import Value, sizes_of
+from malt.tracing.core.derivatives import sizes_of
 from malt.tracing.core.scalar import Size, atom_of, cast, maximum, minimum, select
 
 

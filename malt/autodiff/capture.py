@@ -15,12 +15,11 @@ from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle
 from malt.passes.sequence import BEFORE_DIFFERENTIATION, Settings, run_passes
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import RESULT, install, restructuring_error, trace_path
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import Unreachable, current, trusted
-from malt.tracing.core.derivatives import Port, Value, differentiating, is_dense, sizes_of
+from malt.tracing.core.array import Array, Value, memory_order
+from malt.tracing.core.context import Unreachable, check, current, trusted
+from malt.tracing.core.derivatives import Port, differentiating, is_dense, sizes_of
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import containers, lists
 from malt.tracing.values.snapshot import Snapshot
@@ -74,7 +73,6 @@ def capture(
     `depth` is how many differentiations it will go through. A seed that is spread out in memory is
     copied, unless the call writes to it or `in_place` is set.
     """
-    trace = current()
     copies = [each if in_place else _compact(each) for each in seeds]
     ports = [Port.of(each) for each in copies]
     atoms = [port.atom(each) for port, each in zip(ports, copies)]
@@ -89,11 +87,7 @@ def capture(
         return value
 
     with Snapshot(run) as snapshot:
-        trace.depth -= 1  # this is no branch of the user's
-        try:
-            path = trace_path(snapshot, body)
-        finally:
-            trace.depth += 1
+        path = trace_path(snapshot, body, is_conditional=False)
     for node in path.restructured:
         if not lists.make_growable(node):
             with containers.using(node):

@@ -20,9 +20,9 @@ from malt.ir.types import Atom, is_handle
 from malt.ir.walk import equations, location_of
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, refuse, trusted
-from malt.tracing.core.derivatives import Port, Rule, Value, is_differentiating
+from malt.tracing.core.derivatives import Port, Rule, is_differentiating
 from malt.tracing.core.scalar import atom_of, python_value
 
 

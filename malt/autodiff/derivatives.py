@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from malt.api.compiled import CompiledFunction
 from malt.autodiff import buffers, trees
 from malt.autodiff.activity import has_forward_rules, is_repeatable
 from malt.autodiff.capture import Captured, capture
@@ -19,17 +18,17 @@ from malt.autodiff.linearity import conjugate
 from malt.autodiff.reverse import Backward, linearise
 from malt.ir.jax_api import Jaxpr
 from malt.ir.types import Atom, is_handle
-from malt.tracing import active
-from malt.tracing.boundary.messages import check
+from malt.options import Options
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, fail, refuse
-from malt.tracing.core.derivatives import Port, Value, sizes_of
+from malt.tracing.core.array import Array, Value
+from malt.tracing.core.context import check, current, fail, is_tracing, refuse
+from malt.tracing.core.derivatives import Port, sizes_of
 from malt.tracing.core.scalar import Scalar, Size, cast, static
 from malt.tracing.values.union import split
 
 Function = Callable[..., Any]
+Compiler = Callable[[Function, Options], Function]
 
 
 class _Call:
@@ -200,9 +199,9 @@ def jvp(function: Function, args: Any, kwargs: Any, has_aux: Any) -> tuple[Any, 
 class _Sweep:
     """What is constant in a pullback. Being callable, it passes into compiled code as it is."""
 
-    def __init__(self, jaxpr: Jaxpr, ports: list[Port]) -> None:
+    def __init__(self, jaxpr: Jaxpr, ports: list[Port], compiler: Compiler | None) -> None:
         self.jaxpr, self.ports = jaxpr, ports
-        self.compiled = CompiledFunction(Pullback.__call__, current().options)
+        self.compiled = compiler and compiler(Pullback.__call__, current().options)
 
     def __call__(self, residuals: Sequence[Any]) -> Backward:
         data = map(trees.data_of, residuals)
@@ -219,21 +218,24 @@ class Pullback:
     _result: Any
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        if not active.is_tracing():
-            return self._sweep.compiled._call(self, cotangent)
+        if self._sweep.compiled is not None and not is_tracing():
+            return self._sweep.compiled(self, cotangent)
         given = _like(cotangent, self._result, "the cotangent does not match the result")
         leaves = trees.leaves(self._primals)
         found = _pulled(self._sweep(self._residuals), given, self._sweep.ports, leaves)
         return trees.rebuilt(self._primals, map(trees.dressed, found, leaves))
 
 
-def vjp(function: Function, args: Any, kwargs: Any, has_aux: Any) -> tuple[Any, ...]:
+def vjp(
+    function: Function, args: Any, kwargs: Any, has_aux: Any, compiler: Compiler | None = None
+) -> tuple[Any, ...]:
+    """Without a `compiler`, the pullback can be called only in this trace."""
     call = _Call(function, args, {}, tuple(range(len(args))), has_aux)
     backward = call.linearise(is_detached=True)
     residuals = tuple(map(value_of, backward.residuals))
     result = trees.mapped(lambda each: each, call.result)
     pullback = Pullback(
-        _Sweep(backward.jaxpr, call.captured.ports), residuals, call.primals, result
+        _Sweep(backward.jaxpr, call.captured.ports, compiler), residuals, call.primals, result
     )
     return (call.result, pullback, call.aux)[: 2 + bool(call.has_aux)]
 

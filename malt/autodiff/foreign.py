@@ -6,33 +6,52 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from malt.autodiff import buffers, trees
 from malt.autodiff.linearity import conjugate
-from malt.extend import Primitive
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, INT, short_name
 from malt.ir.types import scalar
-from malt.jax_bridge.rules import Application, rule
-from malt.jax_bridge.rules import sizes_of as sizes_of_aval
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.application import sizes_of as sizes_of_aval
+from malt.jax_bridge.rules import rule
+from malt.jax_bridge.session import session
 from malt.library.core.broadcasting import assign, require_writeable
 from malt.library.core.coercion import as_array, as_shape, stored
 from malt.tracing.boundary import messages
+from malt.tracing.boundary.exporting import Found
 from malt.tracing.control import calls
 from malt.tracing.control.callables import in_python
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, fail, refuse, user_location
-from malt.tracing.core.derivatives import Rule, Value, sizes_of, with_rule
+from malt.tracing.core.derivatives import Rule, sizes_of, with_rule
 from malt.tracing.core.scalar import Scalar, static
+from malt.tracing.values import walk
 from malt.tracing.values.union import Union, split
 
 Function = Callable[..., Any]
 _BY_NAME = {short_name(dtype): dtype for dtype in DTYPES}
+
+
+class Primitive(Protocol):
+    """What is read of a `malt.extend.Primitive`."""
+
+    __name__: str
+    shape_rule: Function
+    lowering: Function | None
+    writes: tuple[int, ...]
+    jvp: Function | None
+    vjp: Function | None
+    parameters: Sequence[str] | None
+    library: str | None
+
+    @property
+    def dialect(self) -> object: ...
 
 
 def _call(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -42,7 +61,7 @@ def _call(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 def debug_callback(callback: Function, args: Any, kwargs: dict[str, Any]) -> None:
     if isinstance(callback, Union):
         return split(lambda one: debug_callback(one, args, kwargs), callback)
-    messages.send("callback", _call, messages.Found(in_python(callback)), args, kwargs)
+    messages.send("callback", _call, Found(in_python(callback)), args, kwargs)
 
 
 def _examples(description: Any) -> Any:
@@ -52,7 +71,7 @@ def _examples(description: Any) -> Any:
         if isinstance(each, type | np.dtype):
             return np.dtype(each).type(0)
         if isinstance(each, jax.ShapeDtypeStruct):
-            sizes = [current().jax.symbols.size(size) for size in each.shape]
+            sizes = [session().symbols.size(size) for size in each.shape]
             return (
                 buffers.zeros(as_shape(sizes), np.dtype(each.dtype))
                 if sizes
@@ -96,12 +115,12 @@ def _called_back(function: Any, like: Any, args: Any, kwargs: Any) -> list[Value
 def _results(skeleton: Any, found: Any) -> list[Any]:
     if not trees.is_container(skeleton):
         return [] if skeleton is None else [found]
-    items = trees.items_of(skeleton)
-    if not trees.is_container(found) or trees.items_of(found).keys() != items.keys():
+    items = walk.items_of(skeleton)
+    if not trees.is_container(found) or walk.items_of(found).keys() != items.keys():
         raise TypeError(
             f"a callback gave a `{type(found).__name__}` without the items {list(items)}"
         )
-    return [leaf for key in items for leaf in _results(items[key], trees.items_of(found)[key])]
+    return [leaf for key in items for leaf in _results(items[key], walk.items_of(found)[key])]
 
 
 def _differentiable(
@@ -155,7 +174,7 @@ def pure_callback(
     if isinstance(callback, Union):
         return split(lambda one: pure_callback(one, described, args, kwargs, jvp, vjp), callback)
     like = _examples(described)
-    compute = functools.partial(_called_back, messages.Found(in_python(callback)), like)
+    compute = functools.partial(_called_back, Found(in_python(callback)), like)
     return _differentiable("pure_callback", compute, like, args, jvp, vjp, kwargs)
 
 

@@ -15,9 +15,8 @@ from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_handle, is_inexact, literal
 from malt.ir.walk import state_of, written_by
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import trusted
-from malt.tracing.core.derivatives import Value
 from malt.tracing.core.scalar import Scalar
 
 _MIRRORED = (p.alloc, p.undefined, p.view, p.load, p.unshare, p.fetch, p.store, p.stash)

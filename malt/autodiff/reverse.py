@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,12 +22,12 @@ from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn
 from malt.ir.types import Atom, is_handle, is_inexact, literal
 from malt.ir.walk import regions
-from malt.tracing.boundary.outside import Outside
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, trusted
-from malt.tracing.core.derivatives import Value, differentiating
+from malt.tracing.core.derivatives import differentiating
 from malt.tracing.core.scalar import Scalar, python_value
+from malt.tracing.values.copies import Copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +55,13 @@ def linearise(
     with trusted():
         prepared = prepare(jaxpr, _activity(jaxpr, seeds, results))
         activity = _activity(prepared.jaxpr, seeds, results)
-        outside, trace.outside = trace.outside, Outside() if is_detached else trace.outside
-        try:
+        with trace.without(Copies) if is_detached else contextlib.nullcontext():
             survey = Survey(prepared.jaxpr, activity, is_detached)
             backward, recall = _reversed(prepared, survey, seeds, results)
             if recall.worth_undoing:
                 survey = Survey(prepared.jaxpr, activity, is_detached, recall.worth_undoing)
                 backward, recall = _reversed(prepared, survey, seeds, results)
             tape = recall.tape
-        finally:
-            trace.outside = outside
         outputs, residuals = record(prepared.jaxpr, inputs, tape)
         if is_detached:
             residuals = _detached(residuals, tape, survey)

@@ -28,9 +28,9 @@ from malt.ir.operations import Effect, Op
 from malt.ir.types import Atom, is_handle, is_inexact, scalar
 from malt.ir.walk import index_of, location_of, regions, state_of, written_by
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current
-from malt.tracing.core.derivatives import Port, Value
+from malt.tracing.core.derivatives import Port
 from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, maximum, python_value
 
 Adjoints = dict[Var, Scalar]

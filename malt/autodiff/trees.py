@@ -9,17 +9,17 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.library.core.coercion import as_array
-from malt.tracing.boundary.messages import check
-from malt.tracing.core.array import Array, extent
-from malt.tracing.core.context import fail, refuse
-from malt.tracing.core.derivatives import Value
+from malt.signature import objects
+from malt.tracing.core.array import Array, Value, extent
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import as_scalar, is_number, static
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import items_of
 
 
 def is_leaf(value: Any) -> bool:
@@ -31,15 +31,9 @@ def is_container(value: Any) -> bool:
     return isinstance(value, tuple) or (objects.is_mutable(value) and not is_stateful)
 
 
-def items_of(container: Any) -> dict[Any, Any]:
-    return dict(enumerate(container)) if isinstance(container, tuple) else objects.slots(container)
-
-
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """A copy of the containers, with `function` of all else in them."""
-    if is_container(tree):
-        return objects.copied(tree, lambda item: mapped(function, item))
-    return function(tree)
+    return walk.mapped(function, tree, is_container)
 
 
 def as_one_array(value: Any, if_empty: Callable[[Array], Any]) -> Any:
@@ -81,9 +75,7 @@ def normalised(tree: Any, stacks_lists: bool) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    if is_container(tree):
-        return [leaf for item in items_of(tree).values() for leaf in leaves(item)]
-    return [tree] if is_leaf(tree) else []
+    return list(filter(is_leaf, walk.leaves(tree, is_container)))
 
 
 def rebuilt(tree: Any, values: Iterable[Any]) -> Any:

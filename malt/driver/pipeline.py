@@ -139,7 +139,7 @@ class Pipeline:
         with self._timed("codegen"):
             return module.object_code()
 
-    def load(self, allocations: ctypes.c_int64) -> Executable:
+    def load(self, allocations: ctypes.c_int64, holds_gil: bool) -> Executable:
         text, emitter = self._text, self._emitted[1]
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
@@ -160,9 +160,8 @@ class Pipeline:
                 f"the code calls a function that this process does not have ({error})",
                 "define it in the module, or call it with `malt.extend.c_function`",
             ) from None
-        return Executable(
-            library, emitter.messages, self.apart, most_work(self.jaxpr) > _LONG_CALL, allocations
-        )
+        releases_gil = not holds_gil and most_work(self.jaxpr) > _LONG_CALL
+        return Executable(library, emitter.messages, self.apart, releases_gil, allocations)
 
 
 @functools.cache

@@ -15,24 +15,26 @@ import jax
 import numpy as np
 from jax.interpreters import ad, batching, mlir
 
-from malt.api import transforms
-from malt.api.compiled import CompiledFunction
-from malt.autodiff import trees
+from malt.autodiff import derivatives, trees
 from malt.autodiff.activity import is_random
+from malt.autodiff.batching import vmap
+from malt.driver.function import Function
 from malt.driver.variants import Variants
 from malt.errors import CompileError
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer
+from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer, is_eager
 from malt.ir.walk import equations, location_of, written_by
 from malt.jax_bridge.conversion import from_jax
-from malt.jax_bridge.rules import is_key
+from malt.jax_bridge.session import is_key
 from malt.library.core.coercion import as_array
 from malt.signature.source import Source
 from malt.signature.structure import Constant
-from malt.tracing.boundary.messages import Exporter
+from malt.tracing.boundary.exporting import Exporter, updates
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import calls
-from malt.tracing.core.context import current, refuse
-from malt.tracing.values import objects
+from malt.tracing.core.context import refuse, state
+from malt.tracing.values import walk
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
 
 _CALL = Primitive("malt_call")
@@ -46,22 +48,21 @@ class _Operation:
         self,
         function: Callable[..., Sequence[Any]],
         avals: Sequence[Any],
-        parent: CompiledFunction,
+        parent: Function,
         wide: dict[int, np.dtype],
         tangent_of: tuple[_Operation, tuple[int, ...]] | None = None,
     ) -> None:
         """The operands in `wide` are NumPy's, in a dtype that JAX lacks, and come as words."""
         self.function, self.parent, self.tangent_of = function, parent, tangent_of
-        self.count, self.fun, self._wide = len(avals), parent.py_func, wide
+        self.count, self.fun, self._wide = len(avals), parent.python, wide
         self.outputs: list[Any] = []
         self._derived: dict[Hashable, _Operation] = {}
-        options = dataclasses.replace(parent._options.for_other_arguments(), dynamic=False)
-        self._compiled = CompiledFunction(self, options)
+        options = dataclasses.replace(parent.options.for_other_arguments(), dynamic=False)
+        self._variants = Variants(Function(self, options))
         if tangent_of:  # compiled only if it runs: a gradient transposes it instead
             self.outputs = [tangent_of[0].outputs[n] for n in tangent_of[0].inexact()]
             return
         self._examples = self._restored([np.empty(aval.shape, aval.dtype) for aval in avals])
-        self._compiled._variants = self._variants = Variants(self._compiled)
         self._variants.prepare(self._examples, {})
         _require_pure(self._variants.latest.jaxpr)
 
@@ -87,7 +88,7 @@ class _Operation:
         return results
 
     def run(self, *operands: Any) -> tuple[Any, ...]:
-        return self._compiled(*self._restored(operands))
+        return self._variants.front(*self._restored(operands))
 
     def derived(self, key: Hashable, function: Any, operands: Sequence[Any], **more: Any) -> Any:
         if key not in self._derived:
@@ -110,7 +111,7 @@ class _Operation:
         return function
 
     def __repr__(self) -> str:
-        return getattr(self.parent, "__name__", "function")
+        return self.parent.name
 
 
 def _require_pure(jaxpr: Jaxpr) -> None:
@@ -133,10 +134,12 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def holds_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if is_eager():
+        return False
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((args, kwargs)))
 
 
-def call(compiled: CompiledFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(compiled: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     leaves, structure = jax.tree.flatten((args, kwargs))
     arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)]
     wide = {
@@ -169,21 +172,21 @@ def _description(leaf: Any) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _flat_version(compiled: CompiledFunction, key: tuple[Any, ...]) -> _Flat:
+def _flat_version(compiled: Function, key: tuple[Any, ...]) -> _Flat:
     return _Flat(compiled, key)
 
 
 class _Flat:
     """The user's function on the arrays of one call, with all else as it was in that call."""
 
-    def __init__(self, compiled: CompiledFunction, key: tuple[Any, ...]) -> None:
+    def __init__(self, compiled: Function, key: tuple[Any, ...]) -> None:
         self._compiled = compiled
         self._structure, _, self._is_wide, *self._leaves = key
         self.operation: _Operation | None = None
         self.skeleton: Any = None
 
     def __call__(self, *operands: Any) -> list[Any]:
-        remaining, outside = iter(operands), current().outside
+        remaining, outside = iter(operands), state(Outside)
 
         def leaf(kind: str, *details: Any) -> Any:
             if kind in ("number", "constant"):
@@ -195,11 +198,11 @@ class _Flat:
             return JaxValue(data if data.ndim else data.load(), details[1], details[0])
 
         args, kwargs = from_jax(self._structure.unflatten([leaf(*each) for each in self._leaves]))
-        function = outside.capture(Source(vars(self._compiled), "py_func"))
+        function = outside.capture(Source(vars(self._compiled), "python"))
         result = trees.normalised(calls.call(function, *args, **kwargs), stacks_lists=True)
-        if outside.updates(Exporter()):
+        if updates(Exporter()):
             refuse("a function that JAX transforms changes a global", "return the new value")
-        self.skeleton = _skeleton(result, outside.classes.original)
+        self.skeleton = _skeleton(result)
         found = [as_array(each) for each in trees.leaves(result)]
         return [as_array(each, self._canonical(each.dtype)) for each in found]
 
@@ -211,16 +214,16 @@ class _Flat:
 _LEAF = object()
 
 
-def _skeleton(tree: Any, original: Callable[[type], type]) -> Any:
+def _skeleton(tree: Any) -> Any:
     """The tree as the caller is to see it, with a mark for each leaf."""
-    if not trees.is_container(tree):
-        return _LEAF if trees.is_leaf(tree) else tree
-    items = {key: _skeleton(item, original) for key, item in trees.items_of(tree).items()}
-    if isinstance(tree, tuple):
-        return objects.make_tuple(original(type(tree)), items.values())
-    result = objects.blank(tree, list if isinstance(tree, list) else original(type(tree)))
-    objects.set_slots(result, items)
-    return result
+
+    def class_for(cls: type) -> type:
+        return list if issubclass(cls, list) else original_of(cls)
+
+    def mark(value: object) -> object:
+        return _LEAF if trees.is_leaf(value) else value
+
+    return walk.mapped(mark, tree, trees.is_container, class_for)
 
 
 def _rebuilt(skeleton: Any, leaf: Callable[[], Any]) -> Any:
@@ -241,7 +244,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], operation: _Operation)
 
     def along(*operands: Any) -> Any:
         function = operation.of_some(operands[:count], chosen)
-        return transforms.jvp(function, tuple(operands[n] for n in chosen), operands[count:])[1]
+        varied = tuple(operands[n] for n in chosen)
+        return derivatives.jvp(function, (varied, operands[count:]), {}, has_aux=False)[1]
 
     given = [*primals, *(tangents[n] for n in chosen)]
     found = operation.derived(("jvp", chosen), along, given, tangent_of=(operation, chosen))
@@ -265,7 +269,8 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: _Operation)
 
     def pulled(*given: Any) -> Any:
         function = base.of_some(given[:count], chosen)
-        return transforms.vjp(function, *(given[n] for n in chosen))[1](given[count:])
+        _, pullback = derivatives.vjp(function, [given[n] for n in chosen], {}, has_aux=False)
+        return pullback(given[count:])
 
     seeds = [ad.instantiate_zeros(cotangents[n]) for n in operation.inexact()]
     found = dict(zip(places, base.derived(("vjp", chosen), pulled, [*primals, *seeds])))
@@ -277,7 +282,7 @@ def _batched(axis_data: Any, operands: Any, axes: Any, operation: _Operation) ->
         return _CALL.bind(*operands, operation=operation), [None] * len(operation.outputs)
 
     def mapped(*given: Any) -> Any:
-        return transforms.vmap(lambda *x: tuple(operation.function(*x)), tuple(axes))(*given)
+        return vmap(lambda *x: tuple(operation.function(*x)), given, {}, tuple(axes), 0)
 
     key = ("vmap", tuple(axes), axis_data.size)
     return operation.derived(key, mapped, operands), [0] * len(operation.outputs)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from malt.jax_bridge.application import Application
 from malt.jax_bridge.elementwise_rules import reinterpreted
-from malt.jax_bridge.rules import Application, Data, evaluate, is_key, require_not_empty, rule
+from malt.jax_bridge.rules import evaluate, require_not_empty, rule
+from malt.jax_bridge.session import Data, is_key
 from malt.library.core.broadcasting import stretch
 from malt.library.core.coercion import as_array
 from malt.library.numpy.arrays import joining

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from typing import Any
 
 import jax
@@ -12,22 +11,22 @@ import numpy as np
 
 from malt.jax_bridge import substitutes
 from malt.jax_bridge.conversion import call_on_leaves, from_jax, is_integer, to_jax
-from malt.jax_bridge.session import tracer_of
+from malt.jax_bridge.session import session
 from malt.jax_bridge.shape_search import trace_call
 from malt.library.core import broadcasting
 from malt.library.core.coercion import as_index
 from malt.library.python.arithmetic import python_operator
+from malt.signature import objects
 from malt.tracing.boundary import purity
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.calls import call
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, natively, refuse
+from malt.tracing.core.context import check, current, refuse
 from malt.tracing.core.scalar import Scalar
-from malt.tracing.core.staged import BINARY, Staged, leaves
-from malt.tracing.values import objects
+from malt.tracing.core.staged import BINARY, Staged
+from malt.tracing.values.copies import is_local
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import leaves
 
 _SIZE_PARAMETERS = frozenset(
     """shape size sizes new_sizes slice_size slice_sizes length minlength num N M reps pad_width
@@ -48,7 +47,6 @@ _BROADCASTING = frozenset(
 )
 
 
-@registry.hook("jax_call")
 def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(each, Union) for each in args):
         return split(lambda *chosen: jax_call(function, *chosen, **kwargs), *args)
@@ -90,7 +88,7 @@ def _as_symbols(value: Any) -> Any:
         return value
     size = as_index(value)
     check(size >= 0, TypeError, "a size must not be negative, got {}", size)
-    return current().jax.symbols.dimension(size)
+    return session().symbols.dimension(size)
 
 
 def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
@@ -98,7 +96,7 @@ def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
     is_global = (
         inspect.isfunction(callback)
         and objects.is_user_function(callback)
-        and not current().outside.is_local(callback)
+        and not is_local(callback)
         and not callback.__closure__
     )
     if is_global or callback is print:
@@ -134,8 +132,7 @@ def _broadcast(args: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(stretched, args))
 
 
-@registry.hook("jax_operator")
-def _operate(name: str, *operands: Any) -> Any:
+def operate(name: str, *operands: Any) -> Any:
     if not all(
         isinstance(x, Scalar | Array | JaxValue) or not isinstance(x, Staged) for x in operands
     ):
@@ -144,26 +141,3 @@ def _operate(name: str, *operands: Any) -> Any:
     return jax_call(
         python_operator(name), *(operands if name == "matmul" else _broadcast(operands))
     )
-
-
-@registry.hook("jax_attribute")
-def _attribute(value: JaxValue, name: str) -> Any:
-    if name == "at":
-        return registry.HOOKS["jax_at"](value)
-    if name in ("ndim", "size"):
-        return len(value.shape) if name == "ndim" else math.prod(value.shape)
-    if name in ("item", "tolist"):
-        return getattr(value.data, name)
-    if name == "block_until_ready":
-        return lambda: value
-    if not callable(getattr(jax.Array, name, None)):
-        return from_jax(natively(getattr, tracer_of(value), name))
-
-    if name in substitutes.METHODS:
-        return lambda *args, **kwargs: jax_call(*substitutes.METHODS[name](value, *args), **kwargs)
-
-    def method(receiver: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(receiver, name)(*args, **kwargs)
-
-    method.__name__ = name
-    return lambda *args, **kwargs: jax_call(method, value, *args, **kwargs)

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from malt.jax_bridge.rules import Application, Data, evaluate, expand, is_key, rule, sizes_of
+from malt.jax_bridge.application import Application, sizes_of
+from malt.jax_bridge.rules import evaluate, expand, rule
+from malt.jax_bridge.session import Data, is_key
 from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import as_index, unwrapped
 from malt.tracing.control import loops

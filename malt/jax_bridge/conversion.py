@@ -11,15 +11,18 @@ from typing import Any
 import jax
 
 from malt.ir.jax_api import is_symbolic_dim
-from malt.jax_bridge.session import MaltTracer, adopt, tracer_of
+from malt.jax_bridge.session import MaltTracer, adopt, session, tracer_of
+from malt.library.core.coercion import as_array
+from malt.signature import objects
 from malt.tracing.boundary import purity
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.calls import call
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array, Shape
-from malt.tracing.core.context import current, natively
+from malt.tracing.core.context import natively, state
 from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
 
@@ -32,23 +35,24 @@ def is_integer(value: Any) -> bool:
     return isinstance(value, Scalar) and value.dtype.kind in "iu"
 
 
+def _is_built_in(value: object) -> bool:
+    return type(value) in (tuple, Shape, list, List, dict, slice)
+
+
 def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
     """`value` with its leaves converted: for JAX if `list_type` is `list`, else for traced code."""
 
     def inner(item: Any) -> Any:
         return _mapped(convert, item, list_type)
 
-    if isinstance(value, Staged | GrowableList):
+    def class_for(cls: type) -> type:
+        return list_type if issubclass(cls, list) else tuple if cls is Shape else cls
+
+    if isinstance(value, Staged):
         return convert(value)
-    if type(value) in (tuple, Shape):
-        return tuple(map(inner, value))
-    if type(value) in (list, List):
-        return list_type(map(inner, value))
-    if type(value) is dict:
-        return {key: inner(item) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(inner(value.start), inner(value.stop), inner(value.step))
-    plain = _as_class(value, current().outside.classes.original(type(value)))
+    if _is_built_in(value):
+        return walk.mapped(inner, value, _is_built_in, class_for)
+    plain = _as_class(value, original_of(type(value)))
     children, node = jax.tree.flatten(plain, is_leaf=lambda item: item is not plain)
     if jax.tree_util.treedef_is_leaf(node):
         return convert(value)
@@ -57,17 +61,12 @@ def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
     result = plain if unchanged else jax.tree.unflatten(node, converted)
     if list_type is list or not objects.has_traced_methods(result.__class__):
         return result
-    return _as_class(result, current().outside.classes.substitute(type(result)))
+    return _as_class(result, state(Outside).substitute(type(result)))
 
 
 def _as_class(value: Any, cls: type) -> Any:
     """JAX knows a user's class as a pytree, and not the subclass that traced code uses for it."""
-    if type(value) is cls:
-        return value
-    if isinstance(value, tuple):
-        return objects.make_tuple(cls, value)
-    objects.set_slots(result := objects.blank(value, cls), objects.slots(value))
-    return result
+    return value if type(value) is cls else walk.with_items(value, walk.items_of(value), cls)
 
 
 def _is_traced_callable(value: Any) -> bool:
@@ -91,7 +90,7 @@ def to_jax(value: Any) -> Any:
 def _leaf_to_jax(value: Any) -> Any:
     value = known(value)
     if isinstance(value, GrowableList):
-        return tracer_of(registry.HOOKS["as_array"](value))
+        return tracer_of(as_array(value))
     if isinstance(value, Scalar | Array | JaxValue):
         return tracer_of(value)
     return _callback(value, from_jax, to_jax) if _is_traced_callable(value) else value
@@ -104,7 +103,7 @@ def from_jax(value: Any) -> Any:
 
 def _leaf_from_jax(value: Any) -> Any:
     if is_symbolic_dim(value):
-        return current().jax.symbols.size(value)
+        return session().symbols.size(value)
     return adopt(value) if isinstance(value, MaltTracer) else value
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from malt.jax_bridge.rules import Application, Data, is_key, rule
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.rules import rule
+from malt.jax_bridge.session import Data, is_key
 from malt.tracing.boundary.messages import send
 from malt.tracing.control.calls import call
 from malt.tracing.core.context import current, refuse

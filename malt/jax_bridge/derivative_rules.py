@@ -9,15 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from malt.jax_bridge.rules import Application, Data, sizes_of
-from malt.tracing.core import registry
+from malt.jax_bridge.application import Application, sizes_of
+from malt.jax_bridge.session import Data, session
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current
 from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.scalar import as_scalar, python_value
 
 
-@registry.hook("jax_derived")
 def derived(
     name: str,
     application: Application,
@@ -26,7 +24,7 @@ def derived(
     bind: Callable[..., Sequence[Any]],
 ) -> Sequence[Data]:
     """`primal(*operands)`, with the derivative that JAX gives `bind`."""
-    symbols, count = current().jax.symbols, len(operands)
+    symbols, count = session().symbols, len(operands)
     names = list(filter(symbols.is_in_scope, symbols.sizes))
     rules = _Rules(application, bind, names)
     rule = Rule(name.removesuffix("_call"), None if "vjp" in name else rules.jvp, rules.vjp, True)
@@ -61,7 +59,7 @@ class _Rules:
     @contextlib.contextmanager
     def _function(self, inputs: Sequence[Data], chosen: list[int]) -> Iterator[tuple[Any, Any]]:
         """The inexact results as a function of some operands, and those operands."""
-        sizes, avals = current().jax.symbols.sizes, self._application.inputs
+        sizes, avals = session().symbols.sizes, self._application.inputs
         before = {name: sizes[name] for name in self._names}
         values = [inputs[n] for n in range(len(inputs))]
         sizes.update((k, python_value(v.atom)) for k, v in zip(self._names, values[len(avals) :]))
@@ -79,7 +77,7 @@ class _Rules:
         chosen = [n for n, each in enumerate(tangents) if each is not None]
         with self._function(inputs, chosen) as (function, primals):
             directions = [_tracer(tangents[n], self._application.inputs[n]) for n in chosen]
-            found = map(current().jax.data_of, jax.jvp(function, primals, directions)[1])
+            found = map(session().data_of, jax.jvp(function, primals, directions)[1])
             results = dict(zip(self._inexact, found))
         return [results.get(n) for n in range(len(outputs))]
 
@@ -92,10 +90,10 @@ class _Rules:
                 else _tracer(_conjugate(cotangents[n]), avals[n])
                 for n in self._inexact
             ]
-            found = map(current().jax.data_of, jax.vjp(function, *primals)[1](given))
+            found = map(session().data_of, jax.vjp(function, *primals)[1](given))
             results = dict(zip(chosen, map(_conjugate, found)))
         return [results.get(n) for n in range(len(wanted))]
 
 
 def _tracer(data: Data, aval: Any) -> Any:
-    return current().jax.tracer_like(aval, _resized(data, aval))
+    return session().tracer_like(aval, _resized(data, aval))

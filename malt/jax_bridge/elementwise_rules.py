@@ -11,7 +11,9 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.jax_bridge.rules import Application, Data, rule
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.rules import rule
+from malt.jax_bridge.session import Data
 from malt.library.core import real_kernels
 from malt.library.core.broadcasting import reader
 from malt.library.core.real_kernels import libm, repeated_product

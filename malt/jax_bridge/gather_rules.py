@@ -10,8 +10,10 @@ import numpy as np
 from jax import lax
 
 from malt.ir.dtypes import INT
+from malt.jax_bridge.application import Application
 from malt.jax_bridge.indexing import unshared
-from malt.jax_bridge.rules import Application, Data, evaluate, require_not_empty, rule
+from malt.jax_bridge.rules import evaluate, require_not_empty, rule
+from malt.jax_bridge.session import Data
 from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import as_array, as_index
 from malt.tracing.core import nests

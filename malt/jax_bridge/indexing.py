@@ -19,13 +19,12 @@ from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import operand, result_type
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import basic_view, parse, wrapped
-from malt.tracing.boundary.messages import check
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
-from malt.tracing.core.context import current, trusted
+from malt.tracing.core.context import check, current, trusted
 from malt.tracing.core.scalar import cast, is_number, maximum, minimum
-from malt.tracing.core.staged import leaves
 from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.walk import leaves
 
 _UPDATES = {
     "set": None,
@@ -61,7 +60,6 @@ def _has_mask(parts: list[Any] | None) -> bool:
     return any(isinstance(part, Array) and part.dtype == BOOL for part in parts or ())
 
 
-@registry.hook("jax_get_item")
 def get_item(value: Any, key: Any) -> Any:
     parts = _parts(value, key)
     if _has_mask(parts):
@@ -117,22 +115,20 @@ def update(value: Any, key: Any, method: str, *args: Any, **options: Any) -> Any
     return JaxValue(result, value.weak)
 
 
-registry.hook("jax_set_item")(lambda value, key, new: update(adopt(value), key, "set", new))
+def set_item(value: object, key: object, item: object) -> object:
+    return update(adopt(value), key, "set", item)
 
 
-class _At:
+class At:
     """`value.at`, and with a key `value.at[key]`."""
 
     def __init__(self, value: JaxValue, key: Any = None) -> None:
         self._value, self._key = value, key
 
-    def __getitem__(self, key: Any) -> _At:
-        return _At(self._value, key)
+    def __getitem__(self, key: Any) -> At:
+        return At(self._value, key)
 
     def __getattr__(self, method: str) -> Any:
         if method.startswith("_"):
             raise AttributeError(method)
         return lambda *args, **options: update(self._value, self._key, method, *args, **options)
-
-
-registry.hook("jax_at")(_At)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from malt.jax_bridge.rules import Application, rule
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.rules import rule
 from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.linalg import blas, decompositions, lapack
 from malt.library.numpy.linalg.linear_systems import solved_triangular

@@ -13,7 +13,9 @@ import numpy as np
 
 from malt.ir import jax_api
 from malt.ir import primitives as p
-from malt.jax_bridge.rules import Application, Data, expand, rule
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.rules import expand, rule
+from malt.jax_bridge.session import Data
 from malt.library.core.broadcasting import reader, stretch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -19,15 +18,16 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
 from malt.ir.jax_api import Literal, ShapedArray, binder, is_symbolic_dim
+from malt.jax_bridge.application import Application, sizes_of
+from malt.jax_bridge.derivative_rules import derived
+from malt.jax_bridge.session import Data, constant, is_key, session
 from malt.library.numpy.arrays import joining
-from malt.tracing.boundary.messages import check
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, refuse, trusted
+from malt.tracing.core.context import check, refuse, trusted
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.scalar import Size, as_scalar, cast
+from malt.tracing.core.scalar import cast
 
-Data = Any
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 _EMPTY_ALLOWED: set[str] = set()
@@ -35,29 +35,6 @@ _WORDWISE: set[str] = set()
 _OWN_DERIVATIVES = frozenset(
     "custom_jvp_call custom_vjp_call custom_linear_solve call_hi_primitive cholesky lu".split()
 )
-
-
-@dataclass(frozen=True)
-class Application:
-    """The types of one use of a primitive."""
-
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
-
-    @property
-    def dtype(self) -> Any:
-        return self.outputs[0].dtype
-
-    @property
-    def shape(self) -> list[Size]:
-        return self.shape_of(0)
-
-    def shape_of(self, output: int) -> list[Size]:
-        return sizes_of(self.outputs[output])
-
-
-def sizes_of(aval: Any) -> list[Size]:
-    return [current().jax.symbols.size(dimension) for dimension in aval.shape]
 
 
 def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Callable[[Rule], Rule]:
@@ -81,10 +58,6 @@ def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Calla
     return register
 
 
-def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-
-
 def apply_primitive(
     name: str, application: Application, operands: Sequence[Data], params: dict[str, Any]
 ) -> list[Data]:
@@ -95,7 +68,7 @@ def apply_primitive(
             refuse(
                 f"JAX values of dtype `{aval.dtype}` are not supported", "use one of NumPy's dtypes"
             )
-    symbols = current().jax.symbols
+    symbols = session().symbols
     for dimension in _symbolic_dimensions(() if name in _EMPTY_ALLOWED else application.inputs):
         require_not_empty(symbols.size(dimension) > 0, name)
     for dimension in _symbolic_dimensions(application.outputs):
@@ -157,14 +130,6 @@ def _conformed(data: Data, aval: Any) -> Data:
     return data.remap(sizes_of(aval), [(0, axis, 1) for axis in range(data.ndim)])
 
 
-def constant(value: Any) -> Data:
-    """The data of a concrete value in JAX code."""
-    if is_key(getattr(value, "dtype", float)):
-        value = value._base_array
-    array = np.asarray(value)
-    return nests.constant(array) if array.ndim else as_scalar(array[()])
-
-
 def needs_own_rule(name: str) -> bool:
     """Whether a primitive is to be differentiated by JAX's rule, and not through its code."""
     return is_differentiating() and name in _OWN_DERIVATIVES
@@ -174,12 +139,12 @@ def with_own_rule(
     name: str, application: Application, operands: Sequence[Data], params: Any, bind: Any
 ) -> Sequence[Data]:
     primal = lambda *data: apply_primitive(name, application, data, params)  # noqa: E731
-    return registry.HOOKS["jax_derived"](name, application, operands, primal, bind)
+    return derived(name, application, operands, primal, bind)
 
 
 def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Data]:
     """Trace one of JAX's jaxprs, closed or with these constants."""
-    captured = [current().jax.data_of(value) for value in consts or getattr(jaxpr, "consts", ())]
+    captured = [session().data_of(value) for value in consts or getattr(jaxpr, "consts", ())]
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*captured, *operands], strict=True))
 
@@ -203,6 +168,5 @@ def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Da
 
 def expand(function: Callable[..., Any], application: Application, *operands: Data) -> list[Data]:
     """A rule's results, from a JAX function that computes them with other primitives."""
-    session = current().jax
-    results = function(*map(session.tracer_like, application.inputs, operands))
-    return list(map(session.data_of, jax.tree.leaves(results)))
+    results = function(*map(session().tracer_like, application.inputs, operands))
+    return list(map(session().data_of, jax.tree.leaves(results)))

@@ -16,9 +16,10 @@ from typing import Any, NoReturn
 from malt.errors import CompileError
 from malt.ir.builder import Block
 from malt.ir.jax_api import InconclusiveDimensionOperation
-from malt.tracing.boundary.messages import check
+from malt.jax_bridge.session import session
+from malt.runtime.handlers import is_from_handler
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
+from malt.tracing.core.context import NeedsValue, Unreachable, check, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.snapshot import Snapshot
@@ -43,33 +44,33 @@ Equations = list[tuple[str, str]]
 
 def trace_call(attempt: Callable[[], Any], name: str, values: list[Any]) -> Any:
     """The result of `attempt`, which calls the JAX function of this name on these values."""
-    session = current().jax
-    if session.is_nested:  # only the outermost call can rename the sizes of JAX's tracers
+    if session().is_nested:  # only the outermost call can rename the sizes of JAX's tracers
         if name.endswith("fori_loop"):  # only its derivative, later on, needs the bounds
-            session.suspects += values[:2]
+            session().suspects += values[:2]
         try:
             return attempt()
         except _JAX_ERRORS:
-            session.suspects += values
+            session().suspects += values
             raise
     equations: Equations = []
     for _ in range(_MAX_ATTEMPTS):
-        session.suspects = []
+        session().suspects = []
         try:
             return _tentatively(attempt, name, equations)
         except _JAX_ERRORS as caught:
-            error = caught
+            if is_from_handler(error := caught):
+                raise
         more = [each for each in _remedy(str(error)) if each not in equations]
         if not more:
             break
         equations += more
-    _give_up(error, name, [*session.suspects, *values])
+    _give_up(error, name, [*session().suspects, *values])
 
 
 def _tentatively(attempt: Callable[[], Any], name: str, equations: Equations) -> Any:
     """Trace an attempt, and leave no mark of it if it fails."""
     trace, block = current(), Block()
-    symbols, outer = trace.jax.symbols, trace.jax.symbols.aliases
+    symbols, outer = session().symbols, session().symbols.aliases
     with Snapshot(attempt) as snapshot:
         try:
             with trace.builder.inside(block):
@@ -90,7 +91,7 @@ def _tentatively(attempt: Callable[[], Any], name: str, equations: Equations) ->
 
 
 def _size_named(word: str) -> Size:
-    return int(word) if word.isdigit() else current().jax.symbols.sizes[word]
+    return int(word) if word.isdigit() else session().symbols.sizes[word]
 
 
 def _require_equal(name: str, a: Size, b: Size) -> None:
@@ -104,7 +105,7 @@ def _remedy(message: str) -> Equations:
     """The equations that settle a complaint about shapes, if it is one that malt understands."""
     if not _MISMATCH.search(message):
         return []
-    is_symbol = current().jax.symbols.is_in_scope
+    is_symbol = session().symbols.is_in_scope
     equations: Equations = []
     for words in _columns(message):
         usable = {word for word in words if is_symbol(word) or word.isdigit()}
@@ -134,7 +135,7 @@ def _columns(message: str) -> list[list[str]]:
 
 def _give_up(error: Exception, name: str, values: list[Any]) -> NoReturn:
     """Ask for what JAX may have lacked. If it lacked nothing, the error is the program's own."""
-    message, symbols = str(error), current().jax.symbols
+    message, symbols = str(error), session().symbols
     data = [known(each.data if isinstance(each, JaxValue) else each) for each in values]
     scalars = [each for each in data if isinstance(each, Scalar)]
     integers = [each for each in scalars if each.dtype.kind in "biu"]

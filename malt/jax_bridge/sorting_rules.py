@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from malt.jax_bridge.rules import Application, rule
+from malt.jax_bridge.application import Application
+from malt.jax_bridge.rules import rule
 from malt.library.core.coercion import as_index
 from malt.library.numpy.arrays.reshaping import flip
 from malt.tracing.core import nests

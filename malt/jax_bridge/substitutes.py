@@ -15,16 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from malt.ir.jax_api import Tracer, is_symbolic_dim
+from malt.library.core import registry
 from malt.library.core.coercion import as_array, as_sizes, converted
 from malt.library.numpy.arrays.reshaping import reshape
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.calls import call
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
+from malt.tracing.core.context import check
+from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import Scalar, at_least, cast, known, select
-from malt.tracing.core.staged import has_staged, leaves
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import List
+from malt.tracing.values.walk import has_staged, leaves
 
 _EXAMPLE_SIZE = 4
 
@@ -141,7 +142,7 @@ def call_instead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if substitute is None or not all(map(_is_plain, leaves((args, kwargs)))):
         return NotImplemented
     positional, keywords = _each(_data, (args, kwargs))
-    entry = registry.lookup(substitute.function) or registry.Implementation(substitute.function)
+    entry = registry.lookup(substitute.function) or Implementation(substitute.function)
     try:
         entry.signature.bind(*positional, **keywords)
         if not substitute.applies(*positional, **keywords):

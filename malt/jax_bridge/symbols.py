@@ -17,10 +17,10 @@ from jax import export
 
 from malt.errors import CompileError
 from malt.ir.jax_api import is_symbolic_dim
-from malt.tracing.core.context import NeedsValue, current, is_tracing, trusted, user_location
+from malt.signature import objects
+from malt.tracing.core.context import NeedsValue, current, is_tracing, state, trusted, user_location
 from malt.tracing.core.scalar import Size, atom_of, known, maximum, minimum, same, select
 from malt.tracing.core.staged import COMPARISONS
-from malt.tracing.values import objects
 
 _OPERATOR_MODULES = ("malt.rewriter.operators", "malt.tracing.control.truth")
 
@@ -63,7 +63,7 @@ def _watching(base: Any) -> type:
     def test(name: str) -> Callable[..., Any]:
         def method(self: Any, *other: Any) -> Any:
             if _called_by_user() and not any(each is self for each in other):
-                sizes = current().jax.symbols.sizes
+                sizes = state(Symbols).sizes
                 named = [sizes[word] for word in re.findall(r"\w+", str(self)) if word in sizes]
                 cause = "a run-time size is tested inside a function that JAX traces"
                 error = CompileError(cause, "compile with dynamic=False", user_location())

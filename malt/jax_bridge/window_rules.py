@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from malt.jax_bridge.application import Application
 from malt.jax_bridge.gather_rules import padded
-from malt.jax_bridge.rules import Application, Data, evaluate, rule
+from malt.jax_bridge.rules import evaluate, rule
+from malt.jax_bridge.session import Data
 from malt.library.core.coercion import as_array
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.linalg import products

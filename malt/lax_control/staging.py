@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from malt.api.conversion import converted
 from malt.ir.jax_api import Tracer, is_eager
 from malt.lax_control import functions, sharing
 from malt.lax_control.functions import Counted
@@ -27,8 +26,9 @@ from malt.lax_control.state import (
     refuse,
     unpacked,
 )
+from malt.rewriter.driver import converted
 from malt.rewriter.operators import Operators, Thunk
-from malt.tracing.values import objects
+from malt.signature import objects
 
 _UNROLLED = 16
 """A loop of up to this many trips stays Python's, so that it may index and extend lists."""

@@ -17,8 +17,9 @@ from malt.errors import CompileError, Location
 from malt.ir.jax_api import Tracer, eval_jaxpr
 from malt.rewriter.driver import is_rewritten
 from malt.rewriter.operators import Operators
-from malt.tracing.values import objects
-from malt.tracing.values.union import UNBOUND
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
+from malt.tracing.values import walk
 
 Slot = tuple[int, Any]
 RESULT: Slot = (-1, None)
@@ -42,11 +43,11 @@ def _children(value: Any) -> Any:
             is_rewritten(value.__code__) or value.__globals__.get("__package__") == __package__
         )
         return value.__closure__ or () if leads_on else ()
-    return objects.children(value)
+    return walk.children(value)
 
 
 def holds_tracers(*values: Any) -> bool:
-    return any(isinstance(each, Tracer) for each in objects.reachable(values, _children))
+    return any(isinstance(each, Tracer) for each in walk.reachable(values, _children))
 
 
 @dataclass
@@ -138,7 +139,7 @@ class State:
     """The mutable objects that some bodies can reach, and the globals that they assign."""
 
     def __init__(self, *bodies: Any) -> None:
-        reached = list(objects.reachable(bodies, _children))
+        reached = list(walk.reachable(bodies, _children))
         functions = [each for each in reached if isinstance(each, types.FunctionType)]
         spaces = {id(f.__globals__): f.__globals__ for f in functions if is_rewritten(f.__code__)}
         self._nodes = [*filter(objects.is_mutable, reached), *spaces.values()]

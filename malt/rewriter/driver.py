@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from malt.rewriter.liveness import Liveness
 from malt.rewriter.logic import Logic
 from malt.rewriter.match import Match
 from malt.rewriter.normalise import Normalise
+from malt.rewriter.operators import Operators
 from malt.rewriter.scopes import Definitions, Scopes
 from malt.rewriter.stores import Stores
 from malt.rewriter.strings import Strings
@@ -154,3 +156,14 @@ def _named_after(code: CodeType, name: str, generated: set[str]) -> CodeType:
         _named_after(c, name, generated) if isinstance(c, CodeType) else c for c in code.co_consts
     )
     return code.replace(co_name=name, co_consts=tuple(constants))
+
+
+def converted(function: types.FunctionType, operators: Operators) -> types.FunctionType:
+    """The rewritten function, which shares the original's globals and closure."""
+    if is_rewritten(function.__code__):
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    rewritten = rewrite(function, getattr(operators, "watches_views", False))
+    result = rewritten.instantiate(function.__globals__, operators, cells.__getitem__)
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return result

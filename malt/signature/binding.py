@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from malt.options import Options
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    value: object
+    is_static: bool = False
+    axes: dict[int, str] | None = None
 
 
 def _signature(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature:

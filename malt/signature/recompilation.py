@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from malt.ir.dtypes import short_name
+from malt.signature.assumptions import Assumptions
 from malt.signature.structure import Flattener, Structure
-from malt.tracing.control.attempts import Traced
 
 OFTEN = 10
 """From this many compilations of one function, a warning says so."""
@@ -40,7 +40,7 @@ def reason(
     names: Sequence[str],
     old: Sequence[Structure],
     new: Sequence[Structure],
-    last: Traced,
+    last: Assumptions,
     arguments: Flattener,
 ) -> str:
     """Compares a call with the last one that was compiled or run."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from malt.tracing.values.union import UNBOUND
+from malt.signature.objects import UNBOUND
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import collections
 import functools
+import sys
 import types
 from typing import Any
 
-import jax
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
-from malt.ir.jax_api import Tracer
-from malt.tracing.values import objects, random_source
-from malt.tracing.values.jax_value import is_jax
+from malt.signature import generators, objects
 
 Structure = tuple[Any, ...]
 
@@ -52,15 +50,23 @@ class Flattener:
         self.leaves: list[Any] = []
         self.objects: list[Any] = []
         """The mutable objects that were met."""
+        self.roots: list[tuple[bool, Structure]] = []
+        """For each value that was added: whether the code captured it, and its structure."""
         self._positions: dict[int, int] = {}
 
     def fork(self) -> Flattener:
         other = Flattener()
         other.leaves, other.objects = self.leaves.copy(), self.objects.copy()
-        other._positions = self._positions.copy()
+        other.roots, other._positions = self.roots.copy(), self._positions.copy()
         return other
 
-    def flatten(self, value: Any, captured: bool = False) -> Structure:
+    def flatten(self, value: object, captured: bool = False) -> Structure:
+        """Add an argument, or a value that the code reads from a global or a closure."""
+        structure = self._flatten(value, captured)
+        self.roots.append((captured, structure))
+        return structure
+
+    def _flatten(self, value: Any, captured: bool) -> Structure:
         cls = type(value)
         if cls in _NUMBERS:
             self.leaves.append(value)
@@ -70,10 +76,10 @@ class Flattener:
         if isinstance(value, tuple):
             if len(value) > _LONG and captured and all(type(item) in _NUMBERS for item in value):
                 return ("constant", Constant(value))
-            return ("tuple", cls, *(self.flatten(item, captured) for item in value))
-        if objects.is_mutable(value) or cls in random_source.CLASSES:
+            return ("tuple", cls, *(self._flatten(item, captured) for item in value))
+        if objects.is_mutable(value) or cls in generators.CLASSES:
             return self._object(value, captured)
-        if is_jax(value):
+        if is_jax_array(value) or _is_tracer(value):
             return self._jax(value)
         if isinstance(value, int | float | complex | np.number) and _has_own_arithmetic(cls):
             return unsupported(f"a `{cls.__name__}`, which has its own arithmetic,", "convert it")
@@ -84,7 +90,7 @@ class Flattener:
             "callable",
             cls,
             Constant(getattr(value, "__globals__", None) if cls is types.FunctionType else None),
-            self.flatten(parts, captured),
+            self._flatten(parts, captured),
         )
 
     def _array(self, value: np.ndarray) -> Structure:
@@ -110,19 +116,14 @@ class Flattener:
         return ("array", dtype, value.ndim, layout, flags.writeable)
 
     def _jax(self, value: Any) -> Structure:
-        if isinstance(value, Tracer):
+        if _is_tracer(value):
             raise CompileError(
                 "a compiled function uses a value that JAX traces, and that is not its argument",
                 "pass it as an argument, on its own or in a pytree",
             )
-        key_dtype = value.dtype if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else None
-        data = value if key_dtype is None else value._base_array
-        return (
-            "jax",
-            key_dtype is None and value.weak_type,
-            key_dtype,
-            self._array(np.asarray(data)),
-        )
+        if isinstance(value.dtype, np.dtype):
+            return ("jax", value.weak_type, None, self._array(np.asarray(value)))
+        return ("jax", False, value.dtype, self._array(np.asarray(value._base_array)))  # keys
 
     def _object(self, value: Any, captured: bool) -> Structure:
         if what := objects.own_behaviour(value):
@@ -131,8 +132,8 @@ class Flattener:
             return ("seen", self._positions[id(value)])
         self._positions[id(value)] = len(self.objects)
         self.objects.append(value)
-        if type(value) in random_source.CLASSES:
-            return ("random", type(value), self._array(random_source.words_of(value)))
+        if type(value) in generators.CLASSES:
+            return ("random", type(value), self._array(generators.words_of(value)))
         if type(value) is list and len(value) > _LONG:
             kinds = set(map(type, value))
             if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS:
@@ -144,8 +145,17 @@ class Flattener:
         # The keys' types matter too: 1, 1.0 and True are equal.
         keys = tuple(slots), tuple(map(type, slots)) if isinstance(value, dict) else ()
         setting = value.default_factory if isinstance(value, collections.defaultdict) else None
-        items = (self.flatten(item, captured) for item in slots.values())
+        items = (self._flatten(item, captured) for item in slots.values())
         return ("object", type(value), keys, setting, *items)
+
+
+def is_jax_array(value: object) -> bool:
+    """Whether it is one of JAX's concrete arrays."""
+    return type(value).__name__ == "ArrayImpl"
+
+
+def _is_tracer(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
 def _has_own_arithmetic(cls: type) -> bool:
@@ -157,7 +167,7 @@ def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
     """What a callable is made of, if an equal one may be a new object on every call."""
     if isinstance(value, types.MethodType) and objects.is_record(type(value.__self__)):
         return (value.__func__, value.__self__)
-    if isinstance(value, types.MethodType) and type(value.__self__) in random_source.CLASSES:
+    if isinstance(value, types.MethodType) and type(value.__self__) in generators.CLASSES:
         return (value.__func__, value.__self__)
     if type(value) is functools.partial:
         return (value.func, value.args, tuple(value.keywords.items()))

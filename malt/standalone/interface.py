@@ -20,7 +20,7 @@ from malt.ir.jax_api import Jaxpr
 from malt.ir.types import Handle, is_handle, literal
 from malt.ir.walk import equations, location_of, written_by
 from malt.passes.dead_code import remove_dead_code
-from malt.tracing.boundary.messages import Exporter
+from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.boundary.plain_messages import PlainMessage
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core import nests
@@ -106,10 +106,10 @@ def interface_of(trace: Callable[[Callable[[Any], None]], Traced]) -> Interface:
         names[name] += 1
         return name if names[name] == 1 else unique(f"{name}_")
 
-    counts = Counter(leaf.name[0] for leaf in traced.leaves)
+    counts = Counter(leaf.name[0] for leaf in traced.assumptions.leaves)
     named = [
         (leaf, leaf.name[0] + f"_{leaf.name[1]}" * (counts[leaf.name[0]] > 1))
-        for leaf in traced.leaves
+        for leaf in traced.assumptions.leaves
     ]
     passed = [(leaf, unique(name)) for leaf, name in named if leaf.is_passed]
     parameters = []
@@ -155,7 +155,7 @@ class _Results:
 
     def deliver(self, result: Any) -> None:
         trace = current()
-        if trace.outside.updates(Exporter()):
+        if updates(Exporter()):
             refuse(
                 "a standalone build cannot change globals, or lists and objects that it is given",
                 "return the new values, or keep them in an array argument",

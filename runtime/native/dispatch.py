@@ -6,7 +6,7 @@ It is written in the subset of `words`, and follows a table that `entry` builds.
 from __future__ import annotations
 
 from malt.runtime.native import cpython as py
-from malt.runtime.native import host, memory, signals
+from malt.runtime.native import host, locks, memory, signals
 from malt.runtime.native.cpython import Object
 from malt.runtime.native.layout import (
     HOST_RAISED,
@@ -370,19 +370,23 @@ def _read_message(context: Word, number: Word, is_final: Word) -> Word:
 def send(context: Word, number: Word) -> Word:
     """Deliver a message in the middle of a call. Gives true if that raised."""
     state = py.ensure_gil()
-    result = _read_message(context, number, 0)
-    py.decref(result)
+    locks.leave(context[Context.LOCKS])
+    py.decref(_read_message(context, number, 0))
+    has_raised = locks.take_back(context[Context.LOCKS])
     py.return_gil(state)
-    return result == 0
+    return has_raised
 
 
-@native("ppppp")
-def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
+@native("pppppp")
+def _run(table: Word, frame: Word, held: Word, outside: Word, generators: Word) -> Word:
+    if generators and not locks.take(generators):
+        return 0
     context = stack_words(Context.OUTBOX + PART_OUTBOX + table[Table.OUTBOX_WORDS])
     memory.start(context)
     context[Context.TABLE] = table
     context[Context.HELD] = held
     context[Context.OUTSIDE] = outside
+    context[Context.LOCKS] = generators
     context[Context.THREADS] = table[Table.THREADS]
     context[Context.SPARES] = table[Table.SPARES]
     context[Context.WATCH] = signals.watched_word(table[Table.WATCH])
@@ -390,6 +394,7 @@ def _run(table: Word, frame: Word, held: Word, outside: Word) -> Word:
     status = call_entry(table[Table.CODE], context, frame)
     if thread:
         py.restore_gil(thread)
+    locks.leave(generators)
     table[Table.ALLOCATIONS][0] = context[Context.ALLOCATIONS]
     result = 0
     if context[Context.WATCH][0] == signals.RAISED:
@@ -424,6 +429,7 @@ def dispatch(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word
             held[number] = value
             number += 1
         if number == table[Table.INPUT_COUNT] and _are_apart(table, held):
-            outside = address_of(py.none) if table[Table.IS_CHECKED] else arguments[0]
-            return _run(table, frame, held, outside)
+            if table[Table.IS_CHECKED]:
+                return _run(table, frame, held, address_of(py.none), 0)
+            return _run(table, frame, held, arguments[0], arguments[1])
     return py.vectorcall(table[Table.FALLBACK], arguments, count, keywords)

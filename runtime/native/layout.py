@@ -34,8 +34,8 @@ class Context:
     """The state of one call."""
 
     LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
-    TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE = range(8, 14)
-    OUTBOX = 14
+    TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE, LOCKS = range(8, 15)
+    OUTBOX = 15
     """Where the values of a message start."""
 
 

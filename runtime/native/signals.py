@@ -13,8 +13,8 @@ import os
 import threading
 
 from malt.runtime.native import cpython as py
-from malt.runtime.native import posix
-from malt.runtime.native.layout import WORD
+from malt.runtime.native import locks, posix
+from malt.runtime.native.layout import WORD, Context
 from malt.runtime.native.words import (
     Word,
     address_of,
@@ -63,12 +63,15 @@ def _wind_clock(watch: Word) -> None:
 
 
 @native("ip")
-def poll(watch: Word) -> Word:
+def poll(context: Word) -> Word:
     """Gives whether a handler has raised. It goes on saying so, for the call's other threads."""
+    watch = context[Context.WATCH]
     if atomic_read(watch) == DUE and posix.this_thread() == watch[Watch.MAIN]:
         _wind_clock(watch)
         state = py.ensure_gil()
-        if py.check_signals():
+        locks.leave(context[Context.LOCKS])
+        py.check_signals()
+        if locks.take_back(context[Context.LOCKS]):
             watch[Watch.STATE] = RAISED
         py.return_gil(state)
     return atomic_read(watch) == RAISED

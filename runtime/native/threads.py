@@ -125,7 +125,7 @@ def run_in_parts(context: Word, function: Word, arguments: Word, count: Word) ->
     while atomic_read(pool + WORD * Pool.UNFINISHED):
         polls += 1
         if polls > _POLLS:
-            signals.poll(context[Context.WATCH])
+            signals.poll(context)
             posix.yield_core()
     atomic_add(pool + WORD * Pool.BUSY, -1)
 
@@ -146,6 +146,7 @@ def _run_chunk(job: Word, start: Word, stop: Word) -> None:
         spares[slot] = 0
     context[Context.SPARES] = spares
     context[Context.WATCH] = caller[Context.WATCH]
+    context[Context.LOCKS] = caller[Context.LOCKS]
     status = call_separate(job[Job.FUNCTION], job[Job.ARGUMENTS], start, stop, context)
     while not compare_and_set(job + WORD * Job.LOCK, 0, 1):
         posix.yield_core()

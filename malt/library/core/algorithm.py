@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from malt.rewriter.driver import rewrite
+from malt.rewriter.driver import converted
 from malt.tracing.control.operators import OPERATORS
 from malt.tracing.core.context import trusted
 
@@ -20,9 +20,7 @@ def algorithm(function: Any) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        cells: dict[str, Any] = {}
-        staged = rewrite(function).instantiate(function.__globals__, OPERATORS, cells.__getitem__)
-        staged.__defaults__, staged.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        staged = converted(function, OPERATORS)
         with trusted():
             return staged(*args, **kwargs)
 

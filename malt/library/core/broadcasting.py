@@ -9,11 +9,10 @@ import numpy as np
 
 from malt.library.core import masked
 from malt.library.core.coercion import Operand
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.speculation import expect_equal
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source, extent, memory_order
-from malt.tracing.core.context import fail, trusted
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Size, as_scalar, dtype_of, known, same, select
 
 

@@ -16,13 +16,13 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, FLOAT, INT
 from malt.ir.facts import INT_MAX, MAX_SIZE
-from malt.tracing.boundary.messages import check
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import current, fail, natively, refuse
+from malt.tracing.core.context import check, current, fail, natively, refuse
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     Size,
     apply,
@@ -35,15 +35,15 @@ from malt.tracing.core.scalar import (
     python_value,
     static,
 )
-from malt.tracing.core.staged import has_staged
-from malt.tracing.values import kinds
+from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import has_staged
 
-Operand = Any
+Operand = Array | NumberLike
 """An `Array`, a `Scalar` or a plain number."""
 
 
@@ -67,7 +67,6 @@ def operand(value: Any) -> Operand:
     return value if is_number(value) else as_array(value)
 
 
-@registry.hook("as_array")
 def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     """`np.asarray`."""
     value = known(adopt(value))
@@ -191,9 +190,9 @@ def _require_equal(first: Sequence[Size], other: Sequence[Size]) -> None:
 def from_growable(items: GrowableList, dtype: np.dtype | None) -> Any:
     """A new array, or a union of two if that of an empty list would have another type."""
     storage = items.storage
-    if isinstance(storage.item, kinds.Never):
+    if isinstance(storage.item, Never):
         return nests.allocate([0], dtype or FLOAT)
-    if isinstance(storage.item, kinds.Number):
+    if isinstance(storage.item, Number):
         values = storage.columns[0].narrow(0, 0, storage.length)
         if dtype is None and values.dtype != FLOAT:  # an empty list gives floats
             return branch(
@@ -281,7 +280,6 @@ def weak_cast(value: Any, dtype: np.dtype) -> Scalar:
     )
 
 
-@registry.hook("as_index")
 def as_index(value: Any, error: type[Exception] = TypeError) -> Size:
     """`operator.index`."""
     value = known(adopt(value))

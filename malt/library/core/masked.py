@@ -13,8 +13,12 @@ from typing import Any
 
 from malt.ir.types import identity
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current
+from malt.tracing.core.context import current, state
 from malt.tracing.core.scalar import Size, atom_of
+
+
+class _Notes(dict[Hashable, Any]):
+    """What is known of the arrays of this trace."""
 
 
 @dataclass(frozen=True)
@@ -40,24 +44,24 @@ def contents(value: Any) -> Hashable:
     if not isinstance(value, Array):
         return identity(atom_of(value))
     steps = tuple((tuple(each), _sizes(list(each.values()))) for each in value.steps)
-    buffer = current().notes.get(("formula", value.buffer, _moment()), value.buffer)
+    buffer = state(_Notes).get(("formula", value.buffer, _moment()), value.buffer)
     return buffer, _sizes(value.sizes), _sizes(value.starts), steps
 
 
 def note_formula(result: Any, function: Hashable, operands: Sequence[Any]) -> None:
     """Record how a mask was computed, so that `x[x > 0]` written twice is seen to be one mask."""
     if isinstance(result, Array):
-        current().notes["formula", result.buffer, _moment()] = (function, *map(contents, operands))
+        state(_Notes)["formula", result.buffer, _moment()] = (function, *map(contents, operands))
 
 
 def note_selection(vector: Array, selected: Selected) -> None:
-    current().notes["selection", contents(vector), _moment()] = selected
+    state(_Notes)["selection", contents(vector), _moment()] = selected
 
 
 def selection_of(value: Any) -> Selected | None:
     if not isinstance(value, Array) or value.ndim != 1:
         return None
-    return current().notes.get(("selection", contents(value), _moment()))
+    return state(_Notes).get(("selection", contents(value), _moment()))
 
 
 def common_mask(operands: Sequence[Any]) -> Array | None:
@@ -74,7 +78,7 @@ def whole_of(value: Any) -> Any:
 
 def shared(kind: str, mask: Array, compute: Callable[[], Any]) -> Any:
     """Something that depends only on a mask, computed once while the mask is unchanged."""
-    notes, key = current().notes, (kind, contents(mask), _moment())
+    notes, key = state(_Notes), (kind, contents(mask), _moment())
     if key not in notes:
         notes[key] = compute()
     return notes[key]

@@ -15,9 +15,8 @@ from malt.ir.facts import INT_MAX, INT_MIN
 from malt.ir.simplify import cannot_overflow
 from malt.library.core import real_kernels
 from malt.library.core.algorithm import algorithm
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
-from malt.tracing.core.context import current, fail, trusted
+from malt.tracing.core.context import check, current, fail, trusted
 from malt.tracing.core.scalar import (
     PYTHON_TYPES,
     Scalar,

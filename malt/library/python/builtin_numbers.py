@@ -13,13 +13,13 @@ from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm
+from malt.library.core.registry import implements
 from malt.library.python.arithmetic import TOO_WIDE, as_python
-from malt.tracing.boundary.messages import check
+from malt.signature import objects
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import truth
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively, refuse
 from malt.tracing.core.scalar import (
     Scalar,
     apply,
@@ -32,7 +32,6 @@ from malt.tracing.core.scalar import (
     static,
 )
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
 from malt.tracing.values.jax_value import JaxValue
 
 implements(bool, splits=False)(truth)

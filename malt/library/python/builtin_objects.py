@@ -11,18 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from malt.library.core.registry import implements
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
 from malt.tracing.boundary import messages, plain_messages
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape, memory_order
 from malt.tracing.core.context import current, natively, refuse, user_location
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import is_number
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.lists import List
 from malt.tracing.values.text import text
-from malt.tracing.values.union import UNBOUND, Union, split, unless_unbound
+from malt.tracing.values.union import Union, split, unless_unbound
 
 
 @implements(type, folds=False)
@@ -35,8 +38,7 @@ def type_of(value: Any, /) -> type:
 
 @implements(isinstance, folds=False)
 def _isinstance(value: Any, classes: Any, /) -> bool:
-    original = current().outside.classes.original
-    classes = tuple(map(original, classes)) if isinstance(classes, tuple) else original(classes)
+    classes = walk.mapped(original_of, classes)
     return natively(issubclass, type_of(value), classes)
 
 
@@ -69,7 +71,7 @@ for _function in (str, repr, format, ascii, bin, hex, oct, chr):
 def _print(
     *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False
 ) -> None:
-    file = current().outside.original_of(file)
+    file = original_of(file)
     stream = next((name for name in ("stdout", "stderr") if file is getattr(sys, name)), None)
     if current().options.standalone and (stream or file is None):
         between, last = " " if sep is None else sep, "\n" if end is None else end
@@ -100,7 +102,7 @@ def _copy(x: Any) -> Any:
     return (
         nests.copy(x, memory_order([x]))
         if isinstance(x, Array)
-        else objects.copied(x, lambda item: item)
+        else walk.copied(x, lambda item: item)
     )
 
 
@@ -109,13 +111,13 @@ def _deepcopy(x: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def deep(value: Any) -> Any:
-        if isinstance(value, Union | objects.Stateful) and objects.holds_mutable(
-            tuple(objects.children(value))
+        if isinstance(value, Union | objects.Stateful) and walk.holds_mutable(
+            tuple(walk.children(value))
         ):
             refuse("`deepcopy` of this value is not supported", "copy its arrays one by one")
         if id(value) not in copies:
             copies[id(value)] = (
-                _copy(value) if isinstance(value, Array) else objects.copied(value, deep)
+                _copy(value) if isinstance(value, Array) else walk.copied(value, deep)
             )
         return copies[id(value)]
 

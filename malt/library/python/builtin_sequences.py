@@ -13,21 +13,20 @@ from malt.errors import CompileError
 from malt.ir.facts import MAX_SIZE
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.flat_iterator import FlatIterator
 from malt.library.python.builtin_numbers import item
 from malt.library.python.iterators import mapped
 from malt.library.python.tables import GrowableSet
-from malt.tracing.boundary.messages import check
+from malt.signature import objects
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
 from malt.tracing.control.operators import item_of, lookup
 from malt.tracing.control.truth import compare, negation, truth
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -38,13 +37,13 @@ from malt.tracing.core.scalar import (
     minimum,
     select,
 )
-from malt.tracing.core.staged import has_staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
+from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.kinds import NOTHING
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import has_staged
 
 _MISSING = object()
 _TIED = "items of a set tie, and its order is not reproduced\nuse `sorted(...)` of the set"
@@ -80,8 +79,7 @@ def _tolist(a: Any) -> Any:
     return collect(Generator(a, _tolist))
 
 
-@registry.hook("repeat_list")
-def _repeat_list(items: List, times: Any) -> Any:
+def repeat_list(items: List, times: Any) -> Any:
     result, times = List(items).growable(), maximum(as_index(times), 0)
     check(times <= MAX_SIZE // len(items), MemoryError, "the list would be too long")
     result.storage = result.storage.moved(result.storage.item, times * len(items), length=0)
@@ -199,7 +197,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     is_set = isinstance(iterable, GrowableSet) and key is None
     items = collect(iterable.unordered() if is_set else iterable)
     keys = items if key is None else collect(mapped(key, items))
-    if not objects.holds_staged(keys) and not has_staged(reverse):
+    if not walk.holds_staged(keys) and not has_staged(reverse):
         return List(
             items[n]
             for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)

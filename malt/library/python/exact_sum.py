@@ -9,14 +9,13 @@ import numpy as np
 
 from malt.ir.dtypes import FLOAT
 from malt.library.core.algorithm import algorithm
+from malt.library.core.registry import implements
 from malt.library.python.arithmetic import as_python
 from malt.library.python.builtin_numbers import real_number
 from malt.library.python.builtin_sequences import fold
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, current, refuse
 from malt.tracing.core.scalar import Size, cast, select
 
 _MOST_TERMS = 2100

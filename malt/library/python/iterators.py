@@ -15,7 +15,7 @@ from malt.errors import CompileError
 from malt.ir.dtypes import INT
 from malt.ir.facts import INT_MAX
 from malt.library.core.coercion import as_index, as_shape
-from malt.tracing.boundary.messages import check
+from malt.library.core.registry import implements
 from malt.tracing.control import loops
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
@@ -37,13 +37,12 @@ from malt.tracing.control.iteration import (
 )
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.scalar import Size, dtype_of, is_number, known, maximum, minimum, static
 from malt.tracing.core.staged import Staged
+from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.kinds import NOTHING
 
 _lazy = functools.partial(implements, folds=False, iterates=True)
 

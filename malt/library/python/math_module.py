@@ -14,13 +14,12 @@ from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core import real_kernels
 from malt.library.core.coercion import as_index
 from malt.library.core.real_kernels import libm
+from malt.library.core.registry import implements
 from malt.library.python.arithmetic import TOO_WIDE, as_python
 from malt.library.python.builtin_numbers import number, real_number, to_int
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.iteration import Range, for_each
 from malt.tracing.control.truth import truth
-from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.scalar import Scalar, cast, make_complex, minimum, select
 
 _DOMAIN, _RANGE = "math domain error", "math range error"

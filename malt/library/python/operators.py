@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from malt.library.core import registry
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths import ufuncs
 from malt.library.python import arithmetic
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively
+from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Scalar, is_number, is_python, known
 from malt.tracing.core.staged import BINARY
 from malt.tracing.values.jax_value import is_jax
@@ -47,7 +48,6 @@ UFUNCS = {
 }
 
 
-@registry.hook("operator")
 def operate(name: str, *operands: Any) -> Any:
     in_place = name[0] == "i" and name[1:] in BINARY
     name = name[1:] if in_place else name
@@ -63,7 +63,7 @@ def operate(name: str, *operands: Any) -> Any:
         if all(map(is_python, values)):
             return arithmetic.operate(name, *values)
     elif out is None and any(map(is_jax, operands)):
-        return registry.HOOKS["jax_operator"](name, *operands)
+        return current().jax.operate(name, *operands)
     elif not all(isinstance(x, Array | np.ndarray) or is_number(x) or is_jax(x) for x in operands):
         if (special := _with_other_types(name, *operands)) is not None:
             return special

@@ -11,23 +11,21 @@ from typing import Any
 from malt.errors import CompileError
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
+from malt.library.core.registry import implements
 from malt.library.python.tables import (
     GrowableCounter,
     GrowableDefaultDict,
     GrowableDict,
     GrowableSet,
 )
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Indexed, Pushed, Range, collect, for_each, indexed
 from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, negation, truth
-from malt.tracing.core import registry
-from malt.tracing.core.context import natively, refuse, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, natively, refuse, trusted
 from malt.tracing.core.scalar import Size, maximum, select
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import List
 
@@ -168,8 +166,7 @@ class LongTuple(Collection):
         return tuple, self._items
 
 
-@registry.hook("transposed")
-def _transposed(rows: Any) -> Any:
+def transposed(rows: Any) -> Any:
     """`zip(*rows)`, for a list in memory."""
     if not issubclass(getattr(rows.storage.item, "cls", object), tuple):
         return call(zip, *rows)
@@ -184,8 +181,7 @@ def _transposed(rows: Any) -> Any:
 _IN_MEMORY = (GrowableDict, GrowableDefaultDict, GrowableCounter, GrowableSet, GrowableDeque)
 
 
-@registry.hook("collection")
-def _collection(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+def collection(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return next(each for each in _IN_MEMORY if each.python_type is cls)(*args, **kwargs)
 
 
@@ -219,7 +215,7 @@ def _on_heap(original: Any) -> Any:
     def register(function: Any) -> Any:
         @implements(original, folds=False)
         def run(heap: Any, /, *args: Any) -> Any:
-            if not objects.holds_staged((heap, args)) and not objects.holds_mutable((*heap, *args)):
+            if not walk.holds_staged((heap, args)) and not walk.holds_mutable((*heap, *args)):
                 return natively(original, heap, *args)
             if not isinstance(heap, List):
                 refuse("this heap is not a list that compiled code made", "make it with `list()`")

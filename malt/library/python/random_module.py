@@ -15,15 +15,15 @@ from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
+from malt.library.core.registry import implements
 from malt.library.numpy.maths.sorting import as_vector
 from malt.signature.source import Source
 from malt.tracing.boundary import messages
-from malt.tracing.boundary.messages import check
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Range
 from malt.tracing.control.operators import item_of
-from malt.tracing.core.context import current, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, refuse, state
 from malt.tracing.core.scalar import maximum
 
 _WORDS, _REACH = 624, 397
@@ -42,12 +42,13 @@ def _holder() -> dict[str, np.ndarray]:
 
 
 def _state() -> Any:
-    return current().outside.capture(Source(_holder(), "state"))
+    state(Outside).holds_gil = True  # which is the only lock that this generator has
+    return state(Outside).capture(Source(_holder(), "state"))
 
 
 def _attributes() -> Any:
     """Those of the generator. `gauss_next` is the second of a pair of normals, or None."""
-    return current().outside.namespace(vars(_GENERATOR))
+    return state(Outside).namespace(vars(_GENERATOR))
 
 
 @algorithm

@@ -14,7 +14,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
-from malt.tracing.boundary.messages import check
+from malt.signature import objects
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Indexed, Pushed, Range, collect, for_each
@@ -22,12 +22,11 @@ from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, truth
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse, trusted
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import Size, apply, as_scalar, cast, dtype_of, is_number
-from malt.tracing.values import kinds, objects
+from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.lists import List
-from malt.tracing.values.shared_lists import share
+from malt.tracing.values.lists import List, share
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union, split
 
@@ -218,10 +217,10 @@ class _Table(Collection):
 _CHANGED = "the keys of a dict change in a loop over it\nloop over a list of its keys"
 
 
-def _require_one_dtype(held: kinds.Kind, value: Any) -> None:
+def _require_one_dtype(held: Kind, value: Any) -> None:
     """Named entries are unrelated to each other, so one must not promote the rest."""
     for option in getattr(held, "options", [held]):
-        if isinstance(option, kinds.Number) and option.dtype != dtype_of(value):
+        if isinstance(option, Number) and option.dtype != dtype_of(value):
             refuse(
                 "this dict gains keys at run time, and its numbers are of several types",
                 "give it all its keys beforehand",

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.library.core.coercion import as_array
+from malt.library.core.registry import implements, once_imported
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import lapack
 from malt.library.numpy.linalg.decompositions import cholesky, triangles
 from malt.library.numpy.linalg.linear_systems import solved_triangular
 from malt.library.numpy.linalg.products import adjoint
-from malt.tracing.boundary.messages import check
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.context import check, current, fail, refuse
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.registry import implements, once_imported
 from malt.tracing.core.scalar import static
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}

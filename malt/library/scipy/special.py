@@ -15,11 +15,11 @@ from malt.library.core import slopes
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, operand, result_type
 from malt.library.core.real_kernels import Kernel, kernel, libm
+from malt.library.core.registry import implements, once_imported
 from malt.library.numpy.maths import reductions, ufuncs
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.registry import implements, once_imported
 from malt.tracing.core.scalar import Scalar, cast, select, static
 
 _KERNELS: dict[str, Kernel] = {}

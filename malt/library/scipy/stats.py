@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from malt.library.core.coercion import as_array, operand, unwrapped
+from malt.library.core.registry import implements, once_imported
 from malt.tracing.control.calls import call
-from malt.tracing.core.registry import implements, once_imported
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 import malt
-from malt.driver.variants import Variants
 from malt.errors import Location
+from malt.signature import objects
 from malt.tools.checking.recording import Record, copied
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 
 _TIMING_SECONDS = 0.2
 
@@ -48,7 +48,7 @@ class _World:
         self._namespace, self._names = namespace, dict(namespace)
         self._random = random.getstate(), np.random.get_state()
         own = tuple(value for name, value in namespace.items() if not name.startswith("__"))
-        self._saved = [(each, _contents(each)) for each in objects.reachable(own)]
+        self._saved = [(each, _contents(each)) for each in walk.reachable(own)]
 
     def restore(self) -> None:
         self._namespace.update(self._names)
@@ -90,7 +90,7 @@ def agree(a: Any, b: Any, seen: frozenset[int] = frozenset()) -> bool:
     if isinstance(a, tuple | set) or objects.is_mutable(a):
         if type(a) is not type(b) or isinstance(a, set) or id(a) in seen:
             return id(a) in seen or a == b
-        x, y = (dict(enumerate(v)) if isinstance(v, tuple) else objects.slots(v) for v in (a, b))
+        x, y = walk.items_of(a), walk.items_of(b)
         return x.keys() == y.keys() and all(agree(x[k], y[k], seen | {id(a)}) for k in x)
     return a == b if isinstance(a, str | bytes | type | None) else type(a) is type(b)
 
@@ -126,8 +126,7 @@ def try_out(record: Record) -> Verdict:
         return first
 
     try:  # Python's version runs only once malt has shown that it touches no file
-        compiled._variants = Variants(compiled)
-        compiled._variants.prepare(*copied(record.arguments))
+        compiled._prepare(*copied(record.arguments))
         (own, got), (plain, want) = run(compiled), run(function)
         if got[0] is OverflowError and want[0] is not OverflowError:
             run(compiled)

@@ -11,19 +11,18 @@ import gc
 import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
-from malt.tracing.core import registry
-from malt.tracing.core.context import catching
-from malt.tracing.values import objects
+from malt.tracing.core.context import catching, current, state
+from malt.tracing.values import walk
+from malt.tracing.values.copies import Originals
 from malt.tracing.values.jax_value import is_jax
-from malt.tracing.values.union import UNBOUND, unless_unbound
-
-if TYPE_CHECKING:
-    from malt.tracing.boundary.outside import Outside
+from malt.tracing.values.union import unless_unbound
 
 _LEFT_ALONE = frozenset(
     """__init__ __new__ __del__ __repr__ __str__ __hash__ __init_subclass__ __class_getitem__
@@ -35,7 +34,7 @@ _INHERITED = Sequence.__iter__
 def _traced(function: Any) -> Callable[..., Any] | None:
     if function is None:
         return None
-    return lambda *args, **kwargs: registry.HOOKS["call"](function, *args, **kwargs)
+    return lambda *args, **kwargs: current().control.call(function, *args, **kwargs)
 
 
 def _cached(name: str, function: Any) -> property:
@@ -43,7 +42,7 @@ def _cached(name: str, function: Any) -> property:
 
     def get(self: Any) -> Any:
         stored = vars(self).get(name, UNBOUND)
-        value = unless_unbound(stored, lambda: registry.HOOKS["call"](function, self))
+        value = unless_unbound(stored, lambda: current().control.call(function, self))
         vars(self)[name] = value
         return value
 
@@ -53,7 +52,7 @@ def _cached(name: str, function: Any) -> property:
 def _advancing(function: Any) -> Callable[..., Any]:
     def advance(self: Any) -> Any:
         with catching(StopIteration):
-            return registry.HOOKS["call"](function, self)
+            return current().control.call(function, self)
 
     return advance
 
@@ -75,17 +74,15 @@ def _namespace(owner: Any) -> dict[str, Any]:
 
 
 class Classes:
-    def __init__(self, outside: Outside) -> None:
-        self._outside = outside
+    def __init__(self, guard: Callable[[Source], None]) -> None:
+        self._guard = guard
         self._substitutes: dict[type, type] = {}
-        self._originals: dict[type, type] = {}
+        self._unfinished: list[tuple[type, Source]] = []
         self._watched: dict[int, tuple[Any, dict[str, Any]]] = {}
 
-    def original(self, cls: type) -> type:
-        return self._originals.get(cls, cls)
-
     def substitute(self, cls: type) -> type:
-        if cls in self._originals or objects.is_library(cls.__module__):
+        """The class that traced code uses. It lacks its own state until `finish` is called."""
+        if id(cls) in state(Originals) or objects.is_library(cls.__module__):
             return cls
         if cls not in self._substitutes:
             self._substitutes[cls] = cls
@@ -94,10 +91,21 @@ class Classes:
                     self.watch(base)
             if objects.has_traced_methods(cls) and (overrides := self._overrides(cls)):
                 body = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__}
-                subclass = type(cls)(cls.__name__, (cls,), {**body, **overrides})
-                self._substitutes[cls], self._originals[subclass] = subclass, cls
+                methods = {k: v for k, v in overrides.items() if not isinstance(v, Source)}
+                self._substitutes[cls] = subclass = type(cls)(cls.__name__, (cls,), body | methods)
+                state(Originals).add(subclass, cls)
+                self._unfinished += [
+                    (subclass, overrides[k]) for k in overrides if k not in methods
+                ]
                 self._watched[id(subclass)] = (subclass, dict(vars(subclass)))
         return self._substitutes[cls]
+
+    def finish(self, capture: Callable[[Source], object]) -> None:
+        """Give the new substitutes copies of the arrays and containers that their classes hold."""
+        while self._unfinished:
+            subclass, source = self._unfinished.pop(0)
+            value = self._watched[id(subclass)][1][source.name] = capture(source)
+            type.__setattr__(subclass, source.name, value)
 
     def watch(self, owner: Any) -> None:
         """Depend on the attributes of a class or a function, and forbid changing them."""
@@ -106,7 +114,7 @@ class Classes:
             self._watched[id(owner)] = (owner, dict(namespace))
             for name, value in namespace.items():
                 if not name.startswith("__") or callable(value):
-                    self._outside.guard(Source(namespace, name))
+                    self._guard(Source(namespace, name))
 
     def _overrides(self, cls: type) -> dict[str, Any]:
         members = {
@@ -130,9 +138,9 @@ class Classes:
             elif (
                 not special
                 and name != "_field_defaults"
-                and any(map(_holds_state, objects.reachable(value)))
+                and any(map(_holds_state, walk.reachable(value)))
             ):
-                overrides[name] = self._outside.capture(Source(_namespace(base), name))
+                overrides[name] = Source(_namespace(base), name)
         if "__getitem__" in overrides and getattr(cls, "__iter__", _INHERITED) is _INHERITED:
             overrides["__iter__"] = _by_position
         return overrides

@@ -8,95 +8,53 @@ what it changes in a copy is done to the original when the call ends.
 from __future__ import annotations
 
 import builtins
+import collections
 import enum
 import functools
 import numbers
-import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
+from malt.signature import objects
+from malt.signature.assumptions import Assumptions
+from malt.signature.binding import Argument
+from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
 from malt.signature.structure import Flattener, Structure
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
-from malt.tracing.boundary.messages import Delivery, Exporter, Recipe
+from malt.tracing.boundary.namespaces import Globals, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters
-from malt.tracing.core import registry
-from malt.tracing.core.context import TraceAgain, UserGlobals, current, fail, natively, refuse
+from malt.tracing.core.context import (
+    TraceAgain,
+    UserGlobals,
+    current,
+    natively,
+    refuse,
+    state,
+)
 from malt.tracing.core.scalar import PYTHON_DTYPES
-from malt.tracing.values import kinds, lists, objects
+from malt.tracing.values import kinds, lists
+from malt.tracing.values.basic_kinds import Number
+from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
-from malt.tracing.values.union import UNBOUND
+from malt.tracing.values.snapshot import OpenSnapshots
+from malt.tracing.values.storage import Storage
 
 _PLAIN_MODULES = frozenset(
     "scipy jax malt operator itertools functools builtins dataclasses".split()
 )
-_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 _IMMUTABLE = (
     *(str, bytes, range, frozenset, tuple, types.NoneType, types.EllipsisType, types.CodeType),
     *(np.dtype, np.finfo, np.iinfo, enum.Enum, numbers.Number, BaseException),
 )
-
-
-class _Globals(UserGlobals):
-    """Holds the globals that traced code assigns, and captures the others as they are read."""
-
-    def __init__(self, outside: Outside, real: dict[str, Any]) -> None:
-        super().__init__({key: real.get(key) for key in ("__name__", "__package__", "__spec__")})
-        self["__builtins__"] = outside.builtins
-        self.real, self._outside = real, outside
-
-    def original(self, name: str) -> Any:
-        return self._outside.capture(Source(self.real, name))
-
-    def __missing__(self, name: str) -> Any:
-        if (value := self.original(name)) is UNBOUND:
-            raise KeyError(name)
-        return value
-
-
-class _Module:
-    """A module whose attributes are captured."""
-
-    def __init__(self, namespace: _Globals) -> None:
-        object.__setattr__(self, "_namespace", namespace)
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self._namespace[name]
-        except KeyError:
-            module = self._namespace["__name__"]
-            fail(AttributeError, f"module '{module}' has no attribute '{name}'")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._namespace[name] = value
-
-
-class _NumericalModule:
-    """NumPy or `math`, whose attributes do not change."""
-
-    def __init__(self, module: types.ModuleType) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        return _stand_in(natively(getattr, self._module, name))
-
-
-def _stand_in(value: Any) -> Any:
-    """What traced code sees of something from a numerical module."""
-    if isinstance(value, types.ModuleType):
-        return _NumericalModule(value)
-    is_function = isinstance(value, _FUNCTIONS) or purity.is_random(value)
-    if is_function and not current().options.autograph:
-        return functools.partial(registry.HOOKS["call"], value)  # no rewritten call does this
-    return registry.STAND_INS.get(id(value), value)
 
 
 class Outside:
@@ -104,35 +62,40 @@ class Outside:
         self.flattener = Flattener()
         self.parameters = Parameters()
         self.sources: list[tuple[Source, Structure]] = []
-        self.classes = Classes(self)
+        self.classes = Classes(self.guard)
+        self.holds_gil = False
+        """Whether the code works on state that nothing but the GIL guards."""
         self.builtins = types.ModuleType("builtins")
         vars(self.builtins).update(vars(builtins), __import__=self._import)
         self._captured: dict[tuple[int, str], Any] = {}
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}
-        self._tracked: dict[int, tuple[Any, dict[Any, Any], Recipe]] = {}
         self._objects: list[Any] = []
-        self._unfinished: list[Any] = []
 
-    # Coming in
-
-    def argument(self, name: str, value: Any, fixed: bool = False, axes: Any = None) -> Any:
-        start = len(self.flattener.leaves)
-        structure = self.flattener.flatten(value)
-        leaves = self.parameters.stager(name, self.flattener.leaves[start:], False, fixed, axes)
-        return self._whole(structure, leaves)
+    def arguments(self, given: Sequence[Argument]) -> list[object]:
+        """Their stand-ins. Their leaves are the first parameters, as a call passes them first."""
+        values = [self._enter(each, captured=False)[1] for each in given]
+        self._finish_classes()
+        return values
 
     def capture(self, source: Source) -> Any:
         key = (id(source.holder), source.name)
         if key not in self._captured:
-            start = len(self.flattener.leaves)
-            structure = self.flattener.flatten(source.read(), captured=True)
-            self.sources.append((source, structure))
-            name = f"{source.name}@{id(source.holder)}"
-            leaves = self.parameters.stager(name, self.flattener.leaves[start:], True)
+            root = Argument(f"{source.name}@{id(source.holder)}", source.read())
             with current().builder.at(current().builder.root):
-                self._captured[key] = self._whole(structure, leaves)
+                structure, self._captured[key] = self._enter(root, captured=True)
+            self.sources.append((source, structure))
+            self._finish_classes()
         return self._captured[key]
+
+    def substitute(self, cls: type) -> type:
+        """What traced code sees of a class."""
+        result = self.classes.substitute(cls)
+        self._finish_classes()
+        return result
+
+    def assumptions(self) -> Assumptions:
+        return Assumptions(self.parameters.leaves, self.sources, self.flattener.roots)
 
     def guard(self, source: Source) -> None:
         """Make the compiled code depend on which object is at a source."""
@@ -144,7 +107,9 @@ class Outside:
         if isinstance(real, UserGlobals):
             return real
         if id(real) not in self._copies:
-            self._track(self._copy_of(real, _Globals(self, real)), lambda _: real)
+            self._track(
+                self._copy_of(real, Globals(real, self.builtins, self.capture)), lambda _: real
+            )
         return self._copies[id(real)][1]
 
     def cell(self, real: types.CellType) -> types.CellType:
@@ -161,27 +126,35 @@ class Outside:
         return copy
 
     def _track(self, copy: Any, locate: Recipe) -> None:
-        self._tracked[id(copy)] = (copy, objects.slots(copy), locate)
-        for snapshot in current().snapshots:
+        state(Copies)[id(copy)] = Copy(copy, objects.slots(copy), locate)
+        for snapshot in state(OpenSnapshots):
             snapshot.add(copy)
 
     def _import(self, *args: Any, **kwargs: Any) -> Any:
         return self._constant(natively(__import__, *args, **kwargs))
 
-    def _whole(self, structure: Structure, leaf: Callable[[Structure], Any]) -> Any:
-        value = self._build(structure, leaf)
-        while self._unfinished:  # only now, as a class's attributes are flattened in their turn
-            copy = self._unfinished.pop()
-            if (cls := self.classes.substitute(type(copy))) is not type(copy):
-                object.__setattr__(copy, "__class__", cls)
-            self._track(copy, self._tracked[id(copy)][2])
+    def _enter(self, root: Argument, captured: bool) -> tuple[Structure, object]:
+        """Flatten a value, and build its stand-in. Nothing else may be flattened meanwhile."""
+        flattener = self.flattener
+        first_leaf, first_object = len(flattener.leaves), len(flattener.objects)
+        structure = flattener.flatten(root.value, captured)
+        leaves = flattener.leaves[first_leaf:]
+        counts = len(flattener.roots), len(flattener.leaves), len(flattener.objects)
+        value = self._build(structure, self.parameters.stager(root, leaves, captured))
+        if counts != (len(flattener.roots), self.parameters.count, len(self._objects)):
+            raise AssertionError(f"the parameters for `{root.name}` are not its leaves")
+        for position, copy in enumerate(self._objects[first_object:], first_object):
+            if not isinstance(copy, RandomSource):
+                self._track(copy, functools.partial(_callers_object, position))
         if isinstance(value, type):
-            return self.classes.substitute(value)
-        return (
-            registry.HOOKS["captured_callable"](value)
-            if callable(value) and structure[0] == "constant" and not isinstance(value, Opaque)
-            else value
-        )
+            value = self.classes.substitute(value)
+        elif callable(value) and structure[0] == "constant" and not isinstance(value, Opaque):
+            value = current().control.captured(value)
+        return structure, value
+
+    def _finish_classes(self) -> None:
+        """Capture the arrays and containers of the classes that have been met."""
+        self.classes.finish(self.capture)
 
     def _build(self, structure: Structure, leaf: Callable[[Structure], Any]) -> Any:
         kind, *details = structure
@@ -212,24 +185,25 @@ class Outside:
         return self._object(structure, leaf)
 
     def _object(self, structure: Structure, leaf: Callable[[Structure], Any]) -> Any:
-        position = len(self._objects)
-        real = self.flattener.objects[position]
+        real = self.flattener.objects[len(self._objects)]
         if structure[0] == "numbers":
             dtype = np.dtype(structure[1])
             values = leaf(("array", dtype, 1, "C", True, "open"))
-            item = kinds.Number(dtype, structure[1] in PYTHON_DTYPES)
-            copy: Any = lists.GrowableList.over(lists.Storage(item, values.sizes[0], (values,)))
+            item = Number(dtype, structure[1] in PYTHON_DTYPES)
+            copy: Any = lists.GrowableList.over(Storage(item, values.sizes[0], (values,)))
             self._objects.append(copy)
         elif structure[0] == "set":
             self._objects.append(copy := set(real))
         else:
-            copy = objects.blank(real, lists.List if type(real) is list else None)
+            copy = objects.blank(
+                real, lists.List if type(real) is list else self.classes.substitute(type(real))
+            )
+            if isinstance(copy, collections.defaultdict):
+                copy.default_factory = purity.routed(copy.default_factory)
             self._objects.append(copy)
             items = [self._build(item, leaf) for item in structure[4:]]
             objects.set_slots(copy, dict(zip(structure[2][0], items)))
         self._copy_of(real, copy)
-        self._tracked[id(copy)] = (copy, {}, lambda delivery: delivery.outside[position])
-        self._unfinished.append(copy)
         return copy
 
     def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> Any:
@@ -245,14 +219,14 @@ class Outside:
         return function
 
     def _constant(self, value: Any) -> Any:
-        if id(value) in registry.STAND_INS:
-            return _stand_in(value)
+        if current().library.stand_in(value) is not value:
+            return stand_in(value)
         if isinstance(value, types.ModuleType):
             if value.__name__.partition(".")[0] in ("numpy", "math", "cmath"):
-                return _stand_in(value)
+                return stand_in(value)
             if value.__name__.partition(".")[0] in _PLAIN_MODULES:
                 return value
-            return _Module(self.namespace(vars(value)))  # type: ignore[arg-type]
+            return Module(value, self.namespace(vars(value)))
         if callable(value):
             return value
         if isinstance(value, np.generic) and value.dtype not in DTYPES:
@@ -266,52 +240,8 @@ class Outside:
         hint = "take the numbers and arrays out of it before calling the compiled function"
         return Opaque(f"an object of type `{type(value).__name__}`", hint, value)
 
-    # Going out
-
-    def mutable(self) -> Iterator[Any]:
-        return (copy for copy, _, _ in self._tracked.values())
-
-    def locator(self, copy: Any) -> Recipe | None:
-        """The recipe that gives the caller's own object, if this is a copy of one."""
-        return self._tracked[id(copy)][2] if id(copy) in self._tracked else None
-
-    def original_of(self, value: Any) -> Any:
-        if isinstance(value, Opaque):
-            return value.needed() if value._value is None else value._value
-        if isinstance(value, _NumericalModule):
-            return value._module
-        if isinstance(value, _Module):
-            return sys.modules[value._namespace["__name__"]]
-        return self.classes.original(value) if isinstance(value, type) else value
-
-    def is_local(self, value: Any) -> bool:
-        """Whether this is a function or an iterator that means nothing outside the trace."""
-        return isinstance(getattr(value, "__globals__", None), UserGlobals) or isinstance(
-            value, Iterator
-        )
-
-    def updates(self, exporter: Exporter) -> list[Callable[[Delivery], None]]:
-        """The changes that have been made so far to the caller's objects."""
-        found = []
-        for copy, before, locate in list(self._tracked.values()):
-            after = objects.slots(copy)
-            if objects.same_slots(before, after):
-                continue
-            if isinstance(copy, _Globals | types.CellType) or (
-                not isinstance(copy, list | set) and before.keys() <= after.keys()
-            ):
-                changed = {
-                    k: v
-                    for k, v in after.items()
-                    if not objects.identical(v, before.get(k, UNBOUND))
-                }
-                found.append(functools.partial(_assign, locate, exporter.export(changed)))
-            else:
-                found.append(functools.partial(_replace, locate, exporter.contents(copy)))
-        return found  # type: ignore[return-value]
-
     def check_unchanged(self) -> None:
-        for node, before, location in current().frozen:
+        for node, before, location in state(kinds.Frozen):
             if not objects.same_slots(before, objects.slots(node)):
                 if isinstance(node, list) and current().policy.shared_items is None:
                     current().policy.shared_items = {}
@@ -330,11 +260,5 @@ class Outside:
             )
 
 
-def _assign(locate: Recipe, changed: Recipe, delivery: Delivery) -> None:
-    for key, value in changed(delivery).items():
-        if value is not UNBOUND or not isinstance(locate(delivery), dict):
-            objects.set_slot(locate(delivery), key, value)
-
-
-def _replace(locate: Recipe, contents: Recipe, delivery: Delivery) -> None:
-    objects.set_slots(locate(delivery), contents(delivery))
+def _callers_object(position: int, delivery: Delivery) -> object:
+    return delivery.outside[position]

@@ -3,44 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import INT, Extent
+from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
 from malt.ir.types import Handle, scalar
+from malt.signature.assumptions import Leaf, LeafName
+from malt.signature.binding import Argument
 from malt.signature.structure import Structure
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current
-from malt.tracing.core.policy import LeafName
+from malt.tracing.core.context import check, current
 from malt.tracing.core.scalar import Scalar, Size, dtype_of, is_python, python_value
-from malt.tracing.values import objects
-
-
-@dataclass(frozen=True)
-class Leaf:
-    """What compiled code assumes of one number or array, beyond its structure."""
-
-    name: LeafName
-    structure: Structure
-    is_passed: bool
-    value: Any = None
-    """For a number that is not passed, the value that was compiled in."""
-    shape: tuple[Extent, ...] = ()
-    labels: tuple[tuple[int, str], ...] = ()
-    """The axes that have names."""
-
-    def accepts(self, value: Any) -> bool:
-        if not self.is_passed:
-            return objects.identical(self.value, value)
-        return all(
-            want in (None, have) for want, have in zip(self.shape, getattr(value, "shape", ()))
-        )
 
 
 class Parameters:
@@ -49,26 +26,27 @@ class Parameters:
         self.names: dict[Var, Hashable] = {}
         """What the policy must pin to make each of these variables a constant."""
         self.arrays: list[Array] = []
+        self.examples: dict[Var, int] = {}
+        """The values that integer arguments and open sizes have in the call being compiled."""
+        self.count = 0
+        """How many leaves have stand-ins."""
         self._named_sizes: dict[str, Size] = {}
 
     def stager(
-        self,
-        root: str,
-        values: Sequence[Any],
-        captured: bool,
-        fixed: bool = False,
-        axes: dict[int, str] | None = None,
-    ) -> Callable[[Structure], Any]:
-        """A function that gives the stand-in for each of the values in turn."""
+        self, root: Argument, values: Sequence[Any], captured: bool
+    ) -> Callable[[Structure], object]:
+        """A function that gives the stand-in for each of the root's leaves in turn."""
         pending = iter(enumerate(values))
 
-        def stage(structure: Structure) -> Any:
+        def stage(structure: Structure) -> object:
             position, value = next(pending)
+            name = (root.name, position)
+            self.count += 1
             if structure[0] == "number":
-                return self._number((root, position), structure, value, captured, fixed)
-            if current().options.standalone and (captured or fixed):
+                return self._number(name, structure, value, captured, root.is_static)
+            if current().options.standalone and (captured or root.is_static):
                 return _built_in(value)
-            return self._array((root, position), structure, value, axes)
+            return self._array(name, structure, value, root.axes)
 
         return stage
 
@@ -84,7 +62,7 @@ class Parameters:
         var = trace.builder.parameter(scalar(dtype_of(value)))
         self.names[var] = name
         if dtype_of(value) == INT:
-            trace.examples[var] = int(value)
+            self.examples[var] = int(value)
         return Scalar(var, is_python(value))
 
     def _array(
@@ -112,7 +90,7 @@ class Parameters:
         for place, axis in enumerate(order):
             if isinstance(sizes[place], Scalar):
                 self.names[sizes[place].atom] = (name, axis)
-                trace.examples[sizes[place].atom] = value.shape[axis]
+                self.examples[sizes[place].atom] = value.shape[axis]
             if axis in named:
                 agreed = self._named_sizes.setdefault(named[axis], sizes[place])
                 message = f"axis {axis} of `{name[0]}` has size {{}}, but `{named[axis]}` is {{}}"

@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
-import builtins
 import collections
+import functools
 import heapq
+import inspect
+import itertools
+import operator
+import re
+import sys
 import types
-from itertools import takewhile
+from collections.abc import Iterable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+
+from malt.rewriter.driver import is_rewritten
+from malt.tracing.boundary.pure_functions import PURE
+from malt.tracing.values.copies import Routed
 
 _JAX_PACKAGES = frozenset("jax jaxlib optax flax equinox chex".split())
 
-_PURE_MODULES = frozenset(
-    """math cmath numpy scipy fractions decimal _decimal statistics string re textwrap typing enum
-    bisect _bisect""".split()
-)
-_IMPURE_MODULES = ("numpy.random", "numpy.testing", "numpy.ctypeslib", "scipy.io", "scipy.datasets")
-_IMPURE_NAMES = frozenset(
-    """load loadtxt genfromtxt fromfile fromregex memmap open_memmap save savetxt savez
-    savez_compressed seterr seterrcall set_printoptions setbufsize datetime64 info rvs tofile
-    show_config show_runtime frombuffer""".split()
-)
-_PURE_BUILTINS = frozenset("ascii bin bytes chr hex oct ord".split())
 
-_MOVING_MODULES = frozenset(
-    "operator _operator itertools collections heapq _heapq contextlib".split()
-)
+_MOVING_MODULES = frozenset("operator _operator itertools collections heapq _heapq".split())
 _MOVING_NAMES = frozenset(
     """builtins.dict builtins.frozenset builtins.set builtins.slice builtins.super builtins.object
     builtins.setattr builtins.delattr builtins.callable builtins.issubclass
     builtins.iter builtins.staticmethod functools.partial functools.wraps functools.update_wrapper
     dataclasses.replace dataclasses.fields dataclasses.is_dataclass types.SimpleNamespace
-    typing.cast warnings.catch_warnings""".split()
+    typing.cast warnings.catch_warnings contextlib.nullcontext contextlib.suppress
+    contextlib.contextmanager contextlib.helper""".split()
 )
 _CONTAINERS = (list, dict, tuple, set, frozenset, collections.deque, BaseException)
-_VALUES = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype, np.ufunc)
+_CALLING = (
+    *(iter, operator.call, collections.defaultdict, heapq.merge, heapq.nlargest, heapq.nsmallest),
+    *(itertools.accumulate, itertools.dropwhile, itertools.filterfalse, itertools.groupby),
+    *(itertools.starmap, itertools.takewhile),
+)
+"""The functions that move values, and call one of their arguments."""
+_IMMUTABLE = (str, bytes, int, float, complex, range, slice, re.Pattern, re.Match)
+"""The types all of whose methods are pure."""
 
 
 def _module_of(function: Any) -> str:
@@ -61,7 +66,9 @@ def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None) or _module_of(function)
     if module == "__main__":
         return name
-    public = ".".join(takewhile(lambda part: part[:1] != "_", module.lstrip("_").split(".")))
+    public = ".".join(
+        itertools.takewhile(lambda part: part[:1] != "_", module.lstrip("_").split("."))
+    )
     return name if public == "builtins" else f"{public.removesuffix('.mtrand')}.{name}"
 
 
@@ -86,6 +93,8 @@ def is_random(function: Any) -> bool:
 
 
 def is_jax_code(function: Any) -> bool:
+    if function is jnp.load:  # which reads a file
+        return False
     if isinstance(function, type) and type(function).__module__.startswith("jax"):
         return True  # jnp.float32 and its kin
     return _module_of(function).partition(".")[0] in _JAX_PACKAGES
@@ -116,13 +125,60 @@ def is_for_containers(function: Any) -> bool:
     return _module_of(function).lstrip("_") in ("collections", "itertools", "heapq")
 
 
-def is_pure(function: Any) -> bool:
-    """Whether equal arguments give equal results, with no other effect."""
-    module, name = _module_of(function), getattr(function, "__name__", "")
-    if module.startswith(_IMPURE_MODULES) or name in _IMPURE_NAMES:
-        return False
-    if isinstance(getattr(function, "__self__", None), _VALUES):
+def calls_its_arguments(function: object) -> bool:
+    return any(function is each for each in _CALLING)
+
+
+def is_pure(function: object) -> bool:
+    """Whether it is known that equal arguments give equal results, with no other effect."""
+    if isinstance(function, np.ufunc):  # one that `frompyfunc` has made calls anything
+        return not all("O" in loop for loop in function.types)
+    if isinstance(function, type) and issubclass(function, np.number | np.bool_ | np.str_):
         return True
-    if function is getattr(builtins, name, None):
-        return name in _PURE_BUILTINS
-    return module.partition(".")[0] in _PURE_MODULES
+    owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
+    if owner is None or isinstance(owner, types.ModuleType):
+        is_named = inspect.isroutine(function) or isinstance(function, type)
+        return _is_listed(function) or (not is_named and _is_listed(_member(function, "__call__")))
+    cls = owner if isinstance(owner, type) else type(owner)
+    member = _member(cls, getattr(function, "__name__", ""))
+    if any(member is each for kind in _IMMUTABLE for each in vars(kind).values() if each):
+        return True
+    return _is_listed(member) and (not isinstance(owner, np.ufunc) or is_pure(owner))
+
+
+def _member(owner: object, name: str) -> Any:
+    """The function behind a method, as its class holds it."""
+    member = inspect.getattr_static(owner, name, None)
+    return member.__func__ if isinstance(member, classmethod) else member
+
+
+def _is_listed(function: object) -> bool:
+    return any(id(function) in _listed(module) for module in PURE if module in sys.modules)
+
+
+@functools.cache
+def _listed(module: str) -> dict[int, object]:
+    found = {}
+    for name in PURE[module].split():
+        first, _, method = name.partition(".")
+        if (function := vars(sys.modules[module]).get(first)) is not None:
+            function = _member(function, method) if method else function
+            found[id(function)] = function
+    found.pop(id(None), None)
+    return found
+
+
+def may_run_unseen(function: object) -> bool:
+    """Whether a library that runs at compile time may call this by itself."""
+    return is_pure(function) or (only_moves_values(function) and not calls_its_arguments(function))
+
+
+def routed(value: Any) -> Any:
+    """A value that Python's own code may call, made so that the tracer sees such a call."""
+    if isinstance(value, types.FunctionType) and is_rewritten(value.__code__):
+        return value
+    if not callable(value) or isinstance(value, Iterable | Routed):
+        return value
+    if value is list or value is tuple:
+        return value
+    return value if may_run_unseen(value) else Routed.of(value)

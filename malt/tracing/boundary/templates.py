@@ -20,7 +20,7 @@ from malt.tracing.core.array import Array
 from malt.tracing.core.context import natively
 from malt.tracing.core.scalar import Scalar, cast, known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.text import Text, call_method
 from malt.tracing.values.union import Union
@@ -70,7 +70,7 @@ Piece = str | Field | Choice
 def pieces(value: Any, conversion: str = "s", spec: str = "") -> Iterator[Piece]:
     """Of `format(convert(value), spec)`. `conversion` is "s", "r", or empty for none."""
     value = known(adopt(value))
-    if not objects.holds_staged(value):
+    if not walk.holds_staged(value):
         yield natively(format, {"s": str, "r": repr}.get(conversion, _itself)(value), spec)
     elif isinstance(value, Union):
         yield Choice(value, conversion, spec)
@@ -192,9 +192,9 @@ def _with_percent(template: str, values: Any) -> Iterator[Piece]:
         value = "%" if form == "%" else values[key] if key else next(remaining, Unprintable)
         is_whole = isinstance(value, Scalar) and value.dtype.kind in "biu" and "." not in size
         if value is Unprintable or form not in "%srefg" + "dixXo" * is_whole:
-            if objects.holds_staged(value) or value is Unprintable:
+            if walk.holds_staged(value) or value is Unprintable:
                 raise Unprintable(f"the format `{match[0]}` for this value")
-        if form == "%" or not objects.holds_staged(value):
+        if form == "%" or not walk.holds_staged(value):
             yield "%" if form == "%" else natively(operator.mod, f"%{flags}{size}{form}", (value,))
         elif form in "sr":
             yield from pieces(value, form, size)

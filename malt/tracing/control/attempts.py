@@ -3,55 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.builder import Builder
 from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
-from malt.signature.source import Source
-from malt.signature.structure import Structure
+from malt.signature.assumptions import Assumptions
+from malt.signature.binding import Argument
 from malt.tracing.boundary import messages
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.boundary.parameters import Leaf
-from malt.tracing.control import (
-    calls,  # noqa: F401  (hooks)
-    operators,  # noqa: F401  (hooks)
-)
+from malt.tracing.control.calls import Calls
 from malt.tracing.control.iteration import SHORT
-from malt.tracing.control.loops import UNROLLING, Site
+from malt.tracing.control.loops import UNROLLING, LoopSites, Site
+from malt.tracing.control.operators import TracingControl
 from malt.tracing.control.speculation import in_versions
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import NeedsValue, Trace, TraceAgain, Unreachable, tracing
-from malt.tracing.core.policy import Policy
-from malt.tracing.core.scalar import Scalar
-from malt.tracing.values import (
-    objects,
-    shared_lists,  # noqa: F401  (hooks)
+from malt.tracing.core.context import (
+    NeedsValue,
+    Trace,
+    TraceAgain,
+    Unreachable,
+    tracing,
+    user_location,
 )
+from malt.tracing.core.policy import Policy
+from malt.tracing.core.protocols import JaxBridge, Library
+from malt.tracing.core.scalar import Scalar
+from malt.tracing.values import walk
+from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.union import Union
-
-
-@dataclass(frozen=True)
-class Argument:
-    name: str
-    value: Any
-    is_static: bool = False
-    axes: dict[int, str] | None = None
 
 
 @dataclass(frozen=True)
 class Traced:
     jaxpr: Jaxpr
     """It has no outputs: a call ends at an `exit`, which carries the results or the error."""
-    leaves: list[Leaf]
-    sources: list[tuple[Source, Structure]]
+    assumptions: Assumptions
     rewritten: list[Rewritten]
+    holds_gil: bool
 
 
 def trace_function(
@@ -59,7 +54,8 @@ def trace_function(
     arguments: list[Argument],
     options: Options,
     policy: Policy,
-    environment: Callable[[Trace], AbstractContextManager[Any]],
+    library: Library,
+    jax: JaxBridge,
 ) -> Traced:
     """Trace `run` on stand-ins for the arguments."""
     first_error, before = None, (set(policy.pinned), set(policy.unrolled))
@@ -72,10 +68,9 @@ def trace_function(
         policy.in_memory = set(containers)
 
     while True:
-        trace = Trace(options, policy)
-        trace.outside = Outside()
+        trace = Trace(options, policy, Builder(user_location), TracingControl(), library, jax)
         try:
-            with tracing(trace), environment(trace):
+            with tracing(trace), jax.receiving():
                 return _trace(trace, run, arguments)
         except TraceAgain:
             continue
@@ -95,7 +90,7 @@ def trace_function(
         except CompileError as error:
             failure = error
         finally:
-            trace.outside.classes.undo_changes()
+            trace.state(Outside).classes.undo_changes()
         start_over(in_memory)
         if not unroll_first:
             reported = failure
@@ -109,10 +104,10 @@ def _is_long(site: Any) -> bool:
 
 
 def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argument]) -> Traced:
-    outside = trace.outside
+    outside = trace.state(Outside)
 
     def body() -> None:
-        values = [outside.argument(a.name, a.value, a.is_static, a.axes) for a in arguments]
+        values = outside.arguments(arguments)
 
         def version() -> None:
             result = run(list(values))
@@ -127,7 +122,8 @@ def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argume
         pass
     outside.check_unchanged()
     jaxpr = trace.builder.root.finish([])
-    return Traced(jaxpr, outside.parameters.leaves, outside.sources, [*trace.rewritten.values()])
+    rewritten = list(trace.state(Calls).rewritten.values())
+    return Traced(jaxpr, outside.assumptions(), rewritten, outside.holds_gil)
 
 
 def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
@@ -136,7 +132,7 @@ def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
         return set(), {source}
     pins: set[Hashable] = set()
     sites: set[Hashable] = set()
-    names, seen = trace.outside.parameters.names, set()
+    names, seen = trace.state(Outside).parameters.names, set()
     pending = list(_atoms(source))
     while pending:
         var = pending.pop()
@@ -145,10 +141,10 @@ def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
         seen.add(var)
         if var in names:
             pins.add(names[var])
-        elif var in trace.loop_sites:
-            sites.add(trace.loop_sites[var])
-        elif var in trace.looked_up:
-            pending.append(trace.looked_up[var])
+        elif var in trace.state(LoopSites):
+            sites.add(trace.state(LoopSites)[var])
+        elif var in trace.state(LookedUp):
+            pending.append(trace.state(LookedUp)[var])
         elif (eqn := trace.builder.definitions.get(var)) is None:
             return set(), set()  # the contents of an array
         else:
@@ -168,5 +164,5 @@ def _atoms(value: Any) -> Iterator[Any]:
     elif isinstance(value, Array):
         yield value.buffer
     else:
-        for part in objects.children(value):
+        for part in walk.children(value):
             yield from _atoms(part)

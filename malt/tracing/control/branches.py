@@ -11,11 +11,10 @@ from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import Atom
 from malt.tracing.boundary import messages
-from malt.tracing.core import registry
 from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known, nonzero
 from malt.tracing.values import containers, kinds, lists
-from malt.tracing.values.kinds import NOTHING, Kind, Scope
+from malt.tracing.values.basic_kinds import NOTHING, Kind, Scope
 from malt.tracing.values.snapshot import Slot, Snapshot
 
 RESULT: Slot = (-1, None)
@@ -46,10 +45,15 @@ class Path:
         return atoms
 
 
-def trace_path(snapshot: Snapshot, body: Callable[[], Any]) -> Path:
-    """Trace `body` into a new block, and then undo what it did to the Python state."""
+def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: bool = True) -> Path:
+    """Trace `body` into a new block, and then undo what it did to the Python state.
+
+    Unless it `is_conditional`, it is no branch or loop of the program's.
+    """
     trace, path = current(), Path()
-    trace.depth += 1
+    outer = trace.depth
+    if is_conditional:
+        trace.depth += 1
     try:
         with trace.builder.inside(path.block):
             try:
@@ -64,7 +68,7 @@ def trace_path(snapshot: Snapshot, body: Callable[[], Any]) -> Path:
                     path.kinds = {s: kinds.describe(v, scope) for s, v in path.values.items()}
                     path.has_aliases = scope.has_aliases
     finally:
-        trace.depth -= 1
+        trace.depth = outer
     snapshot.restore()
     return path
 
@@ -143,7 +147,6 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     return install(snapshot, carried, results, any(path.has_aliases for path in live))[RESULT]
 
 
-@registry.hook("switch")
 def switch(index: Size, arms: Sequence[Callable[[], Any]], first: int = 0) -> Any:
     """`arms[index]()`, for an index that is in range."""
     if len(arms) == 1:

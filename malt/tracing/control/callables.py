@@ -10,16 +10,16 @@ import types
 from typing import Any
 
 from malt.rewriter.operators import Operators
-from malt.tracing.boundary.messages import Recipe
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
 from malt.tracing.control import calls
-from malt.tracing.core.context import UserGlobals, current, refuse
-from malt.tracing.values import objects
-from malt.tracing.values.union import UNBOUND
+from malt.tracing.core.context import UserGlobals, refuse
+from malt.tracing.values import walk
+from malt.tracing.values.copies import Recipe, locator, original_of
 
 
 def in_python(value: Any, around: tuple[Any, ...] = ()) -> Recipe:
-    outside = current().outside
-    if (locate := outside.locator(value)) is not None:
+    if (locate := locator(value)) is not None:
         return locate
 
     def part(each: Any) -> Recipe:
@@ -36,7 +36,7 @@ def in_python(value: Any, around: tuple[Any, ...] = ()) -> Recipe:
         whole, keywords = part((value.func, *value.args)), part(tuple(value.keywords.items()))
         return lambda d: functools.partial(*whole(d), **dict(keywords(d)))
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
-        if objects.is_mutable(value.__self__) or objects.holds_staged(value.__self__):
+        if objects.is_mutable(value.__self__) or walk.holds_staged(value.__self__):
             owner, name = part(value.__self__), value.__name__
             return lambda d: getattr(owner(d), name)
     if isinstance(getattr(value, "__globals__", None), UserGlobals):
@@ -48,7 +48,7 @@ def in_python(value: Any, around: tuple[Any, ...] = ()) -> Recipe:
         return lambda d: types.CellType(*[x for x in [contents(d)] if x is not UNBOUND])
     if isinstance(value, Operators):
         return lambda _: Operators()
-    original = outside.original_of(value)
-    if original is value and (objects.holds_staged(value) or objects.is_mutable(value)):
+    original = original_of(value)
+    if original is value and (walk.holds_staged(value) or objects.is_mutable(value)):
         refuse("this callback holds values of the compiled function", "pass them as its arguments")
     return lambda _: original

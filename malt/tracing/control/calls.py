@@ -11,27 +11,31 @@ import collections
 import functools
 import types
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from malt.rewriter import driver as rewriter
+from malt.signature import objects
 from malt.signature.source import Source
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import is_synthesised
-from malt.tracing.control.iteration import Stream, collect, pulled, require_fresh
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.control.iteration import Stream, as_one_sequence, collect, pulled, require_fresh
 from malt.tracing.control.memoised import remembered
-from malt.tracing.core import nests, registry
-from malt.tracing.core.context import UserGlobals, current, natively, refuse
-from malt.tracing.core.registry import Implementation
+from malt.tracing.core import nests
+from malt.tracing.core.context import UserGlobals, current, natively, refuse, state
+from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import Scalar, known
-from malt.tracing.core.staged import Staged, leaves
-from malt.tracing.values import containers, objects
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import containers, walk
 from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.text import GIVE_STRINGS, call_method, text
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import leaves
 
 _CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
 _PULLED = (Stream, List, containers.Collection)
@@ -40,11 +44,17 @@ _MAX_RECURSION = 12
 """How often a function may call itself under conditions that are known only at run time."""
 
 
-@registry.hook("call")
+@dataclass
+class Calls:
+    open: list[tuple[types.CodeType, int]] = field(default_factory=list)
+    """The user's functions that are being traced, each with the depth at which it was called."""
+    rewritten: dict[types.CodeType, rewriter.Rewritten] = field(default_factory=dict)
+
+
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
-    entry = registry.lookup(function)
+    entry = current().library.lookup(function)
     if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
         is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
         if isinstance(args[0], containers.Collection) or (is_plain and entry is None):
@@ -58,7 +68,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         with containers.using(function.__self__):
             return call(function.__func__, function.__self__, *args, **kwargs)
     if type(function) is np.vectorize:
-        return registry.HOOKS["vectorized"](function, *args, **kwargs)
+        return current().library.vectorized(function, *args, **kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
@@ -66,7 +76,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, type) and not objects.is_library(function.__module__):
         return _instantiate(function, args, kwargs)
     if purity.is_jax_code(function):
-        return registry.HOOKS["jax_call"](function, *args, **kwargs)
+        return current().jax.call(function, *args, **kwargs)
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
         return remembered(function, (*args, *[kwargs] * bool(kwargs)), run)
@@ -95,7 +105,6 @@ def _unwrapped(function: Any) -> Any:
     return getattr(function, "py_func", None)
 
 
-@registry.hook("invoke")
 def invoke(
     entry: Implementation, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
@@ -125,12 +134,12 @@ def invoke(
         return apply(entry.function, chosen)
 
     if entry.iterates:
-        values = [*map(registry.HOOKS["as_one_sequence"], args), *values[len(args) :]]
+        values = [*map(as_one_sequence, args), *values[len(args) :]]
     return split(run, *values) if entry.splits else run(*values)
 
 
 def _needs_tracing(values: Any) -> bool:
-    return objects.holds_staged(values) or any(
+    return walk.holds_staged(values) or any(
         isinstance(
             leaf,
             types.FunctionType
@@ -141,6 +150,7 @@ def _needs_tracing(values: Any) -> bool:
         )
         or is_jax(leaf)
         or objects.is_record(type(leaf))
+        or (callable(leaf) and not purity.may_run_unseen(leaf))
         for leaf in leaves(values)
     )
 
@@ -154,7 +164,7 @@ def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(value) is list:
             return List(map(lifted, value))
         return (
-            objects.make_tuple(type(value), map(lifted, value))
+            walk.make_tuple(type(value), map(lifted, value))
             if isinstance(value, tuple)
             and any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
             else value
@@ -166,14 +176,16 @@ def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     owner = getattr(function, "__self__", None)
-    if (method := purity.unbound(function)) is not None and registry.lookup(method) is not None:
+    if (method := purity.unbound(function)) is not None and current().library.lookup(
+        method
+    ) is not None:
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
     if (
         isinstance(owner, str)
         and function.__name__ in GIVE_STRINGS
-        and objects.holds_staged((args, kwargs))
+        and walk.holds_staged((args, kwargs))
     ):
         args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
         return text(call_method, owner, function.__name__, args, kwargs)
@@ -183,6 +195,9 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 require_fresh(value)
         if any(isinstance(value, Union) for value in args) and not isinstance(owner, list | dict):
             return split(lambda *chosen: natively(function, *chosen, **kwargs), *args)
+        if purity.calls_its_arguments(function):
+            args = tuple(map(purity.routed, args))
+            kwargs = {key: purity.routed(value) for key, value in kwargs.items()}
         if purity.takes_items_later(function):
             args = tuple(pulled(each) if isinstance(each, _PULLED) else each for each in args)
         result = _moved(function, args, kwargs)
@@ -220,7 +235,7 @@ def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    cls = current().outside.classes.substitute(cls)
+    cls = state(Outside).substitute(cls)
     if objects.is_container_subclass(cls):
         container = cls.__new__(cls)  # type: ignore[call-overload]
         call(container.__init__, *args, **kwargs)
@@ -250,16 +265,16 @@ def _call_user(
 ) -> Any:
     trace, code = current(), function.__code__
     trace.step()
-    depths = {depth for each, depth in trace.calls if each is code}
+    depths = {depth for each, depth in state(Calls).open if each is code}
     if len(depths) > _MAX_RECURSION:
         refuse(
             f"`{code.co_name}` calls itself, and when it stops depends on run-time values",
             "write the recursion as a loop, or make its depth static with static_argnames",
         )
     if is_synthesised(function):
-        return natively(function, *args, **kwargs)
+        return natively(_with_routed_factories(function, args), *args, **kwargs)
     traced = traced_version(function, convert)
-    trace.calls.append((code, trace.depth))
+    state(Calls).open.append((code, trace.depth))
     try:
         return traced(*args, **kwargs)
     except TypeError as error:
@@ -267,7 +282,27 @@ def _call_user(
             trace.genuine.append(error)
         raise
     finally:
-        trace.calls.pop()
+        state(Calls).open.pop()
+
+
+def _with_routed_factories(
+    method: types.FunctionType, args: tuple[object, ...]
+) -> types.FunctionType:
+    """A synthesised method, whose fields' factories and converters go through the tracer."""
+    cls = type(args[0]) if args else object
+    makers = [each.default_factory for each in getattr(cls, "__dataclass_fields__", {}).values()]
+    for each in getattr(cls, "__attrs_attrs__", ()):
+        makers += [getattr(each.default, "factory", None), each.converter, each.validator]
+
+    def routed(value: object) -> object:
+        is_maker = callable(value) and any(value is maker for maker in makers)
+        return purity.routed(value) if is_maker else value
+
+    namespace = {name: routed(value) for name, value in method.__globals__.items()}
+    closure = tuple(types.CellType(routed(cell.cell_contents)) for cell in method.__closure__ or ())
+    result = types.FunctionType(method.__code__, namespace, None, method.__defaults__, closure)
+    result.__kwdefaults__, result.__qualname__ = method.__kwdefaults__, method.__qualname__
+    return result
 
 
 def traced_version(function: types.FunctionType, convert: bool) -> types.FunctionType:
@@ -275,7 +310,7 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     trace, code = current(), function.__code__
     if rewriter.is_rewritten(code):
         return function
-    outside = trace.outside
+    outside = state(Outside)
     is_real = not isinstance(function.__globals__, UserGlobals)
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
 
@@ -285,8 +320,8 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     namespace = outside.namespace(function.__globals__)
     if convert:
         rewritten = rewriter.rewrite(function)
-        trace.rewritten.setdefault(rewritten.code, rewritten)
-        result = rewritten.instantiate(namespace, registry.HOOKS["operators"](), cell)
+        state(Calls).rewritten.setdefault(rewritten.code, rewritten)
+        result = rewritten.instantiate(namespace, trace.control.operators, cell)
     else:
         result = types.FunctionType(code, namespace, closure=tuple(map(cell, code.co_freevars)))
     result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
@@ -302,12 +337,11 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     return result
 
 
-@registry.hook("captured_callable")
 def captured_callable(function: Any) -> Any:
     """What traced code sees of a function that it reads from a global or a closure."""
     trace = current()
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
-        trace.outside.classes.watch(function)
+        state(Outside).classes.watch(function)
         # Without rewriting, nothing else would see that the helper reads globals.
         return (
             function if trace.options.autograph else functools.partial(call_unconverted, function)
@@ -318,9 +352,9 @@ def captured_callable(function: Any) -> Any:
     for part in ("__wrapped__", "jvp", "fwd", "bwd") if purity.is_jax_code(function) else ():
         inner = getattr(function, part, None)
         if isinstance(inner, types.FunctionType) and objects.is_user_function(inner):
-            trace.outside.guard(Source(function, part))
+            state(Outside).guard(Source(function, part))
             for name in inner.__code__.co_names:  # JAX runs this code itself
-                trace.outside.guard(Source(inner.__globals__, name))
+                state(Outside).guard(Source(inner.__globals__, name))
     return function
 
 

@@ -5,24 +5,25 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from malt.errors import CompileError
 from malt.rewriter.operators import unpacked
-from malt.tracing.boundary.messages import check
+from malt.signature import objects
 from malt.tracing.control import loops
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, fail, natively, refuse, trusted
+from malt.tracing.core.context import check, current, fail, natively, refuse, state, trusted
 from malt.tracing.core.scalar import Scalar, Size, atom_of, known, maximum, select, static
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.union import Union, split
 
 Body = Callable[[Any], Any]
@@ -35,6 +36,14 @@ _MOST_COPIES, _ALWAYS = 256, 4
 MAX_ITEMS = 10_000
 _END = object()
 RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
+
+
+@dataclass
+class _Unrolling:
+    copies: int = 1
+    """How many copies the comprehensions that are being unrolled make of the current code."""
+    overrun: dict[int, object] = field(default_factory=dict)
+    """Python's iterators that have given more items than a run may take."""
 
 
 class Stream(Staged):
@@ -98,15 +107,16 @@ class Indexed(Stream):
             step(self.item(index))
             return until is None or negation(until())
 
-        trace, outer = current(), current().copies
+        unrolling = state(_Unrolling)
+        outer = unrolling.copies
         if isinstance(count := self.length, int):
             is_short = count <= _ALWAYS or (count <= SHORT and outer * count <= _MOST_COPIES)
             if self.is_plain or (eager and is_short):
-                trace.copies *= 1 if self.is_plain else count
+                unrolling.copies *= 1 if self.is_plain else count
                 try:
                     return _unrolled(map(self.item, range(count)), step, until)
                 finally:
-                    trace.copies = outer
+                    unrolling.copies = outer
         loops.counted(self.length, trip, code, breaks=until is not None)
 
     def pull(self) -> Iterator[Any]:
@@ -154,10 +164,10 @@ class Range(Indexed):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            start, count, step = registry.HOOKS["slice_bounds"](key, self.length)
+            start, count, step = current().library.slice_bounds(key, self.length)
             first = self.start + start * self.step
             return Range(first, first + count * step * self.step, step * self.step)
-        position = registry.HOOKS["as_index"](key)
+        position = current().library.as_index(key)
         check(
             (position >= -self.length) & (position < self.length),
             IndexError,
@@ -179,8 +189,7 @@ class OneOf(Indexed):
         """A sequence can be used any number of times."""
 
 
-@registry.hook("as_one_sequence")
-def _as_one_sequence(value: Any) -> Any:
+def as_one_sequence(value: Any) -> Any:
     is_choice = isinstance(value, Union) and all(
         isinstance(each, list | tuple | str | range | Array) and getattr(each, "ndim", 1)
         for each in value._options
@@ -257,7 +266,7 @@ def generator(produce: Any, *args: Any) -> Stream:
             body(item)
             return until is not None and until()
 
-        registry.HOOKS["call"](produce, emit, *args)
+        current().control.call(produce, emit, *args)
 
     stream = Pushed(run, produce, *args)
     stream.description = "generator"
@@ -284,13 +293,12 @@ def _items_of(items: List) -> Iterator[Any]:
 
 
 def require_fresh(iterator: Any, outermost: int = 0) -> None:
-    trace = current()
-    if any(snapshot.is_old(iterator) for snapshot in trace.snapshots[outermost:]):
+    if any(snapshot.is_old(iterator) for snapshot in state(OpenSnapshots)[outermost:]):
         refuse(
             "an iterator is advanced inside a branch or a loop that runs at run time",
             "index a list or an array instead",
         )
-    if id(iterator) in trace.overrun:
+    if id(iterator) in state(_Unrolling).overrun:
         refuse(
             "an iterator is used after a loop over it that may have ended early",
             "index a list or an array instead",
@@ -310,7 +318,7 @@ def indexed(items: Any) -> Indexed | None:
         return Indexed(items.shape[0], lambda i: _row(items, i), items)
     if not isinstance(items, list | tuple | str):
         return None
-    item_of = registry.HOOKS["item_of"]
+    item_of = current().control.item_of
     if isinstance(items, GrowableList):
         result = Indexed(items.length, items.__getitem__, items)
     elif (look_up := table_of(items, SHORT)) is None:
@@ -330,7 +338,7 @@ def indexed(items: Any) -> Indexed | None:
 
 def length_of(items: Any) -> Size:
     if isinstance(items, Union):
-        return registry.HOOKS["call"](len, items)
+        return current().control.call(len, items)
     return items.length if isinstance(items, GrowableList) else len(items)
 
 
@@ -359,7 +367,6 @@ def _row(items: Any, index: Size) -> Any:
     return items.load(index) if items.ndim == 1 else items.pick({0: index})
 
 
-@registry.hook("for_each")
 def for_each(
     items: Any, body: Body, until: Until = None, code: Any = None, eager: bool = True
 ) -> None:
@@ -384,7 +391,7 @@ def for_each(
             require_fresh(items)
         _unrolled(iterator, body, until)
         if iterator is items and until is not None and isinstance(known(truth(until())), Scalar):
-            current().overrun[id(items)] = items
+            state(_Unrolling).overrun[id(items)] = items
 
 
 def _behind(items: Any) -> Any:
@@ -395,14 +402,14 @@ def _behind(items: Any) -> Any:
 
 def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
     """`for_each`, unless a run-time condition says that not even one item may be taken."""
-    parts = objects.reachable(items, lambda each: each.parts if isinstance(each, Stream) else ())
+    parts = walk.reachable(items, lambda each: each.parts if isinstance(each, Stream) else ())
     streams = [each for each in parts if isinstance(each, Stream) and not each._is_used]
     for stream in streams:
         stream.claim()
 
     def run() -> None:
         for stream in streams:
-            stream._is_used, stream._lent_at = False, len(current().snapshots)
+            stream._is_used, stream._lent_at = False, len(state(OpenSnapshots))
         for_each(items, *how)
 
     branch(is_over, lambda: None, run)

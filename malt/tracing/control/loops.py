@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,9 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL
+from malt.ir.jax_api import Var
 from malt.ir.types import literal, scalar
+from malt.signature.objects import UNBOUND
 from malt.tracing.control.branches import (
     RESULT,
     Path,
@@ -23,12 +25,14 @@ from malt.tracing.control.branches import (
     restructuring_error,
     trace_path,
 )
+from malt.tracing.control.speculation import Speculation
 from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import (
     NeedsValue,
     Unreachable,
     current,
     refuse,
+    state,
     trusted,
     user_location,
 )
@@ -44,10 +48,11 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers, kinds, lists
+from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Number
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.kinds import Kind
 from malt.tracing.values.snapshot import Slot, Snapshot
-from malt.tracing.values.union import UNBOUND, Union
+from malt.tracing.values.storage import Storage
+from malt.tracing.values.union import Union
 
 MAX_UNROLLED = 2000
 UNROLLING = "to end a loop that has to be unrolled"
@@ -57,7 +62,7 @@ _MAX_TRACES, _MAX_OPTIONS = 12, 100
 _MAX_PEELED = 300
 """A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
 _BUILT_IN_CALLABLES = (type, types.BuiltinFunctionType, np.ufunc, type(np.sum), operator.itemgetter)
-_GO_ON = kinds.Number(BOOL, python=True)
+_GO_ON = Number(BOOL, python=True)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,14 @@ class Site:
 
     code: Any
     count: int | None
+
+
+class LoopSites(dict[Var, Site]):
+    """The loop that each index and each carried variable belongs to."""
+
+
+class _Outlines(dict[Hashable, list[tuple[list[Any], dict[Slot, Kind]]]]):
+    """For the code of each loop, the states that it has met, and what it carried for each."""
 
 
 def counted(
@@ -188,7 +201,7 @@ class _Loop:
                         raise NeedsValue(self.site, restructuring_error(node))
             return self.stage(may_peel)
         outline = {slot: kind.outline() for slot, kind in carried.items()}
-        current().loop_memory.setdefault(self.site.code, []).append((context, outline))
+        state(_Outlines).setdefault(self.site.code, []).append((context, outline))
         if (
             may_peel
             and size <= _MAX_PEELED
@@ -203,7 +216,7 @@ class _Loop:
 
     def _remembered(self, snapshot: Snapshot, context: list[Any]) -> dict[Slot, Kind]:
         """What this loop carried when it last met such state. Without this, nests cost 2^depth."""
-        for earlier, outline in reversed(current().loop_memory.get(self.site.code, [])):
+        for earlier, outline in reversed(state(_Outlines).get(self.site.code, [])):
             if len(earlier) == len(context) and all(
                 old[0] == new[0] and new[1] in (None, old[1]) for old, new in zip(earlier, context)
             ):
@@ -222,9 +235,9 @@ class _Loop:
         if inputs:
             index = Scalar(inputs[0], python=True)
             inputs += [builder.parameter(scalar(BOOL))] if self.breaks else []
-        state = [builder.parameter(aval) for kind in carried.values() for aval in kind.avals()]
-        trace.loop_sites.update(dict.fromkeys(inputs + state, self.site))
-        install(snapshot, carried, state, self.shared)
+        values = [builder.parameter(aval) for kind in carried.values() for aval in kind.avals()]
+        state(LoopSites).update(dict.fromkeys(inputs + values, self.site))
+        install(snapshot, carried, values, self.shared)
         go_on = self.trip(index)
         return go_on if self.breaks else None
 
@@ -232,8 +245,7 @@ class _Loop:
         trace = current()
         yielded = {RESULT: _GO_ON, **carried} if self.breaks else carried
         body = path.block.finish(path.finish(yielded, snapshot))
-        if trace.speculation is not None:
-            trace.speculation.note_loop(body)
+        state(Speculation).note_loop(body)
         start = [
             a for slot, kind in carried.items() for a in kinds.flatten(kind, snapshot.before(slot))
         ]
@@ -247,7 +259,7 @@ class _Loop:
             )[1:]
         else:
             results = trace.builder.emit(p.for_, [atom_of(self.count), *start], avals, body=body)
-        trace.loop_sites.update(dict.fromkeys(results, self.site))
+        state(LoopSites).update(dict.fromkeys(results, self.site))
         always_runs = self.count is None or at_least(self.count, 1)
         if path.raises and always_runs:
             raise Unreachable
@@ -268,7 +280,7 @@ def _bound_if(value: Any, last: Any) -> Any:
 def _numeric_options(kind: Kind) -> int:
     options = kind.options if isinstance(kind, kinds.Either) else (kind,)
     loose = map(kinds.loosened, options)
-    return sum(isinstance(each, kinds.Number | kinds.Buffer | kinds.Jax) for each in loose)
+    return sum(isinstance(each, Number | Buffer | Jax) for each in loose)
 
 
 def _signature(value: Any) -> tuple[Any, Any]:
@@ -281,8 +293,8 @@ def _signature(value: Any) -> tuple[Any, Any]:
         return (value.handle_type(), tuple(map(extent, value.sizes))), None
     if isinstance(value, JaxValue):
         return (JaxValue, value.weak, _signature(value.data)[0]), None
-    if isinstance(value, lists.Storage):
-        return (lists.Storage, value.item.outline()), None
+    if isinstance(value, Storage):
+        return (Storage, value.item.outline()), None
     if isinstance(value, Staged) and hasattr(type(value), "parts"):  # what a loop runs over
         return (type(value), *(_signature(part)[0] for part in value.parts)), None  # type: ignore[attr-defined]
     if isinstance(value, _BUILT_IN_CALLABLES):

@@ -14,20 +14,21 @@ import numpy as np
 
 from malt.ir.dtypes import BOOL
 from malt.rewriter.operators import Operators, Thunk, unbound_error
-from malt.tracing.boundary.messages import check
+from malt.signature.objects import UNBOUND
+from malt.tracing.boundary.messages import raise_unless
 from malt.tracing.control import calls, iteration, loops, truth
 from malt.tracing.control.branches import branch, switch
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import natively, refuse, trusted
+from malt.tracing.core.context import check, current, natively, refuse, trusted
 from malt.tracing.core.scalar import Scalar, known, select
-from malt.tracing.core.staged import Staged, has_staged
+from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.text import text
-from malt.tracing.values.union import UNBOUND, Union, split
+from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import has_staged
 
 _SWITCHED = 8
 """A longer sequence of constants is indexed through a table, not by a chain of branches."""
@@ -58,19 +59,18 @@ def _change(action: Callable[..., None], container: Any, key: Any, *value: Any) 
         natively(action, container, known(key), *value)
 
 
-@registry.hook("item_of")
 def item_of(container: Any, key: Any) -> Any:
     """`container[key]`, where Python's own containers may get a run-time key."""
     key = known(key)
     if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
-        return registry.HOOKS["jax_get_item"](container, key)
+        return current().jax.get_item(container, key)
     if isinstance(container, dict) and has_staged(key) and not isinstance(key, Union):
         if not hasattr(container, "__missing__"):
             return lookup(container, key, lambda: check(False, KeyError, "{}", key))
         with containers.using(container):
             return container[key]
     if isinstance(container, np.ndarray) and has_staged(key):
-        container = registry.HOOKS["as_array"](container)
+        container = current().library.as_array(container)
     if isinstance(container, Staged):
         return operator.getitem(container, key)  # type: ignore[call-overload]
     if not isinstance(key, Staged):
@@ -81,7 +81,7 @@ def item_of(container: Any, key: Any) -> Any:
         return iteration.Range(container.start, container.stop, container.step)[key]
     if not isinstance(container, list | tuple | str):
         return container[key]
-    position, length = registry.HOOKS["as_index"](key), len(container)
+    position, length = current().library.as_index(key), len(container)
     name = "list" if isinstance(container, list) else type(container).__name__
     check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
     with trusted():
@@ -128,7 +128,7 @@ class TracingOperators(Operators):
 
     def call_starred(self, function: Any, args: Any) -> Any:
         if function is zip and isinstance(args, GrowableList):
-            return registry.HOOKS["transposed"](args)
+            return current().library.transposed(args)
         return super().call_starred(function, args)
 
     def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
@@ -214,7 +214,7 @@ class TracingOperators(Operators):
                 else split(lambda old, new: old if new is None else new, container, results)
             )
         if is_jax(container):
-            return registry.HOOKS["jax_set_item"](container, key, value)
+            return current().jax.set_item(container, key, value)
         if isinstance(container, np.ndarray):
             refuse(
                 "this array was made by code that malt has not compiled, and cannot be written to",
@@ -267,4 +267,17 @@ def _given(value: Any, truth_value: bool) -> Any:
 
 
 OPERATORS = TracingOperators()
-registry.hook("operators")(lambda: OPERATORS)
+
+
+class TracingControl:
+    """The `Control` of every trace."""
+
+    operators = OPERATORS
+    call = staticmethod(calls.call)
+    invoke = staticmethod(calls.invoke)
+    captured = staticmethod(calls.captured_callable)
+    switch = staticmethod(switch)
+    for_each = staticmethod(iteration.for_each)
+    item_of = staticmethod(item_of)
+    compare = staticmethod(truth.compare)
+    raise_unless = staticmethod(raise_unless)

@@ -22,8 +22,9 @@ from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.linear import Form, Linear
 from malt.ir.types import is_literal
 from malt.ir.walk import equations
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.branches import trace_path
-from malt.tracing.core.context import current, trusted
+from malt.tracing.core.context import current, state, trusted
 from malt.tracing.core.scalar import Size, atom_of, maximum, minimum, python_value, same
 from malt.tracing.values.snapshot import Snapshot
 
@@ -35,6 +36,8 @@ _LIMIT = 2**48
 
 @dataclass
 class Speculation:
+    is_on: bool = False
+    """Whether the first version is being traced."""
     conditions: list[Form] = field(default_factory=list)
     pays: bool = False
     """Whether some condition speeds up an innermost loop, and so is worth a second version."""
@@ -42,6 +45,8 @@ class Speculation:
     """The blocks from which a bounds check may have gone."""
 
     def note_loop(self, body: Jaxpr) -> None:
+        if not self.is_on:
+            return
         inside = list(equations(body))
         if not any(eqn.primitive.is_loop for eqn in inside):
             present = {id(eqn) for eqn in inside}
@@ -51,22 +56,26 @@ class Speculation:
         self.checked_blocks.clear()
 
 
+def _examples() -> dict[Var, int]:
+    return state(Outside).parameters.examples
+
+
 def expect(larger: Size, smaller: Size, margin: int = 0) -> bool:
     """Assume `larger >= smaller + margin` in the first version, if the examples agree.
 
     Gives whether that relation may now rest on an assumption.
     """
     trace = current()
-    if trace.speculation is None or (isinstance(larger, int) and isinstance(smaller, int)):
+    if not state(Speculation).is_on or (isinstance(larger, int) and isinstance(smaller, int)):
         return False
-    facts, conditions = trace.builder.facts, trace.speculation.conditions
+    facts, conditions = trace.builder.facts, state(Speculation).conditions
     form = facts.form(atom_of(larger)) - facts.form(atom_of(smaller)) - margin
     if facts.holds(form):
         return bool(conditions)
-    condition = facts.sufficient(form, trace.examples)
+    condition = facts.sufficient(form, _examples())
     if condition is None or sum(map(abs, condition.terms.values())) > _MAX_FACTORS:
         return False
-    values = (condition.constant, *(trace.examples[var] for var in condition.terms))
+    values = (condition.constant, *(_examples()[var] for var in condition.terms))
     if max(map(abs, values)) > _LIMIT:
         return False
     limits = [Linear.of(var) * sign + _LIMIT for var in condition.terms for sign in (1, -1)]
@@ -79,17 +88,17 @@ def expect(larger: Size, smaller: Size, margin: int = 0) -> bool:
 
 def expect_in_bounds(index: Size, size: Size) -> None:
     if expect(index, 0) | expect(size, index, margin=1):
-        current().speculation.checked_blocks.append(current().builder.block)
+        state(Speculation).checked_blocks.append(current().builder.block)
 
 
 def expect_equal(a: Size, b: Size) -> None:
     trace = current()
-    if trace.speculation is None or (isinstance(a, int) and isinstance(b, int)):
+    if not state(Speculation).is_on or (isinstance(a, int) and isinstance(b, int)):
         return
     facts = trace.builder.facts
     difference = facts.form(atom_of(a)) - facts.form(atom_of(b))
-    if same(a, b) or all(facts.sufficient(d, trace.examples) for d in (difference, -difference)):
-        trace.speculation.pays |= expect(a, b) | expect(b, a)
+    if same(a, b) or all(facts.sufficient(d, _examples()) for d in (difference, -difference)):
+        state(Speculation).pays |= expect(a, b) | expect(b, a)
 
 
 def _short_axes() -> dict[Var, int]:
@@ -97,9 +106,9 @@ def _short_axes() -> dict[Var, int]:
     trace = current()
     found: dict[Var, int] = {}
     elements = 0
-    for array in trace.outside.parameters.arrays:
+    for array in state(Outside).parameters.arrays:
         atoms = [atom_of(size) for size in array.sizes]
-        lengths = [atom.val if is_literal(atom) else trace.examples[atom] for atom in atoms]
+        lengths = [atom.val if is_literal(atom) else _examples()[atom] for atom in atoms]
         elements += math.prod(lengths)
         found |= {a: n for a, n in zip(atoms, lengths) if not is_literal(a) and 0 < n <= _SHORT}
     return (
@@ -119,7 +128,7 @@ def in_versions(body: Callable[[], Any]) -> None:
 def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
     """Add a version in which some axes have their example lengths, so that their loops unroll."""
     trace = current()
-    arrays = [(each, each.sizes, each.buffer_shape) for each in trace.outside.parameters.arrays]
+    arrays = [(each, each.sizes, each.buffer_shape) for each in state(Outside).parameters.arrays]
     with trusted():
         holds = functools.reduce(operator.and_, (python_value(v) == n for v, n in lengths.items()))
 
@@ -139,22 +148,19 @@ def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
 
 
 def _traced_apart(body: Callable[[], Any], version: Callable[[], Any]) -> Block:
-    trace = current()
     with Snapshot(body) as snapshot:
-        trace.depth -= 1  # this is no branch of the user's
-        block = trace_path(snapshot, version).block
-        trace.depth += 1
-    return block
+        return trace_path(snapshot, version, is_conditional=False).block
 
 
 def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None:
     """With `may_give_up`, calls that the first version does not take go on to what follows."""
     trace, builder = current(), current().builder
-    if not trace.examples or trace.options.standalone == "bare":  # where flash counts for more
+    if not _examples() or trace.options.standalone == "bare":  # where flash counts for more
         return body()
-    trace.speculation = speculation = Speculation()
-    first = _traced_apart(body, body)
-    trace.speculation = None
+    with trace.without(Speculation):
+        speculation = state(Speculation)
+        speculation.is_on = True
+        first = _traced_apart(body, body)
     builder.facts.forget_everywhere()
     if speculation.conditions and not speculation.pays and not may_give_up:
         return body()

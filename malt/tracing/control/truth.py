@@ -13,12 +13,11 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.rewriter.operators import COMPARISONS
+from malt.signature import objects
 from malt.tracing.boundary.classes import is_synthesised
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
-from malt.tracing.core import registry
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import natively, refuse
+from malt.tracing.core.context import check, current, natively, refuse
 from malt.tracing.core.scalar import (
     Scalar,
     apply,
@@ -28,12 +27,12 @@ from malt.tracing.core.scalar import (
     nonzero,
     python_value,
 )
-from malt.tracing.core.staged import Operand, Staged, has_staged
-from malt.tracing.values import objects
+from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.walk import has_staged
 
 
 def truth(value: Any) -> Any:
@@ -128,11 +127,10 @@ def membership(item: Any, container: Any) -> Any:
         nonlocal found
         found = candidate is item or truth(compare(candidate, "==", item))
 
-    registry.HOOKS["for_each"](container, look, lambda: found)
+    current().control.for_each(container, look, lambda: found)
     return found
 
 
-@registry.hook("compare")
 def compare(left: Any, symbol: str, right: Any) -> Any:
     """A comparison whose operands may be sequences of run-time values."""
     if isinstance(left, Union) or isinstance(right, Union):
@@ -144,7 +142,7 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(left, tuple) and isinstance(right, tuple):
         method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
         if isinstance(method, types.FunctionType) and objects.is_user_function(method):
-            return registry.HOOKS["call"](method, left, right)  # a named tuple's own
+            return current().control.call(method, left, right)  # a named tuple's own
     if type(left) is type(right) and (fields := _compared_fields(left, symbol)) is not None:
         return compare(_values(left, fields), symbol, _values(right, fields))
     if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
@@ -157,7 +155,7 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(left, Operand) or isinstance(right, Operand):
         return COMPARISONS[symbol](left, right)
     if isinstance(left, GrowableList) and isinstance(right, np.generic | np.ndarray):
-        return COMPARISONS[symbol](registry.HOOKS["as_array"](left), right)
+        return COMPARISONS[symbol](current().library.as_array(left), right)
     if isinstance(left, GrowableList) and not isinstance(right, Staged):
         left = []
     return natively(COMPARISONS[symbol], left, right)
@@ -192,7 +190,7 @@ def _rank(word: Any, ranks: dict[str, int]) -> Any:
         return numbers[0]
     if numbers == tuple(range(len(numbers))):
         return word._tag
-    return registry.HOOKS["item_of"](numbers, word._tag)
+    return current().control.item_of(numbers, word._tag)
 
 
 def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], position: int) -> Any:
@@ -210,7 +208,7 @@ def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], posit
 
 
 def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
-    call, is_equality = registry.HOOKS["call"], symbol in ("==", "!=")
+    call, is_equality = current().control.call, symbol in ("==", "!=")
     lengths = call(len, left), call(len, right)
     result, is_settled = COMPARISONS[symbol](*lengths), is_equality and lengths[0] != lengths[1]
 
@@ -224,6 +222,6 @@ def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
     branch(
         is_settled,
         lambda: None,
-        lambda: registry.HOOKS["for_each"](call(zip, left, right), look, lambda: is_settled),
+        lambda: current().control.for_each(call(zip, left, right), look, lambda: is_settled),
     )
     return result

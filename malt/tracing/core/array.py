@@ -8,17 +8,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT, Extent
 from malt.ir.jax_api import Var
-from malt.ir.types import Atom, Handle, scalar
-from malt.tracing.core import registry
+from malt.ir.types import Atom, Handle, as_var, handle_type, scalar
 from malt.tracing.core.context import current, fail, refuse, trusted
-from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, python_value, same, static
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    atom_of,
+    cast,
+    python_value,
+    same,
+    static,
+)
 from malt.tracing.core.staged import Numeric
 
 Source = tuple[Size, int | None, Size]
@@ -31,10 +40,10 @@ class Shape(tuple[Size, ...]):
     __hash__ = tuple.__hash__
 
     def __eq__(self, other: object) -> Any:
-        return registry.HOOKS["compare"](tuple(self), "==", other)
+        return current().control.compare(tuple(self), "==", other)
 
     def __ne__(self, other: object) -> Any:
-        return registry.HOOKS["compare"](tuple(self), "!=", other)
+        return current().control.compare(tuple(self), "!=", other)
 
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
@@ -52,12 +61,12 @@ def extent(size: Size) -> Extent:
 def _assignable(name: str) -> property:
     """An attribute that is a view, so that assigning to it stores elements."""
 
-    def store(array: Array, value: Any) -> None:
+    def store(array: Array, value: object) -> None:
         if name == "imag" and array.dtype.kind != "c":
             fail(TypeError, "array does not have imaginary part to set")
         getattr(array, name)[...] = value
 
-    return property(lambda array: registry.ATTRIBUTES[name](array), store)
+    return property(lambda array: array.__getattr__(name), store)
 
 
 class Array(Numeric):
@@ -66,15 +75,16 @@ class Array(Numeric):
     flat, real, imag = _assignable("flat"), _assignable("real"), _assignable("imag")
 
     def __init__(
-        self, buffer: Var, shape: Sequence[Size | None] | None = None, writeable: Any = True
+        self, buffer: Atom, shape: Sequence[Size | None] | None = None, writeable: Condition = True
     ) -> None:
         """The whole of a handle. `shape` may give sizes that are known already."""
         sizes = shape or [None] * len(buffer.aval.shape)
-        self.buffer = buffer
-        self.buffer_shape = self.sizes = tuple(
+        self.buffer = buffer = as_var(buffer)
+        self.sizes: tuple[Size, ...] = tuple(
             python_value(current().builder.size(buffer, axis)) if size is None else size
             for axis, size in enumerate(sizes)
         )
+        self.buffer_shape = self.sizes
         self.starts: tuple[Size, ...] = (0,) * len(sizes)
         self.steps: tuple[dict[int, Size], ...] = tuple({axis: 1} for axis in range(len(sizes)))
         """For each axis of the buffer, how far each of the array's own axes moves along it."""
@@ -96,10 +106,10 @@ class Array(Numeric):
         return shape_of(self.sizes)
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: object) -> None:
         if self.is_alias or current().builder.is_outer(self.buffer):
             refuse("assigning to the shape of this array is not supported", "use `reshape`")
-        reshaped = registry.HOOKS["reshape_in_place"](self, shape)
+        reshaped = current().library.reshape_in_place(self, shape)
         for name in Array.__slots__:
             setattr(self, name, getattr(reshaped, name))
 
@@ -107,6 +117,19 @@ class Array(Numeric):
     def size(self) -> Size:
         with trusted():
             return math.prod(self.sizes)
+
+    if TYPE_CHECKING:
+
+        def _binary(self, other: Array | NumberLike, /) -> Array: ...
+        def _unary(self) -> Array: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __rpow__ = _binary
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
 
     def __len__(self) -> int:
         if not self.sizes:
@@ -116,8 +139,8 @@ class Array(Numeric):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        registry.HOOKS["set_item"](self, key, value)
+    def __setitem__(self, key: object, value: object) -> None:
+        current().library.set_item(self, key, value)
 
     def __index__(self) -> int:
         self.needed("where Python needs a fixed integer")
@@ -130,7 +153,7 @@ class Array(Numeric):
         inputs = [self.buffer, *self._position(index)]
         return Scalar(current().builder.emit(p.load, inputs, [scalar(self.dtype)])[0])
 
-    def store(self, index: Sequence[Size], value: Any) -> None:
+    def store(self, index: Sequence[Size], value: NumberLike) -> None:
         inputs = [self.buffer, cast(value, self.dtype).atom, *self._position(index)]
         current().builder.emit(p.store, inputs)
 
@@ -220,22 +243,22 @@ class Array(Numeric):
             ]
 
     def _buffer_strides(self) -> list[Size]:
-        if self.buffer.aval.dense:
+        if handle_type(self.buffer).dense:
             return dense_strides(self.buffer_shape)
         builder = current().builder
         return [
             stride or python_value(builder.pure(p.stride, INT, self.buffer, axis=axis))
-            for axis, stride in enumerate(self.buffer.aval.strides)
+            for axis, stride in enumerate(handle_type(self.buffer).strides)
         ]
 
     def handle_type(self) -> Handle:
         if self.is_whole:
-            return self.buffer.aval
+            return handle_type(self.buffer)
         strides: list[Extent] = []
         for axis in range(self.ndim):
             moves = [
                 (extent(steps[axis]), stride)
-                for steps, stride in zip(self.steps, self.buffer.aval.strides)
+                for steps, stride in zip(self.steps, handle_type(self.buffer).strides)
                 if axis in steps
             ]
             total = sum(step * stride if step and stride else -math.inf for step, stride in moves)
@@ -280,6 +303,10 @@ class Array(Numeric):
         for value in (*self.sizes, *self.buffer_shape, *self.starts, *moves, self.writeable):
             if isinstance(value, Scalar):
                 yield value.atom
+
+
+Value = Scalar | Array
+"""What the IR can hold."""
 
 
 def _identical(a: Size, b: Size) -> bool:

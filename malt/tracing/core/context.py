@@ -1,4 +1,7 @@
-"""The state of the trace in progress, and the ways in which tracing a path can end."""
+"""The state of the trace in progress, and the ways in which tracing a path can end.
+
+The public functions ask here whether they are being traced, so this module does not import JAX.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,22 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from malt.errors import CompileError, Location
-from malt.ir.builder import Builder
-from malt.ir.jax_api import Var
 from malt.limits import MOST_STEPS, too_large
+from malt.rewriter.operators import Operators
 
 if TYPE_CHECKING:
+    from malt.ir.builder import Builder
     from malt.options import Options
-    from malt.tracing.boundary.outside import Outside
     from malt.tracing.core.policy import Policy
+    from malt.tracing.core.protocols import Control, JaxBridge, Library
+
+T = TypeVar("T")
+_PLAIN = Operators()
 
 
 class UserGlobals(dict[str, Any]):
@@ -47,48 +54,43 @@ class TraceAgain(BaseException):
     """The policy has learned something that the trace needed from its start."""
 
 
+@dataclass(eq=False)
 class Trace:
-    outside: Outside
+    options: Options
+    policy: Policy
+    builder: Builder
+    control: Control
+    library: Library
+    jax: JaxBridge
+    checked: bool = True
+    """Off in malt's own index arithmetic, which neither overflows nor leaves its arrays."""
+    in_kernel: bool = False
+    """On inside the body of an array operation."""
+    depth: int = 0
+    """How many of the program's branches and loops are open."""
+    differentiating: int = 0
+    """How many differentiations what is being traced will go through."""
+    caught: tuple[type[Exception], ...] = ()
+    """What Python's own code further out will catch, and so must be raised while tracing."""
+    genuine: list[BaseException] = field(default_factory=list)
+    """The exceptions raised while tracing that plain Python would raise too."""
+    steps: int = 0
+    _states: dict[type, Any] = field(default_factory=dict)
 
-    def __init__(self, options: Options, policy: Policy) -> None:
-        self.options = options
-        self.policy = policy
-        self.builder = Builder(user_location)
-        self.checked = True
-        """Off in malt's own index arithmetic, which neither overflows nor leaves its arrays."""
-        self.in_kernel = False
-        """On inside the body of an array operation."""
-        self.depth = 0
-        """How many staged branches and loops are open."""
-        self.differentiating = 0
-        """How many differentiations what is being traced will go through."""
-        self.calls: list[tuple[CodeType, int]] = []
-        self.rewritten: dict[CodeType, Any] = {}
-        self.snapshots: list[Any] = []
-        self.counters: set[Var] = set()
-        self.loop_sites: dict[Var, Any] = {}
-        self.looked_up: dict[Any, Any] = {}
-        """The index behind each value that comes from a table of constants."""
-        self.overrun: dict[int, Any] = {}
-        """Python's iterators that have given more items than a run may take."""
-        self.caught: tuple[type[Exception], ...] = ()
-        """What Python's own code further out will catch, and so must be raised while tracing."""
-        self.copies = 1
-        """How many copies the comprehensions that are being unrolled make of the current code."""
-        self.container_sites: dict[int, tuple[Any, Any]] = {}
-        self.loop_memory: dict[Any, list[Any]] = {}
-        self.frozen: list[tuple[Any, dict[Any, Any], Location | None]] = []
-        self.genuine: list[BaseException] = []
-        """The exceptions raised while tracing that plain Python would raise too."""
-        self.examples: dict[Var, int] = {}
-        """The values that integer arguments and open sizes have in the call being compiled."""
-        self.notes: dict[Any, Any] = {}
-        """What the library remembers about arrays."""
-        self.speculation: Any = None
-        self.memo: dict[Any, Any] = {}
-        """The constant results of cached functions."""
-        self.jax: Any = None
-        self.steps = 0
+    def state(self, kind: type[T]) -> T:
+        """This trace's one instance of a class, in which a module keeps what it has learned."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return self._states[kind]
+
+    @contextlib.contextmanager
+    def without(self, kind: type) -> Iterator[None]:
+        """Trace with a new instance of that class, and then go back to the old one."""
+        outer, self._states[kind] = self.state(kind), kind()
+        try:
+            yield
+        finally:
+            self._states[kind] = outer
 
     def step(self) -> None:
         """Count a call that is inlined, or a trip that is unrolled."""
@@ -115,6 +117,15 @@ def current() -> Trace:
             "return the value instead of storing it",
         )
     return _active.trace
+
+
+def state(kind: type[T]) -> T:
+    return current().state(kind)
+
+
+def operators() -> Operators:
+    """The operators that stage control flow during a trace, and otherwise Python's own."""
+    return _PLAIN if _active.trace is None else _active.trace.control.operators
 
 
 @contextlib.contextmanager
@@ -174,6 +185,11 @@ def fail(kind: type[Exception], message: str) -> NoReturn:
     error = kind(message)
     current().genuine.append(error)
     raise error
+
+
+def check(condition: object, kind: type[Exception], template: str, *values: object) -> None:
+    """Raise `kind(template.format(*values))` at run time unless the condition holds."""
+    current().control.raise_unless(condition, kind, template, *values)
 
 
 def natively(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,12 +14,9 @@ from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import Atom, is_inexact, is_literal
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.array import Array, Value, memory_order
 from malt.tracing.core.context import current, trusted
 from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast
-
-Value = Any
-"""A `Scalar` or an `Array`."""
 
 
 def is_differentiating() -> bool:

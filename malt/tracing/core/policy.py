@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from malt.errors import Location
-from malt.tracing.values import objects
-
-LeafName = tuple[str, int]
-"""An argument or a captured variable, and the position of a number or an array inside it."""
+from malt.signature import objects
+from malt.signature.assumptions import LeafName
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from malt.tracing.core.staged import Numeric
 
 PYTHON_DTYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
-
-Size = Any
-"""A Python `int`, or a `Scalar` that stands for one."""
 
 
 class Scalar(Numeric):
@@ -37,6 +34,19 @@ class Scalar(Numeric):
     def python_type(self) -> type:
         return PYTHON_TYPES[self.dtype] if self.python else self.dtype.type
 
+    if TYPE_CHECKING:
+
+        def _binary(self, other: NumberLike, /) -> Scalar: ...
+        def _unary(self) -> Scalar: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __rpow__ = _binary
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
     def _known(self, purpose: str) -> Any:
         return self.atom.val if is_literal(self.atom) else self.needed(purpose)
 
@@ -55,18 +65,30 @@ class Scalar(Numeric):
     def __float__(self) -> float:
         return float(self._known("by code that malt has not rewritten"))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         fail(TypeError, f"'{self.python_type.__name__}' object is not iterable")
 
 
-def is_number(value: Any) -> bool:
+Size = int | Scalar
+"""A Python `int`, or a `Scalar` that stands for one."""
+Condition = bool | np.bool_ | Scalar
+"""A truth value that may be known only at run time."""
+Plain = bool | int | float | complex | np.number | np.bool_
+"""A number of Python's or of NumPy's. Arithmetic on scalars gives one when it knows the result."""
+NumberLike = Scalar | Plain
+
+A = TypeVar("A", bound=NumberLike)
+B = TypeVar("B", bound=NumberLike)
+
+
+def is_number(value: object) -> bool:
     """Whether this is a scalar that the IR can hold, known or not."""
     if isinstance(value, np.generic):
         return value.dtype in DTYPES
     return isinstance(value, Scalar) or type(value) in PYTHON_DTYPES
 
 
-def is_python(value: Any) -> bool:
+def is_python(value: object) -> bool:
     return value.python if isinstance(value, Scalar) else type(value) in PYTHON_DTYPES
 
 
@@ -74,7 +96,7 @@ def dtype_of(value: Any) -> np.dtype:
     return PYTHON_DTYPES.get(type(value)) or value.dtype
 
 
-def as_scalar(value: Any) -> Scalar:
+def as_scalar(value: object) -> Scalar:
     if isinstance(value, Scalar):
         return value
     if type(value) is int and not -(2**63) <= value < 2**63:
@@ -96,11 +118,13 @@ def known(value: Any) -> Any:
     return value
 
 
-def atom_of(value: Any) -> Atom:
+def atom_of(value: NumberLike) -> Atom:
     return as_scalar(value).atom
 
 
-def apply(op: Op, /, *operands: Any, dtype: np.dtype | None = None, **params: Any) -> Scalar:
+def apply(
+    op: Op, /, *operands: NumberLike, dtype: np.dtype | None = None, **params: bool | str
+) -> Scalar:
     """One primitive. Plain numbers take the dtype of the first operand that is a `Scalar`."""
     like = next((x.dtype for x in operands if isinstance(x, Scalar)), None)
     atoms = [
@@ -111,7 +135,7 @@ def apply(op: Op, /, *operands: Any, dtype: np.dtype | None = None, **params: An
     return Scalar(current().builder.pure(op, dtype, *atoms, **params))
 
 
-def select(condition: Any, yes: Any, no: Any) -> Any:
+def select(condition: NumberLike, yes: A, no: B) -> A | B | Scalar:
     """`yes if condition else no`, for two numbers of one dtype that have both been computed."""
     condition = known(condition)
     if not isinstance(condition, Scalar):
@@ -123,7 +147,7 @@ def select(condition: Any, yes: Any, no: Any) -> Any:
     return Scalar(result) if typed else python_value(result)
 
 
-def cast(value: Any, dtype: np.dtype) -> Scalar:
+def cast(value: NumberLike, dtype: np.dtype) -> Scalar:
     """A NumPy scalar of this dtype, converted without checks as `astype` does."""
     if not isinstance(value, Scalar):
         with np.errstate(all="ignore"):
@@ -131,7 +155,7 @@ def cast(value: Any, dtype: np.dtype) -> Scalar:
                 value = np.uint64(value % 2**64)
             if isinstance(value, complex | np.complexfloating) and dtype.kind not in "cb":
                 value = value.real
-            plain = dtype.type(value) if is_python(value) else value.astype(dtype)
+            plain = value.astype(dtype) if isinstance(value, np.generic) else dtype.type(value)
         return Scalar(literal(plain, dtype))
     source = value.dtype
     if source == dtype:

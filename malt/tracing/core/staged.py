@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from malt.errors import CompileError
-from malt.tracing.core import registry
 from malt.tracing.core.context import NeedsValue, current, fail, refuse, user_location
 
 MARKER = "<run-time "
-"""Starts the `repr` of a stand-in. A string that holds it must not reach the user."""
+"""Starts the name of a stand-in's class, and so its `repr`. It must not reach the user.
+
+When Python itself rejects a stand-in, that name is all that its exception holds of the operand.
+"""
 
 BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod".split()
 COMPARISONS = "lt le gt ge eq ne".split()
@@ -21,6 +23,9 @@ class Staged:
     """A value that exists only when the compiled code runs."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        cls.__name__ = f"{MARKER}{cls.__name__.lower()}>"
 
     def needed(self, purpose: str, hint: str = "") -> NoReturn:
         """Ask for this value at compile time."""
@@ -46,7 +51,7 @@ class Staged:
         return str(self)
 
     def __repr__(self) -> str:
-        return f"{MARKER}{type(self).__name__.lower()}>"
+        return type(self).__name__
 
 
 class Operand(Staged):
@@ -94,10 +99,10 @@ class Numeric(Operand):
         raise NotImplementedError
 
     def operate(self, name: str, *operands: Any) -> Any:
-        return registry.HOOKS["operator"](name, *operands)
+        return current().library.operate(name, *operands)
 
     def __getitem__(self, key: Any) -> Any:
-        return registry.HOOKS["get_item"](self, key)
+        return current().library.get_item(self, key)
 
     def __getattr__(self, name: str) -> Any:
         kind = self.python_type
@@ -105,41 +110,22 @@ class Numeric(Operand):
             raise AttributeError(name)
         if not hasattr(kind, name):
             fail(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
-        if name in registry.ATTRIBUTES:
-            return registry.ATTRIBUTES[name](self)
-        if name not in registry.METHODS:
-            refuse(f"`{kind.__name__}.{name}` is not supported")
-        entry, label = registry.METHODS[name], f"{kind.__name__}.{name}"
-        return lambda *args, **kwargs: registry.HOOKS["invoke"](entry, label, (self, *args), kwargs)
+        library, label = current().library, f"{kind.__name__}.{name}"
+        if (read := library.attribute(name)) is not None:
+            return read(self)
+        if (entry := library.method(name)) is None:
+            refuse(f"`{label}` is not supported")
+        return lambda *args, **kwargs: current().control.invoke(entry, label, (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return registry.HOOKS["call"](function, *args, **kwargs)
+        return current().control.call(function, *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return registry.HOOKS["call"](function, *args, **kwargs)
+        return current().control.call(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         self.needed("by NumPy code that malt has not rewritten")
 
     def __jax_array__(self) -> Any:
-        return registry.HOOKS["jax_tracer"](self)
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """The values inside nested tuples, lists, dicts and slices."""
-    if isinstance(value, Staged):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from leaves(item)
-    elif isinstance(value, dict):
-        yield from leaves(list(value.values()))
-    elif isinstance(value, slice):
-        yield from leaves((value.start, value.stop, value.step))
-    else:
-        yield value
-
-
-def has_staged(value: Any) -> bool:
-    return any(isinstance(leaf, Staged) for leaf in leaves(value))
+        return current().jax.tracer_of(self)

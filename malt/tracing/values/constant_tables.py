@@ -7,10 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from malt.ir.jax_api import Var
+from malt.ir.types import Atom, as_var
 from malt.tracing.core import nests
-from malt.tracing.core.context import current
+from malt.tracing.core.context import current, state
 from malt.tracing.core.scalar import Scalar, Size, atom_of, is_python, known
 from malt.tracing.values.union import Union
+
+
+class LookedUp(dict[Var, Atom]):
+    """The index behind each value that comes from a table."""
 
 
 def table_of(items: Any, shortest: int) -> Callable[[Size], Any] | None:
@@ -33,7 +39,7 @@ def table_of(items: Any, shortest: int) -> Callable[[Size], Any] | None:
         if isinstance(index := known(index), int) or len(options) == 1:
             return fixed[index if isinstance(index, int) else 0]
         value = Scalar(table.load(index).atom, bool(options) or is_python(fixed[0]))
-        current().looked_up[value.atom] = atom_of(index)
+        state(LookedUp)[as_var(value.atom)] = atom_of(index)
         if not options:
             return value
         current().builder.facts.limit(value.atom, 0, len(options) - 1)

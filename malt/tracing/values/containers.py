@@ -10,12 +10,11 @@ import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
-from malt.tracing.core import registry
-from malt.tracing.core.context import NeedsValue, UserGlobals, current, refuse
+from malt.signature import objects
+from malt.tracing.core.context import NeedsValue, UserGlobals, current, refuse, state
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
 
 
 class Collection(Staged, objects.Stateful):
@@ -40,8 +39,11 @@ class Collection(Staged, objects.Stateful):
         """What NumPy sees, if this is a sequence."""
         self._unsupported("making an array of")
 
+    def copy(self) -> Collection:
+        self._unsupported("`copy` of")
+
     def has(self, item: Any) -> Any:
-        return registry.HOOKS["operators"]().in_(item, self.stream())
+        return current().control.operators.in_(item, self.stream())
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.stream())
@@ -51,7 +53,7 @@ class Collection(Staged, objects.Stateful):
             raise AttributeError(name)
         self._unsupported(f"`{name}` of")
 
-    def _unsupported(self, action: str) -> Any:
+    def _unsupported(self, action: str) -> NoReturn:
         refuse(
             f"{action} a `{self.python_type.__name__}` whose size is known only at run time "
             "is not supported",
@@ -70,6 +72,10 @@ for _name in (
     setattr(Collection, f"__{_name}__", _refusing(_name))
 
 
+class _Sites(dict[int, tuple[object, Hashable]]):
+    """By its identity, each of Python's own containers with the line that made it."""
+
+
 def _site(cls: type) -> Hashable:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not isinstance(frame.f_globals, UserGlobals):
@@ -81,13 +87,13 @@ def make(cls: type, plain: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
     """`cls(*args, **kwargs)`, which is `plain()` unless this line's container lives in memory."""
     trace, site = current(), _site(cls)
     if site in trace.policy.in_memory:
-        return registry.HOOKS["collection"](cls, *args, **kwargs)
+        return current().library.collection(cls, *args, **kwargs)
     try:
         container = plain()
     except NeedsValue as need:
         need.container_site = need.container_site or site
         raise
-    trace.container_sites[id(container)] = (container, site)
+    state(_Sites)[id(container)] = (container, site)
     return container
 
 
@@ -97,6 +103,6 @@ def using(container: Any) -> Iterator[None]:
     try:
         yield
     except NeedsValue as need:
-        _, site = current().container_sites.get(id(container), (None, None))
+        _, site = state(_Sites).get(id(container), (None, None))
         need.container_site = need.container_site or site
         raise

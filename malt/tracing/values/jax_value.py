@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 from malt.ir.jax_api import Tracer
-from malt.tracing.core import registry
+from malt.signature.structure import is_jax_array
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
+from malt.tracing.core.context import current, fail
 from malt.tracing.core.scalar import Scalar, Size
 from malt.tracing.core.staged import Numeric
 
@@ -36,10 +36,10 @@ class JaxValue(Numeric):
         return shape if self.key_dtype is None else shape[:-1]
 
     def operate(self, name: str, *operands: Any) -> Any:
-        return registry.HOOKS["jax_operator"](name, *operands)
+        return current().jax.operate(name, *operands)
 
     def __getitem__(self, key: Any) -> Any:
-        return registry.HOOKS["jax_get_item"](self, key)
+        return current().jax.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         fail(TypeError, "JAX arrays are immutable: assign to an item of a local variable instead")
@@ -47,7 +47,7 @@ class JaxValue(Numeric):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return registry.HOOKS["jax_attribute"](self, name)
+        return current().jax.attribute(self, name)
 
     def __len__(self) -> int:
         return len(self.data) if self.shape else fail(TypeError, "len() of unsized object")
@@ -62,15 +62,11 @@ class JaxValue(Numeric):
         return self.data.__float__()
 
 
-def is_jax(value: Any) -> bool:
-    """Whether this is a JAX value of any kind: malt's, a tracer, or a concrete array."""
-    return isinstance(value, JaxValue | Tracer) or type(value).__name__ == "ArrayImpl"
-
-
 def adopt(value: Any) -> Any:
     """A `JaxValue` for a JAX array that reached traced code; any other value as it is."""
-    return (
-        value
-        if isinstance(value, JaxValue) or not is_jax(value)
-        else registry.HOOKS["jax_adopt"](value)
-    )
+    return value if isinstance(value, JaxValue) or not is_jax(value) else current().jax.adopt(value)
+
+
+def is_jax(value: object) -> bool:
+    """Whether this is a JAX value of any kind: malt's, a tracer, or a concrete array."""
+    return isinstance(value, JaxValue | Tracer) or is_jax_array(value)

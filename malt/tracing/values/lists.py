@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from malt.ir import primitives as p
-from malt.ir.dtypes import INT
-from malt.ir.types import Atom, Handle, scalar
-from malt.runtime.native.layout import descriptor_words
-from malt.tracing.boundary.messages import check
-from malt.tracing.core import nests, registry
+from malt.ir.builder import Block
+from malt.ir.types import Atom
+from malt.signature import objects
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, natively, refuse, trusted
-from malt.tracing.core.scalar import Scalar, Size, atom_of, is_number, known, maximum, select
-from malt.tracing.core.staged import Staged, has_staged
-from malt.tracing.values import kinds, objects
+from malt.tracing.core.context import (
+    TraceAgain,
+    check,
+    current,
+    natively,
+    refuse,
+    state,
+    trusted,
+    user_location,
+)
+from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import kinds, walk
+from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope
+from malt.tracing.values.copies import locator
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.kinds import Kind
+from malt.tracing.values.snapshot import OpenSnapshots
+from malt.tracing.values.storage import Storage, StorageKind, from_array, loose_kind, new_column
+from malt.tracing.values.walk import has_staged
 
-_FIRST_CAPACITY = 8
 _LONG = 2000
 """Numbers repeated more often than this go straight into memory."""
 
@@ -46,12 +56,8 @@ class List(list[Any]):
         if _is_numpys(times := known(times)) and not is_number(times):
             return NotImplemented
         is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
-        if (
-            (is_long or isinstance(times, Scalar))
-            and self
-            and not objects.holds_mutable(tuple(self))
-        ):
-            return registry.HOOKS["repeat_list"](self, times)
+        if (is_long or isinstance(times, Scalar)) and self and not walk.holds_mutable(tuple(self)):
+            return current().library.repeat_list(self, times)
         return List(list.__mul__(self, operator.index(times)))
 
     __rmul__ = __mul__
@@ -94,7 +100,7 @@ class List(list[Any]):
         return List(self)
 
     def extend(self, items: Iterable[Any]) -> None:
-        registry.HOOKS["for_each"](items, lambda item: self.append(item))
+        current().control.for_each(items, lambda item: self.append(item))
 
     def pop(self, position: Any = -1) -> Any:
         return (
@@ -118,121 +124,16 @@ def _as_list(other: Any) -> list[Any]:
     return natively(operator.add, [], other)
 
 
-@dataclass(frozen=True, eq=False)
-class Storage:
-    """The items of a growable list: one column for each atom of their kind."""
-
-    item: Kind
-    length: Size
-    columns: tuple[Array, ...]
-
-    def get(self, position: Size) -> Any:
-        builder, atoms = current().builder, []
-        for column, aval in zip(self.columns, self.item.avals()):
-            if isinstance(aval, Handle):
-                atoms += builder.emit(p.fetch, [column.buffer, atom_of(position)], [aval])
-            else:
-                atoms.append(column.load(position).atom)
-        value = self.item.build(iter(atoms))
-        kinds.freeze(value)
-        return value
-
-    def put(self, position: Size, value: Any) -> None:
-        for column, atom in zip(self.columns, kinds.flatten(self.item, value)):
-            if isinstance(atom.aval, Handle):
-                current().builder.emit(p.stash, [column.buffer, atom, atom_of(position)])
-            else:
-                column.store([position], Scalar(atom))
-
-    def moved(
-        self, item: Kind, capacity: Size, start: Size = 0, length: Size | None = None
-    ) -> Storage:
-        """A copy in new columns, of a kind that holds this one."""
-        length = self.length if length is None else length
-        result = Storage(item, length, tuple(_column(aval, capacity) for aval in item.avals()))
-        if not isinstance(self.item, kinds.Never):
-            nests.for_each([length], lambda i: result.put(i, self.get(start + i)))
-        return result
-
-    def holding(self, value: Any) -> Storage:
-        """This storage, or a copy whose kind is wide enough for the value."""
-        item = kinds.join(self.item, _item_kind(value))
-        return self if item == self.item else self.moved(item, self.length)
-
-    def with_room(self) -> Storage:
-        """This storage, or a copy twice as large if it is full."""
-        if not self.columns:
-            return self
-        capacity = self.columns[0].sizes[0]
-        buffers = nests.raw_if(
-            self.length < capacity,
-            lambda: [column.buffer for column in self.columns],
-            lambda: [
-                c.buffer
-                for c in self.moved(self.item, maximum(2 * capacity, _FIRST_CAPACITY)).columns
-            ],
-        )
-        return replace(self, columns=tuple(map(Array, buffers)))
-
-    def kind_in(self, scope: kinds.Scope) -> Kind:
-        return StorageKind(self.item)
-
-
-def _column_type(aval: Any) -> Handle:
-    if isinstance(aval, Handle):
-        return Handle.dense_of(INT, [None, descriptor_words(len(aval.shape))])
-    return Handle.dense_of(aval.dtype, [None])
-
-
-def _column(aval: Any, capacity: Size) -> Array:
-    sizes = [atom_of(size) for size in (capacity, *_column_type(aval).shape[1:])]
-    references = isinstance(aval, Handle)
-    return Array(
-        current().builder.emit(p.alloc, sizes, [_column_type(aval)], references=references)[0]
-    )
-
-
 def _item_kind(value: Any) -> Kind:
     """The kind under which a value is stored. Objects are copied, so they may no longer change.
 
     An inner list keeps its items in memory that the copy shares, so those can still be assigned.
     """
-    for inner in objects.reachable(value):
-        registry.HOOKS["share_list"](inner)
+    for inner in walk.reachable(value):
+        share(inner)
         make_growable(inner)
     kinds.freeze(value)
     return loose_kind(value)
-
-
-def loose_kind(value: Any) -> Kind:
-    return kinds.describe(value, kinds.Scope(lambda _: False, lambda _: False, loosens=True))
-
-
-@dataclass(frozen=True)
-class StorageKind(Kind):
-    item: Kind
-
-    def avals(self) -> list[Any]:
-        return [scalar(INT), *map(_column_type, self.item.avals())]
-
-    def atoms(self, value: Storage) -> list[Atom]:
-        if value.item != self.item:
-            value = value.moved(self.item, value.length)
-        return [atom_of(value.length), *(column.buffer for column in value.columns)]
-
-    def build(self, atoms: Iterator[Atom]) -> Any:
-        length = kinds.Number(INT, python=True, natural=True, counter=True).build(atoms)
-        return Storage(self.item, length, tuple(Array(next(atoms)) for _ in self.item.avals()))
-
-    def merge(self, other: Any) -> Kind | None:
-        return (
-            StorageKind(kinds.join(self.item, other.item))
-            if isinstance(other, StorageKind)
-            else None
-        )
-
-    def outline(self) -> Kind:
-        return StorageKind(self.item.outline())
 
 
 class GrowableList(List, Staged, objects.Stateful):
@@ -254,7 +155,7 @@ class GrowableList(List, Staged, objects.Stateful):
         return self.storage.length
 
     def _position(self, key: Any, message: str) -> Size:
-        position, length = registry.HOOKS["as_index"](key), self.length
+        position, length = current().library.as_index(key), self.length
         is_inside = not self.is_untouched and (position >= -length) & (position < length)
         check(is_inside, IndexError, message)
         with trusted():
@@ -263,7 +164,7 @@ class GrowableList(List, Staged, objects.Stateful):
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, slice):
             return self.storage.get(self._position(key, "list index out of range"))
-        start, length, step = registry.HOOKS["slice_bounds"](key, self.length)
+        start, length, step = current().library.slice_bounds(key, self.length)
         source = self.storage
         result = source.moved(source.item, length, length=0)
         nests.for_each([length], lambda i: result.put(i, source.get(start + i * step)))
@@ -273,10 +174,10 @@ class GrowableList(List, Staged, objects.Stateful):
         if isinstance(key, slice):
             return self._splice(key, value) if key.step is None else self._scatter(key, value)
         position = self._position(key, "list assignment index out of range")
-        storage = self.storage.holding(value)
+        storage = self.storage.holding(_item_kind(value))
         storage.put(position, value)
         # New storage is what marks a caller's list as changed, so that it is written back.
-        self.storage = replace(storage) if current().outside.locator(self) else storage
+        self.storage = replace(storage) if locator(self) else storage
 
     def __delitem__(self, key: Any) -> None:
         self._splice(key, ()) if isinstance(key, slice) else self.pop(key)
@@ -284,15 +185,15 @@ class GrowableList(List, Staged, objects.Stateful):
     def _splice(self, key: slice, items: Any) -> None:
         if key.step is not None:
             _unsupported("deleting a slice with a step of")
-        start, count, _ = registry.HOOKS["slice_bounds"](key, self.length)
+        start, count, _ = current().library.slice_bounds(key, self.length)
         result = self[:start]
         result.extend(items)
         result.extend(self[start + count :])
         self.storage = result.storage
 
     def _scatter(self, key: slice, items: Any) -> None:
-        start, count, step = registry.HOOKS["slice_bounds"](key, self.length)
-        values = registry.HOOKS["call"](list, items).growable()
+        start, count, step = current().library.slice_bounds(key, self.length)
+        values = current().control.call(list, items).growable()
 
         def put(index: Size) -> None:
             self[start + index * step] = values[index]
@@ -300,29 +201,29 @@ class GrowableList(List, Staged, objects.Stateful):
         def one_by_one() -> None:
             template = "attempt to assign sequence of size {} to extended slice of size {}"
             check(values.length == count, ValueError, template, values.length, count)
-            positions = registry.HOOKS["call"](range, count)
-            registry.HOOKS["for_each"](positions, put, eager=False)
+            positions = current().control.call(range, count)
+            current().control.for_each(positions, put, eager=False)
 
         arms = [one_by_one, lambda: self._splice(slice(key.start, key.stop), values)]
-        registry.HOOKS["switch"](select(step == 1, 1, 0), arms)
+        current().control.switch(select(step == 1, 1, 0), arms)
 
     def count(self, value: Any) -> Any:
-        return registry.HOOKS["call"](list.count, self, value)
+        return current().control.call(list.count, self, value)
 
     def index(self, value: Any) -> Any:  # type: ignore[override]
-        return registry.HOOKS["call"](list.index, self, value)
+        return current().control.call(list.index, self, value)
 
     def remove(self, value: Any) -> None:
         self.pop(self.index(value))
 
     def append(self, value: Any) -> None:
         with trusted():
-            storage = self.storage.holding(value).with_room()
+            storage = self.storage.holding(_item_kind(value)).with_room()
             storage.put(storage.length, value)
             self.storage = replace(storage, length=storage.length + 1)
 
     def insert(self, position: Any, value: Any) -> None:
-        start, count, _ = registry.HOOKS["slice_bounds"](slice(position, None), self.length)
+        start, count, _ = current().library.slice_bounds(slice(position, None), self.length)
         self.append(value)
         storage = self.storage
         with trusted():
@@ -351,16 +252,16 @@ class GrowableList(List, Staged, objects.Stateful):
     @property
     def is_untouched(self) -> bool:
         """Whether no path has put an item in it yet."""
-        return isinstance(self.storage.item, kinds.Never)
+        return isinstance(self.storage.item, Never)
 
     def repeated(self, times: Any) -> Any:
-        return registry.HOOKS["repeat_list"](self, times)
+        return current().library.repeat_list(self, times)
 
     def reverse(self) -> None:
         self.storage = self[::-1].storage
 
     def sort(self, **options: Any) -> None:
-        self.storage = registry.HOOKS["call"](sorted, self, **options).growable().storage
+        self.storage = current().control.call(sorted, self, **options).growable().storage
 
     def copy(self) -> Any:
         return GrowableList.over(self.storage.moved(self.storage.item, self.length))
@@ -398,10 +299,10 @@ class GrowableList(List, Staged, objects.Stateful):
         return len(self) > 0
 
     def __eq__(self, other: object) -> Any:
-        return registry.HOOKS["compare"](self, "==", other)
+        return current().control.compare(self, "==", other)
 
     def __ne__(self, other: object) -> Any:
-        return registry.HOOKS["compare"](self, "!=", other)
+        return current().control.compare(self, "!=", other)
 
 
 def _unsupported(action: str) -> Any:
@@ -420,23 +321,100 @@ def make_growable(node: Any) -> bool:
         return isinstance(node, GrowableList)
     items = list(node)
     item = kinds.join(*map(_item_kind, items))
-    if isinstance(item, kinds.Number) and not has_staged(items):
+    if isinstance(item, Number) and not has_staged(items):
         values = nests.constant(np.array(items, item.dtype))
         storage = from_array(values, item)
     else:
         storage = Storage(
-            item, len(items), tuple(_column(aval, len(items)) for aval in item.avals())
+            item, len(items), tuple(new_column(aval, len(items)) for aval in item.avals())
         )
         for position, value in enumerate(items):
             storage.put(position, value)
     list.clear(node)
-    node.__class__ = GrowableList
+    objects.become(node, GrowableList)
     node.storage = storage  # type: ignore[attr-defined]
     return True
 
 
-def from_array(values: Array, item: Kind) -> Storage:
-    """Storage that holds a copy of a vector."""
-    column = _column(scalar(values.dtype), values.sizes[0])
-    nests.fill(column.narrow(0, 0, values.sizes[0]), values.load)
-    return Storage(item, values.sizes[0], (column,))
+_MAX_WIDENINGS = 6
+
+
+@dataclass(frozen=True)
+class _SharedKind(Kind):
+    site: Hashable
+    contents: StorageKind
+
+    def avals(self) -> list[Any]:
+        return StorageKind(self.contents).avals()[1:]
+
+    def atoms(self, value: SharedList) -> list[Atom]:
+        return [column.buffer for column in value.box.columns]
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        result = SharedList()
+        result.kind = self
+        result.box = Storage(self.contents, 1, tuple(Array(next(atoms)) for _ in self.avals()))
+        return result
+
+    def holds(self, value: Any) -> bool:
+        return isinstance(value, SharedList) and value.kind == self
+
+
+class SharedList(GrowableList):
+    """A list inside a list or a dict in memory, which can grow through any reference to it.
+
+    It keeps its length and its columns in a box that all references share. So the kind of its items
+    cannot widen in place: the function is traced again, with the wider kind from the start.
+    """
+
+    kind: _SharedKind
+    box: Storage
+
+    @property
+    def storage(self) -> Storage:
+        return self.box.get(0)
+
+    @storage.setter
+    def storage(self, storage: Storage) -> None:
+        known = self.kind.contents.item
+        if (wider := kinds.join(known, storage.item)) != known:
+            history = (current().policy.shared_items or {})[self.kind.site]
+            if len(history) > _MAX_WIDENINGS:
+                refuse("the items of this inner list have no single type", "use numbers or tuples")
+            history.append(wider)
+            raise TraceAgain
+        self.box.put(0, storage)
+
+    def kind_in(self, scope: Scope) -> Kind:
+        return self.kind
+
+
+def share(items: Any) -> None:
+    """Box a list that is about to be stored, if an earlier trace found that such lists grow."""
+    trace = current()
+    if trace.policy.shared_items is None or type(items) not in (List, GrowableList):
+        return
+    if locator(items) or any(each.is_old(items) for each in state(OpenSnapshots)):
+        return
+    storage, site = items.growable().storage, user_location()
+    contents = StorageKind(trace.policy.shared_items.setdefault(site, [storage.item])[-1])
+    objects.become(items, SharedList)
+    items.kind = _SharedKind(site, contents)
+    items.box = Storage(Never(), 1, ()).moved(contents, 1)
+    items.storage = storage
+
+
+def unshared(items: Any) -> Any:
+    """A list like this one, whose inner lists have left their boxes."""
+    if not isinstance(items, GrowableList) or not isinstance(items.storage.item, _SharedKind):
+        return items
+    source = items.storage
+
+    def plain(position: Size) -> GrowableList:
+        return GrowableList.over(source.get(position).storage)
+
+    with current().builder.inside(Block()):
+        kind = loose_kind(plain(0))
+    result = Storage(Never(), source.length, ()).moved(kind, source.length)
+    nests.for_each([source.length], lambda position: result.put(position, plain(position)))
+    return GrowableList.over(result)

@@ -12,9 +12,12 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from malt.tracing.core.context import UserGlobals, current, refuse
-from malt.tracing.values import objects
-from malt.tracing.values.union import UNBOUND
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
+from malt.tracing.core.context import UserGlobals, refuse, state
+from malt.tracing.values import walk
+from malt.tracing.values.copies import Copies
+from malt.tracing.values.kinds import Frozen
 
 Slot = tuple[int, Any]
 """The position of an object in the snapshot, and a key in it."""
@@ -22,7 +25,7 @@ Slot = tuple[int, Any]
 
 def _children(value: Any) -> Iterable[Any]:
     if not isinstance(value, types.FunctionType):
-        return objects.children(value)
+        return walk.children(value)
     if isinstance(value.__globals__, UserGlobals) or (value.__module__ or "").startswith("malt."):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return [*(value.__closure__ or ()), *defaults]
@@ -47,21 +50,21 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self.nodes: list[tuple[Any, type, dict[Any, Any]]] = []
         self._seen: dict[int, Any] = {}
-        self.add((*roots, *current().outside.mutable()))
+        self.add((*roots, *(copy.value for copy in state(Copies).values())))
 
     def add(self, root: Any) -> None:
-        for each in objects.reachable(root, _children):
+        for each in walk.reachable(root, _children):
             if id(each) not in self._seen:
                 self._seen[id(each)] = each
                 if objects.is_mutable(each):
                     self.nodes.append((each, type(each), objects.slots(each)))
 
     def __enter__(self) -> Snapshot:
-        current().snapshots.append(self)
+        state(OpenSnapshots).append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        current().snapshots.pop()
+        state(OpenSnapshots).pop()
 
     def is_old(self, value: Any) -> bool:
         return id(value) in self._seen
@@ -105,15 +108,18 @@ class Snapshot:
     def restore(self) -> None:
         # A list that moves back out of memory takes its copies with it, unless they have diverged.
         if moved := {id(node) for node, cls, _ in self.nodes if type(node) is not cls}:
-            current().frozen[:] = [
+            state(Frozen)[:] = [
                 (node, contents, location)
-                for node, contents, location in current().frozen
+                for node, contents, location in state(Frozen)
                 if id(node) not in moved or not objects.same_slots(contents, objects.slots(node))
             ]
         for node, cls, before in self.nodes:
             if type(node) is not cls:
-                vars(node).clear()
-                node.__class__ = cls
+                objects.become(node, cls)
             elif objects.same_slots(before, objects.slots(node)):
                 continue
             objects.set_slots(node, before)
+
+
+class OpenSnapshots(list[Snapshot]):
+    """Those of the regions that are being traced, from the outermost inwards."""

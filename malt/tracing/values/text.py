@@ -11,7 +11,7 @@ from malt.tracing.core.array import Array
 from malt.tracing.core.context import natively, refuse
 from malt.tracing.core.scalar import known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import objects
+from malt.tracing.values import walk
 from malt.tracing.values.union import Union, split
 
 
@@ -62,7 +62,7 @@ def call_method(owner: str, name: str, args: tuple[Any, ...], kwargs: dict[str, 
 
 def text(function: Callable[..., str], *args: Any) -> Any:
     """The string that `function(*args)` gives with the arguments as they are now."""
-    if not objects.holds_staged(args):
+    if not walk.holds_staged(args):
         return natively(function, *args)
     return Text((function, *(_as_now(each) for each in args)))
 
@@ -72,5 +72,5 @@ def _as_now(value: Any) -> Any:
     if isinstance(value, Array):
         return nests.copy(value)
     if isinstance(value, Union):
-        return split(_as_now, value) if objects.holds_mutable(value) else value
-    return objects.copied(known(value), _as_now)
+        return split(_as_now, value) if walk.holds_mutable(value) else value
+    return walk.copied(known(value), _as_now)

@@ -7,21 +7,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from malt.tracing.core import registry
-from malt.tracing.core.context import fail, natively
+from malt.signature.objects import UNBOUND
+from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
 
 _MOST_PAIRS = 256
-
-
-class _Unbound:
-    def __repr__(self) -> str:
-        return "unbound"
-
-
-UNBOUND = _Unbound()
-"""The content of a variable that has no value."""
 
 
 class Union(Operand):
@@ -46,7 +37,7 @@ class Union(Operand):
             raise AttributeError(name)
         owners = [each for each in self._options if each is not None and each is not UNBOUND]
         if any(_is_method(each, name) for each in owners):
-            call = registry.HOOKS["call"]
+            call = current().control.call
             return lambda *args, **kwargs: split(
                 lambda owner: call(natively(getattr, owner, name), *args, **kwargs), self
             )
@@ -56,13 +47,13 @@ class Union(Operand):
         split(lambda owner: natively(setattr, owner, name, value), self)
 
     def __getitem__(self, key: Any) -> Any:
-        return split(lambda owner: natively(registry.HOOKS["item_of"], owner, key), self)
+        return split(lambda owner: natively(current().control.item_of, owner, key), self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         split(lambda owner: natively(operator.setitem, owner, key, value), self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return split(lambda function: registry.HOOKS["call"](function, *args, **kwargs), self)
+        return split(lambda function: current().control.call(function, *args, **kwargs), self)
 
     def __iter__(self) -> Iterator[Any]:
         items = split(tuple, self)
@@ -76,7 +67,7 @@ def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
     if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
         return otherwise() if value is UNBOUND else value
     arms = [otherwise if each is UNBOUND else _giving(each) for each in value._options]
-    return registry.HOOKS["switch"](value._tag, arms)
+    return current().control.switch(value._tag, arms)
 
 
 def _giving(value: Any) -> Callable[[], Any]:
@@ -86,7 +77,7 @@ def _giving(value: Any) -> Callable[[], Any]:
 def _is_method(owner: Any, name: str) -> bool:
     cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
     return callable(getattr(cls, name, None)) or (
-        isinstance(owner, Operand) and name in registry.METHODS
+        isinstance(owner, Operand) and current().library.method(name) is not None
     )
 
 
@@ -101,5 +92,5 @@ def split(function: Callable[..., Any], *args: Any) -> Any:
                 chosen = [option if each is union else each for each in args]
                 return lambda: split(function, *chosen)
 
-            return registry.HOOKS["switch"](union._tag, [arm(each) for each in union._options])
+            return current().control.switch(union._tag, [arm(each) for each in union._options])
     return natively(function, *args) if isinstance(function, type | type(len)) else function(*args)

@@ -19,17 +19,17 @@ from malt.library.core.coercion import (
     operand,
     stored,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, grids
 from malt.library.numpy.arrays.reshaping import moveaxis
 from malt.library.python.builtin_numbers import item
-from malt.tracing.boundary.messages import check
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call, invoke
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, natively, refuse
-from malt.tracing.core.registry import Implementation, hook, implements
+from malt.tracing.core.context import check, fail, natively, refuse
+from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import Size, dtype_of, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.lists import List
@@ -142,8 +142,7 @@ def _vectorize(*args: Any, **kwargs: Any) -> np.vectorize:
     return natively(np.vectorize, *args, **kwargs)
 
 
-@hook("vectorized")
-def _invoke_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+def invoke_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     entry = Implementation(functools.partial(_call_vectorized, vectorized), folds=False)
     return invoke(entry, vectorized, args, kwargs)
 

@@ -20,14 +20,13 @@ from malt.library.core.coercion import (
     stored,
     weak_cast,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import as_order, contiguity
-from malt.tracing.boundary.messages import check
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, refuse, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

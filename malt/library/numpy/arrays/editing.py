@@ -9,16 +9,15 @@ import numpy as np
 from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import assign, stretch
 from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_indices, as_shape
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, gather
 from malt.library.numpy.arrays.indexing import OUT_OF_BOUNDS, slice_bounds, wrapped
 from malt.library.numpy.arrays.joining import concatenate
 from malt.library.numpy.arrays.reshaping import flat, moveaxis
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Size, is_number, maximum, minimum, nonzero, select, static
 
 

@@ -10,15 +10,14 @@ import numpy as np
 from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import require_writeable
 from malt.library.core.coercion import as_array, as_index, as_integers, require_cast
+from malt.library.core.registry import attribute, implements
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import OUT_OF_BOUNDS, parse, position, slice_bounds, wrapped
 from malt.library.numpy.arrays.reshaping import contiguity, flat, flatten, ravel
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.iteration import Indexed
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import refuse, trusted
-from malt.tracing.core.registry import attribute, implements
+from malt.tracing.core.context import check, refuse, trusted
 from malt.tracing.core.scalar import Scalar, Size, known, maximum, minimum
 from malt.tracing.core.staged import COMPARISONS, Operand
 

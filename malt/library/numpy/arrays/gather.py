@@ -19,6 +19,7 @@ from malt.library.core.broadcasting import (
     shape_of,
 )
 from malt.library.core.coercion import Operand, as_array, operand, stored, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.indexing import (
     OUT_OF_BOUNDS,
     axes_taken,
@@ -27,11 +28,9 @@ from malt.library.numpy.arrays.indexing import (
     position,
     wrapped,
 )
-from malt.tracing.boundary.messages import check
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import current, fail, natively, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, current, fail, natively, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -199,7 +198,6 @@ def _has_union(key: Any) -> bool:
     return any(isinstance(part, Union) for part in (key if isinstance(key, tuple) else (key,)))
 
 
-@registry.hook("get_item")
 def get_item(value: Any, key: Any) -> Any:
     if isinstance(value, Scalar) and value.python:
         fail(TypeError, f"'{value.python_type.__name__}' object is not subscriptable")
@@ -223,7 +221,6 @@ def get_item(value: Any, key: Any) -> Any:
     )
 
 
-@registry.hook("set_item")
 def set_item(array: Array, key: Any, value: Any) -> None:
     if _has_union(key):
         return _split_key(lambda parts: set_item(array, parts, value), key)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir.dtypes import BOOL, FLOAT, INT
+from malt.library.core import registry
 from malt.library.core.broadcasting import stretch
 from malt.library.core.coercion import (
     as_array,
@@ -18,14 +19,15 @@ from malt.library.core.coercion import (
     operand,
     result_type,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, gather
 from malt.library.numpy.arrays.joining import concatenate
 from malt.library.numpy.arrays.ranges import linspace
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, moveaxis
-from malt.tracing.core import nests, registry
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import fail, natively, refuse
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Size, cast, dtype_of, maximum, select, static
 
 
@@ -90,10 +92,10 @@ class _Span:
 
     def count(self) -> Size:
         if self.is_counted:
-            return registry.HOOKS["call"](int, self.step)
+            return call(int, self.step)
         if result_type(self.start, self.stop, self.step, INT) == INT:
             return -(-as_index(self.stop - self.start) // as_index(self.step))
-        return registry.HOOKS["call"](int, np.ceil((self.stop - self.start) / self.step))
+        return call(int, np.ceil((self.stop - self.start) / self.step))
 
     def points(self, count: Size, dtype: np.dtype) -> Array:
         step = self.step

@@ -9,11 +9,10 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL
 from malt.library.core.coercion import as_array, as_index
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.speculation import expect, expect_in_bounds
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source
-from malt.tracing.core.context import Unreachable, current, fail, refuse, trusted
+from malt.tracing.core.context import Unreachable, check, current, fail, refuse, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -94,7 +93,6 @@ def _bound(value: Any, size: Size, default: Size, floor: int) -> Size:
     return select(index < 0, maximum(index + size, floor), index)
 
 
-@registry.hook("slice_bounds")
 def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
     """The start, length and step of a slice. The start of an empty one may be out of bounds."""
     step = 1 if key.step is None else as_index(key.step)

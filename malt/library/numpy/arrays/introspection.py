@@ -9,12 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from malt.errors import CompileError
 from malt.library.core.coercion import as_array, as_dtype, as_shape, as_sizes
+from malt.library.core.registry import attribute, implements
 from malt.library.numpy.arrays.reshaping import contiguity
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.truth import negation
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively, refuse, trusted
-from malt.tracing.core.registry import attribute, implements
+from malt.tracing.core.context import check, fail, natively, refuse, trusted
 from malt.tracing.core.scalar import Scalar, Size, is_number, static
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.jax_value import JaxValue

@@ -19,17 +19,16 @@ from malt.library.core.coercion import (
     unless_empty,
     weak_cast,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.iteration import Stream
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, refuse, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import Size, is_python
-from malt.tracing.core.staged import leaves
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.union import Union
+from malt.tracing.values.walk import leaves
 
 _MISMATCH = (
     "all the input array dimensions except for the concatenation axis must match exactly, "

@@ -9,13 +9,13 @@ import numpy as np
 
 from malt.library.core.broadcasting import assign, broadcast_to
 from malt.library.core.coercion import as_array, as_axis, as_index, as_shape, stored
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.creation import axis_order
 from malt.library.numpy.arrays.ranges import linspace
-from malt.tracing.boundary.messages import check
-from malt.tracing.core import nests, registry
+from malt.tracing.control.calls import call
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively, refuse
 from malt.tracing.core.scalar import (
     Size,
     cast,
@@ -27,7 +27,7 @@ from malt.tracing.core.scalar import (
     select,
     static,
 )
-from malt.tracing.core.staged import leaves
+from malt.tracing.values.walk import leaves
 
 
 def _reflected(i: Size, size: Size) -> Size:
@@ -98,7 +98,7 @@ def _statistic(inner: Array, axis: int, end: int, mode: str, length: Any) -> Arr
         check(as_index(length) >= 0, ValueError, "index can't contain negative values")
     length = size if length is None else minimum(as_index(length), size)
     window = inner.narrow(axis, size - length if end else 0, length)
-    value = registry.HOOKS["call"](_STATISTICS[mode], window, axis=axis, keepdims=True)
+    value = call(_STATISTICS[mode], window, axis=axis, keepdims=True)
     return np.rint(value) if inner.dtype.kind in "iu" and value.dtype.kind == "f" else value
 
 

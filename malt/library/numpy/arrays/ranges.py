@@ -9,14 +9,14 @@ import numpy as np
 
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, reader, shape_of
 from malt.library.core.coercion import as_array, as_dtype, as_index, as_shape, operand, result_type
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.creation import astype
 from malt.library.numpy.arrays.reshaping import expand_dims, moveaxis
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, select, static
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from malt.library.core import broadcasting
 from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_shape
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flip, moveaxis, swapaxes
 from malt.tracing.control.branches import switch
 from malt.tracing.core.array import Array, same_shape, shape_of
 from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Size, static
 
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from malt.library.core.broadcasting import broadcast_to
 from malt.library.core.coercion import as_array, as_axis, as_index, as_integers, as_shape, as_sizes
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent, memory_order
-from malt.tracing.core.context import fail, natively, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.scalar import Scalar, Size, maximum, minimum, select, static
 
 

@@ -23,13 +23,12 @@ from malt.library.core.coercion import (
     operand,
     unwrapped,
 )
-from malt.tracing.boundary.messages import check
+from malt.library.core.registry import attribute, implements
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation
-from malt.tracing.core import nests, registry
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source, dense_strides, extent, memory_order, same_shape
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import attribute, implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -338,8 +337,7 @@ def _reshape_method(a: Any, *shape: Any, order: str = "C") -> Any:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
-@registry.hook("reshape_in_place")
-def _reshape_in_place(array: Array, shape: Any) -> Array:
+def reshape_in_place(array: Array, shape: Any) -> Array:
     sizes = _complete(array, shape)
     possible, strides = _reshaped_view(array, sizes)
     check(possible, AttributeError, "Incompatible shape for in-place modification.")

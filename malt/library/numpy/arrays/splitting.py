@@ -9,14 +9,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_shape
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.editing import on_axis
 from malt.library.numpy.arrays.joining import concatenate
 from malt.library.numpy.arrays.reshaping import moveaxis
-from malt.tracing.boundary.messages import check
 from malt.tracing.control import iteration
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, natively, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.scalar import Size, is_number, minimum, static
 from malt.tracing.values.lists import List
 

@@ -21,17 +21,16 @@ from malt.library.core.coercion import (
     unwrapped,
     weak_cast,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, gather
 from malt.library.numpy.arrays.editing import with_axis
 from malt.library.numpy.arrays.flat_iterator import confined, unravelled
 from malt.library.numpy.arrays.grids import along
 from malt.library.numpy.arrays.joining import stack
 from malt.library.numpy.arrays.reshaping import flat, transpose
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides
-from malt.tracing.core.context import fail, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import Scalar, Size, cast, dtype_of, is_number, select
 
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.library.numpy.linalg import portable
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
-from malt.tracing.core.context import current, refuse, trusted
+from malt.tracing.core.context import check, current, refuse, trusted
 from malt.tracing.core.scalar import Size, as_scalar, cast, is_python, maximum, minimum, select
 
 PREFIXES = {np.dtype(code): prefix for code, prefix in zip(("f4", "f8", "c8", "c16"), "sdcz")}

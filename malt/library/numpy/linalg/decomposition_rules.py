@@ -13,8 +13,8 @@ import numpy as np
 from malt.errors import CompileError
 from malt.library.numpy.linalg.linear_systems import solved_triangular
 from malt.library.numpy.linalg.products import adjoint
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
+from malt.tracing.core.context import check
 from malt.tracing.core.derivatives import Rule, times
 from malt.tracing.core.scalar import Size, cast, minimum, select
 

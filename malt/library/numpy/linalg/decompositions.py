@@ -12,14 +12,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import FLOAT, part_of
+from malt.library.core.registry import implements
 from malt.library.numpy.linalg import decomposition_rules as rules
 from malt.library.numpy.linalg import lapack
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.derivatives import with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
 
 _QRResult: Any = type(np.linalg.qr(np.eye(1)))

@@ -10,14 +10,13 @@ from malt.ir.dtypes import BOOL, FLOAT
 from malt.ir.facts import MAX_SIZE
 from malt.library.core.broadcasting import require_writeable, stretch
 from malt.library.core.coercion import Operand, as_array, as_axis, as_dtype, as_index, as_shape
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, gather
 from malt.library.numpy.arrays.reshaping import flat
 from malt.library.numpy.maths import reductions
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Size, cast, maximum, minimum, select, static
 
 

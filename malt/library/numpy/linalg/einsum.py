@@ -14,13 +14,12 @@ import numpy as np
 from malt.library.core import folding
 from malt.library.core.broadcasting import broadcast_shapes, into, stretch
 from malt.library.core.coercion import Operand, as_array, as_dtype, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.linalg import blas
 from malt.library.numpy.linalg.products import matmul
-from malt.tracing.boundary.messages import check
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Scalar, Size, cast, static
 
 Label = str | int

@@ -11,10 +11,9 @@ from numpy.linalg import LinAlgError
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.linalg import blas
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.scalar import Size, cast, maximum
 
 INTEGER = blas.INTEGER

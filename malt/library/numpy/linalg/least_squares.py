@@ -10,19 +10,18 @@ from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import FLOAT, INT, part_of
 from malt.library.core.coercion import Operand, as_array, as_index, operand
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import decomposition_rules, lapack
 from malt.library.numpy.linalg.decompositions import svd, svdvals
 from malt.library.numpy.linalg.norms import norm, squared_sizes
 from malt.library.numpy.linalg.products import matmul
 from malt.library.numpy.maths.reductions import count_nonzero, total
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.derivatives import with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Size, cast, maximum, minimum, select, static
 
 _UNSET: Any = object()

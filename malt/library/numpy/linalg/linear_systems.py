@@ -11,16 +11,15 @@ from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, part_of
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, stretch
 from malt.library.core.coercion import Operand, as_array, as_index, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import blas, lapack
 from malt.library.numpy.linalg.products import adjoint, matmul
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.derivatives import Rule, is_differentiating, with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, cast, select, static
 
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))

@@ -11,13 +11,12 @@ from numpy.linalg import LinAlgError
 from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_axes
+from malt.library.core.registry import implements
 from malt.library.numpy.linalg import lapack
 from malt.library.numpy.linalg.decompositions import svdvals
 from malt.library.numpy.maths.reductions import finished, total
-from malt.tracing.boundary.messages import check
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import static
 
 

@@ -14,16 +14,15 @@ from malt.ir import primitives as p
 from malt.library.core import folding
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, stretch
 from malt.library.core.coercion import Operand, as_array
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
 from malt.library.numpy.linalg import blas
 from malt.library.numpy.maths import ufuncs
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent, memory_order
-from malt.tracing.core.context import current, fail, trusted
+from malt.tracing.core.context import check, current, fail, trusted
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, apply, cast, dtype_of
 
 _SMALL_PRODUCT = 2048

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import COMPLEX, FLOAT, part_of
+from malt.library.core.registry import implements
 from malt.library.numpy.linalg import lapack
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
+from malt.tracing.core.context import check
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, make_complex, maximum, minimum, select
 
 _EigResult: Any = type(np.linalg.eig(np.eye(1)))

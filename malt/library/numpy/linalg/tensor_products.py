@@ -9,15 +9,14 @@ import numpy as np
 
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import Operand, as_array, as_axes, as_axis
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.joining import stack
 from malt.library.numpy.arrays.reshaping import expand_dims, reshaped
 from malt.library.numpy.linalg.einsum import einsum, estimated_size
 from malt.library.numpy.linalg.products import dot, matmul
 from malt.library.numpy.maths import ufuncs
-from malt.tracing.boundary.messages import check
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import static
 
 _HAS_PLANE_CROSS = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"

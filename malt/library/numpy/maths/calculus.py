@@ -19,15 +19,14 @@ from malt.library.core.coercion import (
     result_type,
     unwrapped,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.maths import reductions
 from malt.library.numpy.maths.sorting import as_vector, bisect
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

@@ -20,6 +20,7 @@ from malt.library.core.coercion import (
     as_sizes,
     operand,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.creation import arange
 from malt.library.numpy.arrays.joining import concatenate
 from malt.library.numpy.maths.fft_engine import (
@@ -30,13 +31,11 @@ from malt.library.numpy.maths.fft_engine import (
     transform_rows,
     turned,
 )
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, natively, trusted
+from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

@@ -20,14 +20,13 @@ from malt.library.core.coercion import (
     unwrapped,
 )
 from malt.library.core.radix import as_size
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
 from malt.library.numpy.maths.sorting import as_vector, bisect
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

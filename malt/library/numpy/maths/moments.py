@@ -9,14 +9,13 @@ import numpy as np
 from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_axes, as_dtype, operand
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.maths import reductions, ufuncs
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.scalar import Size, cast, dtype_of, make_complex, select, static
 
 

@@ -10,11 +10,10 @@ import numpy as np
 from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import broadcast_to, elementwise, into
 from malt.library.core.coercion import Operand, as_array, as_dtype, operand
+from malt.library.core.registry import implements
 from malt.library.numpy.maths import reductions
-from malt.tracing.boundary.messages import check
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail
 from malt.tracing.core.scalar import select
 
 

@@ -11,13 +11,12 @@ from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.maths.calculus import neighbours
 from malt.library.numpy.maths.sorting import as_vector
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, static
 
 _UNROLLED_DEGREE = 16

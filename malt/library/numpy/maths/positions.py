@@ -11,13 +11,12 @@ import numpy as np
 from malt.ir.dtypes import BOOL, INT
 from malt.library.core.coercion import Operand, as_array, as_axes, as_axis
 from malt.library.core.radix import key_dtype, to_stable_key
+from malt.library.core.registry import implements
 from malt.library.numpy.maths.reductions import extreme, finished
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides, extent, memory_order
-from malt.tracing.core.context import trusted
+from malt.tracing.core.context import check, trusted
 from malt.tracing.core.derivatives import differentiating
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, cast, minimum, select
 
 _SHORT = 16

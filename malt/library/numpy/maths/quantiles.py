@@ -13,14 +13,13 @@ from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import Operand, as_array, as_axes, operand, unwrapped
 from malt.library.core.radix import Sorter, as_size, from_key, key_dtype, to_key
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.maths.reductions import as_one_of
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides
-from malt.tracing.core.context import fail, natively, refuse, trusted
+from malt.tracing.core.context import check, fail, natively, refuse, trusted
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

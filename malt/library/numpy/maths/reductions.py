@@ -23,14 +23,13 @@ from malt.library.core.coercion import (
     stored,
 )
 from malt.library.core.radix import from_key, to_key
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
 from malt.library.numpy.maths import ufuncs
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, trusted
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

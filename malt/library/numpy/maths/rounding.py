@@ -10,10 +10,10 @@ import numpy as np
 from malt.ir.dtypes import BOOL, FLOAT
 from malt.library.core.broadcasting import assign, elementwise, into
 from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.maths import ufuncs
 from malt.tracing.control.truth import truth
 from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, cast, dtype_of, make_complex, parts, select, static
 
 

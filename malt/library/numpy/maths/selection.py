@@ -10,12 +10,12 @@ import numpy as np
 from malt.ir.dtypes import INT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import Operand, as_array, operand, result_type
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.maths import ufuncs
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import truth
 from malt.tracing.core.context import fail
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import (
     Scalar,
     cast,

@@ -10,13 +10,13 @@ from malt.ir.dtypes import INT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import as_array, as_axis
 from malt.library.core.radix import as_size
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.gather import nonzero_indices
 from malt.library.numpy.arrays.reshaping import flat, reshaped
 from malt.library.numpy.maths import sorting
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
 
 _FEW = 16

@@ -21,13 +21,12 @@ from malt.library.core.coercion import (
     operand,
     result_type,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.maths.calculus import neighbours
 from malt.library.numpy.maths.sorting import as_vector
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, trusted
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
 
 _FEW_TAPS = 48

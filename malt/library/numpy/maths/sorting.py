@@ -21,14 +21,13 @@ from malt.library.core.radix import (
     to_key,
     to_stable_key,
 )
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
 from malt.runtime.native.cpython import dtype_function
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import current, fail, natively, refuse
+from malt.tracing.core.context import check, current, fail, natively, refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, dtype_of, select, static
 
 Ranks = tuple[Size, Size] | None

@@ -8,15 +8,14 @@ import numpy as np
 
 from malt.library.core.broadcasting import require_writeable
 from malt.library.core.coercion import Operand, as_array, as_axis, as_dtype, operand, unwrapped
+from malt.library.core.registry import implements
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import basic_view, parse
 from malt.library.numpy.arrays.reshaping import expand_dims, flat
 from malt.library.numpy.maths import reductions, ufuncs
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import natively, refuse
-from malt.tracing.core.registry import implements
+from malt.tracing.core.context import check, natively, refuse
 from malt.tracing.core.scalar import Size, static
 
 

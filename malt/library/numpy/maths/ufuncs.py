@@ -13,12 +13,11 @@ from malt.library.core import complex_kernels, masked, real_kernels, slopes
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.core.coercion import Operand, as_dtype, operand, weak_cast
 from malt.library.core.real_kernels import Kernel
-from malt.tracing.boundary.messages import check
+from malt.library.core.registry import implements
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.context import check, current, fail, refuse
 from malt.tracing.core.derivatives import with_slopes
-from malt.tracing.core.registry import implements
 from malt.tracing.core.scalar import PYTHON_TYPES, Scalar, cast, dtype_of, is_python, select
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)

@@ -22,10 +22,9 @@ from malt.library.core.coercion import (
 )
 from malt.library.numpy.arrays.reshaping import contiguity
 from malt.library.numpy.random.sources import Generator, RandomState, draw, method
-from malt.tracing.boundary.messages import check
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.derivatives import is_differentiating
 from malt.tracing.core.scalar import Scalar, as_scalar, cast, dtype_of, python_value
 from malt.tracing.values.random_source import RandomSource

@@ -16,10 +16,11 @@ from malt.library.core import slopes
 from malt.library.core.algorithm import algorithm
 from malt.library.numpy.random.distributions import binomial_parameters, register, sampled, unit
 from malt.library.numpy.random.sources import RandomState, draw, method
+from malt.signature.generators import HAS_SPARE, SPARE
 from malt.tracing.core import nests
 from malt.tracing.core.derivatives import with_slopes
 from malt.tracing.core.scalar import Scalar, apply, cast
-from malt.tracing.values.random_source import HAS_SPARE, SPARE, RandomSource
+from malt.tracing.values.random_source import RandomSource
 
 _ZERO = np.float64(0)
 _MOST_BY_INVERSION = 30.0

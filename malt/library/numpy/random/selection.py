@@ -28,11 +28,10 @@ from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.maths.reductions import count_nonzero, total
 from malt.library.numpy.random.distributions import everywhere, sampled, unit
 from malt.library.numpy.random.sources import Generator, RandomState, draw, method
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import fail, refuse, trusted
+from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,

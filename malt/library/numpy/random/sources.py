@@ -8,32 +8,27 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.types import Atom, scalar
+from malt.ir.types import scalar
+from malt.library.core.registry import F, implements
+from malt.signature import generators
+from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE
 from malt.signature.source import Source
 from malt.tracing.boundary import messages
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, refuse
-from malt.tracing.core.registry import F, hook, implements
+from malt.tracing.core.context import current, refuse, state
 from malt.tracing.core.scalar import Scalar, atom_of
-from malt.tracing.values import kinds, random_source
-from malt.tracing.values.random_source import (
-    BITGEN_WORDS,
-    HAS_SPARE,
-    LEGACY_WORDS,
-    SPARE,
-    RandomSource,
-)
+from malt.tracing.values.random_source import RandomSource
 
-Generator, RandomState = random_source.CLASSES
+Generator, RandomState = generators.CLASSES
 
 _PCG_WORDS = 7
 """The address of the state and a spare half of a draw; padding; and two 128-bit numbers."""
@@ -53,7 +48,7 @@ def draw(source: RandomSource, name: str, dtype: Any, *arguments: Any) -> Any:
     return Scalar(results[0]) if results else None
 
 
-def method(*names: str, of: tuple[type, ...] = random_source.CLASSES) -> Callable[[F], F]:
+def method(*names: str, of: tuple[type, ...] = generators.CLASSES) -> Callable[[F], F]:
     """Register methods of generators; those of `RandomState` are functions of `np.random` too."""
 
     def register(function: F) -> F:
@@ -70,7 +65,7 @@ def method(*names: str, of: tuple[type, ...] = random_source.CLASSES) -> Callabl
 
 def _on_global_state(function: Callable[..., Any]) -> Callable[..., Any]:
     def bound(*args: Any, **kwargs: Any) -> Any:
-        source = current().outside.capture(Source(vars(np.random.mtrand), "_rand"))
+        source = state(Outside).capture(Source(vars(np.random.mtrand), "_rand"))
         return function(source, *args, **kwargs)
 
     bound.__signature__ = inspect.signature(functools.partial(function, None))  # type: ignore[attr-defined]
@@ -87,45 +82,18 @@ def _seed_in_python(action: Callable[[int, Any], None], words: Array, seed: Any)
 def _start_pcg(address: int, seed: Any) -> None:
     """Seed NumPy's default bit generator, and move it to memory that compiled code owns."""
     bit_generator = np.random.PCG64(seed)
-    bitgen = random_source.bitgen_of(bit_generator)
+    bitgen = generators.bitgen_of(bit_generator)
     wrapper = address + 8 * BITGEN_WORDS
     state = (wrapper + 16 + 15) & -16
-    ctypes.memmove(state, int(random_source.words_at(int(bitgen[0]), 1)[0]), 32)
-    random_source.words_at(address, BITGEN_WORDS + 2)[:] = [wrapper, *bitgen[1:], state, 0]
+    ctypes.memmove(state, int(generators.words_at(int(bitgen[0]), 1)[0]), 32)
+    generators.words_at(address, BITGEN_WORDS + 2)[:] = [wrapper, *bitgen[1:], state, 0]
 
 
 def _start_twister(address: int, seed: Any) -> None:
     legacy, state = RandomState(seed), address + 8 * LEGACY_WORDS
-    bitgen = random_source.words_of(legacy)[:BITGEN_WORDS]
+    bitgen = generators.words_of(legacy)[:BITGEN_WORDS]
     ctypes.memmove(state, int(bitgen[0]), _TWISTER_BYTES)
-    random_source.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
-
-
-@dataclass(frozen=True)
-class _Made(kinds.Kind):
-    """A generator that compiled code has made, where paths meet."""
-
-    python_type: type
-    words: kinds.Kind
-
-    def avals(self) -> list[Any]:
-        return self.words.avals()
-
-    def atoms(self, value: Any) -> list[Atom]:
-        return self.words.atoms(value.words)
-
-    def build(self, atoms: Iterator[Atom]) -> Any:
-        return RandomSource(self.python_type, self.words.build(atoms))
-
-    def merge(self, other: Any) -> kinds.Kind | None:
-        return self if self == other else None
-
-
-@hook("random_kind")
-def _kind(source: RandomSource, scope: kinds.Scope) -> kinds.Kind:
-    if source.position is not None:
-        return kinds.Same(source)
-    return _Made(source.python_type, kinds.Buffer.of(source.words, scope))
+    generators.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
 
 
 def _require_plain_seed(seed: Any) -> None:
@@ -166,7 +134,7 @@ def _random_state(seed: Any = None) -> RandomSource:
 
 
 def _reseed(address: int, seed: Any) -> None:
-    owner = ctypes.cast(address - random_source.legacy_offset(), ctypes.py_object).value
+    owner = ctypes.cast(address - generators.legacy_offset(), ctypes.py_object).value
     np.random.seed(seed) if owner is np.random.mtrand._rand else owner.seed(seed)
 
 

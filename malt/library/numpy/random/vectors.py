@@ -13,11 +13,10 @@ from malt.library.core.coercion import as_array, as_shape
 from malt.library.numpy.random import legacy
 from malt.library.numpy.random.distributions import binomial_memo, parameter, standard
 from malt.library.numpy.random.sources import draw, method
-from malt.tracing.boundary.messages import check
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import fail, refuse
+from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import Scalar, Size
 from malt.tracing.values.random_source import RandomSource
 

@@ -1,32 +1,17 @@
-"""The tables through which the tracer reaches the library, which fills them when imported."""
+"""The tables of what the library implements, which its modules fill when they are imported."""
 
 from __future__ import annotations
 
 import importlib
-import inspect
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
+from malt.runtime.handlers import uninterrupted
+from malt.tracing.core.protocols import Implementation
+
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-@dataclass
-class Implementation:
-    function: Callable[..., Any]
-    folds: bool = True
-    """Whether the original is run at compile time when no argument is a run-time value."""
-    splits: bool = True
-    """Whether it is called once for each type that an argument may have."""
-    iterates: bool = False
-    """Whether it gives an iterator, which could not be used outside the branch of one type."""
-
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
 
 
 FUNCTIONS: dict[Any, Implementation] = {}
@@ -35,8 +20,6 @@ METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 STAND_INS: dict[int, Any] = {}
 """What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
-HOOKS: dict[str, Callable[..., Any]] = {}
-"""Operators, indexing and calls of JAX, by name."""
 DEFERRED: dict[str, Callable[[Any], None]] = {}
 """What registers the functions of a module that is too slow to import for every program."""
 _deferring = threading.Lock()
@@ -79,14 +62,6 @@ def attribute(name: str) -> Callable[[F], F]:
     return register
 
 
-def hook(name: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        _add(HOOKS, name, function)
-        return function
-
-    return register
-
-
 def once_imported(module: str) -> Callable[[F], F]:
     """Have a function called with a module, once the program has imported that."""
 
@@ -97,14 +72,20 @@ def once_imported(module: str) -> Callable[[F], F]:
     return register
 
 
-def register_deferred() -> None:
+def _register_deferred() -> None:
     with _deferring:
         for name in [name for name in DEFERRED if name in sys.modules]:
-            DEFERRED.pop(name)(importlib.import_module(name))
+            DEFERRED[name](importlib.import_module(name))
+            del DEFERRED[name]
+
+
+def stand_in(value: object) -> object:
+    return STAND_INS.get(id(value), value)
 
 
 def lookup(function: Any) -> Implementation | None:
-    register_deferred()
+    if any(map(sys.modules.__contains__, list(DEFERRED))):
+        uninterrupted(_register_deferred)
     if type(function).__module__.startswith("jax."):  # jnp.float32 is equal to np.float32
         return None
     try:

@@ -12,17 +12,12 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from malt.ir.jax_api import Tracer
-from malt.tracing.core.array import Array, Shape, shape_of
-from malt.tracing.core.context import refuse
-from malt.tracing.core.staged import Staged
-from malt.tracing.values.random_source import RandomSource
-from malt.tracing.values.union import UNBOUND, Union
+from malt.errors import CompileError
 
 T = TypeVar("T")
 
@@ -34,8 +29,20 @@ UNMERGEABLE = (set, collections.deque, bytearray)
 """Containers that may change, but not under a condition that is known only at run time."""
 
 
+class _Unbound:
+    def __repr__(self) -> str:
+        return "unbound"
+
+
+UNBOUND = _Unbound()
+"""The content of a variable that has no value."""
+
+
 class Stateful:
     """One of malt's own objects whose attributes are slots."""
+
+    def copy(self) -> Stateful:
+        raise NotImplementedError
 
 
 def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -113,9 +120,9 @@ _HARMLESS = "__init__ __repr__ __str__ __setattr__ __delattr__ __hash__".split()
 USE_AN_ATTRIBUTE = "keep a plain container in an attribute of an ordinary class"
 
 
-def slots(node: Any) -> dict[Any, Any]:
+def slots(node: Any) -> dict[Hashable, Any]:
     if what := own_behaviour(node):
-        refuse(f"{what} is not supported", USE_AN_ATTRIBUTE)
+        raise CompileError(f"{what} is not supported", USE_AN_ATTRIBUTE)
     if isinstance(node, types.CellType):
         try:
             return {0: node.cell_contents}
@@ -151,7 +158,7 @@ def set_slot(node: Any, key: Any, value: Any) -> None:
         vars(node)[key] = value
 
 
-def set_slots(node: Any, contents: dict[Any, Any]) -> None:
+def set_slots(node: Any, contents: Mapping[Hashable, object]) -> None:
     """Make these the node's only slots."""
     if isinstance(node, types.CellType):
         set_slot(node, 0, contents[0])
@@ -187,11 +194,7 @@ def blank(like: Any, cls: type | None = None) -> Any:
     return builtin.__new__(cls)  # type: ignore[call-overload]
 
 
-def make_tuple(cls: type, items: Iterable[Any]) -> Any:
-    return shape_of(list(items)) if cls is Shape else tuple.__new__(cls, items)
-
-
-def same_slots(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+def same_slots(a: dict[Hashable, Any], b: dict[Hashable, Any]) -> bool:
     return len(a) == len(b) and all(key in b and identical(a[key], b[key]) for key in a)
 
 
@@ -206,54 +209,10 @@ def identical(a: Any, b: Any) -> bool:
     return isinstance(a, int | str | bytes | range | np.dtype) and a == b
 
 
-def children(value: Any) -> Iterable[Any]:
-    """The values that can be reached in one step."""
-    if isinstance(value, Union):
-        return value._options
-    if is_mutable(value):
-        return slots(value).values()
-    if isinstance(value, tuple):
-        return value
-    if isinstance(value, types.MethodType | types.BuiltinMethodType):
-        return (value.__self__,)
-    if isinstance(value, np.vectorize):
-        return (value.pyfunc,)
-    if isinstance(value, functools.partial):
-        return (value.func, *value.args, *value.keywords.values())
-    if hasattr(type(value), "traced_functions"):  # as `malt.grad(f)` has
-        return value.traced_functions
-    is_staged = isinstance(value, Staged)
-    return value.parts if hasattr(type(value), "parts") and is_staged else ()
+def become(node: object, cls: type) -> None:
+    """Give one of the tracer's lists another representation, without any attribute of the old.
 
-
-def reachable(value: Any, step: Callable[[Any], Iterable[Any]] = children) -> Iterator[Any]:
-    seen: dict[int, Any] = {}
-    pending = [value]
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen[id(each)] = each
-            yield each
-            pending += step(each)
-
-
-def holds_staged(value: Any) -> bool:
-    return any(isinstance(each, Staged | Tracer) for each in reachable(value))
-
-
-def holds_mutable(value: Any) -> bool:
-    return any(isinstance(each, Array) or is_mutable(each) for each in reachable(value))
-
-
-def copied(value: Any, copy_item: Callable[[Any], Any]) -> Any:
-    """A container with each item copied by `copy_item`; any other value as it is."""
-    if isinstance(value, tuple):
-        return make_tuple(type(value), map(copy_item, value))
-    if isinstance(value, RandomSource):
-        refuse(f"copying a `{value.description}` is not supported")
-    if isinstance(value, Stateful):
-        return value.copy()  # type: ignore[attr-defined]
-    if not is_mutable(value):
-        return value
-    result = blank(value)
-    set_slots(result, {key: copy_item(item) for key, item in slots(value).items()})
-    return result
+    Any number of variables may refer to the list, so it has to stay the same object.
+    """
+    vars(node).clear()
+    node.__class__ = cls

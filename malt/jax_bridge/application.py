@@ -1,0 +1,33 @@
+"""What a rule is told about one use of a JAX primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from malt.jax_bridge.session import session
+from malt.tracing.core.scalar import Size
+
+
+@dataclass(frozen=True)
+class Application:
+    """The types of one use of a primitive."""
+
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+
+    @property
+    def dtype(self) -> Any:
+        return self.outputs[0].dtype
+
+    @property
+    def shape(self) -> list[Size]:
+        return self.shape_of(0)
+
+    def shape_of(self, output: int) -> list[Size]:
+        return sizes_of(self.outputs[output])
+
+
+def sizes_of(aval: Any) -> list[Size]:
+    return [session().symbols.size(dimension) for dimension in aval.shape]

@@ -1,0 +1,64 @@
+"""What the tracer asks of JAX."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from malt.ir.jax_api import set_current_trace
+from malt.jax_bridge import indexing, substitutes
+from malt.jax_bridge.calls import jax_call, operate
+from malt.jax_bridge.conversion import from_jax
+from malt.jax_bridge.receiver import Receiver
+from malt.jax_bridge.session import adopt, session, tracer_of
+from malt.tracing.core.context import natively
+from malt.tracing.values.jax_value import JaxValue
+
+
+def _attribute(value: JaxValue, name: str) -> Any:
+    if name == "at":
+        return indexing.At(value)
+    if name in ("ndim", "size"):
+        return len(value.shape) if name == "ndim" else math.prod(value.shape)
+    if name in ("item", "tolist"):
+        return getattr(value.data, name)
+    if name == "block_until_ready":
+        return lambda: value
+    if not callable(getattr(jax.Array, name, None)):
+        return from_jax(natively(getattr, tracer_of(value), name))
+
+    if name in substitutes.METHODS:
+        return lambda *args, **kwargs: jax_call(*substitutes.METHODS[name](value, *args), **kwargs)
+
+    def method(receiver: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return lambda *args, **kwargs: jax_call(method, value, *args, **kwargs)
+
+
+class Bridge:
+    """The `JaxBridge` of every trace."""
+
+    call = staticmethod(jax_call)
+    operate = staticmethod(operate)
+    attribute = staticmethod(_attribute)
+    get_item = staticmethod(indexing.get_item)
+    set_item = staticmethod(indexing.set_item)
+    tracer_of = staticmethod(tracer_of)
+    adopt = staticmethod(adopt)
+
+    @property
+    def is_nested(self) -> bool:
+        return session().is_nested
+
+    @contextlib.contextmanager
+    def receiving(self) -> Iterator[None]:
+        """JAX works in 64 bits meanwhile, on this thread alone."""
+        session().receiver = Receiver()
+        with jax.enable_x64(True), set_current_trace(session().receiver):
+            yield

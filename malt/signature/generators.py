@@ -1,0 +1,71 @@
+"""The C state that NumPy keeps for a `Generator` or a `RandomState`, and its lock."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from malt.errors import CompileError
+
+CLASSES = (np.random.Generator, np.random.RandomState)
+
+
+BITGEN_WORDS = 5
+"""The size of NumPy's `bitgen_t`: the address of the state, then four function pointers."""
+
+
+HAS_SPARE, SPARE, LEGACY_WORDS = 6, 7, 8
+"""In a `RandomState` it is followed by its own address, and the second of a pair of normals."""
+
+
+def words_at(address: int, count: int) -> np.ndarray:
+    return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(address)), np.int64)
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def bitgen_of(bit_generator: np.random.BitGenerator) -> np.ndarray:
+    return words_at(_capsule_pointer(bit_generator.capsule, b"BitGenerator"), BITGEN_WORDS)
+
+
+def words_of(source: np.random.Generator | np.random.RandomState) -> np.ndarray:
+    """A view of the memory that `RandomSource.words` names. It lasts as long as the source."""
+    if isinstance(source, np.random.Generator):
+        return bitgen_of(source.bit_generator)
+    return words_at(id(source) + legacy_offset(), LEGACY_WORDS)
+
+
+@functools.cache
+def legacy_offset() -> int:
+    """Finds the words in a `RandomState`, whose layout is not public, by what they must hold."""
+    probe = np.random.RandomState(0)
+    probe.standard_normal()
+    *_, spare = probe.get_state()
+    words = words_at(id(probe), type(probe).__basicsize__ // 8)
+    for start in range(len(words) - LEGACY_WORDS + 1):
+        own, has_spare, bits = words[start + BITGEN_WORDS : start + LEGACY_WORDS]
+        if (own, has_spare, bits.view(np.float64)) == (id(probe) + 8 * start, 1, spare):
+            return 8 * start
+    raise CompileError(
+        "`RandomState` is not supported with this version of NumPy", "use np.random.default_rng"
+    )
+
+
+def locks_of(objects: Iterable[object]) -> tuple[Callable[[], object], ...]:
+    """`acquire` and then `release` of the lock of each generator among the objects.
+
+    They come in one order in every thread, so that two calls cannot wait for each other.
+    """
+    locks = {}
+    for each in objects:
+        if type(each) is np.random.Generator:
+            locks[id(each.bit_generator.lock)] = each.bit_generator.lock
+        elif type(each) is np.random.RandomState:
+            locks[id(each._bit_generator.lock)] = each._bit_generator.lock
+    return tuple(m for _, lock in sorted(locks.items()) for m in (lock.acquire, lock.release))

@@ -1,0 +1,254 @@
+"""Turns traced values into atoms for compiled code to hand over, and a recipe for Python."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from malt.ir.builder import Block
+from malt.ir.types import Atom, Handle
+from malt.runtime.native.layout import Boxed
+from malt.signature import objects
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, Shape
+from malt.tracing.core.context import (
+    UserGlobals,
+    current,
+    refuse,
+    state,
+)
+from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.staged import MARKER, Staged
+from malt.tracing.values import lists, walk
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.copies import Copies, Delivery, Recipe, is_local, locator, original_of
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.text import Text
+from malt.tracing.values.union import Union
+
+
+@dataclass(frozen=True)
+class Found:
+    """A value that is exported by this recipe."""
+
+    recipe: Recipe
+
+
+@dataclass(eq=False)
+class Message:
+    label: str
+    boxes: list[Boxed]
+    recipe: Recipe
+    direct: str | None = None
+    """"none", "value" or "tuple" if the result is just that, so that no Python need run."""
+
+    def deliver(self, values: Sequence[Any], outside: Sequence[Any]) -> Any:
+        return self.recipe(Delivery(values, outside, {}))
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class Exporter:
+    """Collects the atoms of one message."""
+
+    def __init__(self, by_value: bool = False) -> None:
+        self.atoms: list[Atom] = []
+        self.boxes: list[Boxed] = []
+        self._by_value = by_value
+        self._recipes: dict[int, tuple[Any, Recipe]] = {}
+
+    def leaf(self, atom: Atom, form: str, like: Any = None, writeable: bool = True) -> Recipe:
+        aval, position = like or atom.aval, len(self.atoms)
+        self.atoms.append(atom)
+        self.boxes.append(Boxed(form, aval.dtype, len(aval.shape), writeable))
+        return lambda delivery: delivery.values[position]
+
+    def export(self, value: Any) -> Recipe:
+        if isinstance(value, Found):
+            return value.recipe
+        value = known(adopt(value))
+        if isinstance(value, Scalar):
+            return self.leaf(value.atom, "python" if value.python else "scalar")
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = (value, _cyclic)
+            recipe, key = self._export(value), id(value)
+
+            def once(delivery: Delivery) -> Any:
+                if key not in delivery.made:
+                    delivery.made[key] = recipe(delivery)
+                return delivery.made[key]
+
+            self._recipes[key] = (value, once)
+        elif self._recipes[id(value)][1] is _cyclic:
+            _cyclic(None)
+        return self._recipes[id(value)][1]
+
+    def _export(self, value: Any) -> Recipe:
+        if isinstance(value, np.ndarray):
+            value = nests.constant(value)
+        if isinstance(value, Array):
+            return self.leaf(value.handle(), "array", writeable=value.writeable is not False)
+        if isinstance(value, JaxValue):
+            return self._jax(value)
+        if isinstance(value, Union):
+            tag, options = self.export(value._tag), [self.export(each) for each in value._options]
+            return lambda delivery: options[tag(delivery)](delivery)
+        if isinstance(value, Collection):
+            value = Text(value.exported())  # which is any call that Python makes on delivery
+        if isinstance(value, tuple | Text):
+            items = [self.export(item) for item in walk.children(value)]
+            if isinstance(value, Text):
+                return lambda d: items[0](d)(*(item(d) for item in items[1:]))
+            cls = tuple if type(value) is Shape else original_of(type(value))
+            return lambda d: tuple.__new__(cls, [item(d) for item in items])
+        if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
+            position = value.position
+            return lambda delivery: delivery.outside[position]
+        if isinstance(value, BaseException):
+            return self._exception(value)
+        if objects.is_mutable(value):
+            found = None if self._by_value else locator(value)
+            return found or self._fresh(value)
+        return self._constant(value)
+
+    def _jax(self, value: JaxValue) -> Recipe:
+        data = value.data
+        array = data if isinstance(data, Array) else nests.generate((), lambda: data)
+        recipe = self.leaf(array.handle(), "array", writeable=array.writeable is True)
+        if value.key_dtype is None:
+            return recipe
+        impl = value.key_dtype._impl
+        return lambda delivery: jax.random.wrap_key_data(np.array(recipe(delivery)), impl=impl)
+
+    def _exception(self, error: BaseException) -> Recipe:
+        cls, args, attributes = type(error), self.export(error.args), self._fresh(dict(vars(error)))
+        cause = self.export(error.__cause__)
+        names = [name for name in getattr(cls, "__slots__", ()) if hasattr(error, name)]
+        slots = self.export(tuple(getattr(error, name) for name in names))
+
+        def recipe(delivery: Delivery) -> BaseException:
+            result = cls.__new__(cls, *args(delivery))
+            result.args = args(delivery)
+            vars(result).update(attributes(delivery))
+            for name, value in zip(names, slots(delivery)):
+                setattr(result, name, value)
+            result.__cause__ = cause(delivery)
+            return result
+
+        return recipe
+
+    def _constant(self, value: Any) -> Recipe:
+        value = original_of(value)
+        if isinstance(value, str) and MARKER in value:
+            refuse(
+                "a run-time value is turned into text by code that malt has not rewritten",
+                "use an f-string",
+            )
+        if isinstance(value, Staged) or is_local(value):
+            name = getattr(value, "description", type(value).__name__)
+            refuse(
+                f"a `{name}` made in compiled code cannot leave it",
+                "return numbers, arrays and containers of them",
+            )
+        return lambda _: value
+
+    def _fresh(self, value: Any) -> Recipe:
+        contents = self.contents(lists.unshared(value))
+        is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
+        cls = list if is_list else original_of(type(value))
+        like = objects.blank(value, cls)
+        if isinstance(like, collections.defaultdict):
+            like.default_factory = original_of(like.default_factory)
+
+        return lambda delivery: walk.with_items(like, contents(delivery))
+
+    def contents(self, node: Any) -> Recipe:
+        """A recipe for the slots of a mutable object."""
+        if isinstance(node, objects.Stateful):
+            return self._stored(node.storage)  # type: ignore[attr-defined]
+        recipes = {key: self.export(item) for key, item in objects.slots(node).items()}
+        return lambda delivery: {key: recipe(delivery) for key, recipe in recipes.items()}
+
+    def _stored(self, storage: Any) -> Recipe:
+        """A list in memory leaves as whole columns, with the recipe of one item for each row."""
+        builder, avals = current().builder, storage.item.avals()
+        length = self.export(storage.length)
+        columns = [
+            self.leaf(column.buffer, "rows", aval)
+            if isinstance(aval, Handle)
+            else self.leaf(column.buffer, "array")
+            for column, aval in zip(storage.columns, avals)
+        ]
+        row = Exporter(by_value=True)
+        with builder.inside(Block()):
+            parameters = [builder.parameter(aval) for aval in avals]
+            item = row.export(storage.item.build(iter(parameters)))
+        readers = [_reader(atom, box, parameters) for atom, box in zip(row.atoms, row.boxes)]
+
+        def recipe(delivery: Delivery) -> dict[int, Any]:
+            count = length(delivery)
+            data = [read([column(delivery)[:count] for column in columns]) for read in readers]
+            rows = zip(*data) if data else [()] * count
+            return {n: item(Delivery(values, (), {})) for n, values in enumerate(rows)}
+
+        return recipe
+
+    def message(self, label: str, recipe: Recipe, direct: str | None = None) -> Message:
+        return Message(label, self.boxes, recipe, direct)
+
+
+def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any]], Any]:
+    """Gives the values that one atom of a list's items takes, from the list's columns."""
+    if box.form == "rows":
+        refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
+    if (made := current().builder.definitions.get(atom)) is not None:  # a JAX scalar
+        if "body" not in made.params:
+            refuse("these growing inner lists cannot leave compiled code", "make each an array")
+        position = parameters.index(made.params["body"].outvars[0])
+        return lambda columns: [np.asarray(value) for value in columns[position]]
+    position = parameters.index(atom)
+    return lambda columns: columns[position].tolist() if box.form == "python" else columns[position]
+
+
+def _cyclic(_: Any) -> Any:
+    refuse("an object that contains itself cannot leave compiled code")
+
+
+def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
+    """The changes that have been made so far to the caller's objects."""
+    found: list[Callable[[Delivery], None]] = []
+    for copy in list(state(Copies).values()):
+        node, before = copy.value, copy.before
+        after = objects.slots(node)
+        if objects.same_slots(before, after):
+            continue
+        keeps_its_keys = not isinstance(node, list | set) and before.keys() <= after.keys()
+        if keeps_its_keys or isinstance(node, UserGlobals | types.CellType):
+            changed = {
+                key: value
+                for key, value in after.items()
+                if not objects.identical(value, before.get(key, objects.UNBOUND))
+            }
+            found.append(functools.partial(_assign, copy.locate, exporter.export(changed)))
+        else:
+            found.append(functools.partial(_replace, copy.locate, exporter.contents(node)))
+    return found
+
+
+def _assign(locate: Recipe, changed: Recipe, delivery: Delivery) -> None:
+    for key, value in changed(delivery).items():
+        if value is not objects.UNBOUND or not isinstance(locate(delivery), dict):
+            objects.set_slot(locate(delivery), key, value)
+
+
+def _replace(locate: Recipe, contents: Recipe, delivery: Delivery) -> None:
+    objects.set_slots(locate(delivery), contents(delivery))

@@ -1,0 +1,278 @@
+"""The kinds of single values: constants, numbers and arrays. `kinds` has those that nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from malt.ir.dtypes import BOOL, INT
+from malt.ir.jax_api import Var
+from malt.ir.linear import Linear
+from malt.ir.types import Atom, Handle, scalar
+from malt.rewriter.operators import Operators
+from malt.signature import objects
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.context import current
+from malt.tracing.core.scalar import (
+    Scalar,
+    as_scalar,
+    atom_of,
+    cast,
+    dtype_of,
+    is_python,
+    known,
+    python_value,
+)
+from malt.tracing.values.jax_value import JaxValue
+
+NOTHING = Operators.NOTHING
+
+
+# A counter starts below the first bound and moves by at most the step at a time, so it would
+# take years of counting to pass the second. Its increments need no overflow check.
+_COUNTER_START, _COUNTER_STEP, _COUNTER_LIMIT = 2**58, 16, 2**62
+
+
+class _Counters(set[Var]):
+    """The variables of this trace that are counters."""
+
+
+class Kind:
+    def avals(self) -> list[Any]:
+        return []
+
+    def atoms(self, value: Any) -> list[Atom]:
+        """The atoms of a value that this kind holds, and that is not a union."""
+        return []
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        raise NotImplementedError
+
+    def merge(self, other: Any) -> Kind | None:
+        """The one kind that holds both, if there is one short of a union."""
+        return None
+
+    def outline(self) -> Kind:
+        """As much of this kind as means something in another trace of the same code."""
+        return self
+
+
+@dataclass(frozen=True)
+class Never(Kind):
+    """No value: the path raises, or nothing reads what it gives."""
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        return NOTHING
+
+
+@dataclass(frozen=True, eq=False)
+class Same(Kind):
+    """One particular value."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and objects.identical(self.value, other.value)
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        return self.value
+
+    def outline(self) -> Kind:
+        lasting = self.value is None or isinstance(self.value, str | bool | int | float)
+        return self if lasting else Never()
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    dtype: np.dtype
+    python: bool
+    natural: bool = False
+    counter: bool = False
+    range: tuple[int, int] | None = field(default=None, compare=False)
+    """For a Python integer, bounds on its value."""
+
+    @staticmethod
+    def of(value: Any) -> Number:
+        if dtype_of(value) != INT:
+            return Number(dtype_of(value), is_python(value))
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            return Number(INT, True, range=(value, value))
+        trace = current()
+        facts = trace.builder.facts
+        form = facts.form(atom_of(value))
+        low, high = facts.interval(form)
+        counter = max(-low, high) <= _COUNTER_START or any(
+            max(map(abs, facts.interval(form - Linear.of(var) * factor))) <= _COUNTER_STEP
+            for var, factor in form.terms.items()
+            if var in trace.state(_Counters) and abs(factor) == 1
+        )
+        return Number(INT, is_python(value), facts.holds(form), counter, (low, high))
+
+    def avals(self) -> list[Any]:
+        return [scalar(self.dtype)]
+
+    def atoms(self, value: Any) -> list[Atom]:
+        return [cast(as_scalar(value) if self.dtype == INT else value, self.dtype).atom]
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        atom, trace = next(atoms), current()
+        if isinstance(atom, Var) and (self.natural or self.counter):
+            limit = _COUNTER_LIMIT if self.counter else 2**63
+            trace.builder.facts.limit(atom, 0 if self.natural else -limit, limit)
+            if self.counter:
+                trace.state(_Counters).add(atom)
+        return known(Scalar(atom, self.python))
+
+    def merge(self, other: Any) -> Kind | None:
+        if not isinstance(other, Number):
+            return None
+        if self.python == other.python:
+            dtype = np.promote_types(self.dtype, other.dtype)
+        else:
+            weak, strong = (self, other) if self.python else (other, self)
+            dtype = np.result_type(strong.dtype, weak.dtype.type(0).item())
+            if weak.dtype == INT and dtype.kind in "iu" and dtype != INT:
+                limits, (low, high) = np.iinfo(dtype), weak.range or (-(2**63), 2**63)
+                if low < limits.min or high > limits.max:
+                    return None  # promotion would lose the Python integer's value
+        both = dtype == self.dtype == other.dtype == INT
+        ranges = [each.range for each in (self, other) if each.range]
+        return Number(
+            dtype,
+            self.python and other.python,
+            both and self.natural and other.natural,
+            both and self.counter and other.counter,
+            (min(r[0] for r in ranges), max(r[1] for r in ranges)) if len(ranges) == 2 else None,
+        )
+
+
+ANY_SIZE = "any"
+"""In an outline, a size that stayed as it was before the loop."""
+
+
+@dataclass(frozen=True)
+class Buffer(Kind):
+    """A NumPy array. The handle has its axes in the order that they have in memory."""
+
+    handle: Handle
+    order: tuple[int, ...]
+    sizes: tuple[Any, ...]
+    """For each of the array's own axes: an integer, a variable, or None if it travels."""
+    writeable: bool | None
+    c_order: Handle = field(compare=False)
+
+    @staticmethod
+    def of(array: Array, scope: Scope) -> Buffer:
+        order = tuple(range(array.ndim) if scope.loosens else memory_order([array]))
+        sizes = tuple(
+            size if isinstance(size, int) else size.atom if scope.outlives(size.atom) else None
+            for size in array.sizes
+        )
+        writeable = None if isinstance(array.writeable, Scalar) else bool(array.writeable)
+        return Buffer(
+            array.permute(order).handle_type(), order, sizes, writeable, array.handle_type()
+        )
+
+    def avals(self) -> list[Any]:
+        return [self.handle, *([scalar(BOOL)] if self.writeable is None else [])]
+
+    def atoms(self, value: Any) -> list[Atom]:
+        flag = [atom_of(value.writeable)] if self.writeable is None else []
+        return [value.permute(self.order).handle(), *flag]
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        handle = next(atoms)
+        sizes = [self.sizes[axis] for axis in self.order]
+        shape = [python_value(size) if isinstance(size, Var) else size for size in sizes]
+        writeable = python_value(next(atoms)) if self.writeable is None else self.writeable
+        places = [self.order.index(axis) for axis in range(len(sizes))]
+        array = Array(handle, shape, writeable).permute(places)
+        array.is_alias = True
+        return array
+
+    def merge(self, other: Any) -> Kind | None:
+        """Arrays in different memory orders stay apart: that decides what `ravel` gives, say."""
+        return (
+            self.merge_in_any_order(other) if getattr(other, "order", None) == self.order else None
+        )
+
+    def merge_in_any_order(self, other: Any) -> Kind | None:
+        if not isinstance(other, Buffer) or other.handle.dtype != self.handle.dtype:
+            return None
+        if len(other.sizes) != len(self.sizes):
+            return None
+        sizes = tuple(
+            b if a == ANY_SIZE else a if b in (a, ANY_SIZE) else None
+            for a, b in zip(self.sizes, other.sizes)
+        )
+        writeable = self.writeable if self.writeable == other.writeable else None
+        c_order = self.c_order.join(other.c_order)
+        if self.order == other.order:
+            return Buffer(self.handle.join(other.handle), self.order, sizes, writeable, c_order)
+        return Buffer(c_order, tuple(range(len(sizes))), sizes, writeable, c_order)
+
+    def outline(self) -> Kind:
+        return replace(self, sizes=tuple(ANY_SIZE if isinstance(s, Var) else s for s in self.sizes))
+
+
+@dataclass(frozen=True)
+class Jax(Kind):
+    data: Any
+    weak: bool
+    key_dtype: Any
+
+    def avals(self) -> list[Any]:
+        return self.data.avals()
+
+    def atoms(self, value: Any) -> list[Atom]:
+        if isinstance(value, Array):  # the NumPy array may change, and the JAX value may not
+            value = nests.copy(value)
+        data = value.data if isinstance(value, JaxValue) else value
+        return self.data.atoms(data)
+
+    def build(self, atoms: Iterator[Atom]) -> Any:
+        data = self.data.build(atoms)
+        return JaxValue(
+            data if isinstance(data, Array) else as_scalar(data), self.weak, self.key_dtype
+        )
+
+    def merge(self, other: Any) -> Kind | None:
+        if isinstance(other, Buffer) and other.sizes:
+            dense = Handle.dense_of(other.handle.dtype, other.c_order.shape)
+            other = Jax(
+                Buffer(dense, tuple(sorted(other.order)), other.sizes, True, dense), False, None
+            )
+        elif isinstance(other, Number):
+            other = Jax(replace(other, python=False), other.python, None)
+        if not isinstance(other, Jax) or other.key_dtype != self.key_dtype:
+            return None
+        if isinstance(self.data, Number) and isinstance(other.data, Number):
+            data: Any = replace(self.data, python=self.weak).merge(
+                replace(other.data, python=other.weak)
+            )
+            data = data and replace(data, python=False)
+        else:
+            data = (
+                isinstance(self.data, Buffer) and self.data.merge_in_any_order(other.data) or None
+            )
+        return data and Jax(data, self.weak and other.weak, self.key_dtype)
+
+    def outline(self) -> Kind:
+        return replace(self, data=self.data.outline())
+
+
+@dataclass
+class Scope:
+    """Tells what outlives a region from what must be carried out of it."""
+
+    outlives: Callable[[Atom], bool]
+    is_old: Callable[[Any], bool]
+    loosens: bool = False
+    """Whether the kind is for a list's items: then constants travel too, and arrays as they are."""
+    seen: dict[int, Any] = field(default_factory=dict)
+    has_aliases: bool = False
+    """Whether one new mutable object was met twice, so that copies would come apart."""

@@ -1,0 +1,73 @@
+"""What traced code holds in place of the caller's objects, and the way back to those."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from malt.tracing.core.context import UserGlobals, current, state
+from malt.tracing.values.opaque import Opaque
+
+
+@dataclass
+class Delivery:
+    """What a recipe works from, in one call."""
+
+    values: Sequence[Any]
+    outside: Sequence[object]
+    """The caller's mutable objects, in the order in which the arguments were flattened."""
+    made: dict[int, object]
+
+
+Recipe = Callable[[Delivery], Any]
+"""Makes a Python value when compiled code hands over its atoms."""
+
+
+@dataclass
+class Copy:
+    value: object
+    before: dict[Hashable, object]
+    """Its slots when it was made."""
+    locate: Recipe
+    """Gives the caller's own object."""
+
+
+class Copies(dict[int, Copy]):
+    """The copies of mutable objects from outside, by their identity."""
+
+
+class Originals(dict[int, tuple[object, object]]):
+    """By its identity, each substitute for a class or a module, with what it stands for."""
+
+    def add(self, substitute: object, original: object) -> None:
+        self[id(substitute)] = (substitute, original)
+
+
+class Routed(functools.partial[object]):
+    """A callable that Python's own code is to call, which must still go through the tracer."""
+
+    @staticmethod
+    def of(function: object) -> Routed:
+        return Routed(current().control.call, function)
+
+
+def locator(value: object) -> Recipe | None:
+    """The recipe that gives the caller's own object, if this is a copy of one."""
+    copy = state(Copies).get(id(value))
+    return None if copy is None else copy.locate
+
+
+def original_of(value: object) -> Any:
+    if isinstance(value, Opaque):
+        return value.needed() if value._value is None else value._value
+    if isinstance(value, Routed):
+        return original_of(value.args[0])
+    return state(Originals).get(id(value), (value, value))[1]
+
+
+def is_local(value: object) -> bool:
+    """Whether this is a function or an iterator that means nothing outside the trace."""
+    namespace = getattr(value, "__globals__", None)
+    return isinstance(namespace, UserGlobals) or isinstance(value, Iterator)
