@@ -10,9 +10,10 @@ from malt.api.conversion import convert, do_not_convert, to_graph
 from malt.api.explicit import cond, for_loop, switch, while_loop
 from malt.api.transforms import checkpoint, grad, jacobian, jvp, value_and_grad, vjp, vmap
 from malt.errors import BuildError, CompileError
+from malt.options import VERSION
 from malt.rewriter.display import to_code
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "BuildError",
     "CompileError",

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+VERSION = "0.1.0"
+"""Of malt itself."""
+
 
 @dataclass(frozen=True)
 class Options:
