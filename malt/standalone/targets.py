@@ -62,6 +62,7 @@ def _with_cpu(target: Target, cpu: str) -> Target:
     if trial.returncode or trial.stderr or not re.fullmatch(r"[\w.-]+", cpu):
         raise ValueError(f"LLVM has no CPU `{cpu}` for {target.triple}, such as `{target.cpu}`")
     found = [feature for feature, sign in _X86_SIGNS.items() if sign in trial.stdout]
-    found += ["+avx"] * ("+avx512f" in found)
+    if "+avx512f" in found:
+        found.append("+avx")
     features = ",".join(found) if target.triple.startswith("x86_64") else target.features
     return dataclasses.replace(target, cpu=cpu, features=features)

@@ -102,10 +102,10 @@ def _run(command: list[str], folder: Path, linking_for: str = "") -> str:
                 output, _ = process.communicate(timeout=wait)
                 break
             except subprocess.TimeoutExpired:
-                note = " (Zig first builds a C library, once for each target: about a minute)"
-                seconds = f"{time.monotonic() - start:.0f} s"
-                is_first = wait == _PATIENCE and "cc" in command[1:]
-                print(f"linking for {linking_for}: {seconds}{note * is_first}", file=sys.stderr)
+                note = f"linking for {linking_for}: {time.monotonic() - start:.0f} s"
+                if wait == _PATIENCE and "cc" in command[1:]:
+                    note += " (Zig first builds a C library, once for each target: about a minute)"
+                print(note, file=sys.stderr)
                 wait = 10
     if process.returncode:
         raise BuildError(f"`{shlex.join(command)}` failed:\n{output.strip()}")
