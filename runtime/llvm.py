@@ -1,4 +1,4 @@
-"""The one module that talks to llvmlite: optimises LLVM IR, generates code and links it."""
+"""The one module that runs LLVM: it optimises IR, generates code and links it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from llvmlite import binding
-
-from malt.lowering.llvm import selects
+from llvmlite import binding, ir
 
 _lock = threading.RLock()
 os.register_at_fork(
@@ -58,7 +55,7 @@ def host() -> Target:
 
 
 @functools.cache
-def _machine(target: Target, level: int) -> Any:
+def _machine(target: Target, level: int) -> binding.TargetMachine:
     if target.triple != host().triple:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
@@ -67,34 +64,57 @@ def _machine(target: Target, level: int) -> Any:
     )
 
 
-def _close(module: Any, context: Any) -> None:
+def _close(module: binding.ModuleRef, context: binding.ContextRef) -> None:
     """Left to the cycle collector, the context may go first, and free the module a second time."""
     module.close()
     context.close()
 
 
-class Module:
-    """An optimised module."""
+def text_of(module: ir.Module) -> str:
+    """Its functions and variables, without the empty target that llvmlite would state."""
+    return "".join(f"{value}\n" for value in module.global_values)
 
-    def __init__(self, text: str, target: Target, level: int = 3) -> None:
+
+class Module:
+    """An optimised module.
+
+    Args:
+        prepare: Changes the module before it is optimised.
+        rewrite: Changes its text afterwards.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        target: Target,
+        level: int = 3,
+        prepare: Callable[[Module], None] | None = None,
+        rewrite: Callable[[str, Target], str] | None = None,
+    ) -> None:
         with _lock:
             self._parse(text, target, level)
+            if prepare is not None:
+                prepare(self)
+                self._module.verify()
             tuning = binding.create_pipeline_tuning_options(speed_level=level)
             tuning.loop_vectorization = tuning.slp_vectorization = level > 1
             tuning.loop_unrolling = len(text) < _LARGE and not target.is_bare
             passes = binding.create_pass_builder(self._machine, tuning)
             passes.getModulePassManager().run(self._module, passes)
-            if level == 3 and target.triple.startswith("x86"):
+            if rewrite is not None:
                 optimised = self.text()
-                if (marked := selects.kept(optimised)) != optimised:
-                    self._open(marked)
+                if (rewritten := rewrite(optimised, target)) != optimised:
+                    self._open(rewritten)
 
     def _parse(self, text: str, target: Target, level: int) -> None:
-        self._machine = _machine(target, level)
-        layout = f'target datalayout = "{self._machine.target_data}"\n'  # which aligns what follows
-        self._open(layout + text)
+        self.target, self._machine = target, _machine(target, level)
+        self._open(self._with_layout(text))
         self._module.triple = target.triple
         self._module.verify()
+
+    def _with_layout(self, text: str) -> str:
+        """The layout has to come first, since it aligns what follows as that is parsed."""
+        return f'target datalayout = "{self._machine.target_data}"\n{text}'
 
     def _open(self, text: str) -> None:
         self._context = binding.create_context()
@@ -102,21 +122,53 @@ class Module:
         weakref.finalize(self, _close, self._module, self._context)
 
     @classmethod
-    def joined(cls, texts: Sequence[str], exports: Iterable[str], target: Target) -> Module:
-        """Optimised modules as one, which shows only these names and keeps only what they use."""
+    def joined(cls, modules: Sequence[Module], exports: Iterable[str]) -> Module:
+        """The modules as one, which shows only these names and keeps only what they use."""
         self, shown = cls.__new__(cls), set(exports)
+        first, *others = modules
         with _lock:
-            self._parse(texts[0], target, 3)
-            for text in texts[1:]:
-                self._module.link_in(binding.parse_assembly(text, self._context))
+            self._parse(first.text(), first.target, 3)
+            for other in others:
+                self.link_in(other.text())
             for function in self._module.functions:
                 if not function.is_declaration and function.name not in shown:
                     function.linkage = "internal"
-            passes = binding.create_new_module_pass_manager()
-            passes.add_global_dead_code_eliminate_pass()
-            tuning = binding.create_pipeline_tuning_options()
-            passes.run(self._module, binding.create_pass_builder(self._machine, tuning))
+            self._remove_unused()
         return self
+
+    def declared_functions(self) -> list[str]:
+        """The names of those that it does not define."""
+        with _lock:
+            return [each.name for each in self._module.functions if each.is_declaration]
+
+    def rename(self, function: str, name: str) -> None:
+        """Give a function a name that is not taken. Its calls follow it."""
+        with _lock:
+            self._module.get_function(function).name = name
+
+    def internalise(self, function: str) -> None:
+        with _lock:
+            self._module.get_function(function).linkage = "internal"
+
+    def link_in(self, text: str) -> None:
+        """Add another module, whose definitions take the place of declarations."""
+        with _lock:
+            self._module.link_in(binding.parse_assembly(self._with_layout(text), self._context))
+
+    def release_kept_symbols(self) -> None:
+        """Remove `llvm.compiler.used`, and then every function that nothing refers to."""
+        with _lock:
+            for variable in self._module.global_variables:
+                if variable.name == "llvm.compiler.used":
+                    # The binding cannot delete it, but LLVM deletes an ordinary unused variable.
+                    variable.name, variable.linkage = "released", "internal"
+            self._remove_unused()
+
+    def _remove_unused(self) -> None:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        tuning = binding.create_pipeline_tuning_options()
+        passes.run(self._module, binding.create_pass_builder(self._machine, tuning))
 
     def text(self) -> str:
         return str(self._module)
@@ -131,14 +183,16 @@ class Module:
 
 
 @functools.lru_cache(maxsize=1)
-def _linker(generation: int) -> Any:
+def _linker(generation: int) -> binding.LLJIT:
     """It keeps 9 KB of each library that it has unloaded, until all that it linked have gone."""
     host()
     # JITLink keeps an object's sections together, as the small code model needs.
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def link(object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+def link(
+    object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]
+) -> binding.ResourceTracker:
     """Load object code. The result maps each export to its address, and unloads it when freed."""
     with _lock:
         builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from malt.runtime import cache, llvm
-from malt.runtime.native import cpython, dispatch, memory, signals, threads, words
+from malt.runtime.native import cpython, dispatch, memory, signals, threads, translator
 from malt.runtime.native.layout import ENTRY
 
 _RUNTIME = (
@@ -55,7 +55,9 @@ def load_for_ever(
 @functools.cache
 def _runtime() -> dict[str, int]:
     exports = [function.name for function in _RUNTIME]
-    return load_for_ever("runtime", lambda: words.translate(_RUNTIME), exports, cpython.symbols())
+    return load_for_ever(
+        "runtime", lambda: translator.translate(_RUNTIME), exports, cpython.symbols()
+    )
 
 
 def runtime_symbol(name: str) -> int:

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import re
 
+from malt.runtime.llvm import Target
+
 _FUNCTION = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"^  (%[\w.]+) = (\w+) (.*)$", re.MULTILINE)
 _SELECT = re.compile(r"^  (%[\w.]+) = select i1 [^,]*, i\d+ [^!\n]*$", re.MULTILINE)
@@ -21,7 +23,9 @@ _EXTREME = re.compile(
 _VALUE = re.compile(r"%[\w.]+")
 
 
-def kept(text: str) -> str:
+def kept(text: str, target: Target) -> str:
+    if not target.triple.startswith("x86"):
+        return text
     return _FUNCTION.sub(lambda function: _marked(function[0]), text)
 
 
@@ -38,8 +42,12 @@ def _marked(function: str) -> str:
             f"  {name} = select i1 {first}, {kind} {a}, {kind} {b}"
         )
 
-    function = _EXTREME.sub(spelled_out, function)
-    return _SELECT.sub(lambda m: m[0] + ", !unpredictable !{}" * (m[1] not in addresses), function)
+    def unpredictable(select: re.Match[str]) -> str:
+        if select[1] in addresses:
+            return select[0]
+        return select[0] + ", !unpredictable !{}"
+
+    return _SELECT.sub(unpredictable, _EXTREME.sub(spelled_out, function))
 
 
 def _leading_to_addresses(function: str) -> set[str]:

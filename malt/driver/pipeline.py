@@ -18,6 +18,7 @@ from malt.ir.costs import most_work
 from malt.ir.jax_api import Jaxpr
 from malt.lowering.llvm import (
     finishing,
+    selects,
     vector_math,
 )
 from malt.lowering.mlir import (
@@ -128,7 +129,7 @@ class Pipeline:
     def optimised(self) -> llvm.Module:
         module = self.lowered_mlir
         with self._timed("llvm"):
-            return llvm.Module(self.finished(module.llvm_ir()), self._target)
+            return llvm.Module(self.finished(module.llvm_ir()), self._target, rewrite=selects.kept)
 
     def report(self) -> str:
         """Compiles once more, with line numbers, to see what LLVM vectorises."""
@@ -138,7 +139,8 @@ class Pipeline:
             module.apply(each)
             module.isolate_exits()
         module.lower()
-        text = llvm.Module(self.finished(module.llvm_ir(with_lines=True)), self._target).text()
+        finished = self.finished(module.llvm_ir(with_lines=True))
+        text = llvm.Module(finished, self._target, rewrite=selects.kept).text()
         return report.describe(
             self.traced, self.fused, self.jaxpr, report.vectorised(text, [*emitter.locations])
         )

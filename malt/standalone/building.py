@@ -8,20 +8,19 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from malt.driver.pipeline import Pipeline
 from malt.errors import BuildError
-from malt.lowering.llvm import finishing, vector_math
+from malt.lowering.llvm import finishing, selects, vector_math
 from malt.lowering.mlir.workspace import workspace_bytes
 from malt.options import Options
 from malt.runtime import llvm
 from malt.runtime.embedded import arena
 from malt.standalone import header, toolchain, wrapper
 from malt.standalone.interface import Interface, identifier
-from malt.standalone.intrinsics import made_portable
+from malt.standalone.intrinsics import make_portable
 from malt.standalone.targets import Platform
 
 KINDS = ("exe", "shared", "static", "object", "llvm")
@@ -85,17 +84,12 @@ def build(
     title: str,
 ) -> Build:
     target, stem = platform.target, path.name.partition(".")[0]
-    prefix = (
-        identifier(name or re.sub("^lib(?=.)", "", stem)).rstrip("_")
-        if emit != "exe"
-        else "program"
-    )
-    prefix = "malt_function" if prefix == "malt" else prefix
+    prefix = _prefix(name, stem, emit)
     pipeline = Pipeline(interface.jaxpr, options, target=target)
     workspace = workspace_bytes(pipeline.jaxpr) if target.is_bare else None
-    exports = [f"{prefix}_{verb}" for verb in ("call", "free", "version")] + ["malt_show"] * (
-        emit == "exe"
-    )
+    exports = [f"{prefix}_{verb}" for verb in ("call", "free", "version")]
+    if emit == "exe":
+        exports.append("malt_show")
     outer = wrapper.module_text(
         interface, pipeline.messages, pipeline.apart, prefix, target, workspace, emit == "exe"
     )
@@ -103,14 +97,15 @@ def build(
     header_path = None if emit == "exe" else path.with_name(f"{stem or prefix}.h")
     with _staging(path) as folder:
         (folder / "code.o").write_bytes(module.object_code())
-        figures: dict[str, Any] = {}
+        built = Build(path, header_path)
         if target.is_bare:
-            figures = {
-                "flash": toolchain.stored_bytes(folder),
-                "stack": _deepest_stack(module.assembly(), exports[0]),
-                "uses_heap": workspace is None,
-                "calls": tuple(toolchain.undefined_symbols(folder)),
-            }
+            built = replace(
+                built,
+                flash=toolchain.stored_bytes(folder),
+                stack=_deepest_stack(module.assembly(), exports[0]),
+                uses_heap=workspace is None,
+                calls=tuple(toolchain.undefined_symbols(folder)),
+            )
         if emit == "exe":
             shutil.copyfile(_MAIN, folder / "main.c")
             (folder / "program.inc").write_text(header.program(interface, prefix, title), "utf-8")
@@ -130,7 +125,15 @@ def build(
             _require_replaceable(header_path)
             os.replace(folder / "header", header_path)
         os.replace(made, path)
-    return Build(path, header_path, **figures)
+    return built
+
+
+def _prefix(name: str | None, stem: str, emit: str) -> str:
+    """What the exported symbols start with."""
+    if emit == "exe":
+        return "program"
+    prefix = identifier(name or stem.removeprefix("lib") or stem).rstrip("_")
+    return "malt_function" if prefix == "malt" else prefix
 
 
 @contextlib.contextmanager
@@ -152,19 +155,18 @@ def _whole(
     pipeline: Pipeline, outer: str, exports: list[str], target: llvm.Target, has_arena: bool
 ) -> llvm.Module:
     """The kernel, the math that it turned out to use, and the wrapper with the runtime."""
-    kernel = made_portable(pipeline.finished(), target)
+    text = pipeline.finished()
     if has_arena:
-        kernel = kernel.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
-    kernel = finishing.sealed(llvm.Module(kernel, target).text())
-    kernel = re.sub(r"^@llvm\.compiler\.used .*$", "", kernel, flags=re.MULTILINE)
-    used = set(re.findall(r"call [^@\n]*@malt_([a-z0-9]+)_(\d+)\(", kernel))
+        text = text.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
+    kernel = llvm.Module(text, target, prepare=make_portable, rewrite=selects.kept)
+    kernel.release_kept_symbols()  # the widths that were on offer to the vectoriser
+    used = filter(None, map(vector_math.kernel_named, kernel.declared_functions()))
     math = [
-        vector_math.module_text(name, [int(width)], finishing.has_fma(target))
+        vector_math.module_text(name, [width], finishing.has_fma(target))
         for name, width in sorted(used)
     ]
-    small = finishing.sealed(outer).replace(" nounwind {", " nounwind minsize optsize {")
-    parts = [llvm.Module(made_portable(text, target), target, 2).text() for text in (*math, small)]
-    return llvm.Module.joined([kernel, *parts], exports, target)
+    parts = [llvm.Module(each, target, 2, prepare=make_portable) for each in (*math, outer)]
+    return llvm.Module.joined([kernel, *parts], exports)
 
 
 def _deepest_stack(assembly: str, root: str) -> int:

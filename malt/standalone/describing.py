@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from llvmlite import ir
 
 from malt.ir.types import DTYPES, Handle, part_of
 from malt.runtime.embedded import array_text, hooks, text
 from malt.runtime.embedded.text import Sink
-from malt.runtime.native.layout import WORD, Context, descriptor_words, scalar_words
-from malt.standalone.ir_text import Writer
+from malt.runtime.native.layout import WORD, Context, Descriptor, descriptor_words, scalar_words
+from malt.runtime.native.translator import I8, I32, I64, POINTER, Builder, Unit, function_type
 from malt.tracing.boundary.plain_messages import PlainMessage
 from malt.tracing.boundary.templates import Spec
 
@@ -29,117 +29,138 @@ def outbox_offsets(message: PlainMessage) -> list[int]:
     return list(itertools.accumulate(sizes, initial=Context.OUTBOX))
 
 
-def descriptor_type(rank: int) -> str:
-    return f"{{ptr, ptr, i64{f', [{rank} x i64]' * 2 * bool(rank)}}}"
-
-
-def read_descriptor(writer: Writer, place: str, rank: int) -> tuple[str, str]:
+def read_descriptor(builder: Builder, place: ir.Value, rank: int) -> tuple[ir.Value, ir.Value]:
     """Where the data of a new array is, and where its sizes are."""
-    data, sizes = (
-        writer.value(f"getelementptr {descriptor_type(rank)}, ptr {place}, i32 0, i32 {field}")
-        for field in (1, 3)
-    )
-    return writer.value(f"load ptr, ptr {data}"), sizes
+    axes = ir.ArrayType(I64, rank)
+    descriptor = ir.LiteralStructType([POINTER, POINTER, I64, axes, axes])
+    data = builder.field(place, descriptor, Descriptor.DATA)
+    sizes = builder.field(place, descriptor, Descriptor.SIZES)
+    return builder.load(data, typ=POINTER), sizes
 
 
-def write_describe(writer: Writer, messages: Sequence[PlainMessage]) -> None:
-    with writer.function(f"void @{hooks.describe.name}(ptr %context, i32 %number, ptr %sink)"):
-        _start(writer)
-        for number, message in enumerate(messages):
-            if not message.text:
-                continue
-            with writer.when(writer.value(f"icmp eq i32 %number, {number}")):
-                writer.line(f"store i64 {message.stream}, ptr {writer.word('%sink', Sink.STREAM)}")
-                offsets = outbox_offsets(message)
-                for part in message.text:
-                    if isinstance(part, str):
-                        writer.call(text.put_text, "%sink", *writer.string(part))
-                    else:
-                        place = writer.word("%context", offsets[part[0]])
-                        _put(writer, place, message.avals[part[0]], part[1])
-                writer.line("ret void")
-        writer.line("ret void")
+def put_text(builder: Builder, sink: ir.Value, characters: str) -> None:
+    data = bytearray(characters.encode(errors="backslashreplace"))
+    address = builder.unit.constant(ir.Constant(ir.ArrayType(I8, len(data)), data))
+    builder.call_native(text.put_text, sink, address, len(data))
 
 
-def write_show(writer: Writer, dtypes: set[np.dtype]) -> None:
+def write_describe(unit: Unit, messages: Sequence[PlainMessage]) -> None:
+    """Define `hooks.describe`. Nothing may have called it yet."""
+    builder = unit.define(hooks.describe.name, function_type(hooks.describe.signature))
+    context, wanted, sink = builder.function.args
+    formatter = _Formatter(builder, sink)
+    for number, message in enumerate(messages):
+        if message.text:
+            with builder.if_then(builder.icmp_signed("==", wanted, I32(number))):
+                formatter.put_message(message, context)
+                builder.ret_void()
+    builder.ret_void()
+
+
+def write_show(unit: Unit, dtypes: set[np.dtype]) -> None:
     """`malt_show`, with which an executable prints results of these dtypes."""
-    parameters = "i32 %kind, i32 %size, ptr %data, i32 %rank, ptr %shape"
-    with writer.function(f"void @malt_show({parameters})"):
-        _start(writer)
-        writer.line(f"%sink = alloca [{Sink.SIZE} x i64]")
-        writer.line(f"%line = alloca [{hooks.LINE} x i8]")
-        no_hooks = writer.constant(f"[{hooks.Hooks.SIZE} x i64] zeroinitializer")
-        writer.call(hooks.open_printer, "%sink", "%line", no_hooks)
-        code = writer.value(f"add i32 {writer.value('shl i32 %kind, 8')}, %size")
-        for dtype in sorted(dtypes & DTYPES, key=str):
-            with writer.when(
-                writer.value(f"icmp eq i32 {code}, {ord(dtype.kind) << 8 | dtype.itemsize}")
-            ):
-                with writer.when(writer.value("icmp eq i32 %rank, 0")):
-                    _put_number(writer, "%sink", "%data", dtype, Spec())
-                with writer.when(writer.value("icmp ne i32 %rank, 0")):
-                    rank = writer.value("zext i32 %rank to i64")
-                    writer.call(
-                        array_text.put_array,
-                        "%sink",
-                        _style(writer, dtype),
-                        "%data",
-                        rank,
-                        "%shape",
-                    )
-        writer.call(hooks.drain, "%sink")
-        writer.line("ret void")
+    builder = unit.define("malt_show", function_type("viipip"))
+    kind, size, data, rank, shape = builder.function.args
+    sink = builder.reserve_words(Sink.SIZE)
+    line = builder.reserve(ir.ArrayType(I8, hooks.LINE))
+    no_hooks = unit.constant(ir.Constant(ir.ArrayType(I64, hooks.Hooks.SIZE), None))
+    builder.call_native(hooks.open_printer, sink, line, no_hooks)
+    code = builder.add(builder.shl(kind, I32(8)), size)
+    for dtype in sorted(dtypes & DTYPES, key=str):
+        is_this_dtype = builder.icmp_signed("==", code, I32(ord(dtype.kind) << 8 | dtype.itemsize))
+        with builder.if_then(is_this_dtype):
+            with builder.if_else(builder.icmp_signed("==", rank, I32(0))) as (number, array):
+                with number:
+                    _put_number(builder, sink, data, dtype, Spec())
+                with array:
+                    _put_array(builder, sink, data, dtype, builder.zext(rank, I64), shape)
+    builder.call_native(hooks.drain, sink)
+    builder.ret_void()
 
 
-def _start(writer: Writer) -> None:
-    writer.line(f"%field = alloca [{Sink.SIZE} x i64]")
-    writer.line(f"%characters = alloca [{text.NUMBER_BYTES} x i8]")
+class _Formatter:
+    """Writes messages to a sink. A number that is to be padded goes through a second sink first."""
 
+    def __init__(self, builder: Builder, sink: ir.Value) -> None:
+        self._builder, self._sink = builder, sink
+        self._field = builder.reserve_words(Sink.SIZE)
+        self._characters = builder.reserve(ir.ArrayType(I8, text.NUMBER_BYTES))
 
-def _put(writer: Writer, place: str, aval: Any, spec: Spec) -> None:
-    if isinstance(aval, Handle):
-        data, sizes = read_descriptor(writer, place, len(aval.shape))
-        style = _style(writer, aval.dtype)
-        writer.call(array_text.put_array, "%sink", style, data, len(aval.shape), sizes)
-    elif spec.width or spec.separator:
-        writer.call(text.open_sink, "%field", "%characters", text.NUMBER_BYTES)
-        _put_number(writer, "%field", place, aval.dtype, spec)
+    def put_message(self, message: PlainMessage, context: ir.Value) -> None:
+        builder, sink = self._builder, self._sink
+        builder.store(I64(message.stream), builder.word(sink, Sink.STREAM))
+        offsets = outbox_offsets(message)
+        for part in message.text:
+            if isinstance(part, str):
+                put_text(builder, sink, part)
+                continue
+            position, spec = part
+            aval, place = message.avals[position], builder.word(context, offsets[position])
+            if isinstance(aval, Handle):
+                rank = len(aval.shape)
+                data, sizes = read_descriptor(builder, place, rank)
+                _put_array(builder, sink, data, aval.dtype, I64(rank), sizes)
+            elif spec.width or spec.separator:
+                self._put_padded(place, aval.dtype, spec)
+            else:
+                _put_number(builder, sink, place, aval.dtype, spec)
+
+    def _put_padded(self, place: ir.Value, dtype: np.dtype, spec: Spec) -> None:
+        builder = self._builder
+        builder.call_native(text.open_sink, self._field, self._characters, text.NUMBER_BYTES)
+        _put_number(builder, self._field, place, dtype, spec)
         layout = text.packed(spec.fill), ord(spec.align), spec.width, text.packed(spec.separator)
-        writer.call(text.put_padded, "%sink", "%field", *layout)
-    else:
-        _put_number(writer, "%sink", place, aval.dtype, spec)
+        builder.call_native(text.put_padded, self._sink, self._field, *layout)
 
 
-def _put_number(writer: Writer, sink: str, place: str, dtype: np.dtype, spec: Spec) -> None:
+def _put_number(
+    builder: Builder, sink: ir.Value, place: ir.Value, dtype: np.dtype, spec: Spec
+) -> None:
     part, sign = part_of(dtype), text.packed(spec.sign)
     if dtype.kind == "b":
-        writer.call(text.put_boolean, sink, place)
+        builder.call_native(text.put_boolean, sink, place)
     elif dtype.kind == "c":
         cutoff = _cutoff(lambda x: str(dtype.type(x)), part)
-        writer.call(text.put_complex, sink, place, part.itemsize, cutoff, int(spec.form != "bare"))
+        has_brackets = int(spec.form != "bare")
+        builder.call_native(text.put_complex, sink, place, part.itemsize, cutoff, has_brackets)
     elif dtype.kind == "f":
-        form, cutoff = ord(spec.form[:1] or "r"), _cutoff(lambda x: str(dtype.type(x)), part)
-        writer.call(text.put_real, sink, place, dtype.itemsize, form, spec.precision, sign, cutoff)
+        cutoff = _cutoff(lambda x: str(dtype.type(x)), part)
+        notation = ord(spec.form[:1] or "r"), spec.precision, sign, cutoff
+        builder.call_native(text.put_real, sink, place, dtype.itemsize, *notation)
         if spec.form.endswith("%"):
-            writer.call(text.put, sink, ord("%"))
+            builder.call_native(text.put, sink, ord("%"))
     else:
-        notation = _BASES[spec.form or "d"], ord("A" if spec.form == "X" else "a"), sign
-        writer.call(
-            text.put_integer, sink, place, dtype.itemsize, int(dtype.kind == "i"), *notation
+        is_signed, base = int(dtype.kind == "i"), _BASES[spec.form or "d"]
+        ten = ord("A" if spec.form == "X" else "a")
+        builder.call_native(
+            text.put_integer, sink, place, dtype.itemsize, is_signed, base, ten, sign
         )
 
 
-def _cutoff(show: Any, part: np.dtype) -> int:
+def _put_array(
+    builder: Builder,
+    sink: ir.Value,
+    data: ir.Value,
+    dtype: np.dtype,
+    rank: ir.Value,
+    sizes: ir.Value,
+) -> None:
+    style = ir.Constant.literal_array([I64(word) for word in _style(dtype)])
+    address = builder.unit.constant(style, align=WORD)
+    builder.call_native(array_text.put_array, sink, address, data, rank, sizes)
+
+
+def _cutoff(show: Callable[[float], str], part: np.dtype) -> int:
     """The power of ten from which this version of NumPy writes an exponent."""
     powers = range(1, min(17, int(np.log10(float(np.finfo(part).max))) + 1))
     return next((power for power in powers if "e" in show(10.0**power)), 16)
 
 
-def _style(writer: Writer, dtype: np.dtype) -> str:
-    """NumPy's print options, as they are when the build is made."""
+def _style(dtype: np.dtype) -> list[int]:
+    """The words of an `array_text.Style`: NumPy's print options, as they are during the build."""
     part, options = part_of(dtype), np.get_printoptions()
     power = _cutoff(lambda x: str(np.array([x], part)), part) if part.kind == "f" else 0
-    words = [
+    return [
         ord(dtype.kind),
         part.itemsize,
         min(options["precision"], 17),
@@ -149,6 +170,3 @@ def _style(writer: Writer, dtype: np.dtype) -> str:
         int(options["suppress"]),
         *struct.unpack("q", struct.pack("d", 10.0**power)),
     ]
-    return writer.constant(
-        f"[{len(words)} x i64] [{', '.join(f'i64 {w}' for w in words)}], align {WORD}"
-    )

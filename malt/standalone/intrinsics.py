@@ -2,47 +2,70 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable
 
-from malt.runtime.llvm import Target
+from llvmlite import ir
 
-# LLVM aborts on these two for a double that is done in software.
-_EXTREME = """(double %a, double %b) nounwind {{
-  %x = bitcast double %a to i64
-  %y = bitcast double %b to i64
-  %both = {zeros} i64 %x, %y
-  %wins = fcmp {order} double %a, %b
-  %nan = fcmp uno double %a, %a
-  %first = or i1 %wins, %nan
-  %one = select i1 %first, i64 %x, i64 %y
-  %tie = fcmp oeq double %a, %b
-  %bits = select i1 %tie, i64 %both, i64 %one
-  %result = bitcast i64 %bits to double
-  ret double %result
-}}"""
+from malt.runtime import llvm
+from malt.runtime.native.translator import DOUBLE, FLOAT, I64, Unit
 
-# From `whole` upwards every number is an integer, so adding it rounds.
-_ROUNDED = """({kind} %x) nounwind {{
-  %size = call {kind} @llvm.fabs.{suffix}({kind} %x)
-  %raised = fadd {kind} %size, {whole}
-  %lowered = fsub {kind} %raised, {whole}
-  %signed = call {kind} @llvm.copysign.{suffix}({kind} %lowered, {kind} %x)
-  %small = fcmp olt {kind} %size, {whole}
-  %result = select i1 %small, {kind} %signed, {kind} %x
-  ret {kind} %result
-}}"""
 
-_ON_BARE_METAL = {
-    "maximum.f64": _EXTREME.format(order="ogt", zeros="and"),
-    "minimum.f64": _EXTREME.format(order="olt", zeros="or"),
-    "roundeven.f64": _ROUNDED.format(kind="double", suffix="f64", whole=2.0**52),
-    "roundeven.f32": _ROUNDED.format(kind="float", suffix="f32", whole=2.0**23),
+def make_portable(module: llvm.Module) -> None:
+    for name in module.declared_functions():
+        if module.target.is_bare and name in _ON_BARE_METAL:
+            kind, write = _ON_BARE_METAL[name]
+            own, unit = name.replace("llvm.", "own."), Unit()
+            builder = unit.define(own, kind)
+            builder.ret(write(builder, *builder.function.args))
+            module.rename(name, own)
+            module.link_in(llvm.text_of(unit.module))
+            module.internalise(own)
+        elif name.startswith("llvm.roundeven."):
+            # C99 has only `nearbyint`, which is the same in the default rounding mode.
+            module.rename(name, name.replace("roundeven", "nearbyint"))
+
+
+def _maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return _extreme(builder, a, b, ">", builder.and_)
+
+
+def _minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return _extreme(builder, a, b, "<", builder.or_)
+
+
+def _extreme(
+    builder: ir.IRBuilder,
+    a: ir.Value,
+    b: ir.Value,
+    order: str,
+    merge: Callable[[ir.Value, ir.Value], ir.Value],
+) -> ir.Value:
+    """A NaN wins. The bits of equal operands are merged, which chooses the sign of a zero."""
+    a_bits, b_bits = builder.bitcast(a, I64), builder.bitcast(b, I64)
+    merged = merge(a_bits, b_bits)
+    a_wins = builder.or_(builder.fcmp_ordered(order, a, b), builder.fcmp_unordered("uno", a, a))
+    winner = builder.select(a_wins, a_bits, b_bits)
+    return builder.bitcast(builder.select(builder.fcmp_ordered("==", a, b), merged, winner), DOUBLE)
+
+
+def _rounded(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """From `whole` upwards every number is an integer, so adding it rounds."""
+    whole = x.type(2.0**52 if x.type == DOUBLE else 2.0**23)
+    fabs = builder.module.declare_intrinsic("llvm.fabs", [x.type])
+    copysign = builder.module.declare_intrinsic("llvm.copysign", [x.type], _function_of(x.type, 2))
+    size = builder.call(fabs, [x])
+    rounded = builder.call(copysign, [builder.fsub(builder.fadd(size, whole), whole), x])
+    return builder.select(builder.fcmp_ordered("<", size, whole), rounded, x)
+
+
+def _function_of(kind: ir.Type, arity: int) -> ir.FunctionType:
+    return ir.FunctionType(kind, [kind] * arity)
+
+
+_ON_BARE_METAL: dict[str, tuple[ir.FunctionType, Callable[..., ir.Value]]] = {
+    # LLVM aborts on these two for a double that is done in software.
+    "llvm.maximum.f64": (_function_of(DOUBLE, 2), _maximum),
+    "llvm.minimum.f64": (_function_of(DOUBLE, 2), _minimum),
+    "llvm.roundeven.f64": (_function_of(DOUBLE, 1), _rounded),
+    "llvm.roundeven.f32": (_function_of(FLOAT, 1), _rounded),
 }
-
-
-def made_portable(text: str, target: Target) -> str:
-    for name, definition in _ON_BARE_METAL.items() if target.is_bare else ():
-        declaration = re.compile(rf"^declare (\w+) @llvm\.{name}\(.*$", re.MULTILINE)
-        text = declaration.sub(rf"define internal \1 @own.{name}{definition}", text)
-        text = text.replace(f"@llvm.{name}(", f"@own.{name}(")
-    return text.replace("@llvm.roundeven.", "@llvm.nearbyint.")

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import re
+import functools
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
 
 from malt.ir.facts import MAX_SIZE
-from malt.lowering.mlir.writer import element_type
+from malt.runtime import llvm
 from malt.runtime.embedded import arena, hooks, text
 from malt.runtime.embedded.hooks import Hooks
 from malt.runtime.embedded.text import Sink
-from malt.runtime.llvm import Target
-from malt.runtime.native import host, memory, words
+from malt.runtime.native import host, memory
 from malt.runtime.native.layout import (
     ENTRY,
     OUT_OF_MEMORY,
@@ -20,15 +23,56 @@ from malt.runtime.native.layout import (
     descriptor_words,
     scalar_words,
 )
+from malt.runtime.native.translator import (
+    DOUBLE,
+    FLOAT,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    Builder,
+    Unit,
+    function_type,
+)
+from malt.runtime.native.words import Native
 from malt.standalone import describing, header
 from malt.standalone.interface import Interface, Slot
-from malt.standalone.ir_text import Writer
 from malt.tracing.boundary.plain_messages import PlainMessage
 
-_CONTEXT = f"{{ptr, ptr, ptr, ptr, [{header.MESSAGE_BYTES} x i8]}}"
-_FLOATS = {"f32": "float", "f64": "double"}
-_MEMORY = (memory.allocate, memory.retain, memory.release, memory.is_unique)
-_HEAP_ONLY = (memory.grow, memory.hold_references)
+_ENTRY = Native(ENTRY, "ipp")
+_NULL = POINTER(None)
+_GIVEN = ir.LiteralStructType([*[POINTER] * Hooks.SIZE, ir.ArrayType(I8, header.MESSAGE_BYTES)])
+"""The context that the header declares: the hooks, and then the message."""
+_CALLED_BY_KERNELS = (
+    memory.allocate,
+    memory.retain,
+    memory.release,
+    memory.is_unique,
+    memory.grow,
+    memory.hold_references,
+    hooks.send,
+)
+_THROUGH_HOOKS = {
+    host.acquire: hooks.acquire,
+    host.resize: hooks.resize,
+    host.give_back: hooks.give_back,
+    host.take_spare: hooks.take_spare,
+    host.leave_spare: hooks.leave_spare,
+    host.retire: hooks.retire,
+    host.recycle: hooks.recycle,
+}
+_WITHOUT_LIBC = {
+    hooks.system_allocate: hooks.no_memory,
+    hooks.system_free: hooks.no_free,
+    hooks.system_print: hooks.no_print,
+}
+_WITHOUT_HEAP = {
+    memory.allocate: arena.allocate,
+    memory.retain: arena.retain,
+    memory.release: arena.release,
+    memory.is_unique: arena.is_unique,
+    memory.finish: arena.finish,
+}
 
 
 def module_text(
@@ -36,193 +80,249 @@ def module_text(
     messages: Sequence[PlainMessage],
     apart: Sequence[tuple[int, int]],
     prefix: str,
-    target: Target,
+    target: llvm.Target,
     workspace: int | None,
     shows_results: bool,
 ) -> str:
     """With a `workspace` of so many bytes, the code uses no heap."""
-    writer = _Wrapper(interface, messages, workspace)
-    writer.write_call(prefix, apart)
-    writer.write_free(prefix)
-    with writer.function(f"signext i32 @{prefix}_version()"):
-        writer.line(f"ret i32 {header.VERSION}")
-    describing.write_describe(writer, messages)
-    if shows_results:
-        describing.write_show(
-            writer, {s.dtype for s in (*interface.results, *interface.parameters)}
-        )
-    instead = {
-        getattr(host, name): getattr(hooks, name)
-        for name in "acquire resize give_back take_spare leave_spare retire recycle".split()
-    }
+    instead = dict(_THROUGH_HOOKS)
     if target.is_bare:
-        instead |= {hooks.system_allocate: hooks.no_memory, hooks.system_free: hooks.no_free}
-        instead |= {hooks.system_print: hooks.no_print}
+        instead |= _WITHOUT_LIBC
     elif "linux" in target.triple:
-        instead |= {hooks.system_allocate: hooks.linux_allocate}
+        instead[hooks.system_allocate] = hooks.linux_allocate
     if workspace is not None:
-        for each in (*_MEMORY, memory.finish):
-            instead[each] = getattr(arena, each.name.removeprefix("malt_"))
-    roots = [*_MEMORY, *_HEAP_ONLY, hooks.send, *writer.needed]
-    runtime = words.translate([each for each in roots if each is not hooks.describe], instead)
-    runtime = re.sub(rf"^declare .*@{hooks.describe.name}\(.*$", "", runtime, flags=re.MULTILINE)
-    return f"{writer.text()}\ndeclare i32 @{ENTRY}(ptr, ptr)\n{runtime}\n"
+        instead |= _WITHOUT_HEAP
+    unit = Unit(instead, attributes=["minsize", "optsize"])
+    describing.write_describe(unit, messages)
+    _Call(unit, prefix, interface, messages, workspace).write(apart)
+    _write_free(unit, prefix, has_heap=workspace is None)
+    _write_version(unit, prefix)
+    if shows_results:
+        slots = [*interface.results, *interface.parameters]
+        describing.write_show(unit, {slot.dtype for slot in slots})
+    for function in _CALLED_BY_KERNELS:
+        unit.export(function)
+    return llvm.text_of(unit.module)
 
 
-class _Wrapper(Writer):
+def _define_int_function(unit: Unit, name: str, parameters: Sequence[ir.Type]) -> Builder:
+    builder = unit.define(name, ir.FunctionType(I32, parameters))
+    builder.function.return_value.add_attribute("signext")
+    return builder
+
+
+def _write_version(unit: Unit, prefix: str) -> None:
+    _define_int_function(unit, f"{prefix}_version", []).ret(I32(header.INTERFACE_VERSION))
+
+
+def _write_free(unit: Unit, prefix: str, has_heap: bool) -> None:
+    builder = unit.define(f"{prefix}_free", function_type("vpp"))
+    given, data = builder.function.args
+    if has_heap:
+        context = builder.reserve_words(Context.OUTBOX)
+        _open_context(builder, context, given, workspace=None)
+        with builder.if_then(builder.icmp_unsigned("!=", data, _NULL)):
+            block = builder.load(builder.word(data, Header.BLOCK), typ=POINTER)
+            builder.call_native(host.give_back, context, block)
+    builder.ret_void()
+
+
+def _open_context(
+    builder: Builder, context: ir.Value, given: ir.Value, workspace: int | None
+) -> None:
+    """Start the runtime's context, with the hooks of the caller's, which may be null."""
+    table = builder.reserve_words(Hooks.SIZE)
+    builder.store(ir.Constant(ir.ArrayType(I64, Hooks.SIZE), None), table)
+    builder.call_native(memory.start, context)
+    builder.store(builder.to_word(table), builder.word(context, Context.TABLE))
+    if workspace is not None:
+        room = builder.reserve(ir.ArrayType(I8, workspace), align=arena.ALIGNMENT)
+        builder.call_native(arena.open_arena, context, room, workspace)
+    with builder.if_then(builder.icmp_unsigned("!=", given, _NULL)):
+        for index in range(Hooks.SIZE):
+            hook = builder.load(builder.field(given, _GIVEN, index), typ=POINTER)
+            builder.store(builder.to_word(hook), builder.word(table, index))
+
+
+def _write_close(unit: Unit) -> ir.Function:
+    """`close(context, sink, status)` frees what is left, ends the message, and gives the status."""
+    builder = unit.define("close", function_type("ippi"))
+    builder.function.linkage = "internal"
+    builder.function.attributes.add("noinline")
+    context, sink, status = builder.function.args
+    builder.call_native(memory.finish, context)
+    capacity = builder.word(sink, Sink.CAPACITY)
+    with builder.if_then(builder.icmp_unsigned("!=", builder.load(capacity, typ=I64), I64(0))):
+        builder.store(I64(header.MESSAGE_BYTES), capacity)
+        builder.call_native(text.put, sink, 0)
+    builder.ret(status)
+    return builder.function
+
+
+def _parameter_type(slot: Slot) -> ir.Type:
+    if not slot.is_by_value:
+        return POINTER
+    if slot.dtype.kind == "f":
+        return DOUBLE if slot.dtype.itemsize == 8 else FLOAT
+    return ir.IntType(8 * slot.dtype.itemsize)
+
+
+class _Extent(NamedTuple):
+    """The memory of an argument."""
+
+    start: ir.Value
+    end: ir.Value
+    is_filled: ir.Value
+
+
+class _Call:
+    """Writes `<prefix>_call`, which checks its arguments, runs the kernel and reports the end."""
+
     def __init__(
-        self, interface: Interface, messages: Sequence[PlainMessage], workspace: int | None
+        self,
+        unit: Unit,
+        prefix: str,
+        interface: Interface,
+        messages: Sequence[PlainMessage],
+        workspace: int | None,
     ) -> None:
-        super().__init__()
         self._interface, self._messages, self._workspace = interface, messages, workspace
+        self._close = _write_close(unit)
 
-    def _open_context(self, words: int) -> None:
-        """Make `%context`, with the hooks of `%given`; and `%sink`, which fills its message."""
-        for name, count in (("context", words), ("hooks", Hooks.SIZE), ("sink", Sink.SIZE)):
-            self.line(f"%{name} = alloca [{count} x i64]")
-        self.line(f"%workspace = alloca [{self._workspace or 0} x i8], align {arena.ALIGNMENT}")
-        self.line(f"store [{Hooks.SIZE} x i64] zeroinitializer, ptr %hooks")
-        self.call(memory.start, "%context")
-        self.line(
-            f"store i64 {self._integer('%hooks')}, ptr {self.word('%context', Context.TABLE)}"
-        )
-        if self._workspace is not None:
-            self.call(arena.open_arena, "%context", "%workspace", self._workspace)
-        with self.when(self.value("icmp ne ptr %given, null")):
-            for field in range(Hooks.SIZE):
-                hook = self.value(f"load ptr, ptr {self._field(field)}")
-                self.line(f"store i64 {self._integer(hook)}, ptr {self.word('%hooks', field)}")
+        types = dict.fromkeys(interface.sizes, I64)
+        types |= {slot.name: _parameter_type(slot) for slot in interface.parameters}
+        types |= {slot.name: POINTER for slot in interface.results}
+        builder = _define_int_function(unit, f"{prefix}_call", [POINTER, *types.values()])
+        self._builder = builder
+        self._given, *arguments = builder.function.args
+        self._arguments = dict(zip(types, arguments))
+        for name, argument in self._arguments.items():
+            argument.name = name
 
-    def _integer(self, pointer: str) -> str:
-        return self.value(f"ptrtoint ptr {pointer} to i64")
+        fixed_results = [slot for slot in interface.results if not slot.is_open]
+        self._passed = [*interface.parameters, *fixed_results]
+        """The kernel's arguments."""
+        self._offsets = list(itertools.accumulate(map(self._words_of, self._passed), initial=0))
+        self._frame = builder.reserve_words(self._offsets[-1])
+        ends = (describing.outbox_offsets(message)[-1] for message in messages)
+        self._context = builder.reserve_words(max(ends, default=Context.OUTBOX))
+        self._sink = builder.reserve_words(Sink.SIZE)
+        """It fills the caller's message."""
 
-    def _field(self, number: int) -> str:
-        return self.value(f"getelementptr {_CONTEXT}, ptr %given, i32 0, i32 {number}")
+    def write(self, apart: Sequence[tuple[int, int]]) -> None:
+        """`apart` has the positions of the kernel's arguments that must not overlap."""
+        builder = self._builder
+        _open_context(builder, self._context, self._given, self._workspace)
+        is_given = builder.icmp_unsigned("!=", self._given, _NULL)
+        room = builder.select(is_given, I64(header.MESSAGE_BYTES - 1), I64(0))
+        message = builder.field(self._given, _GIVEN, Hooks.SIZE)
+        builder.call_native(text.open_sink, self._sink, message, room)
+        self._check([(self._passed[a], self._passed[b]) for a, b in apart if a != b])
+        for slot, offset in zip(self._passed, self._offsets):
+            place = builder.word(self._frame, offset)
+            if self._is_number(slot):
+                self._pass_number(slot, place)
+            else:
+                self._pass_array(slot, place)
+        self._report(builder.call_native(_ENTRY, self._context, self._frame))
+
+    def _is_number(self, slot: Slot) -> bool:
+        """For the kernel, the place of a result is an array even if it has no axes."""
+        return slot.shape is None and slot in self._interface.parameters
+
+    def _words_of(self, slot: Slot) -> int:
+        if self._is_number(slot):
+            return scalar_words(slot.dtype)
+        return descriptor_words(len(slot.shape or ()))
+
+    def _sizes(self, slot: Slot) -> list[ir.Value]:
+        return [
+            self._arguments[size] if isinstance(size, str) else I64(size)
+            for size in slot.shape or ()
+        ]
 
     def _leave(self, status: int, message: str = "") -> None:
         """Return, with any further text for the caller's message."""
+        builder = self._builder
         if message:
-            self.call(text.put_text, "%sink", *self.string(message))
-        self.line(
-            f"ret i32 {self.value(f'call i32 @close(ptr %context, ptr %sink, i32 {status})')}"
-        )
+            describing.put_text(builder, self._sink, message)
+        builder.ret(builder.call(self._close, [self._context, self._sink, I32(status)]))
 
-    def _write_close(self) -> None:
-        with self.function("internal i32 @close(ptr %context, ptr %sink, i32 %status) noinline"):
-            self.call(memory.finish, "%context")
-            capacity = self.word("%sink", Sink.CAPACITY)
-            room = self.value(f"load i64, ptr {capacity}")
-            with self.when(self.value(f"icmp ne i64 {room}, 0")):
-                self.line(f"store i64 {header.MESSAGE_BYTES}, ptr {capacity}")
-                self.call(text.put, "%sink", 0)
-            self.line("ret i32 %status")
-
-    def write_call(self, prefix: str, apart: Sequence[tuple[int, int]]) -> None:
-        interface = self._interface
-        places = [*interface.parameters, *(slot for slot in interface.results if not slot.is_open)]
-        scalars = [slot for slot in interface.parameters if slot.shape is None]
-        declared = [f"i64 %.{size}" for size in interface.sizes]
-        for slot in (*interface.parameters, *interface.results):
-            is_value = slot in scalars and slot.is_by_value
-            kind = element_type(slot.dtype) if is_value else "ptr"
-            declared.append(f"{_FLOATS.get(kind, kind)} %.{slot.name}")
-        counts = [
-            scalar_words(s.dtype) if s in scalars else descriptor_words(len(s.shape or ()))
-            for s in places
-        ]
-        self._write_close()
-        with self.function(f"signext i32 @{prefix}_call({', '.join(['ptr %given', *declared])})"):
-            self.line(f"%frame = alloca [{sum(counts)} x i64]")
-            ends = (describing.outbox_offsets(message)[-1] for message in self._messages)
-            self._open_context(max(ends, default=Context.OUTBOX))
-            is_given = self.value("icmp ne ptr %given, null")
-            room = self.value(f"select i1 {is_given}, i64 {header.MESSAGE_BYTES - 1}, i64 0")
-            self.call(text.open_sink, "%sink", self._field(Hooks.SIZE), room)
-            self._check(scalars, [(places[a], places[b]) for a, b in apart if a != b])
-            for position, (slot, typed) in enumerate(zip(places, self._typed(places, declared))):
-                self._pass(
-                    slot, typed, self.word("%frame", sum(counts[:position])), slot in scalars
-                )
-            status = self.value(f"call i32 @{ENTRY}(ptr %context, ptr %frame)")
-            for number, message in enumerate(self._messages):
-                if message.label == "return":
-                    with self.when(self.value(f"icmp eq i32 {status}, {number}")):
-                        self._hand_over(message)
-                        self._leave(header.OK)
-            with self.when(self.value(f"icmp eq i32 {status}, {OUT_OF_MEMORY}")):
-                self._leave(header.NO_MEMORY, "MemoryError: out of memory")
-            self.call(hooks.describe, "%context", status, "%sink")
-            self._leave(header.RAISED)
-
-    def _typed(self, places: list[Slot], declared: list[str]) -> list[str]:
-        return [next(each for each in declared if each.endswith(f" %.{s.name}")) for s in places]
-
-    def _sizes(self, slot: Slot) -> list[str]:
-        return [f"%.{size}" if isinstance(size, str) else str(size) for size in slot.shape or ()]
-
-    def _require(self, is_wrong: str, message: str) -> None:
-        with self.when(is_wrong):
+    def _refuse_if(self, is_wrong: ir.Value, message: str) -> None:
+        with self._builder.if_then(is_wrong):
             self._leave(header.BAD_ARGUMENTS, f"ValueError: {message}")
 
-    def _check(self, scalars: list[Slot], pairs: list[tuple[Slot, Slot]]) -> None:
+    def _check(self, pairs: list[tuple[Slot, Slot]]) -> None:
+        builder = self._builder
         for size in self._interface.sizes:
-            self._require(
-                self.value(f"icmp ugt i64 %.{size}, {MAX_SIZE}"),
-                f"the size `{size}` is out of range",
-            )
-        bounds = {}
-        for slot in (*self._interface.parameters, *self._interface.results):
-            if slot in scalars and slot.is_by_value:
-                continue
-            length = str(slot.dtype.itemsize)
-            for size in () if slot.is_open else self._sizes(slot):
-                length = self.value(f"mul i64 {length}, {size}")
-            start, is_filled = (
-                self._integer(f"%.{slot.name}"),
-                self.value(f"icmp ne i64 {length}, 0"),
-            )
-            is_null = self.value(f"icmp eq i64 {start}, 0")
-            self._require(self.value(f"and i1 {is_null}, {is_filled}"), f"`{slot.name}` is NULL")
-            bounds[slot] = start, self.value(f"add i64 {start}, {length}"), is_filled
-        for a, b in pairs:
-            tests = [
-                self.value(f"icmp ult i64 {bounds[x][0]}, {bounds[y][1]}")
-                for x, y in ((a, b), (b, a))
+            is_too_large = builder.icmp_unsigned(">", self._arguments[size], I64(MAX_SIZE))
+            self._refuse_if(is_too_large, f"the size `{size}` is out of range")
+        extents = {
+            slot: self._checked_extent(slot)
+            for slot in (*self._interface.parameters, *self._interface.results)
+            if self._arguments[slot.name].type == POINTER
+        }
+        for first, second in pairs:
+            a, b = extents[first], extents[second]
+            conditions = [
+                builder.icmp_unsigned("<", a.start, b.end),
+                builder.icmp_unsigned("<", b.start, a.end),
+                a.is_filled,
+                b.is_filled,
             ]
-            overlaps = tests[0]
-            for test in (tests[1], bounds[a][2], bounds[b][2]):
-                overlaps = self.value(f"and i1 {overlaps}, {test}")
-            self._require(overlaps, f"`{a.name}` and `{b.name}` overlap, and one is written to")
+            message = f"`{first.name}` and `{second.name}` overlap, and one is written to"
+            self._refuse_if(functools.reduce(builder.and_, conditions), message)
 
-    def _pass(self, slot: Slot, typed: str, place: str, is_scalar: bool) -> None:
-        """Write an argument as the entry reads it: each field of a descriptor in a word."""
-        if is_scalar:
-            kind = f"[{slot.dtype.itemsize} x i8]"
-            typed = typed if slot.is_by_value else f"{kind} {self.value(f'load {kind}, {typed}')}"
-            return self.line(f"store {typed}, ptr {place}")
-        sizes, strides = self._sizes(slot), ["1"]
-        for size in sizes[:0:-1]:
-            strides.insert(0, self.value(f"mul i64 {strides[0]}, {size}"))
-        fields = ["ptr null", typed, *(f"i64 {n}" for n in ["0", *sizes, *strides[: len(sizes)]])]
-        for position, field in enumerate(fields):
-            self.line(f"store {field}, ptr {self.word(place, position)}")
+    def _checked_extent(self, slot: Slot) -> _Extent:
+        """Only an empty array may be null."""
+        builder = self._builder
+        sizes = [] if slot.is_open else self._sizes(slot)
+        length = functools.reduce(builder.mul, sizes, I64(slot.dtype.itemsize))
+        start = builder.to_word(self._arguments[slot.name])
+        is_filled = builder.icmp_unsigned("!=", length, I64(0))
+        is_null = builder.icmp_unsigned("==", start, I64(0))
+        self._refuse_if(builder.and_(is_null, is_filled), f"`{slot.name}` is NULL")
+        return _Extent(start, builder.add(start, length), is_filled)
+
+    def _pass_number(self, slot: Slot, place: ir.Value) -> None:
+        value = self._arguments[slot.name]
+        if not slot.is_by_value:
+            value = self._builder.load(value, typ=ir.ArrayType(I8, slot.dtype.itemsize))
+        self._builder.store(value, place)
+
+    def _pass_array(self, slot: Slot, place: ir.Value) -> None:
+        """Write a descriptor as the entry reads it, with each field in a word."""
+        builder, sizes = self._builder, self._sizes(slot)
+        strides = [I64(1)] if sizes else []
+        for size in reversed(sizes[1:]):
+            strides.insert(0, builder.mul(strides[0], size))
+        owner, data, offset = _NULL, self._arguments[slot.name], I64(0)
+        for index, field in enumerate([owner, data, offset, *sizes, *strides]):
+            builder.store(field, builder.word(place, index))
+
+    def _report(self, status: ir.Value) -> None:
+        """Turn the kernel's status into the caller's."""
+        builder = self._builder
+        for number, message in enumerate(self._messages):
+            if message.label == "return":
+                with builder.if_then(builder.icmp_signed("==", status, I32(number))):
+                    self._hand_over(message)
+                    self._leave(header.OK)
+        with builder.if_then(builder.icmp_signed("==", status, I32(OUT_OF_MEMORY))):
+            self._leave(header.NO_MEMORY, "MemoryError: out of memory")
+        builder.call_native(hooks.describe, self._context, status, self._sink)
+        self._leave(header.RAISED)
 
     def _hand_over(self, message: PlainMessage) -> None:
+        """Give the caller the buffers of the results whose sizes are open."""
+        builder = self._builder
         opened = [slot for slot in self._interface.results if slot.is_open]
         for slot, offset in zip(opened, describing.outbox_offsets(message)):
-            rank = len(slot.shape or ())
-            data, sizes = describing.read_descriptor(self, self.word("%context", offset), rank)
-            self.call(memory.disown, "%context", data)
-            self.line(f"store ptr {data}, ptr %.{slot.name}")
-            kind = f"[{rank} x i64]"
-            shape = self.value(f"getelementptr {{ptr, {kind}}}, ptr %.{slot.name}, i32 0, i32 1")
-            self.line(f"store {kind} {self.value(f'load {kind}, ptr {sizes}')}, ptr {shape}")
-
-    def write_free(self, prefix: str) -> None:
-        with self.function(f"void @{prefix}_free(ptr %given, ptr %data)"):
-            if self._workspace is None:
-                self._open_context(Context.OUTBOX)
-                with self.when(self.value("icmp ne ptr %data, null")):
-                    block = self.value(f"load ptr, ptr {self.word('%data', Header.BLOCK)}")
-                    self.call(host.give_back, "%context", block)
-            self.line("ret void")
+            rank, result = len(slot.shape or ()), self._arguments[slot.name]
+            place = builder.word(self._context, offset)
+            data, sizes = describing.read_descriptor(builder, place, rank)
+            builder.call_native(memory.disown, self._context, data)
+            builder.store(data, result)
+            axes = ir.ArrayType(I64, rank)
+            shape = builder.field(result, ir.LiteralStructType([POINTER, axes]), 1)
+            builder.store(builder.load(sizes, typ=axes), shape)

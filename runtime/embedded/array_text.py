@@ -10,9 +10,7 @@ from malt.runtime.embedded import digits, text
 from malt.runtime.embedded.digits import Decimal
 from malt.runtime.embedded.text import INFINITY, MAGNITUDE, Sink, put, repeat
 from malt.runtime.native.layout import WORD
-from malt.runtime.native.words import Native, Word, native, read_byte, stack_words
-
-_quotient = Native("fdiv", "ddd", instruction="fdiv {0}, {second}")
+from malt.runtime.native.words import Word, double_quotient, native, read_byte, stack_words
 
 _THOUSAND = 0x408F400000000000
 _GAP = text.packed("...")
@@ -195,7 +193,7 @@ def _conclude(part: Word, style: Word, phase: Word) -> None:
     if phase == _WIDTHS:
         _raise_to(part, _Part.LEFT, part[_Part.SPECIAL] - 1 - _tail(part))
     elif largest:
-        is_spread = (smallest < text.SMALL) | (_quotient(largest, smallest) > _THOUSAND)
+        is_spread = (smallest < text.SMALL) | (double_quotient(largest, smallest) > _THOUSAND)
         part[_Part.EXPONENT] = 2 * (
             (largest >= style[Style.CUTOFF]) | (is_spread > style[Style.SUPPRESSES])
         )

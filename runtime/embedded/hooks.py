@@ -6,15 +6,23 @@ from malt.runtime.embedded import text
 from malt.runtime.embedded.text import Sink
 from malt.runtime.native import host
 from malt.runtime.native.layout import Context, Header
-from malt.runtime.native.words import Native, Word, address_of, native, read_byte, stack_words
+from malt.runtime.native.words import (
+    Indirect,
+    Native,
+    Word,
+    address_of,
+    as_pointer,
+    native,
+    read_byte,
+    stack_words,
+)
 
-_call_allocate = Native("call_allocate", "pppp", instruction="call ptr {callee}({1}, {2})")
-_call_release = Native("call_release", "vppp", instruction="call void {callee}({1}, {2})")
-_call_print = Native("call_print", "vppipp", instruction="call void {callee}({1}, {2}, {3}, {4})")
+_call_allocate = Indirect("call_allocate", "pppp")
+_call_release = Indirect("call_release", "vppp")
+_call_print = Indirect("call_print", "vppipp")
 _putchar = Native("putchar", "ii")
 _flush = Native("fflush", "ip")
 _write = Native("write", "pipp")
-_as_pointer = Native("as_pointer", "pp", instruction="getelementptr i8, {0}, i64 0")
 
 describe = Native("malt_describe", "vpip")
 """`(context, number, sink)` writes a message, and sets the stream. Each build makes its own."""
@@ -74,7 +82,7 @@ def no_print(stream: Word, characters: Word, length: Word) -> None:
 @native("ppl")
 def acquire(context: Word, size: Word) -> Word:
     hooks = context[Context.TABLE]
-    if _as_pointer(size) != size:  # more than a 32-bit target can address
+    if as_pointer(size) != size:  # more than a 32-bit target can address
         return 0
     if hooks[Hooks.ALLOCATE]:
         return _call_allocate(hooks[Hooks.ALLOCATE], hooks[Hooks.USER], size)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from malt.runtime.embedded import digits
 from malt.runtime.embedded.digits import Decimal, digit_at
 from malt.runtime.native.words import (
-    Native,
+    Indirect,
     Word,
+    float_as_double,
     native,
     read_byte,
     read_int,
     stack_words,
+    unsigned_quotient,
     write_byte,
 )
 
-_call_drain = Native("call_drain", "vpp", instruction="call void {callee}({1})")
-_unsigned_quotient = Native("udiv", "lll", instruction="udiv {0}, {second}")
-_widened = Native("widened", "df", instruction="fpext {0} to double")
+_call_drain = Indirect("call_drain", "vpp")
 
 INFINITY = 0x7FF << 52
 MAGNITUDE = (1 << 63) - 1
@@ -90,7 +90,7 @@ def read_real(address: Word, size: Word) -> Word:
     if size == 8:
         return address[0]
     if size == 4:
-        return _widened(read_int(address))
+        return float_as_double(read_int(address))
     half = read_integer(address, 2, 0)
     field = half >> 10 & 31
     fraction = half & 1023
@@ -107,13 +107,13 @@ def read_real(address: Word, size: Word) -> Word:
 def put_unsigned(sink: Word, value: Word, base: Word, letters: Word) -> None:
     """`letters` is the character for ten."""
     power = 1
-    while _unsigned_quotient(_unsigned_quotient(value, power), base):
+    while unsigned_quotient(unsigned_quotient(value, power), base):
         power *= base
     while power:
-        digit = _unsigned_quotient(value, power)
+        digit = unsigned_quotient(value, power)
         put(sink, ord("0") + digit if digit < 10 else letters + digit - 10)
         value -= digit * power
-        power = _unsigned_quotient(power, base)
+        power = unsigned_quotient(power, base)
 
 
 @native("vpll")
@@ -221,7 +221,7 @@ def put_padded(
     length = number[Sink.LENGTH]
     start = 1 if read_byte(characters) < ord("0") else 0
     end = start
-    while end < length and not _unsigned_quotient(read_byte(characters + end) - ord("0"), 10):
+    while end < length and not unsigned_quotient(read_byte(characters + end) - ord("0"), 10):
         end += 1
     spare = width - length - ((end - start - 1) // 3 if separator else 0)
     spare = spare if spare > 0 else 0

@@ -1,4 +1,4 @@
-"""Elementary functions on vectors, as LLVM IR text that needs only scalar libm.
+"""Elementary functions on vectors, as LLVM IR that needs only scalar libm.
 
 Every kernel is within 3.5 ULP, and gives the special values of C99. For one setting of `fma`, a
 lane's result depends on neither the width nor the other lanes, so a loop's scalar remainder agrees
@@ -9,10 +9,14 @@ one branch.
 import inspect
 from collections.abc import Callable, Sequence
 
-from . import derived, exponential, logarithm, trigonometric
-from .builder import F32, F64, Body, Format, Result, Value
+from llvmlite import ir
 
-__all__ = ["COMPLETE", "KERNELS", "module_text"]
+from malt.runtime import llvm
+
+from . import derived, exponential, logarithm, trigonometric
+from .builder import F32, F64, Body, Format, Result, Value, lanes_of
+
+__all__ = ["COMPLETE", "KERNELS", "kernel_named", "module_text"]
 
 _FORMULAS: dict[str, Callable[..., Result]] = {
     "sin": trigonometric.sin,
@@ -29,10 +33,15 @@ _FORMULAS: dict[str, Callable[..., Result]] = {
     "log10": logarithm.log10,
     "log1p": logarithm.log1p,
     "pow": logarithm.power,
-    **{
-        name: getattr(derived, name)
-        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt", "fmod")
-    },
+    "asin": derived.asin,
+    "acos": derived.acos,
+    "sinh": derived.sinh,
+    "cosh": derived.cosh,
+    "asinh": derived.asinh,
+    "acosh": derived.acosh,
+    "atanh": derived.atanh,
+    "cbrt": derived.cbrt,
+    "fmod": derived.fmod,
 }
 _KERNELS: dict[str, tuple[Callable[..., Result], Format]] = {
     name + suffix: (formula, form)
@@ -46,8 +55,18 @@ KERNELS: frozenset[str] = frozenset(_KERNELS)
 COMPLETE = frozenset(f"{name}{f}" for name in ("atan", "exp", "exp2", "tanh") for f in ("", "f"))
 """Those whose kernels never call libm."""
 
-# Compiled code never reads errno, so libm counts as pure.
-_PURE = "nounwind willreturn memory(none)"
+# Compiled code never reads errno, so libm counts as pure. These go in by `update`, because
+# llvmlite's `add` refuses attributes that are newer than its own list.
+_PURE = ("nounwind", "willreturn", "memory(none)")
+_BOOLEAN = ir.IntType(1)
+
+
+def kernel_named(symbol: str) -> tuple[str, int] | None:
+    """The name and the width, if the symbol is a kernel's."""
+    match symbol.split("_"):
+        case ["malt", name, width] if name in KERNELS and width.isdecimal():
+            return name, int(width)
+    return None
 
 
 def module_text(name: str, widths: Sequence[int], fma: bool) -> str:
@@ -58,69 +77,70 @@ def module_text(name: str, widths: Sequence[int], fma: bool) -> str:
     """
     if name not in _KERNELS:
         raise ValueError(f"there is no vector kernel for {name!r}")
-    declarations: set[str] = set()
-    definitions = []
+    module = ir.Module()
     for width in dict.fromkeys(widths):
-        body = Body(width, fma)
-        definitions.append(_definition(name, body))
-        declarations |= body.declarations
-    return "\n\n".join([*definitions, *sorted(declarations)]) + "\n"
+        _define(module, name, width, fma)
+    return llvm.text_of(module)
 
 
-def _definition(name: str, body: Body) -> str:
+def _define(module: ir.Module, name: str, width: int, fma: bool) -> None:
     formula, form = _KERNELS[name]
-    parameters = inspect.signature(formula).parameters
-    arguments = [Value(body, form.element, f"%{parameter}") for parameter in parameters]
-    result = formula(*arguments)
+    arity = len(inspect.signature(formula).parameters)
+    lanes = lanes_of(form.element, width)
+    function = ir.Function(module, ir.FunctionType(lanes, [lanes] * arity), f"malt_{name}_{width}")
+    function.attributes.update(_PURE)
+    body = Body(function.append_basic_block("entry"), width, fma)
+    result = formula(*(Value(body, argument) for argument in function.args))
     if result.rare is not None:
-        _return_from_libm(name, arguments, result.value, result.rare)
-    signature = f"{result.value.type} @malt_{name}_{body.width}({', '.join(map(str, arguments))})"
-    return "\n".join(
-        [f"define {signature} {_PURE} {{", "entry:", *body.lines, f"  ret {result.value}", "}"]
-    )
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(form.element, [form.element] * arity), name)
+        _return_if_rare(body, module.globals[name], result.value.llvm, result.rare.llvm)
+    body.ret(result.value.llvm)
 
 
-def _return_from_libm(name: str, arguments: list[Value], value: Value, rare: Value) -> None:
-    """If any lane is rare, return `value` with libm's results in those lanes; else carry on.
-
-    The call is `nobuiltin`, so that LLVM neither rewrites it for constant arguments at some widths
-    only, nor takes it for a call to vectorise.
-    """
-    body, element = value.body, value.element
-    callee = f"{element} @{name}"
-    body.declarations.add(f"declare {callee}({', '.join([element] * len(arguments))})")
-    body.declarations.add("declare i1 @llvm.expect.i1(i1, i1)")
+def _return_if_rare(body: Body, libm: ir.Function, value: ir.Value, rare: ir.Value) -> None:
+    """If any lane is rare, return `value` with libm's results in those lanes; else carry on."""
     if body.width == 1:
-        any_rare = str(rare)
-        cold_path = f"""\
-  %exact = call {callee}({", ".join(map(str, arguments))}) nobuiltin {_PURE}
-  ret {element} %exact"""
+        with body.if_then(_unlikely(body, rare)):
+            body.ret(_call_libm(body, libm, body.function.args))
     else:
-        mask = f"i{body.width}"
-        body.lines.append(f"  %mask = bitcast {rare} to {mask}")
-        body.lines.append(f"  %any = icmp ne {mask} %mask, 0")
-        body.declarations.add(f"declare {mask} @llvm.cttz.{mask}({mask}, i1)")
-        any_rare = "i1 %any"
-        extracts = "\n".join(
-            f"  {each.name}.lane = extractelement {each}, {mask} %lane" for each in arguments
-        )
-        lanes = ", ".join(f"{each.element} {each.name}.lane" for each in arguments)
-        cold_path = f"""\
-  %pending = phi {mask} [ %mask, %entry ], [ %left, %rare ]
-  %partial = phi {value.type} [ {value.name}, %entry ], [ %mended, %rare ]
-  %lane = call {mask} @llvm.cttz.{mask}({mask} %pending, i1 true)
-{extracts}
-  %exact = call {callee}({lanes}) nobuiltin {_PURE}
-  %mended = insertelement {value.type} %partial, {element} %exact, {mask} %lane
-  %below = sub {mask} %pending, 1
-  %left = and {mask} %pending, %below
-  %finished = icmp eq {mask} %left, 0
-  br i1 %finished, label %done, label %rare
-done:
-  ret {value.type} %mended"""
-    body.lines.append(f"""\
-  %unlikely = call i1 @llvm.expect.i1({any_rare}, i1 false)
-  br i1 %unlikely, label %rare, label %common
-rare:
-{cold_path}
-common:""")
+        mask = body.bitcast(rare, ir.IntType(body.width))
+        with body.if_then(_unlikely(body, body.icmp_unsigned("!=", mask, mask.type(0)))):
+            body.ret(_mended(body, libm, value, mask))
+
+
+def _unlikely(body: Body, condition: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(_BOOLEAN, [_BOOLEAN, _BOOLEAN])
+    expect = body.module.declare_intrinsic("llvm.expect", [_BOOLEAN], kind)
+    return body.call(expect, [condition, _BOOLEAN(False)])
+
+
+def _mended(body: Body, libm: ir.Function, value: ir.Value, mask: ir.Value) -> ir.Value:
+    """A loop over the set bits of `mask`, from the lowest, which replaces one lane on each trip."""
+    before = body.block
+    loop, done = body.append_basic_block("lane"), body.append_basic_block("mended")
+    body.branch(loop)
+
+    body.position_at_end(loop)
+    pending, partial = body.phi(mask.type), body.phi(value.type)
+    lane = body.cttz(pending, _BOOLEAN(True))
+    exact = _call_libm(body, libm, [body.extract_element(x, lane) for x in body.function.args])
+    mended = body.insert_element(partial, exact, lane)
+    left = body.and_(pending, body.sub(pending, mask.type(1)))
+    body.cbranch(body.icmp_unsigned("==", left, mask.type(0)), done, loop)
+    pending.add_incoming(mask, before)
+    pending.add_incoming(left, loop)
+    partial.add_incoming(value, before)
+    partial.add_incoming(mended, loop)
+
+    body.position_at_end(done)
+    return mended
+
+
+def _call_libm(body: Body, libm: ir.Function, arguments: Sequence[ir.Value]) -> ir.Value:
+    """The call is `nobuiltin`, so that LLVM neither rewrites it for constant arguments at some
+    widths only, nor takes it for a call to vectorise.
+    """
+    call = body.call(libm, arguments)
+    call.attributes.update(["nobuiltin", *_PURE])
+    return call

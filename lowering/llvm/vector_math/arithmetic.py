@@ -33,7 +33,7 @@ def split_for_exponent(number: Fraction, form: Format) -> list[float]:
 
 def mul_add(a: Value, b: Value | float, c: Value | float) -> Value:
     """`a * b + c`, rounded once if the target can fuse them."""
-    return intrinsic("fma", a, b, c) if a.body.fma else a * b + c
+    return intrinsic("fma", a, b, c) if a.body.has_fma else a * b + c
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -63,7 +63,7 @@ def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
 def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
     """The rounded product and its rounding error."""
     product = a * b
-    if a.body.fma:
+    if a.body.has_fma:
         return product, mul_add(a, b, -product)
     a_high, a_low = _halves(a)
     b_high, b_low = _halves(b)

@@ -19,7 +19,7 @@ def acos(x: Value) -> Result:
 
 def _other_side(x: Value) -> Value:
     """sqrt(1 - x**2)."""
-    return intrinsic("sqrt", mul_add(x, -x, 1) if x.body.fma else (1 - x) * (1 + x))
+    return intrinsic("sqrt", mul_add(x, -x, 1) if x.body.has_fma else (1 - x) * (1 + x))
 
 
 def sinh(x: Value) -> Result:
@@ -72,7 +72,7 @@ def cbrt(x: Value) -> Result:
 def fmod(x: Value, y: Value) -> Result:
     """Exact: the rounded quotient is at most one too large, and either remainder is a float."""
     size, step = abs(x), abs(y)
-    if not x.body.fma:
+    if not x.body.has_fma:
         return Result(x, rare=~(size < step))
     quotient = intrinsic("trunc", size / step)
     rest = mul_add(-quotient, step, size)

@@ -101,7 +101,7 @@ def _extended_log(x: Value) -> tuple[Value, Value]:
     z, z_error = exact_product(s, s)
 
     # The remainder of the division adds remainder / (1 + s) to the logarithm.
-    if x.body.fma:
+    if x.body.has_fma:
         remainder = mul_add(-s, f, mul_add(s, -2, f))
     else:
         product, product_error = exact_product(s, f)

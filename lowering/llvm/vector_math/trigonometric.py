@@ -69,7 +69,7 @@ def _reduce(x: Value, offset: int) -> tuple[Value, Value]:
     form = x.format
     rounded = mul_add(x, float(2 / PI), form.rounder + offset)
     n = rounded - (form.rounder + offset)
-    if x.body.fma:
+    if x.body.has_fma:
         first, second, third = split(PI / 2, form, 3)
         return rounded, mul_add(n, -third, mul_add(n, -second, mul_add(n, -first, x)))
     if form is F32:
