@@ -7,9 +7,10 @@ import math
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import opt_einsum
+from numpy.typing import DTypeLike
 
 from malt.library.core import folding
 from malt.library.core.broadcasting import broadcast_shapes, into, stretch
@@ -50,15 +51,15 @@ class _Term:
         return self.array.remap([sizes[label] for label in labels], sources)
 
 
-def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    def spelled(sublist: Any) -> str:
+def _from_sublists(arguments: Sequence[object]) -> tuple[str, list[object]]:
+    def spelled(sublist: object) -> str:
         numbers = static(sublist, "the subscripts of `einsum`")
         if any(n is not Ellipsis and not 0 <= n < len(_LETTERS) for n in numbers):
             fail(ValueError, "subscript is not within the valid range [0, 52)")
         return "".join("..." if n is Ellipsis else _LETTERS[n] for n in numbers)
 
     output = f"->{spelled(arguments[-1])}" if len(arguments) % 2 else ""
-    return ",".join(map(spelled, arguments[1::2])) + output, arguments[:-1:2]
+    return ",".join(map(spelled, arguments[1::2])) + output, list(arguments[:-1:2])
 
 
 def _labels(subscripts: str, hidden: int) -> list[Label]:
@@ -133,31 +134,47 @@ def _contract(a: _Term, b: _Term, needed: Sequence[Label], dtype: np.dtype) -> _
     return _Term(reshaped(product, [sizes[label] for label in labels]), labels)
 
 
+def _order_of_contractions(terms: Sequence[_Term], output: Sequence[Label]) -> list[list[int]]:
+    """Pairs of positions. Each pair leaves the list of terms, and its product joins at the end."""
+    sizes = {label: size for term in terms for label, size in term.sizes.items()}
+    # Sets of numbers, unlike sets of letters, have the same order in every process.
+    numbers = {label: number for number, label in enumerate(sizes)}
+    path = opt_einsum.paths.auto(
+        [frozenset(numbers[label] for label in term.labels) for term in terms],
+        frozenset(numbers[label] for label in output),
+        {numbers[label]: estimated_size([size]) for label, size in sizes.items()},
+    )
+    return [sorted(pair) for pair in path]
+
+
 def _summed(terms: list[_Term], output: list[Label], dtype: np.dtype) -> _Term:
     def needed_without(*gone: _Term) -> list[Label]:
         others = (label for term in terms if term not in gone for label in term.labels)
         return list(dict.fromkeys([*output, *others]))
 
-    def size_after(pair: tuple[_Term, _Term]) -> int:
-        sizes = pair[0].sizes | pair[1].sizes
-        return estimated_size([sizes[label] for label in needed_without(*pair) if label in sizes])
-
     for position, term in enumerate(terms):
         kept = [label for label in needed_without(term) if label in term.labels]
         if len(kept) < len(term.labels):
             terms[position] = _by_loops([term], kept, dtype)
-    while len(terms) > 1:
-        a, b = min(itertools.combinations(terms, 2), key=size_after)
-        contracted = _contract(a, b, needed_without(a, b), dtype)
-        terms = [contracted, *(term for term in terms if term not in (a, b))]
+    if len(terms) > 1:
+        for first, second in _order_of_contractions(terms, output):
+            a, b = terms[first], terms[second]
+            contracted = _contract(a, b, needed_without(a, b), dtype)
+            terms = [*(term for term in terms if term not in (a, b)), contracted]
     return terms[0]
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None) -> Operand:
-    """`optimize` changes only the order of the sums, which is always chosen greedily."""
-    is_text = isinstance(operands[0], str)
-    subscripts, given = (operands[0], operands[1:]) if is_text else _from_sublists(operands)
+def einsum(
+    *operands: object,
+    out: Array | None = None,
+    optimize: object = False,
+    dtype: DTypeLike | None = None,
+) -> Operand:
+    """`optimize` would change only the order of the sums, which `opt_einsum` always chooses."""
+    subscripts, *given = operands
+    if not isinstance(subscripts, str):
+        subscripts, given = _from_sublists(operands)
     arrays = [as_array(each) for each in given]
     terms, output = _parse(subscripts, arrays)
     terms = [_diagonal(term) for term in terms]
