@@ -6,6 +6,9 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+VERSION = "0.1.0"
+"""Of malt itself."""
+
 
 @dataclass(frozen=True)
 class Options:
