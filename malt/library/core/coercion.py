@@ -45,6 +45,11 @@ from malt.tracing.values.walk import has_staged
 
 Operand = Array | NumberLike
 """An `Array`, a `Scalar` or a plain number."""
+ArrayLike = object
+"""What a user passes for an array. `as_array` or `operand` takes it, or refuses it."""
+ShapeLike = Size | Sequence[Size] | Array
+AxisLike = Size | Sequence[Size] | None
+"""One axis, several, or None for all. They must be known at compile time."""
 
 
 def as_dtype(dtype: Any, default: Any = None) -> Any:
