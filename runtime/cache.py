@@ -35,7 +35,8 @@ def directory() -> Path:
 def _compiler() -> bytes:
     """Identifies the code that turns MLIR into machine code."""
     digest, package = hashlib.sha256(), Path(__file__).parent.parent
-    for path in sorted([*package.glob("lowering/**/*.py"), *package.glob("runtime/**/*.py")]):
+    folders = ("driver", "lowering", "passes", "runtime")
+    for path in sorted(path for folder in folders for path in (package / folder).rglob("*.py")):
         digest.update(path.read_bytes())
     for name in ("llvmlite", "xtc-mlir-python-bindings"):
         digest.update(metadata.version(name).encode())

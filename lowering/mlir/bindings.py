@@ -1,31 +1,30 @@
 """The one module that talks to MLIR: from scf/linalg text to the text of LLVM IR.
 
-This build of MLIR aborts on a failed assertion, so IR is verified before any pass sees it.
+This build of MLIR aborts on a failed assertion. So IR is verified before any pass sees it, and
+what users have put in it must be in a dialect that malt's passes lower.
 """
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from mlir import ir
+from mlir import ir, rewrite
 from mlir.dialects import arith, func, irdl, llvm, scf
 from mlir.passmanager import PassManager
 
 from malt.errors import CompileError
-from malt.lowering.llvm.finishing import KERNEL
-from malt.lowering.mlir.emitter import EXIT_MARKER
+from malt.lowering.mlir.emitter import EXIT_MARKER, KERNEL, Dialect
 
-_TO_BRANCHES = ("convert-linalg-to-loops", "lower-affine", "convert-scf-to-cf")
-# malt itself writes none of these, so their passes run only for users' IR.
-_OTHER_OPERATIONS = re.compile(
-    r" (vector\.|index\.|ub\.|complex\.(?!create|re |im )|memref\.(subview|\w+_shape))"
+UsersPass = str | Callable[[ir.Module], object]
+
+_LOWERED_DIALECTS = frozenset(
+    "affine arith builtin cf complex func index linalg llvm math memref scf ub vector".split()
 )
-_FOR_OTHERS = ("convert-vector-to-scf", "convert-complex-to-standard", "expand-strided-metadata")
-_OTHERS_TO_LLVM = ("convert-vector-to-llvm", "convert-index-to-llvm", "convert-ub-to-llvm")
+_TO_BRANCHES = ("convert-linalg-to-loops", "lower-affine", "convert-scf-to-cf")
 _TO_LLVM = (
+    "convert-ub-to-llvm",
     "finalize-memref-to-llvm",
     "convert-complex-to-llvm",
     "convert-math-to-llvm",
@@ -34,14 +33,18 @@ _TO_LLVM = (
     "convert-func-to-llvm",
     "reconcile-unrealized-casts",
 )
+# malt itself writes nothing that needs these, so they run only for users' IR.
+_OTHERS_FIRST = ("convert-vector-to-scf", "convert-complex-to-standard", "expand-strided-metadata")
+_OTHERS_TO_LLVM = ("convert-vector-to-llvm", "convert-index-to-llvm")
 
 
 class Module:
-    def __init__(self, text: str, dialects: Iterable[Any] = ()) -> None:
+    def __init__(self, text: str, dialects: Iterable[Dialect] = (), is_users: bool = False) -> None:
+        """`is_users` says that a user's pass or primitive has written some of it."""
         self._context = ir.Context()
         self._context.enable_multithreading(False)
-        self._has_others = bool(_OTHER_OPERATIONS.search(text))
-        self._dialects = [name for dialect in dialects for name in dialect.names]
+        self._is_users = is_users
+        self._functions: dict[str, ir.OpView] = {}
         with _blaming("a dialect's IRDL is not valid"):
             for dialect in dialects:
                 irdl.load_dialects(ir.Module.parse(dialect.irdl, self._context))
@@ -53,35 +56,24 @@ class Module:
         text = operation.get_asm(enable_debug_info=with_lines, use_local_scope=with_lines)
         return re.sub(r' loc\("-":\d+:\d+\)', "", text)  # places in malt's own text
 
-    def apply(self, each: Any) -> None:
-        """Run one of the user's passes."""
-        self._has_others = True
+    def apply(self, each: UsersPass) -> None:
+        self._is_users = True
         name = each if isinstance(each, str) else getattr(each, "__name__", repr(each))
         if isinstance(each, str):
             whole = re.fullmatch(r"\s*builtin\.module\((.*)\)\s*", each, re.DOTALL)
-            with _blaming(f"the pass `{name}` failed", errors=(ir.MLIRError, ValueError)):
-                self._run((whole[1] if whole else each,))
+            with _blaming(f"the pass `{name}` failed"):
+                self._run([whole[1] if whole else each])
         else:
             with self._context, ir.Location.unknown():
                 each(self._module)
         with _blaming(f"the pass `{name}` left IR that is not valid"):
             self._module.operation.verify()
-            if not any(
-                getattr(op, "sym_name", None) == ir.StringAttr.get(KERNEL, self._context)
-                for op in self._module.body.operations
-            ):
-                raise CompileError(f"the pass `{name}` removed the function `@{KERNEL}`")
+        if KERNEL not in self._symbols():
+            raise CompileError(f"the pass `{name}` removed the function `@{KERNEL}`")
 
     def isolate_exits(self) -> None:
         """Give each marker a branch of its own again, if a pass has folded that away."""
-        markers: list[Any] = []
-
-        def visit(operation: Any) -> Any:
-            markers.extend([operation] * _is_marker(operation))
-            return ir.WalkResult.ADVANCE
-
-        self._module.operation.walk(visit)
-        for marker in markers:
+        for marker in filter(_is_marker, self._operations()):
             siblings = marker.block.operations
             if marker.parent.name == "scf.if" and siblings[len(siblings) - 2].operation == marker:
                 continue
@@ -91,46 +83,174 @@ class Module:
 
     def lower(self) -> None:
         """Convert to the LLVM dialect."""
-        if self._dialects and (
-            left := re.search(rf'"((?:{"|".join(self._dialects)})\.\w+)"', self.text())
-        ):
-            raise CompileError(f"no pass has lowered `{left[1]}`", "add one that does to `passes`")
-        self._run(_FOR_OTHERS * self._has_others + _TO_BRANCHES)
-        with self._context:
-            for operation in self._module.body.operations:
-                if operation.operation.name == "func.func":
-                    for block in operation.regions[0].blocks:
-                        _return_at_marker(block, len(operation.type.results))
-        self._run(_OTHERS_TO_LLVM * self._has_others + _TO_LLVM)
+        first, last = _TO_BRANCHES, _TO_LLVM
+        if self._is_users:
+            self._require_dialects(_LOWERED_DIALECTS)
+        with _blaming("this MLIR cannot be lowered", _KEEP_TO_DIALECTS):
+            self._run([*_OTHERS_FIRST, *first] if self._is_users else first)
+            with self._context:
+                for operation in self._module.body.operations:
+                    if operation.operation.name == "func.func":
+                        for block in operation.regions[0].blocks:
+                            _return_at_marker(block, len(operation.type.results))
+            self._run([*_OTHERS_TO_LLVM, *last] if self._is_users else last)
+        if self._is_users:
+            self._require_dialects(
+                {"llvm", "builtin"}
+            )  # casts are only a symptom, so they come last
+            self._require_dialects({"llvm"})
+        symbols = self._symbols().items()
+        self._functions = {name: op for name, op in symbols if isinstance(op, llvm.LLVMFuncOp)}
 
     def llvm_ir(self, with_lines: bool = False) -> str:
         if with_lines:
-            self._run(("ensure-debug-info-scope-on-llvm-func",))
-        with _blaming(
-            "this MLIR cannot be lowered",
-            "keep to the dialects that malt lowers",
-            (ValueError, ir.MLIRError),
-        ):
+            self._run(["ensure-debug-info-scope-on-llvm-func"])
+        with _blaming("this MLIR cannot be lowered", _KEEP_TO_DIALECTS):
             return llvm.translate_module_to_llvmir(self._module.operation)
 
-    def _run(self, passes: tuple[str, ...]) -> None:
+    # On a module that has been lowered
+
+    def function_names(self) -> list[str]:
+        return list(self._functions)
+
+    def parameter_types(self, function: str) -> list[str]:
+        return [str(each.type) for each in self._functions[function].body.blocks[0].arguments]
+
+    def make_private(self, function: str, noalias: Collection[int]) -> None:
+        """Hide a function, keep it from being inlined, and mark some of its parameters."""
+        operation = self._functions[function]
+        with self._context:
+            unit, count = ir.UnitAttr.get(), len(operation.body.blocks[0].arguments)
+            marks = [{"llvm.noalias": unit} if n in noalias else {} for n in range(count)]
+            operation.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
+            operation.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+            operation.attributes["no_inline"] = operation.attributes["no_unwind"] = unit
+
+    def rename_definition(self, function: str, name: str) -> None:
+        """Its calls keep the old name, which `link` must define."""
+        self._functions[name] = operation = self._functions.pop(function)
+        operation.attributes["sym_name"] = ir.StringAttr.get(name, self._context)
+
+    def link(self, text: str) -> None:
+        """Add another module. Its declarations replace this one's, and give way to definitions."""
+        with _blaming("a pass has changed a function that malt's runtime calls"):
+            other = ir.Module.parse(text, self._context)
+        for operation in list(other.body.operations):
+            if (own := self._functions.get(operation.attributes["sym_name"].value)) is not None:
+                if len(own.body.blocks):
+                    continue
+                own.erase()
+            self._module.body.append(operation)
+        self._functions.clear()
+        with _blaming("a pass has changed a function that malt's runtime calls"):
+            if self._is_users:
+                self._module.operation.verify()
+
+    def pass_context(self, callees: Mapping[str, str], callers: Collection[str]) -> None:
+        """Call other functions in place of these, with the caller's first parameter in front."""
+        strangers = []
+
+        def redirect(call: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+            if call.callee is None or call.callee.value not in callees:
+                return _NO_MATCH
+            caller = call.parent
+            if (name := caller.attributes["sym_name"].value) not in callers:
+                strangers.append(name)
+                return _NO_MATCH
+            context = caller.regions[0].blocks[0].arguments[0]
+            return _replace_with_call(call, callees[call.callee.value], [context], rewriter)
+
+        if not self._functions.keys().isdisjoint(callees):
+            self._rewrite({"llvm.call": redirect})
+        if strangers:
+            raise CompileError(
+                f"the function `@{strangers[0]}` allocates or frees memory",
+                "inline it, or allocate in its caller",
+            )
+
+    def replace_approximations(
+        self, functions: Iterable[str], symbol_for: Callable[[str, str], str | None]
+    ) -> None:
+        """Call `symbol_for(function, type)`, if any, in place of each such intrinsic with `afn`."""
+
+        def redirect(operation: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+            if operation.attributes["fastmathFlags"] != approximate:
+                return _NO_MATCH
+            symbol = symbol_for(operation.name.rpartition(".")[2], str(operation.result.type))
+            if symbol is None:
+                return _NO_MATCH
+            return _replace_with_call(operation, symbol, [], rewriter)
+
+        approximate = ir.Attribute.parse("#llvm.fastmath<afn>", self._context)
+        self._rewrite({f"llvm.intr.{name}": redirect for name in functions})
+
+    def _rewrite(
+        self, patterns: Mapping[str, Callable[[ir.OpView, rewrite.PatternRewriter], bool]]
+    ) -> None:
+        with self._context:
+            table = rewrite.RewritePatternSet()
+            for name, pattern in patterns.items():
+                table.add(name, pattern)
+            rewrite.walk_and_apply_patterns(self._module.operation, table.freeze())
+
+    def _run(self, passes: Iterable[str]) -> None:
         pipeline = f"builtin.module({','.join(passes)})"
         PassManager.parse(pipeline, self._context).run(self._module.operation)
 
+    def _symbols(self) -> dict[str, ir.OpView]:
+        named = (op for op in self._module.body.operations if "sym_name" in op.attributes)
+        return {op.attributes["sym_name"].value: op for op in named}
+
+    def _operations(self) -> list[ir.Operation]:
+        """Those inside the module, each before those in its regions."""
+        found: list[ir.Operation] = []
+
+        def visit(operation: ir.Operation) -> ir.WalkResult:
+            found.append(operation)
+            return ir.WalkResult.ADVANCE
+
+        self._module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+        return found[1:]
+
+    def _require_dialects(self, dialects: Collection[str]) -> None:
+        for operation in self._operations():
+            name = operation.name
+            if name.partition(".")[0] not in dialects or name == "builtin.module":
+                raise CompileError(
+                    f"no pass has lowered `{name}`",
+                    "add one that does to `passes`; malt itself lowers "
+                    + ", ".join(sorted(_LOWERED_DIALECTS - {"builtin"})),
+                )
+
+
+_KEEP_TO_DIALECTS = "keep to the dialects that malt lowers"
+_MATCH, _NO_MATCH = False, True
+"""What a pattern gives."""
+
 
 @contextlib.contextmanager
-def _blaming(cause: str, hint: str = "", errors: Any = ir.MLIRError) -> Iterator[None]:
+def _blaming(cause: str, hint: str = "") -> Iterator[None]:
     try:
         yield
-    except errors as error:
+    except (ir.MLIRError, ValueError) as error:
         raise CompileError(f"{cause}: {str(error).strip()[:1500]}", hint) from None
 
 
-def _is_marker(operation: Any) -> bool:
+def _replace_with_call(
+    operation: ir.OpView, symbol: str, first: list[ir.Value], rewriter: rewrite.PatternRewriter
+) -> bool:
+    result = operation.results[0].type if len(operation.results) else None
+    with rewriter.ip, operation.location:
+        call = llvm.CallOp(result, [*first, *operation.operands], [], [], callee=symbol)
+    rewriter.replace_op(operation, call)
+    return _MATCH
+
+
+def _is_marker(operation: ir.Operation) -> bool:
     return operation.name == "func.call" and operation.attributes["callee"].value == EXIT_MARKER
 
 
-def _return_at_marker(block: Any, results: int) -> None:
+def _return_at_marker(block: ir.Block, results: int) -> None:
     """A marker is the last operation of its `scf.if`, and so comes just before a branch."""
     operations = block.operations
     count = len(operations)

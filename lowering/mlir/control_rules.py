@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import part_of
 from malt.ir.jax_api import JaxprEqn
-from malt.ir.types import Atom, is_handle, is_literal
+from malt.ir.types import Atom, Aval, is_handle, is_literal
 from malt.ir.walk import equations, regions
 from malt.lowering.mlir import custom
-from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, lowers
+from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, Part, lowers
 from malt.lowering.mlir.memory_rules import lent, pointer_to, to_memory
-from malt.lowering.mlir.writer import descriptor_type, element_type, scalar_type, type_of
+from malt.lowering.mlir.writer import (
+    POINTER,
+    descriptor_type,
+    element_type,
+    memory_effects,
+    scalar_type,
+    type_of,
+)
 from malt.runtime.native.layout import (
     FINISHED,
     HOST_RAISED,
@@ -28,11 +34,11 @@ from malt.runtime.native.layout import (
 _INT32 = np.dtype(np.int32)
 
 
-def _types(avals: Sequence[Any]) -> str:
+def _types(avals: Sequence[Aval]) -> str:
     return ", ".join(map(type_of, avals))
 
 
-def _listed(names: Sequence[str], avals: Sequence[Any]) -> str:
+def _listed(names: Sequence[str], avals: Sequence[Aval]) -> str:
     return f" {', '.join(names)} : {_types(avals)}" if names else ""
 
 
@@ -106,12 +112,12 @@ def _may_vectorise(loop: JaxprEqn) -> bool:
     return not loop.outvars and not is_stopped
 
 
-def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Any]) -> str:
+def _while_opening(parameters: Sequence[str], starts: Sequence[str], avals: Sequence[Aval]) -> str:
     types = _types(avals)
     return f"scf.while ({_assignments(parameters, starts)}) : ({types}) -> ({types}) {{"
 
 
-def _entry_block(names: Sequence[str], avals: Sequence[Any]) -> str:
+def _entry_block(names: Sequence[str], avals: Sequence[Aval]) -> str:
     return f"^bb0({', '.join(f'{name}: {type_of(aval)}' for name, aval in zip(names, avals))}):"
 
 
@@ -136,20 +142,21 @@ def _while(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
 
 @lowers(p.parallel)
 def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
-    """A call of the whole range, which `llvm_text` turns into a launch on threads."""
+    """A call of the whole range, which `llvm.launches` turns into a launch on threads."""
     body, (count, work) = eqn.params["body"], map(emitter.name, eqn.invars)
     captured = list(emitter.free.of_region(body))
     outer = {var: emitter.name(var) for var in captured}
     is_separate = eqn.params["separate"]
     marks = "".join(f"_{each}" for each in ("serial", "disjoint") if eqn.params[each])
-    name = f"@part{len(emitter.functions)}{marks}"
+    symbol = f"part{len(emitter.parts)}{marks}"  # the marks are only for people to read
+    emitter.parts[symbol] = Part(eqn.params["serial"], eqn.params["disjoint"], is_separate)
     declared = [
         f"{CONTEXT}: !llvm.ptr",
         "%work: f64",
         *emitter.parameters([*body.invars, *captured]),
     ]
     result = "i32" if is_separate else "()"
-    with emitter.function(f"func.func private {name}({', '.join(declared)}) -> {result}"):
+    with emitter.function(f"func.func private @{symbol}({', '.join(declared)}) -> {result}"):
         emitter.block(body, [], [])
         emitter.line(
             f"return {emitter.constant(FINISHED, _INT32)} : i32" if is_separate else "return"
@@ -162,7 +169,7 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
     ]
     arguments = ", ".join([CONTEXT, work, emitter.constant(0), count, *passed])
     types = ", ".join(each.partition(": ")[2] for each in declared)
-    call = f"func.call {name}({arguments}) : ({types}) -> {result}"
+    call = f"func.call @{symbol}({arguments}) : ({types}) -> {result}"
     if not is_separate:
         return emitter.line(call)
     status = emitter.value(call)
@@ -224,8 +231,25 @@ def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
     state = emitter.value(f"llvm.load volatile {watch} : !llvm.ptr -> i64")
     is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
     with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
-        raised = emitter.call("malt_poll", [(CONTEXT, "!llvm.ptr")], "i32")
+        raised = _call_poll(emitter)
         emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+
+
+def _call_poll(emitter: Emitter) -> str:
+    """A poll is rare. It must cost its loop no register, and keep no element out of one.
+
+    `preserve_allcc` would save vectors too, but LLVM clears their upper halves as it returns.
+    """
+    context, convention = [(CONTEXT, POINTER)], "preserve_mostcc"
+    if "malt_poll" not in emitter.declarations:
+        emitter.declare_llvm("malt_poll", [POINTER], "i32")
+        effects = memory_effects(arguments="read", inaccessible="readwrite")
+        attributes = f'no_inline, no_unwind, will_return, passthrough = ["cold"], {effects}'
+        with emitter.llvm_function(
+            f"internal {convention} @poll.saving", context, "i32", attributes
+        ):
+            emitter.line(f"llvm.return {emitter.call_llvm('malt_poll', context, 'i32')} : i32")
+    return emitter.call_llvm("poll.saving", context, "i32", convention)
 
 
 @lowers(p.extern)
@@ -238,7 +262,9 @@ def _extern(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
         else (emitter.name(atom), type_of(atom.aval))
         for atom in eqn.invars
     ]
-    result = emitter.call(
-        eqn.params["symbol"], arguments, _types([var.aval for var in eqn.outvars])
-    )
+    # Nothing is assumed of it: not from its name, nor from malt's own use of such a function.
+    symbol = eqn.params["symbol"]
+    attributes = 'passthrough = ["nobuiltin"]' if eqn.params.get("library") else ""
+    emitter.declarations.pop(symbol, None)
+    result = emitter.call(symbol, arguments, _types([var.aval for var in eqn.outvars]), attributes)
     return [result] if eqn.outvars else []

@@ -45,13 +45,14 @@ class Mlir:
 
 
 def lower(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    emitter.has_users_operations = True
     if dialect := eqn.params["dialect"]:
         emitter.dialects[dialect] = None
     operands = [Operand(emitter.name(atom), type_of(atom.aval)) for atom in eqn.invars]
     found = eqn.params["lowering"](Mlir(emitter), *operands)
-    names = list(
-        map(str, found if isinstance(found, tuple | list) else [found] * (found is not None))
-    )
+    if not isinstance(found, tuple | list):
+        found = [] if found is None else [found]
+    names = list(map(str, found))
     if len(names) != len(eqn.outvars):
         raise CompileError(
             f"the lowering of `{eqn.params['symbol']}` gives {len(names)} values, "

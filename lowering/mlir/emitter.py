@@ -8,7 +8,8 @@ that swaps two buffers makes no call at all. Views borrow; arguments and stack b
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,13 +18,14 @@ from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
-from malt.ir.types import Atom, Handle, is_handle, is_literal
-from malt.ir.walk import FreeVariables, equations, location_of
+from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal
+from malt.ir.walk import FreeVariables, equations, handle_of, location_of
 from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
 
-Rule = Callable[["Emitter", JaxprEqn], Any]
+Rule = Callable[["Emitter", JaxprEqn], str | list[str] | None]
 RULES: dict[Op, Rule] = {}
 
+KERNEL = "kernel"
 CONTEXT = "%context"
 EXIT_MARKER = "malt_exit"
 """`scf` has no early exit. A call of this function becomes a `return` once there are branches."""
@@ -44,15 +46,39 @@ def lowers(*ops: Op) -> Callable[[Rule], Rule]:
     return register
 
 
+class Dialect(Protocol):
+    """A user's."""
+
+    @property
+    def irdl(self) -> str: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function that the body of a `parallel` has become, with that one's parameters."""
+
+    is_serial: bool
+    is_disjoint: bool
+    is_separate: bool
+
+
 class Emitter(Writer):
-    def __init__(self, jaxpr: Jaxpr, fastmath: bool, lacks_libm: bool) -> None:
+    def __init__(
+        self, jaxpr: Jaxpr, fastmath: bool, kernels: frozenset[str], lacks_libm: bool
+    ) -> None:
+        """`kernels` names the C functions that malt has its own code for, on this target."""
         super().__init__()
-        self.fastmath, self.lacks_libm = fastmath, lacks_libm
+        self.fastmath, self.kernels, self.lacks_libm = fastmath, kernels, lacks_libm
         self.may_vectorise = False
         self.messages: list[Any] = []
-        self.dialects: dict[Any, None] = {}
+        self.parts: dict[str, Part] = {}
+        self.dialects: dict[Dialect, None] = {}
+        self.has_users_operations = False
         self.names: dict[Var, str] = {}
-        self.sizes: dict[tuple[Var, int], Atom] = {}
+        self.sizes: dict[tuple[Atom, int], Atom] = {}
         self.on_stack = stack_buffers(jaxpr)
         self.dying: list[Var] = []
         """What the current equation uses for the last time. A rule removes what it hands on."""
@@ -60,8 +86,16 @@ class Emitter(Writer):
         self._parent: dict[Var, Var] = {}
         for eqn in equations(jaxpr):
             if eqn.primitive is p.view:
-                self._parent[eqn.outvars[0]] = self.owner(eqn.invars[0])
+                self._parent[eqn.outvars[0]] = self.owner(handle_of(eqn))
         self._arguments = set(jaxpr.invars)
+
+    def kernel(self, jaxpr: Jaxpr) -> None:
+        """Write the whole program, as a function that gives the number of its last message."""
+        declared = ", ".join([f"{CONTEXT}: !llvm.ptr", *self.parameters(jaxpr.invars)])
+        with self.function(f"func.func @{KERNEL}({declared}) -> i32"):
+            self.block(jaxpr, [], [])
+            # Every path has left through an `exit` by now.
+            self.line(f"return {self.value('llvm.mlir.poison : i32')} : i32")
 
     def name(self, atom: Atom) -> str:
         return self.constant(atom.val, atom.aval.dtype) if is_literal(atom) else self.names[atom]
@@ -85,11 +119,11 @@ class Emitter(Writer):
     def owner(self, handle: Var) -> Var:
         return self._parent.get(handle, handle)
 
-    def owners_in(self, variables: Iterable[Any]) -> list[Var]:
+    def owners_in(self, variables: Iterable[Atom]) -> list[Var]:
         return list(dict.fromkeys(self.owner(var) for var in variables if is_handle(var)))
 
     def block(
-        self, jaxpr: Jaxpr, owned: Iterable[Var], avals: Sequence[Any], skip: Iterable[int] = ()
+        self, jaxpr: Jaxpr, owned: Iterable[Var], avals: Sequence[Aval], skip: Iterable[int] = ()
     ) -> list[str]:
         """Emit a region's equations. Gives its outputs, cast to `avals`, each with a reference."""
         last_use: dict[Var, int] = {}
@@ -124,7 +158,9 @@ class Emitter(Writer):
                 own(var for var in eqn.outvars if is_handle(var) and var not in self.on_stack)
         return self.hand_over(jaxpr.outvars, avals, deaths.pop(len(jaxpr.eqns), []))
 
-    def hand_over(self, atoms: Sequence[Atom], avals: Sequence[Any], spare: list[Var]) -> list[str]:
+    def hand_over(
+        self, atoms: Sequence[Atom], avals: Sequence[Aval], spare: list[Var]
+    ) -> list[str]:
         """Give values away. A handle takes its owner's reference from `spare`, or a new one."""
         names = []
         for atom, aval in zip(atoms, avals, strict=True):
@@ -138,7 +174,7 @@ class Emitter(Writer):
             names.append(name)
         return names
 
-    def cast(self, name: str, source: Handle, target: Handle) -> str:
+    def cast(self, name: str, source: Aval, target: Aval) -> str:
         if type_of(source) == type_of(target):
             return name
         # MLIR infers other strides than the jaxpr for a dense type with a size of 0.
@@ -147,20 +183,20 @@ class Emitter(Writer):
             return self.cast(self.cast(name, source, general), general, target)
         return self.value(f"memref.cast {name} : {type_of(source)} to {type_of(target)}")
 
-    def descriptor(self, name: str, aval: Handle) -> str:
+    def descriptor(self, name: str, aval: Aval) -> str:
         return self._reinterpreted(name, type_of(aval), descriptor_type(aval))
 
-    def from_descriptor(self, name: str, aval: Handle) -> str:
+    def from_descriptor(self, name: str, aval: Aval) -> str:
         return self._reinterpreted(name, descriptor_type(aval), type_of(aval))
 
     def _reinterpreted(self, name: str, source: str, target: str) -> str:
         return self.value(f"builtin.unrealized_conversion_cast {name} : {source} to {target}")
 
-    def owner_pointer(self, name: str, aval: Handle) -> tuple[str, str]:
+    def owner_pointer(self, name: str, aval: Aval) -> tuple[str, str]:
         field = f"llvm.extractvalue {self.descriptor(name, aval)}[0] : {descriptor_type(aval)}"
         return self.value(field), "!llvm.ptr"
 
-    def retain(self, name: str, aval: Handle) -> None:
+    def retain(self, name: str, aval: Aval) -> None:
         self.call("malt_retain", [self.owner_pointer(name, aval)])
 
     def release(self, handle: Var) -> None:

@@ -10,8 +10,19 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT
 from malt.ir.facts import MAX_SIZE
-from malt.ir.jax_api import JaxprEqn, Var
-from malt.ir.types import Atom, Handle, identity, is_handle, is_literal, literal
+from malt.ir.jax_api import JaxprEqn
+from malt.ir.types import (
+    Atom,
+    Aval,
+    Handle,
+    as_var,
+    handle_type,
+    identity,
+    is_handle,
+    is_literal,
+    literal,
+)
+from malt.ir.walk import body_of, trip_counts
 from malt.lowering.mlir.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.mlir.writer import descriptor_type, element_type, type_of
 from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
@@ -29,7 +40,7 @@ def _from_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
     return emitter.value(f"arith.cmpi ne, {name}, {emitter.constant(0, _BYTE)} : i8")
 
 
-def _allocate(emitter: Emitter, aval: Handle, sizes: Sequence[str]) -> str:
+def _allocate(emitter: Emitter, aval: Aval, sizes: Sequence[str]) -> str:
     """A heap buffer. `sizes` are the `index` values of the axes that the type leaves open."""
     fixed = math.prod(size for size in aval.shape if size is not None) * aval.dtype.itemsize
     if len(sizes) > 1 or fixed >= 2**7:  # otherwise the count of bytes cannot wrap
@@ -80,7 +91,7 @@ def _fill(emitter: Emitter, eqn: JaxprEqn) -> None:
     _generic(emitter, eqn, emitter.name(eqn.invars[0]), eqn.invars[0].aval)
 
 
-def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Handle) -> None:
+def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Aval) -> None:
     body = eqn.params["body"]
     inputs = {n: load for n, load in enumerate(body.eqns) if _is_plain_input(emitter, eqn, load)}
     handles = [load.invars[0] for load in inputs.values()]
@@ -126,9 +137,7 @@ def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool
     if eqn.primitive is not p.load or eqn.invars[0] not in emitter.free.of(generate):
         return False
     handle, *index = eqn.invars
-    counts = dict(
-        zip(generate.params["body"].invars, generate.invars[generate.primitive is p.fill :])
-    )
+    counts = dict(zip(body_of(generate).invars, trip_counts(generate)))
     for axis, (atom, size) in enumerate(zip(index, handle.aval.shape)):
         known = emitter.sizes.get((handle, axis)) if size is None else literal(size)
         if (
@@ -141,7 +150,7 @@ def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool
     return len(set(index)) == len(index)
 
 
-def lent(emitter: Emitter, name: str, aval: Handle) -> str:
+def lent(emitter: Emitter, name: str, aval: Aval) -> str:
     """A handle without an owner, so that no reference to it is counted."""
     fields, nobody = emitter.descriptor(name, aval), emitter.value("llvm.mlir.zero : !llvm.ptr")
     fields = emitter.value(f"llvm.insertvalue {nobody}, {fields}[0] : {descriptor_type(aval)}")
@@ -150,7 +159,7 @@ def lent(emitter: Emitter, name: str, aval: Handle) -> str:
 
 @lowers(p.constant)
 def _constant(emitter: Emitter, eqn: JaxprEqn) -> str:
-    aval, symbol = eqn.outvars[0].aval, f"@table{len(emitter.declarations)}"
+    aval, symbol = eqn.outvars[0].aval, f"@table{emitter.fresh().lstrip('%')}"
     data = np.ascontiguousarray(eqn.params["value"]).tobytes().hex()
     emitter.declarations[symbol] = (
         f'  memref.global "private" constant {symbol} : {type_of(aval)} = dense<"0x{data}">'
@@ -166,7 +175,7 @@ def _undefined(emitter: Emitter, eqn: JaxprEqn) -> str:
     return emitter.from_descriptor(emitter.value(f"llvm.mlir.zero : {descriptor_type(aval)}"), aval)
 
 
-def _metadata(emitter: Emitter, name: str, aval: Handle) -> str:
+def _metadata(emitter: Emitter, name: str, aval: Aval) -> str:
     """Names `base, offset, *sizes, *strides` as `<result>#<position>`."""
     result, count = emitter.fresh(), 1 + 2 * len(aval.shape)
     types = ", ".join([f"memref<{element_type(aval.dtype)}>", *["index"] * count])
@@ -188,7 +197,7 @@ def _view(emitter: Emitter, eqn: JaxprEqn) -> str:
     start = emitter.value(f"arith.addi {start}, {emitter.as_index(offset)} : index")
     listed = [
         emitter.as_index(atom) if static is None else str(static)
-        for atom, static in zip(extents, (*aval.shape, *aval.strides))
+        for atom, static in zip(extents, (*aval.shape, *handle_type(eqn.outvars[0]).strides))
     ]
     emitter.sizes.update({(eqn.outvars[0], axis): extents[axis] for axis in range(rank)})
     sizes, strides = ", ".join(listed[:rank]), ", ".join(listed[rank:])
@@ -209,7 +218,7 @@ def _extent(emitter: Emitter, eqn: JaxprEqn) -> str:
     return emitter.value(f"arith.index_cast {value} : index to i64")
 
 
-def pointer_to(emitter: Emitter, handle: Var) -> str:
+def pointer_to(emitter: Emitter, handle: Atom) -> str:
     """An `!llvm.ptr` to the first element."""
     fields, kind = (
         emitter.descriptor(emitter.name(handle), handle.aval),
@@ -227,7 +236,7 @@ def _address(emitter: Emitter, eqn: JaxprEqn) -> str:
     return emitter.value(f"llvm.ptrtoint {pointer_to(emitter, eqn.invars[0])} : !llvm.ptr to i64")
 
 
-def _place(emitter: Emitter, handle: Var, index: Sequence[Atom]) -> str:
+def _place(emitter: Emitter, handle: Atom, index: Sequence[Atom]) -> str:
     position = ", ".join(map(emitter.as_index, index))
     return f"{emitter.name(handle)}[{position}] : {type_of(handle.aval)}"
 
@@ -281,7 +290,7 @@ def _unshare(emitter: Emitter, eqn: JaxprEqn) -> str:
 @lowers(p.grow)
 def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
     (source, size), aval = eqn.invars, eqn.outvars[0].aval
-    emitter.dying.remove(source)
+    emitter.dying.remove(as_var(source))
     width, kind = emitter.constant(aval.dtype.itemsize), descriptor_type(aval)
     needed = emitter.value(f"arith.muli {emitter.name(size)}, {width} : i64")
     old = emitter.owner_pointer(emitter.name(source), source.aval)
@@ -304,7 +313,7 @@ def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
     return emitter.from_descriptor(fields, aval)
 
 
-def _row(emitter: Emitter, rows: Var, position: Atom) -> str:
+def _row(emitter: Emitter, rows: Atom, position: Atom) -> str:
     row = f"!llvm.array<{rows.aval.shape[1]} x i64>"
     address = f"{pointer_to(emitter, rows)}[{emitter.name(position)}]"
     return emitter.value(f"llvm.getelementptr {address} : (!llvm.ptr, i64) -> !llvm.ptr, {row}")

@@ -7,7 +7,6 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import part_of
 from malt.ir.jax_api import JaxprEqn
-from malt.lowering.llvm.vector_math import KERNELS
 from malt.lowering.mlir.emitter import Emitter, lowers
 from malt.lowering.mlir.writer import scalar_type
 
@@ -32,7 +31,7 @@ _BINARY = {
 }
 
 # C functions that the `math` dialect lowers faithfully. It would turn `log1p(x)` into `log(1 + x)`.
-_MATH = {
+MATH_OPERATIONS = {
     **{name: name for name in "sin cos tan asin acos atan atan2 sinh cosh tanh".split()},
     **{name: name for name in "exp exp2 log log2 log10 sqrt floor ceil trunc copysign fma".split()},
     "pow": "powf",
@@ -49,9 +48,12 @@ def _operands(emitter: Emitter, eqn: JaxprEqn) -> str:
 @lowers(*_BINARY)
 def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
     dtype = eqn.invars[0].aval.dtype
-    if eqn.primitive is p.rem and dtype.name in ("float32", "float64") and not emitter.lacks_libm:
-        arguments = [(emitter.name(atom), scalar_type(dtype)) for atom in eqn.invars]
-        return emitter.call("inline_fmod" + "f" * (dtype == np.float32), arguments, arguments[0][1])
+    if (
+        eqn.primitive is p.rem
+        and dtype.name in ("float32", "float64")
+        and "fmod" in emitter.kernels
+    ):
+        return _call_math(emitter, eqn, "fmod", has_kernel=True)
     operation, flags = _BINARY[eqn.primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], ""
     if eqn.params.get("exact"):
         flags = " overflow<nsw>"
@@ -88,15 +90,25 @@ def _unary(emitter: Emitter, eqn: JaxprEqn) -> str:
 def _math(emitter: Emitter, eqn: JaxprEqn) -> str:
     name, dtype = eqn.params["name"], eqn.outvars[0].aval.dtype
     is_inline = eqn.params.get("inline") or emitter.may_vectorise or emitter.lacks_libm
-    if name in _MATH:
-        flags = " fastmath<afn>" if is_inline else ""
-        return emitter.value(
-            f"math.{_MATH[name]} {_operands(emitter, eqn)}{flags} : {scalar_type(dtype)}"
-        )
+    has_kernel = bool(is_inline) and _c_name(name, dtype) in emitter.kernels
+    if name not in MATH_OPERATIONS:
+        return _call_math(emitter, eqn, name, has_kernel)
+    flags = " fastmath<afn>" if has_kernel else ""  # by which `llvm.math_calls` finds it
+    operands = _operands(emitter, eqn)
+    return emitter.value(f"math.{MATH_OPERATIONS[name]} {operands}{flags} : {scalar_type(dtype)}")
+
+
+def _c_name(name: str, dtype: np.dtype) -> str:
+    return f"{name}f" if dtype == np.float32 else name
+
+
+def _call_math(emitter: Emitter, eqn: JaxprEqn, name: str, has_kernel: bool) -> str:
+    """Call malt's kernel, or the C library's function. That is pure, as nothing reads `errno`."""
+    dtype = eqn.outvars[0].aval.dtype
+    symbol = f"malt_{_c_name(name, dtype)}_1" if has_kernel else _c_name(name, dtype)
     arguments = [(emitter.name(atom), scalar_type(atom.aval.dtype)) for atom in eqn.invars]
-    name += "f" * (dtype == np.float32)
-    is_kernel = is_inline and name in KERNELS and not emitter.lacks_libm
-    return emitter.call(f"inline_{name}" if is_kernel else name, arguments, scalar_type(dtype))
+    attributes = "llvm.readnone, no_unwind, will_return"
+    return emitter.call(symbol, arguments, scalar_type(dtype), attributes)
 
 
 @lowers(p.overflows)

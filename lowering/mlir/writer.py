@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from malt.errors import Location
 from malt.ir.dtypes import INT, Extent, part_of
-from malt.ir.types import Handle
+from malt.ir.types import Aval, Handle
 
 FIRST_NUMBER = 10**8
 """Beyond the lines of the text itself, which MLIR gives to operations without a location."""
+POINTER = "!llvm.ptr"
+Typed = tuple[str, str]
+"""A value's name, and its type."""
+
+
+def memory_effects(arguments: str = "none", inaccessible: str = "none") -> str:
+    """The attribute of a function that touches no other memory."""
+    return (
+        f"memory_effects = #llvm.memory_effects<other = none, argMem = {arguments}, "
+        f"inaccessibleMem = {inaccessible}, errnoMem = none, targetMem0 = none, targetMem1 = none>"
+    )
 
 
 def scalar_type(dtype: np.dtype) -> str:
@@ -31,7 +41,7 @@ def _extent(extent: Extent) -> str:
     return "?" if extent is None else str(extent)
 
 
-def type_of(aval: Any) -> str:
+def type_of(aval: Aval) -> str:
     if not isinstance(aval, Handle):
         return scalar_type(aval.dtype)
     shape = "".join(f"{_extent(size)}x" for size in aval.shape) + element_type(aval.dtype)
@@ -40,9 +50,10 @@ def type_of(aval: Any) -> str:
     return f"memref<{shape}, strided<[{', '.join(map(_extent, aval.strides))}], offset: ?>>"
 
 
-def descriptor_type(aval: Handle) -> str:
+def descriptor_type(aval: Aval) -> str:
     """What a `memref` is in the LLVM dialect."""
-    extents = f", array<{len(aval.shape)} x i64>" * 2 if aval.shape else ""
+    vector = f"array<{len(aval.shape)} x i64>"
+    extents = f", {vector}, {vector}" if aval.shape else ""
     return f"!llvm.struct<(ptr, ptr, i64{extents})>"
 
 
@@ -118,19 +129,15 @@ class Writer:
         self._indent -= 1
         self.line(closing)
 
-    def constant(self, value: Any, dtype: np.dtype = INT) -> str:
+    def constant(self, value: object, dtype: np.dtype = INT) -> str:
         number = dtype.type(value)
         if dtype.kind == "c":
             parts = [self.constant(part, part_of(dtype)) for part in (number.real, number.imag)]
             return self._shared(f"complex.create {parts[0]}, {parts[1]}", scalar_type(dtype))
         if dtype.kind == "f":
             text = repr(float(number))
-            plain = "." in text and "e" not in text
-            text = (
-                text
-                if plain
-                else f"0x{int(number.view(f'u{dtype.itemsize}')):0{2 * dtype.itemsize}X}"
-            )
+            if "." not in text or "e" in text:
+                text = f"0x{int(number.view(f'u{dtype.itemsize}')):0{2 * dtype.itemsize}X}"
         else:
             text = str(int(number.view(f"i{dtype.itemsize}")))
         return self._shared(f"arith.constant {text}", scalar_type(dtype))
@@ -143,13 +150,51 @@ class Writer:
             self._constants[key] = self.at_top(f"{operation} : {type_text}")
         return self._constants[key]
 
-    def call(self, symbol: str, arguments: list[tuple[str, str]], result: str = "") -> str:
-        """Call an external function with (value, type) pairs."""
+    def call(
+        self, symbol: str, arguments: Sequence[Typed], result: str = "", attributes: str = ""
+    ) -> str:
+        """Call an external function. If its callers differ, it is declared as the first says."""
         name = f"@{symbol if symbol.isidentifier() else quoted(symbol)}"
-        signature = f"({', '.join(kind for _, kind in arguments)}) -> ({result})"
-        self.declarations[symbol] = f"  func.func private {name}{signature}"
-        text = f"func.call {name}({', '.join(value for value, _ in arguments)}) : {signature}"
+        declaration = f"  func.func private {name}{_signature(arguments, result)}"
+        self.declarations.setdefault(symbol, declaration + _attributes(attributes))
+        return self._call(f"func.call {name}", arguments, result)
+
+    def _call(self, start: str, arguments: Sequence[Typed], result: str) -> str:
+        values = ", ".join(value for value, _ in arguments)
+        text = f"{start}({values}) : {_signature(arguments, result)}"
         if result:
             return self.value(text)
         self.line(text)
         return ""
+
+    # Functions in the LLVM dialect, which can state what `func` cannot
+
+    def declare_llvm(
+        self, symbol: str, kinds: Sequence[str], result: str, attributes: str = ""
+    ) -> None:
+        self.declarations[symbol] = "  " + _llvm_header(f"@{symbol}", kinds, result, attributes)
+
+    def llvm_function(
+        self, name: str, parameters: Sequence[Typed], result: str, attributes: str
+    ) -> contextlib.AbstractContextManager[None]:
+        """`name` has its `@`, after any linkage and calling convention."""
+        declared = [f"{value}: {kind}" for value, kind in parameters]
+        return self.function(_llvm_header(name, declared, result, attributes))
+
+    def call_llvm(
+        self, symbol: str, arguments: Sequence[Typed], result: str, convention: str = "ccc"
+    ) -> str:
+        return self._call(f"llvm.call {convention} @{symbol}", arguments, result)
+
+
+def _signature(arguments: Sequence[Typed], result: str) -> str:
+    return f"({', '.join(kind for _, kind in arguments)}) -> ({result})"
+
+
+def _attributes(listed: str) -> str:
+    return f" attributes {{{listed}}}" if listed else ""
+
+
+def _llvm_header(name: str, parameters: Sequence[str], result: str, attributes: str) -> str:
+    gives = f" -> {result}" if result else ""
+    return f"llvm.func {name}({', '.join(parameters)}){gives}{_attributes(attributes)}"

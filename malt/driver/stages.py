@@ -8,7 +8,6 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from malt.driver.pipeline import Pipeline
 from malt.ir.printing import show
@@ -56,6 +55,18 @@ class Stages:
 
     @property
     @deep_stack()
+    def passes(self) -> str:
+        """The jaxpr after each of malt's own passes, with the time that the pass took."""
+        parts, before = [], None
+        for step in self._pipeline.steps:
+            text = show(step.jaxpr)
+            heading = f"# after {step.name} ({1000 * step.seconds:.2f} ms)"
+            parts.append(f"{heading}: no change" if text == before else f"{heading}\n{text}")
+            before = text
+        return "\n".join(parts)
+
+    @property
+    @deep_stack()
     def mlir(self) -> str:
         """The module in the `scf` and `linalg` dialects, after any `passes`."""
         return self._pipeline.mlir().text(with_lines=True)
@@ -90,12 +101,10 @@ class Stages:
         self._pipeline.object_code  # noqa: B018  (runs the stages that nobody has read)
         return {"trace": self._trace_seconds, **self._pipeline.timings}
 
-    def _write(self, where: Any, name: str) -> None:
+    def _write(self, where: bool | str | os.PathLike[str], name: str) -> None:
         """Into a new folder. Each file is written before the next stage runs, which may fail."""
-        root, name = (
-            Path("malt_stages" if where is True else os.fspath(where)),
-            re.sub(r"\W", "", name),
-        )
+        root = Path("malt_stages" if isinstance(where, bool) else where)
+        name = re.sub(r"\W", "", name)
         root.mkdir(parents=True, exist_ok=True)
         taken = [
             int(found[1])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import MAX_SIZE, Facts
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.operations import Effect, Op
-from malt.ir.types import Atom, identity, is_literal, literal, scalar
+from malt.ir.types import Atom, Aval, as_var, identity, is_literal, literal, scalar
 from malt.ir.walk import FreeVariables, location_of
 from malt.limits import MOST_DEPTH, MOST_OPERATIONS, too_deep, too_large
 
@@ -31,7 +30,7 @@ class Block:
 
     inputs: list[Var] = field(default_factory=list)
     eqns: list[JaxprEqn] = field(default_factory=list)
-    known: dict[Any, Atom] = field(default_factory=dict)
+    known: dict[Hashable, Atom] = field(default_factory=dict)
     """Values that have been computed, or conditions that have been decided, in this block."""
     is_open: bool = False
 
@@ -99,7 +98,7 @@ class Builder:
             is_literal(atom) or self._home[atom] is not self._stack[-1]
         )
 
-    def parameter(self, aval: Any) -> Var:
+    def parameter(self, aval: Aval) -> Var:
         """A new input of the current block."""
         self._stack[-1].inputs.append(var := self._new(aval))
         return var
@@ -113,13 +112,13 @@ class Builder:
         return var
 
     def emit(
-        self, op: Op, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
+        self, op: Op, inputs: Sequence[Atom], avals: Sequence[Aval] = (), /, **params: object
     ) -> list[Var]:
         """Append an equation as it is."""
         return self._append(op, inputs, avals, params, self.locate())
 
     def imitate(
-        self, eqn: JaxprEqn, inputs: Sequence[Atom], avals: Sequence[Any] = (), /, **params: Any
+        self, eqn: JaxprEqn, inputs: Sequence[Atom], avals: Sequence[Aval] = (), /, **params: object
     ) -> list[Var]:
         """Append an equation like this one, whose results are followed by any of these types."""
         avals = [*(var.aval for var in eqn.outvars), *avals]
@@ -129,8 +128,8 @@ class Builder:
         self,
         op: Op,
         inputs: Sequence[Atom],
-        avals: Sequence[Any],
-        params: dict[str, Any],
+        avals: Sequence[Aval],
+        params: dict[str, object],
         location: Location | None,
     ) -> list[Var]:
         if not all(map(self.is_visible, inputs)):
@@ -141,41 +140,42 @@ class Builder:
         outputs = [self._new(aval) for aval in avals]
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)
-        self.writes += op.effect is Effect.WRITE and op is not p.exit_
+        if op.effect is Effect.WRITE and op is not p.exit_:
+            self.writes += 1
         self.definitions.update(dict.fromkeys(outputs, eqn))
         return outputs
 
-    def pure(self, op: Op, dtype: np.dtype, /, *inputs: Atom, **params: Any) -> Atom:
+    def pure(self, op: Op, dtype: np.dtype, /, *inputs: Atom, **params: object) -> Atom:
         """The scalar result of an operation without effects, simplified."""
         result = simplify.simplified(self, op, dtype, inputs, params)
         if result is None:
             result = self.shared(op, scalar(dtype), inputs, params)
         return self.decided(result) if dtype == BOOL else result
 
-    def shared(self, op: Op, aval: Any, inputs: Sequence[Atom], params: dict[str, Any]) -> Var:
+    def shared(self, op: Op, aval: Aval, inputs: Sequence[Atom], params: dict[str, object]) -> Var:
         """The result of an equal equation if there is one in scope, or else of a new one."""
         key = (op, aval, *map(identity, inputs), *params.items())
-        result = self.recall(key)
-        if result is None:
-            (result,) = self.emit(op, inputs, [aval], **params)
-            self.remember(key, result)
-            simplify.learn_result(self, op, result, inputs)
+        if (earlier := self.recall(key)) is not None:
+            return as_var(earlier)
+        (result,) = self.emit(op, inputs, [aval], **params)
+        self.remember(key, result)
+        simplify.learn_result(self, op, result, inputs)
         return result
 
     def size(self, handle: Var, axis: int) -> Atom:
         if (static := handle.aval.shape[axis]) is not None:
             return literal(static)
         result = self.pure(p.dim, INT, handle, axis=axis)
-        self.facts.limit(result, 0, MAX_SIZE)
+        self.facts.limit(as_var(result), 0, MAX_SIZE)
         return result
 
-    def recall(self, key: Any) -> Atom | None:
+    def recall(self, key: Hashable) -> Atom | None:
         for block in reversed(self._stack):
             if (found := block.known.get(key)) is not None:
                 return found
         return None
 
-    def remember(self, key: Any, atom: Atom) -> None:
+    def remember(self, key: Hashable, atom: Atom) -> None:
         self._stack[-1].known[key] = atom
 
     def decided(self, condition: Atom) -> Atom:
@@ -189,7 +189,7 @@ class Builder:
             self.remember(condition, literal(truth, BOOL))
             simplify.learn_condition(self, condition, truth)
 
-    def _new(self, aval: Any) -> Var:
+    def _new(self, aval: Aval) -> Var:
         var = Var(aval)
         self._home[var] = self._stack[-1]
         return var

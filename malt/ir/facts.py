@@ -55,13 +55,18 @@ class Facts(Forms[Var]):
         """Record that a new variable is `dividend // divisor`, for a positive divisor."""
         self._quotients[var] = (dividend, divisor)
 
+    def _extreme(self, var: Var, is_lowest: bool) -> Form:
+        low, high = self._range[var]
+        return Linear(low if is_lowest else high)
+
     def _undivided(self, form: Form, var: Var) -> list[Form]:
         """A form that is no larger, and has `n` for `2 * (n // 2)`, if the variable is such."""
         dividend, divisor = self._quotients.get(var, (None, 1))
         times, rest = divmod(factor := form.terms[var], divisor)
         if dividend is None or rest:
             return []
-        return [form.replace(var, Linear()) + (dividend - (divisor - 1) * (factor > 0)) * times]
+        most_lost = divisor - 1 if factor > 0 else 0
+        return [form.replace(var, Linear()) + (dividend - most_lost) * times]
 
     def assume(self, form: Form) -> None:
         """Take `form >= 0` as true until the enclosing `forget`."""
@@ -105,7 +110,7 @@ class Facts(Forms[Var]):
                 var = max(others, key=self._age.__getitem__)
                 from_below = form.terms[var] > 0
                 bounds = [
-                    Linear(self._range[var][not from_below]),
+                    self._extreme(var, from_below),
                     *self._bounds.get((var, from_below), ()),
                 ]
                 pending += [form.replace(var, bound) for bound in bounds]
@@ -164,4 +169,4 @@ class Facts(Forms[Var]):
             self._search(form.replace(var, case)) for case in self._cases[var]
         ):
             return True
-        return self._search(form.replace(var, Linear(self._range[var][not from_below])))
+        return self._search(form.replace(var, self._extreme(var, from_below)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +69,7 @@ def equation(
     primitive: Primitive,
     inputs: Sequence[Var | Literal],
     outputs: Sequence[Var],
-    params: dict[str, object],
+    params: Mapping[str, object],
     location: Location | None,
 ) -> JaxprEqn:
     source = _SourceInfo(location)

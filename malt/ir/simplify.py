@@ -6,8 +6,8 @@ Floating-point arithmetic is left exactly as it was written.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from malt.ir.facts import INT_MAX, INT_MIN
 from malt.ir.jax_api import Var
 from malt.ir.linear import Form, combine
 from malt.ir.operations import Op
-from malt.ir.types import Atom, identity, is_literal, literal, scalar
+from malt.ir.types import Atom, as_var, identity, is_literal, literal, scalar
 
 if TYPE_CHECKING:
     from malt.ir.builder import Builder
 
-_FOLDS: dict[Op, Callable[..., Any]] = {
+_FOLDS: dict[Op, Callable[..., object]] = {
     p.add: np.add,
     p.sub: np.subtract,
     p.mul: np.multiply,
@@ -45,33 +45,38 @@ _COMPARISONS = (p.lt, p.le, p.eq, p.ne)
 
 
 def simplified(
-    builder: Builder, op: Op, dtype: np.dtype, inputs: Sequence[Atom], params: dict[str, Any]
+    builder: Builder, op: Op, dtype: np.dtype, inputs: Sequence[Atom], params: Mapping[str, object]
 ) -> Atom | None:
     """Something simpler than a new equation, if there is anything."""
     first = inputs[0]
-    if op in _FOLDS and all(map(is_literal, inputs)):
+    values = [atom.val for atom in inputs if is_literal(atom)]
+    if op in _FOLDS and len(values) == len(inputs):
         with np.errstate(all="ignore"):
-            return literal(_FOLDS[op](*(atom.val for atom in inputs)), dtype)
+            return literal(_FOLDS[op](*values), dtype)
     if op is p.convert:
         return _conversion(first, dtype)
     if op is p.select:
         return _selection(builder, *inputs)
     if op is p.real or op is p.imag:
-        made = builder.definitions.get(first)
-        return made.invars[op is p.imag] if made and made.primitive is p.complex_ else None
+        made = builder.definitions.get(as_var(first))
+        if made is None or made.primitive is not p.complex_:
+            return None
+        return made.invars[0 if op is p.real else 1]
     if dtype == BOOL and op in (p.and_, p.or_, p.not_):
         return _logic(builder, op, inputs)
     if getattr(first.aval, "dtype", None) != INT or len(inputs) != 2:
         return None
     if op in ARITHMETIC:
-        return _arithmetic(builder, op, inputs, params.get("exact", False))
+        return _arithmetic(builder, op, inputs, bool(params.get("exact")))
     difference = builder.facts.form(inputs[1]) - builder.facts.form(first)
     if op in _COMPARISONS:
         return _comparison(builder, op, difference)
     if op is p.max_ or op is p.min_:
         if builder.facts.holds(difference):
-            return inputs[op is p.max_]
-        return inputs[op is p.min_] if builder.facts.holds(-difference) else None
+            return inputs[1] if op is p.max_ else first
+        if builder.facts.holds(-difference):
+            return first if op is p.max_ else inputs[1]
+        return None
     if op is p.div and is_literal(inputs[1]) and inputs[1].val == 1:
         return first
     return None
@@ -107,18 +112,18 @@ def _arithmetic(builder: Builder, op: Op, inputs: Sequence[Atom], exact: bool) -
         return literal(form.constant)
     if form.constant == 0 and list(form.terms.values()) == [1]:
         return next(iter(form.terms))
-    result = builder.recall(form)
-    if result is None:
-        (result,) = builder.emit(op, inputs, [scalar(INT)], exact=True)
-        builder.facts.define(result, form)
-        builder.remember(form, result)
+    if (earlier := builder.recall(form)) is not None:
+        return earlier
+    (result,) = builder.emit(op, inputs, [scalar(INT)], exact=True)
+    builder.facts.define(result, form)
+    builder.remember(form, result)
     return result
 
 
 def _comparison(builder: Builder, op: Op, difference: Form) -> Atom | None:
     holds = builder.facts.holds
     if op is p.lt or op is p.le:
-        margin = difference - int(op is p.lt)
+        margin = difference - 1 if op is p.lt else difference
         truth = True if holds(margin) else False if holds(-margin - 1) else None
     elif holds(difference - 1) or holds(-difference - 1):
         truth = op is p.ne
@@ -129,7 +134,7 @@ def _comparison(builder: Builder, op: Op, difference: Form) -> Atom | None:
 
 def _logic(builder: Builder, op: Op, inputs: Sequence[Atom]) -> Atom | None:
     if op is p.not_:
-        made = builder.definitions.get(inputs[0])
+        made = builder.definitions.get(as_var(inputs[0]))
         return made.invars[0] if made and made.primitive is p.not_ else None
     for known, other in (inputs, inputs[::-1]):
         if is_literal(known):
@@ -215,7 +220,7 @@ def learn_condition(builder: Builder, condition: Var, truth: bool) -> None:
     elif op in _COMPARISONS and made.invars[0].aval.dtype == INT:
         difference = facts.form(made.invars[1]) - facts.form(made.invars[0])
         if op is p.lt or op is p.le:
-            margin = difference - int(op is p.lt)
+            margin = difference - 1 if op is p.lt else difference
             facts.assume(margin if truth else -margin - 1)
             return
         for side in (difference, -difference):

@@ -71,7 +71,7 @@ class _Loop:
 
     def _arm(self, branch: JaxprEqn, taken: bool, outer: _Truths) -> _Truths | None:
         """What holds if the loop goes on after this arm, or None if it cannot."""
-        arm, truths = regions(branch)[not taken], dict(outer)
+        arm, truths = branch.params["then" if taken else "otherwise"], dict(outer)
         needs = [
             (atom, outer[var]) for atom, var in zip(arm.outvars, branch.outvars) if var in outer
         ]
@@ -101,9 +101,11 @@ class _Loop:
                 continue
             results.append(self._staying.setdefault(result, Var(result.aval)))
             for body, output, choice, last in zip(bodies, outputs, choices, is_last):
-                output.append(Var(result.aval) if last else self._stays(choice))
                 if last:
-                    body.append(equation(p.undefined, [], output[-1:], {}, None))
+                    output.append(unused := Var(result.aval))
+                    body.append(equation(p.undefined, [], [unused], {}, None))
+                else:
+                    output.append(self._stays(choice))
         rewritten = dict(zip(region_names(branch), map(region, ([], []), bodies, outputs)))
         return equation(
             p.if_, branch.invars, results, branch.params | rewritten, location_of(branch)

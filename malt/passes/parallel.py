@@ -20,7 +20,7 @@ from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.linear import VariableForms
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
-from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal, literal, scalar
+from malt.ir.types import Atom, Aval, Handle, handle_type, is_handle, is_literal, literal, scalar
 from malt.ir.walk import (
     FreeVariables,
     body_of,
@@ -51,7 +51,7 @@ def _is_crowded(jaxpr: Jaxpr) -> bool:
 
 
 def _nests(jaxpr: Jaxpr) -> int:
-    return sum(max(sum(map(_nests, regions(e))), bool(trip_counts(e))) for e in jaxpr.eqns)
+    return sum(max(sum(map(_nests, regions(e))), 1 if trip_counts(e) else 0) for e in jaxpr.eqns)
 
 
 def parallelise(jaxpr: Jaxpr, arguments_overlap: bool, uses_threads: bool) -> Jaxpr:
@@ -88,7 +88,7 @@ class _Planner:
                 eqns.append(eqn)
             else:
                 varying.update(body_of(eqn).invars[:1] if counts else ())
-                deeper = depth + (eqn.primitive is not p.if_)
+                deeper = depth + 1 if eqn.primitive.is_loop else depth
                 eqns.append(with_regions(eqn, lambda inner: self.rewritten(inner, varying, deeper)))
         return region(jaxpr.invars, eqns, jaxpr.outvars)
 
@@ -238,7 +238,7 @@ class _Planner:
 
         factor, sizes = self._whole_work(eqn)
         is_serial = not self._uses_threads or (not sizes and factor < WORTHWHILE)
-        work = literal(factor, FLOAT)
+        work: Atom = literal(factor, FLOAT)
         for size in sizes:
             work = add(
                 before, p.mul, [work, add(before, p.convert, [size], scalar(FLOAT))], scalar(FLOAT)
@@ -253,11 +253,13 @@ class _Planner:
         else:
             (array,), shape = eqn.outvars, [length, *eqn.invars[1:]]
             before.append(equation(p.alloc, eqn.invars, [array], {}, location))
-            strides = [literal(1)]
-            for size in reversed(shape[1:]):
-                strides.insert(0, add(within, p.mul, [strides[0], size], scalar(INT), exact=True))
+            strides: list[Atom] = [literal(1)]
+            for inner in reversed(shape[1:]):
+                strides.insert(0, add(within, p.mul, [strides[0], inner], scalar(INT), exact=True))
             first = add(within, p.mul, [start, strides[0]], scalar(INT), exact=True)
-            aval = Handle(array.aval.dtype, (None, *array.aval.shape[1:]), array.aval.strides)
+            aval = Handle(
+                array.aval.dtype, (None, *array.aval.shape[1:]), handle_type(array).strides
+            )
             rows = add(within, p.view, [array, first, *shape, *strides], aval)
             within.append(equation(p.fill, [rows, *shape], [], {"body": shifted}, location))
             written = {array}

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from malt.driver.pipeline import Pipeline
 from malt.errors import BuildError
-from malt.lowering.llvm import finishing, selects, vector_math
+from malt.lowering.llvm import math_calls, selects, vector_math
 from malt.lowering.mlir.workspace import workspace_bytes
 from malt.options import Options
 from malt.runtime import llvm
 from malt.runtime.embedded import arena
+from malt.runtime.native.layout import Header
 from malt.standalone import header, toolchain, wrapper
 from malt.standalone.interface import Interface, identifier
 from malt.standalone.intrinsics import make_portable
@@ -155,14 +156,12 @@ def _whole(
     pipeline: Pipeline, outer: str, exports: list[str], target: llvm.Target, has_arena: bool
 ) -> llvm.Module:
     """The kernel, the math that it turned out to use, and the wrapper with the runtime."""
-    text = pipeline.finished()
-    if has_arena:
-        text = text.replace("noalias align 64 ", f"noalias align {arena.ALIGNMENT} ")
+    text = pipeline.llvm_text(arena.ALIGNMENT if has_arena else Header.SIZE)
     kernel = llvm.Module(text, target, prepare=make_portable, rewrite=selects.kept)
     kernel.release_kept_symbols()  # the widths that were on offer to the vectoriser
     used = filter(None, map(vector_math.kernel_named, kernel.declared_functions()))
     math = [
-        vector_math.module_text(name, [width], finishing.has_fma(target))
+        vector_math.module_text(name, [width], math_calls.has_fma(target))
         for name, width in sorted(used)
     ]
     parts = [llvm.Module(each, target, 2, prepare=make_portable) for each in (*math, outer)]

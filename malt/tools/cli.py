@@ -20,6 +20,7 @@ _SHOW_FLAG = "--show-transformed"
 _STAGES = {
     "source": ("source", "python"),
     "jaxpr": ("jaxpr", "text"),
+    "passes": ("passes", "text"),
     "mlir": ("mlir", "text"),
     "mlir-opt": ("mlir_opt", "text"),
     "llvm": ("llvm_ir", "llvm"),
