@@ -8,10 +8,10 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from conformance import CASES
 from mlir import ir
 from mlir.dialects import math as mlir_math
 from oracle import assert_same, check, refusal
-from test_conformance import CASES
 
 import malt
 from malt import extend
@@ -22,7 +22,7 @@ X = np.linspace(0, 1, 7)
 
 @pytest.fixture(scope="module")
 def quantum():
-    return runpy.run_path(str(Path(__file__).parent.parent / "examples/quantum.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples/quantum.py"))
 
 
 def operations(module, name):

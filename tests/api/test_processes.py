@@ -133,7 +133,7 @@ def test_a_child_compiles_though_it_was_forked_during_a_compilation():
 
 
 def test_the_dask_example():
-    printed = python(Path(__file__).parent.parent / "examples/dask_sweep.py")
+    printed = python(Path(__file__).parents[2] / "examples/dask_sweep.py")
     assert printed == (
         "rate 2.8: stable\nrate 3.2: stable\nrate 3.9: chaotic\nchaotic between 3.5 and 4: 78%\n"
     )

@@ -62,7 +62,7 @@ def test_a_warning_when_that_keeps_happening():
 
 
 def test_the_notebook():
-    notebook = nbformat.read(Path(__file__).parent.parent / "examples/notebook.ipynb", 4)
+    notebook = nbformat.read(Path(__file__).parents[2] / "examples/notebook.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=300).execute()
     same, changed, stages = (
         output for cell in notebook.cells for output in cell.get("outputs", ())

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conformance import control_flow
+from conformance import CASES, control_flow
 from oracle import assert_same, clone
-from test_conformance import CASES
 
 import malt
 

@@ -5,8 +5,8 @@ import types
 import warnings
 
 import pytest
+from conformance import CASES
 from oracle import assert_same
-from test_conformance import CASES
 
 from malt.rewriter.driver import rewrite
 from malt.rewriter.operators import Operators

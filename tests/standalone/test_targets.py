@@ -14,7 +14,7 @@ from oracle import sample
 
 import malt
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 WASMTIME = """
 import sys, wasmtime
 store, config = wasmtime.Store(), wasmtime.WasiConfig()

@@ -1,9 +1,6 @@
 import pytest
-from conformance import control_flow, dynamic_shapes, errors, mutation, numpy_semantics, programs
+from conformance import CASES
 from oracle import check
-
-GROUPS = (control_flow, mutation, errors, dynamic_shapes, numpy_semantics, programs)
-CASES = [pytest.param(*case, id=case[0].__name__) for group in GROUPS for case in group.CASES]
 
 
 @pytest.mark.parametrize("dynamic", [None, True])

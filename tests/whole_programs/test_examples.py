@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 OUTPUTS = {
     "iterative_layer.py": r"(x=\[.*\]\n){5}result: \[0\.145578\d+ 0\.145578\d+\]\n",
     "heat_equation.py": r"NumPy: (centre 2\d\.\d+ after \d+ sweeps).*\nmalt: \1.*\n",

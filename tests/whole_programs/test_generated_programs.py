@@ -1,9 +1,12 @@
 """Generated programs do what they do in plain Python. `fuzz.py` can run many more."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import fuzz
+import oracle
 import pytest
 
 
@@ -13,7 +16,8 @@ def test_a_seeded_minute(tmp_path):
 
 
 @pytest.mark.parametrize("fault", fuzz.FAULTS)
-def test_a_planted_fault_is_found(fault):
+def test_a_planted_fault_is_found(fault, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(oracle.__file__).parent), prepend=os.pathsep)
     command = [sys.executable, fuzz.__file__, "--plant", fault, "--seed", "1", "--count", "1000"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "def program(" in done.stdout
