@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("binaries", "derivative_oracle", "oracle")
+pytest.register_assert_rewrite("binaries", "derivative_oracle", "jax_oracle", "oracle")
 
 
 @pytest.fixture(autouse=True, scope="session")

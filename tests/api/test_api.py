@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, refusal, sample
+from oracle import ROUNDING, check, refusal, sample
 
 import malt
 
@@ -119,7 +119,9 @@ def test_arrays_go_in_without_a_copy():
 @pytest.mark.parametrize(("dynamic", "count"), [(None, 2), (True, 1), (False, 5)])
 def test_compilations_for_several_sizes(dynamic, count):
     calls = [(sample((n, 3)), 0.5 * n) for n in (4, 5, 1, 0, 9)]
-    compiled = check(lambda m, s: (m * s).sum(axis=1), *calls, dynamic=dynamic, cache=False)
+    compiled = check(
+        lambda m, s: (m * s).sum(axis=1), *calls, dynamic=dynamic, cache=False, rtol=ROUNDING
+    )
     assert compiled.stats.compilations == count
 
 
@@ -188,7 +190,7 @@ def test_explicit_control_flow_as_decorators(autograph):
 
         return summed(x, 0), doubled(1), size(), named(1.5)
 
-    check(f, (X, 0), (X, 3), (X, 9), autograph=autograph)
+    check(f, (X, 0), (X, 3), (X, 9), autograph=autograph, rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("autograph", [False, True])
@@ -200,7 +202,7 @@ def test_explicit_control_flow_as_functions(autograph):
         return x, k, malt.switch(n - 1, [lambda: 1.0, lambda: 2.0, lambda: 3.0])
 
     with jax.enable_x64(True):
-        check(f, (X, 0), (X, 2), (X, 9), autograph=autograph)
+        check(f, (X, 0), (X, 2), (X, 9), autograph=autograph, rtol=ROUNDING)
 
 
 def test_python_control_flow_needs_autograph():

@@ -59,7 +59,7 @@ def test_an_exception_reaches_the_caller():
             malt.debug.callback(complain, i)
             x[i] = 1
 
-    check(run, (np.zeros(9),), (np.zeros(2),))
+    check(run, (np.zeros(9),), (np.zeros(2),), raises=KeyError)
 
 
 def test_a_callback_gets_copies_that_it_may_keep():

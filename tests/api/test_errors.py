@@ -167,7 +167,18 @@ def test_python_errors_wait_until_their_path_is_taken():
             raise NotImplementedError
         return 0
 
-    check(f, *((mode,) for mode in range(7)))
+    check(
+        f,
+        *((mode,) for mode in range(7)),
+        raises=(
+            IndexError,
+            KeyError,
+            NameError,
+            NotImplementedError,
+            ValueError,
+            ZeroDivisionError,
+        ),
+    )
 
 
 def test_python_integers_raise_beyond_64_bits():
@@ -197,8 +208,8 @@ def test_read_only_argument():
             x[0] = 1
 
     frozen = np.broadcast_to(X, (2, 4))
-    check(f, (frozen, False), (frozen, True))
+    check(f, (frozen, False), (frozen, True), raises=ValueError)
 
 
 def test_truth_of_an_array():
-    check(lambda x: 1 if x > 1 else 0, (X,), (X[3:],), dynamic=True)
+    check(lambda x: 1 if x > 1 else 0, (X,), (X[3:],), dynamic=True, raises=ValueError)

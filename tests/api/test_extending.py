@@ -11,7 +11,7 @@ import pytest
 from conformance import CASES
 from mlir import ir
 from mlir.dialects import math as mlir_math
-from oracle import assert_same, check, refusal
+from oracle import ROUNDING, assert_same, refusal
 
 import malt
 from malt import extend
@@ -46,11 +46,11 @@ def wave(x):
 
 
 def test_a_python_pass_changes_the_result_and_meets_no_stale_cache():
-    assert_same(malt.compile(wave)(X), np.sin(X) + 1)
-    assert_same(malt.compile(wave, passes=[sin_to(mlir_math.cos)])(X), np.cos(X) + 1)
-    assert_same(malt.compile(wave, passes=[sin_to(mlir_math.exp)])(X), np.exp(X) + 1)
+    assert_same(malt.compile(wave)(X), np.sin(X) + 1, rtol=ROUNDING)
+    assert_same(malt.compile(wave, passes=[sin_to(mlir_math.cos)])(X), np.cos(X) + 1, rtol=ROUNDING)
+    assert_same(malt.compile(wave, passes=[sin_to(mlir_math.exp)])(X), np.exp(X) + 1, rtol=ROUNDING)
     again = malt.compile(wave, passes=[sin_to(mlir_math.exp)])
-    assert_same(again(X), np.exp(X) + 1)
+    assert_same(again(X), np.exp(X) + 1, rtol=ROUNDING)
     assert again.stats.cache_hits == 1
 
 
@@ -76,14 +76,14 @@ def test_a_pipeline_keeps_the_meaning(pipeline):
         return result
 
     compiled = malt.compile(total, passes=[pipeline])
-    assert_same(compiled(X, 5), total(X, 5))
+    assert_same(compiled(X, 5), total(X, 5), rtol=ROUNDING)
     with pytest.raises(IndexError):
         compiled(X, 8)
 
 
-@pytest.mark.parametrize(("function", "calls"), CASES[::8])
-def test_conformance_after_canonicalize(function, calls):
-    check(function, *calls, rtol=1e-6, passes=["canonicalize", "cse"])
+@pytest.mark.parametrize("case", CASES[::8], ids=str)
+def test_conformance_after_canonicalize(case):
+    case.check(passes=["canonicalize", "cse"])
 
 
 def break_a_type(module):
@@ -147,7 +147,7 @@ def test_a_lowering_may_use_vectors_and_complex_functions():
         return mlir.value(f"complex.sqrt {z} : {z.type}")
 
     assert_same(extend.Primitive("reverse", lambda x: x, reverse)(X[:2]), X[1::-1])
-    assert_same(extend.Primitive("root", lambda z: z, root)(3 + 4j), 2 + 1j)
+    assert_same(extend.Primitive("root", lambda z: z, root)(3 + 4j), 2 + 1j, rtol=ROUNDING)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def test_the_quantum_example_against_numpy(quantum, tmp_path, c_compiler):
         jax.enable_x64(True),
     ):
         want = [rotate.py_func(seed) for seed in range(12)]
-    assert_same([rotate(seed) for seed in range(12)], want)
+    assert_same([rotate(seed) for seed in range(12)], want, rtol=ROUNDING)
     seed = max(range(12), key=lambda seed: want[seed][0])
     rotate.lower("i64").build(tmp_path / "rotate")
     printed = subprocess.check_output([tmp_path / "rotate", str(seed)], text=True)

@@ -12,11 +12,9 @@ import malt
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize(
-    ("function", "calls"), [pytest.param(*case, id=case[0].__name__) for case in gradients.CASES]
-)
-def test_conformance(function, calls, dynamic):
-    check_derivatives(function, *(make() for make in calls), rtol=1e-4, dynamic=dynamic)
+@pytest.mark.parametrize("case", gradients.CASES, ids=str)
+def test_conformance(case, dynamic):
+    check_derivatives(case.function, *(make() for make in case.calls), rtol=1e-4, dynamic=dynamic)
 
 
 def aliases_that_depend_on_data(x):

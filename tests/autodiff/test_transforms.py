@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from derivative_oracle import check_derivatives, check_second_derivatives
-from oracle import assert_same, refusal, sample
+from oracle import ROUNDING, assert_same, refusal, sample
 
 import malt
 
@@ -68,11 +68,15 @@ def test_complex_numbers_follow_jax():
     assert malt.grad(lambda z: abs(z) ** 2)(3 + 4j) == pytest.approx(6 - 8j)
     assert malt.grad(lambda z: z**3, holomorphic=True)(1 + 1j) == pytest.approx(6j)
     z = sample(2, complex)
-    assert_same(malt.jacobian(lambda z: z * z[::-1], holomorphic=True)(z), np.array([z[::-1]] * 2))
+    assert_same(
+        malt.jacobian(lambda z: z * z[::-1], holomorphic=True)(z),
+        np.array([z[::-1]] * 2),
+        rtol=ROUNDING,
+    )
 
 
 def test_an_optimisation_loop_is_one_native_call():
-    @malt.compile
+    @malt.compile(cache=False)
     def descend(x, target):
         loss = malt.value_and_grad(lambda x: (root(x) - target) ** 2)
         for _ in range(2000):
@@ -83,7 +87,7 @@ def test_an_optimisation_loop_is_one_native_call():
         return x
 
     assert descend(1.0, 3.0) == pytest.approx(9)
-    assert descend(2.0, 2.0) == pytest.approx(4) and descend.stats.compilations <= 1
+    assert descend(2.0, 2.0) == pytest.approx(4) and descend.stats.compilations == 1
 
 
 def test_making_the_same_gradient_again_compiles_nothing():
@@ -160,7 +164,7 @@ def test_a_pullback_outlives_its_call_and_its_arguments():
     want = malt.jacobian(function)(x, matrix)
     value, pullback = malt.vjp(function, x, matrix)
     x[:] = matrix[:] = value[:] = 0
-    assert_same(np.array([pullback(row)[0] for row in np.eye(3)]), want)
+    assert_same(np.array([pullback(row)[0] for row in np.eye(3)]), want, rtol=ROUNDING)
     with pytest.raises(ValueError, match=r"expected the shape \(3,\), got \(2,\)"):
         pullback(np.ones(2))
     with pytest.raises(TypeError, match="expected a number or an array"):
@@ -177,7 +181,7 @@ def test_jacobian_blocks(count, dynamic):
     with jax.enable_x64(True):
         want = jax.tree.map(np.asarray, jax.jacobian(function, (0, 1))(x, 2.0))
     got = malt.compile(malt.jacobian(function, (0, 1)), dynamic=dynamic)(x, 2.0)
-    assert_same(jax.tree.map(np.asarray, got), want)
+    assert_same(jax.tree.map(np.asarray, got), want, rtol=ROUNDING)
 
 
 def writes_to_second(a, b):
@@ -253,12 +257,12 @@ def test_checkpoint_changes_no_value_and_repeats_no_print(dynamic, capsys):
     x = sample(7) / 2
     got = malt.compile(malt.value_and_grad(simulate), dynamic=dynamic)(x)
     assert capsys.readouterr().out == "step\n" * 3
-    assert_same(got, malt.value_and_grad(simulate_plainly)(x))
+    assert_same(got, malt.value_and_grad(simulate_plainly)(x), rtol=ROUNDING)
 
 
 def test_checkpoint_in_forward_mode_and_twice_over():
     x, step = sample(7) / 2, malt.checkpoint(lambda u: np.sin(u * u[::-1]))
-    assert_same(*(malt.jvp(f, (x,), (x,)) for f in (simulate, simulate_plainly)))
+    assert_same(*(malt.jvp(f, (x,), (x,)) for f in (simulate, simulate_plainly)), rtol=ROUNDING)
     check_second_derivatives(lambda x: np.sum(step(step(x))), x)
 
 
@@ -315,7 +319,7 @@ def test_vmap_raises_the_first_error_and_composes_with_grad():
     assert "threaded" in each.lower(rows, 1e9).report
     whole = malt.grad(lambda rows: malt.vmap(settle, (0, None))(rows, 1e9).sum())
     want = np.array([malt.grad(settle)(row, 1e9) for row in rows])
-    assert_same((each(rows, 1e9), whole(rows)), (want, want))
+    assert_same((each(rows, 1e9), whole(rows)), (want, want), rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -329,12 +333,12 @@ def test_vmap_axes(count, dynamic):
     got = malt.compile(malt.vmap(function, **axes), dynamic=dynamic)(*args, shift=shift)
     with jax.enable_x64(True):
         want = jax.vmap(function, **axes)(*args, shift=shift)
-    jax.tree.map(lambda a, b: assert_same(np.asarray(a), np.asarray(b)), got, want)
+    jax.tree.map(lambda a, b: assert_same(np.asarray(a), np.asarray(b), rtol=ROUNDING), got, want)
 
 
 def test_vmap_nested_in_place_and_with_sizes_from_data():
     x = sample((3, 4))
-    assert_same(malt.vmap(malt.vmap(root))(x * x), abs(x))
+    assert_same(malt.vmap(malt.vmap(root))(x * x), abs(x), rtol=ROUNDING)
     kept = malt.vmap(lambda row: row[row < row.max()])
     assert_same(kept(x), np.array([row[row < row.max()] for row in x]))
     check_derivatives(lambda x: kept(x), (x,))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax_oracle import as_jax, check_jax
-from oracle import sample
+from oracle import ROUNDING, sample
 
 MATRIX, INDICES = sample((4, 5)), np.array([3, -1, 0, 7, -9, 0])
 
@@ -39,7 +39,7 @@ def test_scatter():
             jax.vmap(lambda row, k: row.at[k].set(9.0))(x, jnp.argmin(x, 1)),
         )
 
-    check_jax(write, (MATRIX, INDICES))
+    check_jax(write, (MATRIX, INDICES), rtol=ROUNDING)
 
 
 def test_windows_are_clamped():
@@ -80,7 +80,7 @@ def test_accumulations_and_sorting(dtype):
             (jnp.argsort(x, 0, descending=True), lax.top_k(x, 2)),
         )
 
-    check_jax(run, (sample((4, 5), dtype),))
+    check_jax(run, (sample((4, 5), dtype),), rtol=ROUNDING)
 
 
 def test_sort_by_several_keys():
@@ -109,7 +109,7 @@ def test_special_functions(dtype):
 
     edge = 1 - np.finfo(dtype).eps
     values = np.array([0, 1e-9, -0.3, 0.7, 0.9995, -0.999999, edge, 1, -1, 2, np.nan], dtype)
-    check_jax(run, (values,), modes=[True])
+    check_jax(run, (values,), modes=[True], rtol=ROUNDING)
 
 
 def test_activations():
@@ -121,7 +121,7 @@ def test_activations():
             (nn.one_hot(labels, 4), jnp.var(x, 0), jnp.linalg.norm(x), jnp.einsum("ij,kj", x, x)),
         )
 
-    check_jax(run, (MATRIX.astype(np.float32), INDICES))
+    check_jax(run, (MATRIX.astype(np.float32), INDICES), rtol=ROUNDING)
 
 
 def test_pooling_and_its_derivatives():
@@ -137,7 +137,7 @@ def test_pooling_and_its_derivatives():
             jax.jvp(pool, (x,), (x * 2,)),
         )
 
-    check_jax(run, (MATRIX,))
+    check_jax(run, (MATRIX,), rtol=ROUNDING)
 
 
 def test_convolution():
@@ -157,8 +157,8 @@ def test_convolution():
             lax.conv_general_dilated(images, filters, (1, 1), "VALID", batch_group_count=2),
         )
 
-    check_jax(run, (sample((2, 5, 6, 2)), sample((3, 2, 2, 4))), modes=[False])
-    check_jax(layer, (sample((2, 5, 6, 2)), sample((3, 2, 2, 4))), modes=[True])
+    check_jax(run, (sample((2, 5, 6, 2)), sample((3, 2, 2, 4))), modes=[False], rtol=ROUNDING)
+    check_jax(layer, (sample((2, 5, 6, 2)), sample((3, 2, 2, 4))), modes=[True], rtol=ROUNDING)
 
 
 def test_random_bits_are_jaxs():
@@ -173,7 +173,7 @@ def test_random_bits_are_jaxs():
             jax.vmap(lambda each: random.bernoulli(each, 0.3, (4,)))(keys[0]),
         )
 
-    check_jax(draw, (jax.random.key(7), 2), jit=False, rtol=0, modes=[False])
+    check_jax(draw, (jax.random.key(7), 2), jit=False, modes=[False])
     check_jax(lambda key: jax.random.split(key), (jax.random.PRNGKey(7),), modes=[True])
 
 
@@ -186,7 +186,7 @@ def test_random_distributions():
             random.gamma(key, abs(x[0, 0])),
         )
 
-    check_jax(draw, (jax.random.key(1), as_jax(MATRIX)), jit=False, modes=[False])
+    check_jax(draw, (jax.random.key(1), as_jax(MATRIX)), jit=False, modes=[False], rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
@@ -212,11 +212,11 @@ def test_decompositions_give_nan_instead_of_raising():
 
     stack = sample((2, 3, 3))
     stack[1] = np.nan
-    check_jax(run, (stack,), modes=[False])
+    check_jax(run, (stack,), modes=[False], rtol=ROUNDING)
 
 
 def test_fourier_transforms():
     def run(x):
         return jnp.fft.fft(x), jnp.fft.irfft(jnp.fft.rfft(x), 5), jnp.fft.ifft2(x)
 
-    check_jax(run, (MATRIX,), modes=[False])
+    check_jax(run, (MATRIX,), modes=[False], rtol=ROUNDING)

@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax_oracle import as_jax, check_jax, without_xla
-from oracle import refusal, sample
+from oracle import ROUNDING, refusal, sample
 
 import malt
 
@@ -28,7 +28,7 @@ def test_creation_with_run_time_sizes():
         )
 
     calls = [(n, np.array([n])) for n in (3, 0, -1)]
-    check_jax(make, *calls, jit=False, modes=[True], once=True)
+    check_jax(make, *calls, jit=False, modes=[True], once=True, raises=TypeError, rtol=ROUNDING)
 
 
 def test_functions_that_jax_cannot_trace_on_symbols():
@@ -42,15 +42,11 @@ def test_functions_that_jax_cannot_trace_on_symbols():
     def shift(x):
         return jnp.diff(x), jnp.roll(x, -2), jnp.asarray(x)[1:], jnp.sum(x), jnp.tile(x, 2)
 
+    calls = [(sample(4, np.int32),), (sample(6, np.int32),), (sample(5, np.int32),)]
+    check_jax(run, *calls, modes=[True], once=True, raises=TypeError, rtol=ROUNDING)
     check_jax(
-        run,
-        (sample(4, np.int32),),
-        (sample(6, np.int32),),
-        (sample(5, np.int32),),
-        modes=[True],
-        once=True,
+        shift, (sample(4),), (sample(0),), (sample(1),), modes=[True], once=True, rtol=ROUNDING
     )
-    check_jax(shift, (sample(4),), (sample(0),), (sample(1),), modes=[True], once=True)
 
 
 def test_sizes_that_depend_on_data():
@@ -76,7 +72,7 @@ def test_integers_that_jax_needs_are_specialised():
     def run(x, k):
         return jnp.rot90(x, k), jnp.sum(x, axis=k), jnp.linalg.norm(x[0], k)
 
-    check_jax(run, (sample((2, 3)), 0), (sample((2, 3)), 1), jit=False, modes=[True])
+    check_jax(run, (sample((2, 3)), 0), (sample((2, 3)), 1), jit=False, modes=[True], rtol=ROUNDING)
 
 
 def test_values_that_jax_needs_inside_a_transformation():
@@ -89,8 +85,10 @@ def test_values_that_jax_needs_inside_a_transformation():
 
         return jax.grad(product)(x)
 
-    check_jax(by_size, (VECTOR,), (VECTOR[:4],), modes=[True])
-    check_jax(by_argument, (VECTOR, 3, True), (VECTOR, 2, False), jit=False, modes=[True])
+    check_jax(by_size, (VECTOR,), (VECTOR[:4],), modes=[True], rtol=ROUNDING)
+    check_jax(
+        by_argument, (VECTOR, 3, True), (VECTOR, 2, False), jit=False, modes=[True], rtol=ROUNDING
+    )
 
 
 def test_empty_arrays():
@@ -99,7 +97,7 @@ def test_empty_arrays():
         return total, jnp.max(x, initial=0.0), jnp.cumsum(x), jnp.pad(x, 1), jnp.dot(x, x)
 
     check_jax(run, (VECTOR[:0],))
-    check_jax(lambda x: jnp.max(x), (VECTOR[:0],))
+    check_jax(lambda x: jnp.max(x), (VECTOR[:0],), raises=ValueError)
 
 
 def test_functions_that_jax_returns():
@@ -109,7 +107,7 @@ def test_functions_that_jax_returns():
         flat, unflatten = ravel_pytree({"a": x, "b": jnp.float32(x[0])})
         return pull_back(y), jax.linearize(jnp.exp, x)[1](x), unflatten(flat * 2)
 
-    check_jax(run, (VECTOR,), modes=[True])
+    check_jax(run, (VECTOR,), modes=[True], rtol=ROUNDING)
 
 
 def test_control_flow():
@@ -124,7 +122,7 @@ def test_control_flow():
             lax.platform_dependent(x, cpu=jnp.cos, default=jnp.sin),
         )
 
-    check_jax(run, (as_jax(VECTOR), 1), (as_jax(VECTOR), 7))
+    check_jax(run, (as_jax(VECTOR), 1), (as_jax(VECTOR), 7), rtol=ROUNDING)
 
 
 @jax.custom_jvp
@@ -160,7 +158,7 @@ def test_transformations():
             jax.vmap(lambda a, b: jnp.where(a > 0, a, b), (0, None))(x, x),
         )
 
-    check_jax(lambda x: run(x, 3), (as_jax(VECTOR),))
+    check_jax(lambda x: run(x, 3), (as_jax(VECTOR),), rtol=ROUNDING)
 
 
 def test_training_compiles_once_for_all_sizes():
@@ -179,7 +177,9 @@ def test_training_compiles_once_for_all_sizes():
         layers = [{"w": sample((m, n)), "b": sample(n)} for m, n in ((a, b), (b, c))]
         return layers, sample((rows, a)), sample((rows, c))
 
-    check_jax(train, problem(6, 3, 4, 2), problem(3, 5, 2, 4), modes=[True], once=True)
+    check_jax(
+        train, problem(6, 3, 4, 2), problem(3, 5, 2, 4), modes=[True], once=True, rtol=ROUNDING
+    )
 
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -204,7 +204,7 @@ def test_pytrees():
             (jax.tree.reduce(jnp.add, tree), len(jax.tree.leaves(tree)), state.position),
         )
 
-    check_jax(run, (VECTOR, 3), jit=False)
+    check_jax(run, (VECTOR, 3), jit=False, rtol=ROUNDING)
 
 
 def test_python_control_flow_around_jax():
@@ -219,7 +219,7 @@ def test_python_control_flow_around_jax():
         return jnp.asarray(x), steps
 
     weights = np.eye(5) / 2
-    check_jax(run, (weights, VECTOR, 0.05), (weights, VECTOR, 9.0), jit=False)
+    check_jax(run, (weights, VECTOR, 0.05), (weights, VECTOR, 9.0), jit=False, rtol=ROUNDING)
 
 
 def test_keys_round_a_python_loop():
@@ -272,7 +272,9 @@ def test_weak_types():
             (x.at[0].set(scale), i.at[0].add(count), jnp.where(x > 0, x, scale), i**2, -i // 2),
         )
 
-    check_jax(run, (as_jax(sample(3, np.float32)), as_jax(np.int8([1, -7, 100])), 0.1, 50))
+    check_jax(
+        run, (as_jax(sample(3, np.float32)), as_jax(np.int8([1, -7, 100])), 0.1, 50), rtol=ROUNDING
+    )
 
 
 def test_without_autograph():
@@ -280,7 +282,7 @@ def test_without_autograph():
         y = lax.fori_loop(0, n, lambda i, c: c + jnp.sin(x) * i, jnp.zeros_like(x))
         return y.at[n].set(0.0), jax.grad(lambda v: jnp.sum(v**2))(y), jnp.cumsum(x)
 
-    check_jax(run, (VECTOR, 3), autograph=False)
+    check_jax(run, (VECTOR, 3), autograph=False, rtol=ROUNDING)
 
 
 _seen = []

@@ -2,42 +2,28 @@
 
 import inspect
 import math
-import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from conformance import CASES, control_flow
-from oracle import assert_same, clone
+from oracle import compare
 
 import malt
 
 
-def outcome(function, call):
-    args = call() if callable(call) else clone(call)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return function(*args), args
-    except Exception as error:
-        return type(error), args
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_converted_code_is_plain_python(case):
+    compare(case.function, malt.to_graph(case.function), *case.calls, raises=case.raises)
 
 
-@pytest.mark.parametrize(("function", "calls"), CASES)
-def test_converted_code_is_plain_python(function, calls):
-    for call in calls:
-        assert_same(outcome(malt.to_graph(function), call), outcome(function, call), rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("function", "calls"), control_flow.CASES, ids=[f.__name__ for f, _ in control_flow.CASES]
-)
-def test_control_flow_under_jit(function, calls):
-    jitted = jax.jit(malt.to_graph(function))
+@pytest.mark.parametrize("case", control_flow.CASES, ids=str)
+def test_control_flow_under_jit(case):
+    jitted = jax.jit(malt.to_graph(case.function))
     with jax.enable_x64(True):
-        for call in calls:
-            args = call() if callable(call) else clone(call)
-            got, want = jitted(*args), function(*args)
+        for call in case.calls:
+            got, want = jitted(*call()), case.function(*call())
             for mine, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
                 np.testing.assert_allclose(mine, theirs, rtol=1e-12)
 

@@ -8,7 +8,7 @@ import resource
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, check_both, sample
+from oracle import ROUNDING, assert_same, check, check_both, sample, summable
 
 import malt
 
@@ -34,7 +34,7 @@ def test_a_formula_is_fused_into_its_reduction():
         return np.sum((a - b) ** 2), (a * b > 0).any()
 
     assert buffers(f, V, V) == 0
-    assert "vector.reduce" in check(f, (V, -V)).lower(V, V).llvm_ir
+    assert "vector.reduce" in check(f, (V, -V), rtol=ROUNDING).lower(V, V).llvm_ir
 
 
 def test_updating_elements_rows_and_stencils_copies_nothing():
@@ -65,7 +65,7 @@ def test_updating_elements_rows_and_stencils_copies_nothing():
     ],
 )
 def test_overlapping_assignment_reads_the_old_values(statement):
-    check_both(statement, (M[:5, :5].copy(),))
+    check_both(statement, (summable((5, 5)),))
 
 
 def test_a_formula_is_not_moved_past_a_write():
@@ -80,7 +80,7 @@ def test_a_formula_is_not_moved_past_a_write():
             a[(i + 1) % len(a)] = i
         return first + 1, total, third.sum()
 
-    check(f, (V[:9], V[9:18], True), lambda: (*[V[:9].copy()] * 2, False))
+    check(f, (V[:9], V[9:18], True), lambda: (*[V[:9].copy()] * 2, False), rtol=ROUNDING)
 
 
 def test_loops_over_an_arrays_own_range_have_no_checks():
@@ -118,7 +118,7 @@ def test_an_index_past_the_last_block_is_still_checked(size, extra):
             total += x[size * i + size - 1 + extra]
         return total + x[size * (len(x) // size) + extra]
 
-    check(f, *[(V[:n],) for n in range(10)], dynamic=True)
+    check(f, *[(V[:n],) for n in range(10)], dynamic=True, raises=IndexError)
 
 
 def test_the_next_trip_does_not_wait_for_the_test_of_a_break():
@@ -152,7 +152,8 @@ def test_data_picks_a_value_without_a_branch_but_an_address_with_one():
         return low
 
     is_x86 = platform.machine() == "x86_64"
-    for f, args, is_kept in (distance, (V > 0, V < 1), is_x86), (search, (np.sort(V), 0.5), False):
+    words = V[:200] > 0, V[:200] < 1
+    for f, args, is_kept in (distance, words, is_x86), (search, (np.sort(V), 0.5), False):
         assert ("!unpredictable" in check(f, args).lower(*args).llvm_ir) == is_kept
 
 
@@ -162,7 +163,7 @@ def test_triangular_solve_compiles_once_and_allocates_nothing():
             b[i] = (b[i] - lower[i, :i] @ b[:i]) / lower[i, i]
 
     calls = [(sample((n, n)) + 9 * np.eye(n), sample(n)) for n in range(50)]
-    compiled = check(solve, *calls, dynamic=True, cache=False)
+    compiled = check(solve, *calls, dynamic=True, cache=False, rtol=ROUNDING)
     assert (compiled.stats.compilations, compiled.stats.allocations) == (1, 0)
 
 
@@ -175,7 +176,7 @@ def test_a_loop_in_its_steady_state_reuses_its_buffers():
 
     compiled, counts = malt.compile(f), []
     for steps in (10, 10_000):
-        np.testing.assert_allclose(compiled(V, steps), f(V, steps))
+        assert_same(compiled(V, steps), f(V, steps))
         counts.append(compiled.stats.allocations)
     assert counts[0] == counts[1] <= 3
 
@@ -209,11 +210,10 @@ def test_nothing_leaks():
         return kept[n] + 1, kept[0]
 
     def run():
-        for n in range(1500):
-            try:
-                f(x, n % 8)
-            except IndexError:
-                pass
+        for n in range(750):
+            f(x, n % 4)
+            with pytest.raises(IndexError):
+                f(x, 4 + n % 4)
         gc.collect()
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -234,7 +234,12 @@ def test_selections_by_one_mask_are_never_gathered():
         keep = b < 1
         return (a[keep] * b[keep]).mean(), a[keep].max()
 
-    assert "while" not in check_both(f, (M, M.T), (M, M * 0 + 2)).lower(M, M).mlir
+    assert (
+        "while"
+        not in check_both(f, (M, M.T), (M, M * 0 + 2), raises=ValueError, rtol=ROUNDING)
+        .lower(M, M)
+        .mlir
+    )
     assert buffers(f, M, M) <= 1
 
 
@@ -251,7 +256,7 @@ def test_a_selection_keeps_its_values_when_its_source_or_mask_changes():
         a[mask] = third + 1
         return first.sum(), (second + same).sum(), third.sum()
 
-    check_both(f, (V[:9], True), (V[:9], False))
+    check_both(f, (V[:9], True), (V[:9], False), rtol=ROUNDING)
 
 
 def test_math_in_an_independent_loop_is_vectorised():
@@ -259,7 +264,7 @@ def test_math_in_an_independent_loop_is_vectorised():
         for i in range(len(x)):
             x[i] = np.exp(-x[i] * x[i])
 
-    assert "x double> @malt_exp_" in check(f, (V,)).lower(V).llvm_ir
+    assert "x double> @malt_exp_" in check(f, (V,), rtol=ROUNDING).lower(V).llvm_ir
 
 
 def test_only_the_arm_that_is_taken_can_overflow():
@@ -286,6 +291,7 @@ def test_run_time_bounds_are_tested_once_before_the_loops():
         dynamic=True,
         cache=False,
         parallel=False,
+        raises=IndexError,
     )
     first, general = compiled.lower(V, V, 1000).mlir.split("scf.for")[1:]
     assert compiled.stats.compilations == 1

@@ -2,11 +2,10 @@
 
 import contextlib
 import types
-import warnings
 
 import pytest
 from conformance import CASES
-from oracle import assert_same
+from oracle import compare
 
 from malt.rewriter.driver import rewrite
 from malt.rewriter.operators import Operators
@@ -17,18 +16,9 @@ def rewritten(function):
     return rewrite(function).instantiate(function.__globals__, Operators(), cells.__getitem__)
 
 
-def outcome(function, args):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return function(*args), args
-    except Exception as error:
-        return type(error), args
-
-
-@pytest.mark.parametrize(("function", "calls"), CASES)
-def test_conformance_case(function, calls):
-    for make in calls:
-        assert_same(outcome(rewritten(function), make()), outcome(function, make()))
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_conformance_case(case):
+    compare(case.function, rewritten(case.function), *case.calls, raises=case.raises)
 
 
 def jumps_through_handlers(n, log):
@@ -64,7 +54,9 @@ def late_binding(n, log):
     return box.items, first, others, [j for _, _, j in [(1, 2, 3)]]
 
 
-@pytest.mark.parametrize("function", [jumps_through_handlers, late_binding])
-@pytest.mark.parametrize("n", range(7))
-def test_scopes_and_handlers(function, n):
-    assert outcome(rewritten(function), (n, [])) == outcome(function, (n, []))
+@pytest.mark.parametrize(
+    ("function", "raises"),
+    [(jumps_through_handlers, UnboundLocalError), (late_binding, ValueError)],
+)
+def test_scopes_and_handlers(function, raises):
+    compare(function, rewritten(function), *((n, []) for n in range(7)), raises=raises)

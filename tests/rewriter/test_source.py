@@ -7,7 +7,7 @@ import linecache
 
 import numpy as np
 import pytest
-from oracle import check, refusal
+from oracle import ROUNDING, check, refusal
 
 import malt
 
@@ -57,11 +57,11 @@ def load(tmp_path):
     ids=["plain", "tabs", "crlf", "cr", "bom", "form-feed", "latin-1", "annotations"],
 )
 def test_files_as_editors_save_them(load, data):
-    check(load(data).f, (X, 5), (X, 6))
+    check(load(data).f, (X, 5), (X, 6), raises=IndexError)
 
 
 def test_a_path_with_quotes(load):
-    check(load(PROGRAM, 'a "quoted" \\ name {0}.py').f, (X, 6))
+    check(load(PROGRAM, 'a "quoted" \\ name {0}.py').f, (X, 5), (X, 6), raises=IndexError)
 
 
 def test_indented_and_decorated_definitions(load):
@@ -115,7 +115,7 @@ def test_no_source():
     )
     error = refusal(namespace["f"], X)
     assert "source code of `f` is not available" in error.cause and "autograph=False" in error.hint
-    check(namespace["f"], (X,), autograph=False)
+    check(namespace["f"], (X,), autograph=False, rtol=ROUNDING)
 
 
 @pytest.mark.parametrize(

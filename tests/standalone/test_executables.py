@@ -63,7 +63,7 @@ def test_every_layout(version, program, tmp_path):
     for dtype, order in itertools.product([">f8", "<f4", ">f2", ">i2", "u8", "?"], "CF"):
         matrix = sample((2, 3), np.dtype(dtype).newbyteorder("=")).astype(dtype, order)
         assert not call(program, tmp_path, npy(matrix, version)).stderr
-        assert_same(np.load(tmp_path / "out/result0.npy"), matrix.astype(float), rtol=0)
+        assert_same(np.load(tmp_path / "out/result0.npy"), matrix.astype(float))
         assert_same(np.load(tmp_path / "out/vector.npy"), np.full(3, -2.0))
 
 
@@ -88,7 +88,8 @@ def test_every_layout(version, program, tmp_path):
 )
 def test_bad_input(matrix, words, message, program, tmp_path):
     finished = call(program, tmp_path, matrix, *words)
-    assert finished.returncode in (1, 2) and message in finished.stderr and not finished.stdout
+    assert message in finished.stderr and not finished.stdout
+    assert finished.returncode == (1 if message.startswith("cannot make") else 2)
 
 
 def test_conversions_and_literals_of_every_dtype(tmp_path):
@@ -154,7 +155,7 @@ def test_fuzzed_files(program, tmp_path):
             continue
         with warnings.catch_warnings(action="ignore"):
             want = np.load(tmp_path / "m.npy").astype(float)
-        assert_same(np.load(tmp_path / "out/result0.npy"), want, rtol=0)
+        assert_same(np.load(tmp_path / "out/result0.npy"), want)
         accepted += 1
     assert accepted
 
@@ -178,21 +179,21 @@ def test_the_command(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "kind", "words"),
     [
-        ({"emit": "dll"}, "the kinds are"),
-        ({"target": "z80"}, "the targets are"),
-        ({"cpu": "abacus"}, "no CPU `abacus`"),
-        ({"target": "thumbv7em-none-eabihf"}, "emit `static`"),
-        ({"path": "missing/out"}, "there is no folder"),
-        ({"path": "fit.py"}, "another suffix"),
-        ({"path": "own.a", "emit": "static"}, "not a header that malt wrote"),
+        ({"emit": "dll"}, ValueError, "the kinds are"),
+        ({"target": "z80"}, ValueError, "the targets are"),
+        ({"cpu": "abacus"}, ValueError, "no CPU `abacus`"),
+        ({"target": "thumbv7em-none-eabihf"}, ValueError, "emit `static`"),
+        ({"path": "missing/out"}, malt.BuildError, "there is no folder"),
+        ({"path": "fit.py"}, malt.BuildError, "another suffix"),
+        ({"path": "own.a", "emit": "static"}, malt.BuildError, "not a header that malt wrote"),
     ],
 )
-def test_bad_requests(options, words, tmp_path, monkeypatch):
+def test_bad_requests(options, kind, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own.h").write_text("mine")
-    with pytest.raises((ValueError, malt.BuildError), match=words):
+    with pytest.raises(kind, match=words):
         malt.compile(lambda x: x).lower("f64").build(**{"path": "out"} | options)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 

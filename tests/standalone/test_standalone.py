@@ -9,15 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from binaries import VALGRIND, check_program, require, run, saved, signature
-from conformance import (
-    control_flow,
-    dynamic_shapes,
-    errors,
-    gradients,
-    mutation,
-    numpy_semantics,
-    programs,
-)
+from conformance import CASES, gradients
 from oracle import sample
 
 import malt
@@ -37,30 +29,20 @@ def _is_plain(args):
 def _cases():
     """The conformance calls that files can make, by their types. By default, a sample of them."""
     found = []
-    for group in (
-        control_flow,
-        mutation,
-        errors,
-        dynamic_shapes,
-        numpy_semantics,
-        programs,
-        gradients,
-    ):
-        for function, makers in group.CASES:
-            by_types = {}
-            for args in filter(_is_plain, (make() for make in makers)):
-                by_types.setdefault(tuple(map(signature, args, range(9))), []).append(args)
-            found += [
-                pytest.param(function, calls, id=function.__name__) for calls in by_types.values()
-            ]
+    for case in (*CASES, *gradients.CASES):
+        by_types = {}
+        for args in filter(_is_plain, (make() for make in case.calls)):
+            by_types.setdefault(tuple(map(signature, args, range(9))), []).append(args)
+        found += [pytest.param(case, calls, id=str(case)) for calls in by_types.values()]
     return found if os.environ.get("MALT_TEST_ALL_BINARIES") else found[::12]
 
 
-@pytest.mark.parametrize(("function", "calls"), _cases())
-def test_conformance_under_valgrind(function, calls, tmp_path):
+@pytest.mark.parametrize(("case", "calls"), _cases())
+def test_conformance_under_valgrind(case, calls, tmp_path):
     require("valgrind")
-    rtol = 1e-6 if "weak" in function.__name__ else 1e-9
-    check_program(function, *calls, folder=tmp_path, runner=VALGRIND, rtol=rtol)
+    check_program(
+        case.function, *calls, folder=tmp_path, runner=VALGRIND, raises=case.raises, rtol=case.rtol
+    )
 
 
 def test_the_array_of_a_list_has_one_type(tmp_path):
@@ -101,7 +83,9 @@ def test_singular_matrices_raise(tmp_path):
     def function(a):
         return np.linalg.inv(a), np.linalg.cholesky(a)
 
-    check_program(function, (np.ones((2, 2)),), (-np.eye(2),), folder=tmp_path)
+    check_program(
+        function, (np.ones((2, 2)),), (-np.eye(2),), folder=tmp_path, raises=np.linalg.LinAlgError
+    )
 
 
 WEIGHTS = np.asfortranarray(sample((3, 4)))
@@ -179,7 +163,9 @@ def test_errors_name_the_line(tmp_path):
         return x[:i]
 
     x = np.array([1.0, -2.0])
-    first, second, _ = check_program(function, (x, 1), (x, 2), (x, 0), folder=tmp_path)
+    first, second, _ = check_program(
+        function, (x, 1), (x, 2), (x, 0), folder=tmp_path, raises=(IndexError, ValueError)
+    )
     line = function.__code__.co_firstlineno
     assert first.stderr.endswith(
         f"ValueError: -2.0 is 100% negative, in [ 1. -2.] (test_standalone.py:{line + 2})\n"

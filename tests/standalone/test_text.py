@@ -62,7 +62,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_in_this_process(folder, capsys):
     function = load(folder / 'x"){0}.py', "größe")
-    check(function, (1.0, 2.0, 3.0), (-1.0, 2.0, 3.0), keep_intermediate=True)
+    check(function, (1.0, 2.0, 3.0), (-1.0, 2.0, 3.0), keep_intermediate=True, raises=ValueError)
     assert capsys.readouterr().out.count("".join(f"{text} 1.0\n" for text in TEXTS)) == 2
 
 
@@ -98,5 +98,5 @@ def test_braces_in_a_message_are_not_a_format():
     def lookup(x):
         return {"{0.real}": 1}["{x!r} {}"] + x
 
-    check(lookup, (1.0,))
+    check(lookup, (1.0,), raises=KeyError)
     assert "{0}" in refusal(lambda x: x + 1, np.zeros(1, [("{0}", "f8")])).cause

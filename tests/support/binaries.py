@@ -5,11 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
-from oracle import assert_same, clone
+from oracle import assert_same, clone, expecting
 
 import malt
 from malt.ir.types import short_name
@@ -58,16 +57,15 @@ def leaves(result):
     return [] if result is None else [np.asarray(result)]
 
 
-def check_call(function, command, args, folder, rtol=1e-9):
+def _check_call(function, run_plainly, command, args, folder, rtol):
     """Compare an executable's results, changed arguments and error with plain Python's."""
     shutil.rmtree(out := folder / "out", ignore_errors=True)
     finished, plain = run(command, folder, *saved(args, folder), "--out", "out"), clone(tuple(args))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            want = leaves(function(*plain))
-    except Exception as error:
+    error, result = run_plainly(function, *plain)
+    if error is not None:
         assert finished.returncode == 1 and f": {type(error).__name__}" in finished.stderr, finished
         return finished
+    want = leaves(result)
     assert finished.returncode == 0, finished.stderr
     assert len(list(out.glob("result*"))) == len(want)
     for number, value in enumerate(want):
@@ -81,8 +79,10 @@ def check_call(function, command, args, folder, rtol=1e-9):
     return finished
 
 
-def check_program(function, *calls, folder, runner=(), rtol=1e-9, **options):
-    """Build once for the types of the first call, and make all the calls."""
+def check_program(function, *calls, folder, runner=(), raises=(), rtol=0, **options):
+    """Build once for the types of the first call, and compare all calls as `oracle.check` does."""
     signatures = [signature(value, position) for position, value in enumerate(calls[0])]
     malt.compile(function).lower(*signatures).build(folder / "program", **options)
-    return [check_call(function, [*runner, folder / "program"], a, folder, rtol) for a in calls]
+    command = [*runner, folder / "program"]
+    with expecting(raises) as run_plainly:
+        return [_check_call(function, run_plainly, command, args, folder, rtol) for args in calls]

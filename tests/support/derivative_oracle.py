@@ -67,5 +67,6 @@ def check_second_derivatives(function, x, *rest, rtol=1e-5, **options):
 
     direction = random_like(x, 1)
     want = difference_along(gradient, direction, x, *rest)
+    assert np.isfinite(want).all() and want.any()
     for found in malt.compile(products, **options)(x, direction, tuple(rest)):
         np.testing.assert_allclose(flat(found), want, rtol, rtol * np.abs(want).max())

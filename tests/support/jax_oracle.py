@@ -4,8 +4,7 @@ import contextlib
 
 import jax
 import numpy as np
-import pytest
-from oracle import assert_same, clone
+from oracle import assert_raises_like, assert_same, clone, expecting
 
 import malt
 
@@ -36,28 +35,27 @@ def _comparable(value):
     return np.asarray(value)
 
 
-def check_jax(function, *calls, jit=True, modes=(False, True), once=False, rtol=None, **options):
+def check_jax(
+    function, *calls, jit=True, modes=(False, True), once=False, raises=(), rtol=0, **options
+):
     """Compare with fixed and with run-time sizes. With `once`, one compilation serves all calls.
 
     JAX runs the function under `jax.jit` if `jit` is set, which is quicker than op by op.
+    `raises` and `rtol` are those of `oracle.check`.
     """
     compiled = {mode: malt.compile(function, dynamic=mode, **options) for mode in modes}
-    for args in calls:
-        try:
+    reference = jax.jit(function, compiler_options=_QUICKLY) if jit else function
+    with expecting(raises) as run_plainly:
+        for args in calls:
             with jax.enable_x64(True):
-                want = (jax.jit(function, compiler_options=_QUICKLY) if jit else function)(
-                    *_copies(args)
-                )
-        except Exception as error:
-            want = error
-        for each in compiled.values():
-            if isinstance(want, Exception):
-                with pytest.raises(type(want)):
-                    each(*_copies(args))
-                continue
-            with without_xla():
-                got = each(*_copies(args))
-            assert_same(*(jax.tree.map(_comparable, x) for x in (got, want)), rtol=rtol)
+                error, want = run_plainly(reference, *_copies(args))
+            for each in compiled.values():
+                if error is not None:
+                    assert_raises_like(error, each, *_copies(args))
+                    continue
+                with without_xla():
+                    got = each(*_copies(args))
+                assert_same(*(jax.tree.map(_comparable, x) for x in (got, want)), rtol=rtol)
     if once:
         assert compiled[True].stats.compilations + compiled[True].stats.cache_hits == 1
 

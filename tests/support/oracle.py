@@ -1,6 +1,14 @@
-"""Runs a function compiled and as plain Python, and requires the same behaviour of both."""
+"""Runs a function compiled and as plain Python, and requires the same behaviour of both.
 
+Numbers must have the same bits, unless a test gives `rtol`. Only what the manual lets differ calls
+for that: reductions, products, transcendental functions, complex arithmetic, `linalg` and FFTs.
+Plain Python may raise only what the test declares with `raises`, or else a test with a misspelt
+name would pass, by raising `NameError` on both sides.
+"""
+
+import contextlib
 import copy
+import inspect
 import warnings
 
 import numpy as np
@@ -8,11 +16,14 @@ import pytest
 
 import malt
 
-_TOLERANCES = {2: 4e-3, 4: 2e-5, 8: 1e-11}
+ROUNDING = {np.float16: 4e-3, np.float32: 2e-5, np.float64: 1e-11}
+"""The `rtol` that allows for rounding error in each precision."""
+EITHER_ZERO = object()
+"""The `rtol` that only lets -0.0 pass for 0.0, whose order NumPy leaves open."""
 
 
-def assert_same(got, want, where="result", rtol=None):
-    """Same structure, dtypes, shapes and values; floats agree to rounding, or within `rtol`."""
+def assert_same(got, want, where="result", rtol=0):
+    """Same structure, dtypes, shapes and bits, or with `rtol` floats that are that close."""
     if isinstance(want, tuple | list):
         assert type(got) is type(want) and len(got) == len(want), f"{where}: {got!r} != {want!r}"
         for n, pair in enumerate(zip(got, want)):
@@ -21,16 +32,20 @@ def assert_same(got, want, where="result", rtol=None):
         assert type(got) is type(want) and list(got) == list(want), f"{where}: {got!r} != {want!r}"
         for key in want:
             assert_same(got[key], want[key], f"{where}[{key!r}]", rtol)
+    elif isinstance(want, type):
+        assert got is want, where
+    elif inspect.isroutine(want):
+        assert callable(got), where
     elif isinstance(want, int | float | complex) or (
         hasattr(want, "dtype") and hasattr(want, "shape")
     ):
         _assert_same_numbers(got, want, where, rtol)
     elif isinstance(want, np.random.Generator):
         assert_same(got.bit_generator.state, want.bit_generator.state, where)
-    elif hasattr(want, "__dict__") and not callable(want):
+    elif hasattr(want, "__dict__") and got is not want:
         assert type(got) is type(want), where
         assert_same(vars(got), vars(want), where, rtol)
-    elif not callable(want):
+    else:
         assert got == want, where
 
 
@@ -45,12 +60,28 @@ def _assert_same_numbers(got, want, where, rtol):
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape, f"{where}: shape {got.shape} != {want.shape}"
     if got.dtype == want.dtype and got.tobytes() == want.tobytes():
-        return None
-    if want.dtype.kind not in "fc" or rtol == 0:
-        return np.testing.assert_array_equal(got, want, err_msg=where)
-    rtol = rtol or _TOLERANCES[np.finfo(want.dtype).bits // 8]
+        return
+    if want.dtype.kind not in "fc" or rtol is EITHER_ZERO:
+        np.testing.assert_array_equal(got, want, err_msg=where)
+    elif rtol:
+        _assert_close(got, want, where, rtol)
+    else:
+        _assert_identical(got, want, where)
+
+
+def _assert_close(got, want, where, rtol):
+    if rtol is ROUNDING:
+        rtol = ROUNDING[want.real.dtype.type]
     scale = np.abs(want[np.isfinite(want)]).max(initial=0)
     np.testing.assert_allclose(got, want, rtol, rtol * min(float(scale), 1.0), err_msg=where)
+
+
+def _assert_identical(got, want, where):
+    """Every NaN is like every other, but -0.0 is not like 0.0."""
+    for mine, theirs in (got.real, want.real), (got.imag, want.imag):
+        np.testing.assert_array_equal(mine, theirs, err_msg=where)
+        has_other_sign = (np.signbit(mine) != np.signbit(theirs)) & (theirs == 0)
+        assert not has_other_sign.any(), f"{where}: a zero has the wrong sign in {got!r}"
 
 
 def clone(value):
@@ -70,25 +101,66 @@ def clone(value):
     return result
 
 
-def check(function, *calls, rtol=None, **options):
-    """Compare results, arguments afterwards and exception types. Gives the compiled function.
+def outcome(function, *args):
+    """The exception and the result of a call, one of which is None."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return None, function(*args)
+    except Exception as error:
+        return error, None
 
-    Each call is a tuple of arguments, or a function that makes one. `options` go to `malt.compile`.
+
+@contextlib.contextmanager
+def expecting(raises):
+    """Gives an `outcome` whose calls may raise only these exceptions, and must raise each."""
+    declared = raises if isinstance(raises, tuple) else (raises,)
+    raised = []
+
+    def declared_outcome(function, *args):
+        error, result = outcome(function, *args)
+        if error is not None:
+            if not isinstance(error, declared):
+                raise AssertionError(f"the test does not declare {error!r}") from error
+            raised.append(error)
+        return error, result
+
+    yield declared_outcome
+    for kind in declared:
+        assert any(isinstance(each, kind) for each in raised), f"no call raised {kind.__name__}"
+
+
+def _public_type(error):
+    """NumPy has private subclasses of some exceptions."""
+    return next(kind for kind in type(error).__mro__ if "._core" not in kind.__module__)
+
+
+def assert_raises_like(error, function, *args):
+    with pytest.raises(_public_type(error)) as caught:
+        function(*args)
+    assert _public_type(caught.value) is _public_type(error), repr(caught.value)
+
+
+def compare(function, other, *calls, raises=(), rtol=0):
+    """Require the same results, arguments afterwards and exception types of another function.
+
+    Each call is a tuple of arguments, or a function that makes one. `raises` is the exception that
+    some of the calls raise, or a tuple of them. `rtol` is a number or a constant above.
     """
+    with expecting(raises) as run_plainly:
+        for call in calls:
+            plain, args = (call(), call()) if callable(call) else (clone(call), clone(call))
+            error, want = run_plainly(function, *plain)
+            if error is None:
+                assert_same(other(*args), want, rtol=rtol)
+            else:
+                assert_raises_like(error, other, *args)
+            assert_same(args, plain, "arguments", rtol)
+
+
+def check(function, *calls, raises=(), rtol=0, **options):
+    """`compare` a function with itself compiled, and give that. `options` go to `malt.compile`."""
     compiled = malt.compile(function, **options)
-    for call in calls:
-        plain, args = (call(), call()) if callable(call) else (clone(call), clone(call))
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                want = function(*plain)
-        except Exception as error:
-            # NumPy's own subclasses of TypeError are private.
-            kind = TypeError if isinstance(error, TypeError) else type(error)
-            with pytest.raises(kind):
-                compiled(*args)
-        else:
-            assert_same(compiled(*args), want, rtol=rtol)
-        assert_same(args, plain, "arguments", rtol)
+    compare(function, compiled, *calls, raises=raises, rtol=rtol)
     return compiled
 
 
@@ -114,3 +186,9 @@ def sample(shape, dtype=np.float64, seed=0):
         return np.asarray(rng.integers(0 if dtype.kind == "u" else -9, 10, shape), dtype)
     values = rng.normal(size=shape) + (1j * rng.normal(size=shape) if dtype.kind == "c" else 0)
     return np.asarray(values, dtype)
+
+
+def summable(shape, dtype=np.float64):
+    """A `sample` whose sums are exact in any order, for tests that only need a sum on the way."""
+    values = sample(shape, dtype)
+    return np.round(values * 1024) / 1024 if values.dtype.kind == "f" else values

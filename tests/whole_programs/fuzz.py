@@ -21,7 +21,7 @@ from unittest import mock
 
 import hypothesis
 import numpy as np
-from oracle import assert_same
+from oracle import EITHER_ZERO, assert_same
 from program_generator import cases
 
 import malt
@@ -85,7 +85,8 @@ def _sharing(result, args):
 
 
 def _compare_calls(function, case, all_sizes):
-    compiled = malt.compile(function, dynamic=case.dynamic, cache=False)
+    """Gives the number of calls that returned."""
+    compiled, returned = malt.compile(function, dynamic=case.dynamic, cache=False), 0
     for sizes, number in itertools.product(all_sizes, range(CALLS)):
         plain, args = arguments(case.data, number, sizes), arguments(case.data, number, sizes)
         (expected, want), (raised, got) = _outcome(function, plain), _outcome(compiled, args)
@@ -93,14 +94,16 @@ def _compare_calls(function, case, all_sizes):
             continue  # malt's integers have 64 bits
         where = f"sizes {sizes}, call {number}: "
         assert raised == expected, f"{where}raised {raised}, not {expected}"
-        assert_same(got, want, where + "result")
+        assert_same(got, want, where + "result", EITHER_ZERO)
         assert _sharing(got, args) == _sharing(want, plain), where + "other arrays share memory"
-        assert_same(args, plain, where + "arguments")
+        assert_same(args, plain, where + "arguments", EITHER_ZERO)
+        returned += not expected
+    return returned
 
 
 def _compare_gradients(function, case, all_sizes):
     """With finite differences along a random direction, away from whole numbers and from jumps."""
-    places, step = (0, 1, 2, 8), 1e-6
+    places, step, returned = (0, 1, 2, 8), 1e-6, 0
     gradient = malt.compile(malt.grad(function, places), dynamic=case.dynamic, cache=False)
     for sizes, number in itertools.product(all_sizes, range(3)):
         rng, whole = np.random.default_rng(number), arguments(case.data, number, sizes)
@@ -127,10 +130,12 @@ def _compare_gradients(function, case, all_sizes):
             others = left, right, 8 * (near - values[0]) / step
             is_smooth = max(others) - min(others) < tolerance
             assert not is_smooth or abs(slope - left) < 2 * tolerance, f"{where}{slope} != {left}"
+            returned += 1
+    return returned
 
 
 def run(case, directory):
-    """Raises if the case goes wrong. Gives the `CompileError` if malt refuses it."""
+    """Raises if the case goes wrong. Says what became of it otherwise."""
     function = load(case.source, directory)
     sizes = SIZES if case.dynamic else [SIZES[max(case.data % 10 - 4, 0)]]
     with contextlib.ExitStack() as patches:
@@ -138,14 +143,15 @@ def run(case, directory):
             patches.enter_context(mock.patch.object(module, "WORTHWHILE", 1))
         try:
             if case.is_loss:
-                _compare_gradients(function, case, sizes)
+                returned = _compare_gradients(function, case, sizes)
             elif case.overlapping:
-                _compare_calls(function, case, [OVERLAPPING, *sizes * case.dynamic])
+                returned = _compare_calls(function, case, [OVERLAPPING, *sizes * case.dynamic])
             else:
-                _compare_calls(function, case, sizes)
+                returned = _compare_calls(function, case, sizes)
         except malt.CompileError as error:
-            return error
-    return None
+            print(f"refused: {error}", flush=True)
+            return "refused"
+    return "agreed" if returned else "always raised"
 
 
 def run_batch(seed, count, directory, shrinks=False):
@@ -167,14 +173,12 @@ def run_batch(seed, count, directory, shrinks=False):
         hypothesis.assume(failures or case.source not in outcomes)
         Path(directory, "last").write_text(repr(case))
         try:
-            refusal = run(case, directory)
+            outcome = run(case, directory)
         except Exception as error:
             failures.append(f"wrong: {error!r}\n{case!r}")
             raise
         if not failures:
-            outcomes[case.source] = "refused" if refusal else "agreed"
-            if refusal:
-                print(f"refused: {refusal}", flush=True)
+            outcomes[case.source] = outcome
 
     try:
         attempt()

@@ -1,9 +1,10 @@
+"""The conformance programs, compiled with fixed sizes at first and with run-time sizes."""
+
 import pytest
 from conformance import CASES
-from oracle import check
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize(("function", "calls"), CASES)
-def test_case(function, calls, dynamic):
-    check(function, *calls, dynamic=dynamic, rtol=1e-6 if "weak" in function.__name__ else 1e-9)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_case(case, dynamic):
+    case.check(dynamic=dynamic)

@@ -12,7 +12,8 @@ import pytest
 
 def test_a_seeded_minute(tmp_path):
     tally = fuzz.run_batch(seed=0, count=120, directory=tmp_path)
-    assert not tally["wrong"] and tally["refused"] < fuzz.MOST_REFUSED * tally["agreed"]
+    assert not tally["wrong"] and not tally["refused"]
+    assert tally["agreed"] > 2 * tally["always raised"]
 
 
 @pytest.mark.parametrize("fault", fuzz.FAULTS)

@@ -32,7 +32,7 @@ def test_stored_value_raises_before_its_index():
     def scatter(a, places, i, divisor):
         a[places[i]] = 1 // divisor
 
-    check(scatter, (sample(3), np.array([1, 2]), 5, 0))
+    check(scatter, (sample(3), np.array([1, 2]), 5, 0), raises=ZeroDivisionError)
 
 
 def test_argument_whose_elements_share_memory():
@@ -64,8 +64,11 @@ def test_a_store_checks_its_index_before_its_value():
     def store(u, i, value):
         u[i] = value
 
-    check(store, *((np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)))
+    calls = [(np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)]
+    check(store, *calls, raises=(IndexError, OverflowError))
 
 
 def test_abs_of_none_raises_only_on_its_path():
-    check(lambda x: abs(None if x[0] > 0 else x[0]), (np.ones(1),), (-np.ones(1),))
+    check(
+        lambda x: abs(None if x[0] > 0 else x[0]), (np.ones(1),), (-np.ones(1),), raises=TypeError
+    )

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from oracle import assert_same, check, check_both, refusal
+from oracle import assert_same, check, check_both, compare, refusal
 
 import malt
 
@@ -25,31 +25,33 @@ def test_integer_division_and_shifts(dtype):
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "widest", "raises"),
     [
-        lambda a, b: a // b,
-        lambda a, b: a % b,
-        lambda a, b: a / b,
-        lambda a, b: a << b,
-        lambda a, b: a >> b,
-        lambda a, b: abs(a) + -b,
-        lambda a, b: len(range(a, 0, b)),
-        lambda a, b: np.arange(5)[a::b],
-        lambda a, b: np.roll(np.arange(5), a)[b],
+        (lambda a, b: a // b, lambda a, b: a // b, (OverflowError, ZeroDivisionError)),
+        (lambda a, b: a % b, None, ZeroDivisionError),
+        (lambda a, b: a / b, None, ZeroDivisionError),
+        (lambda a, b: a << b, lambda a, b: a << min(b, 64), (OverflowError, ValueError)),
+        (lambda a, b: a >> b, None, ValueError),
+        (lambda a, b: abs(a) + -b, lambda a, b: max(abs(a), -b, abs(a) - b), OverflowError),
+        (
+            lambda a, b: len(range(a, 0, b)),
+            lambda a, b: -a if b > 0 else 0,
+            (OverflowError, ValueError),
+        ),
+        (lambda a, b: np.arange(5)[a::b], None, ValueError),
+        (lambda a, b: np.roll(np.arange(5), a)[b], None, IndexError),
     ],
 )
-def test_python_integers_are_right_or_overflow(function):
-    compiled, values = malt.compile(function), [-(2**63), -1, 0, 1, 64, 2**63 - 1]
-    for a, b in itertools.product(values, values):
-        try:
-            got = compiled(a, b)
-        except OverflowError:
-            assert 2**63 in (abs(a), abs(b), a + 1, b + 1) or b == 64
-        except (ArithmeticError, IndexError, ValueError) as error:
-            with pytest.raises(type(error)):
-                function(a, b)
-        else:
-            assert_same(got, function(a, b))
+def test_python_integers_overflow_just_beyond_64_bits(function, widest, raises):
+    """`widest` gives the largest integer on the way to the result, if that may not fit."""
+
+    def plain(a, b):
+        if widest and not -(2**63) <= widest(a, b) < 2**63:
+            raise OverflowError
+        return function(a, b)
+
+    values = [-(2**63), -1, 0, 1, 64, 2**63 - 1]
+    compare(plain, malt.compile(function), *itertools.product(values, values), raises=raises)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "u4", "u8"])
@@ -65,7 +67,8 @@ def test_an_undefined_cast_gives_a_number_that_is_checked_like_any(dtype):
 
 @pytest.mark.parametrize("function", [int, round, math.floor])
 def test_nan_and_infinity_as_python_integers(function):
-    check(lambda x: function(x), *((float(x),) for x in SPECIAL[:3]))
+    calls = [(float(x),) for x in SPECIAL[:3]]
+    check(lambda x: function(x), *calls, raises=(OverflowError, ValueError))
 
 
 @pytest.mark.parametrize(
@@ -98,8 +101,12 @@ def test_sizes_that_overflow_or_do_not_fit_in_memory(function):
             compiled(n)
 
 
+def summary(x):
+    return x.sum() + (x @ x.T).max() + np.sort(x, axis=0)[0, 0]
+
+
 def update(x):
-    total = x.sum() + (x @ x.T).max() + np.sort(x, axis=0)[0, 0]
+    total = summary(x)
     x[1:] += x[:-1]
     return total, x.T
 
@@ -114,7 +121,8 @@ def test_zero_strides():
         return x.sum(0), x @ x.T
 
     check_both(scaled, repeated((0, 8)), repeated((8, 0)), repeated((0, 0)))
-    check_both(update, lambda: (np.broadcast_to(np.arange(4.0), (3, 4)),))
+    check_both(summary, lambda: (np.broadcast_to(np.arange(4.0), (3, 4)),))
+    check_both(update, lambda: (np.broadcast_to(np.arange(4.0), (3, 4)),), raises=ValueError)
 
 
 @pytest.mark.parametrize("mode", ["r", "r+", "c"])

@@ -15,8 +15,8 @@ import malt
 KEYS = [(np.random.default_rng(n).integers(-40, 40, n),) for n in (300, 1, 0)]
 
 
-def run(function):
-    return check(function, *KEYS, dynamic=True)
+def run(function, raises=()):
+    return check(function, *KEYS, dynamic=True, raises=raises)
 
 
 def test_dict_keeps_its_order_through_removals():
@@ -33,7 +33,7 @@ def test_dict_keeps_its_order_through_removals():
 
 
 def test_missing_key_raises():
-    run(lambda keys: {key: -key for key in keys}[99])
+    run(lambda keys: {key: -key for key in keys}[99], raises=KeyError)
 
 
 def test_dict_that_grows_in_a_loop_over_it_raises():
@@ -42,7 +42,7 @@ def test_dict_that_grows_in_a_loop_over_it_raises():
         for key in table:
             table[key + 1000] = 1
 
-    run(f)
+    run(f, raises=RuntimeError)
 
 
 def test_counter_and_default_dict():
@@ -90,7 +90,7 @@ def test_deque():
             total += window[0] + sum(window)
         return total, window.popleft(), np.array(window, float), window
 
-    run(f)
+    run(f, raises=IndexError)
 
 
 def test_heap_has_the_same_layout():
@@ -113,7 +113,7 @@ def test_searching_and_splicing_lists():
         del items[-2:]
         return items, items.count(2), bisect.bisect_left(items, 9), items.index(1)
 
-    run(f)
+    run(f, raises=(IndexError, ValueError))
 
 
 def test_inner_list_grows_through_every_reference():
@@ -172,7 +172,7 @@ def test_tuples_in_variables_are_compared():
         a, b = (keys[0], 1), (keys[-1], 2)
         return a == b, a < b, Backwards(keys[0]) < Backwards(keys[-1])
 
-    run(f)
+    run(f, raises=IndexError)
 
 
 def test_unpacking_a_run_time_length():
@@ -180,7 +180,7 @@ def test_unpacking_a_run_time_length():
         low, high = np.unique(keys > 0)
         return low, high
 
-    run(f)
+    run(f, raises=ValueError)
 
 
 def test_array_of_a_list_that_may_be_empty():
@@ -233,7 +233,7 @@ def test_a_lists_slice_with_a_step_is_assigned():
         return items
 
     check(sieve, (0,), (50,))
-    check(assign, *((n, step) for n in (1, 4, 5) for step in (-1, 0, 1, 2)))
+    check(assign, *((n, step) for n in (1, 4, 5) for step in (-1, 0, 1, 2)), raises=ValueError)
 
 
 def test_a_default_list_is_looped_over_before_it_has_items():
@@ -277,7 +277,7 @@ def test_methods_that_were_looked_up_before_the_list_grew():
             dict.get(counts, x[0] if len(x) else 0),
         )
 
-    check(f, *KEYS)
+    check(f, *KEYS, raises=ValueError)
 
 
 def test_a_list_is_changed_in_place():

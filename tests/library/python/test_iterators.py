@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 import pytest
-from oracle import check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, refusal, sample
 
 import malt
 
@@ -66,7 +66,7 @@ def test_a_loop_that_changes_what_its_iterator_reads(name):
         return np.array(seen)
 
     calls = [(x, n, limit) for x in (X, Y[:3]) for n in (0, 1, 3) for limit in (2, 99)]
-    assert check(f, *calls, dynamic=True).stats.compilations == 1
+    assert check(f, *calls, dynamic=True, cache=False).stats.compilations == 1
 
 
 def test_pythons_own_iterators_read_an_array_as_they_go():
@@ -99,9 +99,13 @@ CHANGES = {
 }
 
 
+# These lose their place if the list's length changes. Python's own `zip` keeps it in a short list.
+FIXED_LENGTH = {("zip", 4), ("zip", 34), ("led zip", 4), ("led zip", 34), ("plain zip", 34)}
+
+
 @pytest.mark.parametrize("length", [4, 34])
 @pytest.mark.parametrize("name", LOOPS)
-def test_a_list_that_its_loop_changes_is_right_or_refused(name, length):
+def test_a_list_that_its_loop_changes(name, length):
     loop = LOOPS[name]
     for kind, change in CHANGES.items():
 
@@ -112,10 +116,11 @@ def test_a_list_that_its_loop_changes_is_right_or_refused(name, length):
                 change(items, v, k[0])
             return total, items
 
-        try:
-            check(f, (X, np.array([1])))
-        except malt.CompileError as error:
-            assert kind in ("append", "pop") and "length" in error.cause
+        args = X.copy(), np.array([1])
+        if kind in ("append", "pop") and (name, length) in FIXED_LENGTH:
+            assert "changes the length of a list" in refusal(f, *args).cause
+        else:
+            check(f, args)
 
 
 def test_a_loop_may_shorten_its_list_from_the_end_or_just_before_it_stops():
@@ -165,7 +170,7 @@ def test_generator_functions():
         first = next(v for v in fibonacci() if v > n)
         return first, list(it.islice(fibonacci(2, 1), n)), [b.sum() for b in batches(n)]
 
-    check_both(f, (sample((5, 3)), 2), (sample((5, 3)), 30))
+    check_both(f, (sample((5, 3)), 2), (sample((5, 3)), 30), rtol=ROUNDING)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +245,7 @@ def test_an_argument_can_be_a_deques_length():
         recent.append(x[-1])
         return list(recent)
 
-    check(f, (X, 2), (X, 5), (X, -1))
+    check(f, (X, 2), (X, 5), (X, -1), raises=ValueError)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +261,7 @@ def test_an_argument_can_be_a_deques_length():
 )
 def test_many_combinations_are_loops(function):
     d = sample((60, 60))
-    assert len(check(function, (d,)).lower(d).jaxpr.splitlines()) < 2500
+    assert len(check(function, (d,), rtol=ROUNDING).lower(d).jaxpr.splitlines()) < 2500
 
 
 def test_long_strings_are_looped_over():
@@ -291,7 +296,7 @@ def test_items_of_a_long_sequence_can_still_be_python_values():
             x = x - x.mean(axis=axis, keepdims=True) / 2
         return text, x
 
-    check(f, (sample((2, 3)),))
+    check(f, (sample((2, 3)),), rtol=ROUNDING)
 
 
 def test_converted_code_calls_a_generator_as_it_is():

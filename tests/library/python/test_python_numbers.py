@@ -32,19 +32,20 @@ def agree(got, want, tolerance):
     if type(got) is not type(want):
         return False
     if isinstance(want, tuple):
-        return all(agree(*pair, tolerance) for pair in zip(got, want))
+        return all(agree(*pair, tolerance) for pair in zip(got, want, strict=True))
     if isinstance(want, complex):
         return cmath.isclose(got, want, rel_tol=1e-13) or repr(got) == repr(want)
     is_close = isinstance(want, float) and want and math.isclose(got, want, rel_tol=tolerance)
     return is_close or repr(got) == repr(want)
 
 
-def faults(function, *pools, tolerance=0.0, may_refuse=False):
+def faults(function, *pools, tolerance=0.0, is_refused=lambda *args: False):
     compiled = malt.compile(lambda *args: function(*args))
     found = []
     for args in itertools.product(*pools):
-        got, want = outcome(compiled, args), outcome(function, args)
-        if not agree(got, want, tolerance) and not (may_refuse and got is malt.CompileError):
+        want = malt.CompileError if is_refused(*args) else outcome(function, args)
+        assert want is not TypeError or complex in map(type, args), "the test itself is wrong"
+        if not agree(got := outcome(compiled, args), want, tolerance):
             found.append((args, got, want))
     return found
 
@@ -80,8 +81,11 @@ def test_mixed_comparisons():
 
 
 def test_powers():
-    assert not faults(pow, INTS, SMALL, may_refuse=True)
-    assert not faults(pow, FLOATS, FLOATS, tolerance=1e-15, may_refuse=True)
+    def is_complex(x, y):
+        return -math.inf < x < 0 and math.isfinite(y) and not y.is_integer()
+
+    assert not faults(pow, INTS, SMALL, is_refused=lambda n, power: power < 0)
+    assert not faults(pow, FLOATS, FLOATS, tolerance=1e-15, is_refused=is_complex)
     assert not faults(pow, FLOATS, SMALL, tolerance=1e-15)
     assert not faults(pow, COMPLEXES, COMPLEXES)
     assert not faults(pow, INTS, [0, 1, 5, 2**40], [0, 1, -7, 10**9 + 7, 2**61 - 1])
@@ -113,15 +117,22 @@ def test_rounding_to_digits():
     assert "digits" in str(refusal(lambda x: round(x, 40), 1.5))
 
 
-@named(
-    math,
-    "sqrt exp expm1 log log1p sin asin cosh acosh atanh gamma lgamma floor modf frexp",
-)
+@named(math, "sqrt floor modf frexp")
+def test_exact_math_of_one(function):
+    assert not faults(function, FLOATS)
+
+
+@named(math, "exp expm1 log log1p sin asin cosh acosh atanh gamma lgamma")
 def test_math_of_one(function):
     assert not faults(function, FLOATS, tolerance=1e-14)
 
 
-@named(math, "atan2 copysign fmod remainder pow hypot log isclose")
+@named(math, "copysign fmod remainder isclose")
+def test_exact_math_of_two(function):
+    assert not faults(function, FLOATS, FLOATS)
+
+
+@named(math, "atan2 pow hypot log")
 def test_math_of_two(function):
     assert not faults(function, FLOATS, FLOATS, tolerance=1e-15)
 

@@ -16,7 +16,7 @@ def test_draws_after_a_seed():
         picked = random.choice(items), random.randrange(9, 0, -2), random.randrange(1)
         return items, picked, random.uniform(1, 2), random.expovariate(2.0)
 
-    check(f, (700,), (4,), (0,))
+    check(f, (700,), (4,), (0,), raises=IndexError)
 
 
 def test_state_is_shared_with_python():
@@ -61,5 +61,12 @@ def test_samples_and_choices():
 
     sizes = [(5, 5), (21, 3), (22, 5), (85, 6), (86, 6), (900, 400), (5000, 22), (3, 0), (3, 4)]
     calls = [(n, k, [0.5, 0.0, 2.0]) for n, k in sizes]
-    check(f, *calls, (4, 2, [0.0, 0.0, 0.0]), (4, 2, [1.0, 2.0]), (4, 2, np.arange(3)))
-    check(lambda x: random.sample(x, 1), (np.ones(3),))
+    check(
+        f,
+        *calls,
+        (4, 2, [0.0, 0.0, 0.0]),
+        (4, 2, [1.0, 2.0]),
+        (4, 2, np.arange(3)),
+        raises=ValueError,
+    )
+    check(lambda x: random.sample(x, 1), (np.ones(3),), raises=TypeError)

@@ -50,22 +50,22 @@ def calling_back(x, n):
 
 
 @pytest.mark.parametrize(
-    ("function", "n", "calls"),
+    ("function", "n", "calls", "raises"),
     [
-        (plain, 0, 1_000_000),
-        (plain, 9, 10_000),
-        (busy, 2, 20_000),
-        (busy, 1, 5000),
-        (calling_back, 0, 10_000),
-        (calling_back, 1, 10_000),
+        (plain, 0, 1_000_000, None),
+        (plain, 9, 10_000, IndexError),
+        (busy, 2, 20_000, None),
+        (busy, 1, 5000, ValueError),
+        (calling_back, 0, 10_000, None),
+        (calling_back, 1, 10_000, KeyError),
     ],
 )
-def test_calls_leak_nothing(function, n, calls):
+def test_calls_leak_nothing(function, n, calls, raises):
     compiled, x = malt.compile(function), np.arange(5.0)
 
     def run(count):
         for _ in range(count):
-            with contextlib.suppress(LookupError, ValueError):
+            with pytest.raises(raises) if raises else contextlib.nullcontext():
                 compiled(x, n)
         return in_use(), [sys.getrefcount(each) for each in (x, x.dtype)]
 

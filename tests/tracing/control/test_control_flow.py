@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from oracle import check, refusal
+from oracle import ROUNDING, check, refusal
 
 import malt
 
@@ -77,7 +77,7 @@ def test_range_with_any_step(step):
             total = total * 3 + last
         return total, last, len(range(start, stop, step)), 4 in range(start, stop, step)
 
-    check(f, (0, 11, step), (11, -4, step), (3, 3, step))
+    check(f, (0, 11, step), (11, -4, step), (3, 3, step), raises=() if step else ValueError)
 
 
 def test_iterators():
@@ -103,7 +103,7 @@ def test_strict_zip_checks_lengths():
     def f(x, y):
         return sum(a * b for a, b in zip(x, y, strict=True))
 
-    check(f, (X, X), (X, X[1:]), dynamic=True)
+    check(f, (X, X), (X, X[1:]), dynamic=True, raises=ValueError)
 
 
 def test_break_in_a_loop_over_a_python_sequence():
@@ -189,7 +189,7 @@ def test_walrus_inside_short_circuits_and_comprehensions():
         squares = [(kept := v * v) for v in x if v > t]
         return last, squares, kept
 
-    check(f, (X, 2.0), (X, 1.0), (X, -1.0), (X, 50.0))
+    check(f, (X, 2.0), (X, 1.0), (X, -1.0), (X, 50.0), raises=UnboundLocalError)
 
 
 def test_comprehensions_and_generator_expressions():
@@ -215,7 +215,7 @@ def test_any_stops_at_the_first_hit():
     def f(x, n):
         return any(x[i] > 3 for i in range(n))
 
-    check(f, (X, 100), (-abs(X), 100))
+    check(f, (X, 100), (-abs(X), 100), raises=IndexError)
 
 
 def test_optional_value():
@@ -239,7 +239,7 @@ def test_using_none_raises_type_error():
                 found = v
         return found + 1
 
-    check(f, (X, 0.0), (X, 100.0))
+    check(f, (X, 0.0), (X, 100.0), raises=TypeError)
 
 
 def test_optional_array():
@@ -265,7 +265,7 @@ def test_unbound_names():
         a += 1
         return a + b
 
-    check(f, (True, 2), (False, 2), (True, 0), (True, 7))
+    check(f, (True, 2), (False, 2), (True, 0), (True, 7), raises=UnboundLocalError)
 
 
 def test_accumulators_widen():
@@ -311,7 +311,7 @@ def test_function_chosen_at_run_time():
         g = np.sin if flag else (lambda v: v + 1)
         return g(x)
 
-    check(f, (X, True), (X, False))
+    check(f, (X, True), (X, False), rtol=ROUNDING)
 
 
 def test_sequences_indexed_at_run_time():
@@ -319,7 +319,7 @@ def test_sequences_indexed_at_run_time():
         names = {0: 1.5, 3: x[0]}
         return (1, 2, 3)[i], [x, -x, 2 * x][i], "abc"[i], names.get(i, -1.0), i in (0, 2), names[i]
 
-    check(f, (0, X), (-1, X), (3, X), (1, X))
+    check(f, (0, X), (-1, X), (3, X), (1, X), raises=(IndexError, KeyError))
 
 
 def test_loop_is_unrolled_when_python_needs_its_index():

@@ -26,30 +26,42 @@ def chain(count):
     return "if x < 0: y = 0\n" + "".join(f"elif x < {n}: y = {n}\n" for n in range(count))
 
 
-PROGRAMS = {
+def too_large(what):
+    return (
+        f"True the program has more than {what}, once its helpers are inlined and its loops over "
+        "Python's containers are unrolled"
+    )
+
+
+TOO_DEEP = "True the program is nested too deeply"
+LARGE = {
     chain(500) + "else: y = 0\nreturn y": "2",
-    chain(700) + "return y": "True the program is nested too deeply",
-    "".join(f"if x < {n}: return {n}\n" for n in range(3000)): "True the program is nested too",
+    chain(700) + "return y": TOO_DEEP,
+    "".join(f"if x < {n}: return {n}\n" for n in range(3000)): TOO_DEEP,
+    "g = lambda k: 1 if k < 2 else g(k - 1) + g(k - 2)\nreturn g(99)": too_large(
+        "300,000 calls and trips"
+    ),
+    f"g = lambda k, v: v{' + 1.5' * 80} if k == 0 else g(k - 1, g(k - 1, v))\n"
+    "return g(99, x)": too_large("200,000 operations"),
+    "t = [0] * 10**7\nt[int(x)] = 5\nreturn sum(t)": "5",
+}
+SMALL = {
     "return x" + " + x" * 900: "901.0",
     "g = lambda k: x if k == 0 else g(k - 1) + 1\nreturn g(900)": "901.0",
-    "g = lambda k: g(k - 1) + 1\nreturn g(0)": "True the program is nested too deeply",
-    "g = lambda k: 1 if k < 2 else g(k - 1) + g(k - 2)\nreturn g(99)": "True the program has more "
-    "than 300,000 calls and trips",
-    f"g = lambda k, v: v{' + 1.5' * 80} if k == 0 else g(k - 1, g(k - 1, v))\n"
-    "return g(99, x)": "True the program has more than 200,000 operations",
-    "for i in range(10**9):\n x += (1, 'a')[:i].count(1)": "True this loop has to be unrolled",
-    "t = [0] * 10**7\nt[int(x)] = 5\nreturn sum(t)": "5",
+    "g = lambda k: g(k - 1) + 1\nreturn g(0)": TOO_DEEP,
+    "for i in range(10**9):\n x += (1, 'a')[:i].count(1)": "True this loop has to be unrolled, and "
+    "has more than 2000 trips",
 }
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
-def test_limits(tmp_path):
-    paths = [tmp_path / f"program{n}.py" for n in range(len(PROGRAMS))]
-    for path, body in zip(paths, PROGRAMS):
+@pytest.mark.parametrize("programs", [SMALL, LARGE], ids=["small", "large"])
+def test_limits(programs, tmp_path):
+    paths = [tmp_path / f"program{n}.py" for n in range(len(programs))]
+    for path, body in zip(paths, programs):
         path.write_text("def f(x):\n " + body.replace("\n", "\n "))
     lines = subprocess.check_output([sys.executable, "-c", CAPPED, *paths], text=True).splitlines()
-    for line, start in zip(lines, PROGRAMS.values(), strict=True):
-        assert line.startswith(start)
+    assert lines == list(programs.values())
 
 
 def many_formulas(x, k):
@@ -63,7 +75,7 @@ def many_formulas(x, k):
 
 def test_a_function_that_is_cut_into_parts(tmp_path, c_compiler):
     calls = (np.arange(9.0), 2), (np.arange(9.0), 9)
-    compiled = check(many_formulas, *calls, parallel=False)
+    compiled = check(many_formulas, *calls, parallel=False, raises=IndexError)
     assert "_serial" in compiled.lower(*calls[0]).mlir
     np.save(tmp_path / "x.npy", calls[0][0])
     compiled.lower("f64[9]", "i64").build(tmp_path / "many")
@@ -78,4 +90,4 @@ def test_a_long_repeated_list():
             flags[i] = False
         return flags[:4], len(flags), sum(flags)
 
-    check_both(sieve, (np.array([1, 4999]),), (np.array([5000]),))
+    check_both(sieve, (np.array([1, 4999]),), (np.array([5000]),), raises=IndexError)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from oracle import check, check_both, refusal
+from oracle import ROUNDING, check, check_both, refusal
 
 import malt
 
@@ -97,7 +97,7 @@ def test_every_augmented_operator():
         n **= 2
         return n
 
-    check_both(f, (np.arange(20, 31), np.arange(4.0).reshape(2, 2), 3))
+    check_both(f, (np.arange(20, 31), np.arange(4.0).reshape(2, 2), 3), rtol=ROUNDING)
 
 
 def test_chained_and_nested_targets():
@@ -107,7 +107,7 @@ def test_chained_and_nested_targets():
         (p, a[1]), [q, *rest] = (a[2], a[3]), a[:3]
         return b, p, q, rest
 
-    check(f, (X, 2), (X, 4))
+    check(f, (X, 2), (X, 4), raises=IndexError)
 
 
 def test_order_of_evaluation_in_stores():
@@ -168,7 +168,9 @@ def test_changes_before_an_exception_remain():
             if v < -1.2:
                 raise ValueError("too low")
 
-    check(f, ({"count": 0, "last": None}, X), ({"count": 0, "last": None}, abs(X)))
+    check(
+        f, ({"count": 0, "last": None}, X), ({"count": 0, "last": None}, abs(X)), raises=ValueError
+    )
 
 
 def test_objects_made_in_a_loop():
@@ -261,7 +263,7 @@ def test_list_of_arrays_holds_references():
             x += 1
         return history, np.concatenate(history)
 
-    check(f, (X, 20), (X, 0))
+    check(f, (X, 20), (X, 0), raises=ValueError)
 
 
 def test_list_of_rows_becomes_a_matrix():
@@ -282,7 +284,7 @@ def test_list_of_run_time_length():
                 sieve[j] = False
         return [i for i in range(2, n) if sieve[i]]
 
-    assert check(f, (30,), (0,), (100,)).stats.compilations <= 1
+    assert check(f, (30,), (0,), (100,), cache=False).stats.compilations == 1
 
 
 def test_table_of_lists():
@@ -316,7 +318,7 @@ def test_pop_from_an_empty_list():
             items.pop()
         return items
 
-    check(f, (1,), (3,))
+    check(f, (1,), (3,), raises=IndexError)
 
 
 def test_closures_and_callables_as_arguments():
@@ -326,9 +328,10 @@ def test_closures_and_callables_as_arguments():
     def adder(k):
         return lambda x: x + k if k > 0 else x
 
-    compiled = check(apply_twice, (adder(1.0), X), (adder(-2.0), X))
-    assert compiled.stats.compilations <= 1
-    check(apply_twice, (np.sin, X), (functools.partial(np.multiply, 2), X), (Derived.twice, 1))
+    compiled = check(apply_twice, (adder(1.0), X), (adder(-2.0), X), cache=False)
+    assert compiled.stats.compilations == 1
+    calls = [(np.sin, X), (functools.partial(np.multiply, 2), X), (Derived.twice, 1)]
+    check(apply_twice, *calls, rtol=ROUNDING)
 
 
 def test_default_and_keyword_arguments():
@@ -338,7 +341,7 @@ def test_default_and_keyword_arguments():
     def f(x, y=3, *, z=0.5):
         return helper(x, y, z, k=y) + helper(*[x, x], **{"scale": z})
 
-    compiled = malt.compile(f)
+    compiled = malt.compile(f, cache=False)
     for args, kwargs in [
         ((1.0,), {}),
         ((1.0, 4), {}),
@@ -346,7 +349,7 @@ def test_default_and_keyword_arguments():
         ((2.0,), {"y": 1}),
     ] * 2:
         assert compiled(*args, **kwargs) == f(*args, **kwargs)
-    assert compiled.stats.compilations <= 1
+    assert compiled.stats.compilations == 1
     with pytest.raises(TypeError, match="missing"):
         compiled()
 
@@ -427,7 +430,7 @@ def test_attributes_that_only_some_paths_set():
         return tally.last + 1
 
     for function in f, unset:
-        check(function, *((np.arange(5.0), limit) for limit in (-1, 2, 9)))
+        check(function, *((np.arange(5.0), limit) for limit in (-1, 2, 9)), raises=AttributeError)
 
 
 def test_hiding_a_method_on_some_paths_is_refused():

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def spend_until_budget(costs, budget):
@@ -172,7 +175,7 @@ def clip_with_closures(x, cap):
 
 
 CASES = [
-    (
+    Case(
         spend_until_budget,
         [
             lambda: (np.array([2.0, -1.0, 3.0, 9.0, 0.5]), 6.0),
@@ -180,7 +183,7 @@ CASES = [
             lambda: (np.array([7.0, 1.0, 1.0, 1.0, 1.0]), 6.0),
         ],
     ),
-    (
+    Case(
         find_pair_with_sum,
         [
             lambda: (np.array([4, 9, 1, 6, 7]), 10),
@@ -188,9 +191,9 @@ CASES = [
             lambda: (np.array([5]), 10),
         ],
     ),
-    (count_primes_below, [lambda: (30,), lambda: (4,), lambda: (2,)]),
-    (halve_until_small, [lambda: (-37.0, 20), lambda: (1000.0, 3), lambda: (0.25, 0)]),
-    (
+    Case(count_primes_below, [lambda: (30,), lambda: (4,), lambda: (2,)]),
+    Case(halve_until_small, [lambda: (-37.0, 20), lambda: (1000.0, 3), lambda: (0.25, 0)]),
+    Case(
         skip_leading_negatives,
         [
             lambda: (np.array([-3, -1, 4, -2]), 0),
@@ -198,14 +201,14 @@ CASES = [
             lambda: (np.array([-3, -1, 4, -2]), 7),
         ],
     ),
-    (
+    Case(
         classify_readings,
         [
             lambda: (np.array([-5.0, -1.0, 0.0, 1.5, 2.0]), -1.0, 2.0),
             lambda: (np.array([np.nan, -1.0, 0.0, 1.5, 2.0]), 1.0, 1.0),
         ],
     ),
-    (
+    Case(
         accumulator_machine,
         [
             lambda: (np.array([0, 1, 3, 2, 7]), np.array([2.0, 4.0, 8.0, 3.0, 5.0])),
@@ -213,7 +216,7 @@ CASES = [
             lambda: (np.array([], dtype=np.int64), np.array([1.0])),
         ],
     ),
-    (
+    Case(
         last_trip_values,
         [
             lambda: (np.array([1.0, 2.0, 5.0, 3.0]), 10.0),
@@ -221,7 +224,7 @@ CASES = [
             lambda: (np.array([8.0, 2.0, 5.0, 3.0]), 10.0),
         ],
     ),
-    (
+    Case(
         mean_of_prefix,
         [
             lambda: (np.array([0.3, 0.45, 0.8, 1.7]), 4),
@@ -229,7 +232,7 @@ CASES = [
             lambda: (np.array([0.3, 0.45, 0.8, 1.7]), 0),
         ],
     ),
-    (
+    Case(
         strided_digits,
         [
             lambda: (np.arange(1, 8), 0, 7, 3),
@@ -237,12 +240,13 @@ CASES = [
             lambda: (np.arange(1, 8), 1, 5, -1),
         ],
     ),
-    (bounce_with_containers, [lambda: (2.1, 18), lambda: (50.0, 4), lambda: (1.0, 0)]),
-    (
+    Case(bounce_with_containers, [lambda: (2.1, 18), lambda: (50.0, 4), lambda: (1.0, 0)]),
+    Case(
         clip_with_closures,
         [
             lambda: (np.array([0.5, -2.0, 3.0, 0.1]), 1.5),
             lambda: (np.array([0.1, 0.1, -0.1, 0.2]), 10.0),
         ],
+        rtol=ROUNDING,
     ),
 ]

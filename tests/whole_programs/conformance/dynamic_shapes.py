@@ -2,6 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def prefix_dots(x, y):
@@ -102,15 +105,16 @@ def jnp_countdown(n):
 
 
 CASES = [
-    (
+    Case(
         prefix_dots,
         [
             lambda: (np.arange(1.0, 6.0), np.linspace(-1.0, 2.0, 5)),
             lambda: (np.array([2.0, 3.0]), np.array([5.0, 7.0, 11.0])),
             lambda: (np.zeros(0), np.zeros(0)),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         segment_sums,
         [
             lambda: (np.arange(9.0), np.array([0, 2, 2, 7, 9])),
@@ -118,7 +122,7 @@ CASES = [
             lambda: (np.zeros(0), np.array([0])),
         ],
     ),
-    (
+    Case(
         window_is_clamped,
         [
             lambda: (np.arange(8.0), 2, 50),
@@ -126,16 +130,17 @@ CASES = [
             lambda: (np.arange(3.0), 2, 1),
         ],
     ),
-    (tables_of_size_n, [lambda: (4,), lambda: (1,), lambda: (0,)]),
-    (
+    Case(tables_of_size_n, [lambda: (4,), lambda: (1,), lambda: (0,)]),
+    Case(
         keep_above,
         [
             lambda: (np.array([0.1, 2.0, -1.0, 5.0, 3.5]), 1.0),
             lambda: (np.array([0.1, 0.2, 0.3]), 1.0),
             lambda: (np.arange(6.0).reshape(2, 3), 1.5),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         sign_change_gaps,
         [
             lambda: (np.array([1.0, -1.0, -2.0, 3.0, 4.0, 5.0, -6.0]),),
@@ -143,10 +148,10 @@ CASES = [
             lambda: (np.array([-1.0, 2.0]),),
         ],
     ),
-    (pascal_row, [lambda: (9,), lambda: (1,), lambda: (0,)]),
-    (hailstone_path, [lambda: (27,), lambda: (6,), lambda: (1,)]),
-    (sieve_by_filtering, [lambda: (50,), lambda: (3,), lambda: (2,)]),
-    (
+    Case(pascal_row, [lambda: (9,), lambda: (1,), lambda: (0,)]),
+    Case(hailstone_path, [lambda: (27,), lambda: (6,), lambda: (1,)]),
+    Case(sieve_by_filtering, [lambda: (50,), lambda: (3,), lambda: (2,)]),
+    Case(
         branch_picks_length,
         [
             lambda: (np.arange(7.0), 3.5),
@@ -154,7 +159,7 @@ CASES = [
             lambda: (np.zeros(0), 1.0),
         ],
     ),
-    (
+    Case(
         block_means,
         [
             lambda: (np.arange(11.0), 3),
@@ -162,5 +167,5 @@ CASES = [
             lambda: (np.arange(2.0), 5),
         ],
     ),
-    (jnp_countdown, [lambda: (5,), lambda: (0,)]),
+    Case(jnp_countdown, [lambda: (5,), lambda: (0,)]),
 ]

@@ -1,6 +1,9 @@
 """Exceptions that depend on run-time values. Each case also has a clean run."""
 
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def read_at(a, i):
@@ -76,75 +79,89 @@ def last_item_seen(a, n):
 
 
 CASES = [
-    (
+    Case(
         read_at,
         [
             lambda: (np.array([1.0, 2.0, 3.0]), -3),
             lambda: (np.array([1.0, 2.0, 3.0]), 3),
             lambda: (np.array([1.0, 2.0, 3.0]), -4),
         ],
+        raises=IndexError,
     ),
-    (fill_prefix, [lambda: (np.zeros(4), 4), lambda: (np.zeros(4), 6), lambda: (np.zeros(0), 0)]),
-    (
+    Case(
+        fill_prefix,
+        [lambda: (np.zeros(4), 4), lambda: (np.zeros(4), 6), lambda: (np.zeros(0), 0)],
+        raises=IndexError,
+    ),
+    Case(
         column_past_row_end,
         [
             lambda: (np.arange(12).reshape(3, 4), 2, -4),
             lambda: (np.arange(12).reshape(3, 4), 0, 5),
         ],
+        raises=IndexError,
     ),
-    (
+    Case(
         gather_rows,
         [
             lambda: (np.arange(6.0).reshape(3, 2), np.array([2, -1, 0])),
             lambda: (np.arange(6.0).reshape(3, 2), np.array([2, 3, 0])),
         ],
+        raises=IndexError,
     ),
-    (
+    Case(
         copy_window,
         [
             lambda: (np.zeros(6), np.arange(1.0, 6.0), 1, 4, 3),
             lambda: (np.zeros(6), np.arange(1.0, 6.0), 1, 4, 1),
             lambda: (np.zeros(6), np.arange(1.0, 6.0), 4, 7, 3),
         ],
+        raises=ValueError,
     ),
-    (
+    Case(
         add_selections,
         [
             lambda: (np.array([1.0, -1.0, 2.0]), np.array([-3.0, 4.0, 5.0])),
             lambda: (np.array([1.0, -1.0, 2.0]), np.array([-3.0, -4.0, 5.0])),
             lambda: (np.array([1.0, -1.0, 2.0]), np.array([3.0, 4.0, 5.0])),
         ],
+        raises=ValueError,
     ),
-    (
+    Case(
         entropy_of,
         [
             lambda: (np.array([0.5, 0.25, 0.25]),),
             lambda: (np.array([1.5, -0.25, -0.25]),),
             lambda: (np.array([0.5, 0.5, 0.25]),),
         ],
+        raises=AssertionError,
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         withdraw_all,
         [
             lambda: (np.array([20.0]), np.array([3.0, 8.0, 1.0])),
             lambda: (np.array([10.0]), np.array([3.0, 8.0, 1.0])),
         ],
+        raises=ValueError,
     ),
-    (share_out, [lambda: (17, 5, 1), lambda: (17, 5, 5)]),
-    (
+    Case(share_out, [lambda: (17, 5, 1), lambda: (17, 5, 5)], raises=ZeroDivisionError),
+    Case(
         largest_in_window,
         [
             lambda: (np.array([3.0, 9.0, 4.0, 1.0]), 2, 10),
             lambda: (np.array([3.0, 9.0, 4.0, 1.0]), 2, 2),
         ],
+        raises=ValueError,
     ),
-    (ones_with_margin, [lambda: (7, 2), lambda: (4, 2), lambda: (3, 2)]),
-    (
+    Case(ones_with_margin, [lambda: (7, 2), lambda: (4, 2), lambda: (3, 2)], raises=ValueError),
+    Case(
         last_item_seen,
         [
             lambda: (np.array([4.0, 5.0]), 2),
             lambda: (np.array([4.0, 5.0]), 3),
             lambda: (np.array([4.0, 5.0]), 0),
         ],
+        raises=(IndexError, UnboundLocalError),
     ),
 ]

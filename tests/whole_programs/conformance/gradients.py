@@ -1,6 +1,9 @@
 """Scalar functions to differentiate with respect to their first argument."""
 
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def grow_past_limit(x, limit):
@@ -110,69 +113,78 @@ def scale_rows_through_views(m, n):
 
 
 CASES = [
-    (grow_past_limit, [lambda: (1.3, 10.0), lambda: (2.2, 10.0), lambda: (12.0, 10.0)]),
-    (heron_root, [lambda: (2.0,), lambda: (170.0,)]),
-    (
+    Case(grow_past_limit, [lambda: (1.3, 10.0), lambda: (2.2, 10.0), lambda: (12.0, 10.0)]),
+    Case(heron_root, [lambda: (2.0,), lambda: (170.0,)]),
+    Case(
         product_until_break,
         [
             lambda: (np.array([0.5, -1.0, 1.5, 2.0, 0.7]), 3.0),
             lambda: (np.array([0.5, -1.0, 1.5, 2.0, 0.7]), 500.0),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         overwritten_recurrence,
         [
             lambda: (np.array([0.9, -0.4, 0.7, 1.2]), 3),
             lambda: (np.array([0.9, -0.4, 0.7, 1.2]), 0),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         energy_up_to_peak,
         [
             lambda: (np.array([0.3, -0.8, 1.1, 2.0, 0.5]),),
             lambda: (np.array([3.0, -0.8, 1.1, 2.0, 0.5]),),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         pair_potential,
         [
             lambda: (np.array([[0.0, 0.1], [1.0, 0.3], [0.2, 1.4], [4.0, 4.0]]), 2.0),
             lambda: (np.array([[0.0, 0.1], [1.0, 0.3], [0.2, 1.4], [4.0, 4.0]]), 9.0),
             lambda: (np.array([[0.5, 0.5]]), 2.0),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         guarded_root_sum,
         [lambda: (np.array([2.0, -3.0, 0.5]),), lambda: (np.array([-2.0, -3.0, -0.5]),)],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         masked_log_sum_exp,
         [
             lambda: (np.array([0.2, -1.0, 1.4, 0.9]), 0.5),
             lambda: (np.array([0.2, -1.0, 1.4, 0.9]), 5.0),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         gather_then_overwrite,
         [
             lambda: (np.array([0.5, -0.7, 1.1]), np.array([0, 2, 2, 1, 2])),
             lambda: (np.array([0.5, -0.7, 1.1]), np.array([2, 2, -3, 0, 2])),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         diffuse_and_measure,
         [
             lambda: (np.array([0.0, 1.0, -0.5, 0.8, 0.3, 0.1]), 5),
             lambda: (np.array([0.0, 1.0, -0.5, 0.8, 0.3, 0.1]), 2),
             lambda: (np.array([0.4, 0.6]), 3),
         ],
+        rtol=ROUNDING,
     ),
-    (piecewise_return, [lambda: (-2.5,), lambda: (0.8,), lambda: (3.0,)]),
-    (
+    Case(piecewise_return, [lambda: (-2.5,), lambda: (0.8,), lambda: (3.0,)], rtol=ROUNDING),
+    Case(
         scale_rows_through_views,
         [
             lambda: (np.linspace(0.1, 1.2, 6).reshape(3, 2), 3),
             lambda: (np.linspace(0.1, 1.2, 6).reshape(3, 2), 1),
         ],
+        rtol=ROUNDING,
     ),
 ]

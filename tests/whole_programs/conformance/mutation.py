@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .case import Case
+
 
 def write_through_alias(a, detach):
     """+= on an alias changes the argument; rebinding first makes it private."""
@@ -130,14 +132,14 @@ def _offset_views(a):
 
 
 CASES = [
-    (
+    Case(
         write_through_alias,
         [
             lambda: (np.array([5.0, 6.0, 7.0]), False),
             lambda: (np.array([5.0, 6.0, 7.0]), True),
         ],
     ),
-    (
+    Case(
         normalise_rows,
         [
             lambda: (np.array([[1.0, 3.0], [0.0, 0.0], [2.0, 6.0]]), 3),
@@ -145,14 +147,14 @@ CASES = [
             lambda: (np.array([[1.0, 3.0], [0.0, 0.0], [2.0, 6.0]]), 0),
         ],
     ),
-    (
+    Case(
         view_sees_later_write,
         [
             lambda: (np.arange(12.0).reshape(3, 4), 2),
             lambda: (np.arange(12.0).reshape(3, 4), -1),
         ],
     ),
-    (
+    Case(
         bubble_with_callee,
         [
             lambda: (np.array([5, 2, 9, 1, 2, 7]),),
@@ -160,7 +162,7 @@ CASES = [
             lambda: (np.array([], dtype=np.int64),),
         ],
     ),
-    (
+    Case(
         add_previous,
         [
             lambda: (np.arange(1.0, 6.0), np.arange(1.0, 6.0)),
@@ -168,7 +170,7 @@ CASES = [
             lambda: _offset_views(np.arange(1.0, 7.0)),
         ],
     ),
-    (
+    Case(
         shift_right,
         [
             lambda: (np.array([1.0, 2.0, 4.0, 8.0, 16.0, 32.0]), 2),
@@ -176,7 +178,7 @@ CASES = [
             lambda: (np.array([1.0, 2.0, 4.0, 8.0, 16.0, 32.0]), 6),
         ],
     ),
-    (
+    Case(
         symmetrise_in_place,
         [
             lambda: (np.arange(9.0).reshape(3, 3), 1),
@@ -184,7 +186,7 @@ CASES = [
             lambda: (np.arange(9.0).reshape(3, 3), 0),
         ],
     ),
-    (
+    Case(
         smooth_with_two_buffers,
         [
             lambda: (np.arange(6.0) ** 2, np.ones(6), 3),
@@ -192,7 +194,7 @@ CASES = [
             lambda: (np.arange(6.0) ** 2, np.ones(6), 0),
         ],
     ),
-    (
+    Case(
         repeated_indices,
         [
             lambda: (np.zeros(4), np.array([1, 3, 1, -3]), np.array([1.0, 2.0, 4.0, 8.0])),
@@ -200,21 +202,21 @@ CASES = [
             lambda: (np.ones(4), np.array([], dtype=np.int64), np.array([])),
         ],
     ),
-    (
+    Case(
         masked_updates,
         [
             lambda: (np.array([-2.0, 0.5, 3.0, 7.0]), 1.0),
             lambda: (np.array([2.0, 0.5, 3.0, 7.0]), 50.0),
         ],
     ),
-    (
+    Case(
         ufunc_out,
         [
             lambda: (np.array([1.0, -2.0, 3.0]), np.zeros(3), 2),
             lambda: (np.array([1.0, -2.0, 3.0]), np.zeros(6)[::2], 0),
         ],
     ),
-    (
+    Case(
         swap_rows_two_ways,
         [
             lambda: (np.arange(6).reshape(3, 2), 0, 2),

@@ -3,6 +3,9 @@
 import math
 
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def double_precision_default(x, n):
@@ -94,8 +97,8 @@ def _frozen(a):
 
 
 CASES = [
-    (double_precision_default, [lambda: (2.0**-40, 3), lambda: (-(2.0**-45), -7)]),
-    (
+    Case(double_precision_default, [lambda: (2.0**-40, 3), lambda: (-(2.0**-45), -7)]),
+    Case(
         weak_python_scalars,
         [
             lambda: (np.array([1.5, 2.25], dtype=np.float32), 0.5),
@@ -103,7 +106,7 @@ CASES = [
             lambda: (np.array([3, -4], dtype=np.int32), 3),
         ],
     ),
-    (
+    Case(
         floor_div_and_mod,
         [
             lambda: (np.array([7, -7, 7, -7, 0]), np.array([2, 2, -2, -2, -5])),
@@ -111,7 +114,7 @@ CASES = [
             lambda: (-11, 4),
         ],
     ),
-    (
+    Case(
         fixed_width_wrap,
         [
             lambda: (np.array([100, -128, 127], dtype=np.int8), 2),
@@ -119,7 +122,7 @@ CASES = [
             lambda: (np.array([2**62, -5, 7], dtype=np.int64), 4),
         ],
     ),
-    (
+    Case(
         nan_ordering,
         [
             lambda: (np.array([1.0, np.nan, 9.0, -3.0, np.nan]),),
@@ -127,7 +130,7 @@ CASES = [
             lambda: (np.array([4.0, 5.0, np.inf, -1.0, np.nan]),),
         ],
     ),
-    (
+    Case(
         layout_does_not_matter,
         [
             lambda: (np.arange(12.0).reshape(3, 4),),
@@ -135,14 +138,14 @@ CASES = [
             lambda: (np.arange(48.0).reshape(6, 8)[::-2, 1::2],),
         ],
     ),
-    (
+    Case(
         read_only_input,
         [
             lambda: (_frozen(np.array([1.0, 2.0, 3.0])), 1),
             lambda: (np.broadcast_to(np.float64(2.5), (3,)), -1),
         ],
     ),
-    (
+    Case(
         zero_d_and_empty,
         [
             lambda: (np.array(1.5), np.zeros(0)),
@@ -150,9 +153,13 @@ CASES = [
             lambda: (np.float64(2.0), np.array([3.0, -1.0])),
         ],
     ),
-    (escape_time, [lambda: (0.4 + 0.5j, 50), lambda: (-0.1 + 0.2j, 25), lambda: (1j, 0)]),
-    (math_module, [lambda: (2.7, 1.2), lambda: (-2.7, -0.4)]),
-    (
+    Case(
+        escape_time,
+        [lambda: (0.4 + 0.5j, 50), lambda: (-0.1 + 0.2j, 25), lambda: (1j, 0)],
+        rtol=ROUNDING,
+    ),
+    Case(math_module, [lambda: (2.7, 1.2), lambda: (-2.7, -0.4)], rtol=ROUNDING),
+    Case(
         scalar_builtins,
         [
             lambda: (np.array([1.0, -2.0, 4.0]), 2.5),
@@ -160,7 +167,7 @@ CASES = [
             lambda: (np.array([-1.0, -2.0, 4.0]), -0.75),
         ],
     ),
-    (
+    Case(
         stores_cast_to_target,
         [
             lambda: (np.array([9, 3, -3]), np.array([False, True, False]), -1.75),

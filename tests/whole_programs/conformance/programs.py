@@ -1,6 +1,9 @@
 """Whole programs written in everyday NumPy style."""
 
 import numpy as np
+from oracle import ROUNDING
+
+from .case import Case
 
 
 def conjugate_gradient(A, b, tol, maxiter):
@@ -209,31 +212,34 @@ def _ising(size, beta, steps, seed):
 
 
 CASES = [
-    (
+    Case(
         conjugate_gradient,
         [
             lambda: (_spd(20, 0), _rng(1).standard_normal(20), 1e-5, 100),
             lambda: (_spd(20, 0), _rng(1).standard_normal(20), 1e-5, 3),
             lambda: (_spd(4, 2), np.zeros(4), 1e-5, 100),
         ],
+        rtol=1e-9,
     ),
-    (
+    Case(
         adaptive_rk45,
         [
             lambda: (np.array([2.0, 0.0]), 1.5, 4.3, 1e-5),
             lambda: (np.array([0.5, 0.1]), 0.1, 2.2, 1e-3),
             lambda: (np.array([2.0, 0.0]), 1.5, 0.0, 1e-5),
         ],
+        rtol=1e-9,
     ),
-    (
+    Case(
         kmeans,
         [
             lambda: (_blobs(45, 3), np.array([[0.0, 1.0], [1.0, 0.0], [-1.0, -1.0]]), 50),
             lambda: (_blobs(12, 4), np.array([[0.0, 1.0], [2.0, 2.0], [90.0, 90.0]]), 50),
             lambda: (_blobs(12, 4), np.array([[0.0, 1.0], [2.0, 2.0], [90.0, 90.0]]), 0),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         viterbi,
         [
             lambda: (
@@ -249,8 +255,9 @@ CASES = [
                 _stochastic(3, 4, 8),
             ),
         ],
+        rtol=ROUNDING,
     ),
-    (
+    Case(
         ising_metropolis,
         [
             lambda: _ising(6, 0.6, 300, 9),
@@ -258,7 +265,7 @@ CASES = [
             lambda: _ising(4, 0.4, 0, 11),
         ],
     ),
-    (
+    Case(
         quicksort,
         [
             lambda: (_rng(12).standard_normal(40),),
@@ -266,15 +273,16 @@ CASES = [
             lambda: (np.zeros(0),),
         ],
     ),
-    (
+    Case(
         newton_bratu,
         [
             lambda: (np.zeros(9), 3.0, 1e-8),
             lambda: (np.full(5, 0.3), 0.5, 0.0),
             lambda: (np.zeros(3), 0.0, 1e-8),
         ],
+        rtol=1e-9,
     ),
-    (
+    Case(
         iir_filter,
         [
             lambda: (

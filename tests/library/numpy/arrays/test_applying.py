@@ -1,9 +1,9 @@
 """The NumPy functions that call the user's own, against NumPy."""
 
 import numpy as np
-from oracle import assert_same, check, check_both, refusal, sample
+from oracle import assert_same, check, check_both, refusal, sample, summable
 
-CALLS = [(sample((3, 4)), 2), (sample((0, 2)), 1), (sample((2, 1)), 0)]
+CALLS = [(summable((3, 4)), 2), (summable((0, 2)), 1), (summable((2, 1)), 0)]
 
 
 def test_fromfunction():
@@ -14,7 +14,8 @@ def test_fromiter():
     def consume(a, count):
         return np.fromiter((2 * x for x in a if x > 0), float), np.fromiter(a, np.int8, count)
 
-    check(consume, *[(sample(4), n) for n in (-1, 0, 2, 5)], (sample(0), -1), dynamic=True)
+    calls = [*[(sample(4), n) for n in (-1, 0, 2, 5)], (sample(0), -1)]
+    check(consume, *calls, dynamic=True, raises=ValueError)
 
 
 def test_apply_along_axis():
@@ -24,7 +25,7 @@ def test_apply_along_axis():
             np.apply_along_axis(lambda row, scale: np.outer(row, row) * scale, 1, a, k),
         )
 
-    check_both(apply, *CALLS)
+    check_both(apply, *CALLS, raises=ValueError)
 
 
 def test_piecewise():
@@ -36,7 +37,7 @@ def test_vectorize_inside():
         inverse = np.vectorize(lambda x, p: (x > 0, x / p[0]), otypes="?f", excluded=["p"])
         return inverse(a, p=(k, 0)), np.vectorize(abs)(k), np.vectorize(max)(a, 0.5)
 
-    check_both(apply, *CALLS)
+    check_both(apply, *CALLS, raises=(ValueError, ZeroDivisionError))
 
 
 def test_vectorize_keeps_the_effects_of_each_call():

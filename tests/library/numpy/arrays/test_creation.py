@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, refusal, sample, summable
 
 MATRICES = [(sample((3, 4)),), (sample((0, 2)),), (sample((4, 3)).T,)]
 
@@ -19,7 +19,9 @@ def test_filled_arrays():
         )
 
     check(filled, (sample((3, 4)), 2), dynamic=False)
-    check(filled, *[(a, n) for (a,) in MATRICES for n in (2, 0, -1)], dynamic=True)
+    check(
+        filled, *[(a, n) for (a,) in MATRICES for n in (2, 0, -1)], dynamic=True, raises=ValueError
+    )
 
 
 def test_filling_with_none_is_refused():
@@ -31,7 +33,8 @@ def test_arrays_from_sequences():
         return np.array([[n, 1.5], [True, 2]]), np.array([a, a], np.float32), np.array(n, ndmin=2)
 
     check_both(built, (sample(3), 2), (sample(0), 2))
-    check(lambda a, b: np.array([a, b]), (sample(2), sample(2)), (sample(2), sample(3)))
+    calls = [(sample(2), sample(2)), (sample(2), sample(3))]
+    check(lambda a, b: np.array([a, b]), *calls, raises=ValueError)
 
 
 def test_conversions_copy_only_when_numpy_does():
@@ -42,7 +45,8 @@ def test_conversions_copy_only_when_numpy_does():
         np.array(a)[...] = 4
         return np.array(a, copy=False, order="C")
 
-    check(convert, *MATRICES, (sample((4, 4))[::2],), (sample((1, 4)),), dynamic=True)
+    calls = [*MATRICES, (sample((4, 4))[::2],), (sample((1, 4)),)]
+    check(convert, *calls, dynamic=True, raises=ValueError)
 
 
 def test_float64_rounds_to_float16_once():
@@ -51,7 +55,7 @@ def test_float64_rounds_to_float16_once():
     values = np.concatenate(
         [ties, np.nextafter(ties, 0), -np.nextafter(ties, 1e9), [1e300, np.nan]]
     )
-    check(lambda a: a.astype(np.float16), (values,), rtol=0)
+    check(lambda a: a.astype(np.float16), (values,))
 
 
 def test_fill_and_copyto():
@@ -60,9 +64,11 @@ def test_fill_and_copyto():
         np.copyto(a, 2, where=a > 0)
         a[0].fill(b[0])
 
-    check(overwrite, (sample((3, 2)), sample(1)), (sample((3, 2)), sample((2, 2))))
-    check(lambda a: np.copyto(a, 1.5), (sample(2, int),))
-    check(lambda a: np.copyto(a, 1, where=a), (sample(2),))
+    check(
+        overwrite, (sample((3, 2)), sample(1)), (sample((3, 2)), sample((2, 2))), raises=ValueError
+    )
+    check(lambda a: np.copyto(a, 1.5), (sample(2, int),), raises=TypeError)
+    check(lambda a: np.copyto(a, 1, where=a), (sample(2),), raises=TypeError)
 
 
 def test_arange():
@@ -70,9 +76,11 @@ def test_arange():
         return np.arange(start, stop, step), np.arange(start, stop, step, dtype=np.float32)
 
     floats = [(0.1, 5.0, 0.3), (5.0, 0.0, -1.5), (1.0, 0.0, 1.0), (0.0, 1.0, np.inf)]
-    check(ranges, *floats, (0.0, np.nan, 1.0), (0.0, 1.0, 0.0), rtol=0)
-    check(ranges, (0, 7, 2), (7, 0, -3), (3, 3, 1), (0, 1, 0), rtol=0)
-    check(lambda n: np.arange(n, 5, dtype=np.int8), (1,), (300,), (-300,))
+    check(
+        ranges, *floats, (0.0, np.nan, 1.0), (0.0, 1.0, 0.0), raises=(ValueError, ZeroDivisionError)
+    )
+    check(ranges, (0, 7, 2), (7, 0, -3), (3, 3, 1), (0, 1, 0), raises=ZeroDivisionError)
+    check(lambda n: np.arange(n, 5, dtype=np.int8), (1,), (300,), (-300,), raises=OverflowError)
 
 
 @pytest.mark.parametrize("kind", [float, np.float32, int])
@@ -86,18 +94,18 @@ def test_linspace_is_exact(kind):
         )
 
     calls = [(0.1, 7.3, 11), (1, 1, 4), (0, 5e-324, 5), (2, -1, 2), (1, 2, -1)]
-    check(spaced, *[(kind(a), kind(b), n) for a, b, n in calls], rtol=0)
+    check(spaced, *[(kind(a), kind(b), n) for a, b, n in calls], raises=ValueError)
 
 
 def test_linspace_of_fewer_than_two_samples():
-    check(lambda n: np.linspace(2, 3, n, retstep=True), (0,), (1,), rtol=0)
+    check(lambda n: np.linspace(2, 3, n, retstep=True), (0,), (1,))
 
 
 def test_logarithmic_ranges():
     def spaced(end, n):
         return np.logspace(0, end, n, base=[2, 3]), np.geomspace(end, 8 * end, n)
 
-    check(spaced, (2.0, 4), (-1.0, 1), (1.0, 0), (0.0, 3))
+    check(spaced, (2.0, 4), (-1.0, 1), (1.0, 0), (0.0, 3), raises=ValueError, rtol=ROUNDING)
 
 
 def test_grids_from_slices():
@@ -110,7 +118,7 @@ def test_grids_from_slices():
             np.mgrid[:n],
         )
 
-    check(grids, (0.1, 7.3, 6), (2.0, -1.0, 1), (2.0, 3.0, 0), (0.0, 1.0, -1), rtol=0)
+    check(grids, (0.1, 7.3, 6), (2.0, -1.0, 1), (2.0, 3.0, 0), (0.0, 1.0, -1), raises=ValueError)
 
 
 def test_concatenation_by_slices():
@@ -145,7 +153,7 @@ def test_diagonals_and_triangles(dtype):
             (np.triu_indices(len(a), k), np.tril_indices_from(a, k), np.diag_indices(len(a))),
         )
 
-    calls = [(sample(shape, dtype), k) for shape, k in [((3, 4), 1), ((5, 2), -7), ((0, 3), 0)]]
+    calls = [(summable(shape, dtype), k) for shape, k in [((3, 4), 1), ((5, 2), -7), ((0, 3), 0)]]
     check(parts, calls[0], dynamic=False)
     check(parts, *calls, dynamic=True)
 
@@ -156,4 +164,4 @@ def test_writing_diagonals():
         np.fill_diagonal(b, [1, 2, 3], wrap=True)
 
     check(write, *[(sample(s), sample(s)) for s in [(3, 3), (8, 2), (2, 5), (2, 0)]], dynamic=True)
-    check(lambda a: np.diag(a).fill(0), (sample((2, 2)),))
+    check(lambda a: np.diag(a).fill(0), (sample((2, 2)),), raises=ValueError)

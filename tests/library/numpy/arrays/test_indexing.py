@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from oracle import check, refusal, sample
+from oracle import check, refusal, sample, summable
 
 CALLS = [
-    (sample((3, 4)), 1),
-    (sample((5, 2)), -7),
-    (sample((5, 2)), -2),
-    (sample((1, 1)), 0),
-    (sample((0, 3)), 2),
-    (sample((6, 8))[::2, ::-2], 2),
+    (summable((3, 4)), 1),
+    (summable((5, 2)), -7),
+    (summable((5, 2)), -2),
+    (summable((1, 1)), 0),
+    (summable((0, 3)), 2),
+    (summable((6, 8))[::2, ::-2], 2),
 ]
 
 
@@ -47,11 +47,10 @@ def stores_through_masks(a, k):
     a[a > 1] = k
     a[a < 0] = a[a < 0] * 2
     a[a.sum(1) > 0] = a.sum(0)
-    a[a > 0] = [1, 2]
 
 
-def list_that_is_too_deep(a, k):
-    a[k] = [[1]]
+def list_through_a_mask(a, k):
+    a[np.arange(a.size).reshape(a.shape) <= k] = [1, 2]
 
 
 def taking(a, k):
@@ -102,25 +101,45 @@ def writing_flat(a, k):
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "raises"),
     [
-        *(slices, integers, integer_arrays, masks),
-        *(overlapping_stores, stores_through_arrays, stores_through_masks, list_that_is_too_deep),
-        *(taking, putting, putting_by_masks, finding, choosing, converting_places),
-        *(reading_flat, writing_flat),
+        (slices, ()),
+        (integers, IndexError),
+        (integer_arrays, IndexError),
+        (masks, ()),
+        (overlapping_stores, IndexError),
+        (stores_through_arrays, IndexError),
+        (stores_through_masks, ()),
+        (list_through_a_mask, ValueError),
+        (taking, IndexError),
+        (putting, IndexError),
+        (putting_by_masks, ()),
+        (finding, IndexError),
+        (choosing, ValueError),
+        (converting_places, ValueError),
+        (reading_flat, IndexError),
+        (writing_flat, IndexError),
     ],
 )
-def test_indexing(function):
+def test_indexing(function, raises):
     check(function, CALLS[0], dynamic=False)
     is_basic = function in (slices, integers, overlapping_stores, reading_flat, writing_flat)
-    check(function, *(CALLS if is_basic else CALLS[:-1]), dynamic=True)
+    check(function, *(CALLS if is_basic else CALLS[:-1]), dynamic=True, raises=raises)
+
+
+def test_a_list_that_is_too_deep():
+    def store(a, k):
+        a[k] = [[1]]
+
+    check(store, CALLS[0], dynamic=False, raises=ValueError)
+    check(store, *CALLS[:-1], dynamic=True, raises=(IndexError, ValueError))
 
 
 @pytest.mark.parametrize("function", [overlapping_stores, stores_through_masks, writing_flat])
 def test_fortran_ordered_and_read_only_arrays(function):
-    frozen = sample((3, 4))
+    frozen = summable((3, 4))
     frozen.flags.writeable = False
-    check(function, (sample((4, 3)).T, 1), (frozen, 1))
+    check(function, (summable((4, 3)).T, 1), (frozen, 1), raises=ValueError)
 
 
 def test_arrays_without_axes():
@@ -152,7 +171,7 @@ def test_views_share_memory():
         z.real, z.imag = a, k
         return z, np.float32(k).view(np.int32), (a > 0).view(np.uint8), a.view(np.uint16)
 
-    check(reinterpret, *CALLS, dynamic=True)
+    check(reinterpret, *CALLS, dynamic=True, raises=ValueError)
     assert "wider" in str(refusal(lambda a: a.view(complex), sample(2)))
 
 
@@ -172,4 +191,6 @@ def test_storing_none(dtype):
         x[i] = None if i else 1
         x[:i] = None
 
-    check(f, (np.ones(3, dtype), 0), (np.ones(3, dtype), 1))
+    check(
+        f, (np.ones(3, dtype), 0), (np.ones(3, dtype), 1), raises=TypeError if dtype is int else ()
+    )

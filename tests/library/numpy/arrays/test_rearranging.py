@@ -5,20 +5,20 @@ import itertools
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
-from oracle import check, refusal, sample
+from oracle import check, refusal, sample, summable
 
 CALLS = [
-    (sample((3, 4)), 1),
-    (sample((5, 2)), -7),
-    (sample((1, 1)), 0),
-    (sample((0, 3)), 2),
-    (sample((4, 3)).T, 2),
+    (summable((3, 4)), 1),
+    (summable((5, 2)), -7),
+    (summable((1, 1)), 0),
+    (summable((0, 3)), 2),
+    (summable((4, 3)).T, 2),
 ]
 
 
-def check_matrices(function):
+def check_matrices(function, raises=()):
     check(function, CALLS[0], dynamic=False)
-    check(function, *CALLS[:4], dynamic=True)
+    check(function, *CALLS[:4], dynamic=True, raises=raises)
 
 
 def test_reshape_gives_a_view_exactly_when_numpy_does():
@@ -30,7 +30,8 @@ def test_reshape_gives_a_view_exactly_when_numpy_does():
     base, parts = sample((4, 4, 6)), [slice(None), slice(2), slice(None, None, -2), slice(1)]
     views = [base[key] for key in itertools.product(parts, repeat=3)]
     shapes = [(1, 1), (2, 1), (2, 2), (4, 2), (1, 3), (8, 3), (-1, 2)]
-    check(increment, *[(view, *shape) for view in views for shape in shapes], dynamic=True)
+    calls = [(view, *shape) for view in views for shape in shapes]
+    check(increment, *calls, dynamic=True, raises=ValueError)
 
 
 @pytest.mark.parametrize("order", "CFAK")
@@ -85,14 +86,15 @@ def test_joining():
         )
 
     check_matrices(joined)
-    check(lambda a, k: np.stack([a, a[:1]]), *CALLS, dynamic=True)
+    check(lambda a, k: np.stack([a, a[:1]]), *CALLS, dynamic=True, raises=ValueError)
 
 
 def test_joining_casts_straight_to_the_output():
     def join(a, out):
         return np.concatenate([a, a * 0.0], out=out, casting="unsafe")
 
-    check(join, (np.array([2**53 + 1]), np.zeros(2, int)), (np.array([1]), np.zeros(3, int)))
+    calls = [(np.array([2**53 + 1]), np.zeros(2, int)), (np.array([1]), np.zeros(3, int))]
+    check(join, *calls, raises=ValueError)
 
 
 def test_splitting():
@@ -101,7 +103,12 @@ def test_splitting():
         return np.split(a, [1, k]), np.hsplit(a, np.arange(k)), np.dsplit(a[None], 1)
 
     check_matrices(pieces)
-    check(lambda a, k: (np.array_split(a, k), np.vsplit(a, k)), *CALLS, dynamic=True)
+    check(
+        lambda a, k: (np.array_split(a, k), np.vsplit(a, k)),
+        *CALLS,
+        dynamic=True,
+        raises=ValueError,
+    )
     check(lambda a: np.unstack(a, axis=1), (sample((2, 3)),))
 
 
@@ -110,8 +117,8 @@ def test_windows():
         sums = sliding_window_view(a, (1, 2)).sum((2, 3))
         return sliding_window_view(a, k, 1), sums, as_strided(a, a.shape[::-1], a.strides[::-1])
 
-    check_matrices(windows)
-    check(lambda a: sliding_window_view(a, 2).fill(0), (sample(3),))
+    check_matrices(windows, raises=ValueError)
+    check(lambda a: sliding_window_view(a, 2).fill(0), (sample(3),), raises=ValueError)
 
 
 def test_repeating():
@@ -121,9 +128,10 @@ def test_repeating():
             (np.tile(a, k), np.tile(a, (2, 1, k)), np.resize(a, (k, 5))),
         )
 
-    check_matrices(repeated)
+    check_matrices(repeated, raises=ValueError)
     counts = [[1, 2], [1, -1], [3], [1, 2, 3], [1.0, 2.0]]
-    check(lambda a, n: np.repeat(a, n), *[(sample(2), np.array(n)) for n in counts], dynamic=True)
+    calls = [(sample(2), np.array(n)) for n in counts]
+    check(lambda a, n: np.repeat(a, n), *calls, dynamic=True, raises=(TypeError, ValueError))
 
 
 def test_roll():
@@ -145,7 +153,7 @@ def test_deleting():
             (np.delete(a, a[:, 0] > 0, 0), np.ediff1d(a, to_end=k)),
         )
 
-    check_matrices(shortened)
+    check_matrices(shortened, raises=IndexError)
     trimmed = [(np.array(values, int),) for values in ([0, 1, 0, 2, 0], [0, 0], [])]
     check(lambda a: (np.trim_zeros(a), np.trim_zeros(a, "f")), *trimmed, dynamic=True)
 
@@ -154,14 +162,16 @@ def test_inserting():
     def lengthened(a, k):
         return np.insert(a, k, a[:, 0], 1), np.insert(a, [k, 0, k], [1, 2, 3])
 
-    check_matrices(lengthened)
+    check_matrices(lengthened, raises=IndexError)
 
 
 @pytest.mark.parametrize(
     "mode", ["constant", "edge", "wrap", "reflect", "symmetric", "mean", "linear_ramp"]
 )
 def test_pad(mode):
-    check(lambda a, k: np.pad(a, ((k, 9), (2, 0)), mode), *CALLS[:4], dynamic=True)
+    check(
+        lambda a, k: np.pad(a, ((k, 9), (2, 0)), mode), *CALLS[:4], dynamic=True, raises=ValueError
+    )
 
 
 def test_pad_settings():
@@ -173,5 +183,5 @@ def test_pad_settings():
         )
 
     check(padded, (sample((3, 4), np.uint8),))
-    check(lambda a: np.pad(a, 1, "edge", constant_values=1), (sample(2),))
+    check(lambda a: np.pad(a, 1, "edge", constant_values=1), (sample(2),), raises=ValueError)
     assert "odd" in str(refusal(lambda a: np.pad(a, 1, "reflect", reflect_type="odd"), sample(2)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy import linalg
-from oracle import check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, refusal, sample
 
 from malt.library.numpy.linalg import blas, lapack
 
@@ -24,25 +24,30 @@ def square_functions(a, b):
 
 
 def test_square_systems():
-    check_both(square_functions, (definite((4, 4)), sample(4)), (definite((0, 0)), sample(0)))
-    check(square_functions, (definite((2, 3, 3)), sample((4, 1, 3, 2))), dynamic=True)
+    calls = [(definite((4, 4)), sample(4)), (definite((0, 0)), sample(0))]
+    check_both(square_functions, *calls, rtol=ROUNDING)
+    check(
+        square_functions, (definite((2, 3, 3)), sample((4, 1, 3, 2))), dynamic=True, rtol=ROUNDING
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_square_systems_of_other_dtypes(dtype):
-    check(square_functions, (definite((3, 3), dtype).T, sample((3, 2), dtype)))
+    check(square_functions, (definite((3, 3), dtype).T, sample((3, 2), dtype)), rtol=ROUNDING)
 
 
 def test_errors_of_square_systems():
     singular, indefinite = np.ones((2, 2)), np.array([[1.0, 2.0], [2.0, 1.0]])
     matrices = singular, indefinite, sample((2, 3)), definite((3, 3))
-    check(square_functions, *((a, sample(2)) for a in matrices), dynamic=True)
-    check(square_functions, (sample(2), sample(2)), (np.eye(2, dtype=np.float16), sample(2)))
+    calls = [(a, sample(2)) for a in matrices]
+    check(square_functions, *calls, dynamic=True, raises=(linalg.LinAlgError, ValueError))
+    calls = [(sample(2), sample(2)), (np.eye(2, dtype=np.float16), sample(2))]
+    check(square_functions, *calls, raises=(linalg.LinAlgError, TypeError))
 
 
 def test_determinants_of_singular_and_pivoted_matrices():
     stack = np.stack([np.ones((3, 3)), np.eye(3)[::-1], sample((3, 3))])
-    check(lambda a: (linalg.det(a), linalg.slogdet(a).sign), (stack,), (stack * 1j,))
+    check(lambda a: (linalg.det(a), linalg.slogdet(a).sign), (stack,), (stack * 1j,), rtol=ROUNDING)
 
 
 def decompositions(a):
@@ -55,15 +60,17 @@ def decompositions(a):
 def test_decompositions():
     shapes = (5, 3), (3, 5), (1, 1), (0, 3), (3, 0), (40, 30)
     check(decompositions, *((sample(shape),) for shape in shapes), dynamic=True, rtol=1e-9)
-    check(decompositions, (sample((2, 4, 3), np.complex64),), (sample((3, 4), np.float32),))
+    calls = [(sample((2, 4, 3), np.complex64),), (sample((3, 4), np.float32),)]
+    check(decompositions, *calls, rtol=ROUNDING)
 
 
 def test_symmetric_eigenproblems():
     def spectra(a):
         return linalg.eigh(a), linalg.eigh(a, "U").eigenvectors, linalg.eigvalsh(a)
 
-    check(spectra, *((sample(shape),) for shape in [(4, 4), (0, 0), (2, 3)]), dynamic=True)
-    check(spectra, (sample((2, 3, 3), np.complex64),))
+    calls = [(sample(shape),) for shape in [(4, 4), (0, 0), (2, 3)]]
+    check(spectra, *calls, dynamic=True, raises=linalg.LinAlgError, rtol=ROUNDING)
+    check(spectra, (sample((2, 3, 3), np.complex64),), rtol=ROUNDING)
 
 
 def test_general_eigenproblems():
@@ -78,9 +85,11 @@ def test_general_eigenproblems():
         sample((2, 3)),
         np.diag([1, np.inf]),
     )
-    check(spectra, *((a,) for a in matrices), dynamic=True)
+    check(
+        spectra, *((a,) for a in matrices), dynamic=True, raises=linalg.LinAlgError, rtol=ROUNDING
+    )
     stacks = sample((2, 4, 4), np.float32), sample((3, 3), np.complex64), sample((2, 2), int)
-    check(lambda a: linalg.eig(a), *((a,) for a in stacks))
+    check(lambda a: linalg.eig(a), *((a,) for a in stacks), rtol=ROUNDING)
 
 
 def test_least_squares():
@@ -89,8 +98,15 @@ def test_least_squares():
 
     shapes = (6, 3), (3, 6), (3, 3), (0, 2), (2, 0)
     calls = [(sample(shape), sample((shape[0], 2), seed=1)) for shape in shapes]
-    check(fit, *calls, (sample((4, 2)), sample((3, 2))), dynamic=True)
-    check(fit, (sample((5, 2), np.complex64), sample((5, 3), np.float32)))
+    check(
+        fit,
+        *calls,
+        (sample((4, 2)), sample((3, 2))),
+        dynamic=True,
+        raises=linalg.LinAlgError,
+        rtol=ROUNDING,
+    )
+    check(fit, (sample((5, 2), np.complex64), sample((5, 3), np.float32)), rtol=ROUNDING)
 
 
 def test_polyfit():
@@ -98,7 +114,8 @@ def test_polyfit():
         return np.polyfit(x, y, degree), np.polyfit(x, y, 1, full=True, w=x * x)
 
     x = np.linspace(1, 2, 9)
-    check(fit, (x, sample(9), 2), (x, sample(9), -1), (x, sample(8), 1), dynamic=True, rtol=1e-9)
+    calls = [(x, sample(9), 2), (x, sample(9), -1), (x, sample(8), 1)]
+    check(fit, *calls, dynamic=True, rtol=1e-9, raises=(TypeError, ValueError))
     check(fit, (np.arange(9), sample((9, 2)), 3), rtol=1e-9)
 
 
@@ -108,7 +125,8 @@ def test_ranks_powers_and_conditions():
         return powers, linalg.matrix_rank(a), linalg.matrix_rank(a[0], 1.0), linalg.cond(a)
 
     check(measures, (sample((2, 3, 3)),), (sample((3, 3), np.int64),), rtol=1e-9)
-    check(lambda a: linalg.matrix_rank(a), (np.ones((3, 4)),), (np.ones((0, 4)),), dynamic=True)
+    calls = [(np.ones((3, 4)),), (np.ones((0, 4)),)]
+    check(lambda a: linalg.matrix_rank(a), *calls, dynamic=True, rtol=ROUNDING)
 
 
 def test_vector_norms():
@@ -116,8 +134,9 @@ def test_vector_norms():
         each = [linalg.norm(x, order, axis=-1) for order in (None, 0, 1, 3, np.inf, -np.inf)]
         return each, linalg.norm(x), linalg.norm(x, keepdims=True), linalg.vector_norm(x, ord=1)
 
-    check(norms, (sample(5),), (sample(0),), dynamic=True)
-    check(norms, *((sample((2, 3), dtype),) for dtype in (np.float32, np.complex64, np.int8)))
+    check(norms, (sample(5),), (sample(0),), dynamic=True, raises=ValueError, rtol=ROUNDING)
+    calls = [(sample((2, 3), dtype),) for dtype in (np.float32, np.complex64, np.int8)]
+    check(norms, *calls, rtol=ROUNDING)
 
 
 def test_matrix_norms():
@@ -125,8 +144,8 @@ def test_matrix_norms():
         each = [linalg.norm(x, order, (2, 0)) for order in ("fro", "nuc", 1, -1, 2, np.inf)]
         return each, linalg.matrix_norm(x, keepdims=True)
 
-    check_both(norms, (sample((2, 3, 4)),))
-    check(lambda x: linalg.norm(x, "fro"), (sample(3),), (sample((2, 2, 2)),))
+    check_both(norms, (sample((2, 3, 4)),), rtol=ROUNDING)
+    check(lambda x: linalg.norm(x, "fro"), (sample(3),), (sample((2, 2, 2)),), raises=ValueError)
 
 
 def test_unsupported_options_are_named():
@@ -144,7 +163,8 @@ def test_scipy_solvers():
         )
 
     matrices = definite((3, 3)), definite((2, 2)), np.ones((3, 3)), np.full((3, 3), np.nan)
-    check(solvers, *((a, sample(3)) for a in matrices), (np.eye(0), sample(0)), dynamic=True)
+    calls = [*((a, sample(3)) for a in matrices), (np.eye(0), sample(0))]
+    check(solvers, *calls, dynamic=True, raises=(linalg.LinAlgError, ValueError), rtol=ROUNDING)
     for dtype in (np.complex64, np.int32):
         check(solvers, (definite((3, 3), dtype), sample((3, 2), np.float32)), rtol=1e-4)
 

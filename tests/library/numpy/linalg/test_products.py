@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_both, sample
+from oracle import ROUNDING, check, check_both, sample
 
 
 def operands(*shapes, dtype=np.float64):
@@ -16,13 +16,20 @@ def products(a, b, v):
 def test_matrix_products_of_every_size():
     sizes = (3, 4, 2), (1, 1, 1), (0, 3, 2), (2, 0, 3), (2, 3, 0), (150, 140, 130)
     calls = [operands((m, k), (k, n), k) for m, k, n in sizes]
-    check(products, *calls, operands((2, 3), (2, 3), 3), dynamic=True)
-    check(products, calls[0], calls[3], calls[-1], dynamic=False)
+    check(
+        products,
+        *calls,
+        operands((2, 3), (2, 3), 3),
+        dynamic=True,
+        raises=ValueError,
+        rtol=ROUNDING,
+    )
+    check(products, calls[0], calls[3], calls[-1], dynamic=False, rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float32, np.complex128])
 def test_matrix_products_of_other_dtypes(dtype):
-    check(products, operands((17, 16), (16, 18), 16, dtype=dtype))
+    check(products, operands((17, 16), (16, 18), 16, dtype=dtype), rtol=ROUNDING)
 
 
 def test_blas_reads_any_layout():
@@ -30,7 +37,7 @@ def test_blas_reads_any_layout():
         return a[::2] @ b, a[:, ::-1] @ b, a.T[1:] @ a, a[:, 2:] @ b[2:, 0], a @ b.astype(np.int32)
 
     a, b = operands((140, 130), (130, 9))
-    check(views, (a, b), (np.asfortranarray(a), b), dynamic=True)
+    check(views, (a, b), (np.asfortranarray(a), b), dynamic=True, rtol=ROUNDING)
 
 
 def test_stacks_and_out():
@@ -38,15 +45,15 @@ def test_stacks_and_out():
         np.matmul(out, b[0], out=out)
         return a @ b, a @ b[0], np.dot(a, b), a @ b[0, 0], b[0, 0] @ b, np.dot(2, b)
 
-    check_both(stacked, operands((2, 1, 3, 4), (5, 4, 4), (2, 4)))
-    check(lambda a: a @ np.float64(2), operands(3))
+    check_both(stacked, operands((2, 1, 3, 4), (5, 4, 4), (2, 4)), rtol=ROUNDING)
+    check(lambda a: a @ np.float64(2), operands(3), raises=ValueError)
 
 
 def test_long_sums_stay_accurate():
     def sums(a):
         return a.sum(), a.sum(1), a[:, :5].sum(0), a.T.sum(0, keepdims=True)
 
-    check_both(sums, (np.full((3, 300_001), 0.1, np.float32),))
+    check_both(sums, (np.full((3, 300_001), 0.1, np.float32),), rtol=ROUNDING)
 
 
 def test_tensor_products():
@@ -59,16 +66,17 @@ def test_tensor_products():
         )
 
     good, bad = operands((2, 3, 4), (3, 4)), operands((2, 3, 4), (3, 5))
-    check(tensors, good, bad, operands((0, 3, 4), (3, 4)), dynamic=True)
-    check(tensors, operands((2, 3, 2), (3, 2), dtype=np.complex64))
+    calls = [good, bad, operands((0, 3, 4), (3, 4))]
+    check(tensors, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
+    check(tensors, operands((2, 3, 2), (3, 2), dtype=np.complex64), rtol=ROUNDING)
 
 
 def test_cross():
     def crosses(a, b):
         return np.cross(a, b), np.cross(a[0], b), np.cross(a.T, b, 0, axisc=0)
 
-    check_both(crosses, operands((5, 3), 3), operands((5, 4), 4))
-    check(crosses, operands((2, 3), 3, dtype=np.int8), operands((5, 2), 2))
+    check_both(crosses, operands((5, 3), 3), operands((5, 4), 4), raises=ValueError, rtol=ROUNDING)
+    check(crosses, operands((2, 3), 3, dtype=np.int8), operands((5, 2), 2), rtol=ROUNDING)
 
 
 def test_einsum():
@@ -81,8 +89,11 @@ def test_einsum():
         )
 
     shapes = [((2, 3, 4), (4, 4), 4), ((0, 3, 2), (2, 2), 1), ((2, 3, 4), (4, 4), 3)]
-    check(sums, *(operands(*each) for each in shapes), dynamic=True)
-    check(sums, *(operands(*shapes[0], dtype=dtype) for dtype in (np.int8, bool, np.complex64)))
+    check(
+        sums, *(operands(*each) for each in shapes), dynamic=True, raises=ValueError, rtol=ROUNDING
+    )
+    calls = [operands(*shapes[0], dtype=dtype) for dtype in (np.int8, bool, np.complex64)]
+    check(sums, *calls, rtol=ROUNDING)
 
 
 def test_einsum_gives_views_and_takes_out():
@@ -91,9 +102,9 @@ def test_einsum_gives_views_and_takes_out():
         np.einsum("ij,kj", a, a, out=out, optimize=True)
         return np.einsum("ba", a), np.einsum("ij->i", a, dtype=complex)
 
-    check(write, operands((3, 3), (3, 3)))
+    check(write, operands((3, 3), (3, 3)), rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("subscripts", ["i", "ij->k", "ij->ii", "ij,j", "i$", "...i->i", "ii"])
 def test_bad_subscripts(subscripts):
-    check(lambda a: np.einsum(subscripts, a), operands((2, 3)))
+    check(lambda a: np.einsum(subscripts, a), operands((2, 3)), raises=ValueError)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracle import check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, refusal, sample
 from scipy import special, stats
 
 import malt
@@ -35,13 +35,14 @@ def test_rounding_and_closeness(dtype):
         )
 
     with np.errstate(invalid="ignore"):
-        check(run, (EDGES.astype(dtype),), rtol=0, dynamic=True)
+        check(run, (EDGES.astype(dtype),), dynamic=True)
 
 
 def test_rounding_python_numbers():
     check(
         lambda x, n: (np.round(x, 1), np.round(n, -1), np.isclose(x, n), np.angle(x), np.sinc(n)),
         (2.25, 15),
+        rtol=ROUNDING,
     )
 
 
@@ -56,7 +57,7 @@ def test_gradient():
         (sample((2, 5), "u1"), uneven),
         (sample((3, 4), "u1"), uneven),
     ]
-    check(run, *calls, dynamic=True)
+    check(run, *calls, dynamic=True, raises=ValueError)
 
 
 def test_sums_and_differences():
@@ -72,7 +73,8 @@ def test_sums_and_differences():
             ),
         )
 
-    check(run, *[(sample((2, n), "i4"), sample(n, "i4")) for n in (6, 1, 0)], dynamic=True)
+    calls = [(sample((2, n), "i4"), sample(n, "i4")) for n in (6, 1, 0)]
+    check(run, *calls, dynamic=True, rtol=ROUNDING)
 
 
 def test_interp():
@@ -85,7 +87,8 @@ def test_interp():
 
     x = np.concatenate([EDGES, np.linspace(-2, 3, 41)])
     tables = [([-1, 0, 0.5, 2], [3, 1, 4, 1]), ([1], [2]), ([], []), ([0, 1], [1])]
-    check(run, *[(x, np.array(xp, float), np.array(fp, int)) for xp, fp in tables], dynamic=True)
+    calls = [(x, np.array(xp, float), np.array(fp, int)) for xp, fp in tables]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
     check(
         lambda x, fp: np.interp(x, [0, 1, 1, 2, 3], fp),
         (x, np.array([np.inf, np.inf, 1, 2, -np.inf])),
@@ -106,14 +109,20 @@ def test_arithmetic_of_polynomials():
         return np.polyadd(p, q), np.polysub(p, q), np.polymul(p, q), np.polyint(p, 2), values
 
     pairs = [([0.0, 2, 1], [3.0, 4]), ([0.0], [1.0, 0, 2]), ([], [1.0])]
-    check(run, *[tuple(map(np.array, pair)) for pair in pairs], dynamic=True)
-    check(run, (sample(4, "f4"), sample(2, "i1")), (sample(2, "i4"), sample(3, "c8")))
+    calls = [tuple(map(np.array, pair)) for pair in pairs]
+    check(run, *calls, dynamic=True, raises=IndexError, rtol=ROUNDING)
+    check(
+        run, (sample(4, "f4"), sample(2, "i1")), (sample(2, "i4"), sample(3, "c8")), rtol=ROUNDING
+    )
 
 
 def test_roots():
     polynomials = [1.0, -3, 2], [1.0, 0, 1], [0.0, 2, 1, 0, 0], [0.0, 0], [3.0, 0], [], [1, np.nan]
-    check(lambda p: np.roots(p), *[(np.array(p, float),) for p in polynomials], dynamic=True)
-    check(lambda p: np.roots(p), (sample(4, "f4"),), (sample(4, "c16"),), ([1, -3, 2],))
+    calls = [(np.array(p, float),) for p in polynomials]
+    check(lambda p: np.roots(p), *calls, dynamic=True, raises=np.linalg.LinAlgError, rtol=ROUNDING)
+    check(
+        lambda p: np.roots(p), (sample(4, "f4"),), (sample(4, "c16"),), ([1, -3, 2],), rtol=ROUNDING
+    )
 
 
 def test_convolution():
@@ -122,14 +131,16 @@ def test_convolution():
         return [(np.convolve(a, v, mode), np.correlate(a, v, mode)) for mode in modes]
 
     sizes = [(1100, 5), (7, 4), (4, 7), (3, 8), (1, 1), (90, 60), (50, 71), (0, 2)]
-    check(run, *[(sample(n, "f8"), sample(m, "f8", 1)) for n, m in sizes], dynamic=True)
-    check(lambda a, v: np.correlate(a, v), (sample(6, "i2"), sample(3, "c8")))
+    calls = [(sample(n, "f8"), sample(m, "f8", 1)) for n, m in sizes]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
+    check(lambda a, v: np.correlate(a, v), (sample(6, "i2"), sample(3, "c8")), rtol=ROUNDING)
 
 
 def test_windows():
     check(
         lambda n: (np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n)),
         *[(n,) for n in (-1, 0, 1, 2, 9)],
+        rtol=ROUNDING,
     )
 
 
@@ -145,17 +156,11 @@ def test_fsum():
         [np.nan, 1],
     ]
     wide = sample(500) * 10.0 ** (30 * sample(500, int))
-    check(
-        lambda x: math.fsum(x),
-        (wide,),
-        *[(np.array(each),) for each in cases],
-        dynamic=True,
-        rtol=0,
-    )
+    calls = [(wide,), *[(np.array(each),) for each in cases]]
+    check(lambda x: math.fsum(x), *calls, dynamic=True, raises=(OverflowError, ValueError))
     check(
         lambda a, n: (math.fsum([a, 1, -a]), math.fsum(a / k for k in range(1, n))),
         (1e20, 50),
-        rtol=0,
     )
 
 
@@ -187,12 +192,13 @@ def test_softmax_and_logsumexp():
             (special.logsumexp(x, 1, keepdims=True), special.logsumexp(x, 0, b=abs(x[0]))),
         )
 
-    check_both(run, (sample((3, 5), "f4") * 40,))
+    check_both(run, (sample((3, 5), "f4") * 40,), rtol=ROUNDING)
 
 
 def test_logsumexp_of_extremes():
     rows = [[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [0, -50], [1000, 1000], []]
-    check(lambda x: special.logsumexp(x), *[(np.array(row, float),) for row in rows], dynamic=True)
+    calls = [(np.array(row, float),) for row in rows]
+    check(lambda x: special.logsumexp(x), *calls, dynamic=True, rtol=ROUNDING)
 
 
 @pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf", "logcdf", "ppf"])

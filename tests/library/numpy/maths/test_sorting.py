@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_both, sample
+from oracle import EITHER_ZERO, check, check_both, sample
 
 import malt
 
@@ -32,7 +32,8 @@ def test_sort_and_search(dtype):
             ordered.searchsorted(x, "right"),
         )
 
-    check(run, *[(awkward(n, dtype),) for n in (0, 1, 2, 24, 25, 3000)], dynamic=True, rtol=0)
+    calls = [(awkward(n, dtype),) for n in (0, 1, 2, 24, 25, 3000)]
+    check(run, *calls, dynamic=True, rtol=EITHER_ZERO)
 
 
 def test_sort_copes_with_every_spread_of_keys():
@@ -49,7 +50,7 @@ def test_ties_are_in_numpys_order():
         ranks = [np.argsort(-row)[:3] for row in x]
         return np.argsort(x), np.argsort(x, 0), np.sort(x, 0), np.array(ranks)
 
-    check_both(run, (sample((700, 300), int),), (np.round(sample((5, 9), "f4")),))
+    check_both(run, (sample((700, 300), int),), (np.round(sample((5, 9), "f4")),), rtol=EITHER_ZERO)
     x = np.round(sample(99))
     got = malt.grad(lambda x: x[np.argsort(x * x)] @ np.arange(99.0))(x)
     assert np.array_equal(got, np.argsort(np.argsort(x * x)))
@@ -70,8 +71,8 @@ def test_positions_of_extremes(dtype):
     arrays = [awkward(3300, dtype).reshape(3, 1100), sample((40, 17), dtype), sample((0, 2), dtype)]
     arrays += [sample((3, 1100), dtype), tame((6, 513), 1), tame((6, 5), 0)]
     arrays += [np.full((6, 600), awkward(9, dtype)[n]) for n in (0, 3, 6)]
-    check(run, *[(each,) for each in arrays], dynamic=True)
-    check(run, (arrays[0].T,))
+    check(run, *[(each,) for each in arrays], dynamic=True, raises=ValueError, rtol=EITHER_ZERO)
+    check(run, (arrays[0].T,), rtol=EITHER_ZERO)
 
 
 def test_sort_along_axes():
@@ -83,9 +84,9 @@ def test_sort_along_axes():
             np.signbit(np.sort(x, kind="stable")),
         )
 
-    check_both(run, (np.round(sample((30, 4))),), (sample((0, 3)),))
-    check(lambda x: np.sort(x, 2), (sample((2, 2)),))
-    check(lambda x: np.sort(x, kind="bogus"), (sample(2),))
+    check_both(run, (np.round(sample((30, 4))),), (sample((0, 3)),), rtol=EITHER_ZERO)
+    check(lambda x: np.sort(x, 2), (sample((2, 2)),), raises=np.exceptions.AxisError)
+    check(lambda x: np.sort(x, kind="bogus"), (sample(2),), raises=ValueError)
 
 
 def test_partition():
@@ -110,7 +111,7 @@ def test_lexsort():
         (awkward(n, "f4"), sample(m, "u1"), sample((3, n), int) // 4)
         for n, m in [(90, 90), (0, 0), (3, 4)]
     ]
-    check(run, *calls, dynamic=True)
+    check(run, *calls, dynamic=True, raises=ValueError)
 
 
 def test_searches():
@@ -124,7 +125,8 @@ def test_searches():
         )
 
     tables = ([-1, 0, 1], [1, 0, -1], [0, 2, 1], [])
-    check(run, *[(awkward(12, "f4").reshape(3, 4), np.array(t, int)) for t in tables], dynamic=True)
+    calls = [(awkward(12, "f4").reshape(3, 4), np.array(t, int)) for t in tables]
+    check(run, *calls, dynamic=True, raises=ValueError)
 
 
 def test_unique():
@@ -132,7 +134,8 @@ def test_unique():
         named = np.unique_all(x), np.unique_counts(x).counts, np.unique_inverse(x > 0)
         return np.unique(x, equal_nan=False), np.unique(x, True, True, True), named
 
-    check(run, *[(awkward(3 * n, "f8").reshape(n, 3),) for n in (0, 1, 40)], dynamic=True)
+    calls = [(awkward(3 * n, "f8").reshape(n, 3),) for n in (0, 1, 40)]
+    check(run, *calls, dynamic=True, rtol=EITHER_ZERO)
 
 
 def test_unique_rows():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, refusal, sample
 
 
 def with_nans(shape, dtype="f8"):
@@ -30,7 +30,7 @@ def test_histogram(dtype):
         (on_edges[:1], 3),
         (on_edges, 0),
     ]
-    check(run, *calls, (with_nans(9, dtype), 2), dynamic=True)
+    check(run, *calls, (with_nans(9, dtype), 2), dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
 def test_long_inputs_are_counted_in_parts():
@@ -42,10 +42,8 @@ def test_long_inputs_are_counted_in_parts():
 
 def test_histogram_of_nothing_and_of_nan():
     check_both(lambda x: np.histogram(x), (sample((0, 2)),), (sample((5, 2)),))
-    check(
-        lambda x, top: np.histogram(x, 4, (0.0, top)),
-        *[(with_nans(20), top) for top in (1.0, 0.0, -1.0, np.inf)],
-    )
+    calls = [(with_nans(20), top) for top in (1.0, 0.0, -1.0, np.inf)]
+    check(lambda x, top: np.histogram(x, 4, (0.0, top)), *calls, raises=ValueError)
     assert "auto" in str(refusal(lambda x: np.histogram(x, "auto"), sample(3)))
 
 
@@ -55,7 +53,8 @@ def test_histogram2d():
             x, y, ([-1, 0, 2], 3), [None, (0, 1)], True, x * x
         )
 
-    check(run, (sample(200), sample(200, seed=1)), (sample(2), sample(3)), dynamic=True)
+    calls = [(sample(200), sample(200, seed=1)), (sample(2), sample(3))]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
 def test_bincount():
@@ -63,7 +62,7 @@ def test_bincount():
         return np.bincount(x), np.bincount(x, weights, minlength=12)
 
     calls = [(abs(sample(50, "i4")), sample(50, "f4")), (sample(9, "i4"), sample(9, "f4"))]
-    check_both(run, *calls, (sample(9), sample(9)))
+    check_both(run, *calls, (sample(9), sample(9)), raises=(TypeError, ValueError), rtol=ROUNDING)
     check(lambda x: np.bincount(x, minlength=2), (sample(0, int),), (sample(5, bool),))
 
 
@@ -77,8 +76,8 @@ def test_covariance():
             np.corrcoef(x[0]),
         )
 
-    check(run, (sample((3, 9), "f4"),), (sample((1, 5), "f4"),), dynamic=True)
-    check(lambda z: np.corrcoef(z), (sample((2, 5), "c16"),))
+    check(run, (sample((3, 9), "f4"),), (sample((1, 5), "f4"),), dynamic=True, rtol=ROUNDING)
+    check(lambda z: np.corrcoef(z), (sample((2, 5), "c16"),), rtol=ROUNDING)
 
 
 def test_weighted_moments():
@@ -92,7 +91,13 @@ def test_weighted_moments():
         )
 
     weights = [np.arange(5), np.zeros(5, int), np.arange(4), -np.arange(5)]
-    check(run, *[(sample((2, 5), "f4"), w) for w in weights], dynamic=True, rtol=1e-5)
+    check(
+        run,
+        *[(sample((2, 5), "f4"), w) for w in weights],
+        dynamic=True,
+        rtol=1e-5,
+        raises=(RuntimeError, ValueError, ZeroDivisionError),
+    )
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f4"])
@@ -110,7 +115,14 @@ def test_quantiles(dtype):
         (with_nans((4, 7), dtype)[::-1].copy(), 100.0),
         (sample((1, 1), dtype), 0.0),
     ]
-    check(run, *calls, (sample((2, 2), dtype), 101.0), (sample((0, 2), dtype), 1.0), dynamic=True)
+    check(
+        run,
+        *calls,
+        (sample((2, 2), dtype), 101.0),
+        (sample((0, 2), dtype), 1.0),
+        dynamic=True,
+        raises=(IndexError, ValueError),
+    )
 
 
 def test_quantile_methods():
@@ -139,4 +151,5 @@ def test_nan_reductions(dtype):
             ),
         )
 
-    check(run, *[(with_nans(shape, dtype),) for shape in [(4, 5), (1, 3), (0, 2)]], dynamic=True)
+    calls = [(with_nans(shape, dtype),) for shape in [(4, 5), (1, 3), (0, 2)]]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)

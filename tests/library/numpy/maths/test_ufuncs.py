@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_both, sample
+from oracle import EITHER_ZERO, ROUNDING, check, check_both, sample
 
 import malt
 from malt.library.numpy.maths import ufuncs
 
 NUMPY_UFUNCS = [each for each in ufuncs.supported() if getattr(np, each.__name__, None) is each]
 UNDEFINED_ZERO_SIGN = (np.maximum, np.minimum, np.fmax, np.fmin)
+TRANSCENDENTAL = """
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot cbrt
+    exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 power float_power
+""".split()
 
 
 def special_values(dtype):
@@ -36,14 +40,19 @@ def has_loop(ufunc, dtype):
 
 
 def disagreements(ufunc, got, want):
-    """Where two results differ by more than rounding, or in the sign of a zero."""
+    """Where two results differ by more than the manual allows, or in the sign of a zero."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape), ufunc
     if want.dtype.kind not in "fc":
         return got != want
     limits, is_real = np.finfo(want.dtype), want.dtype.kind == "f"
-    error = (6 if is_real else 16) * limits.eps
+    if not is_real:
+        relative = absolute = 16 * limits.eps
+    elif ufunc.__name__ in TRANSCENDENTAL:
+        relative, absolute = 6 * limits.eps, limits.smallest_subnormal
+    else:
+        relative = absolute = 0
     with np.errstate(all="ignore"):
-        agree = np.isclose(got, want, error, limits.smallest_subnormal if is_real else error, True)
+        agree = np.isclose(got, want, relative, absolute, equal_nan=True)
     if is_real and ufunc not in UNDEFINED_ZERO_SIGN:
         agree &= (want != 0) | (np.signbit(got) == np.signbit(want))
     return ~agree
@@ -90,6 +99,7 @@ def test_complex_limits():
     check(
         run,
         (np.array([complex(np.inf, 1), complex(2, -np.inf), 1e200 + 1e200j, complex(np.nan, 0)]),),
+        rtol=ROUNDING,
     )
 
 
@@ -111,7 +121,8 @@ def test_python_scalars_are_weak(dtype):
             a**0.5,
         )
 
-    check(run, *[(sample(4, dtype), True, n, 0.1, 2j) for n in (3, -3, 300)])
+    calls = [(sample(4, dtype), True, n, 0.1, 2j) for n in (3, -3, 300)]
+    check(run, *calls, raises=OverflowError if dtype == "u1" else (), rtol=ROUNDING)
 
 
 def test_comparisons_are_exact():
@@ -130,9 +141,10 @@ def test_methods():
             for f in chosen
         ]
 
-    check(run, (sample((3, 6), "i1"),), (sample((2, 0), "i1"),), dynamic=True)
-    check(lambda x: np.less.reduce(x), (sample(3),))
-    check(lambda x: np.subtract.reduce(x, None), (sample((2, 2)),))
+    calls = [(sample((3, 6), "i1"),), (sample((2, 0), "i1"),)]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
+    check(lambda x: np.less.reduce(x), (sample(3),), raises=TypeError)
+    check(lambda x: np.subtract.reduce(x, None), (sample((2, 2)),), raises=ValueError)
 
 
 def test_reductions_whose_order_matters():
@@ -146,7 +158,7 @@ def test_reductions_whose_order_matters():
             np.logaddexp.reduce(x / 2),
         )
 
-    check_both(run, (sample((3, 4), int),))
+    check_both(run, (sample((3, 4), int),), rtol=ROUNDING)
 
 
 def test_at():
@@ -156,7 +168,8 @@ def test_at():
         np.negative.at(x, places)
         np.multiply.at(x, slice(1, None), x[0].copy())
 
-    check_both(run, (sample((4, 2)), np.array([0, 3, 3, -1])), (sample((4, 2)), np.array([0, 4])))
+    calls = [(sample((4, 2)), np.array([0, 3, 3, -1])), (sample((4, 2)), np.array([0, 4]))]
+    check_both(run, *calls, raises=IndexError)
     check(lambda x: np.add.at(x, [1, 2, 2], x[:3]), (sample(4),))
 
 
@@ -172,9 +185,8 @@ def test_out_where_and_dtype():
             np.add(x, 0.5, dtype=int, casting="unsafe"),
         )
 
-    check_both(
-        run, (sample(5), sample(5, "f4")), (sample(5), sample(5, int)), (sample(5), sample(4))
-    )
+    calls = [(sample(5), sample(5, "f4")), (sample(5), sample(5, int)), (sample(5), sample(4))]
+    check_both(run, *calls, raises=(TypeError, ValueError))
 
 
 @pytest.mark.parametrize("dtype", ["?", "f2", "c8"])
@@ -193,11 +205,8 @@ def test_reductions(dtype):
             ),
         )
 
-    check(
-        run,
-        *[(sample(shape, dtype), sample(shape[-1], bool)) for shape in [(3, 2, 5), (3, 0, 5)]],
-        dynamic=True,
-    )
+    calls = [(sample(shape, dtype), sample(shape[-1], bool)) for shape in [(3, 2, 5), (3, 0, 5)]]
+    check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
 def test_reductions_in_a_given_dtype():
@@ -211,7 +220,8 @@ def test_reductions_in_a_given_dtype():
             x.sum(dtype=bool),
         )
 
-    check(run, (sample((3, 4), int) * 20, np.zeros(4)), (sample((3, 4)) * 20, np.zeros(4, "f4")))
+    calls = [(sample((3, 4), int) * 20, np.zeros(4)), (sample((3, 4)) * 20, np.zeros(4, "f4"))]
+    check(run, *calls, rtol=ROUNDING)
 
 
 def test_clip():
@@ -224,12 +234,11 @@ def test_clip():
             np.clip(x, -1000, 1000),
         )
 
-    check(
-        run, (special_values("i1"), 5), (special_values("f4"), np.nan), (special_values("u1"), 0.5)
-    )
+    calls = [(special_values("i1"), 5), (special_values("f4"), np.nan), (special_values("u1"), 0.5)]
+    check(run, *calls, rtol=EITHER_ZERO)
 
 
 def test_doubles_are_rounded_once_on_their_way_to_halves():
     near_ties = 1 + 2.0**-11 + np.array([-1e-12, 0, 1e-12])
     values = np.concatenate([near_ties, -near_ties, special_values("f8"), [65519.99999, 65520]])
-    check(lambda x: x.astype(np.float16), (values,), rtol=0)
+    check(lambda x: x.astype(np.float16), (values,))

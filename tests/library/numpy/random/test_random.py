@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.random import rand
 from numpy.random import seed as reseed
-from oracle import assert_same, check, refusal, sample
+from oracle import assert_raises_like, assert_same, check, expecting, refusal, sample
 
 import malt
 
@@ -23,21 +23,20 @@ def types_in(value):
     return [types_in(item) for item in value] if isinstance(value, tuple | list) else type(value)
 
 
-def check_draws(function, *calls, make=np.random.default_rng, **options):
+def check_draws(function, *calls, make=np.random.default_rng, raises=(), **options):
     """Compare `function(source, *call)` to the bit, with its types, errors and final state."""
     compiled = malt.compile(function, **options)
-    for seed, call in enumerate(calls or [()]):
-        (plain, plain_args), (source, args) = ((make(seed), copy.deepcopy(call)) for _ in "ab")
-        try:
-            want = function(plain, *plain_args)
-        except Exception as error:
-            with pytest.raises(type(error)):
-                compiled(source, *args)
-        else:
-            got = compiled(source, *args)
-            assert_same((got, args), (want, plain_args), rtol=0)
-            assert types_in(got) == types_in(want)
-        assert_same(state_of(source), state_of(plain), rtol=0)
+    with expecting(raises) as run_plainly:
+        for seed, call in enumerate(calls or [()]):
+            (plain, plain_args), (source, args) = ((make(seed), copy.deepcopy(call)) for _ in "ab")
+            error, want = run_plainly(function, plain, *plain_args)
+            if error is None:
+                got = compiled(source, *args)
+                assert_same((got, args), (want, plain_args))
+                assert types_in(got) == types_in(want)
+            else:
+                assert_raises_like(error, compiled, source, *args)
+            assert_same(state_of(source), state_of(plain))
     return compiled
 
 
@@ -56,7 +55,12 @@ def test_common_distributions(make):
 
     calls = [(n, scale, sample(3)) for n, scale in [(50, 2.0), (0, 0.0), (2, -0.5), (-1, 1.0)]]
     calls += [(1, np.inf, sample(3)), (1, -2.0, sample(3))]
-    assert check_draws(draws, *calls, make=make, cache=False).stats.compilations == 1
+    assert (
+        check_draws(
+            draws, *calls, make=make, cache=False, raises=(OverflowError, ValueError)
+        ).stats.compilations
+        == 1
+    )
 
 
 def test_other_distributions():
@@ -68,7 +72,7 @@ def test_other_distributions():
             (rng.binomial(9, x), rng.binomial([5, 500], x, (9, 2)), rng.geometric(x), rng.zipf(2)),
         )
 
-    check_draws(draws, (0.3,), (0.0,), (1.5,), (np.nan,))
+    check_draws(draws, (0.3,), (0.0,), (1.5,), (np.nan,), raises=ValueError)
 
 
 @both_kinds
@@ -81,7 +85,8 @@ def test_distributions_from_gammas_and_exponentials(make):
             (rng.dirichlet([x, x / 2, x], (2, n)), rng.triangular(0, x, 9, n)),
         )
 
-    check_draws(draws, *[(x, 500) for x in (0.3, 1e-3, 1.0, 7.5, 0.0, -1.0, 10.0)], make=make)
+    calls = [(x, 500) for x in (0.3, 1e-3, 1.0, 7.5, 0.0, -1.0, 10.0)]
+    check_draws(draws, *calls, make=make, raises=ValueError)
 
 
 @both_kinds
@@ -94,9 +99,14 @@ def test_counts(make):
 
     cases = [(9, 0.3), (70, 0.5), (400, 0.9), (10**4, 0.2), (10**9, 0.6), (5, 1.0), (0, 0.5)]
     calls = [(n, p, 10**5) for n, p in [*cases, (5, 0.0), (-1, 0.5), (5, 1.5)]]
-    check_draws(draws, *calls, make=make)
+    check_draws(draws, *calls, make=make, raises=ValueError)
     trials = 7.9, np.float32(7.9), np.nan, np.array([7.9])
-    check_draws(lambda rng, n: rng.binomial(n, 0.5), *[(n,) for n in trials], make=make)
+    check_draws(
+        lambda rng, n: rng.binomial(n, 0.5),
+        *[(n,) for n in trials],
+        make=make,
+        raises=(TypeError, ValueError),
+    )
 
 
 def test_rarer_distributions_of_generators():
@@ -106,7 +116,7 @@ def test_rarer_distributions_of_generators():
             (rng.hypergeometric(n, [7, 50], 12), rng.dirichlet([0.05 * x, 0, 0.01, 0], 3)),
         )
 
-    check_draws(draws, (0.3, 40), (0.0, 5), (0.3, 2), (1.0, 40))
+    check_draws(draws, (0.3, 40), (0.0, 5), (0.3, 2), (1.0, 40), raises=ValueError)
 
 
 def test_single_precision_and_out():
@@ -114,7 +124,8 @@ def test_single_precision_and_out():
         rng.standard_normal(out=out)
         return rng.random(3, np.float32), rng.random(dtype="f4"), rng.standard_exponential(2, "f4")
 
-    check_draws(draws, (np.zeros((2, 3)),), (np.zeros((3, 2)).T,), (np.zeros(2, np.float32),))
+    calls = [(np.zeros((2, 3)),), (np.zeros((3, 2)).T,), (np.zeros(2, np.float32),)]
+    check_draws(draws, *calls, raises=TypeError)
 
 
 def test_integers():
@@ -127,7 +138,7 @@ def test_integers():
             (rng.integers(-9, 1e3, 3, np.int16), rng.integers(-(2**63), 2**63)),
         )
 
-    check_draws(draws, (-3, 7, 5), (4, 4, 1), (4, 4, 0), (0, 300, 2), (1, 2, 0))
+    check_draws(draws, (-3, 7, 5), (4, 4, 1), (4, 4, 0), (0, 300, 2), (1, 2, 0), raises=ValueError)
 
 
 @both_kinds
@@ -156,7 +167,7 @@ def test_choice(make):
         return sample(population), weights * (total / weights.sum()), n
 
     calls = call(9, 7), call(9, 0), call(3, 4), call(4, 2, total=2.0), call(10001, 300)
-    check_draws(choices, *calls, make=make, dynamic=True)
+    check_draws(choices, *calls, make=make, dynamic=True, raises=ValueError)
 
 
 def test_axes():
@@ -171,7 +182,7 @@ def test_other_bit_generators_share_the_code():
     compiled = malt.compile(lambda rng: rng.normal(size=3), cache=False)
     for kind in (np.random.PCG64, np.random.MT19937, np.random.Philox):
         rng, plain = (np.random.Generator(kind(5)) for _ in "ab")
-        assert_same(compiled(rng), plain.normal(size=3), rtol=0)
+        assert_same(compiled(rng), plain.normal(size=3))
     assert compiled.stats.compilations == 1
 
 
@@ -202,7 +213,10 @@ def test_generators_made_inside():
             total += own.normal() + own.integers(9) + own.integers(9) + legacy.randn()
         return total, np.random.default_rng(seed).random(2), np.random.default_rng(rng).random()
 
-    assert check_draws(simulate, (1,), (2,), (-1,), cache=False).stats.compilations == 1
+    assert (
+        check_draws(simulate, (1,), (2,), (-1,), cache=False, raises=ValueError).stats.compilations
+        == 1
+    )
     unseeded = malt.compile(lambda: np.random.default_rng().random())
     assert unseeded() != unseeded()
 
@@ -222,7 +236,7 @@ def test_global_state(autograph):
         np.random.seed(0)
         return function(1), function(2), np.random.randn(), np.random.get_state()
 
-    assert_same(history(malt.compile(draws, autograph=autograph)), history(draws), rtol=0)
+    assert_same(history(malt.compile(draws, autograph=autograph)), history(draws))
 
 
 def test_generators_where_paths_meet():
@@ -265,4 +279,4 @@ def test_vector_distributions():
     roots = [np.random.default_rng(n).normal(size=(n, n)) for n in (1, 2, 5)]
     covariances = [np.eye(3), -np.ones((2, 3)), *(a @ a.T for a in roots)]
     calls = [lambda c=c, n=n: (np.random.default_rng(0), c, n) for c in covariances for n in (0, 7)]
-    check(f, *calls, dynamic=True, rtol=1e-9)
+    check(f, *calls, dynamic=True, rtol=1e-9, raises=ValueError)
