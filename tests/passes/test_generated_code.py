@@ -306,3 +306,11 @@ def test_strided_loops_use_no_gather_or_scatter_instructions():
     a, order = np.arange(64.0 * 50).reshape(64, 50), np.arange(64)[::-1].copy()
     assembly = check(f, (a, order)).lower(a, order).asm
     assert not re.search(r"\bvp?(gather|scatter)", assembly)
+
+
+def test_unused_array_whose_elements_take_a_loop():
+    def powers(a):
+        np.gcd(a, a + 2)
+        return (2 ** a[a > 0]).sum()
+
+    check_both(powers, (np.array([4, 0, -2, 3]),))

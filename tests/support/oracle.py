@@ -192,3 +192,9 @@ def summable(shape, dtype=np.float64):
     """A `sample` whose sums are exact in any order, for tests that only need a sum on the way."""
     values = sample(shape, dtype)
     return np.round(values * 1024) / 1024 if values.dtype.kind == "f" else values
+
+
+def definite(shape, dtype=np.float64):
+    """A positive definite `sample`."""
+    a = sample(shape, dtype)
+    return a @ a.conj().mT + np.eye(shape[-1], dtype=dtype)

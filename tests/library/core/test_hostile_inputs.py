@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from oracle import assert_same, check, check_both, compare, refusal
+from oracle import assert_same, check, check_both, compare, refusal, sample
 
 import malt
 
@@ -184,3 +184,17 @@ def test_booleans_whose_bytes_are_not_0_or_1():
         return x[mask], np.count_nonzero(mask), np.nonzero(mask), np.where(mask, x, 0), ~mask
 
     check_both(selected, (np.arange(4.0), np.array([2, 0, 255, 1], np.uint8).view(bool)))
+
+
+def test_argument_whose_elements_share_memory():
+    def increment(a):
+        a[:] = a + 1
+
+    check_both(
+        increment,
+        lambda: (as_strided(np.zeros(1), (2, 5), (0, 0)),),
+        lambda: (as_strided(np.arange(6.0), (3, 3), (8, 8)),),
+        lambda: (as_strided(np.arange(6.0), (3, 3), (8, 8))[::-1],),
+    )
+    separate = check(increment, (sample((6, 8))[::-2, 1::3],), cache=False)
+    assert separate.stats.compilations == 1

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from oracle import ROUNDING, check, refusal
+from oracle import ROUNDING, check, check_both, refusal
 
 import malt
 
@@ -437,3 +437,20 @@ def test_integer_enums_are_numbers():
         return grid + Cell.FULL, n == Cell.FULL, grid[Cell.FULL]
 
     check(f, (np.array([0, 2, 0], np.int8), 1))
+
+
+def test_memory_order_survives_where_paths_meet():
+    def f(m, n):
+        for _ in range(n):
+            m = m.T
+        r = (m.T if n > 2 else m) + 1
+        r.ravel()[0] = 100
+        return r
+
+    check_both(f, *((np.arange(9.0).reshape(3, 3), n) for n in range(5)))
+
+
+def test_abs_of_none_raises_only_on_its_path():
+    check(
+        lambda x: abs(None if x[0] > 0 else x[0]), (np.ones(1),), (-np.ones(1),), raises=TypeError
+    )

@@ -1,4 +1,4 @@
-"""Assignments, and state in containers, objects and closures."""
+"""State in containers, objects and closures."""
 
 import collections
 import copy
@@ -77,51 +77,6 @@ class Derived(Base):
     @staticmethod
     def twice(value):
         return 2 * value
-
-
-def test_every_augmented_operator():
-    def f(a, m, n):
-        a[0] += n
-        a[1] -= n
-        a[2] *= n
-        a[3] //= n
-        a[4] %= n
-        a[5] **= n
-        a[6] <<= n
-        a[7] >>= n
-        a[8] &= n
-        a[9] |= n
-        a[-1:] ^= n
-        m[0, 1:] /= n
-        m[:, :] @= m
-        n **= 2
-        return n
-
-    check_both(f, (np.arange(20, 31), np.arange(4.0).reshape(2, 2), 3), rtol=ROUNDING)
-
-
-def test_chained_and_nested_targets():
-    def f(a, i):
-        a[i] = a[i + 1] = b = a[0] + 1
-        i, a[i] = 0, 7.0
-        (p, a[1]), [q, *rest] = (a[2], a[3]), a[:3]
-        return b, p, q, rest
-
-    check(f, (X, 2), (X, 4), raises=IndexError)
-
-
-def test_order_of_evaluation_in_stores():
-    def f(a, log):
-        def note(v):
-            log[1] = log[1] * 10 + v
-            a[0] += 1
-            return v
-
-        a[note(1)] = note(2)
-        a[note(0)] += note(3)
-        a[int(a[0]) % 3] = note(4)
-
-    check(f, (np.zeros(3), np.zeros(2)))
 
 
 def test_a_returned_argument_is_the_callers_array():

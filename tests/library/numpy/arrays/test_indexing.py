@@ -194,3 +194,11 @@ def test_storing_none(dtype):
     check(
         f, (np.ones(3, dtype), 0), (np.ones(3, dtype), 1), raises=TypeError if dtype is int else ()
     )
+
+
+def test_a_store_checks_its_index_before_its_value():
+    def store(u, i, value):
+        u[i] = value
+
+    calls = [(np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)]
+    check(store, *calls, raises=(IndexError, OverflowError))

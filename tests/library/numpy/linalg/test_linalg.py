@@ -2,18 +2,12 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
 from numpy import linalg
-from oracle import ROUNDING, check, check_both, refusal, sample
+from oracle import ROUNDING, check, check_both, definite, refusal, sample
 
 from malt.library.numpy.linalg import blas, lapack
 
 DTYPES = [np.float32, np.complex64, np.complex128, np.int32]
-
-
-def definite(shape, dtype=np.float64):
-    a = sample(shape, dtype)
-    return a @ a.conj().mT + np.eye(shape[-1], dtype=dtype)
 
 
 def square_functions(a, b):
@@ -151,22 +145,6 @@ def test_matrix_norms():
 def test_unsupported_options_are_named():
     assert "hermitian" in str(refusal(lambda a: linalg.svd(a, hermitian=True), np.eye(2)))
     assert "raw" in str(refusal(lambda a: linalg.qr(a, "raw"), np.eye(2)))
-
-
-def test_scipy_solvers():
-    def solvers(a, b):
-        lower = scipy.linalg.cholesky(a, lower=True)
-        return (
-            (lower, np.triu(scipy.linalg.cho_factor(a)[0]), scipy.linalg.solve_triangular(a, b)),
-            scipy.linalg.cho_solve(scipy.linalg.cho_factor(a, lower=True), b),
-            scipy.linalg.solve_triangular(lower, b, "C", lower=True, unit_diagonal=True),
-        )
-
-    matrices = definite((3, 3)), definite((2, 2)), np.ones((3, 3)), np.full((3, 3), np.nan)
-    calls = [*((a, sample(3)) for a in matrices), (np.eye(0), sample(0))]
-    check(solvers, *calls, dynamic=True, raises=(linalg.LinAlgError, ValueError), rtol=ROUNDING)
-    for dtype in (np.complex64, np.int32):
-        check(solvers, (definite((3, 3), dtype), sample((3, 2), np.float32)), rtol=1e-4)
 
 
 def test_scipys_blas_and_lapack_serve_where_numpy_has_none(monkeypatch):
