@@ -1,15 +1,31 @@
+import gc
 import os
 import shutil
+import tempfile
 
 import pytest
 
 pytest.register_assert_rewrite("binaries", "derivative_oracle", "jax_oracle", "oracle")
 
 
-@pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    """Keep the tests away from the user's own disk cache."""
-    os.environ["MALT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_configure(config):
+    """All the processes of a run share one disk cache, which is never the user's own.
+
+    It starts empty, unless `MALT_TEST_CACHE_DIR` names a folder to keep between runs.
+    """
+    if "MALT_TEST_CACHE_DIR" not in os.environ:
+        folder = os.environ["MALT_TEST_CACHE_DIR"] = tempfile.mkdtemp(prefix="malt-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+    os.environ["MALT_CACHE_DIR"] = os.environ["MALT_TEST_CACHE_DIR"]
+    # Or each of the many subprocesses would compile malt's own source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    """Run the cycle collector less often, and never over what has been imported."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, refusal, sample
+from tiers import sweep
 
 import malt
 
@@ -95,7 +96,7 @@ def doubled(x):
     return 2 * x
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@sweep("dtype", DTYPES, quick=["?", "i1", "f2", "c16"])
 def test_every_dtype_in_and_out(dtype):
     x = sample((3, 4), dtype)
     calls = [(a, x[0, 0]) for a in (x, x.T, x[::-1, 1:], x[:, ::2])]

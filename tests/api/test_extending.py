@@ -12,6 +12,7 @@ from conformance import CASES
 from mlir import ir
 from mlir.dialects import math as mlir_math
 from oracle import ROUNDING, assert_same, refusal
+from tiers import sweep
 
 import malt
 from malt import extend
@@ -81,7 +82,7 @@ def test_a_pipeline_keeps_the_meaning(pipeline):
         compiled(X, 8)
 
 
-@pytest.mark.parametrize("case", CASES[::8], ids=str)
+@sweep("case", CASES[::8], quick=CASES[::24], ids=str)
 def test_conformance_after_canonicalize(case):
     case.check(passes=["canonicalize", "cse"])
 
@@ -198,6 +199,7 @@ def test_a_function_of_a_users_library(tmp_path, c_compiler):
     assert float(subprocess.check_output([tmp_path / "run", "10"])) == 3 + 69
 
 
+@pytest.mark.slow
 def test_the_quantum_example_against_numpy(quantum, tmp_path, c_compiler):
     index = np.arange(8)
 

@@ -77,6 +77,7 @@ for cell in {[*CELLS, SEND]!r}:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["".join(CELLS) + SEND, AS_CELLS], ids=["script", "notebook"])
 def test_the_source_goes_with_a_function_of_main(script, tmp_path):
     (tmp_path / "main.py").write_text(script)
@@ -104,6 +105,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_uses_its_own_globals(tmp_path):
     (tmp_path / "main.py").write_text(POOL)
     assert python("main.py", cwd=tmp_path) == "[101, 102]\n"
@@ -132,6 +134,7 @@ def test_a_child_compiles_though_it_was_forked_during_a_compilation():
     assert child.exitcode == 7
 
 
+@pytest.mark.slow
 def test_the_dask_example():
     printed = python(Path(__file__).parents[2] / "examples/dask_sweep.py")
     assert printed == (
@@ -139,6 +142,7 @@ def test_the_dask_example():
     )
 
 
+@pytest.mark.slow
 def test_the_first_compilation_leaves_a_seeded_generator_alone():
     script = "import malt, numpy as np; np.random.seed(1); malt.compile(np.sin)(1.0); "
     assert (

@@ -7,12 +7,13 @@ import pytest
 from conformance import gradients
 from derivative_oracle import check_derivatives, check_second_derivatives
 from oracle import sample
+from tiers import sweep
 
 import malt
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("case", gradients.CASES, ids=str)
+@sweep("dynamic", [None, True], quick=[None])
+@sweep("case", gradients.CASES, quick=gradients.CASES[::2], ids=str)
 def test_conformance(case, dynamic):
     check_derivatives(case.function, *(make() for make in case.calls), rtol=1e-4, dynamic=dynamic)
 
@@ -199,14 +200,14 @@ PROGRAMS = [
 ]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("function", PROGRAMS)
+@sweep("dynamic", [False, True], quick=[False])
+@sweep("function", PROGRAMS, quick=PROGRAMS[::4])
 def test_program(function, dynamic):
     calls = [(sample(7),), (sample(7, seed=4),), *[(sample(5, seed=2),)] * dynamic]
     check_derivatives(function, *calls, dynamic=dynamic)
 
 
-@pytest.mark.parametrize("function", [plane_stencil, costly_stencil, scalar_stencil])
+@sweep("function", [plane_stencil, costly_stencil, scalar_stencil], quick=[scalar_stencil])
 def test_stencils_at_every_small_size_and_on_threads(function):
     check_derivatives(function, *((sample(n) / 2,) for n in (300, 1, 2, 3)), dynamic=True)
 
@@ -217,7 +218,7 @@ def writes_into_scratch(x, scratch):
     return scratch.T.reshape(-1) ** 2
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@sweep("dynamic", [False, True], quick=[False])
 def test_arrays_with_gaps(dynamic):
     def spread(seed):
         return sample((4, 9), seed=seed)[::-2, 1::3]
@@ -233,10 +234,16 @@ def test_arrays_with_gaps(dynamic):
         (gradients.grow_past_limit, (1.3, 10.0)),
         (gradients.overwritten_recurrence, (sample(4), 3)),
         (gradients.pair_potential, (sample((4, 2)), 2.0)),
-        (gradients.diffuse_and_measure, (sample(20) / 2, 4)),
+        pytest.param(gradients.diffuse_and_measure, (sample(20) / 2, 4), marks=pytest.mark.slow),
         (gradients.masked_log_sum_exp, (sample(6), 0.0)),
-        (lambda x: np.sum(list_of_arrays(x.copy())), (sample(3),)),
-        (lambda x: np.sum(aliases_that_depend_on_data(x)[0] ** 2), (sample(5),)),
+        pytest.param(
+            lambda x: np.sum(list_of_arrays(x.copy())), (sample(3),), marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda x: np.sum(aliases_that_depend_on_data(x)[0] ** 2),
+            (sample(5),),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_second_derivatives(function, args):

@@ -11,6 +11,7 @@ import scipy.linalg
 from derivative_oracle import check_derivatives, check_second_derivatives
 from oracle import refusal, sample
 from scipy import special
+from tiers import sweep
 
 import malt
 from malt.library.numpy.maths import ufuncs
@@ -32,6 +33,7 @@ def _on_operands(function, x):
     return result[0] if function.nout > 1 else result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", "dD")
 def test_every_ufunc(code):
     functions = [f for f in _ufuncs(code) if f is not np.spacing]
@@ -59,6 +61,7 @@ def at_special_points(x):
     )  # fmt: skip
 
 
+@pytest.mark.slow
 def test_where_a_kernel_has_a_special_case():
     check_derivatives(at_special_points, (np.zeros(2),))
 
@@ -151,7 +154,7 @@ ARRAY_FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", ARRAY_FUNCTIONS)
+@sweep("name", ARRAY_FUNCTIONS, quick=["moving"])
 def test_array_functions(name):
     check_derivatives(ARRAY_FUNCTIONS[name], (sample((3, 5)),))
 
@@ -230,11 +233,12 @@ def transforms(x):
     )
 
 
-@pytest.mark.parametrize("function", [products, systems, hermitian, factors, transforms])
+@sweep("function", [products, systems, hermitian, factors, transforms], quick=[products])
 def test_linear_algebra(function):
     check_derivatives(function, (sample((3, 4), complex),))
 
 
+@pytest.mark.slow
 def test_real_linear_algebra_at_run_time_sizes():
     def function(x):
         a = x @ x.T + np.eye(len(x))
@@ -243,6 +247,7 @@ def test_real_linear_algebra_at_run_time_sizes():
     check_derivatives(function, (sample((3, 4)),), (sample((150, 2)) / 9,), dynamic=True)
 
 
+@pytest.mark.slow
 def test_general_eigenvalues():
     def radius(a):
         return np.abs(np.linalg.eigvals(a)).max()
@@ -257,6 +262,7 @@ def test_det_of_a_singular_matrix():
     np.testing.assert_allclose(got, [[4, -2], [-2, 1]])
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_rules():
     def loss(x):
         a = x @ x.T + np.eye(3)
@@ -345,8 +351,8 @@ def jax_complex(x):
     ("function", "dtype", "dynamic"),
     [
         (jax_loops, float, False),
-        (jax_rules, float, True),
-        (jax_algebra, float, False),
+        pytest.param(jax_rules, float, True, marks=pytest.mark.slow),
+        pytest.param(jax_algebra, float, False, marks=pytest.mark.slow),
         (jax_complex, complex, False),
     ],
 )
@@ -359,6 +365,7 @@ def test_agrees_with_jax(function, dtype, dynamic):
     )
 
 
+@pytest.mark.slow
 def test_jax_while_loop_and_updates_in_place():
     def function(x):
         y = jnp.asarray(x)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from derivative_oracle import check_derivatives, check_second_derivatives
 from oracle import ROUNDING, assert_same, refusal, sample
+from tiers import sweep
 
 import malt
 
@@ -99,6 +100,7 @@ def test_making_the_same_gradient_again_compiles_nothing():
     assert malt.grad(functools.partial(lambda k, x: k * x, 5.0))(1.0) == 5
 
 
+@pytest.mark.slow
 def test_gradients_pickle_and_ignore_the_switch_to_plain_python():
     assert pickle.loads(pickle.dumps(malt.grad(root)))(4.0) == pytest.approx(0.25)
     code = "import malt, numpy; print(malt.grad(numpy.sin)(0.0))"
@@ -171,6 +173,7 @@ def test_a_pullback_outlives_its_call_and_its_arguments():
         pullback(None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("count", [1, 5])
 def test_jacobian_blocks(count, dynamic):
@@ -252,7 +255,7 @@ def simulate_plainly(x):
     return np.sum(u * w) + total
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@sweep("dynamic", [False, True], quick=[False])
 def test_checkpoint_changes_no_value_and_repeats_no_print(dynamic, capsys):
     x = sample(7) / 2
     got = malt.compile(malt.value_and_grad(simulate), dynamic=dynamic)(x)
@@ -260,6 +263,7 @@ def test_checkpoint_changes_no_value_and_repeats_no_print(dynamic, capsys):
     assert_same(got, malt.value_and_grad(simulate_plainly)(x), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_checkpoint_in_forward_mode_and_twice_over():
     x, step = sample(7) / 2, malt.checkpoint(lambda u: np.sin(u * u[::-1]))
     assert_same(*(malt.jvp(f, (x,), (x,)) for f in (simulate, simulate_plainly)), rtol=ROUNDING)
@@ -310,6 +314,7 @@ def settle(row, limit):
     return row @ row
 
 
+@pytest.mark.slow
 def test_vmap_raises_the_first_error_and_composes_with_grad():
     rows = np.arange(1.0, 6001).reshape(-1, 3)
     for limit in (20, 4001):
@@ -336,6 +341,7 @@ def test_vmap_axes(count, dynamic):
     jax.tree.map(lambda a, b: assert_same(np.asarray(a), np.asarray(b), rtol=ROUNDING), got, want)
 
 
+@pytest.mark.slow
 def test_vmap_nested_in_place_and_with_sizes_from_data():
     x = sample((3, 4))
     assert_same(malt.vmap(malt.vmap(root))(x * x), abs(x), rtol=ROUNDING)
@@ -355,6 +361,7 @@ def roots(params, x):
     return {"y": np.array([root(params["a"] * v) for v in x]), "count": len(x)}
 
 
+@pytest.mark.slow
 def test_inside_jax():
     def loss(a, x):
         return jnp.sum(jnp.sin(roots({"a": a}, x)["y"]))

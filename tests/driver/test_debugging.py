@@ -61,6 +61,7 @@ def test_a_warning_when_that_keeps_happening():
     assert [each.filename for each in caught] == [__file__]
 
 
+@pytest.mark.slow
 def test_the_notebook():
     notebook = nbformat.read(Path(__file__).parents[2] / "examples/notebook.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=300).execute()

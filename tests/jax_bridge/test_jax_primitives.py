@@ -27,6 +27,7 @@ def test_gather():
     check_jax(read, (MATRIX, INDICES))
 
 
+@pytest.mark.slow
 def test_scatter():
     def write(x, i):
         x = jnp.asarray(x)
@@ -53,6 +54,7 @@ def test_windows_are_clamped():
     check_jax(windows, (MATRIX, 1), (MATRIX, 9), (MATRIX, -1), (MATRIX, -20))
 
 
+@pytest.mark.slow
 def test_rearranging():
     def rearrange(x):
         return (
@@ -69,6 +71,7 @@ def test_rearranging():
     check_jax(cut, (MATRIX,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 def test_accumulations_and_sorting(dtype):
     def run(x):
@@ -90,6 +93,7 @@ def test_sort_by_several_keys():
     check_jax(run, (np.array([1, 0, 1, 0, 1]), np.array([np.nan, 2, -1, -np.inf, 0])), modes=[True])
 
 
+@pytest.mark.slow
 def test_bits():
     def run(x, n):
         narrow = lax.bitcast_convert_type(x, np.uint16)
@@ -112,6 +116,7 @@ def test_special_functions(dtype):
     check_jax(run, (values,), modes=[True], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_activations():
     def run(x, labels):
         nn = jax.nn
@@ -124,6 +129,7 @@ def test_activations():
     check_jax(run, (MATRIX.astype(np.float32), INDICES), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_pooling_and_its_derivatives():
     def pool(x):
         return lax.reduce_window(x, -jnp.inf, lax.max, (2, 3), (2, 2), "SAME")
@@ -140,6 +146,7 @@ def test_pooling_and_its_derivatives():
     check_jax(run, (MATRIX,), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_convolution():
     def layer(x, w):
         return lax.conv_general_dilated(
@@ -161,6 +168,7 @@ def test_convolution():
     check_jax(layer, (sample((2, 5, 6, 2)), sample((3, 2, 2, 4))), modes=[True], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_random_bits_are_jaxs():
     def draw(key, seed):
         random = jax.random
@@ -177,6 +185,7 @@ def test_random_bits_are_jaxs():
     check_jax(lambda key: jax.random.split(key), (jax.random.PRNGKey(7),), modes=[True])
 
 
+@pytest.mark.slow
 def test_random_distributions():
     def draw(key, x):
         random = jax.random
@@ -189,6 +198,7 @@ def test_random_distributions():
     check_jax(draw, (jax.random.key(1), as_jax(MATRIX)), jit=False, modes=[False], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
 def test_linear_algebra(dtype):
     def run(a, b):
@@ -215,6 +225,7 @@ def test_decompositions_give_nan_instead_of_raising():
     check_jax(run, (stack,), modes=[False], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_fourier_transforms():
     def run(x):
         return jnp.fft.fft(x), jnp.fft.irfft(jnp.fft.rfft(x), 5), jnp.fft.ifft2(x)

@@ -18,6 +18,7 @@ import malt
 VECTOR = sample(5)
 
 
+@pytest.mark.slow
 def test_creation_with_run_time_sizes():
     def make(n, sizes):
         return (
@@ -31,6 +32,7 @@ def test_creation_with_run_time_sizes():
     check_jax(make, *calls, jit=False, modes=[True], once=True, raises=TypeError, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_functions_that_jax_cannot_trace_on_symbols():
     def run(x):
         grid = jnp.cumsum(abs(x))
@@ -49,6 +51,7 @@ def test_functions_that_jax_cannot_trace_on_symbols():
     )
 
 
+@pytest.mark.slow
 def test_sizes_that_depend_on_data():
     def run(x):
         return x[x > 0], jnp.nonzero(x > 0), jnp.where(x < 0), jnp.unique(x)
@@ -75,6 +78,7 @@ def test_integers_that_jax_needs_are_specialised():
     check_jax(run, (sample((2, 3)), 0), (sample((2, 3)), 1), jit=False, modes=[True], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_values_that_jax_needs_inside_a_transformation():
     def by_size(x):
         return jax.grad(lambda v: jnp.sum(v * v) if v.shape[0] % 2 == 1 else jnp.sum(v))(x)
@@ -161,6 +165,7 @@ def test_transformations():
     check_jax(lambda x: run(x, 3), (as_jax(VECTOR),), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_training_compiles_once_for_all_sizes():
     def loss(layers, x, y):
         for layer in layers:
@@ -264,6 +269,7 @@ def test_updates_in_a_loop_copy_nothing(staged_by_jax):
     assert malt.compile(fill, dynamic=True)(1_000_000)[-1] == 999_999
 
 
+@pytest.mark.slow
 def test_weak_types():
     def run(x, i, scale, count):
         weak = jnp.asarray(scale)

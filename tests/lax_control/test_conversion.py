@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from conformance import CASES, control_flow
 from oracle import compare
+from tiers import sweep
 
 import malt
 
@@ -18,7 +19,7 @@ def test_converted_code_is_plain_python(case):
     compare(case.function, malt.to_graph(case.function), *case.calls, raises=case.raises)
 
 
-@pytest.mark.parametrize("case", control_flow.CASES, ids=str)
+@sweep("case", control_flow.CASES, quick=control_flow.CASES[::3], ids=str)
 def test_control_flow_under_jit(case):
     jitted = jax.jit(malt.to_graph(case.function))
     with jax.enable_x64(True):

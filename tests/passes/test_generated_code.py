@@ -201,6 +201,7 @@ def test_float32_sum_is_accurate():
     assert malt.compile(np.sum)(x) == pytest.approx(x.sum(dtype=np.float64), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_nothing_leaks():
     @malt.compile
     def f(x, n):
@@ -243,6 +244,7 @@ def test_selections_by_one_mask_are_never_gathered():
     assert buffers(f, M, M) <= 1
 
 
+@pytest.mark.slow
 def test_a_selection_keeps_its_values_when_its_source_or_mask_changes():
     def f(a, flag):
         mask = a > 0

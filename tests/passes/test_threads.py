@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import ROUNDING, assert_same, check, sample
+from tiers import sweep
 
 import malt
 
@@ -50,7 +51,7 @@ def transposing(m):
             m[i, j] = 0.5 * m[j, i] + np.sqrt(abs(m[i, j]))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@sweep("dynamic", [False, True], quick=[False])
 @pytest.mark.parametrize(
     ("function", "threaded"),
     [
@@ -110,6 +111,7 @@ def test_a_forked_child_has_threads_too():
     assert child.exitcode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
 def test_thread_count_is_obeyed():
     program = (

@@ -92,6 +92,7 @@ def test_bad_input(matrix, words, message, program, tmp_path):
     assert finished.returncode == (1 if message.startswith("cannot make") else 2)
 
 
+@pytest.mark.slow
 def test_conversions_and_literals_of_every_dtype(tmp_path):
     dtypes = sorted(DTYPES, key=str)
     program = sanitized(lambda *values: values, map(short_name, dtypes), tmp_path)
@@ -144,6 +145,7 @@ def mutated(data, rng):
     return data
 
 
+@pytest.mark.slow
 def test_fuzzed_files(program, tmp_path):
     """Whatever is accepted is what NumPy reads, and the rest gets one line."""
     rng, accepted = np.random.default_rng(0), 0
@@ -168,6 +170,7 @@ def build(folder, *words, **environment):
     )
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     assert build(tmp_path, "-o", "a b", "--cpu", "native").stdout.startswith("wrote a b (")
     np.save(tmp_path / "x.npy", [3.0])

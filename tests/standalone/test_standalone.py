@@ -37,6 +37,7 @@ def _cases():
     return found if os.environ.get("MALT_TEST_ALL_BINARIES") else found[::12]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "calls"), _cases())
 def test_conformance_under_valgrind(case, calls, tmp_path):
     require("valgrind")
@@ -45,6 +46,7 @@ def test_conformance_under_valgrind(case, calls, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_array_of_a_list_has_one_type(tmp_path):
     def positives(x):
         places = [i for i in range(len(x)) if x[i] > 0]
@@ -72,6 +74,7 @@ def algebra(a, b):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_linear_algebra_without_blas(dtype, tmp_path):
     sizes = [(3, 2, 1), (131, 261, 7), (0, 3, 2)]
@@ -79,6 +82,7 @@ def test_linear_algebra_without_blas(dtype, tmp_path):
     check_program(algebra, *calls, folder=tmp_path, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_singular_matrices_raise(tmp_path):
     def function(a):
         return np.linalg.inv(a), np.linalg.cholesky(a)
@@ -97,6 +101,7 @@ def loss(x):
     return np.sum(abs(np.fft.fft(x)))
 
 
+@pytest.mark.slow
 def test_gradients_transforms_and_jax_random(tmp_path):
     def function(x, seed, scale=2.0):
         noise = jax.random.normal(jax.random.key(seed), (4,))
@@ -146,6 +151,7 @@ def prints_arrays(x):
     )
 
 
+@pytest.mark.slow
 def test_arrays_print_as_in_numpy(tmp_path, capsys):
     odd = np.array([[[0.5, np.nan, -np.inf, 100.25, 0.0]], [[1e3, 2, -3, 4e120, 5]]])
     arrays = sample((2, 2, 30)), sample((11, 10, 12)), odd, odd[:1], np.ones((1, 1, 1)) * 1e7

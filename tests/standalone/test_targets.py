@@ -61,6 +61,17 @@ def variety(x, matrix, count):
     )
 
 
+@pytest.mark.parametrize(
+    ("target", "machine"),
+    [("aarch64-linux-musl", 183), ("riscv64-linux-musl", 243), ("thumbv7em-none-eabihf", 40)],
+)
+def test_an_object_file_needs_no_toolchain(target, machine, tmp_path):
+    lowered = malt.compile(lambda x: np.sum(x * x)).lower("f32[3]")
+    code = lowered.build(tmp_path / "f.o", "object", target).path.read_bytes()
+    assert code.startswith(b"\x7fELF") and code[18] == machine and b"f_call" in code
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", RUNNERS)
 def test_hosted_target(target, tmp_path, capsys):
     tool, runner = RUNNERS[target]
@@ -72,6 +83,7 @@ def test_hosted_target(target, tmp_path, capsys):
     assert finished[0].stdout == capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_static_example_is_small(tmp_path):
     require("ziglang")
     function = runpy.run_path(str(EXAMPLES / "iterative_layer.py"))["iterative_layer"]
@@ -99,6 +111,7 @@ def on_the_board(folder, *files):
     return finished.stdout + finished.stderr, (folder / "image.bin").stat().st_size
 
 
+@pytest.mark.slow
 def test_the_pendulum_example(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", str(tmp_path)])
     example = runpy.run_path(str(EXAMPLES / "pendulum/train.py"), run_name="__main__")
@@ -157,6 +170,7 @@ def open_sizes(x, i):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [fixed_sizes, open_sizes])
 def test_bare_metal(function, tmp_path, capsys):
     lowered = malt.compile(function).lower("f64[3]", "i64")

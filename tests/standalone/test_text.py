@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from binaries import run
 from oracle import check, refusal
+from tiers import sweep
 
 import malt
 from malt.standalone import targets, toolchain
@@ -66,7 +67,7 @@ def test_in_this_process(folder, capsys):
     assert capsys.readouterr().out.count("".join(f"{text} 1.0\n" for text in TEXTS)) == 2
 
 
-@pytest.mark.parametrize("name", NAMES)
+@sweep("name", NAMES, quick=["main"])
 def test_in_an_executable(name, folder, capsys, c_compiler):
     function = load(folder / 'x"){0}%s.py', name)
     malt.compile(function).lower("f64", "f64", "f64").build(output := "-o @x,y %s")
@@ -77,7 +78,7 @@ def test_in_an_executable(name, folder, capsys, c_compiler):
     assert "%s %n %d" in run([folder / output], folder, "--help").stdout
 
 
-@pytest.mark.parametrize("name", NAMES)
+@sweep("name", NAMES, quick=["größe"])
 def test_in_a_header(name, folder, c_compiler):
     lowered = malt.compile(load(folder / "x.py", name)).lower("f64", "f64", "f64")
     lowered.build("lib -x,y.so", emit="shared")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiers import sweep
 
 SCRIPTS = Path(__file__).parent / "scripts"
 # For each script: what must compile, the best of that, and why the rest does not.
@@ -40,7 +41,7 @@ def malt(folder, *args):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@sweep("name", EXPECTED, quick=["ising.py"])
 def test_check(name, tmp_path):
     compiling, best, problems = EXPECTED[name]
     done = malt(tmp_path, "check", "--json", SCRIPTS / name)
@@ -55,6 +56,7 @@ def test_check(name, tmp_path):
         assert not row["calls"] or (row["hint"] and row["source"] and name in row["place"])
 
 
+@pytest.mark.slow
 def test_the_table_for_a_script_as_windows_saves_it(tmp_path):
     source = (SCRIPTS / "ising.py").read_text().replace("    ", "\t").replace("\n", "\r\n")
     (tmp_path / "my ising.py").write_bytes(source.encode("utf-8-sig"))
@@ -64,6 +66,7 @@ def test_the_table_for_a_script_as_windows_saves_it(tmp_path):
     assert table.endswith("malt run --compile sweep 'my ising.py'\n")
 
 
+@pytest.mark.slow
 def test_a_different_result_sets_the_status(tmp_path):
     (tmp_path / "chaos.py").write_text(
         "import numpy as np\n"
@@ -75,6 +78,7 @@ def test_a_different_result_sets_the_status(tmp_path):
     assert done.returncode == 3 and "differ by more than rounding" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_script_that_fails(tmp_path):
     (tmp_path / "broken.py").write_text("def read():\n    return open('missing')\nread()\n")
     done = malt(tmp_path, "check", "broken.py")
@@ -82,6 +86,7 @@ def test_a_script_that_fails(tmp_path):
     assert "No function gains" in done.stdout
 
 
+@pytest.mark.slow
 def test_run_compiles_the_functions_that_it_is_told_to(tmp_path):
     def magnetisations(*args):
         done = malt(tmp_path, "run", *args, SCRIPTS / "ising.py")

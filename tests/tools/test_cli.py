@@ -44,6 +44,7 @@ def malt(*args):
     )
 
 
+@pytest.mark.slow
 def test_run_shows_the_rewritten_source_whether_or_not_it_is_cached(script):
     first = malt("run", "--show-transformed", script, "-n", "1")
     second = malt("run", script, "-n", "--show-transformed", "1")
@@ -74,8 +75,16 @@ def test_show_a_stage(script):
         (["run", "missing.py"], "cannot open missing.py"),
         (["show", "{}"], "expected script.py:FUNC"),
         (["show", "{}:nothing"], "has no function `nothing`"),
-        (["show", "{}:total", "--stage", "asm"], "give one --arg for each argument"),
-        (["show", "{}:total", "--arg", "float[3]"], "neither a signature nor"),
+        pytest.param(
+            ["show", "{}:total", "--stage", "asm"],
+            "give one --arg for each argument",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            ["show", "{}:total", "--arg", "float[3]"],
+            "neither a signature nor",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_mistakes_get_one_message(script, args, message):
@@ -83,6 +92,7 @@ def test_mistakes_get_one_message(script, args, message):
     assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_errors_in_the_script(tmp_path):
     path = tmp_path / "bad.py"
     path.write_text("import malt, time\nmalt.compile(lambda: time.time())()\n")

@@ -1,10 +1,10 @@
 """The conformance programs, compiled with fixed sizes at first and with run-time sizes."""
 
-import pytest
 from conformance import CASES
+from tiers import sweep
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("case", CASES, ids=str)
+@sweep("dynamic", [None, True], quick=[None])
+@sweep("case", CASES, quick=CASES[::2], ids=str)
 def test_case(case, dynamic):
     case.check(dynamic=dynamic)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiers import sweep
 
 ROOT = Path(__file__).parents[2]
 OUTPUTS = {
@@ -20,7 +21,12 @@ EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/dask_sweep.p
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+@sweep(
+    "path",
+    EXAMPLES,
+    quick=[path for path in EXAMPLES if path.stem != "fit_ode"],
+    ids=lambda path: path.name,
+)
 def test_example(path, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [path.name])

@@ -10,12 +10,14 @@ import oracle
 import pytest
 
 
-def test_a_seeded_minute(tmp_path):
-    tally = fuzz.run_batch(seed=0, count=120, directory=tmp_path)
+@pytest.mark.parametrize(("seed", "count"), [(2, 8), pytest.param(0, 120, marks=pytest.mark.slow)])
+def test_seeded_programs(seed, count, tmp_path):
+    tally = fuzz.run_batch(seed=seed, count=count, directory=tmp_path)
     assert not tally["wrong"] and not tally["refused"]
     assert tally["agreed"] > 2 * tally["always raised"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", fuzz.FAULTS)
 def test_a_planted_fault_is_found(fault, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(oracle.__file__).parent), prepend=os.pathsep)

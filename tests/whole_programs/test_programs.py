@@ -3,15 +3,15 @@
 import runpy
 from pathlib import Path
 
-import pytest
 from oracle import check
+from tiers import sweep
 
 PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 EXACT = {"bioinformatics", "graphs", "number_theory", "puzzles"}
 """The others have reductions or transcendental functions."""
 
 
-@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+@sweep("path", PROGRAMS, quick=PROGRAMS[::5], ids=lambda path: path.stem)
 def test_program(path):
     program = runpy.run_path(str(path))
     check(program["main"], *program["CALLS"], rtol=0 if path.stem in EXACT else 1e-8)

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 from oracle import assert_same, check, check_both, compare, refusal, sample
+from tiers import sweep
 
 import malt
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 1e300, -1e300, 2.0**63, -(2.0**63), -0.0])
 
 
-@pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "u1", "u8"])
+@sweep("dtype", ["i1", "i4", "i8", "u1", "u8"], quick=["i8", "u1"])
 def test_integer_division_and_shifts(dtype):
     def operations(a, b):
         arrays = a // b, a % b, np.fmod(a, b), divmod(a, b), a << b, a >> b, np.gcd(a, b), abs(a)
@@ -71,6 +72,7 @@ def test_nan_and_infinity_as_python_integers(function):
     check(lambda x: function(x), *calls, raises=(OverflowError, ValueError))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -111,6 +113,7 @@ def update(x):
     return total, x.T
 
 
+@pytest.mark.slow
 def test_zero_strides():
     def repeated(strides):
         return lambda: (as_strided(np.arange(12.0), (3, 4), strides),)

@@ -36,6 +36,7 @@ def test_missing_key_raises():
     run(lambda keys: {key: -key for key in keys}[99], raises=KeyError)
 
 
+@pytest.mark.slow
 def test_dict_that_grows_in_a_loop_over_it_raises():
     def f(keys):
         table = {key: -key for key in keys}
@@ -45,6 +46,7 @@ def test_dict_that_grows_in_a_loop_over_it_raises():
     run(f, raises=RuntimeError)
 
 
+@pytest.mark.slow
 def test_counter_and_default_dict():
     def f(keys):
         pairs = defaultdict(float)
@@ -82,6 +84,7 @@ def test_order_of_a_set_is_refused():
         malt.compile(lambda keys: min(set(keys), key=lambda k: k % 2))(*KEYS[0])
 
 
+@pytest.mark.slow
 def test_deque():
     def f(keys):
         window, total = deque(maxlen=5), 0
@@ -128,6 +131,7 @@ def test_inner_list_grows_through_every_reference():
     run(f)
 
 
+@pytest.mark.slow
 def test_default_dict_of_lists():
     def f(keys):
         groups = defaultdict(list)
@@ -138,6 +142,7 @@ def test_default_dict_of_lists():
     run(f)
 
 
+@pytest.mark.slow
 def test_inner_list_reached_through_a_branch_still_grows():
     def f(keys):
         rows = [[0] for _ in keys] + [[1]]
@@ -236,6 +241,7 @@ def test_a_lists_slice_with_a_step_is_assigned():
     check(assign, *((n, step) for n in (1, 4, 5) for step in (-1, 0, 1, 2)), raises=ValueError)
 
 
+@pytest.mark.slow
 def test_a_default_list_is_looped_over_before_it_has_items():
     def depths(edges):
         neighbours = defaultdict(list)
@@ -252,6 +258,7 @@ def test_a_default_list_is_looped_over_before_it_has_items():
     check(depths, (np.random.default_rng(0).integers(0, 20, (50, 2)),))
 
 
+@pytest.mark.slow
 def test_methods_that_were_looked_up_before_the_list_grew():
     def f(x):
         items, counts = [1.0, 2.0], {}
@@ -280,6 +287,7 @@ def test_methods_that_were_looked_up_before_the_list_grew():
     check(f, *KEYS, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_a_list_is_changed_in_place():
     def f(x, n):
         items = alias = [x[0], x[1]]
@@ -292,6 +300,7 @@ def test_a_list_is_changed_in_place():
     check(f, (KEYS[0][0], 3), (KEYS[0][0][5:], 0))
 
 
+@pytest.mark.slow
 def test_dataclasses_and_dicts_are_compared():
     @dataclass(order=True)
     class Event:
@@ -340,6 +349,7 @@ def test_a_list_that_meets_an_array_is_one():
     check(f, KEYS[0])
 
 
+@pytest.mark.slow
 def test_containers_in_memory_are_zipped():
     def f(x):
         table, recent, plain = {}, deque(maxlen=5), {"a": 1, "b": 2}
@@ -390,6 +400,7 @@ def test_rows_of_a_fixed_table_are_replaced_and_swapped_at_run_time():
     check(f, (7,), (3,), (0,))
 
 
+@pytest.mark.slow
 def test_inner_lists_that_have_grown_are_returned():
     def f(edges, n):
         neighbours, groups = [[] for _ in range(n)], defaultdict(list)
@@ -403,6 +414,7 @@ def test_inner_lists_that_have_grown_are_returned():
     check(f, (edges, 12), (edges[:0], 2), (edges[:0], 0), dynamic=True)
 
 
+@pytest.mark.slow
 def test_lists_of_any_length_are_ordered():
     def f(x, n):
         a, b = x[:n].tolist(), x[2:].tolist()

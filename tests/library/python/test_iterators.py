@@ -7,6 +7,7 @@ import operator
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, refusal, sample
+from tiers import sweep
 
 import malt
 
@@ -52,7 +53,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@sweep("name", SOURCES, quick=list(SOURCES)[::3])
 def test_a_loop_that_changes_what_its_iterator_reads(name):
     source = SOURCES[name]
 
@@ -104,7 +105,7 @@ FIXED_LENGTH = {("zip", 4), ("zip", 34), ("led zip", 4), ("led zip", 34), ("plai
 
 
 @pytest.mark.parametrize("length", [4, 34])
-@pytest.mark.parametrize("name", LOOPS)
+@sweep("name", LOOPS, quick=["enumerate", "zip"])
 def test_a_list_that_its_loop_changes(name, length):
     loop = LOOPS[name]
     for kind, change in CHANGES.items():
@@ -248,6 +249,7 @@ def test_an_argument_can_be_a_deques_length():
     check(f, (X, 2), (X, 5), (X, -1), raises=ValueError)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -264,6 +266,7 @@ def test_many_combinations_are_loops(function):
     assert len(check(function, (d,), rtol=ROUNDING).lower(d).jaxpr.splitlines()) < 2500
 
 
+@pytest.mark.slow
 def test_long_strings_are_looped_over():
     def distance(s, t):
         row = list(range(len(t) + 1))
@@ -287,6 +290,7 @@ def test_long_strings_are_looped_over():
         assert len(check(f, (s, t)).lower(s, t).jaxpr.splitlines()) < 2500
 
 
+@pytest.mark.slow
 def test_items_of_a_long_sequence_can_still_be_python_values():
     def f(x):
         text = ""
@@ -309,6 +313,7 @@ def test_converted_code_calls_a_generator_as_it_is():
     assert graph(np.eye(2)) == jax.jit(graph)(np.eye(2)) == 1
 
 
+@pytest.mark.slow
 def test_iterators_over_a_sequence_that_depends_on_the_path():
     def f(n, x):
         rows = [[float(i + j) for j in range(3)] for i in range(5)]

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 from oracle import assert_same, check
 
 import malt
@@ -27,6 +28,7 @@ def test_state_is_shared_with_python():
     assert [draw(), random.random(), draw()] == want
 
 
+@pytest.mark.slow
 def test_normals_keep_their_spare_between_calls():
     def walk(n):
         total = 0.0
@@ -51,6 +53,7 @@ def test_seed_drops_the_spare_normal():
     assert malt.compile(f)(1) == 0
 
 
+@pytest.mark.slow
 def test_samples_and_choices():
     def f(n, k, weights):
         random.seed(n)

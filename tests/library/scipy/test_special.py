@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, refusal, sample
 from scipy import special, stats
+from tiers import sweep
 
 import malt
 
@@ -13,7 +14,7 @@ UNARY += "log_ndtr entr cbrt exp2 exp10 expm1 log1p".split()
 BINARY = "xlogy xlog1py rel_entr huber".split()
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@sweep("dtype", ["f4", "f8"], quick=["f8"])
 def test_special_ufuncs(dtype):
     unary, binary = (tuple(getattr(special, name) for name in names) for names in (UNARY, BINARY))
 
@@ -29,6 +30,7 @@ def test_special_ufuncs(dtype):
     assert "erf" in str(refusal(lambda z: special.erf(z), 1j))
 
 
+@pytest.mark.slow
 def test_softmax_and_logsumexp():
     def run(x):
         return (
@@ -45,7 +47,7 @@ def test_logsumexp_of_extremes():
     check(lambda x: special.logsumexp(x), *calls, dynamic=True, rtol=ROUNDING)
 
 
-@pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf", "logcdf", "ppf"])
+@sweep("name", ["pdf", "logpdf", "cdf", "sf", "logcdf", "ppf"], quick=["pdf"])
 def test_the_normal_distribution(name):
     method = getattr(stats.norm, name)
 

@@ -8,6 +8,7 @@ import math
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from tiers import sweep
 
 from malt.lowering.llvm.vector_math import KERNELS, module_text
 
@@ -17,7 +18,7 @@ llvm.initialize_native_asmprinter()
 WIDTHS = (1, 2, 4, 8, 16)
 MAX_ULP = 3.5
 
-each_kernel = pytest.mark.parametrize("name", sorted(KERNELS))
+each_kernel = sweep("name", sorted(KERNELS), quick=["exp", "logf", "pow", "sinf"])
 each_format = pytest.mark.parametrize("suffix", ["", "f"], ids=["float64", "float32"])
 with_and_without_fma = pytest.mark.parametrize("fma", [True, False], ids=["fma", "plain"])
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -52,11 +52,11 @@ def calling_back(x, n):
 @pytest.mark.parametrize(
     ("function", "n", "calls", "raises"),
     [
-        (plain, 0, 1_000_000, None),
+        pytest.param(plain, 0, 1_000_000, None, marks=pytest.mark.slow),
         (plain, 9, 10_000, IndexError),
-        (busy, 2, 20_000, None),
+        pytest.param(busy, 2, 20_000, None, marks=pytest.mark.slow),
         (busy, 1, 5000, ValueError),
-        (calling_back, 0, 10_000, None),
+        pytest.param(calling_back, 0, 10_000, None, marks=pytest.mark.slow),
         (calling_back, 1, 10_000, KeyError),
     ],
 )
@@ -73,6 +73,7 @@ def test_calls_leak_nothing(function, n, calls, raises):
     assert (after - before < [50_000, 500]).all() and references == later
 
 
+@pytest.mark.slow
 def test_large_arrays_are_kept_for_the_next_call_within_bounds():
     scaled, x = malt.compile(lambda x, k: x * k, dynamic=True), np.ones(2**20)
     address = scaled(x, 1.0).ctypes.data
@@ -86,6 +87,7 @@ def test_large_arrays_are_kept_for_the_next_call_within_bounds():
     assert in_use()[0] < before
 
 
+@pytest.mark.slow
 def test_dropped_functions_are_freed():
     def run(count):
         for n in range(count):
@@ -111,6 +113,7 @@ def test_results_outlive_their_function():
     assert_same(got, results(np.arange(99.0)))
 
 
+@pytest.mark.slow
 def test_many_threads_compile_and_call_at_once():
     def work(x, k):
         total = x[0]

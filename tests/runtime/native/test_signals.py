@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 from oracle import check_both
+from tiers import sweep
 
 import malt
 
@@ -84,7 +85,7 @@ ENDLESS = [
 ]
 
 
-@pytest.mark.parametrize("function", ENDLESS)
+@sweep("function", ENDLESS, quick=ENDLESS[::3])
 def test_ctrl_c_stops_an_endless_loop(function):
     compiled = malt.compile(function)
     compiled(np.zeros(20_000), 0)

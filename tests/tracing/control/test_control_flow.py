@@ -390,6 +390,7 @@ def test_deep_nest_is_traced_few_times():
     assert next(count) < 40  # tracing each level twice would be 256
 
 
+@pytest.mark.slow
 def test_rank_that_grows_for_ever_is_refused():
     def f(x, n):
         while x.sum() < n:

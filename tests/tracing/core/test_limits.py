@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from oracle import check, check_both
+from tiers import sweep
 
 CAPPED = """
 import resource, runpy, sys, malt
@@ -34,10 +35,12 @@ def too_large(what):
 
 
 TOO_DEEP = "True the program is nested too deeply"
-LARGE = {
+DEEP = {
     chain(500) + "else: y = 0\nreturn y": "2",
     chain(700) + "return y": TOO_DEEP,
     "".join(f"if x < {n}: return {n}\n" for n in range(3000)): TOO_DEEP,
+}
+LONG = {
     "g = lambda k: 1 if k < 2 else g(k - 1) + g(k - 2)\nreturn g(99)": too_large(
         "300,000 calls and trips"
     ),
@@ -55,7 +58,7 @@ SMALL = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
-@pytest.mark.parametrize("programs", [SMALL, LARGE], ids=["small", "large"])
+@sweep("programs", [SMALL, DEEP, LONG], quick=[SMALL], ids=["small", "deep", "long"])
 def test_limits(programs, tmp_path):
     paths = [tmp_path / f"program{n}.py" for n in range(len(programs))]
     for path, body in zip(paths, programs):
@@ -73,6 +76,7 @@ def many_formulas(x, k):
     return y
 
 
+@pytest.mark.slow
 def test_a_function_that_is_cut_into_parts(tmp_path, c_compiler):
     calls = (np.arange(9.0), 2), (np.arange(9.0), 9)
     compiled = check(many_formulas, *calls, parallel=False, raises=IndexError)

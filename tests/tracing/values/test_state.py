@@ -242,6 +242,7 @@ def test_list_of_run_time_length():
     assert check(f, (30,), (0,), (100,), cache=False).stats.compilations == 1
 
 
+@pytest.mark.slow
 def test_table_of_lists():
     def f(a, b):
         table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
@@ -384,8 +385,9 @@ def test_attributes_that_only_some_paths_set():
             tally.last = 1
         return tally.last + 1
 
-    for function in f, unset:
-        check(function, *((np.arange(5.0), limit) for limit in (-1, 2, 9)), raises=AttributeError)
+    calls = [(np.arange(5.0), limit) for limit in (-1, 2, 9)]
+    check(f, *calls)
+    check(unset, *calls, raises=AttributeError)
 
 
 def test_hiding_a_method_on_some_paths_is_refused():

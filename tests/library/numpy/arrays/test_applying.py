@@ -1,6 +1,7 @@
 """The NumPy functions that call the user's own, against NumPy."""
 
 import numpy as np
+import pytest
 from oracle import assert_same, check, check_both, refusal, sample, summable
 
 CALLS = [(summable((3, 4)), 2), (summable((0, 2)), 1), (summable((2, 1)), 0)]
@@ -28,6 +29,7 @@ def test_apply_along_axis():
     check_both(apply, *CALLS, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_piecewise():
     check_both(lambda a, k: np.piecewise(a, [a < 0, a > 1], [lambda x: -x, k, np.sqrt]), *CALLS)
 

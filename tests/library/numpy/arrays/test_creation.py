@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, refusal, sample, summable
+from tiers import sweep
 
 MATRICES = [(sample((3, 4)),), (sample((0, 2)),), (sample((4, 3)).T,)]
 
@@ -37,6 +38,7 @@ def test_arrays_from_sequences():
     check(lambda a, b: np.array([a, b]), *calls, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_conversions_copy_only_when_numpy_does():
     def convert(a):
         np.asarray(a, order="F")[:1] = 1
@@ -144,7 +146,7 @@ def test_coordinate_grids():
     check_both(grids, (sample(3), sample(4, np.int8)), (sample(0), sample(1, np.int8)))
 
 
-@pytest.mark.parametrize("dtype", [float, bool])
+@sweep("dtype", [float, bool], quick=[float])
 def test_diagonals_and_triangles(dtype):
     def parts(a, k):
         return (

@@ -163,6 +163,7 @@ def test_layout_attributes():
     assert "flags" in str(refusal(freeze, sample(2)))
 
 
+@pytest.mark.slow
 def test_views_share_memory():
     def reinterpret(a, k):
         a.view(np.int64)[...] &= 2**63 - 1

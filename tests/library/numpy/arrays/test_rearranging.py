@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from oracle import check, refusal, sample, summable
+from tiers import sweep
 
 CALLS = [
     (summable((3, 4)), 1),
@@ -34,7 +35,7 @@ def test_reshape_gives_a_view_exactly_when_numpy_does():
     check(increment, *calls, dynamic=True, raises=ValueError)
 
 
-@pytest.mark.parametrize("order", "CFAK")
+@sweep("order", "CFAK", quick="CK")
 def test_flattening(order):
     def flatten(a, value):
         a.flatten(order)[:1] = 9
@@ -97,6 +98,7 @@ def test_joining_casts_straight_to_the_output():
     check(join, *calls, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_splitting():
     def pieces(a, k):
         np.array_split(a, 2, 1)[0][...] = 0
@@ -121,6 +123,7 @@ def test_windows():
     check(lambda a: sliding_window_view(a, 2).fill(0), (sample(3),), raises=ValueError)
 
 
+@pytest.mark.slow
 def test_repeating():
     def repeated(a, k):
         return (
@@ -138,7 +141,7 @@ def test_roll():
     check_matrices(lambda a, k: (np.roll(a, k), np.roll(a, k, 0), np.roll(a, (k, -1), (0, 1))))
 
 
-@pytest.mark.parametrize("dtype", [float, np.uint8, bool])
+@sweep("dtype", [float, np.uint8, bool], quick=[float])
 def test_diff(dtype):
     def differences(a):
         return np.diff(a), np.diff(a, 2, axis=0), np.diff(a, prepend=0, append=a)
@@ -146,6 +149,7 @@ def test_diff(dtype):
     check(differences, *[(sample(s, dtype),) for s in [(3, 4), (1, 0)]], dynamic=True)
 
 
+@pytest.mark.slow
 def test_deleting():
     def shortened(a, k):
         return (
@@ -165,8 +169,10 @@ def test_inserting():
     check_matrices(lengthened, raises=IndexError)
 
 
-@pytest.mark.parametrize(
-    "mode", ["constant", "edge", "wrap", "reflect", "symmetric", "mean", "linear_ramp"]
+@sweep(
+    "mode",
+    ["constant", "edge", "wrap", "reflect", "symmetric", "mean", "linear_ramp"],
+    quick=["constant", "reflect"],
 )
 def test_pad(mode):
     check(

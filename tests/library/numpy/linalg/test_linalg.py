@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy import linalg
 from oracle import ROUNDING, check, check_both, definite, refusal, sample
+from tiers import sweep
 
 from malt.library.numpy.linalg import blas, lapack
 
@@ -25,7 +26,7 @@ def test_square_systems():
     )
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@sweep("dtype", DTYPES, quick=[np.complex64])
 def test_square_systems_of_other_dtypes(dtype):
     check(square_functions, (definite((3, 3), dtype).T, sample((3, 2), dtype)), rtol=ROUNDING)
 
@@ -51,6 +52,7 @@ def decompositions(a):
     )
 
 
+@pytest.mark.slow
 def test_decompositions():
     shapes = (5, 3), (3, 5), (1, 1), (0, 3), (3, 0), (40, 30)
     check(decompositions, *((sample(shape),) for shape in shapes), dynamic=True, rtol=1e-9)
@@ -67,6 +69,7 @@ def test_symmetric_eigenproblems():
     check(spectra, (sample((2, 3, 3), np.complex64),), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_general_eigenproblems():
     def spectra(a):
         values, vectors = linalg.eig(a)
@@ -86,6 +89,7 @@ def test_general_eigenproblems():
     check(lambda a: linalg.eig(a), *((a,) for a in stacks), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_least_squares():
     def fit(a, b):
         return linalg.lstsq(a, b), linalg.lstsq(a, b[:, 0], rcond=0.5)
@@ -103,6 +107,7 @@ def test_least_squares():
     check(fit, (sample((5, 2), np.complex64), sample((5, 3), np.float32)), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_polyfit():
     def fit(x, y, degree):
         return np.polyfit(x, y, degree), np.polyfit(x, y, 1, full=True, w=x * x)
@@ -113,6 +118,7 @@ def test_polyfit():
     check(fit, (np.arange(9), sample((9, 2)), 3), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_ranks_powers_and_conditions():
     def measures(a):
         powers = [linalg.matrix_power(a, n) for n in (0, 1, 5, -2)]
@@ -123,6 +129,7 @@ def test_ranks_powers_and_conditions():
     check(lambda a: linalg.matrix_rank(a), *calls, dynamic=True, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_vector_norms():
     def norms(x):
         each = [linalg.norm(x, order, axis=-1) for order in (None, 0, 1, 3, np.inf, -np.inf)]
@@ -133,6 +140,7 @@ def test_vector_norms():
     check(norms, *calls, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_matrix_norms():
     def norms(x):
         each = [linalg.norm(x, order, (2, 0)) for order in ("fro", "nuc", 1, -1, 2, np.inf)]
@@ -147,6 +155,7 @@ def test_unsupported_options_are_named():
     assert "raw" in str(refusal(lambda a: linalg.qr(a, "raw"), np.eye(2)))
 
 
+@pytest.mark.slow
 def test_scipys_blas_and_lapack_serve_where_numpy_has_none(monkeypatch):
     monkeypatch.setattr(blas, "_IS_NUMPYS", False)
     for module in (blas, lapack):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, sample
+from tiers import sweep
 
 
 def operands(*shapes, dtype=np.float64):
@@ -27,11 +28,12 @@ def test_matrix_products_of_every_size():
     check(products, calls[0], calls[3], calls[-1], dynamic=False, rtol=ROUNDING)
 
 
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float32, np.complex128])
+@sweep("dtype", [bool, np.int8, np.float16, np.float32, np.complex128], quick=[np.int8])
 def test_matrix_products_of_other_dtypes(dtype):
     check(products, operands((17, 16), (16, 18), 16, dtype=dtype), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_blas_reads_any_layout():
     def views(a, b):
         return a[::2] @ b, a[:, ::-1] @ b, a.T[1:] @ a, a[:, 2:] @ b[2:, 0], a @ b.astype(np.int32)
@@ -40,6 +42,7 @@ def test_blas_reads_any_layout():
     check(views, (a, b), (np.asfortranarray(a), b), dynamic=True, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_stacks_and_out():
     def stacked(a, b, out):
         np.matmul(out, b[0], out=out)
@@ -56,6 +59,7 @@ def test_long_sums_stay_accurate():
     check_both(sums, (np.full((3, 300_001), 0.1, np.float32),), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_tensor_products():
     def tensors(a, b):
         return (
@@ -71,6 +75,7 @@ def test_tensor_products():
     check(tensors, operands((2, 3, 2), (3, 2), dtype=np.complex64), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_cross():
     def crosses(a, b):
         return np.cross(a, b), np.cross(a[0], b), np.cross(a.T, b, 0, axisc=0)
@@ -79,6 +84,7 @@ def test_cross():
     check(crosses, operands((2, 3), 3, dtype=np.int8), operands((5, 2), 2), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_einsum():
     def sums(a, b, v):
         return (

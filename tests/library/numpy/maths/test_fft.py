@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy import fft
 from oracle import ROUNDING, check, check_both, sample
+from tiers import sweep
 
 LENGTHS = [*range(66), 94, 121, 210, 211, 1000, 1024, 2 * 1009, 43 * 41]
 
@@ -13,6 +14,7 @@ def test_complex_transforms_of_every_length():
     check(lambda x: fft.fft(x), *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_real_transforms_of_every_length():
     def both(x):
         return fft.rfft(x.real), fft.irfft(x, len(x))
@@ -21,6 +23,7 @@ def test_real_transforms_of_every_length():
     check(both, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_many_rows_side_by_side():
     def run(x):
         return fft.fft(x, axis=0), fft.rfft(x.real), fft.irfft(x, x.shape[1])
@@ -30,7 +33,7 @@ def test_many_rows_side_by_side():
     check(lambda x: fft.irfftn(fft.rfftn(x)), (sample((3, 7, 12), np.float32),), rtol=ROUNDING)
 
 
-@pytest.mark.parametrize("length", [1, 14, 47])
+@sweep("length", [1, 14, 47], quick=[1, 14])
 def test_fixed_lengths(length):
     check(lambda x: fft.ifft(x, norm="ortho"), (sample((2, length)),), rtol=ROUNDING)
 
@@ -42,6 +45,7 @@ def test_dtypes(dtype):
     check(lambda x: fft.rfft(x, norm="forward"), (sample(2, dtype),), raises=raises, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_cropping_and_padding_along_an_axis():
     calls = [(sample((2, 5, 3)), n) for n in (3, 5, 8, 0)]
     calls += [(sample((0, 5, 3)), 4), (sample((2, 0, 3)), 4)]
@@ -50,6 +54,7 @@ def test_cropping_and_padding_along_an_axis():
     )
 
 
+@pytest.mark.slow
 def test_several_axes():
     check(
         lambda x: (fft.fft2(x), fft.ifftn(x, (2, -1), (0, 2))), (sample((3, 2, 2)),), rtol=ROUNDING

@@ -5,13 +5,14 @@ import math
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, sample
+from tiers import sweep
 
 EDGES = np.array(
     [0.0, -0.0, 0.5, 1.5, -2.5, 1.0, -1.0, 2.0, 2.675, 1e-9, 125.0, np.inf, -np.inf, np.nan]
 )
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f4", "c8"])
+@sweep("dtype", ["i2", "f4", "c8"], quick=["f4"])
 def test_rounding_and_closeness(dtype):
     def run(x):
         return (
@@ -43,6 +44,7 @@ def test_rounding_python_numbers():
     )
 
 
+@pytest.mark.slow
 def test_gradient():
     def run(f, x):
         return np.gradient(f), np.gradient(f, 0.5, x, edge_order=2), np.gradient(f, x, axis=1)
@@ -57,6 +59,7 @@ def test_gradient():
     check(run, *calls, dynamic=True, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_sums_and_differences():
     def run(y, x):
         return (
@@ -99,6 +102,7 @@ def test_polynomials():
     check_both(run, (sample(5), sample((2, 3), "f4")), (sample(2, "i4"), sample(0, "i8")))
 
 
+@pytest.mark.slow
 def test_arithmetic_of_polynomials():
     def run(p, q):
         rising = np.polynomial.polynomial.polyval
@@ -113,6 +117,7 @@ def test_arithmetic_of_polynomials():
     )
 
 
+@pytest.mark.slow
 def test_roots():
     polynomials = [1.0, -3, 2], [1.0, 0, 1], [0.0, 2, 1, 0, 0], [0.0, 0], [3.0, 0], [], [1, np.nan]
     calls = [(np.array(p, float),) for p in polynomials]
@@ -122,6 +127,7 @@ def test_roots():
     )
 
 
+@pytest.mark.slow
 def test_convolution():
     def run(a, v):
         modes = ("full", "same", "valid")

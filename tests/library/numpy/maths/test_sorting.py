@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import EITHER_ZERO, check, check_both, sample
+from tiers import sweep
 
 import malt
 
@@ -20,7 +21,7 @@ def awkward(count, dtype):
     return values
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f8", "c8"])
+@sweep("dtype", ["?", "i1", "u8", "f2", "f8", "c8"], quick=["f8"])
 def test_sort_and_search(dtype):
     def run(x):
         ordered = np.sort(x)
@@ -45,6 +46,7 @@ def test_sort_copes_with_every_spread_of_keys():
     check(lambda x: (np.sort(x), np.argsort(x, stable=True)), *calls, dynamic=True)
 
 
+@pytest.mark.slow
 def test_ties_are_in_numpys_order():
     def run(x):
         ranks = [np.argsort(-row)[:3] for row in x]
@@ -56,6 +58,7 @@ def test_ties_are_in_numpys_order():
     assert np.array_equal(got, np.argsort(np.argsort(x * x)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8", "c16"])
 def test_positions_of_extremes(dtype):
     def run(x):
@@ -75,6 +78,7 @@ def test_positions_of_extremes(dtype):
     check(run, (arrays[0].T,), rtol=EITHER_ZERO)
 
 
+@pytest.mark.slow
 def test_sort_along_axes():
     def run(x):
         x[::2].sort(axis=0, stable=True)
@@ -114,6 +118,7 @@ def test_lexsort():
     check(run, *calls, dynamic=True, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_searches():
     def run(x, bins):
         order = np.argsort(bins)
@@ -129,6 +134,7 @@ def test_searches():
     check(run, *calls, dynamic=True, raises=ValueError)
 
 
+@pytest.mark.slow
 def test_unique():
     def run(x):
         named = np.unique_all(x), np.unique_counts(x).counts, np.unique_inverse(x > 0)
@@ -145,6 +151,7 @@ def test_unique_rows():
     check(run, (sample((2, 40), int) // 5,), (sample((2, 0), int),), dynamic=True)
 
 
+@pytest.mark.slow
 def test_sets():
     def run(a, b):
         return (

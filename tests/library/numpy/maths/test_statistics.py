@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, check_both, refusal, sample
+from tiers import sweep
 
 
 def with_nans(shape, dtype="f8"):
@@ -13,7 +14,7 @@ def with_nans(shape, dtype="f8"):
     return values
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f4"])
+@sweep("dtype", ["i2", "f4"], quick=["f4"])
 def test_histogram(dtype):
     def run(x, count):
         return (
@@ -33,6 +34,7 @@ def test_histogram(dtype):
     check(run, *calls, (with_nans(9, dtype), 2), dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_long_inputs_are_counted_in_parts():
     def run(x, k):
         return np.histogram(x, 9), np.histogram(x, [-1, 0, 2], weights=k), np.bincount(k + 9)
@@ -40,6 +42,7 @@ def test_long_inputs_are_counted_in_parts():
     check_both(run, (sample(200_003), sample(200_003, int)), (sample(257), sample(257, int)))
 
 
+@pytest.mark.slow
 def test_histogram_of_nothing_and_of_nan():
     check_both(lambda x: np.histogram(x), (sample((0, 2)),), (sample((5, 2)),))
     calls = [(with_nans(20), top) for top in (1.0, 0.0, -1.0, np.inf)]
@@ -57,6 +60,7 @@ def test_histogram2d():
     check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_bincount():
     def run(x, weights):
         return np.bincount(x), np.bincount(x, weights, minlength=12)
@@ -66,6 +70,7 @@ def test_bincount():
     check(lambda x: np.bincount(x, minlength=2), (sample(0, int),), (sample(5, bool),))
 
 
+@pytest.mark.slow
 def test_covariance():
     def run(x):
         return (
@@ -80,6 +85,7 @@ def test_covariance():
     check(lambda z: np.corrcoef(z), (sample((2, 5), "c16"),), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_weighted_moments():
     def run(x, w):
         return (
@@ -100,7 +106,7 @@ def test_weighted_moments():
     )
 
 
-@pytest.mark.parametrize("dtype", ["i4", "f4"])
+@sweep("dtype", ["i4", "f4"], quick=["f4"])
 def test_quantiles(dtype):
     def run(x, q):
         return (
@@ -125,6 +131,7 @@ def test_quantiles(dtype):
     )
 
 
+@pytest.mark.slow
 def test_quantile_methods():
     def run(x):
         methods = ("lower", "higher", "nearest", "midpoint")
@@ -137,6 +144,7 @@ def test_quantile_methods():
     assert "hazen" in str(refusal(lambda x: np.quantile(x, 0.5, method="hazen"), sample(3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["i2", "f4"])
 def test_nan_reductions(dtype):
     def run(x):

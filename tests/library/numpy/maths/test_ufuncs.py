@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import EITHER_ZERO, ROUNDING, check, check_both, sample
+from tiers import sweep
 
 import malt
 from malt.library.numpy.maths import ufuncs
@@ -77,7 +78,7 @@ def faults(values):
     return found
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f8", "c16"])
+@sweep("dtype", ["?", "i1", "i8", "u8", "f2", "f8", "c16"], quick=["f8"])
 def test_special_values(dtype):
     found = faults(special_values(dtype))
     if dtype == "u8":  # C leaves the conversion of infinity undefined
@@ -132,6 +133,7 @@ def test_comparisons_are_exact():
     check(run, *[(special_values("i1"), special_values("u8"), n) for n in (-1, 1000, 2**63 - 1)])
 
 
+@pytest.mark.slow
 def test_methods():
     chosen = (np.add, np.multiply, np.maximum, np.fmin, np.logical_and, np.logical_xor, np.hypot)
 
@@ -147,6 +149,7 @@ def test_methods():
     check(lambda x: np.subtract.reduce(x, None), (sample((2, 2)),), raises=ValueError)
 
 
+@pytest.mark.slow
 def test_reductions_whose_order_matters():
     def run(x):
         return (
@@ -189,6 +192,7 @@ def test_out_where_and_dtype():
     check_both(run, *calls, raises=(TypeError, ValueError))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["?", "f2", "c8"])
 def test_reductions(dtype):
     def run(x, mask):

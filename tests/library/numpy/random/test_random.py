@@ -55,12 +55,9 @@ def test_common_distributions(make):
 
     calls = [(n, scale, sample(3)) for n, scale in [(50, 2.0), (0, 0.0), (2, -0.5), (-1, 1.0)]]
     calls += [(1, np.inf, sample(3)), (1, -2.0, sample(3))]
-    assert (
-        check_draws(
-            draws, *calls, make=make, cache=False, raises=(OverflowError, ValueError)
-        ).stats.compilations
-        == 1
-    )
+    raises = OverflowError, ValueError
+    compiled = check_draws(draws, *calls, make=make, raises=raises, cache=False)
+    assert compiled.stats.compilations == 1
 
 
 def test_other_distributions():
@@ -75,6 +72,7 @@ def test_other_distributions():
     check_draws(draws, (0.3,), (0.0,), (1.5,), (np.nan,), raises=ValueError)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_distributions_from_gammas_and_exponentials(make):
     def draws(rng, x, n):
@@ -89,6 +87,7 @@ def test_distributions_from_gammas_and_exponentials(make):
     check_draws(draws, *calls, make=make, raises=ValueError)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_counts(make):
     def draws(rng, n, p, size):
@@ -153,6 +152,7 @@ def test_shuffles(make):
     check_draws(shuffles, *calls, make=make, dynamic=True)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_choice(make):
     def choices(rng, values, weights, n):
@@ -268,6 +268,7 @@ def test_refusals():
     assert "zipf" in str(refusal(lambda: np.random.zipf(2)))
 
 
+@pytest.mark.slow
 def test_vector_distributions():
     def f(rng, cov, n):
         np.random.seed(n)
