@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 from jax._src.core import (
@@ -28,11 +28,7 @@ from jax.extend.core import (
 )
 
 from malt.errors import Location
-
-if TYPE_CHECKING:
-    from malt.ir.jaxpr_classes import Jaxpr, JaxprEqn, Literal, Var
-else:
-    from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from malt.ir.jaxpr_classes import Jaxpr, JaxprEqn, Literal, Var
 
 __all__ = [
     "AbstractValue",

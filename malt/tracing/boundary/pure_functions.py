@@ -6,7 +6,7 @@ lacks is passed over.
 """
 
 _ARRAY_METHODS = """all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum
-diagonal dot flatten item max mean min nonzero prod ravel repeat reshape round squeeze std sum
+diagonal flatten item max mean min nonzero prod ravel repeat reshape round squeeze std sum
 swapaxes take tobytes tolist trace transpose var view"""
 _DISTRIBUTION_METHODS = "cdf isf logcdf logpdf logpmf logsf pdf pmf ppf sf"
 _SUMMARIES = "entropy interval mean median moment stats std support var"
@@ -76,7 +76,7 @@ PURE = {
     + _methods("ufunc", "accumulate outer reduce reduceat")
     + _methods("dtype", "newbyteorder")
     + _methods("generic", _ARRAY_METHODS + " byteswap")
-    + _methods("ndarray", _ARRAY_METHODS),
+    + _methods("ndarray", _ARRAY_METHODS + " dot"),
     "numpy.fft": """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft
         irfft2 irfftn rfft rfft2 rfftfreq rfftn""",
     "numpy.lib.scimath": "arccos arcsin arctanh log log10 log2 logn power sqrt",

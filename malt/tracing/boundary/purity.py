@@ -149,7 +149,7 @@ def is_pure(function: object) -> bool:
 def _member(owner: object, name: str) -> Any:
     """The function behind a method, as its class holds it."""
     member = inspect.getattr_static(owner, name, None)
-    return member.__func__ if isinstance(member, classmethod) else member
+    return member.__func__ if isinstance(member, classmethod | staticmethod) else member
 
 
 def _is_listed(function: object) -> bool:

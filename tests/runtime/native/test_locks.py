@@ -1,0 +1,117 @@
+"""Threads may share a random generator, as they may in NumPy and in Python."""
+
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import malt
+
+COUNT, CALLS = 20_000, 40
+
+
+def from_global_state(_):
+    out = np.empty(COUNT)
+    for i in range(COUNT):
+        out[i] = np.random.rand()
+    return out
+
+
+def from_generator(generator):
+    return generator.random(COUNT)
+
+
+def from_python(_):
+    return np.array([random.random() for _ in range(COUNT)])
+
+
+def seeded():
+    np.random.seed(5), random.seed(5)
+    return np.random.default_rng(5)
+
+
+@pytest.mark.parametrize("function", [from_global_state, from_generator, from_python])
+def test_no_draw_is_lost_or_repeated(function):
+    compiled = malt.compile(function)
+    compiled(seeded())
+    generator = seeded()
+    want = np.concatenate([function(generator) for _ in range(CALLS)])
+    generator = seeded()
+    versions = [function if n % 8 == 0 else compiled for n in range(CALLS)]
+    with ThreadPoolExecutor(4) as pool:
+        got = np.concatenate(list(pool.map(lambda version: version(generator), versions)))
+    np.testing.assert_array_equal(np.sort(got), np.sort(want))
+
+
+def is_free(generator):
+    """As another thread finds it, since the lock may be a reentrant one."""
+
+    def attempt():
+        lock = generator.bit_generator.lock
+        return lock.acquire(blocking=False) and lock.release() is None
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(attempt).result()
+
+
+def test_the_lock_is_free_in_a_callback_and_after_an_error():
+    generator, found = np.random.default_rng(0), []
+
+    def look(fails):
+        found.append(is_free(generator))
+        if fails:
+            raise KeyError
+
+    @malt.compile
+    def f(rng, x, i, fails):
+        value = rng.random()
+        malt.debug.callback(look, fails)
+        return value + rng.random() + x[i]
+
+    f(generator, np.ones(2), 0, False)
+    with pytest.raises(IndexError):
+        f(generator, np.ones(2), 2, False)
+    with pytest.raises(KeyError):
+        f(generator, np.ones(2), 0, True)
+    assert found == [True] * 3 and is_free(generator)
+
+
+def test_the_lock_is_free_in_a_signal_handler():
+    generator, found = np.random.default_rng(0), []
+
+    @malt.compile
+    def spin(rng, limit):
+        while rng.random() < limit:
+            pass
+
+    def handler(*_):
+        found.append(is_free(generator))
+        raise TimeoutError
+
+    spin(generator, 0.5)
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            spin(generator, 2.0)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert found == [True] and is_free(generator)
+
+
+def test_a_call_waits_for_the_lock_and_takes_a_shared_one_once():
+    bits, order = np.random.PCG64(0), []
+    sources = np.random.Generator(bits), np.random.RandomState(bits)
+    compiled = malt.compile(lambda a, b: a.random() + b.rand())
+    compiled(*sources)
+    caller = threading.Thread(target=lambda: order.append(compiled(*sources)))
+    with bits.lock:
+        caller.start()
+        time.sleep(0.1)
+        order.append("released")
+    caller.join()
+    assert order[0] == "released" and len(order) == 2

@@ -1,0 +1,140 @@
+"""Only what is listed as pure runs at compile time, so that no draw or file is ever frozen."""
+
+import collections
+import dataclasses
+import decimal
+import fractions
+import heapq
+import importlib
+import itertools
+import math
+import operator
+import random
+import re
+import statistics
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.constants
+import scipy.linalg
+import scipy.optimize
+import scipy.signal
+import scipy.sparse
+import scipy.special
+import scipy.stats
+from oracle import ROUNDING, assert_same, check, refusal
+from scipy.spatial.transform import Rotation
+
+import malt
+from malt.tracing.boundary.pure_functions import PURE
+
+IMPURE = [
+    lambda: scipy.stats.qmc.LatinHypercube(2).random(4),
+    lambda: Rotation.random().as_matrix(),
+    lambda: scipy.sparse.random(3, 3, density=1.0).toarray(),
+    lambda: scipy.sparse.load_npz("missing.npz").toarray(),
+    lambda: scipy.stats.norm.rvs(),
+    lambda: scipy.stats.norm(0, 1).rvs(),
+    lambda: scipy.stats.gaussian_kde([1, 2, 4]).resample(1),
+    lambda: statistics.NormalDist(0, 1).samples(1)[0],
+    lambda: np.loadtxt("missing.txt"),
+    lambda: jnp.load("missing.npy"),
+    lambda: np.get_printoptions()["precision"],
+    lambda: np.float64(1).tofile("missing/file"),
+    lambda: float(decimal.Decimal(2).sqrt()),  # by the thread's precision
+    lambda: scipy.optimize.brentq(random.expovariate, 1, 2),
+    lambda: re.sub("a", time.strftime, "a"),
+    lambda: operator.call(time.time),
+    lambda: next(itertools.starmap(time.time, [()])),
+]
+
+
+@pytest.mark.parametrize("function", IMPURE)
+def test_refused_at_its_line(function):
+    error = refusal(function)
+    assert re.search("cannot be compiled|is not supported", error.cause)
+    assert error.location.line == function.__code__.co_firstlineno
+
+
+def draw():
+    return random.random()
+
+
+class Particle:
+    def __init__(self):
+        self.phase = np.random.rand()
+
+
+@dataclasses.dataclass
+class Walker:
+    given: float
+    phase: float = dataclasses.field(default_factory=random.random)
+    hidden: float = dataclasses.field(default_factory=draw, init=False)
+    particle: Particle = dataclasses.field(default_factory=Particle)
+    path: list = dataclasses.field(default_factory=list)
+
+
+def made_walker():
+    walker = Walker(1.0)
+    return walker.phase, walker.hidden, walker.particle.phase, walker.path
+
+
+DRAWING = [
+    made_walker,
+    lambda: collections.defaultdict(random.random)["key"],
+    lambda: collections.defaultdict(draw)["key"],
+    lambda: collections.defaultdict(Particle)["key"].phase,
+    lambda: list(itertools.starmap(draw, [(), ()])),
+    lambda: list(map(random.expovariate, [1.0, 2.0])),
+    lambda: operator.call(draw),
+]
+
+
+@pytest.mark.parametrize("function", DRAWING)
+def test_a_draw_that_python_itself_calls_happens_on_every_call(function):
+    def twice(version):
+        random.seed(1), np.random.seed(1)
+        return version(), version()
+
+    assert_same(twice(malt.compile(function)), twice(function))
+
+
+def test_the_factory_of_a_defaultdict_that_enters_or_leaves():
+    def f(given):
+        return given["new"], collections.defaultdict(draw)
+
+    compiled = malt.compile(f)
+    (first, made), (second, _) = (compiled(collections.defaultdict(draw)) for _ in range(2))
+    assert first != second and made.default_factory is draw
+
+
+def test_pure_functions_of_constants_still_run():
+    def f(x):
+        b, a = scipy.signal.butter(2, 0.3)
+        nodes, weights = np.polynomial.legendre.leggauss(3)
+        frozen = scipy.stats.gamma(2.0)
+        return (
+            x * b + a + nodes * weights + scipy.linalg.hilbert(3)[1],
+            x * scipy.special.j0(1.0) + scipy.special.comb(5, 2) + frozen.cdf(1.0),
+            x * scipy.stats.t.ppf(0.9, 4) + scipy.constants.value("electron mass"),
+            x * statistics.NormalDist().inv_cdf(0.9) + statistics.median([1, 5, 2]),
+            x * float(fractions.Fraction(3, 9).limit_denominator(2)) + math.comb(6, 3),
+            x * np.polynomial.Polynomial([1, 2])(3.0) + np.poly1d([1, 2])(3.0),
+            Rotation.from_euler("z", 0.5).as_matrix() * x,
+            re.compile("a+").findall("baab"),
+            sorted(["B", "a"], key=str.lower),
+            heapq.nlargest(1, [-3, 2], key=abs),
+            int.from_bytes(b"ab", "big") + (5).bit_length(),
+        )
+
+    check(f, (2.0,), rtol=ROUNDING)
+
+
+def test_the_list_has_no_misspelt_name():
+    versioned = "fma sumprod in1d trapz row_stack is_integer sph_harm_y softplus".split()
+    for module, names in PURE.items():
+        for name in names.split():
+            if not name.endswith(tuple(versioned)) and not module.startswith("numpy.polynomial."):
+                operator.attrgetter(name)(importlib.import_module(module))
