@@ -8,7 +8,7 @@ lacks is passed over.
 _ARRAY_METHODS = """all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum
 diagonal flatten item max mean min nonzero prod ravel repeat reshape round squeeze std sum
 swapaxes take tobytes tolist trace transpose var view"""
-_DISTRIBUTION_METHODS = "cdf isf logcdf logpdf logpmf logsf pdf pmf ppf sf"
+_DISTRIBUTION_METHODS = "cdf isf logcdf logsf ppf sf"
 _SUMMARIES = "entropy interval mean median moment stats std support var"
 _SERIES_METHODS = "__call__ basis convert deriv degree fit fromroots integ roots"
 
@@ -136,8 +136,8 @@ PURE = {
         roots_legendre sinc softmax softplus sph_harm_y spherical_in spherical_jn spherical_kn
         spherical_yn stirling2 yn_zeros yvp zeta""",
     "scipy.stats": "entropy gmean hmean kurtosis rankdata sem skew zscore"
-    + _methods("rv_continuous", f"__call__ freeze {_DISTRIBUTION_METHODS} {_SUMMARIES}")
-    + _methods("rv_discrete", _DISTRIBUTION_METHODS),
+    + _methods("rv_continuous", f"__call__ freeze logpdf pdf {_DISTRIBUTION_METHODS} {_SUMMARIES}")
+    + _methods("rv_discrete", f"logpmf pmf {_DISTRIBUTION_METHODS}"),
     "scipy.stats._distn_infrastructure": _methods(
         "rv_frozen", f"{_DISTRIBUTION_METHODS} {_SUMMARIES}"
     )
