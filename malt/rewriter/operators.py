@@ -7,12 +7,16 @@ on run-time values.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from malt.errors import CompileError, Location
 
-Thunk = Callable[[], Any]
+T = TypeVar("T")
+
+Thunk = Callable[[], object]
+Pattern = str | tuple["Pattern", ...]
+"""The form of an assignment's target: `a, (b, *c)` is `("name", ("name", "*"))`."""
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -33,11 +37,11 @@ class _Nothing:
 class _Key:
     """`key[1:, 0]` is the index that Python would pass to `__getitem__`."""
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: T) -> T:
         return key
 
 
-def _relation(symbol: str) -> Callable[..., Any]:
+def _relation(symbol: str) -> Callable[[Operators, object, object], object]:
     return lambda self, left, right: self.compare(left, symbol, right)
 
 
@@ -62,7 +66,7 @@ class Operators:
 
     # Statements
 
-    def if_stmt(self, test: Any, body: Thunk, orelse: Thunk = lambda: None) -> None:
+    def if_stmt(self, test: object, body: Thunk, orelse: Thunk = lambda: None) -> None:
         self.if_exp(test, body, orelse)
 
     def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
@@ -71,7 +75,9 @@ class Operators:
             if until and until():
                 break
 
-    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+    def for_stmt(
+        self, items: Iterable[object], body: Callable[[object], object], until: Thunk | None = None
+    ) -> None:
         for item in items:
             body(item)
             if until and until():
@@ -80,85 +86,85 @@ class Operators:
     def statement(self, keyword: str) -> None:
         """Announces a statement that is left as it was written."""
 
-    def context(self, manager: Any) -> Any:
+    def context(self, manager: object) -> object:
         return manager
 
     # Expressions
 
-    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         return function(*args, **kwargs)
 
-    def call_starred(self, function: Any, args: Any) -> Any:
+    def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
         return self.call(function, *args)
 
-    def bound(self, read: Thunk) -> Any:
+    def bound(self, read: Thunk) -> object:
         try:
             return read()
         except NameError:
             raise unbound_error(read.__code__.co_freevars[0]) from None
 
-    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+    def if_exp(self, test: object, then: Thunk, otherwise: Thunk) -> object:
         return then() if test else otherwise()
 
-    def and_(self, value: Any, *rest: Thunk) -> Any:
+    def and_(self, value: object, *rest: Thunk) -> object:
         return (value and self.and_(rest[0](), *rest[1:])) if rest else value
 
-    def or_(self, value: Any, *rest: Thunk) -> Any:
+    def or_(self, value: object, *rest: Thunk) -> object:
         return (value or self.or_(rest[0](), *rest[1:])) if rest else value
 
-    def not_(self, value: Any) -> Any:
+    def not_(self, value: object) -> object:
         return not value
 
-    def is_(self, left: Any, right: Any) -> Any:
+    def is_(self, left: object, right: object) -> object:
         return left is right
 
-    def is_not(self, left: Any, right: Any) -> Any:
+    def is_not(self, left: object, right: object) -> object:
         return self.not_(self.is_(left, right))
 
-    def in_(self, item: Any, container: Any) -> Any:
+    def in_(self, item: object, container: Container[object]) -> object:
         return item in container
 
-    def not_in(self, item: Any, container: Any) -> Any:
+    def not_in(self, item: object, container: Container[object]) -> object:
         return self.not_(self.in_(item, container))
 
-    def compare(self, left: Any, symbol: str, right: Any) -> Any:
+    def compare(self, left: object, symbol: str, right: object) -> object:
         return COMPARISONS[symbol](left, right)
 
     eq, ne, lt, le, gt, ge = map(_relation, ("==", "!=", "<", "<=", ">", ">="))
 
-    def f_string(self, template: str, *values: Any) -> Any:
+    def f_string(self, template: str, *values: object) -> object:
         return template.format(*values)
 
-    def percent(self, template: str, values: Any) -> Any:
+    def percent(self, template: str, values: object) -> object:
         return template % values
 
     # Containers
 
-    def at(self, container: Any) -> Any:
+    def at(self, container: object) -> object:
         return container
 
-    def fitted(self, value: Any, pattern: Any) -> Any:
+    def fitted(self, value: object, pattern: Pattern) -> object:
         """A value that is about to be unpacked into targets of this pattern."""
         return value
 
-    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+    def set_item(self, container: Any, key: object, value: object) -> object:
         container[key] = value
         return container
 
     def each(
         self,
-        items: Any,
+        items: Iterable[object],
         element: Callable[..., Any],
-        where: Callable[..., Any] | None = None,
-        unpack: Any = "name",
+        where: Callable[..., object] | None = None,
+        unpack: Pattern = "name",
         nested: bool = False,
-    ) -> Any:
+    ) -> object:
         """A generator expression. With `nested`, `element` gives the iterable of an inner `for`."""
         targets = (unpacked(item, unpack) for item in items)
         results = (element(*names) for names in targets if where is None or where(*names))
         return (inner for outer in results for inner in outer) if nested else results
 
-    def generator(self, produce: Callable[..., Any], *args: Any) -> Any:
+    def generator(self, produce: Callable[..., object], *args: object) -> object:
         """What a generator function gives. `produce` passes each item to its first argument."""
         code = produce.__code__
         raise CompileError(
@@ -167,43 +173,45 @@ class Operators:
             Location(code.co_filename, code.co_firstlineno),
         )
 
-    def list_of(self, items: Iterable[Any]) -> Any:
+    def list_of(self, items: Iterable[object]) -> object:
         return list(items)
 
-    def spread(self, items: Iterable[Any]) -> Any:
+    def spread(self, items: Iterable[object]) -> object:
         return [*items]
 
-    def set_of(self, items: Iterable[Any]) -> Any:
+    def set_of(self, items: Iterable[object]) -> object:
         return set(items)
 
-    def dict_of(self, pairs: Iterable[Any]) -> Any:
+    def dict_of(self, pairs: Iterable[tuple[object, object]]) -> object:
         return dict(pairs)
 
     # Patterns
 
-    def matched(self, captured: Any) -> bool:
+    def matched(self, captured: object) -> bool:
         return True
 
-    def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
+    def is_sequence(self, value: object, length: int, starred: bool) -> object:
         if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray):
             return False
-        actual = self.call(len, value)
+        actual: Any = self.call(len, value)
         return actual >= length if starred else actual == length
 
-    def has_keys(self, value: Any, keys: tuple[Any, ...]) -> Any:
+    def has_keys(self, value: object, keys: tuple[object, ...]) -> bool:
         return isinstance(value, Mapping) and all(key in value for key in keys)
 
-    def without_keys(self, value: Any, keys: tuple[Any, ...]) -> Any:
+    def without_keys(
+        self, value: Mapping[object, object], keys: tuple[object, ...]
+    ) -> dict[object, object]:
         return {key: item for key, item in value.items() if key not in keys}
 
-    def has_fields(self, value: Any, cls: Any, *fields: int | str) -> Any:
+    def has_fields(self, value: object, cls: type, *fields: int | str) -> object:
         def present() -> bool:
             names = (_field_name(cls, field) for field in fields)
             return all(name is None or hasattr(value, name) for name in names)
 
         return self.and_(self.call(isinstance, value, cls), present)
 
-    def field(self, value: Any, cls: Any, field: int | str) -> Any:
+    def field(self, value: object, cls: type, field: int | str) -> object:
         name = _field_name(cls, field)
         return value if name is None else getattr(value, name)
 
@@ -224,7 +232,7 @@ def unbound_error(name: str) -> UnboundLocalError:
     )
 
 
-def unpacked(item: Any, pattern: Any) -> list[Any]:
+def unpacked(item: Any, pattern: Pattern) -> list[object]:
     """The values that a comprehension's target binds, in order."""
     if not isinstance(pattern, tuple):
         return [item]
