@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
@@ -17,6 +17,10 @@ from malt.tracing.values import containers, kinds, lists
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Scope
 from malt.tracing.values.snapshot import Slot, Snapshot
 
+A = TypeVar("A")
+B = TypeVar("B")
+T = TypeVar("T")
+
 RESULT: Slot = (-1, None)
 """The slot under which a path's own value is kept with the state that it changed."""
 
@@ -27,9 +31,9 @@ class Path:
 
     block: Block = field(default_factory=Block)
     raises: bool = False
-    values: dict[Slot, Any] = field(default_factory=dict)
+    values: dict[Slot, object] = field(default_factory=dict)
     kinds: dict[Slot, Kind] = field(default_factory=dict)
-    restructured: list[Any] = field(default_factory=list)
+    restructured: list[object] = field(default_factory=list)
     has_aliases: bool = False
 
     def finish(self, carried: dict[Slot, Kind], snapshot: Snapshot) -> list[Atom]:
@@ -78,7 +82,7 @@ def kind_before(snapshot: Snapshot, slot: Slot) -> Kind:
     return kinds.describe(snapshot.before(slot), scope)
 
 
-def restructuring_error(container: Any) -> CompileError:
+def restructuring_error(container: object) -> CompileError:
     name = "list" if isinstance(container, list) else type(container).__name__
     return CompileError(
         f"this branch or loop changes which items a `{name}` holds, and it runs at run time",
@@ -101,8 +105,11 @@ def install(
     return values
 
 
-def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """`then() if condition else otherwise()`, for a bool that may be a run-time value."""
+def branch(condition: object, then: Callable[[], A], otherwise: Callable[[], B]) -> A | B:
+    """`then() if condition else otherwise()`, for a bool that may be a run-time value.
+
+    Where the two have no common kind, the result is a `Union` that stands for either.
+    """
     if isinstance(condition, Scalar):
         condition = known(nonzero(condition))
     if not isinstance(condition, Scalar):
@@ -113,8 +120,8 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
         )
     builder, test = current().builder, condition.atom
 
-    def assuming(truth: bool, arm: Callable[[], Any]) -> Callable[[], Any]:
-        def run() -> Any:
+    def assuming(truth: bool, arm: Callable[[], T]) -> Callable[[], T]:
+        def run() -> T:
             builder.assume(test, truth)
             return arm()
 
@@ -147,7 +154,7 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     return install(snapshot, carried, results, any(path.has_aliases for path in live))[RESULT]
 
 
-def switch(index: Size, arms: Sequence[Callable[[], Any]], first: int = 0) -> Any:
+def switch(index: Size, arms: Sequence[Callable[[], T]], first: int = 0) -> T:
     """`arms[index]()`, for an index that is in range."""
     if len(arms) == 1:
         return arms[0]()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +51,7 @@ class Calls:
     rewritten: dict[types.CodeType, rewriter.Rewritten] = field(default_factory=dict)
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
     entry = current().library.lookup(function)
@@ -79,7 +79,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return current().jax.call(function, *args, **kwargs)
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
-        return remembered(function, (*args, *[kwargs] * bool(kwargs)), run)
+        return remembered(function, (*args, kwargs) if kwargs else args, run)
     if (wrapped := _unwrapped(function)) is not None:
         converts = getattr(getattr(function, "_options", None), "autograph", True)
         if (
@@ -98,7 +98,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call_library(function, args, kwargs)
 
 
-def _unwrapped(function: Any) -> Any:
+def _unwrapped(function: object) -> Callable[..., object] | None:
     """The Python function behind a compiled or a cached one."""
     if isinstance(function, functools._lru_cache_wrapper):
         return function.__wrapped__
@@ -106,17 +106,20 @@ def _unwrapped(function: Any) -> Any:
 
 
 def invoke(
-    entry: Implementation, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    entry: Implementation,
+    original: Callable[..., object] | str,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
 ) -> Any:
     """Call the implementation of a function. `original` is the function, or a method's name."""
     values = [known(adopt(value)) for value in (*args, *kwargs.values())]
-    may_fold = entry.folds and callable(original)
+    fold = functools.partial(_folded, original) if entry.folds and callable(original) else None
 
-    def apply(function: Any, chosen: Sequence[Any]) -> Any:
+    def apply(function: Callable[..., object], chosen: Sequence[object]) -> object:
         return function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
 
-    if may_fold and not _needs_tracing(values):
-        return apply(functools.partial(_folded, original), values)
+    if fold and not _needs_tracing(values):
+        return apply(fold, values)
     try:
         entry.signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -124,13 +127,13 @@ def invoke(
         detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
         refuse(f"`{purity.name_of(original)}` is not supported with {detail}", "call it without")
 
-    def run(*chosen: Any) -> Any:
+    def run(*chosen: object) -> object:
         for value in chosen:
             if isinstance(value, Opaque) and entry.splits:
                 value.needed()
         is_split = any(a is not b for a, b in zip(chosen, values))
-        if may_fold and is_split and not _needs_tracing(chosen):
-            return apply(functools.partial(_folded, original), chosen)
+        if fold and is_split and not _needs_tracing(chosen):
+            return apply(fold, chosen)
         return apply(entry.function, chosen)
 
     if entry.iterates:
@@ -138,7 +141,7 @@ def invoke(
     return split(run, *values) if entry.splits else run(*values)
 
 
-def _needs_tracing(values: Any) -> bool:
+def _needs_tracing(values: object) -> bool:
     return walk.holds_staged(values) or any(
         isinstance(
             leaf,
@@ -155,10 +158,10 @@ def _needs_tracing(values: Any) -> bool:
     )
 
 
-def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _folded(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """Run pure library code now. An array that it gives is made anew on every call."""
 
-    def lifted(value: Any) -> Any:
+    def lifted(value: object) -> object:
         if isinstance(value, np.ndarray):
             return nests.constant(value)
         if type(value) is list:
@@ -174,7 +177,7 @@ def _folded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return lifted(natively(function, *args, **kwargs))
 
 
-def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     owner = getattr(function, "__self__", None)
     if (method := purity.unbound(function)) is not None and current().library.lookup(
         method
@@ -223,7 +226,9 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return _folded(function, *args, **kwargs)
 
 
-def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _moved(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     """Call a function of Python's. One that is written in C may take only true numbers."""
     try:
         return natively(function, *args, **kwargs)
@@ -234,7 +239,7 @@ def _moved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise
 
 
-def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     cls = state(Outside).substitute(cls)
     if objects.is_container_subclass(cls):
         container = cls.__new__(cls)  # type: ignore[call-overload]
@@ -249,9 +254,8 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     else:
         instance = natively(new, cls, *(args if issubclass(cls, BaseException) else ()))
     if not isinstance(init, types.FunctionType):
-        natively(
-            init, instance, *args, **kwargs
-        ) if args or kwargs or init is not object.__init__ else None
+        if args or kwargs or init is not object.__init__:
+            natively(init, instance, *args, **kwargs)
     elif isinstance(instance, cls):
         call(init, instance, *args, **kwargs)
         for key, value in objects.slots(instance).items():
@@ -261,8 +265,8 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _call_user(
-    function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], convert: bool
-) -> Any:
+    function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object], convert: bool
+) -> object:
     trace, code = current(), function.__code__
     trace.step()
     depths = {depth for each, depth in state(Calls).open if each is code}
@@ -337,7 +341,7 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     return result
 
 
-def captured_callable(function: Any) -> Any:
+def captured_callable(function: object) -> object:
     """What traced code sees of a function that it reads from a global or a closure."""
     trace = current()
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
@@ -358,7 +362,7 @@ def captured_callable(function: Any) -> Any:
     return function
 
 
-def call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_unconverted(function: object, /, *args: object, **kwargs: object) -> Any:
     """Trace a user's function as it stands, without rewriting it."""
     if isinstance(function, types.MethodType):
         return call_unconverted(function.__func__, function.__self__, *args, **kwargs)

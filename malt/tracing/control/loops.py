@@ -6,7 +6,7 @@ import operator
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from malt.tracing.core.context import (
     user_location,
 )
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
     at_least,
@@ -64,12 +65,15 @@ _MAX_PEELED = 300
 _BUILT_IN_CALLABLES = (type, types.BuiltinFunctionType, np.ufunc, type(np.sum), operator.itemgetter)
 _GO_ON = Number(BOOL, python=True)
 
+T = TypeVar("T")
+_Signature = tuple[object, object]
+
 
 @dataclass(frozen=True)
 class Site:
     """A loop in the source, which the policy may have marked for unrolling."""
 
-    code: Any
+    code: Hashable
     count: int | None
 
 
@@ -77,12 +81,16 @@ class LoopSites(dict[Var, Site]):
     """The loop that each index and each carried variable belongs to."""
 
 
-class _Outlines(dict[Hashable, list[tuple[list[Any], dict[Slot, Kind]]]]):
+class _Outlines(dict[Hashable, list[tuple[list[_Signature], dict[Slot, Kind]]]]):
     """For the code of each loop, the states that it has met, and what it carried for each."""
 
 
 def counted(
-    count: Size, trip: Callable[[Size], Any], code: Any, breaks: bool = False, peeled: bool = False
+    count: Size,
+    trip: Callable[[Size], object],
+    code: Hashable,
+    breaks: bool = False,
+    peeled: bool = False,
 ) -> None:
     """Run `trip(i)` for each `i` below `count`. If `breaks`, stop when it gives false."""
     site = Site(code, extent(count))
@@ -96,7 +104,7 @@ def counted(
         with trusted():
             rest = count - 1
 
-        def later(index: Size) -> Any:
+        def later(index: Size) -> object:
             return trip(index + 1)
 
         branch(go_on if breaks else True, lambda: counted(rest, later, code, breaks, True), _skip)
@@ -104,18 +112,18 @@ def counted(
     branch(count > 0, first_trip_apart, _skip)
 
 
-def staged(count: Size, trip: Callable[[Size], Any], code: Any) -> None:
+def staged(count: Size, trip: Callable[[Size], object], code: Hashable) -> None:
     """Like `counted`, but always a loop: its body is traced even if it makes no trip."""
     _Loop(Site(code, None), count, trip, False).stage(may_peel=False)
 
 
 def conditional(
-    test: Callable[[], Any], body: Callable[[], Any], code: Any, peeled: bool = False
+    test: Callable[[], Condition], body: Callable[[], object], code: Hashable, peeled: bool = False
 ) -> None:
     """Run `body` while `test()` is true and `body()` has not given false."""
     site = Site(code, None)
     if _must_unroll(site):
-        go_on: Any = True
+        go_on: object = True
         for _ in range(MAX_UNROLLED):
             current().step()
             if not _decided(go_on) or not _decided(test()):
@@ -123,7 +131,7 @@ def conditional(
             go_on = body()
         _too_long()
 
-    def trip(_: None) -> Any:
+    def trip(_: None) -> object:
         return branch(test(), body, lambda: False)
 
     if not _Loop(site, None, trip, True).stage(may_peel=not peeled):
@@ -139,7 +147,7 @@ def _skip() -> None:
     return None
 
 
-def _decided(condition: Any) -> Any:
+def _decided(condition: T) -> T:
     condition = known(condition)
     if isinstance(condition, Scalar):
         condition.needed(UNROLLING)
@@ -153,10 +161,10 @@ def _too_long() -> None:
     )
 
 
-def _unroll(count: Size, trip: Callable[[Size], Any], breaks: bool) -> None:
+def _unroll(count: Size, trip: Callable[[Size], object], breaks: bool) -> None:
     if _decided(count) > MAX_UNROLLED:
         _too_long()
-    go_on: Any = True
+    go_on: object = True
     for index in range(count):
         current().step()
         go_on = branch(go_on, lambda: trip(index), lambda: False) if breaks else trip(index)
@@ -164,7 +172,7 @@ def _unroll(count: Size, trip: Callable[[Size], Any], breaks: bool) -> None:
 
 class _Loop:
     def __init__(
-        self, site: Site, count: Size | None, trip: Callable[..., Any], breaks: bool
+        self, site: Site, count: Size | None, trip: Callable[..., object], breaks: bool
     ) -> None:
         self.site, self.count, self.trip, self.breaks = site, count, trip, breaks
         self.shared = False
@@ -186,7 +194,7 @@ class _Loop:
                     if slot != RESULT
                 }
                 widened = {**carried, **widened}
-                if widened == carried and self.shared >= path.has_aliases:
+                if widened == carried and (self.shared or not path.has_aliases):
                     break
                 if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
                     raise NeedsValue(self.site, _no_single_type())
@@ -214,7 +222,7 @@ class _Loop:
         self._emit(snapshot, carried, path)
         return True
 
-    def _remembered(self, snapshot: Snapshot, context: list[Any]) -> dict[Slot, Kind]:
+    def _remembered(self, snapshot: Snapshot, context: list[_Signature]) -> dict[Slot, Kind]:
         """What this loop carried when it last met such state. Without this, nests cost 2^depth."""
         for earlier, outline in reversed(state(_Outlines).get(self.site.code, [])):
             if len(earlier) == len(context) and all(
@@ -228,13 +236,14 @@ class _Loop:
                 }
         return {}
 
-    def _body(self, snapshot: Snapshot, carried: dict[Slot, Kind]) -> Any:
+    def _body(self, snapshot: Snapshot, carried: dict[Slot, Kind]) -> object:
         trace = current()
         builder, index = trace.builder, None
         inputs = [] if self.count is None else [builder.index(atom_of(self.count))]
         if inputs:
             index = Scalar(inputs[0], python=True)
-            inputs += [builder.parameter(scalar(BOOL))] if self.breaks else []
+            if self.breaks:
+                inputs.append(builder.parameter(scalar(BOOL)))
         values = [builder.parameter(aval) for kind in carried.values() for aval in kind.avals()]
         state(LoopSites).update(dict.fromkeys(inputs + values, self.site))
         install(snapshot, carried, values, self.shared)
@@ -268,7 +277,7 @@ class _Loop:
                 snapshot.set(slot, _bound_if(value, path.values[slot]))
 
 
-def _bound_if(value: Any, last: Any) -> Any:
+def _bound_if(value: object, last: object) -> object:
     """A loop's result, less the chance of its being unbound when the last trip has bound it."""
     options = last._options if isinstance(last, Union) else [last]
     if not isinstance(value, Union) or any(option is UNBOUND for option in options):
@@ -283,12 +292,11 @@ def _numeric_options(kind: Kind) -> int:
     return sum(isinstance(each, Number | Buffer | Jax) for each in loose)
 
 
-def _signature(value: Any) -> tuple[Any, Any]:
+def _signature(value: object) -> _Signature:
     """A value's type, and the value itself if it is a constant that could steer the tracing."""
     if is_number(value):
-        return (dtype_of(value), is_python(value)), None if isinstance(value, Scalar) else repr(
-            value
-        )
+        constant = None if isinstance(value, Scalar) else repr(value)
+        return (dtype_of(value), is_python(value)), constant
     if isinstance(value, Array):
         return (value.handle_type(), tuple(map(extent, value.sizes))), None
     if isinstance(value, JaxValue):

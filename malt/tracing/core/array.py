@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Shape(tuple[Size, ...]):
     def __ne__(self, other: object) -> Any:
         return current().control.compare(tuple(self), "!=", other)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
         item = super().__getitem__(key)
         return shape_of(item) if isinstance(key, slice) else item
 

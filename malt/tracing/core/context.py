@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -42,11 +42,11 @@ class NeedsValue(BaseException):
     raises `error` if not.
     """
 
-    def __init__(self, source: Any, error: CompileError) -> None:
+    def __init__(self, source: object, error: CompileError) -> None:
         super().__init__(error)
         self.source = source
         self.error = error
-        self.container_site: Any = None
+        self.container_site: Hashable = None
         """Where a dict, a set or a deque was made that would not need the value in memory."""
 
 
@@ -192,7 +192,7 @@ def check(condition: object, kind: type[Exception], template: str, *values: obje
     current().control.raise_unless(condition, kind, template, *values)
 
 
-def natively(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def natively(function: object, /, *args: object, **kwargs: object) -> Any:
     """Call a function as plain Python would, so that its exceptions are the program's own."""
     try:
         return function(*args, **kwargs)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -16,7 +16,10 @@ from malt.ir.types import Atom, is_inexact, is_literal
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, memory_order
 from malt.tracing.core.context import current, trusted
-from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast
+from malt.tracing.core.scalar import NumberLike, Scalar, Size, apply, as_scalar, cast
+
+Slope = NumberLike | None
+A = TypeVar("A", bound=NumberLike)
 
 
 def is_differentiating() -> bool:
@@ -34,8 +37,10 @@ def differentiating(depth: int) -> Iterator[None]:
 
 
 def with_slopes(
-    compute: Callable[[], Any], operands: Sequence[Scalar], slopes: Callable[..., Any]
-) -> Any:
+    compute: Callable[[], A],
+    operands: Sequence[Scalar],
+    slopes: Callable[..., Slope | tuple[Slope, ...]],
+) -> A | Scalar:
     """`compute()`, whose derivative by each operand is given by `slopes(result, *operands)`.
 
     A slope of None is zero. Slopes are traced for one differentiation fewer, which ends the
@@ -66,7 +71,7 @@ def without_derivative(value: Value) -> Value:
     return nests.generate(value.sizes, lambda *index: apply(p.graft, value.load(*index)), order)
 
 
-def times(factor: Any, slope: Any) -> Scalar:
+def times(factor: NumberLike, slope: NumberLike) -> Scalar:
     """A product of one dtype that is 0 where the first factor is, so that it adds no NaN."""
     factor, slope = as_scalar(factor), as_scalar(slope)
     if factor.dtype.kind != "c":
@@ -171,7 +176,7 @@ def with_rule(
     ]
 
 
-def _new_values(values: Sequence[Any]) -> list[Value]:
+def _new_values(values: Sequence[Array | NumberLike]) -> list[Value]:
     """The values, with a copy for each array that is not a new buffer of its own."""
     builder, results, seen = current().builder, [], set()
     for value in values:

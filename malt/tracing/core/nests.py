@@ -6,17 +6,17 @@ Their bodies are malt's own code: they run unchecked, and get indices as Python 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.dtypes import DTYPES
-from malt.ir.types import Handle, scalar
+from malt.ir.types import Atom, Handle, scalar
 from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import current, refuse, trusted
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     Size,
     as_scalar,
@@ -49,7 +49,7 @@ def allocate(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int] | None
 
 
 def generate(
-    shape: Sequence[Size], element: Callable[..., Any], order: Sequence[int] | None = None
+    shape: Sequence[Size], element: Callable[..., NumberLike], order: Sequence[int] | None = None
 ) -> Array:
     """A new array that holds `element(*index)`, which must not store or raise."""
     builder = current().builder
@@ -75,20 +75,24 @@ def constant(value: np.ndarray) -> Array:
         return generate(value.shape, lambda *_: flat[0] if flat.size else value.dtype.type(0))
     builder = current().builder
     (table,) = builder.emit(p.constant, [], [_dense(value.dtype, value.shape)], value=value.copy())
-    return copy(Array(table), [*range(value.ndim)][:: -1 if np.isfortran(value) else 1])
+    return copy(Array(table), range(value.ndim)[::-1] if np.isfortran(value) else None)
 
 
 def fold(
-    shape: Sequence[Size], initial: Sequence[Any], step: Callable[..., Sequence[Any]], **params: Any
+    shape: Sequence[Size],
+    initial: Sequence[NumberLike],
+    step: Callable[..., Sequence[NumberLike] | None],
+    **params: object,
 ) -> list[Scalar]:
     """Run `state = step(index, *state)` over every index in C order. Each state keeps its dtype."""
-    builder, initial = current().builder, [as_scalar(value) for value in initial]
-    if len(initial) == 1 and initial[0].dtype.kind == "c":  # LLVM vectorises only its parts
+    builder, start = current().builder, [as_scalar(value) for value in initial]
+    if len(start) == 1 and start[0].dtype.kind == "c":  # LLVM vectorises only its parts
 
-        def in_parts(index: tuple[Size, ...], real: Scalar, imaginary: Scalar) -> Sequence[Any]:
-            return parts(cast(step(index, make_complex(real, imaginary))[0], initial[0].dtype))
+        def in_parts(index: tuple[Size, ...], real: Scalar, imaginary: Scalar) -> Sequence[Scalar]:
+            updates = step(index, make_complex(real, imaginary)) or ()
+            return parts(cast(updates[0], start[0].dtype))
 
-        return [make_complex(*fold(shape, parts(initial[0]), in_parts, **params))]
+        return [make_complex(*fold(shape, parts(start[0]), in_parts, **params))]
 
     def nest(index: tuple[Size, ...], state: Sequence[Scalar]) -> list[Scalar]:
         if len(index) == len(shape):
@@ -108,19 +112,23 @@ def fold(
         return [Scalar(var, old.python) for var, old in zip(results, state)]
 
     with trusted(kernel=True):
-        return nest((), initial)
+        return nest((), start)
 
 
-def for_each(shape: Sequence[Size], action: Callable[..., Any]) -> None:
+def for_each(shape: Sequence[Size], action: Callable[..., object]) -> None:
     """Run `action(*index)` over every index in C order."""
-    fold(shape, (), lambda index: (action(*index), ())[1])
+
+    def step(index: tuple[Size, ...]) -> None:
+        action(*index)
+
+    fold(shape, (), step)
 
 
-def fill(target: Array, element: Callable[..., Any]) -> None:
+def fill(target: Array, element: Callable[..., NumberLike]) -> None:
     """Store `element(*index)` at every index. It may read `target` only at that same index."""
     sizes, places = _in_order(target.sizes, memory_order([target]))
 
-    def step(position: tuple[Size, ...]) -> Sequence[Any]:
+    def step(position: tuple[Size, ...]) -> Sequence[Scalar]:
         index = [position[place] for place in places]
         target.store(index, element(*index))
         return ()
@@ -128,14 +136,16 @@ def fill(target: Array, element: Callable[..., Any]) -> None:
     fold(sizes, (), step, elementwise=True)
 
 
-def choose(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Scalar:
+def choose(
+    condition: NumberLike, yes: Callable[[], NumberLike], no: Callable[[], NumberLike]
+) -> Scalar:
     """`yes() if condition else no()`, for scalars of one dtype. Only one of them runs."""
     condition = known(condition)
     if not isinstance(condition, Scalar):
         return as_scalar(yes() if condition else no())
     results: list[Scalar] = []
 
-    def arm(function: Callable[[], Any]) -> list[Any]:
+    def arm(function: Callable[[], NumberLike]) -> list[Atom]:
         value = function()
         results.append(cast(value, results[0].dtype) if results else as_scalar(value))
         return [results[-1].atom]
@@ -144,18 +154,26 @@ def choose(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Sca
     return Scalar(result, results[0].python)
 
 
-def when(condition: Any, action: Callable[[], Any]) -> None:
+def when(condition: NumberLike, action: Callable[[], object]) -> None:
     """Run `action` if the condition is true. It may store, but not change Python state."""
-    raw_if(condition, lambda: (action(), [])[1], list)
+
+    def arm() -> list[Atom]:
+        action()
+        return []
+
+    raw_if(condition, arm, list)
 
 
 def raw_if(
-    condition: Any, yes: Callable[[], list[Any]], no: Callable[[], list[Any]], **params: Any
-) -> list[Any]:
+    condition: NumberLike,
+    yes: Callable[[], Sequence[Atom]],
+    no: Callable[[], Sequence[Atom]],
+    **params: object,
+) -> list[Atom]:
     """An `if` whose arms give atoms of matching types."""
     condition = known(nonzero(as_scalar(condition)))
     if not isinstance(condition, Scalar):
-        return yes() if condition else no()
+        return list(yes() if condition else no())
     builder, arms = current().builder, []
     for function, truth in ((yes, True), (no, False)):
         with builder.inside(Block()) as block:
@@ -165,4 +183,5 @@ def raw_if(
         a.aval.join(b.aval) if isinstance(a.aval, Handle) else a.aval
         for a, b in zip(arms[0].outvars, arms[1].outvars)
     ]
-    return builder.emit(p.if_, [condition.atom], avals, then=arms[0], otherwise=arms[1], **params)
+    then, otherwise = arms
+    return [*builder.emit(p.if_, [condition.atom], avals, then=then, otherwise=otherwise, **params)]

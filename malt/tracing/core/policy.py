@@ -23,7 +23,7 @@ class Policy:
     """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
     origin: Location | None = None
     """Where the compiled function is defined."""
-    _first: dict[Hashable, Any] = field(default_factory=dict)
+    _first: dict[Hashable, object] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 
     def fixes_axis(self, leaf: LeafName, axis: int, shape: tuple[int, ...]) -> bool:
@@ -31,11 +31,11 @@ class Policy:
             return True
         return not self.dynamic and self._is_steady((leaf, axis, len(shape)), shape[axis])
 
-    def fixes_number(self, leaf: LeafName, value: Any, captured: bool) -> bool:
+    def fixes_number(self, leaf: LeafName, value: object, captured: bool) -> bool:
         """An argument is a run-time value. A global is a constant until it is seen to change."""
         return leaf in self.pinned or (captured and self._is_steady(leaf, value))
 
-    def _is_steady(self, key: Hashable, value: Any) -> bool:
+    def _is_steady(self, key: Hashable, value: object) -> bool:
         if not objects.identical(self._first.setdefault(key, value), value):
             self._varying.add(key)
         return key not in self._varying

@@ -111,7 +111,7 @@ def python_value(atom: Atom) -> Any:
     return atom.val.item() if is_literal(atom) else Scalar(atom, python=True)
 
 
-def known(value: Any) -> Any:
+def known(value: object) -> Any:
     """A plain number for a scalar whose value is known; any other value as it is."""
     if isinstance(value, Scalar) and is_literal(value.atom):
         return value.atom.val.item() if value.python else value.atom.val
@@ -239,7 +239,7 @@ def at_least(a: Size, b: Size) -> bool:
     return facts.holds(facts.form(atom_of(a)) - facts.form(atom_of(b)))
 
 
-def static(value: Any, purpose: str) -> Any:
+def static(value: object, purpose: str) -> Any:
     """The Python value of an argument that must be known at compile time, such as an axis."""
     value = known(value)
     if isinstance(value, tuple | list):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from malt.errors import CompileError
 from malt.tracing.core.context import NeedsValue, current, fail, refuse, user_location
@@ -60,13 +62,13 @@ class Operand(Staged):
     __slots__ = ()
     __hash__ = Staged.__hash__
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         """Apply the function of this name in the `operator` module."""
         raise NotImplementedError
 
     if TYPE_CHECKING:
 
-        def _any(self, *other: Any) -> Any: ...
+        def _any(self, *other: object) -> Any: ...
 
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _any
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _any
@@ -76,8 +78,8 @@ class Operand(Staged):
         __neg__ = __pos__ = __abs__ = __invert__ = _any
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Operand, *others: Any) -> Any:
+def _operator(name: str, reflected: bool = False) -> Callable[..., object]:
+    def method(self: Operand, *others: object) -> object:
         return self.operate(name, *((*others, self) if reflected else (self, *others)))
 
     return method
@@ -98,10 +100,10 @@ class Numeric(Operand):
     def python_type(self) -> type:
         raise NotImplementedError
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         return current().library.operate(name, *operands)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return current().library.get_item(self, key)
 
     def __getattr__(self, name: str) -> Any:
@@ -117,15 +119,23 @@ class Numeric(Operand):
             refuse(f"`{label}` is not supported")
         return lambda *args, **kwargs: current().control.invoke(entry, label, (self, *args), kwargs)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+    ) -> object:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return current().control.call(function, *args, **kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Iterable[type],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> object:
         return current().control.call(function, *args, **kwargs)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         self.needed("by NumPy code that malt has not rewritten")
 
-    def __jax_array__(self) -> Any:
+    def __jax_array__(self) -> object:
         return current().jax.tracer_of(self)

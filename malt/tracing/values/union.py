@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
 
+T = TypeVar("T")
 _MOST_PAIRS = 256
 
 
@@ -19,13 +20,15 @@ class Union(Operand):
     """`options[tag]`. Each operation on it is traced once for each option."""
 
     __slots__ = ("_options", "_tag")
+    _options: tuple[object, ...]
+    _tag: Size
     __array_ufunc__ = None  # so that NumPy's scalars leave binary operators to this class
 
-    def __init__(self, tag: Size, options: Sequence[Any]) -> None:
+    def __init__(self, tag: Size, options: Sequence[object]) -> None:
         object.__setattr__(self, "_tag", tag)
         object.__setattr__(self, "_options", tuple(options))
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         counts = [len(each._options) for each in operands if isinstance(each, Union)]
         if len(counts) > 1 and math.prod(counts) > _MOST_PAIRS:
             self.needed("with another, and each may be one of many things", "number those things")
@@ -43,16 +46,16 @@ class Union(Operand):
             )
         return split(getattr, self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         split(lambda owner: natively(setattr, owner, name, value), self)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return split(lambda owner: natively(current().control.item_of, owner, key), self)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         split(lambda owner: natively(operator.setitem, owner, key, value), self)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return split(lambda function: current().control.call(function, *args, **kwargs), self)
 
     def __iter__(self) -> Iterator[Any]:
@@ -62,7 +65,7 @@ class Union(Operand):
         return iter(items)
 
 
-def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
+def unless_unbound(value: object, otherwise: Callable[[], object]) -> object:
     """An attribute that may be set on some paths only, or else `otherwise()`."""
     if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
         return otherwise() if value is UNBOUND else value
@@ -70,7 +73,7 @@ def unless_unbound(value: Any, otherwise: Callable[[], Any]) -> Any:
     return current().control.switch(value._tag, arms)
 
 
-def _giving(value: Any) -> Callable[[], Any]:
+def _giving(value: object) -> Callable[[], object]:
     return lambda: value
 
 
@@ -81,14 +84,14 @@ def _is_method(owner: Any, name: str) -> bool:
     )
 
 
-def split(function: Callable[..., Any], *args: Any) -> Any:
+def split(function: Callable[..., T], *args: object) -> T:
     """`function(*args)`, on each combination of the options of the arguments that are unions."""
     for union in args:
         if union is UNBOUND:
             fail(AttributeError, "an attribute that is set on some paths only has no value")
         if isinstance(union, Union):
 
-            def arm(option: Any) -> Callable[[], Any]:
+            def arm(option: object) -> Callable[[], T]:
                 chosen = [option if each is union else each for each in args]
                 return lambda: split(function, *chosen)
 
