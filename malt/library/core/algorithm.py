@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import ParamSpec, TypeVar
 
 from malt.rewriter.driver import converted
 from malt.tracing.control.operators import OPERATORS
 from malt.tracing.core.context import trusted
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-def algorithm(function: Any) -> Callable[..., Any]:
+
+def algorithm(function: Callable[P, R]) -> Callable[P, R]:
     """Trace a module-level function with its control flow staged.
 
     It runs unchecked: a run-time index must be in bounds and not negative, and Python integers
     must not overflow or be divided by zero. It raises through `check`.
     """
+    assert isinstance(function, FunctionType)
 
     @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
+    def traced(*args: P.args, **kwargs: P.kwargs) -> R:
         staged = converted(function, OPERATORS)
         with trusted():
             return staged(*args, **kwargs)

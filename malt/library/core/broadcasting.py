@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,17 @@ from malt.tracing.control.speculation import expect_equal
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source, extent, memory_order
 from malt.tracing.core.context import check, fail, trusted
-from malt.tracing.core.scalar import Size, as_scalar, dtype_of, known, same, select
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    as_scalar,
+    dtype_of,
+    known,
+    same,
+    select,
+)
 
 
 def shape_of(value: Operand) -> tuple[Size, ...]:
@@ -51,7 +60,7 @@ def stretch(array: Array, shape: Sequence[Size]) -> Array:
 def broadcast_to(array: Array, shape: Sequence[Size], message: str = "") -> Array:
     """A view of the given shape. `message` has a place for each of the two shapes."""
     message = message or "could not broadcast input array from shape {} into shape {}"
-    fits = array.ndim <= len(shape)
+    fits: Condition = array.ndim <= len(shape)
     for size, target in zip(reversed(array.sizes), reversed(shape)):
         if extent(size) != 1:
             expect_equal(size, target)
@@ -60,12 +69,12 @@ def broadcast_to(array: Array, shape: Sequence[Size], message: str = "") -> Arra
     return stretch(array, shape)
 
 
-def reader(value: Operand, shape: Sequence[Size]) -> Callable[..., Any]:
+def reader(value: Operand, shape: Sequence[Size]) -> Callable[..., Scalar]:
     """Gives the element at an index of the shape that the value is known to broadcast to."""
     return stretch(value, shape).load if isinstance(value, Array) else lambda *_: as_scalar(value)
 
 
-def elementwise(function: Callable[..., Any], *operands: Operand) -> Operand:
+def elementwise(function: Callable[..., NumberLike], *operands: Operand) -> Operand:
     """`function` of the `Scalar` elements of broadcast operands. Without axes it gives a scalar."""
     shape = broadcast_shapes(*map(shape_of, operands))
     readers = [reader(value, shape) for value in operands]
@@ -78,21 +87,24 @@ def elementwise(function: Callable[..., Any], *operands: Operand) -> Operand:
     )
     if len(shape) == 1 and (mask := masked.common_mask(operands)) is not None:
         whole = elementwise(function, *map(masked.whole_of, operands))
+        assert isinstance(whole, Array)
         masked.note_selection(result, masked.Selected(mask, whole))
     return result
 
 
-def require_writeable(target: Any) -> None:
+def require_writeable(target: object) -> Array:
     if not isinstance(target, Array):
         fail(TypeError, "return arrays must be of ArrayType")
     check(target.writeable, ValueError, "assignment destination is read-only")
+    return target
 
 
 def assign(target: Array, value: Operand) -> None:
     """`target[...] = value`, cast as by `astype`, and as if the value were copied first."""
     require_writeable(target)
     if not isinstance(value, Array):
-        return nests.fill(target, lambda *_: value)
+        number = value
+        return nests.fill(target, lambda *_: number)
     extra = max(value.ndim - target.ndim, 0)
     if value.is_same_view(target):
         return
@@ -101,17 +113,17 @@ def assign(target: Array, value: Operand) -> None:
     nests.fill(target, source.load)
 
 
-def into(out: Any, result: Operand, casting: str = "same_kind") -> Operand:
+def into(out: object, result: Operand, casting: str = "same_kind") -> Operand:
     """The result of a function that takes `out=`."""
     if out is None:
         return result
-    require_writeable(out)
+    out = require_writeable(out)
     if not np.can_cast(dtype_of(result), out.dtype, casting):  # type: ignore[arg-type]
         fail(
             TypeError,
             f"Cannot cast output from {dtype_of(result)} to {out.dtype} with rule '{casting}'",
         )
-    fits = out.ndim == len(shape_of(result))
+    fits: Condition = out.ndim == len(shape_of(result))
     for a, b in zip(out.sizes, shape_of(result)):
         fits = fits & (a == b)
     check(fits, ValueError, "output array has the wrong shape {}", out.sizes)

@@ -7,7 +7,7 @@ import math
 import operator
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -16,6 +16,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, FLOAT, INT
 from malt.ir.facts import INT_MAX, MAX_SIZE
+from malt.ir.types import Atom
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
@@ -51,8 +52,14 @@ ShapeLike = Size | Sequence[Size] | Array
 AxisLike = Size | Sequence[Size] | None
 """One axis, several, or None for all. They must be known at compile time."""
 
+T = TypeVar("T")
 
-def as_dtype(dtype: Any, default: Any = None) -> Any:
+
+@overload
+def as_dtype(dtype: object, default: np.dtype) -> np.dtype: ...
+@overload
+def as_dtype(dtype: object, default: None = None) -> np.dtype | None: ...
+def as_dtype(dtype: object, default: np.dtype | None = None) -> np.dtype | None:
     if dtype is None:
         return default
     if isinstance(dtype, list | dict):
@@ -66,10 +73,10 @@ def as_dtype(dtype: Any, default: Any = None) -> Any:
     return result
 
 
-def operand(value: Any) -> Operand:
+def operand(value: ArrayLike) -> Operand:
     """A number as it is, and anything else that is array-like as an array."""
-    value = known(adopt(value))
-    return value if is_number(value) else as_array(value)
+    adopted = known(adopt(value))
+    return adopted if is_number(adopted) else as_array(adopted)
 
 
 def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
@@ -81,9 +88,7 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return value if dtype is None or dtype == value.dtype else converted(value, dtype)
     if isinstance(value, Opaque):
         value.needed()
-    if isinstance(
-        value, np.ndarray
-    ):  # from code that malt has not rewritten, which may hold it still
+    if isinstance(value, np.ndarray):  # from code that is not rewritten, and may hold it still
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, Collection):
         value = value.as_list()
@@ -117,17 +122,20 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     return _from_sequence(value, dtype)
 
 
-def unless_empty(value: Any) -> Any:
+def unless_empty(value: T) -> T | Array:
     """An array made of a list has another type if that is empty. Refuse that case when it comes."""
-    if not isinstance(value, Union) or not all(isinstance(a, Array) for a in value._options):
+    if not isinstance(value, Union):
+        return value
+    arrays = [each for each in value._options if isinstance(each, Array)]
+    if len(arrays) < len(value._options):
         return value
     filled = [
         tag
-        for tag, array in enumerate(value._options)
+        for tag, array in enumerate(arrays)
         if not any(isinstance(size, int) and size == 0 for size in array.sizes)
     ]
     if len(filled) > 1:  # a slice of the empty vector may have a run-time length
-        filled = [tag for tag in filled if value._options[tag].ndim > 1]
+        filled = [tag for tag in filled if arrays[tag].ndim > 1]
     if len(filled) != 1:
         return value
     check(
@@ -136,7 +144,7 @@ def unless_empty(value: Any) -> Any:
         "this array has another rank or dtype than on other paths, as one of an empty list has\n"
         "test for the empty list first",
     )
-    return value._options[filled[0]]
+    return arrays[filled[0]]
 
 
 def _read_only(array: Array) -> Array:
@@ -145,7 +153,7 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def converted(array: Array, dtype: Any) -> Array:
+def converted(array: Array, dtype: np.dtype) -> Array:
     """A new array of this dtype, in the memory order of the old."""
     return nests.generate(
         array.sizes, lambda *index: cast(array.load(*index), dtype), memory_order([array])
@@ -155,10 +163,10 @@ def converted(array: Array, dtype: Any) -> Array:
 _RAGGED = "setting an array element with a sequence. The requested array has an inhomogeneous shape"
 
 
-def _from_sequence(items: Sequence[Any], dtype: np.dtype | None) -> Array:
+def _from_sequence(items: Sequence[ArrayLike], dtype: np.dtype | None) -> Array:
     elements: list[tuple[tuple[int, ...], Operand]] = []
 
-    def gather(value: Any, index: tuple[int, ...]) -> tuple[Size, ...]:
+    def gather(value: ArrayLike, index: tuple[int, ...]) -> tuple[Size, ...]:
         if isinstance(value, list | tuple) and not isinstance(value, GrowableList):
             shapes = [gather(item, (*index, n)) for n, item in enumerate(value)]
             for shape in shapes[1:]:
@@ -171,8 +179,9 @@ def _from_sequence(items: Sequence[Any], dtype: np.dtype | None) -> Array:
                     "an item of this array has a type that depends on the path taken",
                     "give it one type",
                 )
-        elements.append((index, value := operand(value)))
-        return value.sizes if isinstance(value, Array) else ()
+        element = operand(value)
+        elements.append((index, element))
+        return element.sizes if isinstance(element, Array) else ()
 
     shape = gather(items, ())
     dtype = dtype or np.result_type(*{dtype_of(value) for _, value in elements})
@@ -220,7 +229,7 @@ def from_growable(items: GrowableList, dtype: np.dtype | None) -> Any:
     return branch(storage.length > 0, stacked, lambda: nests.allocate([0], dtype or FLOAT))
 
 
-def stored(value: Any, dtype: np.dtype, strict: bool = True) -> Scalar:
+def stored(value: object, dtype: np.dtype, strict: bool = True) -> Scalar:
     """A scalar as it goes into an array.
 
     A Python number that does not fit an integer dtype raises. If `strict`, as in a store with
@@ -249,7 +258,7 @@ def fitted(value: Scalar, dtype: np.dtype) -> Scalar:
     wide, bound = cast(value, FLOAT), np.iinfo(dtype).max + 1.0
     is_usual = (wide >= 0) & (wide < bound) if dtype.kind == "u" else abs(wide) < bound
 
-    def check_closely() -> list[Any]:
+    def check_closely() -> list[Atom]:
         _require_fit(value, dtype)
         return []
 
@@ -278,14 +287,14 @@ def _require_fit(value: Scalar, dtype: np.dtype) -> None:
     check(fits, OverflowError, f"the number {{}} is out of bounds for {dtype}", value)
 
 
-def weak_cast(value: Any, dtype: np.dtype) -> Scalar:
+def weak_cast(value: NumberLike, dtype: np.dtype) -> Scalar:
     """A number in the dtype of an operation. A Python integer must fit it."""
     return (
         stored(value, dtype) if is_python(value) and dtype_of(value) == INT else cast(value, dtype)
     )
 
 
-def as_index(value: Any, error: type[Exception] = TypeError) -> Size:
+def as_index(value: object, error: type[Exception] = TypeError) -> Size:
     """`operator.index`."""
     value = known(adopt(value))
     if isinstance(value, Union):
@@ -306,7 +315,7 @@ def as_index(value: Any, error: type[Exception] = TypeError) -> Size:
     return python_value(cast(value, INT).atom)
 
 
-def as_indices(value: Any) -> Array:
+def as_indices(value: ArrayLike) -> Array:
     """`np.asarray`, except that an empty list holds integers."""
     if isinstance(value, GrowableList):
         is_integral = getattr(value.storage.item, "dtype", INT).kind in "iu"
@@ -315,27 +324,27 @@ def as_indices(value: Any) -> Array:
     return as_array(value, INT if is_integral else None)
 
 
-def as_integers(value: Any, casting: Any = "same_kind") -> Array:
+def as_integers(value: ArrayLike, casting: str = "same_kind") -> Array:
     """An argument that holds places or counts. Only an array has to obey `casting`."""
     if isinstance(value, Array):
         require_cast(value.dtype, INT, casting)
     return as_array(value, INT)
 
 
-def require_cast(source: np.dtype, target: np.dtype, casting: Any) -> None:
+def require_cast(source: np.dtype, target: np.dtype, casting: str) -> None:
     if not natively(np.can_cast, source, target, casting):
         rule = f"according to the rule '{casting}'"
         fail(TypeError, f"Cannot cast array data from {source} to {target} {rule}")
 
 
-def as_sizes(shape: Any) -> list[Size]:
+def as_sizes(shape: object) -> list[Size]:
     """The integers of a shape argument, unchecked."""
     if isinstance(shape, Array | JaxValue) and not shape.shape:
         return [as_index(shape)]
     return [as_index(size) for size in ([shape] if is_number(shape) else natively(iter, shape))]
 
 
-def as_shape(shape: Any) -> list[Size]:
+def as_shape(shape: object) -> list[Size]:
     """The shape of a new array."""
     sizes = as_sizes(shape)
     for size in sizes:
@@ -346,23 +355,23 @@ def as_shape(shape: Any) -> list[Size]:
     return sizes
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: object, ndim: int) -> int:
     return natively(normalize_axis_index, static(axis, "an axis"), ndim)
 
 
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def as_axes(axis: object, ndim: int) -> tuple[int, ...]:
     """One axis, several, or with None all of them."""
     if axis is None:
         return tuple(range(ndim))
     return natively(normalize_axis_tuple, static(axis, "an axis"), ndim)
 
 
-def result_type(*values: Any) -> np.dtype:
+def result_type(*values: object) -> np.dtype:
     """`np.result_type` of operands and dtypes, in which Python numbers are weak."""
     return natively(np.result_type, *map(_example, values))
 
 
-def _example(value: Any) -> Any:
+def _example(value: object) -> object:
     if is_number(value) and is_python(value):
         return dtype_of(value).type(0).item()
     return value.dtype if isinstance(value, Scalar | Array | JaxValue) else value

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import current, trusted
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     Size,
     apply,
@@ -48,13 +48,13 @@ def add(a: Scalar, b: Scalar) -> Scalar:
 
 def fold_axes(
     shape: Sequence[Size],
-    element: Callable[..., Any],
+    element: Callable[..., NumberLike],
     axes: Sequence[int],
-    initial: Any,
+    initial: NumberLike,
     combine: Combine,
     order: Sequence[int] | None = None,
     accurate: bool = False,
-    neutral: Any = None,
+    neutral: NumberLike | None = None,
 ) -> Operand:
     """Combine `element(*index)` over some axes, in the dtype of `initial`.
 
@@ -78,7 +78,7 @@ def fold_axes(
         sizes = [shape[axis] for axis in reduced]
         if kept or not _is_long(sizes):
             return _fold(sizes, term, initial, combine, accurate)
-        start = initial if neutral is None else neutral
+        start = initial if neutral is None else as_scalar(neutral)
         parts = _partial_results(sizes, term, start, combine, accurate)
         return _fold(parts.sizes, parts.load, initial, combine, False)
 
@@ -92,7 +92,7 @@ def fold_axes(
     result = nests.allocate([shape[axis] for axis in kept], initial.dtype, kept_order)
     nests.fill(result, lambda *_: initial)
 
-    def update(index: tuple[Size, ...]) -> Sequence[Any]:
+    def update(index: tuple[Size, ...]) -> Sequence[Scalar]:
         positions = dict(zip(order, index))
         place = [positions[axis] for axis in kept]
         result.store(place, combine(result.load(*place), value(positions)))
@@ -102,8 +102,15 @@ def fold_axes(
     return result
 
 
-def _is_short(sizes: Sequence[Size]) -> bool:
-    return all(isinstance(size, int) for size in sizes) and math.prod(sizes) <= _UNROLLED
+def _fixed_count(sizes: Sequence[Size]) -> int | None:
+    """The product of the sizes, if they are all known."""
+    fixed = [size for size in sizes if isinstance(size, int)]
+    return math.prod(fixed) if len(fixed) == len(sizes) else None
+
+
+def _is_short(sizes: Sequence[Size], limit: int = _UNROLLED) -> bool:
+    count = _fixed_count(sizes)
+    return count is not None and count <= limit
 
 
 def _is_long(sizes: Sequence[Size]) -> bool:
@@ -111,8 +118,8 @@ def _is_long(sizes: Sequence[Size]) -> bool:
     trace = current()
     if trace.in_kernel or not sizes:
         return False
-    if all(isinstance(size, int) for size in sizes):
-        return math.prod(sizes) >= _PARTS * _SHORTEST_PART
+    if (count := _fixed_count(sizes)) is not None:
+        return count >= _PARTS * _SHORTEST_PART
     return trace.depth == 0
 
 
@@ -151,8 +158,7 @@ def _fold(
             for index in itertools.product(*map(range, sizes)):
                 total = combine(total, term(*index))
         return total
-    is_short = all(isinstance(size, int) for size in sizes) and math.prod(sizes) <= _BLOCK
-    if is_short or not accurate or initial.dtype.kind not in "fc":
+    if _is_short(sizes, _BLOCK) or not accurate or initial.dtype.kind not in "fc":
         return nests.fold(
             sizes, [initial], lambda i, total: [combine(total, term(*i))], reduction=True
         )[0]

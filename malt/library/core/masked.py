@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from malt.ir.types import identity
+from malt.library.core.coercion import Operand
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, state
 from malt.tracing.core.scalar import Size, atom_of
+
+T = TypeVar("T")
 
 
 class _Notes(dict[Hashable, Any]):
@@ -39,7 +42,7 @@ def _sizes(values: Sequence[Size]) -> Hashable:
     return tuple(identity(atom_of(value)) for value in values)
 
 
-def contents(value: Any) -> Hashable:
+def contents(value: Operand) -> Hashable:
     """A key that is equal for values that are certain to be equal now."""
     if not isinstance(value, Array):
         return identity(atom_of(value))
@@ -48,7 +51,7 @@ def contents(value: Any) -> Hashable:
     return buffer, _sizes(value.sizes), _sizes(value.starts), steps
 
 
-def note_formula(result: Any, function: Hashable, operands: Sequence[Any]) -> None:
+def note_formula(result: object, function: Hashable, operands: Sequence[Operand]) -> None:
     """Record how a mask was computed, so that `x[x > 0]` written twice is seen to be one mask."""
     if isinstance(result, Array):
         state(_Notes)["formula", result.buffer, _moment()] = (function, *map(contents, operands))
@@ -58,25 +61,25 @@ def note_selection(vector: Array, selected: Selected) -> None:
     state(_Notes)["selection", contents(vector), _moment()] = selected
 
 
-def selection_of(value: Any) -> Selected | None:
+def selection_of(value: object) -> Selected | None:
     if not isinstance(value, Array) or value.ndim != 1:
         return None
     return state(_Notes).get(("selection", contents(value), _moment()))
 
 
-def common_mask(operands: Sequence[Any]) -> Array | None:
+def common_mask(operands: Sequence[object]) -> Array | None:
     """The one mask that all the arrays among the operands are selections by."""
     found = [selection_of(each) for each in operands if isinstance(each, Array)]
     masks = {contents(each.mask): each.mask for each in found if each}
     return next(iter(masks.values())) if len(masks) == 1 and all(found) else None
 
 
-def whole_of(value: Any) -> Any:
+def whole_of(value: T) -> T | Array:
     selected = selection_of(value)
     return selected.whole if selected else value
 
 
-def shared(kind: str, mask: Array, compute: Callable[[], Any]) -> Any:
+def shared(kind: str, mask: Array, compute: Callable[[], T]) -> T:
     """Something that depends only on a mask, computed once while the mask is unchanged."""
     notes, key = state(_Notes), (kind, contents(mask), _moment())
     if key not in notes:

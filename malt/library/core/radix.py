@@ -6,7 +6,7 @@ data and no key is moved more than 13 times. One insertion sort then finishes th
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import trusted
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     Size,
     apply,
@@ -66,12 +67,12 @@ def _flip_negative(bits: Scalar) -> Scalar:
     return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)
 
 
-def as_size(value: Any) -> Size:
+def as_size(value: NumberLike) -> Size:
     """An integer or a boolean as a Python integer, unchecked."""
     return python_value(cast(value, INT).atom)
 
 
-def bit_length(value: Any) -> Size:
+def bit_length(value: NumberLike) -> Size:
     """Of an integer that is taken to be unsigned."""
     if isinstance(value, int):
         return (value % 2**64).bit_length()
@@ -159,7 +160,13 @@ class Sorter:
 
 
 @algorithm
-def _split_all(split: Any, pending: Array, top: Size, first: Size, last: Size) -> None:
+def _split_all(
+    split: Callable[[Size, Size, Size, Size, Size], Size],
+    pending: Array,
+    top: Size,
+    first: Size,
+    last: Size,
+) -> None:
     while top > 0:
         top = split(
             as_size(pending[top - 1, 0]), as_size(pending[top - 1, 1]), top - 1, first, last
@@ -167,7 +174,7 @@ def _split_all(split: Any, pending: Array, top: Size, first: Size, last: Size) -
 
 
 @algorithm
-def _insertion_sort(keys: Array, order: Any, start: Size, stop: Size) -> None:
+def _insertion_sort(keys: Array, order: Array | None, start: Size, stop: Size) -> None:
     for i in range(start + 1, stop):
         key, place = keys[i], i
         origin = None if order is None else order[i]

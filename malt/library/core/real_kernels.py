@@ -8,18 +8,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.operations import Op
-from malt.library.core import slopes
+from malt.library.core import scalar_math, slopes
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core.context import current
 from malt.tracing.core.derivatives import with_slopes
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     apply,
     as_scalar,
@@ -30,19 +31,20 @@ from malt.tracing.core.scalar import (
     select,
 )
 
-Kernel = Callable[..., Any]
+Kernel = Callable[..., NumberLike | tuple[NumberLike, ...]]
+K = TypeVar("K", bound=Kernel)
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(*names: str, table: dict[str, Kernel] = KERNELS) -> Callable[[Kernel], Kernel]:
-    def register(function: Kernel) -> Kernel:
+def kernel(*names: str, table: dict[str, Kernel] = KERNELS) -> Callable[[K], K]:
+    def register(function: K) -> K:
         table.update(dict.fromkeys(names, function))
         return function
 
     return register
 
 
-def libm(name: str, *operands: Any, dtype: np.dtype | None = None) -> Scalar:
+def libm(name: str, *operands: NumberLike, dtype: np.dtype | None = None) -> Scalar:
     """A C math function: in array operations one that vectorises, elsewhere Python's own."""
     trace = current()
     inline = {"inline": True} if trace.in_kernel or trace.options.fastmath else {}
@@ -105,7 +107,7 @@ def _comparison(op: Op, swapped: bool = False) -> Kernel:
         signed = a if a.dtype == INT else b
         if_negative = op is p.ne or (op is not p.eq and signed is a)
         unsigned = apply(op, *(cast(x, np.dtype(np.uint64)) for x in (a, b)))
-        return select(signed < 0, if_negative, unsigned)
+        return select(signed < 0, cast(if_negative, BOOL), unsigned)
 
     return compare
 
@@ -123,7 +125,8 @@ KERNELS.update(COMPARISONS)
 
 @kernel("sign")
 def sign(x: Scalar) -> Scalar:
-    return select(x > 0, 1, select(x < 0, cast(-1, x.dtype), select(x == 0, 0, x)))
+    one, zero, minus_one = (cast(each, x.dtype) for each in (1, 0, -1))
+    return select(x > 0, one, select(x < 0, minus_one, select(x == 0, zero, x)))
 
 
 @kernel("reciprocal")
@@ -137,8 +140,8 @@ def truncated_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """C's `/` and `%` for any integers: both are 0 for a zero divisor, and `MIN / -1` wraps."""
     by_minus_one = b == -1 if b.dtype.kind == "i" else False
     divisor = select((b == 0) | by_minus_one, 1, b)
-    quotient = select(b == 0, 0, select(by_minus_one, apply(p.neg, a), apply(p.div, a, divisor)))
-    return quotient, apply(p.rem, a, divisor)
+    quotient = select(by_minus_one, apply(p.neg, a), apply(p.div, a, divisor))
+    return select(b == 0, cast(0, a.dtype), quotient), apply(p.rem, a, divisor)
 
 
 @kernel("divmod")
@@ -190,17 +193,17 @@ def _in_width(count: Scalar) -> Scalar:
 
 @kernel("left_shift")
 def _left_shift(a: Scalar, count: Scalar) -> Scalar:
-    return select(_in_width(count), apply(p.shift_left, a, count), 0)
+    return select(_in_width(count), apply(p.shift_left, a, count), cast(0, a.dtype))
 
 
 @kernel("right_shift")
 def right_shift(a: Scalar, count: Scalar) -> Scalar:
     if a.dtype.kind == "u":
-        return select(_in_width(count), apply(p.shift_right, a, count), 0)
+        return select(_in_width(count), apply(p.shift_right, a, count), cast(0, a.dtype))
     return apply(p.shift_right, a, select(_in_width(count), count, 8 * a.dtype.itemsize - 1))
 
 
-def repeated_product(base: Any, exponent: int) -> Any:
+def repeated_product(base: Scalar, exponent: int) -> Scalar:
     """`base ** exponent` for a positive exponent, by squaring."""
     if exponent == 1:
         return base
@@ -209,7 +212,7 @@ def repeated_product(base: Any, exponent: int) -> Any:
 
 
 @kernel("power", "float_power")
-def power(base: Scalar, exponent: Scalar) -> Any:
+def power(base: Scalar, exponent: Scalar) -> Scalar:
     value = known(exponent)
     if not isinstance(value, Scalar):
         if value == 0:
@@ -224,7 +227,7 @@ def power(base: Scalar, exponent: Scalar) -> Any:
 
 
 @algorithm
-def _integer_power(base: Any, exponent: Any) -> Any:
+def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     result = cast(1, base.dtype)
     while exponent > 0:
         if exponent & 1:
@@ -244,23 +247,25 @@ def hypot(a: Scalar, b: Scalar) -> Scalar:
     scale = select(is_large, 1 / factor, select(is_small, factor, cast(1, a.dtype)))
     back = select(is_large, factor, select(is_small, 1 / factor, cast(1, a.dtype)))
     x, y = a * scale, b * scale
-    return select((a == math.inf) | (b == math.inf), math.inf, libm("sqrt", x * x + y * y) * back)
+    is_infinite = (a == math.inf) | (b == math.inf)
+    return select(is_infinite, cast(math.inf, a.dtype), libm("sqrt", x * x + y * y) * back)
 
 
 @kernel("logaddexp")
 def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
-    return select(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+    rest = scalar_math.log1p(scalar_math.exp(-abs(a - b)))
+    return select(a == b, a + math.log(2), scalar_math.maximum(a, b) + rest)
 
 
 @kernel("logaddexp2")
 def _logaddexp2(a: Scalar, b: Scalar) -> Scalar:
-    rest = np.log1p(np.exp2(-abs(a - b))) * math.log2(math.e)
-    return select(a == b, a + 1, np.maximum(a, b) + rest)
+    rest = scalar_math.log1p(scalar_math.exp2(-abs(a - b))) * math.log2(math.e)
+    return select(a == b, a + 1, scalar_math.maximum(a, b) + rest)
 
 
 @kernel("gcd")
 @algorithm
-def gcd(a: Any, b: Any) -> Any:
+def gcd(a: Scalar, b: Scalar) -> Scalar:
     dtype = a.dtype
     unsigned = np.dtype(f"u{dtype.itemsize}")
     a, b = cast(abs(a), unsigned), cast(abs(b), unsigned)
@@ -284,7 +289,7 @@ def _modf(x: Scalar) -> tuple[Scalar, Scalar]:
 
 @kernel("ldexp")
 def _ldexp(x: Scalar, exponent: Scalar) -> Scalar:
-    limited = np.minimum(np.maximum(cast(exponent, INT), -9999), 9999)
+    limited = scalar_math.minimum(scalar_math.maximum(cast(exponent, INT), -9999), 9999)
     return libm("ldexp", x, cast(limited, np.dtype(np.int32)))
 
 

@@ -6,33 +6,36 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 from malt.runtime.handlers import uninterrupted
 from malt.tracing.core.protocols import Implementation
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
+Key = TypeVar("Key")
+Entry = TypeVar("Entry")
+Registrar = Callable[[ModuleType], None]
 
-
-FUNCTIONS: dict[Any, Implementation] = {}
+FUNCTIONS: dict[object, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 """The methods of arrays, which NumPy scalars share."""
-ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
-STAND_INS: dict[int, Any] = {}
+ATTRIBUTES: dict[str, Callable[[Any], object]] = {}
+STAND_INS: dict[int, object] = {}
 """What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
-DEFERRED: dict[str, Callable[[Any], None]] = {}
+DEFERRED: dict[str, Registrar] = {}
 """What registers the functions of a module that is too slow to import for every program."""
 _deferring = threading.Lock()
 
 
-def _add(table: dict[Any, Any], key: Any, entry: Any) -> None:
+def _add(table: dict[Key, Entry], key: Key, entry: Entry) -> None:
     if key in table:
         raise ValueError(f"{key!r} is registered twice")
     table[key] = entry
 
 
 def implements(
-    *originals: Any,
+    *originals: object,
     method: str = "",
     folds: bool = True,
     splits: bool = True,
@@ -56,16 +59,17 @@ def implements(
 
 def attribute(name: str) -> Callable[[F], F]:
     def register(function: F) -> F:
-        _add(ATTRIBUTES, name, function)
+        read: Callable[..., object] = function
+        _add(ATTRIBUTES, name, read)
         return function
 
     return register
 
 
-def once_imported(module: str) -> Callable[[F], F]:
+def once_imported(module: str) -> Callable[[Registrar], Registrar]:
     """Have a function called with a module, once the program has imported that."""
 
-    def register(function: F) -> F:
+    def register(function: Registrar) -> Registrar:
         _add(DEFERRED, module, function)
         return function
 
@@ -83,7 +87,7 @@ def stand_in(value: object) -> object:
     return STAND_INS.get(id(value), value)
 
 
-def lookup(function: Any) -> Implementation | None:
+def lookup(function: object) -> Implementation | None:
     if any(map(sys.modules.__contains__, list(DEFERRED))):
         uninterrupted(_register_deferred)
     if type(function).__module__.startswith("jax."):  # jnp.float32 is equal to np.float32

@@ -8,40 +8,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from malt.library.core import scalar_math
 from malt.tracing.core.derivatives import times
-from malt.tracing.core.scalar import select
+from malt.tracing.core.scalar import NumberLike, Scalar, select
+
+Slope = NumberLike | None
+"""None is zero."""
+Slopes = Callable[..., Slope | tuple[Slope, ...]]
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
-def _erf(x: Any) -> Any:
-    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
+def _erf(x: Scalar) -> Scalar:
+    return scalar_math.exp(-x * x) * (2 / math.sqrt(math.pi))
 
 
-def _power(y: Any, base: Any, exponent: Any) -> Any:
-    return times(exponent, base ** (exponent - 1)), times(y, np.log(base))
+def _power(y: Scalar, base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
+    return times(exponent, base ** (exponent - 1)), times(y, scalar_math.log(base))
 
 
-def _shares(exponential: Any) -> Callable[..., Any]:
+def _shares(exponential: Callable[[Scalar], NumberLike]) -> Slopes:
     """Of the two terms of a sum of exponentials, which may be infinite or zero."""
 
-    def share(y: Any, own: Any, other: Any) -> Any:
+    def share(y: Scalar, own: Scalar, other: Scalar) -> NumberLike:
         limit = select(own == other, y.dtype.type(0.5), 1)
-        return select(np.isinf(y) & (own == y), limit, exponential(own - y))
+        return select(scalar_math.isinf(y) & (own == y), limit, exponential(own - y))
 
     return lambda y, a, b: (share(y, a, b), share(y, b, a))
 
 
-def _angle(_: Any, y: Any, x: Any) -> Any:
+def _angle(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
     square = x * x + y * y
     return x / square, -y / square
 
 
-HOLOMORPHIC: dict[str, Callable[..., Any]] = {
+HOLOMORPHIC: dict[str, Slopes] = {
     "sin": lambda y, x: np.cos(x),
     "cos": lambda y, x: -np.sin(x),
     "tan": lambda y, x: 1 + y * y,
@@ -68,10 +72,10 @@ HOLOMORPHIC: dict[str, Callable[..., Any]] = {
 }
 """These hold for complex numbers too."""
 
-COMPOSITE: dict[str, Callable[..., Any]] = {
+COMPOSITE: dict[str, Slopes] = {
     "hypot": lambda y, a, b: (times(a, 1 / y), times(b, 1 / y)),
-    "logaddexp": _shares(np.exp),
-    "logaddexp2": _shares(np.exp2),
+    "logaddexp": _shares(scalar_math.exp),
+    "logaddexp2": _shares(scalar_math.exp2),
     "remainder": lambda y, a, b: (1, np.rint((y - a) / b)),
     "floor_divide": lambda y, a, b: (None, None),
     "spacing": lambda y, x: None,
@@ -89,7 +93,7 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
 }
 """Real ufuncs whose kernels are made of several operations."""
 
-OF_C: dict[str, Callable[..., Any]] = {
+OF_C: dict[str, Slopes] = {
     **{name.replace("arc", "a"): slope for name, slope in HOLOMORPHIC.items()},
     **{name: COMPOSITE[name] for name in ("hypot", "remainder")},
     **dict.fromkeys("floor ceil trunc rint round logb".split(), lambda y, x: None),
