@@ -45,20 +45,20 @@ class Primitive:
     def __init__(
         self,
         name: str,
-        shape_rule: Callable[..., Any],
-        lowering: Callable[..., Any] | None,
+        shape_rule: Callable[..., object],
+        lowering: Callable[..., object] | None,
         *,
         writes: Sequence[int] = (),
         dialect: Dialect | None = None,
-        jvp: Callable[..., Any] | None = None,
-        vjp: Callable[..., Any] | None = None,
+        jvp: Callable[..., object] | None = None,
+        vjp: Callable[..., object] | None = None,
     ) -> None:
         self.__name__, self.shape_rule, self.lowering = name, shape_rule, lowering
         self.writes, self.dialect, self.jvp, self.vjp = tuple(writes), dialect, jvp, vjp
         self.parameters: Sequence[str] | None = None
         self.library: str | None = None
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         if not is_tracing():
             return self._compiled._call(*args, **keywords)
         from malt.autodiff import foreign
@@ -76,12 +76,12 @@ class Primitive:
 def c_function(
     name: str,
     parameters: Sequence[str],
-    result: Any = None,
+    result: object = None,
     *,
     library: str | os.PathLike[str] | None = None,
     writes: Sequence[int] = (),
-    jvp: Callable[..., Any] | None = None,
-    vjp: Callable[..., Any] | None = None,
+    jvp: Callable[..., object] | None = None,
+    vjp: Callable[..., object] | None = None,
 ) -> Primitive:
     """A C function, as a primitive.
 

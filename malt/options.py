@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 VERSION = "0.1.0"
 """Of malt itself."""
+
+AxisNames = dict[int, str] | Sequence[str | None]
+"""The names of an array's open axes, by their numbers or in their order."""
+AbstractedAxes = AxisNames | Sequence[AxisNames | None]
+"""Those of all the arguments, or of each."""
 
 
 @dataclass(frozen=True)
@@ -16,13 +21,13 @@ class Options:
     static_argnums: tuple[int, ...] = ()
     static_argnames: tuple[str, ...] = ()
     dynamic: bool | None = None
-    abstracted_axes: Any = None
+    abstracted_axes: AbstractedAxes | None = None
     boundscheck: bool = True
     fastmath: bool = False
     parallel: bool = True
     cache: bool = True
-    passes: tuple[Any, ...] = ()
-    keep_intermediate: Any = False
+    passes: tuple[str | Callable[..., object], ...] = ()
+    keep_intermediate: bool | str | os.PathLike[str] = False
     show_transformed: bool = False
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""

@@ -9,13 +9,13 @@ from malt.tracing.core.context import is_tracing
 
 
 def pure_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
+    callback: Callable[..., object],
+    result_shape_dtypes: object,
     /,
-    *args: Any,
-    jvp: Callable[..., Any] | None = None,
-    vjp: Callable[..., Any] | None = None,
-    **kwargs: Any,
+    *args: object,
+    jvp: Callable[..., object] | None = None,
+    vjp: Callable[..., object] | None = None,
+    **kwargs: object,
 ) -> Any:
     """`callback(*args, **kwargs)`, run by Python on copies. An exception in it reaches the caller.
 

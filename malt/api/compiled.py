@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 from malt.api import pickling
 from malt.driver.function import Function
 from malt.errors import CompileError
-from malt.options import Options, is_set
+from malt.options import AbstractedAxes, Options, is_set
 from malt.rewriter import display
 from malt.runtime.handlers import is_from_handler, uninterrupted
 from malt.tracing.core.context import is_tracing, operators
@@ -34,9 +34,10 @@ class CompiledFunction:
     # As a slot, `__call__` can be a native function, so that a call runs no Python at all.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
+    __qualname__: str
     _is_copy = False
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., object], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = Function(function, options)
         self.py_func, self.stats, self._options = function, self._function.stats, options
@@ -85,7 +86,7 @@ class CompiledFunction:
 
         return _briefly(Lowered, self._function, args, kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     @functools.cached_property
@@ -143,18 +144,18 @@ def _warn_of_namesake() -> None:
 
 
 def compile(
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., object] | None = None,
     *,
     autograph: bool = True,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     dynamic: bool | None = None,
-    abstracted_axes: Any = None,
+    abstracted_axes: AbstractedAxes | None = None,
     boundscheck: bool = True,
     fastmath: bool = False,
     parallel: bool = True,
     cache: bool = True,
-    passes: Iterable[str | Callable[..., Any]] = (),
+    passes: Iterable[str | Callable[..., object]] = (),
     keep_intermediate: bool | str | os.PathLike[str] = False,
     show_transformed: bool = False,
 ) -> Any:
@@ -197,7 +198,7 @@ def compile(
         show_transformed=show_transformed,
     )
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: object) -> Any:
         if isinstance(function, staticmethod | classmethod):
             return type(function)(decorate(function.__func__))
         if not callable(function):

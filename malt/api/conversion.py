@@ -6,18 +6,19 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from malt.rewriter import display
 from malt.rewriter.operators import Operators
 from malt.tracing.core.context import is_tracing
 
-Function = Callable[..., Any]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def to_graph(
-    entity: Function, recursive: bool = True, experimental_optional_features: Any = None
-) -> Function:
+    entity: Callable[P, T], recursive: bool = True, experimental_optional_features: object = None
+) -> Callable[P, T]:
     """The function with its control flow rewritten.
 
     On plain values it does what the original does. Under a JAX transformation, control flow that
@@ -34,7 +35,7 @@ def to_graph(
     plain = converted(function, Operators())
 
     @functools.wraps(function)
-    def graph(*args: Any, **kwargs: Any) -> Any:
+    def graph(*args: P.args, **kwargs: P.kwargs) -> T:
         if "jax" in sys.modules and not is_tracing():
             from malt.lax_control import staging
 
@@ -48,23 +49,23 @@ def to_graph(
 
 def convert(
     recursive: bool = False,
-    optional_features: Any = None,
+    optional_features: object = None,
     user_requested: bool = True,
-    conversion_ctx: Any = None,
-) -> Callable[[Function], Function]:
+    conversion_ctx: object = None,
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`to_graph` as a decorator: `@malt.convert(recursive=True)`."""
     if callable(recursive):
         raise TypeError("malt.convert makes a decorator: write `@malt.convert()`")
     return lambda function: to_graph(function, recursive)
 
 
-def do_not_convert(func: Function | None = None) -> Any:
+def do_not_convert(func: Callable[P, T] | None = None) -> Any:
     """Marks a function that converted and compiled code is to call without rewriting it."""
     if func is None:
         return do_not_convert
 
     @functools.wraps(func)
-    def unconverted(*args: Any, **kwargs: Any) -> Any:
+    def unconverted(*args: P.args, **kwargs: P.kwargs) -> T:
         if is_tracing():
             from malt.tracing.control.calls import call_unconverted
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from malt.tracing.core.context import operators
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
 
 
 def _first_true(
-    cases: Sequence[tuple[Any, Function]], default: Function | None, args: tuple[Any, ...]
-) -> Any:
+    cases: Sequence[tuple[object, Function]], default: Function | None, args: tuple[object, ...]
+) -> object:
     ag = operators()
     if not cases:
         return None if default is None else ag.call(default, *args)
@@ -30,30 +30,33 @@ class _Choice:
     """The branches of a decorated `cond` or `switch`. Calling it runs the first that applies."""
 
     def __init__(
-        self, cases: list[tuple[Any, Function]], default: Function | None, index: Any = None
+        self, cases: list[tuple[object, Function]], default: Function | None, index: object = None
     ) -> None:
         self._cases, self._default, self._index = cases, default, index
 
-    def else_if(self, pred: Any) -> Callable[[Function], _Choice]:
+    def else_if(self, pred: object) -> Callable[[Function], _Choice]:
         def add(function: Function) -> _Choice:
             self._cases.append((pred, function))
             return self
 
         return add
 
-    def branch(self, case: Any) -> Callable[[Function], _Choice]:
+    def branch(self, case: object) -> Callable[[Function], _Choice]:
         return self.else_if(self._index == case)
 
     def otherwise(self, function: Function) -> _Choice:
         self._default = function
         return self
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return _first_true(self._cases, self._default, args)
 
 
 def cond(
-    pred: Any, true_fun: Function | None = None, false_fun: Function | None = None, *operands: Any
+    pred: object,
+    true_fun: Function | None = None,
+    false_fun: Function | None = None,
+    *operands: object,
 ) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`.
 
@@ -64,7 +67,7 @@ def cond(
     return _first_true([(pred, true_fun)], false_fun, operands)
 
 
-def switch(index: Any, branches: Sequence[Function] | None = None, *operands: Any) -> Any:
+def switch(index: Any, branches: Sequence[Function] | None = None, *operands: object) -> Any:
     """`branches[index](*operands)`, with the index clamped to the branches.
 
     As `@switch(index)` on the default it gives a function with the decorator `.branch(case)`.
@@ -77,28 +80,29 @@ def switch(index: Any, branches: Sequence[Function] | None = None, *operands: An
     return _first_true(cases, branches[-1], operands)
 
 
-def _unpacked(state: tuple[Any, ...]) -> Any:
+def _unpacked(state: tuple[object, ...]) -> object:
     return None if not state else state[0] if len(state) == 1 else state
 
 
-def _step(body: Function, state: tuple[Any, ...], *index: Any) -> tuple[Any, ...]:
-    result = operators().call(body, *index, *state)
+def _step(body: Function, state: tuple[object, ...], *index: object) -> tuple[object, ...]:
+    result: Any = operators().call(body, *index, *state)
     return () if not state else (result,) if len(state) == 1 else tuple(result)
 
 
-def for_loop(lower: Any, upper: Any, step: Any = 1, *init: Any) -> Any:
+def for_loop(lower: object, upper: object, step: Any = 1, *init: object) -> Any:
     """`for_loop(lower, upper, body, state)` runs `state = body(i, state)` for `i` in the range.
 
     As `@for_loop(lower, upper, step)` on `body(i, *state)` it gives a function of the first state.
     """
 
-    def run(body: Function, stride: Any, state: tuple[Any, ...]) -> Any:
-        def trip(index: Any) -> None:
+    def run(body: Function, stride: object, state: tuple[object, ...]) -> object:
+        def trip(index: object) -> None:
             nonlocal state
             state = _step(body, state, index)
 
         ag = operators()
-        ag.for_stmt(ag.call(range, lower, upper, stride), trip)
+        steps: Any = ag.call(range, lower, upper, stride)
+        ag.for_stmt(steps, trip)
         return _unpacked(state)
 
     if init or hasattr(step, "__code__"):
@@ -106,13 +110,13 @@ def for_loop(lower: Any, upper: Any, step: Any = 1, *init: Any) -> Any:
     return lambda body: lambda *state: run(body, step, state)
 
 
-def while_loop(cond_fun: Function, body_fun: Function | None = None, *init: Any) -> Any:
+def while_loop(cond_fun: Function, body_fun: Function | None = None, *init: object) -> Any:
     """Run `state = body_fun(state)` while `cond_fun(state)`.
 
     As `@while_loop(cond_fun)` on `body(*state)` it gives a function of the first state.
     """
 
-    def run(body: Function, state: tuple[Any, ...]) -> Any:
+    def run(body: Function, state: tuple[object, ...]) -> object:
         def trip() -> None:
             nonlocal state
             state = _step(body, state)

@@ -9,8 +9,9 @@ import math
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -37,7 +38,9 @@ _EXAMPLE_SIZE = 100
 class Lowered(Stages):
     """The stages of a function for one set of argument types."""
 
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Function, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
         self._function, supplied = function, len(args)
         bound, named = function.binder.bind(args, kwargs)
         self._given, self._keywords = function.arguments(bound, named), tuple(named)
@@ -46,7 +49,9 @@ class Lowered(Stages):
         traced = self._trace(function, self._given)
         super().__init__(traced, time.perf_counter() - start, function.options, function.name)
 
-    def _trace(self, function: Function, given: list[Argument], *deliver: Any) -> Traced:
+    def _trace(
+        self, function: Function, given: list[Argument], *deliver: Callable[[object], None]
+    ) -> Traced:
         arguments, policy = list(map(_with_example, given)), Policy(function.options.dynamic)
         traced = frontend.trace(function, arguments, self._keywords, policy, *deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}

@@ -16,22 +16,40 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol, TypeVar
+
+from malt.options import Options
 
 _STORED_MODULE = "malt.pickling"
 """Where every pickle of format 1 looks for `_Parcel` and `_found`."""
 _KEPT = 32
-_owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_owners: weakref.WeakValueDictionary[int, Compiled] = weakref.WeakValueDictionary()
 _arrived: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
+
+
+class Compiled(Protocol):
+    """What is needed here of a compiled function."""
+
+    __qualname__: str
+    py_func: Callable[..., object]
+    _options: Options
+
+    @property
+    def _envoys(self) -> Envoys: ...
+
+
+C = TypeVar("C", bound=Compiled)
+_State = tuple[Callable[..., object], Options, dict[str, str]]
+"""A function, its options, and the text of each of its files."""
 
 
 class Envoys:
     """`name` finds the compiled function if it comes by name, and `contents` makes it if not."""
 
-    def __init__(self, compiled: Any) -> None:
+    def __init__(self, compiled: Compiled) -> None:
         parcel = _Parcel(compiled.py_func, compiled._options)
-        self.name: Callable[[], Any] = lambda: None
-        self.contents: Callable[[], Any] = lambda: parcel
+        self.name: Callable[[], None] = lambda: None
+        self.contents: Callable[[], _Parcel] = lambda: parcel
         for attribute, envoy in vars(self).items():
             envoy.__module__ = compiled.__module__
             envoy.__qualname__ = f"{compiled.__qualname__}._envoys.{attribute}"
@@ -41,13 +59,13 @@ class Envoys:
 class _Parcel:
     __module__ = _STORED_MODULE
 
-    def __init__(self, function: Any, options: Any) -> None:
+    def __init__(self, function: Callable[..., object], options: Options) -> None:
         self.function, self.options = function, options
 
-    def __getstate__(self) -> Any:
+    def __getstate__(self) -> _State:
         return self.function, self.options, _sources(self.function)
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: _State) -> None:
         from malt.rewriter import source
 
         self.function, self.options, sources = state
@@ -57,8 +75,8 @@ class _Parcel:
                 linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)
 
 
-def reduced(compiled: Any) -> tuple[Any, ...]:
-    found: Any = sys.modules.get(compiled.__module__)
+def reduced(compiled: Compiled) -> tuple[object, ...]:
+    found: object = sys.modules.get(compiled.__module__)
     for part in getattr(compiled, "__qualname__", "<unnamed>").split("."):
         found = getattr(found, part, None)
     if found is compiled:
@@ -66,21 +84,21 @@ def reduced(compiled: Any) -> tuple[Any, ...]:
     return _found, (type(compiled), None), _Parcel(compiled.py_func, compiled._options)
 
 
-def _found(cls: Any, name: Any) -> Any:
+def _found(cls: type[Compiled], name: Callable[[], None] | None) -> Compiled:
     return _owners.get(id(name)) or cls.__new__(cls)
 
 
 _found.__module__ = _STORED_MODULE
 
 
-def restore(compiled: Any, state: Any) -> None:
+def restore(compiled: Any, state: _Parcel | Callable[[], _Parcel]) -> None:
     if not hasattr(compiled, "py_func"):
         parcel = state() if callable(state) else state
         compiled.__init__(parcel.function, parcel.options)
         compiled._is_copy = True
 
 
-def _functions(value: Any, in_class: bool = False) -> Iterator[types.FunctionType]:
+def _functions(value: object, in_class: bool = False) -> Iterator[types.FunctionType]:
     if isinstance(value, types.FunctionType):
         yield value
     if isinstance(value, type):
@@ -92,7 +110,7 @@ def _functions(value: Any, in_class: bool = False) -> Iterator[types.FunctionTyp
                 yield from _functions(object.__getattribute__(value, name), True)
 
 
-def _sources(function: Any) -> dict[str, str]:
+def _sources(function: object) -> dict[str, str]:
     """The files and cells that define it, and the functions of `__main__` that it may call."""
     from malt.rewriter import source
 
@@ -108,7 +126,7 @@ def _sources(function: Any) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
-def first_copy(compiled: Any) -> Any:
+def first_copy(compiled: C) -> C:
     """The first equal function to have been unpickled here, so that each task need not compile."""
     for pickler in filter(None, (pickle, sys.modules.get("cloudpickle"))):
         try:

@@ -16,14 +16,16 @@ class Transformed:
 
     __module__ = "malt.transformed"  # as pickles name it
 
-    def __init__(self, name: str, fun: Callable[..., Any] | None, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, fun: Callable[..., object] | None, settings: dict[str, object]
+    ) -> None:
         if fun is not None and name not in ("jvp", "vjp"):
             functools.update_wrapper(self, fun, updated=())
         self.name, self.fun, self.settings = name, fun, settings
         self.is_traced = is_tracing()
         """Whether `fun` is a value of the trace in progress, and not one from outside it."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if not is_tracing():  # there is no plain Python to fall back on
             return self._compiled._call(*args, **kwargs)
         from malt.autodiff.transformations import apply
@@ -41,7 +43,7 @@ class Transformed:
         return apply(self.name, function, args, kwargs, settings)
 
     @property
-    def traced_functions(self) -> tuple[Any, ...]:
+    def traced_functions(self) -> tuple[object, ...]:
         """Through which the tracer finds the state that a call may change."""
         return (self.fun,) if self.is_traced else ()
 
@@ -49,7 +51,7 @@ class Transformed:
     def _compiled(self) -> CompiledFunction:
         return compile(self)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Transformed, (self.name, self.fun, self.settings)
 
     def __repr__(self) -> str:

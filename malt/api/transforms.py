@@ -9,23 +9,25 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from malt.api.compiled import CompiledFunction
 from malt.api.transformed import Transformed
 from malt.options import Options
 from malt.tracing.core.context import is_tracing
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @functools.lru_cache(maxsize=256)
-def _made(key: Hashable) -> dict[str, Any]:
+def _made(key: Hashable) -> dict[str, Function]:
     """What has been made for one function's code, so that `grad(f)(x)` in a loop compiles once."""
     return {}
 
 
-def _transformed(name: str, fun: Function, **settings: Any) -> Function:
+def _transformed(name: str, fun: Function, **settings: object) -> Callable[..., Any]:
     if not callable(fun):
         raise TypeError(f"malt.{name} takes a function, not a `{type(fun).__name__}`")
     if is_tracing():
@@ -50,7 +52,7 @@ def grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[..., Any]:
     """The function that gives the gradient of `fun`, whose result is a real scalar.
 
     Args:
@@ -70,7 +72,7 @@ def value_and_grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[..., Any]:
     """Like `grad`, but the function gives `(what fun gives, gradient)`."""
     settings = {"has_aux": has_aux, "holomorphic": holomorphic, "allow_int": allow_int}
     return _transformed("value_and_grad", fun, argnums=argnums, **settings)
@@ -82,20 +84,20 @@ def jacobian(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[..., Any]:
     """Like `grad`, for any result. Each block has the result's axes, and then the argument's."""
     settings = {"has_aux": has_aux, "holomorphic": holomorphic, "allow_int": allow_int}
     return _transformed("jacobian", fun, argnums=argnums, **settings)
 
 
 def jvp(
-    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    fun: Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`fun(*primals)` and its derivative along `tangents`, and then `aux` if there is one."""
     return _transformed("jvp", fun, has_aux=has_aux)(primals, tangents)
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(fun: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)` and its pullback, and then `aux` if there is one.
 
     The pullback maps a cotangent like the result to a tuple with one for each of the primals. It
@@ -104,7 +106,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return _transformed("vjp", fun, has_aux=has_aux)(*primals)
 
 
-def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+def vmap(fun: Function, in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
     """The function that calls `fun` on each item along an axis, and stacks the results.
 
     Args:
@@ -115,6 +117,6 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     return _transformed("vmap", fun, in_axes=in_axes, out_axes=out_axes)
 
 
-def checkpoint(fun: Function) -> Function:
+def checkpoint(fun: Callable[P, T]) -> Callable[P, T]:
     """`fun`, but a gradient keeps only its inputs and runs it again. Its results are new arrays."""
     return _transformed("checkpoint", fun)

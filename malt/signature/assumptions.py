@@ -8,7 +8,7 @@ from malt.errors import CompileError
 from malt.ir.dtypes import Extent
 from malt.signature import objects
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Structure
+from malt.signature.structure import Flattener, Identity, Structure
 
 LeafName = tuple[str, int]
 """An argument or a captured variable, and the position of a number or an array inside it."""
@@ -40,8 +40,8 @@ class Assumptions:
     """The code's parameters are the leaves that are passed: the arguments', then the sources'."""
 
     leaves: list[Leaf]
-    sources: list[tuple[Source, Structure]]
-    """What it reads outside. With the structure `("is", x)`, it needs only that to be `x`."""
+    sources: list[tuple[Source, Structure | Identity]]
+    """What it reads outside."""
     roots: list[tuple[bool, Structure]]
     """What the tracer flattened, in its order."""
 

@@ -20,7 +20,7 @@ class Argument:
     axes: dict[int, str] | None = None
 
 
-def _signature(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature:
+def _signature(function: Callable[..., object], follow_wrapped: bool) -> inspect.Signature:
     try:
         return inspect.signature(function, follow_wrapped=follow_wrapped)
     except ValueError:  # a built-in function that does not tell
@@ -28,7 +28,7 @@ def _signature(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Si
 
 
 class Binder:
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., object], options: Options) -> None:
         self._function, self._axes = function, options.abstracted_axes
         self._read_signature()
         parameters = _signature(function, follow_wrapped=True).parameters.values()
@@ -55,8 +55,8 @@ class Binder:
         )
 
     def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
         """The same call with defaults filled in, and by position wherever it can be."""
         if len(args) == self._arity and not kwargs:
             return args, kwargs
@@ -83,7 +83,7 @@ class Binder:
 
         A dict or a tuple of names holds for all arguments. Any other tuple has an entry for each.
         """
-        axes = self._axes
+        axes: Any = self._axes
         if (
             axes is not None
             and not isinstance(axes, dict)

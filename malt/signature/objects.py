@@ -12,7 +12,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -80,12 +80,12 @@ _IMMUTABLE_TYPE = 1 << 8
 """Marks a type from an extension module, such as that of Cython's functions."""
 
 
-def is_mutable(value: Any) -> bool:
+def is_mutable(value: object) -> bool:
     return isinstance(value, (list, dict, types.CellType, *UNMERGEABLE)) or is_record(type(value))
 
 
 @_per_class
-def _slot_descriptors(cls: type) -> dict[str, Any]:
+def _slot_descriptors(cls: type) -> dict[Hashable, types.MemberDescriptorType]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return {
         name: member
@@ -105,14 +105,15 @@ def has_traced_methods(cls: type) -> bool:
     return is_record(cls) or is_tuple or is_container_subclass(cls)
 
 
-def own_behaviour(node: Any) -> str | None:
+def own_behaviour(node: object) -> str | None:
     """What keeps an instance of a user's subclass of a container from being just its items."""
     if not is_container_subclass(cls := type(node)):
         return None
     base = next(each for each in cls.__mro__ if is_library(each.__module__))
     names = [name for each in cls.__mro__[: cls.__mro__.index(base)] for name in vars(each)]
     names = [name for name in names if name not in _HARMLESS and callable(getattr(base, name, 0))]
-    names += [] if (attributes := getattr(node, "__dict__", {})) is node else attributes
+    if (attributes := getattr(node, "__dict__", {})) is not node:
+        names += attributes
     return f"a `{cls.__name__}`, a container with its own `{names[0]}`," if names else None
 
 
@@ -120,7 +121,7 @@ _HARMLESS = "__init__ __repr__ __str__ __setattr__ __delattr__ __hash__".split()
 USE_AN_ATTRIBUTE = "keep a plain container in an attribute of an ordinary class"
 
 
-def slots(node: Any) -> dict[Hashable, Any]:
+def slots(node: object) -> dict[Hashable, Any]:
     if what := own_behaviour(node):
         raise CompileError(f"{what} is not supported", USE_AN_ATTRIBUTE)
     if isinstance(node, types.CellType):
@@ -141,7 +142,7 @@ def slots(node: Any) -> dict[Hashable, Any]:
     return found
 
 
-def set_slot(node: Any, key: Any, value: Any) -> None:
+def set_slot(node: object, key: Any, value: object) -> None:
     if isinstance(node, types.CellType):
         node.cell_contents = value
         if value is UNBOUND:
@@ -158,23 +159,30 @@ def set_slot(node: Any, key: Any, value: Any) -> None:
         vars(node)[key] = value
 
 
-def set_slots(node: Any, contents: Mapping[Hashable, object]) -> None:
+def set_slots(node: object, contents: Mapping[Hashable, object]) -> None:
     """Make these the node's only slots."""
     if isinstance(node, types.CellType):
         set_slot(node, 0, contents[0])
     elif isinstance(node, dict):
         if list(node) != list(contents):  # or else a loop over it keeps its place
             node.clear()
-        dict.update(node, contents) if type(node) is collections.Counter else node.update(contents)
+        if type(node) is collections.Counter:  # whose own `update` adds
+            dict[Any, Any].update(node, contents)
+        else:
+            node.update(contents)
     elif isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
         node.clear()
-        (node.update if isinstance(node, set) else node.extend)(contents.values())
+        items: Iterable[Any] = contents.values()
+        if isinstance(node, set):
+            node.update(items)
+        else:
+            node.extend(items)
     else:
         for key, value in {**dict.fromkeys(slots(node), UNBOUND), **contents}.items():
             set_slot(node, key, value)
 
 
-def blank(like: Any, cls: type | None = None) -> Any:
+def blank(like: object, cls: type | None = None) -> Any:
     """An object of the same kind with no slots, made without running the user's code."""
     cls = cls or type(like)
     if cls is types.CellType:
@@ -194,11 +202,11 @@ def blank(like: Any, cls: type | None = None) -> Any:
     return builtin.__new__(cls)  # type: ignore[call-overload]
 
 
-def same_slots(a: dict[Hashable, Any], b: dict[Hashable, Any]) -> bool:
+def same_slots(a: Mapping[Hashable, object], b: Mapping[Hashable, object]) -> bool:
     return len(a) == len(b) and all(key in b and identical(a[key], b[key]) for key in a)
 
 
-def identical(a: Any, b: Any) -> bool:
+def identical(a: object, b: object) -> bool:
     """Whether two values cannot be told apart."""
     if a is b:
         return True

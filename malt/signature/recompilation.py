@@ -13,18 +13,15 @@ OFTEN = 10
 
 
 def _described(structure: Structure) -> str:
-    kind, *details = structure
-    if kind == "array":
-        order = {"C": "", "F": " in Fortran order"}.get(details[2], " with gaps")
-        access = "" if details[3] else "read-only "
-        return f"a {access}{details[1]}-d {short_name(details[0])} array{order}"
-    if kind == "constant":
-        return repr(details[0].value)[:60]
-    return (
-        f"a `{details[0].__name__}`"
-        if details and isinstance(details[0], type)
-        else f"a {kind} value"
-    )
+    if structure[0] == "array":
+        _, dtype, rank, layout, writeable = structure
+        order = {"C": "", "F": " in Fortran order"}.get(layout, " with gaps")
+        access = "" if writeable else "read-only "
+        return f"a {access}{rank}-d {short_name(dtype)} array{order}"
+    if structure[0] == "constant":
+        return repr(structure[1].value)[:60]
+    kind, detail = structure[0], structure[1]
+    return f"a `{detail.__name__}`" if isinstance(detail, type) else f"a {kind} value"
 
 
 def _difference(name: str, old: Structure, new: Structure) -> str:

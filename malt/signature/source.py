@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from malt.signature.objects import UNBOUND
 
@@ -12,10 +11,10 @@ from malt.signature.objects import UNBOUND
 class Source:
     """An entry of a dict, or an attribute of anything else."""
 
-    holder: Any
+    holder: object
     name: str
 
-    def read(self) -> Any:
+    def read(self) -> object:
         if isinstance(self.holder, dict):
             return self.holder.get(self.name, UNBOUND)
         try:

@@ -10,15 +10,14 @@ import collections
 import functools
 import sys
 import types
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Literal
 
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
 from malt.signature import generators, objects
-
-Structure = tuple[Any, ...]
 
 _NUMBERS = frozenset(
     [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
@@ -34,15 +33,46 @@ class Constant:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __hash__(self) -> int:
         return hash(self.value) if isinstance(self.value, _BY_VALUE) else id(self.value)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Constant):
+            return False
         a, b = self.value, other.value
         return a is b or (isinstance(a, _BY_VALUE) and type(a) is type(b) and a == b)
+
+
+# Structures are plain tuples, which are the quickest to make and to compare.
+NumberStructure = tuple[Literal["number"], type]
+ArrayStructure = tuple[Literal["array"], np.dtype, int, str, bool]
+"""The dtype, the rank, the layout, and whether it is writeable."""
+Unsupported = tuple[Literal["unsupported"], str, str]
+"""What it is, and a hint."""
+MutableStructure = (
+    tuple[Literal["numbers"], type]
+    | tuple[Literal["set"], frozenset[object]]
+    | tuple[Literal["object"], type, "_Keys", object, tuple["Structure", ...]]
+)
+Structure = (
+    NumberStructure
+    | ArrayStructure
+    | Unsupported
+    | MutableStructure
+    | tuple[Literal["constant"], Constant]
+    | tuple[Literal["seen"], int]
+    | tuple[Literal["tuple"], type, tuple["Structure", ...]]
+    | tuple[Literal["jax"], bool, object, ArrayStructure | Unsupported]
+    | tuple[Literal["random"], type, ArrayStructure]
+    | tuple[Literal["callable"], type, Constant, "Structure"]
+)
+Identity = tuple[Literal["is"], object]
+"""In place of a structure: all that matters is that the value is this very object."""
+_Keys = tuple[tuple[Hashable, ...], tuple[type, ...]]
+"""The keys of an object's slots, and for a dict their types."""
 
 
 class Flattener:
@@ -66,7 +96,7 @@ class Flattener:
         self.roots.append((captured, structure))
         return structure
 
-    def _flatten(self, value: Any, captured: bool) -> Structure:
+    def _flatten(self, value: object, captured: bool) -> Structure:
         cls = type(value)
         if cls in _NUMBERS:
             self.leaves.append(value)
@@ -76,7 +106,7 @@ class Flattener:
         if isinstance(value, tuple):
             if len(value) > _LONG and captured and all(type(item) in _NUMBERS for item in value):
                 return ("constant", Constant(value))
-            return ("tuple", cls, *(self._flatten(item, captured) for item in value))
+            return ("tuple", cls, tuple(self._flatten(item, captured) for item in value))
         if objects.is_mutable(value) or cls in generators.CLASSES:
             return self._object(value, captured)
         if is_jax_array(value) or _is_tracer(value):
@@ -93,7 +123,7 @@ class Flattener:
             self._flatten(parts, captured),
         )
 
-    def _array(self, value: np.ndarray) -> Structure:
+    def _array(self, value: np.ndarray) -> ArrayStructure | Unsupported:
         dtype, flags = value.dtype, value.flags
         if type(value) not in (np.ndarray, np.memmap):
             return unsupported(f"an array of type `{type(value).__name__}`", "pass `np.asarray(x)`")
@@ -133,7 +163,9 @@ class Flattener:
         self._positions[id(value)] = len(self.objects)
         self.objects.append(value)
         if type(value) in generators.CLASSES:
-            return ("random", type(value), self._array(generators.words_of(value)))
+            words = self._array(generators.words_of(value))
+            assert words[0] == "array"
+            return ("random", type(value), words)
         if type(value) is list and len(value) > _LONG:
             kinds = set(map(type, value))
             if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS:
@@ -145,8 +177,8 @@ class Flattener:
         # The keys' types matter too: 1, 1.0 and True are equal.
         keys = tuple(slots), tuple(map(type, slots)) if isinstance(value, dict) else ()
         setting = value.default_factory if isinstance(value, collections.defaultdict) else None
-        items = (self._flatten(item, captured) for item in slots.values())
-        return ("object", type(value), keys, setting, *items)
+        items = tuple(self._flatten(item, captured) for item in slots.values())
+        return ("object", type(value), keys, setting, items)
 
 
 def is_jax_array(value: object) -> bool:
@@ -163,7 +195,7 @@ def _has_own_arithmetic(cls: type) -> bool:
     return any(not _OPERATORS.isdisjoint(vars(base)) for base in own)
 
 
-def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
+def _parts(value: object, captured: bool) -> tuple[object, ...] | None:
     """What a callable is made of, if an equal one may be a new object on every call."""
     if isinstance(value, types.MethodType) and objects.is_record(type(value.__self__)):
         return (value.__func__, value.__self__)
@@ -182,6 +214,6 @@ def _parts(value: Any, captured: bool) -> tuple[Any, ...] | None:
     return None
 
 
-def unsupported(what: str, hint: str) -> Structure:
+def unsupported(what: str, hint: str) -> Unsupported:
     """The structure of something that is an error only if the code uses it."""
     return ("unsupported", what, hint)

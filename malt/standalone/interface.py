@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -24,8 +23,8 @@ from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.boundary.plain_messages import PlainMessage
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, extent
-from malt.tracing.core.context import TraceAgain, Unreachable, current, refuse
+from malt.tracing.core.array import Array, Value, extent
+from malt.tracing.core.context import Trace, TraceAgain, Unreachable, current, refuse
 from malt.tracing.core.derivatives import sizes_of
 from malt.tracing.values.union import split
 
@@ -70,7 +69,7 @@ class Interface:
     """It takes the parameters, and then a place for each result that is not open."""
     parameters: list[Slot]
     results: list[Slot]
-    built_in: dict[str, Any]
+    built_in: dict[str, object]
     """The arguments that were compiled in, by name."""
 
     @property
@@ -92,14 +91,14 @@ def identifier(name: str) -> str:
     return f"{plain}_" if plain in _RESERVED or re.search(r"_t$|^result\d+$", plain) else plain
 
 
-def interface_of(trace: Callable[[Callable[[Any], None]], Traced]) -> Interface:
+def interface_of(trace: Callable[[Callable[[object], None]], Traced]) -> Interface:
     """`trace` traces the function, and hands its result to the function that it is given."""
     results = _Results()
     traced = trace(results.deliver)
     jaxpr = remove_dead_code(traced.jaxpr)
     aliasing = Aliasing(jaxpr, arguments_overlap=False)
     _require_standalone(jaxpr, aliasing)
-    changed, labels, names = aliasing.written_arguments(), dict[Any, str](), Counter[str]()
+    changed, labels, names = aliasing.written_arguments(), dict[str, str](), Counter[str]()
 
     def unique(name: str) -> str:
         name = identifier(name)
@@ -107,10 +106,10 @@ def interface_of(trace: Callable[[Callable[[Any], None]], Traced]) -> Interface:
         return name if names[name] == 1 else unique(f"{name}_")
 
     counts = Counter(leaf.name[0] for leaf in traced.assumptions.leaves)
-    named = [
-        (leaf, leaf.name[0] + f"_{leaf.name[1]}" * (counts[leaf.name[0]] > 1))
-        for leaf in traced.assumptions.leaves
-    ]
+    named = []
+    for leaf in traced.assumptions.leaves:
+        root, position = leaf.name
+        named.append((leaf, f"{root}_{position}" if counts[root] > 1 else root))
     passed = [(leaf, unique(name)) for leaf, name in named if leaf.is_passed]
     parameters = []
     for (leaf, name), var in zip(passed, jaxpr.invars):
@@ -149,11 +148,11 @@ class _Results:
 
     def __init__(self) -> None:
         self.slots: list[Slot] | None = None
-        self._trace: Any = None
+        self._trace: Trace | None = None
         self._places: list[Array | None] = []
         self._open: set[int] = set()
 
-    def deliver(self, result: Any) -> None:
+    def deliver(self, result: object) -> None:
         trace = current()
         if updates(Exporter()):
             refuse(
@@ -164,7 +163,7 @@ class _Results:
             self._trace, self.slots = trace, None
         split(self._deliver, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
 
-    def _deliver(self, result: Any) -> None:
+    def _deliver(self, result: object) -> None:
         builder, tree = current().builder, trees.normalised(result, stacks_lists=True)
         trees.mapped(_require_numbers, tree)
         values = list(map(trees.data_of, trees.leaves(tree)))
@@ -186,6 +185,7 @@ class _Results:
         handles = []
         for place, value in zip(self._places, values):
             if place is None:
+                assert isinstance(value, Array)
                 handles.append(nests.copy(value).buffer)
             else:
                 nests.fill(place, value.load if isinstance(value, Array) else lambda: value)
@@ -193,7 +193,7 @@ class _Results:
         builder.emit(p.exit_, [literal(True, BOOL), *handles], message=message)
         raise Unreachable
 
-    def _slot(self, number: int, value: Any) -> Slot:
+    def _slot(self, number: int, value: Value) -> Slot:
         shape = tuple(map(extent, sizes_of(value)))
         shape = (None,) * len(shape) if None in shape or number in self._open else shape
         return Slot(f"result{number}", value.dtype, shape or None)
@@ -204,11 +204,11 @@ def _empty_like(full: Array) -> Array:
 
 
 def _place(slot: Slot) -> Array:
-    shape: Any = slot.shape or ()
+    shape = [size for size in slot.shape or () if isinstance(size, int)]
     return Array(current().builder.parameter(Handle.dense_of(slot.dtype, shape)))
 
 
-def _require_numbers(value: Any) -> None:
+def _require_numbers(value: object) -> None:
     if value is not None and not trees.is_leaf(value):
         kind = getattr(value, "python_type", type(value)).__name__
         refuse(f"a standalone build cannot return a `{kind}`", "return numbers and arrays")

@@ -7,14 +7,17 @@ import ast
 import contextlib
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import malt
 from malt.api.compiled import CompiledFunction
 from malt.rewriter import display
 from malt.runtime import cache
 from malt.tools.scripts import UsageError, execute
+
+if TYPE_CHECKING:
+    from malt.api.lowered import Lowered
 
 _SHOW_FLAG = "--show-transformed"
 _STAGES = {
@@ -133,11 +136,11 @@ def _check(options: argparse.Namespace) -> int:
     return status or int(has_failed)
 
 
-def _function(options: argparse.Namespace) -> Any:
+def _function(options: argparse.Namespace) -> Callable[..., object]:
     path, _, name = options.function.rpartition(":")
     if not path or not name:
         raise UsageError(f"expected script.py:FUNC, got {options.function}")
-    function: Any = execute(path, "__malt_script__", [])
+    function: object = execute(path, "__malt_script__", [])
     for part in name.split("."):
         function = getattr(function, part, None)
     if not callable(function):
@@ -145,7 +148,7 @@ def _function(options: argparse.Namespace) -> Any:
     return function
 
 
-def _lowered(function: Any, options: argparse.Namespace) -> Any:
+def _lowered(function: Callable[..., object], options: argparse.Namespace) -> Lowered:
     compiled = function if isinstance(function, CompiledFunction) else malt.compile(function)
     try:
         return compiled.lower(*map(_argument, options.arg))
@@ -172,7 +175,7 @@ def _build(options: argparse.Namespace) -> None:
         raise UsageError(str(error)) from None
 
 
-def _argument(text: str) -> Any:
+def _argument(text: str) -> object:
     try:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):

@@ -9,7 +9,6 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from importlib.machinery import SourceFileLoader
-from typing import Any
 
 from malt.errors import CompileError
 
@@ -52,7 +51,7 @@ def execute(
     path: str,
     name: str,
     args: list[str],
-    decorator: Callable[[Any], Any] | None = None,
+    decorator: Callable[[types.FunctionType], object] | None = None,
     names: list[str] | None = None,
 ) -> types.ModuleType:
     """Run a script as a module. `decorator` goes on the functions named, or else on all."""
@@ -66,21 +65,22 @@ def execute(
     vars(module).update(
         __file__=absolute, __loader__=loader, __builtins__=builtins, __cached__=None
     )
-    vars(module).update({_DECORATOR: decorator} if decorator else {})
+    if decorator:
+        vars(module)[_DECORATOR] = decorator
     sys.argv = [path, *args]
-    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
+    if not sys.flags.safe_path:
+        del sys.path[:1]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     try:
-        code: Any = _decorated(source, absolute, names) if decorator else source
+        code: ast.Module | bytes = _decorated(source, absolute, names) if decorator else source
         exec(compile(code, absolute, "exec", dont_inherit=True), vars(module))
     except (CompileError, UsageError):
         raise
     except Exception as error:  # reported as Python would, without this module's frames
-        is_own = (
-            error.__traceback__ is None
-            or isinstance(error, SyntaxError)
-            and error.filename == absolute
-        )
-        error.__traceback__ = None if is_own else error.__traceback__.tb_next  # type: ignore[union-attr]
+        if isinstance(error, SyntaxError) and error.filename == absolute:
+            error.__traceback__ = None
+        elif error.__traceback__ is not None:
+            error.__traceback__ = error.__traceback__.tb_next
         sys.excepthook(type(error), error, error.__traceback__)
         raise SystemExit(1) from None
     return module

@@ -7,6 +7,7 @@ import functools
 import pickle
 import threading
 import time
+import types
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,11 +20,11 @@ _SAMPLES = 3
 @dataclass(eq=False)
 class Record:
     name: str
-    function: Any
+    function: types.FunctionType
     calls: int = 0
-    seconds: defaultdict[Any, float] = field(default_factory=lambda: defaultdict(float))
+    seconds: defaultdict[Record | None, float] = field(default_factory=lambda: defaultdict(float))
     """By the record of the caller, which is None for the script itself."""
-    arguments: Any = None
+    arguments: tuple[tuple[object, ...], dict[str, object]] | None = None
     sample_seconds: float = -1.0
 
 
@@ -39,15 +40,15 @@ def copied(value: Any) -> Any:
 
 class Recorder:
     def __init__(self) -> None:
-        self.records: dict[Any, Record] = {}
+        self.records: dict[types.CodeType, Record] = {}
         self.is_on = True
         self._stacks = threading.local()
 
-    def decorate(self, function: Any) -> Callable[..., Any]:
+    def decorate(self, function: types.FunctionType) -> Callable[..., object]:
         record = self.records.setdefault(function.__code__, Record(function.__qualname__, function))
 
         @functools.wraps(function)
-        def recorded(*args: Any, **kwargs: Any) -> Any:
+        def recorded(*args: object, **kwargs: object) -> object:
             stack = vars(self._stacks).setdefault("stack", [None])
             if not self.is_on or record in stack:
                 return function(*args, **kwargs)

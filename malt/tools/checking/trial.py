@@ -44,7 +44,7 @@ class Verdict:
 class _World:
     """The script's globals and the generators of random numbers, to be put back before each run."""
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, object]) -> None:
         self._namespace, self._names = namespace, dict(namespace)
         self._random = random.getstate(), np.random.get_state()
         own = tuple(value for name, value in namespace.items() if not name.startswith("__"))
@@ -64,11 +64,15 @@ class _World:
             elif contents is not None and not objects.same_slots(contents, objects.slots(each)):
                 objects.set_slots(each, contents)
 
-    def arrays(self) -> list[Any]:
-        return [each.copy() for each, saved in self._saved if isinstance(saved, np.ndarray)]
+    def arrays(self) -> list[np.ndarray]:
+        return [
+            each.copy()
+            for each, saved in self._saved
+            if isinstance(each, np.ndarray) and saved is not None
+        ]
 
 
-def _contents(value: Any) -> Any:
+def _contents(value: object) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy() if value.flags.writeable and type(value) is np.ndarray else None
     if isinstance(value, np.random.Generator):
@@ -78,7 +82,7 @@ def _contents(value: Any) -> Any:
     return objects.slots(value) if objects.is_mutable(value) else None
 
 
-def agree(a: Any, b: Any, seen: frozenset[int] = frozenset()) -> bool:
+def agree(a: object, b: object, seen: frozenset[int] = frozenset()) -> bool:
     """To within the rounding that reordered sums allow."""
     if isinstance(a, int | float | complex | np.generic) or hasattr(a, "__array_namespace__"):
         a, b = np.asarray(a), np.asarray(b)
@@ -106,7 +110,7 @@ def try_out(record: Record) -> Verdict:
     world, compiled = _World(function.__globals__), malt.compile(function)
     raised: list[Exception] = []
 
-    def run(version: Callable[..., Any]) -> tuple[float, Any]:
+    def run(version: Callable[..., object]) -> tuple[float, tuple[object, ...]]:
         world.restore()
         args, kwargs = copied(record.arguments)
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
@@ -119,7 +123,7 @@ def try_out(record: Record) -> Verdict:
                 result, raised[:] = type(error), [error]
             return time.perf_counter() - start, (result, args, kwargs, world.arrays())
 
-    def fastest(version: Callable[..., Any], first: float) -> float:
+    def fastest(version: Callable[..., object], first: float) -> float:
         deadline = time.perf_counter() + _TIMING_SECONDS - first
         while time.perf_counter() < deadline:
             first = min(first, run(version)[0])

@@ -29,18 +29,19 @@ _LEFT_ALONE = frozenset(
     __getnewargs__ __replace__""".split()
 )
 _INHERITED = Sequence.__iter__
+_Owner = type | types.FunctionType
 
 
-def _traced(function: Any) -> Callable[..., Any] | None:
+def _traced(function: Callable[..., object] | None) -> Callable[..., Any] | None:
     if function is None:
         return None
     return lambda *args, **kwargs: current().control.call(function, *args, **kwargs)
 
 
-def _cached(name: str, function: Any) -> property:
+def _cached(name: str, function: Callable[..., object]) -> property:
     """A `cached_property`, which some paths may have computed and others not."""
 
-    def get(self: Any) -> Any:
+    def get(self: object) -> object:
         stored = vars(self).get(name, UNBOUND)
         value = unless_unbound(stored, lambda: current().control.call(function, self))
         vars(self)[name] = value
@@ -49,15 +50,15 @@ def _cached(name: str, function: Any) -> property:
     return property(get, lambda self, v: vars(self).update({name: v}), lambda s: vars(s).pop(name))
 
 
-def _advancing(function: Any) -> Callable[..., Any]:
-    def advance(self: Any) -> Any:
+def _advancing(function: Callable[..., object]) -> Callable[..., object]:
+    def advance(self: object) -> object:
         with catching(StopIteration):
             return current().control.call(function, self)
 
     return advance
 
 
-def _by_position(self: Any) -> Iterator[Any]:
+def _by_position(self: Sequence[object]) -> Iterator[object]:
     """How Python iterates over an object that has only `__getitem__`."""
     for position in itertools.count():
         try:
@@ -68,7 +69,7 @@ def _by_position(self: Any) -> Iterator[Any]:
         yield item
 
 
-def _namespace(owner: Any) -> dict[str, Any]:
+def _namespace(owner: _Owner) -> dict[str, object]:
     """The dict behind a class or a function."""
     return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
 
@@ -78,7 +79,7 @@ class Classes:
         self._guard = guard
         self._substitutes: dict[type, type] = {}
         self._unfinished: list[tuple[type, Source]] = []
-        self._watched: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._watched: dict[int, tuple[_Owner, dict[str, object]]] = {}
 
     def substitute(self, cls: type) -> type:
         """The class that traced code uses. It lacks its own state until `finish` is called."""
@@ -95,7 +96,7 @@ class Classes:
                 self._substitutes[cls] = subclass = type(cls)(cls.__name__, (cls,), body | methods)
                 state(Originals).add(subclass, cls)
                 self._unfinished += [
-                    (subclass, overrides[k]) for k in overrides if k not in methods
+                    (subclass, each) for each in overrides.values() if isinstance(each, Source)
                 ]
                 self._watched[id(subclass)] = (subclass, dict(vars(subclass)))
         return self._substitutes[cls]
@@ -107,7 +108,7 @@ class Classes:
             value = self._watched[id(subclass)][1][source.name] = capture(source)
             type.__setattr__(subclass, source.name, value)
 
-    def watch(self, owner: Any) -> None:
+    def watch(self, owner: _Owner) -> None:
         """Depend on the attributes of a class or a function, and forbid changing them."""
         if id(owner) not in self._watched:
             namespace = _namespace(owner)
@@ -116,14 +117,14 @@ class Classes:
                 if not name.startswith("__") or callable(value):
                     self._guard(Source(namespace, name))
 
-    def _overrides(self, cls: type) -> dict[str, Any]:
+    def _overrides(self, cls: type) -> dict[str, object]:
         members = {
             name: (base, value)
             for base in reversed(cls.__mro__)
             if not objects.is_library(base.__module__)
             for name, value in vars(base).items()
         }
-        overrides: dict[str, Any] = {}
+        overrides: dict[str, object] = {}
         for name, (base, value) in members.items():
             special = name.startswith("__") and name.endswith("__")
             if isinstance(value, property):
@@ -152,11 +153,14 @@ class Classes:
             for name, value in list(vars(owner).items()):
                 if not name.startswith("__") and before.get(name, self) is not value:
                     changed = f"{owner.__name__}.{name}"
-                    setattr(owner, name, before[name]) if name in before else delattr(owner, name)
+                    if name in before:
+                        setattr(owner, name, before[name])
+                    else:
+                        delattr(owner, name)
         return changed
 
 
-def _holds_state(value: Any) -> bool:
+def _holds_state(value: object) -> bool:
     return isinstance(value, np.ndarray) or objects.is_mutable(value) or is_jax(value)
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
 from malt.ir.builder import Block
-from malt.ir.types import Atom, Handle
+from malt.ir.types import Atom, Aval, Handle, is_literal
 from malt.runtime.native.layout import Boxed
 from malt.signature import objects
 from malt.tracing.core import nests
@@ -31,8 +31,12 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies, Delivery, Recipe, is_local, locator, original_of
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.storage import Storage
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union
+
+_Contents = Callable[[Delivery], Mapping[Hashable, object]]
+"""A recipe for the slots of a mutable object."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Message:
     direct: str | None = None
     """"none", "value" or "tuple" if the result is just that, so that no Python need run."""
 
-    def deliver(self, values: Sequence[Any], outside: Sequence[Any]) -> Any:
+    def deliver(self, values: Sequence[object], outside: Sequence[object]) -> Any:
         return self.recipe(Delivery(values, outside, {}))
 
     def __repr__(self) -> str:
@@ -64,15 +68,17 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value = by_value
-        self._recipes: dict[int, tuple[Any, Recipe]] = {}
+        self._recipes: dict[int, tuple[object, Recipe]] = {}
 
-    def leaf(self, atom: Atom, form: str, like: Any = None, writeable: bool = True) -> Recipe:
+    def leaf(
+        self, atom: Atom, form: str, like: Aval | None = None, writeable: bool = True
+    ) -> Callable[[Delivery], Any]:
         aval, position = like or atom.aval, len(self.atoms)
         self.atoms.append(atom)
         self.boxes.append(Boxed(form, aval.dtype, len(aval.shape), writeable))
         return lambda delivery: delivery.values[position]
 
-    def export(self, value: Any) -> Recipe:
+    def export(self, value: object) -> Callable[[Delivery], Any]:
         if isinstance(value, Found):
             return value.recipe
         value = known(adopt(value))
@@ -82,7 +88,7 @@ class Exporter:
             self._recipes[id(value)] = (value, _cyclic)
             recipe, key = self._export(value), id(value)
 
-            def once(delivery: Delivery) -> Any:
+            def once(delivery: Delivery) -> object:
                 if key not in delivery.made:
                     delivery.made[key] = recipe(delivery)
                 return delivery.made[key]
@@ -92,7 +98,7 @@ class Exporter:
             _cyclic(None)
         return self._recipes[id(value)][1]
 
-    def _export(self, value: Any) -> Recipe:
+    def _export(self, value: object) -> Recipe:
         if isinstance(value, np.ndarray):
             value = nests.constant(value)
         if isinstance(value, Array):
@@ -146,7 +152,7 @@ class Exporter:
 
         return recipe
 
-    def _constant(self, value: Any) -> Recipe:
+    def _constant(self, value: object) -> Recipe:
         value = original_of(value)
         if isinstance(value, str) and MARKER in value:
             refuse(
@@ -161,7 +167,7 @@ class Exporter:
             )
         return lambda _: value
 
-    def _fresh(self, value: Any) -> Recipe:
+    def _fresh(self, value: object) -> Callable[[Delivery], Any]:
         contents = self.contents(lists.unshared(value))
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else original_of(type(value))
@@ -171,14 +177,13 @@ class Exporter:
 
         return lambda delivery: walk.with_items(like, contents(delivery))
 
-    def contents(self, node: Any) -> Recipe:
-        """A recipe for the slots of a mutable object."""
+    def contents(self, node: object) -> _Contents:
         if isinstance(node, objects.Stateful):
             return self._stored(node.storage)  # type: ignore[attr-defined]
         recipes = {key: self.export(item) for key, item in objects.slots(node).items()}
         return lambda delivery: {key: recipe(delivery) for key, recipe in recipes.items()}
 
-    def _stored(self, storage: Any) -> Recipe:
+    def _stored(self, storage: Storage) -> _Contents:
         """A list in memory leaves as whole columns, with the recipe of one item for each row."""
         builder, avals = current().builder, storage.item.avals()
         length = self.export(storage.length)
@@ -194,7 +199,7 @@ class Exporter:
             item = row.export(storage.item.build(iter(parameters)))
         readers = [_reader(atom, box, parameters) for atom, box in zip(row.atoms, row.boxes)]
 
-        def recipe(delivery: Delivery) -> dict[int, Any]:
+        def recipe(delivery: Delivery) -> dict[Hashable, object]:
             count = length(delivery)
             data = [read([column(delivery)[:count] for column in columns]) for read in readers]
             rows = zip(*data) if data else [()] * count
@@ -206,11 +211,14 @@ class Exporter:
         return Message(label, self.boxes, recipe, direct)
 
 
-def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any]], Any]:
+def _reader(
+    atom: Atom, box: Boxed, parameters: Sequence[Atom]
+) -> Callable[[list[np.ndarray]], Iterable[object]]:
     """Gives the values that one atom of a list's items takes, from the list's columns."""
     if box.form == "rows":
         refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
-    if (made := current().builder.definitions.get(atom)) is not None:  # a JAX scalar
+    made = None if is_literal(atom) else current().builder.definitions.get(atom)
+    if made is not None:  # a JAX scalar
         if "body" not in made.params:
             refuse("these growing inner lists cannot leave compiled code", "make each an array")
         position = parameters.index(made.params["body"].outvars[0])
@@ -219,7 +227,7 @@ def _reader(atom: Atom, box: Boxed, parameters: list[Any]) -> Callable[[list[Any
     return lambda columns: columns[position].tolist() if box.form == "python" else columns[position]
 
 
-def _cyclic(_: Any) -> Any:
+def _cyclic(_: object) -> NoReturn:
     refuse("an object that contains itself cannot leave compiled code")
 
 
@@ -244,11 +252,11 @@ def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
     return found
 
 
-def _assign(locate: Recipe, changed: Recipe, delivery: Delivery) -> None:
+def _assign(locate: Recipe, changed: _Contents, delivery: Delivery) -> None:
     for key, value in changed(delivery).items():
         if value is not objects.UNBOUND or not isinstance(locate(delivery), dict):
             objects.set_slot(locate(delivery), key, value)
 
 
-def _replace(locate: Recipe, contents: Recipe, delivery: Delivery) -> None:
+def _replace(locate: Recipe, contents: _Contents, delivery: Delivery) -> None:
     objects.set_slots(locate(delivery), contents(delivery))

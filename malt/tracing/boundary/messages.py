@@ -8,7 +8,7 @@ from __future__ import annotations
 import traceback
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from malt.errors import CompileError, Location
 from malt.ir import primitives as p
@@ -37,8 +37,10 @@ from malt.tracing.values.copies import Delivery, Recipe
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.text import Text
 
+T = TypeVar("T")
 
-def send(label: str, action: Callable[..., Any], *values: Any, fills: int = 0) -> None:
+
+def send(label: str, action: Callable[..., object], *values: object, fills: int = 0) -> None:
     """Call `action(*values)` in Python, at run time. It writes the last `fills` arrays."""
     if current().options.standalone:
         what = "NumPy's and Python's random numbers" if label == "seed" else f"`{label}`"
@@ -60,7 +62,7 @@ def _exit(
     trace = current()
     changes = updates(exporter)
 
-    def finish(delivery: Delivery) -> Any:
+    def finish(delivery: Delivery) -> object:
         for update in changes:
             update(delivery)
         return recipe(delivery)
@@ -69,19 +71,21 @@ def _exit(
     trace.builder.emit(p.exit_, [condition, *exporter.atoms], message=message)
 
 
-def finish(result: Any) -> None:
+def finish(result: object) -> None:
     """Return from the compiled function."""
     exporter = Exporter()
     recipe = exporter.export(result)
     items = result if type(result) is tuple else (result,)
     plain = len(items) == len(exporter.atoms) and all(map(_is_one_leaf, items))
-    direct = (
-        "none" if result is None else ("tuple" if items is result else "value") if plain else None
-    )
+    direct = None
+    if result is None:
+        direct = "none"
+    elif plain:
+        direct = "tuple" if items is result else "value"
     _exit(literal(True, BOOL), "return", exporter, recipe, direct)
 
 
-def _is_one_leaf(value: Any) -> bool:
+def _is_one_leaf(value: object) -> bool:
     if isinstance(value, JaxValue):
         return value.key_dtype is None
     return isinstance(known(value), Scalar | Array)
@@ -120,7 +124,7 @@ def raise_unless(condition: object, kind: type[Exception], template: str, *value
 _USE_A_GENERATOR = "write `__iter__` as a generator function"
 
 
-def staging_errors(body: Callable[[], Any]) -> Any:
+def staging_errors(body: Callable[[], T]) -> T:
     """Trace `body`. If it raises as it would in Python, raise at run time instead."""
     try:
         return body()

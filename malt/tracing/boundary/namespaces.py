@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -22,16 +21,19 @@ class Globals(UserGlobals):
     """Holds the globals that traced code assigns, and captures the others as they are read."""
 
     def __init__(
-        self, real: dict[str, Any], builtins: types.ModuleType, capture: Callable[[Source], object]
+        self,
+        real: dict[str, object],
+        builtins: types.ModuleType,
+        capture: Callable[[Source], object],
     ) -> None:
         super().__init__({key: real.get(key) for key in ("__name__", "__package__", "__spec__")})
         self["__builtins__"] = builtins
         self.real, self._capture = real, capture
 
-    def original(self, name: str) -> Any:
+    def original(self, name: str) -> object:
         return self._capture(Source(self.real, name))
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         if (value := self.original(name)) is UNBOUND:
             raise KeyError(name)
         return value
@@ -40,18 +42,20 @@ class Globals(UserGlobals):
 class Module:
     """A module whose attributes are captured."""
 
+    _namespace: UserGlobals
+
     def __init__(self, module: types.ModuleType, namespace: UserGlobals) -> None:
         state(Originals).add(self, module)
         object.__setattr__(self, "_namespace", namespace)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         try:
             return self._namespace[name]
         except KeyError:
             module = self._namespace["__name__"]
             fail(AttributeError, f"module '{module}' has no attribute '{name}'")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._namespace[name] = value
 
 
@@ -62,11 +66,11 @@ class NumericalModule:
         state(Originals).add(self, module)
         self._module = module
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return stand_in(natively(getattr, self._module, name))
 
 
-def stand_in(value: Any) -> Any:
+def stand_in(value: object) -> object:
     """What traced code sees of something from a numerical module."""
     if isinstance(value, types.ModuleType):
         return NumericalModule(value)

@@ -13,8 +13,8 @@ import enum
 import functools
 import numbers
 import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,11 +25,11 @@ from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Structure
+from malt.signature.structure import Flattener, Identity, MutableStructure, Structure
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.namespaces import Globals, Module, stand_in
-from malt.tracing.boundary.parameters import Parameters
+from malt.tracing.boundary.parameters import Parameters, Stager
 from malt.tracing.core.context import (
     TraceAgain,
     UserGlobals,
@@ -48,6 +48,8 @@ from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage
 
+T = TypeVar("T")
+
 _PLAIN_MODULES = frozenset(
     "scipy jax malt operator itertools functools builtins dataclasses".split()
 )
@@ -61,16 +63,16 @@ class Outside:
     def __init__(self) -> None:
         self.flattener = Flattener()
         self.parameters = Parameters()
-        self.sources: list[tuple[Source, Structure]] = []
+        self.sources: list[tuple[Source, Structure | Identity]] = []
         self.classes = Classes(self.guard)
         self.holds_gil = False
         """Whether the code works on state that nothing but the GIL guards."""
         self.builtins = types.ModuleType("builtins")
         vars(self.builtins).update(vars(builtins), __import__=self._import)
-        self._captured: dict[tuple[int, str], Any] = {}
+        self._captured: dict[tuple[int, str], object] = {}
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self._originals: dict[int, Any] = {}
-        self._objects: list[Any] = []
+        self._originals: dict[int, object] = {}
+        self._objects: list[object] = []
 
     def arguments(self, given: Sequence[Argument]) -> list[object]:
         """Their stand-ins. Their leaves are the first parameters, as a call passes them first."""
@@ -103,7 +105,7 @@ class Outside:
             self._captured[key] = source.read()
             self.sources.append((source, ("is", source.read())))
 
-    def namespace(self, real: dict[str, Any]) -> UserGlobals:
+    def namespace(self, real: dict[str, object]) -> UserGlobals:
         if isinstance(real, UserGlobals):
             return real
         if id(real) not in self._copies:
@@ -121,16 +123,16 @@ class Outside:
             self._track(copy, lambda _: real)
         return self._copies[id(real)][1]
 
-    def _copy_of(self, real: Any, copy: Any) -> Any:
+    def _copy_of(self, real: object, copy: T) -> T:
         self._copies[id(real)], self._originals[id(copy)] = (real, copy), real
         return copy
 
-    def _track(self, copy: Any, locate: Recipe) -> None:
+    def _track(self, copy: object, locate: Recipe) -> None:
         state(Copies)[id(copy)] = Copy(copy, objects.slots(copy), locate)
         for snapshot in state(OpenSnapshots):
             snapshot.add(copy)
 
-    def _import(self, *args: Any, **kwargs: Any) -> Any:
+    def _import(self, *args: object, **kwargs: object) -> object:
         return self._constant(natively(__import__, *args, **kwargs))
 
     def _enter(self, root: Argument, captured: bool) -> tuple[Structure, object]:
@@ -156,41 +158,42 @@ class Outside:
         """Capture the arrays and containers of the classes that have been met."""
         self.classes.finish(self.capture)
 
-    def _build(self, structure: Structure, leaf: Callable[[Structure], Any]) -> Any:
-        kind, *details = structure
-        if kind in ("number", "array"):
+    def _build(self, structure: Structure, leaf: Stager) -> Any:
+        if structure[0] == "number" or structure[0] == "array":
             return leaf(structure)
-        if kind == "constant":
-            return self._constant(details[0].value)
-        if kind == "unsupported":
-            return Opaque(*details)
-        if kind == "seen":
-            return self._objects[details[0]]
-        if kind == "tuple":
-            cls = self.classes.substitute(details[0])
-            return tuple.__new__(cls, [self._build(item, leaf) for item in details[1:]])
-        if kind == "jax":
-            weak, key_dtype, array = details
+        if structure[0] == "constant":
+            return self._constant(structure[1].value)
+        if structure[0] == "unsupported":
+            return Opaque(*structure[1:])
+        if structure[0] == "seen":
+            return self._objects[structure[1]]
+        if structure[0] == "tuple":
+            cls = self.classes.substitute(structure[1])
+            return tuple.__new__(cls, [self._build(item, leaf) for item in structure[2]])
+        if structure[0] == "jax":
+            _, weak, key_dtype, array = structure
             if array[0] == "unsupported":
                 return self._build(array, leaf)
             data = leaf(array)
             if not data.ndim:
                 return JaxValue(data.load(), weak)
             return JaxValue(data, weak, key_dtype)
-        if kind == "random":
-            self._objects.append(RandomSource(details[0], leaf(details[1]), len(self._objects)))
+        if structure[0] == "random":
+            _, cls, words = structure
+            self._objects.append(RandomSource(cls, leaf(words), len(self._objects)))
             return self._objects[-1]
-        if kind == "callable":
-            return self._callable(details[0], details[1].value, self._build(details[2], leaf))
+        if structure[0] == "callable":
+            _, cls, namespace, parts = structure
+            return self._callable(cls, namespace.value, self._build(parts, leaf))
         return self._object(structure, leaf)
 
-    def _object(self, structure: Structure, leaf: Callable[[Structure], Any]) -> Any:
+    def _object(self, structure: MutableStructure, leaf: Stager) -> object:
         real = self.flattener.objects[len(self._objects)]
         if structure[0] == "numbers":
             dtype = np.dtype(structure[1])
-            values = leaf(("array", dtype, 1, "C", True, "open"))
+            values = leaf(("array", dtype, 1, "C", True), is_open=True)
             item = Number(dtype, structure[1] in PYTHON_DTYPES)
-            copy: Any = lists.GrowableList.over(Storage(item, values.sizes[0], (values,)))
+            copy: object = lists.GrowableList.over(Storage(item, values.sizes[0], (values,)))
             self._objects.append(copy)
         elif structure[0] == "set":
             self._objects.append(copy := set(real))
@@ -201,12 +204,12 @@ class Outside:
             if isinstance(copy, collections.defaultdict):
                 copy.default_factory = purity.routed(copy.default_factory)
             self._objects.append(copy)
-            items = [self._build(item, leaf) for item in structure[4:]]
+            items = [self._build(item, leaf) for item in structure[4]]
             objects.set_slots(copy, dict(zip(structure[2][0], items)))
         self._copy_of(real, copy)
         return copy
 
-    def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> Any:
+    def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> object:
         if cls is types.MethodType and isinstance(parts[1], RandomSource):
             return getattr(parts[1], parts[0].__name__)
         if cls is functools.partial:
@@ -218,7 +221,7 @@ class Outside:
         function.__kwdefaults__ = dict(keywords)
         return function
 
-    def _constant(self, value: Any) -> Any:
+    def _constant(self, value: object) -> object:
         if current().library.stand_in(value) is not value:
             return stand_in(value)
         if isinstance(value, types.ModuleType):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,11 +13,18 @@ from malt.ir.jax_api import Var
 from malt.ir.types import Handle, scalar
 from malt.signature.assumptions import Leaf, LeafName
 from malt.signature.binding import Argument
-from malt.signature.structure import Structure
+from malt.signature.structure import ArrayStructure, NumberStructure
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current
-from malt.tracing.core.scalar import Scalar, Size, dtype_of, is_python, python_value
+from malt.tracing.core.scalar import NumberLike, Scalar, Size, dtype_of, is_python, python_value
+
+
+class Stager(Protocol):
+    """Gives the stand-in for each of a root's leaves in turn."""
+
+    def __call__(self, structure: NumberStructure | ArrayStructure, is_open: bool = False) -> Any:
+        """If an array `is_open`, its sizes are run-time values whatever the options say."""
 
 
 class Parameters:
@@ -32,13 +39,10 @@ class Parameters:
         """How many leaves have stand-ins."""
         self._named_sizes: dict[str, Size] = {}
 
-    def stager(
-        self, root: Argument, values: Sequence[Any], captured: bool
-    ) -> Callable[[Structure], object]:
-        """A function that gives the stand-in for each of the root's leaves in turn."""
+    def stager(self, root: Argument, values: Sequence[Any], captured: bool) -> Stager:
         pending = iter(enumerate(values))
 
-        def stage(structure: Structure) -> object:
+        def stage(structure: NumberStructure | ArrayStructure, is_open: bool = False) -> object:
             position, value = next(pending)
             name = (root.name, position)
             self.count += 1
@@ -46,13 +50,13 @@ class Parameters:
                 return self._number(name, structure, value, captured, root.is_static)
             if current().options.standalone and (captured or root.is_static):
                 return _built_in(value)
-            return self._array(name, structure, value, root.axes)
+            return self._array(name, structure, value, root.axes, is_open)
 
         return stage
 
     def _number(
-        self, name: LeafName, structure: Structure, value: Any, captured: bool, fixed: bool
-    ) -> Any:
+        self, name: LeafName, structure: NumberStructure, value: Any, captured: bool, fixed: bool
+    ) -> NumberLike:
         trace = current()
         too_wide = type(value) is int and not -(2**63) <= value < 2**63
         if fixed or (captured and too_wide) or trace.policy.fixes_number(name, value, captured):
@@ -66,21 +70,26 @@ class Parameters:
         return Scalar(var, is_python(value))
 
     def _array(
-        self, name: LeafName, structure: Structure, value: np.ndarray, axes: dict[int, str] | None
+        self,
+        name: LeafName,
+        structure: ArrayStructure,
+        value: np.ndarray,
+        axes: dict[int, str] | None,
+        is_open: bool,
     ) -> Array:
         trace = current()
-        _, dtype, rank, layout, writeable, *always_open = structure
+        _, dtype, rank, layout, writeable = structure
         layout = "C" if trace.options.standalone else layout
         named = {axis % rank: label for axis, label in (axes or {}).items() if -rank <= axis < rank}
 
         def is_fixed(axis: int) -> bool:
-            if axis in named or always_open:
+            if axis in named or is_open:
                 return (name, axis) in trace.policy.pinned
             return axes is not None or trace.policy.fixes_axis(name, axis, value.shape)
 
         shape = tuple(size if is_fixed(axis) else None for axis, size in enumerate(value.shape))
-        self.leaves.append(Leaf(name, structure[:5], True, None, shape, tuple(named.items())))
-        order = list(range(rank))[:: -1 if layout == "F" else 1]
+        self.leaves.append(Leaf(name, structure, True, None, shape, tuple(named.items())))
+        order = range(rank)[::-1] if layout == "F" else range(rank)
         if layout in ("C", "F"):
             aval = Handle.dense_of(dtype, [shape[axis] for axis in order])
         else:

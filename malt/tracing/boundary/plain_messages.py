@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from malt.errors import Location
 from malt.ir import primitives as p
-from malt.ir.types import Atom
+from malt.ir.types import Atom, Aval
 from malt.tracing.boundary.templates import Choice, Field, Piece, Spec, Unprintable, pieces
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -21,7 +20,7 @@ STDOUT, STDERR = 1, 2
 @dataclass(frozen=True, eq=False)
 class PlainMessage:
     label: str
-    avals: tuple[Any, ...]
+    avals: tuple[Aval, ...]
     """Of the values that come with it."""
     text: tuple[str | tuple[int, Spec], ...] = ()
     """Fixed text, and the positions of values with their formats."""
@@ -31,9 +30,11 @@ class PlainMessage:
         return self.label
 
 
-def _compose(label: str, parts: Iterable[Any], stream: int) -> tuple[list[Atom], PlainMessage]:
+def _compose(
+    label: str, parts: Iterable[str | Field], stream: int
+) -> tuple[list[Atom], PlainMessage]:
     atoms: list[Atom] = []
-    text: list[Any] = []
+    text: list[str | tuple[int, Spec]] = []
     for part in parts:
         if isinstance(part, Field):
             text.append((len(atoms), part.spec))
@@ -45,7 +46,7 @@ def _compose(label: str, parts: Iterable[Any], stream: int) -> tuple[list[Atom],
     return atoms, PlainMessage(label, tuple(atom.aval for atom in atoms), tuple(text), stream)
 
 
-def write(values: Sequence[Any], stream: int = STDOUT) -> None:
+def write(values: Sequence[object], stream: int = STDOUT) -> None:
     """Print the text of each value, with nothing between them."""
     try:
         _write([piece for value in values for piece in pieces(value)], stream)
@@ -57,23 +58,28 @@ def write(values: Sequence[Any], stream: int = STDOUT) -> None:
 
 
 def _write(parts: list[Piece], stream: int) -> None:
-    plain = next((n for n, part in enumerate(parts) if isinstance(part, Choice)), len(parts))
-    atoms, message = _compose("print", parts[:plain], stream)
+    plain: list[str | Field] = []
+    choice = None
+    for part in parts:
+        if isinstance(part, Choice):
+            choice = part
+            break
+        plain.append(part)
+    atoms, message = _compose("print", plain, stream)
     if message.text:
         current().builder.emit(p.send, atoms, message=message)
-    if plain < len(parts):
-        choice: Any = parts[plain]
+    if choice is not None:
         for tag, option in enumerate(choice.union._options):
             nests.when(
                 choice.union._tag == tag,
                 lambda: _write([*pieces(option, choice.conversion, choice.spec)], stream),
             )
-        _write(parts[plain + 1 :], stream)
+        _write(parts[len(plain) + 1 :], stream)
 
 
-def raise_if(condition: Atom, label: str, detail: Any, location: Location | None) -> None:
+def raise_if(condition: Atom, label: str, detail: object, location: Location | None) -> None:
     """What only Python could format is left out of an error's text."""
-    parts: list[Any] = [label if isinstance(detail, str) and not detail else f"{label}: "]
+    parts: list[str | Field] = [label if isinstance(detail, str) and not detail else f"{label}: "]
     try:
         for piece in pieces(detail):
             parts.append("..." if isinstance(piece, Choice) else piece)

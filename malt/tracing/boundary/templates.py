@@ -7,7 +7,7 @@ import itertools
 import operator
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from malt.ir.dtypes import FLOAT, INT
 from malt.runtime.embedded.digits import MOST_DECIMALS
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import natively
 from malt.tracing.core.scalar import Scalar, cast, known
 from malt.tracing.core.staged import Staged
@@ -51,7 +51,7 @@ class Spec:
 class Field:
     """A scalar, or a new array in C order. In a message it is the position of its atom."""
 
-    value: Any
+    value: Value
     spec: Spec = Spec()
 
 
@@ -67,7 +67,7 @@ class Choice:
 Piece = str | Field | Choice
 
 
-def pieces(value: Any, conversion: str = "s", spec: str = "") -> Iterator[Piece]:
+def pieces(value: object, conversion: str = "s", spec: str = "") -> Iterator[Piece]:
     """Of `format(convert(value), spec)`. `conversion` is "s", "r", or empty for none."""
     value = known(adopt(value))
     if not walk.holds_staged(value):
@@ -93,7 +93,7 @@ def pieces(value: Any, conversion: str = "s", spec: str = "") -> Iterator[Piece]
         raise Unprintable(f"the {'repr' if conversion == 'r' else 'text'} of a `{kind.__name__}`")
 
 
-def _itself(value: Any) -> Any:
+def _itself(value: object) -> object:
     return value
 
 
@@ -101,10 +101,10 @@ def _number(value: Scalar, conversion: str, text: str) -> Iterator[Piece]:
     kind = value.dtype.kind
     if not text:
         if conversion == "r" and not value.python:
-            name = "np." if kind == "b" else f"np.{value.dtype.name}("
-            return iter(
-                [name, Field(value, Spec("bare" * (kind == "c"))), "_" if kind == "b" else ")"]
-            )
+            if kind == "b":
+                return iter(["np.", Field(value), "_"])
+            digits = Field(value, Spec("bare" if kind == "c" else ""))
+            return iter([f"np.{value.dtype.name}(", digits, ")"])
         widens = _SHORT_FLOATS_WIDEN and not conversion and kind in "fc"
         return iter([Field(cast(value, np.promote_types(value.dtype, FLOAT)) if widens else value)])
     natively(format, value.python_type(1), text)  # for Python's own complaints
@@ -114,12 +114,13 @@ def _number(value: Scalar, conversion: str, text: str) -> Iterator[Piece]:
     fill, align, sign, zero, width, separator, precision, form = match.groups(default="")
     if separator and (zero or form in tuple("boxX") or (fill, align) == ("0", "=")):
         raise Unprintable(f"the format `{text}`")
-    is_real, suffix = kind == "f" or form in tuple("efg%"), "%" * (form == "%")
+    is_real = kind == "f" or form in tuple("efg%")
+    suffix = "%" if form == "%" else ""
     number = cast(value, FLOAT if is_real else INT if kind == "b" else value.dtype)
     form = "f" if suffix else form or ("d" if not is_real else "n" if precision else "r")
     spec = Spec(
         form + suffix,
-        max(int(precision or 6), int(form in "gn")),
+        max(int(precision or 6), 1 if form in "gn" else 0),
         sign.strip("-"),
         fill or zero or " ",
         align or ("=" if zero else ">"),
@@ -129,22 +130,25 @@ def _number(value: Scalar, conversion: str, text: str) -> Iterator[Piece]:
     return iter([Field(number * 100 if suffix else number, spec)])
 
 
-def _container(value: Any) -> Iterator[Piece]:
+def _container(value: tuple[object, ...] | list[object] | dict[object, object]) -> Iterator[Piece]:
     if hasattr(value, "_fields") or isinstance(
         value, collections.defaultdict | collections.Counter
     ):
         raise Unprintable(f"a `{type(value).__name__}`")
-    is_dict = isinstance(value, dict)
-    opening, closing = "{}" if is_dict else "[]" if isinstance(value, list) else "()"
-    yield opening
+    brackets = "{}" if isinstance(value, dict) else "[]" if isinstance(value, list) else "()"
+    yield brackets[0]
     for position, item in enumerate(value):
-        yield ", " * bool(position) + (f"{item!r}: " if is_dict else "")
-        yield from pieces(value[item] if is_dict else item, "r")
-    yield "," * (isinstance(value, tuple) and len(value) == 1) + closing
+        if position:
+            yield ", "
+        if isinstance(value, dict):
+            yield f"{item!r}: "
+            item = value[item]
+        yield from pieces(item, "r")
+    yield ",)" if isinstance(value, tuple) and len(value) == 1 else brackets[1]
 
 
-def _text(function: Any, *args: Any) -> Iterator[Piece]:
-    keywords: dict[str, Any] = {}
+def _text(function: Callable[..., object], *args: Any) -> Iterator[Piece]:
+    keywords: dict[str, object] = {}
     if function is call_method:
         owner, name, rest, keywords = args
         function, args = getattr(str, name), (owner, *rest)
@@ -166,13 +170,15 @@ def _text(function: Any, *args: Any) -> Iterator[Piece]:
         raise Unprintable(f"`{function.__name__}` of a run-time value")
 
 
-def _fixed(value: Any) -> str:
+def _fixed(value: object) -> str:
     if not isinstance(value, str):
         raise Unprintable("a format that depends on run-time values")
     return value
 
 
-def _formatted(template: str, args: Any, keywords: Any, numbers: Iterator[int]) -> Iterator[Piece]:
+def _formatted(
+    template: str, args: Sequence[object], keywords: Mapping[str, object], numbers: Iterator[int]
+) -> Iterator[Piece]:
     formatter = string.Formatter()
     for literal, name, spec, conversion in formatter.parse(template):
         yield literal
@@ -191,7 +197,8 @@ def _with_percent(template: str, values: Any) -> Iterator[Piece]:
         end = match.end()
         value = "%" if form == "%" else values[key] if key else next(remaining, Unprintable)
         is_whole = isinstance(value, Scalar) and value.dtype.kind in "biu" and "." not in size
-        if value is Unprintable or form not in "%srefg" + "dixXo" * is_whole:
+        forms = "%srefgdixXo" if is_whole else "%srefg"
+        if value is Unprintable or form not in forms:
             if walk.holds_staged(value) or value is Unprintable:
                 raise Unprintable(f"the format `{match[0]}` for this value")
         if form == "%" or not walk.holds_staged(value):
@@ -199,7 +206,8 @@ def _with_percent(template: str, values: Any) -> Iterator[Piece]:
         elif form in "sr":
             yield from pieces(value, form, size)
         else:
-            sign = "+" if "+" in flags else " " * (" " in flags)
-            start_of_spec = f"<{sign}" if "-" in flags else sign + "0" * ("0" in flags)
+            sign = "+" if "+" in flags else " " if " " in flags else ""
+            zero = "0" if "0" in flags else ""
+            start_of_spec = f"<{sign}" if "-" in flags else sign + zero
             yield from pieces(value, "", start_of_spec + size + form.replace("i", "d"))
     yield template[end:]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.builder import Builder
 from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.types import Atom
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
@@ -50,7 +50,7 @@ class Traced:
 
 
 def trace_function(
-    run: Callable[[list[Any]], Any],
+    run: Callable[[list[object]], object],
     arguments: list[Argument],
     options: Options,
     policy: Policy,
@@ -99,11 +99,13 @@ def trace_function(
         unroll_first = True  # Python's own containers can do more than those in memory
 
 
-def _is_long(site: Any) -> bool:
+def _is_long(site: Site) -> bool:
     return site.count is None or site.count > SHORT
 
 
-def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argument]) -> Traced:
+def _trace(
+    trace: Trace, run: Callable[[list[object]], object], arguments: list[Argument]
+) -> Traced:
     outside = trace.state(Outside)
 
     def body() -> None:
@@ -126,12 +128,12 @@ def _trace(trace: Trace, run: Callable[[list[Any]], Any], arguments: list[Argume
     return Traced(jaxpr, outside.assumptions(), rewritten, outside.holds_gil)
 
 
-def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
+def _remedies(trace: Trace, source: object) -> tuple[set[Hashable], set[Site]]:
     """The arguments to pin and the loops to unroll, so that a value is known at compile time."""
     if isinstance(source, Site):
         return set(), {source}
     pins: set[Hashable] = set()
-    sites: set[Hashable] = set()
+    sites: set[Site] = set()
     names, seen = trace.state(Outside).parameters.names, set()
     pending = list(_atoms(source))
     while pending:
@@ -154,7 +156,7 @@ def _remedies(trace: Trace, source: Any) -> tuple[set[Hashable], set[Hashable]]:
     return pins, sites
 
 
-def _atoms(value: Any) -> Iterator[Any]:
+def _atoms(value: object) -> Iterator[Atom]:
     if isinstance(value, Scalar):
         yield value.atom
     elif isinstance(value, JaxValue):

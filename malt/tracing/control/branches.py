@@ -42,7 +42,7 @@ class Path:
         with current().builder.inside(self.block):
             for slot, kind in carried.items():
                 if self.raises:
-                    value = NOTHING
+                    value: object = NOTHING
                 else:
                     value = self.values[slot] if slot in self.values else snapshot.before(slot)
                 atoms += kinds.flatten(kind, value)

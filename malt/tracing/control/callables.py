@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 from malt.rewriter.operators import Operators
@@ -15,14 +16,14 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.control import calls
 from malt.tracing.core.context import UserGlobals, refuse
 from malt.tracing.values import walk
-from malt.tracing.values.copies import Recipe, locator, original_of
+from malt.tracing.values.copies import Delivery, Recipe, locator, original_of
 
 
-def in_python(value: Any, around: tuple[Any, ...] = ()) -> Recipe:
+def in_python(value: Any, around: tuple[object, ...] = ()) -> Recipe:
     if (locate := locator(value)) is not None:
         return locate
 
-    def part(each: Any) -> Recipe:
+    def part(each: object) -> Callable[[Delivery], Any]:
         if any(each is outer for outer in around):
             refuse("this callback refers to itself", "define it outside the compiled function")
         return in_python(each, (*around, value))

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 from malt.errors import CompileError
-from malt.rewriter.operators import unpacked
+from malt.rewriter.operators import Pattern, unpacked
 from malt.signature import objects
 from malt.tracing.control import loops
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, current, fail, natively, refuse, state, trusted
-from malt.tracing.core.scalar import Scalar, Size, atom_of, known, maximum, select, static
-from malt.tracing.core.staged import Staged
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    atom_of,
+    known,
+    maximum,
+    select,
+    static,
+)
+from malt.tracing.core.staged import Composite, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
@@ -26,8 +35,8 @@ from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.union import Union, split
 
-Body = Callable[[Any], Any]
-Until = Callable[[], Any] | None
+Body = Callable[[object], object]
+Until = Callable[[], object] | None
 
 SHORT = 32
 """A Python sequence of up to this length is always unrolled, and so is a comprehension."""
@@ -46,17 +55,16 @@ class _Unrolling:
     """Python's iterators that have given more items than a run may take."""
 
 
-class Stream(Staged):
+class Stream(Composite):
     """An iterator over run-time values. It pushes its items into the body of a loop."""
 
     description = "iterator"
     parts: tuple[Any, ...] = ()
-    """What it refers to, so that changes to that are found."""
     _is_used = False
     _lent_at = 0
     """How many of the open regions may use it although it is older than they are."""
 
-    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
+    def run(self, body: Body, until: Until, code: Hashable, eager: bool) -> None:
         raise NotImplementedError
 
     def __bool__(self) -> bool:
@@ -73,7 +81,7 @@ class Stream(Staged):
         """For what takes all the items at once."""
         return iter(collect(self, limit=loops.MAX_UNROLLED))
 
-    def pull(self) -> Iterator[Any]:
+    def pull(self) -> Iterator[object]:
         """One of Python's own iterators, which traces each item when it is asked for."""
         refuse(
             f"this {self.description} can be used only by a loop or by what takes all its items",
@@ -84,11 +92,13 @@ class Stream(Staged):
 class Indexed(Stream):
     """`item(i)` for each `i` below `length`."""
 
-    def __init__(self, length: Size, item: Body, *parts: Any, is_plain: bool = False) -> None:
+    def __init__(
+        self, length: Size, item: Callable[[Size], Any], *parts: object, is_plain: bool = False
+    ) -> None:
         self.length, self.item, self.parts = known(length), item, parts
         self.is_plain = is_plain
         """Whether some items come from a short Python sequence, and so are best unrolled."""
-        self.lists: list[tuple[Any, Size]] = [
+        self.lists: list[tuple[Sized | Union, Size]] = [
             pair for part in parts if isinstance(part, Indexed) for pair in part.lists
         ]
         """The lists behind it, each with the length that it must keep."""
@@ -98,12 +108,12 @@ class Indexed(Stream):
             if (is_same := known(length_of(items) == length)) is not True:
                 check(is_same | (until is not None and truth(until())), CompileError, RESIZED)
 
-    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
-        def step(item: Any) -> None:
+    def run(self, body: Body, until: Until, code: Hashable, eager: bool) -> None:
+        def step(item: object) -> None:
             body(item)
             self.require_same_lengths(until)
 
-        def trip(index: Size) -> Any:
+        def trip(index: Size) -> Condition:
             step(self.item(index))
             return until is None or negation(until())
 
@@ -112,14 +122,15 @@ class Indexed(Stream):
         if isinstance(count := self.length, int):
             is_short = count <= _ALWAYS or (count <= SHORT and outer * count <= _MOST_COPIES)
             if self.is_plain or (eager and is_short):
-                unrolling.copies *= 1 if self.is_plain else count
+                if not self.is_plain:
+                    unrolling.copies *= count
                 try:
                     return _unrolled(map(self.item, range(count)), step, until)
                 finally:
                     unrolling.copies = outer
         loops.counted(self.length, trip, code, breaks=until is not None)
 
-    def pull(self) -> Iterator[Any]:
+    def pull(self) -> Iterator[object]:
         for index in range(static(self.length, "the length of a Python sequence")):
             yield self.item(index)
             self.require_same_lengths()
@@ -136,7 +147,8 @@ class Range(Indexed):
         else:
             span = select(step > 0, stop, start) - select(step > 0, start, stop)
             with trusted():
-                length = select(span > 0, (maximum(span, 1) - 1) // abs(step) + 1, 0)
+                stride = step.__abs__()
+                length = select(span > 0, (maximum(span, 1) - 1) // stride + 1, 0)
         super().__init__(length, self._at)
 
     def _at(self, index: Size) -> Size:
@@ -153,7 +165,7 @@ class Range(Indexed):
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, range | Range):
             return False
-        twin: Any = indexed(other)
+        twin = other if isinstance(other, Range) else Range(other.start, other.stop, other.step)
         is_alike = (self.start == twin.start) & ((self.length == 1) | (self.step == twin.step))
         return (self.length == twin.length) & ((self.length == 0) | is_alike)
 
@@ -162,7 +174,7 @@ class Range(Indexed):
 
     __hash__ = Staged.__hash__
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if isinstance(key, slice):
             start, count, step = current().library.slice_bounds(key, self.length)
             first = self.start + start * self.step
@@ -189,12 +201,13 @@ class OneOf(Indexed):
         """A sequence can be used any number of times."""
 
 
-def as_one_sequence(value: Any) -> Any:
-    is_choice = isinstance(value, Union) and all(
+def as_one_sequence(value: object) -> Any:
+    if isinstance(value, Union) and all(
         isinstance(each, list | tuple | str | range | Array) and getattr(each, "ndim", 1)
         for each in value._options
-    )
-    return OneOf(value) if is_choice else value
+    ):
+        return OneOf(value)
+    return value
 
 
 class Generator(Stream):
@@ -204,23 +217,23 @@ class Generator(Stream):
 
     def __init__(
         self,
-        items: Any,
-        element: Any,
-        where: Any = None,
-        unpack: Any = "name",
+        items: object,
+        element: Callable[..., object],
+        where: Callable[..., object] | None = None,
+        unpack: Pattern = "name",
         nested: bool = False,
     ) -> None:
         self.parts = (items, element, where)
         self._unpack, self._nested = unpack, nested
         self.is_one_to_one = where is None and not nested
 
-    def _names(self, item: Any) -> list[Any]:
+    def _names(self, item: object) -> list[object]:
         return unpacked(fitted(item, self._unpack), self._unpack)
 
-    def element_for(self, item: Any) -> Any:
+    def element_for(self, item: object) -> object:
         return self.parts[1](*self._names(item))
 
-    def pull(self) -> Iterator[Any]:
+    def pull(self) -> Iterator[object]:
         items, element, where = self.parts
         for names in map(self._names, pulled(items)):
             current().step()
@@ -230,15 +243,18 @@ class Generator(Stream):
             if is_kept:
                 yield from pulled(element(*names)) if self._nested else [element(*names)]
 
-    def run(self, body: Body, until: Until, code: Any, eager: bool) -> None:
+    def run(self, body: Body, until: Until, code: Hashable, eager: bool) -> None:
         items, element, where = self.parts
 
-        def step(item: Any) -> None:
+        def step(item: object) -> None:
             names = self._names(item)
 
             def produce() -> None:
                 value = element(*names)
-                for_each(value, body, until, code, eager) if self._nested else body(value)
+                if self._nested:
+                    for_each(value, body, until, code, eager)
+                else:
+                    body(value)
 
             branch(where is None or truth(where(*names)), produce, lambda: None)
 
@@ -250,19 +266,19 @@ class Pushed(Stream):
 
     def __init__(
         self,
-        run: Callable[[Body, Until, Any, bool], None],
-        *parts: Any,
-        pull: Callable[[], Iterator[Any]] | None = None,
+        run: Callable[[Body, Until, object, bool], None],
+        *parts: object,
+        pull: Callable[[], Iterator[object]] | None = None,
     ) -> None:
         self.run, self.parts = run, parts  # type: ignore[method-assign, assignment]
         self.pull = pull or self.pull  # type: ignore[method-assign]
 
 
-def generator(produce: Any, *args: Any) -> Stream:
+def generator(produce: object, *args: object) -> Stream:
     """What a generator function gives. `produce` passes each item to its first argument."""
 
-    def run(body: Body, until: Until, code: Any, eager: bool) -> None:
-        def emit(item: Any) -> Any:
+    def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
+        def emit(item: object) -> object:
             body(item)
             return until is not None and until()
 
@@ -273,7 +289,7 @@ def generator(produce: Any, *args: Any) -> Stream:
     return stream
 
 
-def pulled(items: Any) -> Iterator[Any]:
+def pulled(items: object) -> Iterator[Any]:
     """`iter(items)`, for one of Python's own iterators to take items from as it needs them."""
     items = items.stream() if isinstance(items, Collection) else _behind(items)
     if isinstance(items, Stream):
@@ -284,7 +300,7 @@ def pulled(items: Any) -> Iterator[Any]:
     return _items_of(items) if isinstance(items, List) else natively(iter, items)
 
 
-def _items_of(items: List) -> Iterator[Any]:
+def _items_of(items: List) -> Iterator[object]:
     """Unlike the list's own iterator, it goes on when the list has moved into memory."""
     position = 0
     while position < len(items):
@@ -292,7 +308,7 @@ def _items_of(items: List) -> Iterator[Any]:
         position += 1
 
 
-def require_fresh(iterator: Any, outermost: int = 0) -> None:
+def require_fresh(iterator: object, outermost: int = 0) -> None:
     if any(snapshot.is_old(iterator) for snapshot in state(OpenSnapshots)[outermost:]):
         refuse(
             "an iterator is advanced inside a branch or a loop that runs at run time",
@@ -305,7 +321,7 @@ def require_fresh(iterator: Any, outermost: int = 0) -> None:
         )
 
 
-def indexed(items: Any) -> Indexed | None:
+def indexed(items: object) -> Indexed | None:
     """Random access to an iterable, if it has any."""
     if isinstance(items, Indexed):
         items.claim()
@@ -326,7 +342,7 @@ def indexed(items: Any) -> Indexed | None:
     else:
         before = tuple(items)
 
-        def item(index: Size) -> Any:
+        def item(index: Size) -> object:
             is_same = not isinstance(items, Staged) and all(map(operator.is_, items, before))
             return look_up(index) if is_same else item_of(items, index)
 
@@ -336,13 +352,13 @@ def indexed(items: Any) -> Indexed | None:
     return result
 
 
-def length_of(items: Any) -> Size:
+def length_of(items: Sized | Union) -> Size:
     if isinstance(items, Union):
         return current().control.call(len, items)
     return items.length if isinstance(items, GrowableList) else len(items)
 
 
-def fitted(value: Any, pattern: Any) -> Any:
+def fitted(value: object, pattern: Pattern) -> object:
     """A value to be unpacked. The number of targets stands in for a run-time length."""
     if not isinstance(pattern, tuple) or "*" in pattern:
         return value
@@ -351,7 +367,8 @@ def fitted(value: Any, pattern: Any) -> Any:
     if isinstance(value, Generator):
         value = collect(value)
     if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
-        source: Any = indexed(value)
+        source = indexed(value)
+        assert source is not None
         count = len(pattern)
         template = "cannot unpack {} values into {} targets"
         check(source.length == count, ValueError, template, source.length, count)
@@ -361,14 +378,18 @@ def fitted(value: Any, pattern: Any) -> Any:
     return value
 
 
-def _row(items: Any, index: Size) -> Any:
+def _row(items: Array | JaxValue, index: Size) -> Value | JaxValue:
     if isinstance(items, JaxValue):
         return items[index]
     return items.load(index) if items.ndim == 1 else items.pick({0: index})
 
 
 def for_each(
-    items: Any, body: Body, until: Until = None, code: Any = None, eager: bool = True
+    items: object,
+    body: Callable[[Any], object],
+    until: Until = None,
+    code: Hashable = None,
+    eager: bool = True,
 ) -> None:
     """Run `body` on each item, and stop after one that makes `until()` true."""
     items, code = _behind(adopt(items)), code or getattr(body, "__code__", None)
@@ -400,7 +421,7 @@ def _behind(items: Any) -> Any:
     return items.__iter__() if is_own and getattr(items, "__iter__", None) else items
 
 
-def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
+def for_each_unless(is_over: Condition, items: object, *how: Any) -> None:
     """`for_each`, unless a run-time condition says that not even one item may be taken."""
     parts = walk.reachable(items, lambda each: each.parts if isinstance(each, Stream) else ())
     streams = [each for each in parts if isinstance(each, Stream) and not each._is_used]
@@ -415,9 +436,9 @@ def for_each_unless(is_over: Any, items: Any, *how: Any) -> None:
     branch(is_over, lambda: None, run)
 
 
-def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:
+def _unrolled(items: Iterator[object], body: Body, until: Until) -> None:
     trace = current()
-    done: Any = False
+    done: Condition = False
     for count in itertools.count():
         steps, item = trace.steps, next(items, _END)
         if isinstance(done, Scalar) and trace.steps != steps:
@@ -436,17 +457,17 @@ def _unrolled(items: Iterator[Any], body: Body, until: Until) -> None:
             return
 
 
-def _over_list(items: list[Any], body: Body, until: Until, code: Any) -> None:
+def _over_list(items: list[object], body: Body, until: Until, code: Hashable) -> None:
     """The body may change the list, so its length is read again before each trip."""
     position = 0
 
-    def while_fixed() -> Iterator[Any]:
+    def while_fixed() -> Iterator[object]:
         nonlocal position
         while not isinstance(items, GrowableList) and position < len(items):
             position += 1
             yield items[position - 1]
 
-    def trip() -> Any:
+    def trip() -> Condition:
         nonlocal position
         position += 1
         body(items[position - 1])
@@ -461,7 +482,7 @@ def _over_list(items: list[Any], body: Body, until: Until, code: Any) -> None:
         )
 
 
-def collect(items: Any, limit: int | None = None) -> List:
+def collect(items: object, limit: int | None = None) -> List:
     """A list of the items. With `limit`, try hard to give it a fixed length."""
     result = List()
     if limit is not None and isinstance(items, Indexed):

@@ -47,7 +47,7 @@ from malt.tracing.core.scalar import (
     is_python,
     known,
 )
-from malt.tracing.core.staged import Staged
+from malt.tracing.core.staged import Composite
 from malt.tracing.values import containers, kinds, lists
 from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Number
 from malt.tracing.values.jax_value import JaxValue
@@ -303,8 +303,8 @@ def _signature(value: object) -> _Signature:
         return (JaxValue, value.weak, _signature(value.data)[0]), None
     if isinstance(value, Storage):
         return (Storage, value.item.outline()), None
-    if isinstance(value, Staged) and hasattr(type(value), "parts"):  # what a loop runs over
-        return (type(value), *(_signature(part)[0] for part in value.parts)), None  # type: ignore[attr-defined]
+    if isinstance(value, Composite):  # what a loop runs over
+        return (type(value), *(_signature(part)[0] for part in value.parts)), None
     if isinstance(value, _BUILT_IN_CALLABLES):
         return getattr(value, "__qualname__", None) or repr(value), None
     if isinstance(value, tuple | Union):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import region
@@ -16,7 +15,9 @@ class _Results(dict[Hashable, object]):
     """The constant results so far, by function and arguments."""
 
 
-def remembered(function: Any, args: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+def remembered(
+    function: Callable[..., object], args: tuple[object, ...], run: Callable[[], object]
+) -> object:
     """`run()`, or what it gave before if that was a constant: recursion needs this to be quick."""
     trace = current()
     is_constant = all(type(each) in (int, str) for each in args)

@@ -7,26 +7,26 @@ import itertools
 import math
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL
-from malt.rewriter.operators import Operators, Thunk, unbound_error
+from malt.rewriter.operators import Operators, Pattern, Thunk, unbound_error
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.messages import raise_unless
 from malt.tracing.control import calls, iteration, loops, truth
 from malt.tracing.control.branches import branch, switch
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, natively, refuse, trusted
-from malt.tracing.core.scalar import Scalar, known, select
+from malt.tracing.core.scalar import Condition, Scalar, Size, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.text import text
+from malt.tracing.values.text import Text, text
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 
@@ -38,20 +38,20 @@ _MOST_KEYS = 2**16
 class _Subscripted:
     __slots__ = ("_container",)
 
-    def __init__(self, container: Any) -> None:
+    def __init__(self, container: object) -> None:
         self._container = container
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return item_of(self._container, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         _change(operator.setitem, self._container, key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         _change(operator.delitem, self._container, key)
 
 
-def _change(action: Callable[..., None], container: Any, key: Any, *value: Any) -> None:
+def _change(action: Callable[..., None], container: Any, key: object, *value: object) -> None:
     """Assign to or delete an item of one of Python's own objects."""
     if isinstance(container, dict) and isinstance(key, Union):
         return split(lambda option: _change(action, container, option, *value), key)
@@ -59,7 +59,7 @@ def _change(action: Callable[..., None], container: Any, key: Any, *value: Any) 
         natively(action, container, known(key), *value)
 
 
-def item_of(container: Any, key: Any) -> Any:
+def item_of(container: Any, key: object) -> Any:
     """`container[key]`, where Python's own containers may get a run-time key."""
     key = known(key)
     if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
@@ -72,7 +72,7 @@ def item_of(container: Any, key: Any) -> Any:
     if isinstance(container, np.ndarray) and has_staged(key):
         container = current().library.as_array(container)
     if isinstance(container, Staged):
-        return operator.getitem(container, key)  # type: ignore[call-overload]
+        return container[key]  # type: ignore[index]
     if not isinstance(key, Staged):
         return natively(operator.getitem, container, key)
     if isinstance(key, Union):
@@ -91,7 +91,7 @@ def item_of(container: Any, key: Any) -> Any:
     return switch(position, [lambda item=item: item for item in container])
 
 
-def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
+def lookup(table: Mapping[Hashable, object], key: object, missing: Thunk) -> Any:
     """`table[key]` for a run-time key, or else `missing()`."""
     position, values = _position(list(table), key), tuple(table.values())
     if len(values) > _SWITCHED:
@@ -99,19 +99,20 @@ def lookup(table: dict[Any, Any], key: Any, missing: Thunk) -> Any:
     return switch(position, [*(lambda item=item: item for item in values), missing])
 
 
-def _position(keys: list[Any], key: Any) -> Any:
+def _position(keys: list[Hashable], key: object) -> Size:
     """Where a key is, or else their number. One made of a few known parts is found by a table."""
     parts = key if type(key) is tuple else (key,)
     choices = [part._options if isinstance(part, Union) else (part,) for part in parts]
     if all(type(each) in (str, int) for options in choices for each in options) and (
         math.prod(map(len, choices)) <= _MOST_KEYS
     ):
-        places, index = {each: place for place, each in enumerate(keys)}, 0
+        places = {each: place for place, each in enumerate(keys)}
+        index: Size = 0
         for part, options in zip(parts, choices):
             index = index * len(options) + (part._tag if isinstance(part, Union) else 0)
         possible = itertools.product(*choices) if type(key) is tuple else choices[0]
         return item_of(tuple(places.get(each, len(keys)) for each in possible), index)
-    position: Any = len(keys)
+    position: Size = len(keys)
     for candidate, each in enumerate(keys):
         position = select(truth.truth(truth.compare(each, "==", key)), candidate, position)
     return position
@@ -126,32 +127,34 @@ class TracingOperators(Operators):
     generator = staticmethod(iteration.generator)
     fitted = staticmethod(iteration.fitted)
 
-    def call_starred(self, function: Any, args: Any) -> Any:
+    def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
         if function is zip and isinstance(args, GrowableList):
             return current().library.transposed(args)
         return super().call_starred(function, args)
 
-    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+    def if_exp(self, test: object, then: Thunk, otherwise: Thunk) -> object:
         return branch(truth.truth(test), then, otherwise)
 
     def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
-        def trip() -> Any:
+        def trip() -> Condition:
             body()
             return until is None or truth.negation(until())
 
         loops.conditional(lambda: truth.truth(test()), trip, body.__code__)
 
-    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+    def for_stmt(
+        self, items: object, body: Callable[[object], object], until: Thunk | None = None
+    ) -> None:
         iteration.for_each(items, body, until, eager=False)
 
-    def and_(self, value: Any, *rest: Thunk) -> Any:
+    def and_(self, value: object, *rest: Thunk) -> object:
         if not rest:
             return value
         return self.if_exp(
             value, lambda: self.and_(rest[0](), *rest[1:]), lambda: _given(value, False)
         )
 
-    def or_(self, value: Any, *rest: Thunk) -> Any:
+    def or_(self, value: object, *rest: Thunk) -> object:
         if not rest:
             return value
         return self.if_exp(
@@ -164,7 +167,7 @@ class TracingOperators(Operators):
             "test for the condition with `if`, or put it around the call of the compiled function",
         )
 
-    def context(self, manager: Any) -> Any:
+    def context(self, manager: object) -> object:
         if isinstance(manager, np.errstate) and {"raise", "call"}.isdisjoint(
             getattr(manager, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")
         ):
@@ -178,7 +181,7 @@ class TracingOperators(Operators):
             "put it around the call of the compiled function",
         )
 
-    def bound(self, read: Thunk) -> Any:
+    def bound(self, read: Thunk) -> object:
         value = super().bound(read)
         if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
             return value
@@ -189,16 +192,16 @@ class TracingOperators(Operators):
         with trusted():
             return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
 
-    def f_string(self, template: str, *values: Any) -> Any:
+    def f_string(self, template: str, *values: object) -> str | Text:
         return text(str.format, template, *values)
 
-    def percent(self, template: str, values: Any) -> Any:
+    def percent(self, template: str, values: object) -> str | Text:
         return text(operator.mod, template, values)
 
-    def at(self, container: Any) -> Any:
+    def at(self, container: object) -> object:
         return container if isinstance(container, Staged) else _Subscripted(container)
 
-    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+    def set_item(self, container: Any, key: object, value: object) -> object:
         if isinstance(container, Union):
             results = split(
                 lambda option: (
@@ -228,38 +231,38 @@ class TracingOperators(Operators):
 
     def each(
         self,
-        items: Any,
-        element: Any,
-        where: Any = None,
-        unpack: Any = "name",
+        items: object,
+        element: Callable[..., object],
+        where: Callable[..., object] | None = None,
+        unpack: Pattern = "name",
         nested: bool = False,
-    ) -> Any:
+    ) -> iteration.Generator:
         return iteration.Generator(items, element, where, unpack, nested)
 
-    def list_of(self, items: Iterable[Any]) -> Any:
+    def list_of(self, items: Iterable[object]) -> List:
         return List(items) if type(items) is list else iteration.collect(items)
 
-    def spread(self, items: Any) -> Any:
+    def spread(self, items: Iterable[object]) -> List:
         is_open = isinstance(items, GrowableList | Union | iteration.Generator) or (
             isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
         )
         return iteration.collect(items) if is_open else List(items)
 
-    def set_of(self, items: Iterable[Any]) -> Any:
+    def set_of(self, items: Iterable[object]) -> object:
         return containers.make(
             set, lambda: items if type(items) is set else set(iter(items)), items
         )
 
-    def dict_of(self, pairs: Iterable[Any]) -> Any:
+    def dict_of(self, pairs: Iterable[tuple[object, object]]) -> object:
         return containers.make(
             dict, lambda: pairs if type(pairs) is dict else dict(iter(pairs)), pairs
         )
 
-    def is_sequence(self, value: Any, length: int, starred: bool) -> Any:
+    def is_sequence(self, value: object, length: int, starred: bool) -> object:
         return split(lambda option: Operators.is_sequence(self, option, length, starred), value)
 
 
-def _given(value: Any, truth_value: bool) -> Any:
+def _given(value: object, truth_value: bool) -> object:
     """The value of an `and` or an `or` that stopped at `value`."""
     if isinstance(value, Scalar) and value.dtype == BOOL:
         return truth_value if value.python else np.bool_(truth_value)

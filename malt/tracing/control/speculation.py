@@ -14,7 +14,6 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -25,7 +24,7 @@ from malt.ir.walk import equations
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.branches import trace_path
 from malt.tracing.core.context import current, state, trusted
-from malt.tracing.core.scalar import Size, atom_of, maximum, minimum, python_value, same
+from malt.tracing.core.scalar import Condition, Size, atom_of, maximum, minimum, python_value, same
 from malt.tracing.values.snapshot import Snapshot
 
 _SHORT, _LARGE = 16, 1000
@@ -118,14 +117,14 @@ def _short_axes() -> dict[Var, int]:
     )
 
 
-def in_versions(body: Callable[[], Any]) -> None:
+def in_versions(body: Callable[[], None]) -> None:
     """Trace the body of the compiled function, which ends in an exit."""
     if lengths := _short_axes():
         _with_lengths(lengths, body)
     _in_two_versions(body)
 
 
-def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
+def _with_lengths(lengths: dict[Var, int], body: Callable[[], None]) -> None:
     """Add a version in which some axes have their example lengths, so that their loops unroll."""
     trace = current()
     arrays = [(each, each.sizes, each.buffer_shape) for each in state(Outside).parameters.arrays]
@@ -133,7 +132,9 @@ def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
         holds = functools.reduce(operator.and_, (python_value(v) == n for v, n in lengths.items()))
 
     def fixed(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
-        return tuple(n if isinstance(n, int) else lengths.get(n.atom, n) for n in sizes)
+        return tuple(
+            n if isinstance(n, int) or is_literal(n.atom) else lengths.get(n.atom, n) for n in sizes
+        )
 
     def version() -> None:
         trace.builder.assume(atom_of(holds))
@@ -147,12 +148,12 @@ def _with_lengths(lengths: dict[Var, int], body: Callable[[], Any]) -> None:
     trace.builder.emit(p.if_, [atom_of(holds)], then=block.finish([]), otherwise=Block().finish([]))
 
 
-def _traced_apart(body: Callable[[], Any], version: Callable[[], Any]) -> Block:
+def _traced_apart(body: Callable[[], None], version: Callable[[], object]) -> Block:
     with Snapshot(body) as snapshot:
         return trace_path(snapshot, version, is_conditional=False).block
 
 
-def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None:
+def _in_two_versions(body: Callable[[], None], may_give_up: bool = False) -> None:
     """With `may_give_up`, calls that the first version does not take go on to what follows."""
     trace, builder = current(), current().builder
     if not _examples() or trace.options.standalone == "bare":  # where flash counts for more
@@ -164,8 +165,10 @@ def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None
     builder.facts.forget_everywhere()
     if speculation.conditions and not speculation.pays and not may_give_up:
         return body()
+    holds: Condition = True
     with trusted():
-        holds = functools.reduce(_and_also, speculation.conditions, True)
+        for condition in speculation.conditions:
+            holds = _and_also(holds, condition)
     if holds is True:
         return builder.block.eqns.extend(first.eqns)
     builder.emit(p.if_, [atom_of(holds)], then=first.finish([]), otherwise=Block().finish([]))
@@ -173,7 +176,7 @@ def _in_two_versions(body: Callable[[], Any], may_give_up: bool = False) -> None
         body()
 
 
-def _and_also(earlier: Any, condition: Form) -> Any:
+def _and_also(earlier: Condition, condition: Form) -> Condition:
     (var, factor), *others = condition.terms.items()
     if not others and abs(factor) == 1:
         test = (

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,9 @@ from malt.tracing.control.branches import branch
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, natively, refuse
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
+    Size,
     apply,
     as_scalar,
     is_number,
@@ -35,7 +37,7 @@ from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 
 
-def truth(value: Any) -> Any:
+def truth(value: object) -> Condition:
     """`bool(value)`."""
     value = adopt(value)
     if isinstance(value, JaxValue):
@@ -63,12 +65,12 @@ def truth(value: Any) -> Any:
     return natively(bool, value)
 
 
-def negation(value: Any) -> Any:
+def negation(value: object) -> Condition:
     value = truth(value)
     return python_value(apply(p.not_, value).atom) if isinstance(value, Scalar) else not value
 
 
-def identity(left: Any, right: Any) -> Any:
+def identity(left: object, right: object) -> Condition:
     """`left is right`."""
     left, right = known(left), known(right)
     if left is right:
@@ -89,7 +91,7 @@ def identity(left: Any, right: Any) -> Any:
     return False
 
 
-def _same_array(left: Array, right: Array) -> Any:
+def _same_array(left: Array, right: Array) -> Condition:
     if not (left.is_alias or right.is_alias) or (left.dtype, left.ndim) != (
         right.dtype,
         right.ndim,
@@ -99,7 +101,7 @@ def _same_array(left: Array, right: Array) -> Any:
     return functools.reduce(operator.and_, map(operator.eq, *layouts))
 
 
-def membership(item: Any, container: Any) -> Any:
+def membership(item: Any, container: Any) -> Condition:
     """`item in container`."""
     if isinstance(item, Union) or isinstance(container, Union):
         return split(membership, item, container)
@@ -121,9 +123,9 @@ def membership(item: Any, container: Any) -> Any:
             (step < 0) & (stop < item) & (item <= start)
         )
         return truth(inside & ((item - start) % step == 0))
-    found: Any = False
+    found: Condition = False
 
-    def look(candidate: Any) -> None:
+    def look(candidate: object) -> None:
         nonlocal found
         found = candidate is item or truth(compare(candidate, "==", item))
 
@@ -161,7 +163,7 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     return natively(COMPARISONS[symbol], left, right)
 
 
-def _compared_fields(value: Any, symbol: str) -> list[str] | None:
+def _compared_fields(value: object, symbol: str) -> list[str] | None:
     """The names that a dataclass compares, if the comparison is the one that was made for it."""
     if not dataclasses.is_dataclass(type(value)):
         return None
@@ -175,15 +177,15 @@ def _compared_fields(value: Any, symbol: str) -> list[str] | None:
     return [field.name for field in dataclasses.fields(owner) if field.compare]
 
 
-def _values(record: Any, names: list[str]) -> tuple[Any, ...]:
+def _values(record: object, names: list[str]) -> tuple[object, ...]:
     return tuple(getattr(record, name) for name in names)
 
 
-def _options(value: Any) -> Sequence[Any]:
+def _options(value: object) -> Sequence[Any]:
     return value._options if isinstance(value, Union) else [value]
 
 
-def _rank(word: Any, ranks: dict[str, int]) -> Any:
+def _rank(word: object, ranks: dict[str, int]) -> Size:
     """A number that compares as a string does. It spares a branch for each that it may be."""
     numbers = tuple(ranks[option] for option in _options(word))
     if not isinstance(word, Union):
@@ -193,12 +195,13 @@ def _rank(word: Any, ranks: dict[str, int]) -> Any:
     return current().control.item_of(numbers, word._tag)
 
 
-def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], position: int) -> Any:
-    relation: Callable[[Any, Any], Any] = COMPARISONS[symbol]
+def _lexicographic(
+    left: Sequence[object], symbol: str, right: Sequence[object], position: int
+) -> object:
     if position == min(len(left), len(right)) or (
         symbol in ("==", "!=") and len(left) != len(right)
     ):
-        return relation(len(left), len(right))
+        return COMPARISONS[symbol](len(left), len(right))
     a, b = left[position], right[position]
     return branch(
         a is b or truth(compare(a, "==", b)),
@@ -207,16 +210,16 @@ def _lexicographic(left: Sequence[Any], symbol: str, right: Sequence[Any], posit
     )
 
 
-def _compare_lists(left: Any, symbol: str, right: Any) -> Any:
+def _compare_lists(left: Sequence[object], symbol: str, right: Sequence[object]) -> object:
     call, is_equality = current().control.call, symbol in ("==", "!=")
     lengths = call(len, left), call(len, right)
     result, is_settled = COMPARISONS[symbol](*lengths), is_equality and lengths[0] != lengths[1]
 
-    def settle(a: Any, b: Any) -> None:
+    def settle(a: object, b: object) -> None:
         nonlocal result, is_settled
         result, is_settled = symbol == "!=" if is_equality else truth(compare(a, symbol, b)), True
 
-    def look(pair: tuple[Any, Any]) -> None:
+    def look(pair: tuple[object, object]) -> None:
         branch(truth(compare(pair[0], "==", pair[1])), lambda: None, lambda: settle(*pair))
 
     branch(

@@ -46,8 +46,9 @@ class Shape(tuple[Size, ...]):
         return current().control.compare(tuple(self), "!=", other)
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
-        item = super().__getitem__(key)
-        return shape_of(item) if isinstance(key, slice) else item
+        if isinstance(key, slice):
+            return shape_of(super().__getitem__(key))
+        return super().__getitem__(key)
 
 
 def shape_of(sizes: Sequence[Size]) -> tuple[Size, ...]:
@@ -191,7 +192,8 @@ class Array(Numeric):
 
     def narrow(self, axis: int, start: Size, length: Size, step: Size = 1) -> Array:
         """A slice along one axis, with bounds that are known to be good."""
-        shape, sources = list(self.sizes), [(0, each, 1) for each in range(self.ndim)]
+        shape = list(self.sizes)
+        sources: list[Source] = [(0, each, 1) for each in range(self.ndim)]
         shape[axis], sources[axis] = length, (start, axis, step)
         return self.remap(shape, sources)
 
@@ -318,7 +320,8 @@ def _identical(a: Size, b: Size) -> bool:
 
 
 def dense_strides(shape: Sequence[Size]) -> list[Size]:
-    strides, stride = [], 1
+    strides: list[Size] = []
+    stride: Size = 1
     with trusted():
         for axis in reversed(range(len(shape))):
             strides.append(stride)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -86,7 +86,8 @@ class Trace:
     @contextlib.contextmanager
     def without(self, kind: type) -> Iterator[None]:
         """Trace with a new instance of that class, and then go back to the old one."""
-        outer, self._states[kind] = self.state(kind), kind()
+        outer: object = self.state(kind)
+        self._states[kind] = kind()
         try:
             yield
         finally:
@@ -192,7 +193,7 @@ def check(condition: object, kind: type[Exception], template: str, *values: obje
     current().control.raise_unless(condition, kind, template, *values)
 
 
-def natively(function: object, /, *args: object, **kwargs: object) -> Any:
+def natively(function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """Call a function as plain Python would, so that its exceptions are the program's own."""
     try:
         return function(*args, **kwargs)

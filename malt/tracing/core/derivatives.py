@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
-from malt.ir.types import Atom, is_inexact, is_literal
+from malt.ir.types import Atom, handle_type, is_inexact, is_literal
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, memory_order
 from malt.tracing.core.context import current, trusted
@@ -133,7 +133,7 @@ class Port:
 
 def is_dense(array: Array) -> bool:
     """Whether the array is a whole buffer without gaps, in some order of its axes."""
-    return array.buffer.aval.dense and Port.of(array).stored(array).is_whole
+    return handle_type(array.buffer).dense and Port.of(array).stored(array).is_whole
 
 
 def sizes_of(value: Value) -> tuple[Size, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.dtypes import DTYPES
-from malt.ir.types import Atom, Handle, scalar
+from malt.ir.types import Atom, Handle, handle_type, scalar
 from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import current, refuse, trusted
 from malt.tracing.core.scalar import (
@@ -180,7 +180,7 @@ def raw_if(
             builder.assume(condition.atom, truth)
             arms.append(block.finish(function()))
     avals = [
-        a.aval.join(b.aval) if isinstance(a.aval, Handle) else a.aval
+        a.aval.join(handle_type(b)) if isinstance(a.aval, Handle) else a.aval
         for a, b in zip(arms[0].outvars, arms[1].outvars)
     ]
     then, otherwise = arms

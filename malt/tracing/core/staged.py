@@ -56,6 +56,14 @@ class Staged:
         return type(self).__name__
 
 
+class Composite(Staged):
+    """A stand-in that refers to other values."""
+
+    __slots__ = ()
+    parts: tuple[Any, ...]
+    """Those values, so that changes to them are found."""
+
+
 class Operand(Staged):
     """A stand-in whose operators all go to `operate`."""
 
@@ -68,7 +76,7 @@ class Operand(Staged):
 
     if TYPE_CHECKING:
 
-        def _any(self, *other: object) -> Any: ...
+        def _any(self, *other: Any) -> Any: ...
 
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _any
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _any

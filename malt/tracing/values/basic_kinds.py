@@ -11,13 +11,14 @@ import numpy as np
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.jax_api import Var
 from malt.ir.linear import Linear
-from malt.ir.types import Atom, Handle, scalar
+from malt.ir.types import Atom, Aval, Handle, scalar
 from malt.rewriter.operators import Operators
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     as_scalar,
     atom_of,
@@ -42,7 +43,7 @@ class _Counters(set[Var]):
 
 
 class Kind:
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return []
 
     def atoms(self, value: Any) -> list[Atom]:
@@ -52,7 +53,7 @@ class Kind:
     def build(self, atoms: Iterator[Atom]) -> Any:
         raise NotImplementedError
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         """The one kind that holds both, if there is one short of a union."""
         return None
 
@@ -61,11 +62,20 @@ class Kind:
         return self
 
 
+class SelfDescribing:
+    """A value that gives its own kind."""
+
+    __slots__ = ()
+
+    def kind_in(self, scope: Scope) -> Kind:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Never(Kind):
     """No value: the path raises, or nothing reads what it gives."""
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> object:
         return NOTHING
 
 
@@ -73,12 +83,12 @@ class Never(Kind):
 class Same(Kind):
     """One particular value."""
 
-    value: Any
+    value: object
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Same) and objects.identical(self.value, other.value)
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> object:
         return self.value
 
     def outline(self) -> Kind:
@@ -96,7 +106,7 @@ class Number(Kind):
     """For a Python integer, bounds on its value."""
 
     @staticmethod
-    def of(value: Any) -> Number:
+    def of(value: NumberLike) -> Number:
         if dtype_of(value) != INT:
             return Number(dtype_of(value), is_python(value))
         if type(value) is int and not -(2**63) <= value < 2**63:
@@ -112,13 +122,13 @@ class Number(Kind):
         )
         return Number(INT, is_python(value), facts.holds(form), counter, (low, high))
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return [scalar(self.dtype)]
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: NumberLike) -> list[Atom]:
         return [cast(as_scalar(value) if self.dtype == INT else value, self.dtype).atom]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> NumberLike:
         atom, trace = next(atoms), current()
         if isinstance(atom, Var) and (self.natural or self.counter):
             limit = _COUNTER_LIMIT if self.counter else 2**63
@@ -127,7 +137,7 @@ class Number(Kind):
                 trace.state(_Counters).add(atom)
         return known(Scalar(atom, self.python))
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Number | None:
         if not isinstance(other, Number):
             return None
         if self.python == other.python:
@@ -177,14 +187,14 @@ class Buffer(Kind):
             array.permute(order).handle_type(), order, sizes, writeable, array.handle_type()
         )
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return [self.handle, *([scalar(BOOL)] if self.writeable is None else [])]
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: Array) -> list[Atom]:
         flag = [atom_of(value.writeable)] if self.writeable is None else []
         return [value.permute(self.order).handle(), *flag]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> Array:
         handle = next(atoms)
         sizes = [self.sizes[axis] for axis in self.order]
         shape = [python_value(size) if isinstance(size, Var) else size for size in sizes]
@@ -194,13 +204,13 @@ class Buffer(Kind):
         array.is_alias = True
         return array
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         """Arrays in different memory orders stay apart: that decides what `ravel` gives, say."""
-        return (
-            self.merge_in_any_order(other) if getattr(other, "order", None) == self.order else None
-        )
+        if isinstance(other, Buffer) and other.order == self.order:
+            return self.merge_in_any_order(other)
+        return None
 
-    def merge_in_any_order(self, other: Any) -> Kind | None:
+    def merge_in_any_order(self, other: Kind) -> Buffer | None:
         if not isinstance(other, Buffer) or other.handle.dtype != self.handle.dtype:
             return None
         if len(other.sizes) != len(self.sizes):
@@ -221,26 +231,26 @@ class Buffer(Kind):
 
 @dataclass(frozen=True)
 class Jax(Kind):
-    data: Any
+    data: Kind
     weak: bool
-    key_dtype: Any
+    key_dtype: object
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return self.data.avals()
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: object) -> list[Atom]:
         if isinstance(value, Array):  # the NumPy array may change, and the JAX value may not
             value = nests.copy(value)
         data = value.data if isinstance(value, JaxValue) else value
         return self.data.atoms(data)
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> JaxValue:
         data = self.data.build(atoms)
         return JaxValue(
             data if isinstance(data, Array) else as_scalar(data), self.weak, self.key_dtype
         )
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         if isinstance(other, Buffer) and other.sizes:
             dense = Handle.dense_of(other.handle.dtype, other.c_order.shape)
             other = Jax(
@@ -250,16 +260,14 @@ class Jax(Kind):
             other = Jax(replace(other, python=False), other.python, None)
         if not isinstance(other, Jax) or other.key_dtype != self.key_dtype:
             return None
+        data: Kind | None = None
         if isinstance(self.data, Number) and isinstance(other.data, Number):
-            data: Any = replace(self.data, python=self.weak).merge(
-                replace(other.data, python=other.weak)
-            )
-            data = data and replace(data, python=False)
-        else:
-            data = (
-                isinstance(self.data, Buffer) and self.data.merge_in_any_order(other.data) or None
-            )
-        return data and Jax(data, self.weak and other.weak, self.key_dtype)
+            own = replace(self.data, python=self.weak)
+            if number := own.merge(replace(other.data, python=other.weak)):
+                data = replace(number, python=False)
+        elif isinstance(self.data, Buffer):
+            data = self.data.merge_in_any_order(other.data)
+        return None if data is None else Jax(data, self.weak and other.weak, self.key_dtype)
 
     def outline(self) -> Kind:
         return replace(self, data=self.data.outline())
@@ -270,9 +278,9 @@ class Scope:
     """Tells what outlives a region from what must be carried out of it."""
 
     outlives: Callable[[Atom], bool]
-    is_old: Callable[[Any], bool]
+    is_old: Callable[[object], bool]
     loosens: bool = False
     """Whether the kind is for a list's items: then constants travel too, and arrays as they are."""
-    seen: dict[int, Any] = field(default_factory=dict)
+    seen: dict[int, object] = field(default_factory=dict)
     has_aliases: bool = False
     """Whether one new mutable object was met twice, so that copies would come apart."""

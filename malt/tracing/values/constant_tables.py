@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class LookedUp(dict[Var, Atom]):
     """The index behind each value that comes from a table."""
 
 
-def table_of(items: Any, shortest: int) -> Callable[[Size], Any] | None:
+def table_of(items: Sequence[Any], shortest: int) -> Callable[[Size], object] | None:
     """What gives the item at an index, if the items are strings, or numbers of one type."""
     if len(items) <= shortest or len(set(map(type, items))) > 1:
         return None
@@ -35,14 +35,14 @@ def table_of(items: Any, shortest: int) -> Callable[[Size], Any] | None:
         return None
     table, fixed = nests.constant(values), tuple(items)
 
-    def item(index: Size) -> Any:
+    def item(index: Size) -> object:
         if isinstance(index := known(index), int) or len(options) == 1:
             return fixed[index if isinstance(index, int) else 0]
         value = Scalar(table.load(index).atom, bool(options) or is_python(fixed[0]))
         state(LookedUp)[as_var(value.atom)] = atom_of(index)
         if not options:
             return value
-        current().builder.facts.limit(value.atom, 0, len(options) - 1)
+        current().builder.facts.limit(as_var(value.atom), 0, len(options) - 1)
         return Union(value, options)
 
     return item

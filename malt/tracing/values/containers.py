@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from malt.signature import objects
 from malt.tracing.core.context import NeedsValue, UserGlobals, current, refuse, state
+from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Staged
 
 
@@ -21,7 +22,7 @@ class Collection(Staged, objects.Stateful):
     """A container in memory, other than a list."""
 
     python_type: type
-    length: Any
+    length: Size
 
     def stream(self) -> Any:
         """Its items, as something that a loop can run over."""
@@ -31,19 +32,20 @@ class Collection(Staged, objects.Stateful):
         """Its items, as something that `zip` can index."""
         self._unsupported("`zip` of")
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         """A function and its arguments, which make Python's own container."""
         return self._unsupported("returning or printing")
 
-    def as_list(self) -> Any:
+    def as_list(self) -> object:
         """What NumPy sees, if this is a sequence."""
         self._unsupported("making an array of")
 
     def copy(self) -> Collection:
         self._unsupported("`copy` of")
 
-    def has(self, item: Any) -> Any:
-        return current().control.operators.in_(item, self.stream())
+    def has(self, item: object) -> Condition:
+        found: Any = current().control.operators.in_(item, self.stream())
+        return found
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.stream())
@@ -61,7 +63,7 @@ class Collection(Staged, objects.Stateful):
         )
 
 
-def _refusing(name: str) -> Callable[..., Any]:
+def _refusing(name: str) -> Callable[..., object]:
     return lambda self, *_: self._unsupported(f"the operation `{name}` on")
 
 
@@ -83,7 +85,7 @@ def _site(cls: type) -> Hashable:
     return frame and (frame.f_code, frame.f_lineno, cls)
 
 
-def make(cls: type, plain: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
+def make(cls: type, plain: Callable[[], object], *args: object, **kwargs: object) -> Any:
     """`cls(*args, **kwargs)`, which is `plain()` unless this line's container lives in memory."""
     trace, site = current(), _site(cls)
     if site in trace.policy.in_memory:
@@ -98,7 +100,7 @@ def make(cls: type, plain: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def using(container: Any) -> Iterator[None]:
+def using(container: object) -> Iterator[None]:
     """Offer to move this container into memory, if the block needs a run-time value."""
     try:
         yield

@@ -21,7 +21,7 @@ class Delivery:
     made: dict[int, object]
 
 
-Recipe = Callable[[Delivery], Any]
+Recipe = Callable[[Delivery], object]
 """Makes a Python value when compiled code hands over its atoms."""
 
 

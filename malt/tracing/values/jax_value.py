@@ -35,13 +35,13 @@ class JaxValue(Numeric):
         shape = self.data.shape if isinstance(self.data, Array) else ()
         return shape if self.key_dtype is None else shape[:-1]
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         return current().jax.operate(name, *operands)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return current().jax.get_item(self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         fail(TypeError, "JAX arrays are immutable: assign to an item of a local variable instead")
 
     def __getattr__(self, name: str) -> Any:
@@ -52,7 +52,7 @@ class JaxValue(Numeric):
     def __len__(self) -> int:
         return len(self.data) if self.shape else fail(TypeError, "len() of unsized object")
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[JaxValue]:
         return iter([self[position] for position in range(len(self))])
 
     def __index__(self) -> int:
@@ -62,7 +62,7 @@ class JaxValue(Numeric):
         return self.data.__float__()
 
 
-def adopt(value: Any) -> Any:
+def adopt(value: object) -> Any:
     """A `JaxValue` for a JAX array that reached traced code; any other value as it is."""
     return value if isinstance(value, JaxValue) or not is_jax(value) else current().jax.adopt(value)
 

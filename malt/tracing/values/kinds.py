@@ -17,13 +17,14 @@ from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
-from malt.ir.types import Atom, Handle, literal, scalar
+from malt.ir.types import Atom, Aval, Handle, literal, scalar
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
 from malt.tracing.core.context import current, state, user_location
 from malt.tracing.core.scalar import (
     Scalar,
+    Size,
     is_number,
     known,
     python_value,
@@ -39,6 +40,7 @@ from malt.tracing.values.basic_kinds import (
     Number,
     Same,
     Scope,
+    SelfDescribing,
 )
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.text import Text
@@ -50,18 +52,18 @@ class Record(Kind):
     """A tuple, a string in the making, or a mutable object that was made inside the region."""
 
     cls: type
-    keys: tuple[Any, ...]
+    keys: tuple[Hashable, ...]
     items: tuple[Kind, ...]
-    sample: Any = field(compare=False, default=None)
+    sample: object = field(compare=False, default=None)
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return [aval for item in self.items for aval in item.avals()]
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: object) -> list[Atom]:
         contents = _contents(value)
         return [a for key, item in zip(self.keys, self.items) for a in flatten(item, contents[key])]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> object:
         items = [item.build(atoms) for item in self.items]
         if self.cls is Text:
             return Text(tuple(items))
@@ -71,7 +73,7 @@ class Record(Kind):
         objects.set_slots(result, dict(zip(self.keys, items)))
         return result
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         if not isinstance(other, Record) or (other.cls, other.keys) != (self.cls, self.keys):
             return None
         return replace(self, items=tuple(map(join, self.items, other.items)))
@@ -84,16 +86,16 @@ class Record(Kind):
 class Either(Kind):
     options: tuple[Kind, ...]
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return [scalar(INT), *(aval for option in self.options for aval in option.avals())]
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: object) -> list[Atom]:
         exact = [n for n, option in enumerate(self.options) if option == Same(value)]
         tag = exact[0] if exact else next(n for n, o in enumerate(self.options) if _holds(o, value))
         parts = (flatten(o, value if n == tag else NOTHING) for n, o in enumerate(self.options))
         return [literal(tag), *(atom for part in parts for atom in part)]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> object:
         tag = next(atoms)
         options = [option.build(atoms) for option in self.options]
         if not isinstance(tag, Var):
@@ -105,11 +107,11 @@ class Either(Kind):
         return join(*(option.outline() for option in self.options))
 
 
-def _contents(value: Any) -> dict[Any, Any]:
+def _contents(value: object) -> dict[Hashable, object]:
     return walk.items_of(value.parts if isinstance(value, Text) else value)
 
 
-def _holds(kind: Kind, value: Any) -> bool:
+def _holds(kind: Kind, value: object) -> bool:
     """Whether a value belongs to this option of a union."""
     if hasattr(kind, "holds"):
         return kind.holds(value)
@@ -122,7 +124,7 @@ def _holds(kind: Kind, value: Any) -> bool:
     return (kind.merge(other) or other.merge(kind)) is not None
 
 
-def describe(value: Any, scope: Scope) -> Kind:
+def describe(value: object, scope: Scope) -> Kind:
     value = known(adopt(value))
     if value is NOTHING:
         return Never()
@@ -140,14 +142,14 @@ class Frozen(list[tuple[object, dict[Hashable, object], Location | None]]):
     """The objects that have been copied, each with the slots that it must keep, and where."""
 
 
-def _is_frozen(value: Any) -> bool:
+def _is_frozen(value: object) -> bool:
     """Whether this is a copy already, so that a further copy of it must not change either."""
-    return not hasattr(type(value), "kind_in") and any(
+    return not isinstance(value, SelfDescribing) and any(
         node is value for node, _, _ in state(Frozen)
     )
 
 
-def _lasts(value: Any, scope: Scope) -> bool:
+def _lasts(value: object, scope: Scope) -> bool:
     if is_number(value):
         return scope.outlives(value.atom) if isinstance(value, Scalar) else not scope.loosens
     if isinstance(value, Array):
@@ -158,7 +160,7 @@ def _lasts(value: Any, scope: Scope) -> bool:
         return False
     if isinstance(value, Union):
         return _lasts(value._tag, scope)
-    return not hasattr(type(value), "kind_in")
+    return not isinstance(value, SelfDescribing)
 
 
 def _varying(value: Any, scope: Scope) -> Kind:
@@ -172,7 +174,7 @@ def _varying(value: Any, scope: Scope) -> Kind:
         return Jax(_varying(value.data, scope), value.weak, value.key_dtype)
     if isinstance(value, Union):
         return join(*(describe(option, scope) for option in value._options))
-    if hasattr(type(value), "kind_in"):
+    if isinstance(value, SelfDescribing):
         return value.kind_in(scope)
     contents = _contents(value)
     items = tuple(describe(item, scope) for item in contents.values())
@@ -183,11 +185,7 @@ def loosened(kind: Kind) -> Kind:
     if not isinstance(kind, Same) or objects.is_mutable(kind.value):
         return kind
     value = kind.value
-    if (
-        is_number(value)
-        or isinstance(value, Array | JaxValue | Union)
-        or hasattr(type(value), "kind_in")
-    ):
+    if is_number(value) or isinstance(value, Array | JaxValue | Union | SelfDescribing):
         return _varying(value, Scope(current().builder.is_visible, lambda _: True))
     return kind
 
@@ -224,7 +222,7 @@ def is_complete(kind: Kind) -> bool:
     return all(map(is_complete, getattr(kind, "options", None) or getattr(kind, "items", ())))
 
 
-def flatten(kind: Kind, value: Any) -> list[Atom]:
+def flatten(kind: Kind, value: object) -> list[Atom]:
     value = known(adopt(value))
     if isinstance(kind, Same | Never):
         return []
@@ -239,7 +237,7 @@ def flatten(kind: Kind, value: Any) -> list[Atom]:
     )
 
 
-def _flatten_union(kind: Kind, tag: Any, options: Sequence[Any], first: int = 0) -> list[Atom]:
+def _flatten_union(kind: Kind, tag: Size, options: Sequence[object], first: int = 0) -> list[Atom]:
     if first == len(options) - 1:
         return flatten(kind, options[first])
     return nests.raw_if(
@@ -249,13 +247,13 @@ def _flatten_union(kind: Kind, tag: Any, options: Sequence[Any], first: int = 0)
     )
 
 
-def _placeholder(aval: Any) -> Atom:
+def _placeholder(aval: Aval) -> Atom:
     if isinstance(aval, Handle):
         return current().builder.emit(p.undefined, [], [aval])[0]
     return literal(0, aval.dtype)
 
 
-def freeze(value: Any, is_old: Callable[[Any], bool] = lambda _: False) -> None:
+def freeze(value: object, is_old: Callable[[object], bool] = lambda _: False) -> None:
     """Forbid changes to the mutable objects in a value, which are copies of shared ones."""
     for each in walk.reachable(value):
         if objects.is_mutable(each) and not is_old(each):

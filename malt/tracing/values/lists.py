@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn, Self, SupportsIndex, TypeVar
 
 import numpy as np
 
 from malt.ir.builder import Block
-from malt.ir.types import Atom
+from malt.ir.types import Atom, Aval
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -27,12 +27,14 @@ from malt.tracing.core.context import (
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import kinds, walk
-from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope
+from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope, SelfDescribing
 from malt.tracing.values.copies import locator
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage, StorageKind, from_array, loose_kind, new_column
 from malt.tracing.values.walk import has_staged
+
+T = TypeVar("T")
 
 _LONG = 2000
 """Numbers repeated more often than this go straight into memory."""
@@ -41,18 +43,18 @@ _LONG = 2000
 class List(list[Any]):
     """A list made by traced code. Unlike a `list`, it can turn into a `GrowableList` in place."""
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Iterable[object]) -> List:
         if isinstance(other, Staged | np.ndarray | np.generic):
             return NotImplemented
         return List([*self, *_as_list(other)])
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Iterable[object]) -> Self:
         if _is_numpys(other) or isinstance(other, np.generic):
             return NotImplemented  # Python asks the array first, which adds its elements
         self.extend(other)
         return self
 
-    def __mul__(self, times: Any) -> Any:
+    def __mul__(self, times: SupportsIndex) -> Any:
         if _is_numpys(times := known(times)) and not is_number(times):
             return NotImplemented
         is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
@@ -62,69 +64,70 @@ class List(list[Any]):
 
     __rmul__ = __mul__
 
-    def __imul__(self, times: Any) -> Any:
+    def __imul__(self, times: SupportsIndex) -> Self:
         if _is_numpys(times) and not is_number(times):
             return NotImplemented
         self[:] = self * times
         return self
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
         if isinstance(key, slice) and has_staged(key):
             return List(self).growable()[key]
         item = list.__getitem__(self, key)
         return List(item) if isinstance(key, slice) else item
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
         if has_staged(known(key)) or (isinstance(key, slice) and isinstance(value, GrowableList)):
             self.growable()[key] = value
         else:
             list.__setitem__(self, key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: SupportsIndex | slice) -> None:
         if has_staged(known(key)):
             del self.growable()[key]
         else:
             list.__delitem__(self, key)
 
-    def insert(self, position: Any, value: Any) -> None:
+    def insert(self, position: SupportsIndex, value: object) -> None:
         if has_staged(known(position)):
             return self.growable().insert(position, value)
         list.insert(self, position, value)
 
-    def remove(self, value: Any) -> None:
+    def remove(self, value: object) -> None:
         if has_staged((self, value)):
             return self.growable().remove(value)
         list.remove(self, value)
 
-    def copy(self) -> Any:
+    def copy(self) -> List:
         return List(self)
 
-    def extend(self, items: Iterable[Any]) -> None:
+    def extend(self, items: Iterable[object]) -> None:
         current().control.for_each(items, lambda item: self.append(item))
 
-    def pop(self, position: Any = -1) -> Any:
+    def pop(self, position: SupportsIndex = -1) -> Any:
         return (
             self.growable().pop(position)
             if has_staged(known(position))
             else list.pop(self, position)
         )
 
-    def growable(self) -> Any:
+    def growable(self) -> GrowableList:
         make_growable(self)
+        assert isinstance(self, GrowableList)
         return self
 
 
-def _is_numpys(value: Any) -> bool:
+def _is_numpys(value: object) -> bool:
     """Whether it is an array, or a number with the operators of one."""
     is_scalar = isinstance(value, Scalar) and not value.python
     return is_scalar or isinstance(value, Array | JaxValue | np.ndarray)
 
 
-def _as_list(other: Any) -> list[Any]:
+def _as_list(other: object) -> list[object]:
     return natively(operator.add, [], other)
 
 
-def _item_kind(value: Any) -> Kind:
+def _item_kind(value: object) -> Kind:
     """The kind under which a value is stored. Objects are copied, so they may no longer change.
 
     An inner list keeps its items in memory that the copy shares, so those can still be assigned.
@@ -154,14 +157,14 @@ class GrowableList(List, Staged, objects.Stateful):
     def length(self) -> Size:
         return self.storage.length
 
-    def _position(self, key: Any, message: str) -> Size:
+    def _position(self, key: object, message: str) -> Size:
         position, length = current().library.as_index(key), self.length
         is_inside = not self.is_untouched and (position >= -length) & (position < length)
         check(is_inside, IndexError, message)
         with trusted():
             return select(position < 0, position + length, position)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
         if not isinstance(key, slice):
             return self.storage.get(self._position(key, "list index out of range"))
         start, length, step = current().library.slice_bounds(key, self.length)
@@ -170,7 +173,7 @@ class GrowableList(List, Staged, objects.Stateful):
         nests.for_each([length], lambda i: result.put(i, source.get(start + i * step)))
         return GrowableList.over(replace(result, length=length))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
         if isinstance(key, slice):
             return self._splice(key, value) if key.step is None else self._scatter(key, value)
         position = self._position(key, "list assignment index out of range")
@@ -179,10 +182,13 @@ class GrowableList(List, Staged, objects.Stateful):
         # New storage is what marks a caller's list as changed, so that it is written back.
         self.storage = replace(storage) if locator(self) else storage
 
-    def __delitem__(self, key: Any) -> None:
-        self._splice(key, ()) if isinstance(key, slice) else self.pop(key)
+    def __delitem__(self, key: SupportsIndex | slice) -> None:
+        if isinstance(key, slice):
+            self._splice(key, ())
+        else:
+            self.pop(key)
 
-    def _splice(self, key: slice, items: Any) -> None:
+    def _splice(self, key: slice, items: Iterable[object]) -> None:
         if key.step is not None:
             _unsupported("deleting a slice with a step of")
         start, count, _ = current().library.slice_bounds(key, self.length)
@@ -191,7 +197,7 @@ class GrowableList(List, Staged, objects.Stateful):
         result.extend(self[start + count :])
         self.storage = result.storage
 
-    def _scatter(self, key: slice, items: Any) -> None:
+    def _scatter(self, key: slice, items: object) -> None:
         start, count, step = current().library.slice_bounds(key, self.length)
         values = current().control.call(list, items).growable()
 
@@ -207,22 +213,22 @@ class GrowableList(List, Staged, objects.Stateful):
         arms = [one_by_one, lambda: self._splice(slice(key.start, key.stop), values)]
         current().control.switch(select(step == 1, 1, 0), arms)
 
-    def count(self, value: Any) -> Any:
+    def count(self, value: object) -> Any:
         return current().control.call(list.count, self, value)
 
-    def index(self, value: Any) -> Any:  # type: ignore[override]
+    def index(self, value: object) -> Any:  # type: ignore[override]
         return current().control.call(list.index, self, value)
 
-    def remove(self, value: Any) -> None:
+    def remove(self, value: object) -> None:
         self.pop(self.index(value))
 
-    def append(self, value: Any) -> None:
+    def append(self, value: object) -> None:
         with trusted():
             storage = self.storage.holding(_item_kind(value)).with_room()
             storage.put(storage.length, value)
             self.storage = replace(storage, length=storage.length + 1)
 
-    def insert(self, position: Any, value: Any) -> None:
+    def insert(self, position: SupportsIndex, value: object) -> None:
         start, count, _ = current().library.slice_bounds(slice(position, None), self.length)
         self.append(value)
         storage = self.storage
@@ -231,7 +237,7 @@ class GrowableList(List, Staged, objects.Stateful):
             nests.for_each([count], lambda i: storage.put(last - i, storage.get(last - i - 1)))
             storage.put(last - count, value)
 
-    def pop(self, position: Any = -1) -> Any:
+    def pop(self, position: SupportsIndex = -1) -> Any:
         check(self.length > 0, IndexError, "pop from empty list")
         storage, position = self.storage, self._position(position, "pop index out of range")
         value = storage.get(position)
@@ -254,36 +260,36 @@ class GrowableList(List, Staged, objects.Stateful):
         """Whether no path has put an item in it yet."""
         return isinstance(self.storage.item, Never)
 
-    def repeated(self, times: Any) -> Any:
+    def repeated(self, times: Size) -> object:
         return current().library.repeat_list(self, times)
 
     def reverse(self) -> None:
         self.storage = self[::-1].storage
 
-    def sort(self, **options: Any) -> None:
+    def sort(self, **options: object) -> None:
         self.storage = current().control.call(sorted, self, **options).growable().storage
 
-    def copy(self) -> Any:
+    def copy(self) -> GrowableList:
         return GrowableList.over(self.storage.moved(self.storage.item, self.length))
 
-    def extend(self, items: Iterable[Any]) -> None:
+    def extend(self, items: Iterable[object]) -> None:
         super().extend(self.copy() if items is self else items)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Iterable[object]) -> GrowableList:
         if not isinstance(other, list):
             return NotImplemented
         result = self.copy()
         result.extend(other)
         return result
 
-    def __mul__(self, times: Any) -> Any:
+    def __mul__(self, times: SupportsIndex) -> List:
         if _is_numpys(times) and not is_number(times):
             return NotImplemented
         _unsupported("repeating")
 
     __rmul__ = __mul__
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> List:
         return List(other).growable() + self if isinstance(other, list) else NotImplemented
 
     def __len__(self) -> int:
@@ -292,7 +298,7 @@ class GrowableList(List, Staged, objects.Stateful):
     def __iter__(self) -> Iterator[Any]:
         return iter([self.storage.get(position) for position in range(len(self))])
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[object]:
         return reversed(list(iter(self)))
 
     def __bool__(self) -> bool:
@@ -305,7 +311,7 @@ class GrowableList(List, Staged, objects.Stateful):
         return current().control.compare(self, "!=", other)
 
 
-def _unsupported(action: str) -> Any:
+def _unsupported(action: str) -> NoReturn:
     refuse(
         f"{action} a list whose length is known only at run time is not supported", "use an array"
     )
@@ -315,7 +321,7 @@ for _name in "__contains__ __lt__ __le__ __gt__ __ge__".split():
     setattr(GrowableList, _name, lambda *_, name=_name: _unsupported(f"`{name.strip('_')}` of"))
 
 
-def make_growable(node: Any) -> bool:
+def make_growable(node: object) -> bool:
     """Move a list's items into memory. Gives false for any other container."""
     if type(node) is not List:
         return isinstance(node, GrowableList)
@@ -332,7 +338,8 @@ def make_growable(node: Any) -> bool:
             storage.put(position, value)
     list.clear(node)
     objects.become(node, GrowableList)
-    node.storage = storage  # type: ignore[attr-defined]
+    assert isinstance(node, GrowableList)
+    node.storage = storage
     return True
 
 
@@ -344,23 +351,23 @@ class _SharedKind(Kind):
     site: Hashable
     contents: StorageKind
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return StorageKind(self.contents).avals()[1:]
 
     def atoms(self, value: SharedList) -> list[Atom]:
         return [column.buffer for column in value.box.columns]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> SharedList:
         result = SharedList()
         result.kind = self
         result.box = Storage(self.contents, 1, tuple(Array(next(atoms)) for _ in self.avals()))
         return result
 
-    def holds(self, value: Any) -> bool:
+    def holds(self, value: object) -> bool:
         return isinstance(value, SharedList) and value.kind == self
 
 
-class SharedList(GrowableList):
+class SharedList(GrowableList, SelfDescribing):
     """A list inside a list or a dict in memory, which can grow through any reference to it.
 
     It keeps its length and its columns in a box that all references share. So the kind of its items
@@ -404,7 +411,7 @@ def share(items: Any) -> None:
     items.storage = storage
 
 
-def unshared(items: Any) -> Any:
+def unshared(items: T) -> T | GrowableList:
     """A list like this one, whose inner lists have left their boxes."""
     if not isinstance(items, GrowableList) or not isinstance(items.storage.item, _SharedKind):
         return items

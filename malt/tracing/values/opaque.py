@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from malt.tracing.core.context import refuse
 from malt.tracing.core.staged import Operand
@@ -10,16 +10,17 @@ from malt.tracing.core.staged import Operand
 
 class Opaque(Operand):
     __slots__ = ("_hint", "_value", "_what")
+    _hint: str
     __array_ufunc__ = None
 
-    def __init__(self, what: str, hint: str, value: Any = None) -> None:
+    def __init__(self, what: str, hint: str, value: object = None) -> None:
         for name, content in (("_what", what), ("_hint", hint), ("_value", value)):
             object.__setattr__(self, name, content)
 
-    def needed(self, *_: Any, **__: Any) -> NoReturn:
+    def needed(self, *_: object, **__: object) -> NoReturn:
         refuse(f"{self._what} cannot be used in compiled code", self._hint)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         self.needed()

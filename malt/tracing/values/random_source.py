@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from malt.ir.types import Atom
+from malt.ir.types import Atom, Aval
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail, refuse
 from malt.tracing.core.staged import Staged
-from malt.tracing.values.basic_kinds import Buffer, Kind, Same, Scope
+from malt.tracing.values.basic_kinds import Buffer, Kind, Same, Scope, SelfDescribing
 
 
-class RandomSource(Staged):
+class RandomSource(Staged, SelfDescribing):
     __slots__ = ("position", "python_type", "words")
 
     def __init__(self, python_type: type, words: Array, position: int | None = None) -> None:
@@ -43,7 +42,7 @@ class RandomSource(Staged):
             return Same(self)
         return _Made(self.python_type, Buffer.of(self.words, scope))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(self.python_type, name):
@@ -64,14 +63,14 @@ class _Made(Kind):
     python_type: type
     words: Kind
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return self.words.avals()
 
-    def atoms(self, value: Any) -> list[Atom]:
+    def atoms(self, value: RandomSource) -> list[Atom]:
         return self.words.atoms(value.words)
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> RandomSource:
         return RandomSource(self.python_type, self.words.build(atoms))
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         return self if self == other else None

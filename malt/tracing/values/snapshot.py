@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
@@ -19,11 +18,11 @@ from malt.tracing.values import walk
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.kinds import Frozen
 
-Slot = tuple[int, Any]
+Slot = tuple[int, Hashable]
 """The position of an object in the snapshot, and a key in it."""
 
 
-def _children(value: Any) -> Iterable[Any]:
+def _children(value: object) -> Iterable[object]:
     if not isinstance(value, types.FunctionType):
         return walk.children(value)
     if isinstance(value.__globals__, UserGlobals) or (value.__module__ or "").startswith("malt."):
@@ -32,7 +31,7 @@ def _children(value: Any) -> Iterable[Any]:
     return ()  # the trace works on copies of this function's cells, which count as outside
 
 
-def _inherited(cls: type, name: str) -> Any:
+def _inherited(cls: type, name: str) -> object:
     """What reading an attribute gives before an instance has its own."""
     value = inspect.getattr_static(cls, name, UNBOUND)
     is_stored = inspect.isdatadescriptor(value)
@@ -47,12 +46,12 @@ def _inherited(cls: type, name: str) -> Any:
 
 
 class Snapshot:
-    def __init__(self, *roots: Any) -> None:
-        self.nodes: list[tuple[Any, type, dict[Any, Any]]] = []
-        self._seen: dict[int, Any] = {}
+    def __init__(self, *roots: object) -> None:
+        self.nodes: list[tuple[object, type, dict[Hashable, object]]] = []
+        self._seen: dict[int, object] = {}
         self.add((*roots, *(copy.value for copy in state(Copies).values())))
 
-    def add(self, root: Any) -> None:
+    def add(self, root: object) -> None:
         for each in walk.reachable(root, _children):
             if id(each) not in self._seen:
                 self._seen[id(each)] = each
@@ -66,26 +65,26 @@ class Snapshot:
     def __exit__(self, *error: object) -> None:
         state(OpenSnapshots).pop()
 
-    def is_old(self, value: Any) -> bool:
+    def is_old(self, value: object) -> bool:
         return id(value) in self._seen
 
-    def before(self, slot: Slot) -> Any:
+    def before(self, slot: Slot) -> object:
         node, _, contents = self.nodes[slot[0]]
         if isinstance(node, UserGlobals) and slot[1] not in contents:
             return node.original(slot[1])  # type: ignore[attr-defined]
         if slot[1] not in contents and objects.is_record(type(node)):
-            return _inherited(type(node), slot[1])
+            return _inherited(type(node), str(slot[1]))
         return contents.get(slot[1], UNBOUND)
 
-    def set(self, slot: Slot, value: Any) -> None:
+    def set(self, slot: Slot, value: object) -> None:
         objects.set_slot(self.nodes[slot[0]][0], slot[1], value)
 
-    def values(self) -> Iterator[Any]:
+    def values(self) -> Iterator[object]:
         return (value for _, _, contents in self.nodes for value in contents.values())
 
-    def changes(self) -> tuple[dict[Slot, Any], list[Any]]:
+    def changes(self) -> tuple[dict[Slot, object], list[object]]:
         """The slots that hold something new, and the containers whose very structure changed."""
-        changed: dict[Slot, Any] = {}
+        changed: dict[Slot, object] = {}
         restructured = []
         for position, (node, cls, before) in enumerate(self.nodes):
             after = objects.slots(node)

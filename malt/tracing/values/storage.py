@@ -8,20 +8,20 @@ from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.types import Atom, Handle, scalar
+from malt.ir.types import Atom, Aval, Handle, scalar
 from malt.runtime.native.layout import descriptor_words
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import Scalar, Size, atom_of, maximum
 from malt.tracing.values import kinds
-from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope
+from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope, SelfDescribing
 
 _FIRST_CAPACITY = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Storage:
+class Storage(SelfDescribing):
     """The items of a growable list: one column for each atom of their kind."""
 
     item: Kind
@@ -29,7 +29,8 @@ class Storage:
     columns: tuple[Array, ...]
 
     def get(self, position: Size) -> Any:
-        builder, atoms = current().builder, []
+        builder = current().builder
+        atoms: list[Atom] = []
         for column, aval in zip(self.columns, self.item.avals()):
             if isinstance(aval, Handle):
                 atoms += builder.emit(p.fetch, [column.buffer, atom_of(position)], [aval])
@@ -39,7 +40,7 @@ class Storage:
         kinds.freeze(value)
         return value
 
-    def put(self, position: Size, value: Any) -> None:
+    def put(self, position: Size, value: object) -> None:
         for column, atom in zip(self.columns, kinds.flatten(self.item, value)):
             if isinstance(atom.aval, Handle):
                 current().builder.emit(p.stash, [column.buffer, atom, atom_of(position)])
@@ -80,21 +81,22 @@ class Storage:
         return StorageKind(self.item)
 
 
-def _column_type(aval: Any) -> Handle:
+def _column_type(aval: Aval) -> Handle:
     if isinstance(aval, Handle):
         return Handle.dense_of(INT, [None, descriptor_words(len(aval.shape))])
     return Handle.dense_of(aval.dtype, [None])
 
 
-def new_column(aval: Any, capacity: Size) -> Array:
-    sizes = [atom_of(size) for size in (capacity, *_column_type(aval).shape[1:])]
+def new_column(aval: Aval, capacity: Size) -> Array:
+    fixed = [size for size in _column_type(aval).shape if size is not None]
+    sizes = [atom_of(capacity), *map(atom_of, fixed)]
     references = isinstance(aval, Handle)
     return Array(
         current().builder.emit(p.alloc, sizes, [_column_type(aval)], references=references)[0]
     )
 
 
-def loose_kind(value: Any) -> Kind:
+def loose_kind(value: object) -> Kind:
     return kinds.describe(value, Scope(lambda _: False, lambda _: False, loosens=True))
 
 
@@ -102,7 +104,7 @@ def loose_kind(value: Any) -> Kind:
 class StorageKind(Kind):
     item: Kind
 
-    def avals(self) -> list[Any]:
+    def avals(self) -> list[Aval]:
         return [scalar(INT), *map(_column_type, self.item.avals())]
 
     def atoms(self, value: Storage) -> list[Atom]:
@@ -110,11 +112,12 @@ class StorageKind(Kind):
             value = value.moved(self.item, value.length)
         return [atom_of(value.length), *(column.buffer for column in value.columns)]
 
-    def build(self, atoms: Iterator[Atom]) -> Any:
+    def build(self, atoms: Iterator[Atom]) -> Storage:
         length = Number(INT, python=True, natural=True, counter=True).build(atoms)
+        assert isinstance(length, Size)
         return Storage(self.item, length, tuple(Array(next(atoms)) for _ in self.item.avals()))
 
-    def merge(self, other: Any) -> Kind | None:
+    def merge(self, other: Kind) -> Kind | None:
         return (
             StorageKind(kinds.join(self.item, other.item))
             if isinstance(other, StorageKind)

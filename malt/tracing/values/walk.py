@@ -17,7 +17,7 @@ from malt.ir.jax_api import Tracer
 from malt.signature import objects
 from malt.tracing.core.array import Array, Shape, shape_of
 from malt.tracing.core.context import refuse
-from malt.tracing.core.staged import Staged
+from malt.tracing.core.staged import Composite, Staged
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.union import Union
 
@@ -79,7 +79,7 @@ def has_staged(value: object) -> bool:
     return any(isinstance(leaf, Staged) for leaf in leaves(value))
 
 
-def copied(value: Any, copy_item: Callable[[Any], object]) -> Any:
+def copied(value: object, copy_item: Callable[[object], object]) -> Any:
     """A container with each item copied by `copy_item`; any other value as it is."""
     if isinstance(value, RandomSource):
         refuse(f"copying a `{value.description}` is not supported")
@@ -93,7 +93,7 @@ def copied(value: Any, copy_item: Callable[[Any], object]) -> Any:
 # Graphs
 
 
-def children(value: Any) -> Iterable[Any]:
+def children(value: Any) -> Iterable[object]:
     """The values that can be reached in one step."""
     if isinstance(value, Union):
         return value._options
@@ -109,12 +109,13 @@ def children(value: Any) -> Iterable[Any]:
         return (value.func, *value.args, *value.keywords.values())
     if hasattr(type(value), "traced_functions"):  # as `malt.grad(f)` has
         return value.traced_functions
-    is_staged = isinstance(value, Staged)
-    return value.parts if hasattr(type(value), "parts") and is_staged else ()
+    return value.parts if isinstance(value, Composite) else ()
 
 
-def reachable(value: object, step: Callable[[Any], Iterable[Any]] = children) -> Iterator[Any]:
-    seen: dict[int, Any] = {}
+def reachable(
+    value: object, step: Callable[[object], Iterable[object]] = children
+) -> Iterator[object]:
+    seen: dict[int, object] = {}
     pending = [value]
     while pending:
         if id(each := pending.pop()) not in seen:
