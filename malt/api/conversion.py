@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, overload
 
 from malt.rewriter import display
 from malt.rewriter.operators import Operators
@@ -59,7 +59,11 @@ def convert(
     return lambda function: to_graph(function, recursive)
 
 
-def do_not_convert(func: Callable[P, T] | None = None) -> Any:
+@overload
+def do_not_convert(func: Callable[P, T]) -> Callable[P, T]: ...
+@overload
+def do_not_convert(func: None = None) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def do_not_convert(func: Callable[P, T] | None = None) -> object:
     """Marks a function that converted and compiled code is to call without rewriting it."""
     if func is None:
         return do_not_convert
