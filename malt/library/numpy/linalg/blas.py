@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import importlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,11 +25,14 @@ program wakes, and a second pool would compete with them for the cores."""
 INTEGER: np.dtype = np.dtype(np.int64 if _IS_NUMPYS else np.int32)
 
 
-def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Array] = ()) -> None:
-    """Call a routine of "blas" or "lapack", with every argument by reference.
+Argument = Array | str | Size | np.generic
+"""An array, a one-letter option, a Python integer, or a NumPy scalar."""
 
-    An argument is an array, a one-letter option, a Python integer, or a NumPy scalar.
-    """
+
+def fortran_call(
+    library: str, name: str, *arguments: Argument, writes: Sequence[Array] = ()
+) -> None:
+    """Call a routine of "blas" or "lapack", with every argument by reference."""
     if current().options.standalone:
         if name[1:] not in portable.ROUTINES:
             refuse(
@@ -45,10 +47,10 @@ def fortran_call(library: str, name: str, *arguments: Any, writes: Sequence[Arra
     current().builder.emit(p.extern, handles, symbol=symbol, writes=written)
 
 
-def _boxed(value: Any) -> Array:
+def _boxed(value: str | Size | np.generic) -> Array:
     if isinstance(value, str):
         value = np.uint8(ord(value))
-    elif is_python(value):
+    elif not isinstance(value, np.generic) and is_python(value):
         check(
             value <= np.iinfo(INTEGER).max,
             OverflowError,
@@ -56,8 +58,9 @@ def _boxed(value: Any) -> Array:
             value,
         )
         value = cast(value, INTEGER)
-    box = nests.allocate((), as_scalar(value).dtype)
-    box.store((), value)
+    scalar = as_scalar(value)
+    box = nests.allocate((), scalar.dtype)
+    box.store((), scalar)
     return box
 
 
@@ -77,8 +80,8 @@ def row_major(matrix: Array) -> tuple[Array, Size]:
 
 def _operand(matrix: Array) -> tuple[str, Array, Size]:
     """How BLAS, which is column-major, is to read the transpose of a matrix."""
-    depths = [matrix.depth_of(axis) for axis in (0, 1)]
-    if None not in depths and depths[0] > depths[1]:  # type: ignore[operator]
+    down, across = matrix.depth_of(0), matrix.depth_of(1)
+    if down is not None and across is not None and down > across:
         return "T", *row_major(matrix.permute([1, 0]))
     return "N", *row_major(matrix)
 

@@ -6,39 +6,44 @@ not determined by the matrix, as the last columns of a full `Q` are not, its tan
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.errors import CompileError
+from malt.library.core.coercion import as_array, operand
 from malt.library.numpy.linalg.linear_systems import solved_triangular
 from malt.library.numpy.linalg.products import adjoint
 from malt.tracing.core import nests
+from malt.tracing.core.array import Array
 from malt.tracing.core.context import check
 from malt.tracing.core.derivatives import Rule, times
-from malt.tracing.core.scalar import Size, cast, minimum, select
+from malt.tracing.core.scalar import NumberLike, Scalar, Size, as_scalar, cast, minimum, select
+
+_Element = Callable[[Scalar], NumberLike]
 
 
-def _hermitian(a: Any, upper: bool) -> Any:
+def _hermitian(a: Array, upper: bool) -> Array:
     """The matrix that one triangle stands for."""
 
-    def element(*index: Size) -> Any:
+    def element(*index: Size) -> Scalar:
         *stack, i, j = index
-        own, mirrored = a.load(*stack, i, j), np.conjugate(a.load(*stack, j, i))
+        own, mirrored = a.load(*stack, i, j), as_scalar(np.conjugate(a.load(*stack, j, i)))
         value = select(i < j if upper else i > j, own, mirrored)
         return select(i == j, cast(own.real, a.dtype), value)
 
     return nests.generate(a.sizes, element)
 
 
-def _diagonals(a: Any) -> Any:
-    return np.diagonal(a, axis1=-2, axis2=-1)
+def _diagonals(a: Array) -> Array:
+    return as_array(np.diagonal(a, axis1=-2, axis2=-1))
 
 
-def _by_place(a: Any, below: Any, on: Any, above: Any) -> Any:
+def _by_place(a: Array, below: _Element, on: _Element, above: _Element) -> Array:
     """Each element through the function for its place."""
 
-    def element(*index: Size) -> Any:
+    def element(*index: Size) -> Scalar:
         value, (i, j) = a.load(*index), index[-2:]
         found = [cast(function(value), a.dtype) for function in (on, below, above)]
         return select(i == j, found[0], select(i > j, found[1], found[2]))
@@ -46,10 +51,10 @@ def _by_place(a: Any, below: Any, on: Any, above: Any) -> Any:
     return nests.generate(a.sizes, element)
 
 
-def _over_gaps(a: Any, values: Any) -> Any:
+def _over_gaps(a: Array, values: Array) -> Array:
     """`a[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
 
-    def element(*index: Size) -> Any:
+    def element(*index: Size) -> Scalar:
         *stack, i, j = index
         gap = values.load(*stack, j) - values.load(*stack, i)
         return times(a.load(*index), cast(select(i == j, 0, 1 / gap), a.dtype))
@@ -57,13 +62,13 @@ def _over_gaps(a: Any, values: Any) -> Any:
     return nests.generate(a.sizes, element)
 
 
-def _padded(part: Any, like: Any, da: Any) -> Any:
+def _padded(part: Array, like: Array, da: Array) -> Array:
     """A tangent for a factor, of which `part` covers the first rows and columns."""
-    undefined = np.sum(da, axis=(-2, -1))
+    undefined = operand(np.sum(da, axis=(-2, -1)))
 
-    def element(*index: Size) -> Any:
-        def beyond() -> Any:
-            total = undefined.load(*index[:-2]) if undefined.ndim else undefined
+    def element(*index: Size) -> Scalar:
+        def beyond() -> Scalar:
+            total = undefined.load(*index[:-2]) if isinstance(undefined, Array) else undefined
             return cast(total, like.dtype) * np.nan
 
         is_inside = (index[-2] < part.sizes[-2]) & (index[-1] < part.sizes[-1])
@@ -73,7 +78,7 @@ def _padded(part: Any, like: Any, da: Any) -> Any:
 
 
 def cholesky(upper: bool) -> Rule:
-    def jvp(_: Any, outputs: Any, tangents: Any) -> list[Any]:
+    def jvp(_: object, outputs: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
         factor = adjoint(outputs[0]) if upper else outputs[0]
         half = solved_triangular(factor, _hermitian(tangents[0], upper), lower=True)
         whole = solved_triangular(factor, adjoint(half), lower=True)
@@ -84,51 +89,62 @@ def cholesky(upper: bool) -> Rule:
 
 
 def eigh(triangle: Any) -> Rule:
-    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
-        values, vectors = outputs if len(outputs) == 2 else np.linalg.eigh(inputs[0], triangle)
+    def jvp(
+        inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
+    ) -> list[Array]:
+        factors = outputs if len(outputs) == 2 else np.linalg.eigh(inputs[0], triangle)
+        values, vectors = map(as_array, factors)
         turned = adjoint(vectors) @ _hermitian(tangents[0], triangle == "U") @ vectors
-        found = [_diagonals(turned).real]
-        return found + [vectors @ _over_gaps(turned, values) for _ in outputs[1:]]
+        changes = _diagonals(turned).real
+        if len(outputs) == 1:
+            return [changes]
+        return [changes, vectors @ _over_gaps(turned, values)]
 
     return Rule("eigh", jvp)
 
 
 def qr(mode: str) -> Rule:
-    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+    def jvp(
+        inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
+    ) -> list[Array]:
         (da,), count = tangents, minimum(*tangents[0].sizes[-2:])
-        factors: Any = outputs if mode == "reduced" else np.linalg.qr(inputs[0])
-        q, r = factors
+        factors = outputs if mode == "reduced" else np.linalg.qr(inputs[0])
+        q, r = map(as_array, factors)
         rank = da.ndim
         square, first = r.narrow(rank - 1, 0, count), da.narrow(rank - 1, 0, count)
         scaled = solved_triangular(square.mT, first.mT, lower=True).mT
         turned = adjoint(q) @ scaled
-        below = np.tril(turned, -1)
+        below = as_array(np.tril(turned, -1))
         spin = (
             below
             - adjoint(below)
             + _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0)
         )
-        dq, dr = q @ (spin - turned) + scaled, np.triu(adjoint(q) @ da - spin @ r)
-        if mode != "complete":
-            return [dq, dr][-len(outputs) :]
-        whole = np.zeros_like(outputs[1])
+        dq, dr = q @ (spin - turned) + scaled, as_array(np.triu(adjoint(q) @ da - spin @ r))
+        if mode == "r":
+            return [dr]
+        if mode == "reduced":
+            return [dq, dr]
+        whole = as_array(np.zeros_like(outputs[1]))
         nests.fill(whole.narrow(rank - 2, 0, count), dr.load)
         return [_padded(dq, outputs[0], da), whole]
 
     return Rule("qr", jvp)
 
 
-def _svd(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+def _svd(
+    inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
+) -> list[Array]:
     (da,), rank = tangents, tangents[0].ndim
-    factors: Any = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
-    u, s, vh = factors
+    factors = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
+    u, s, vh = map(as_array, factors)
     u, v = u.narrow(rank - 1, 0, s.sizes[-1]), adjoint(vh.narrow(rank - 2, 0, s.sizes[-1]))
     turned = adjoint(u) @ da @ v
     ds = _diagonals(turned).real
     if len(outputs) == 1:
         return [ds]
     across, down = s[..., None, :], s[..., :, None]
-    inverse = np.where(across == 0, 0, 1 / across)
+    inverse = as_array(np.where(across == 0, 0, 1 / across))
     phases = _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0) * inverse
     du = u @ (_over_gaps(turned * across + adjoint(turned * across), s * s) + phases)
     dv = v @ _over_gaps(turned * down + adjoint(turned * down), s * s)
@@ -140,17 +156,21 @@ def _svd(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
 SVD = Rule("svd", _svd)
 
 
-def _least_squares(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
-    (a, b, _), (x, residuals, rank, _), (da, db, _) = inputs, outputs, tangents
+def _least_squares(
+    inputs: tuple[Array, Array, Scalar],
+    outputs: tuple[Array, Array, Scalar, Array],
+    tangents: Sequence[Array | None],
+) -> list[Any]:
+    (a, b, _), (x, residuals, rank, singular), (da, db, _) = inputs, outputs, tangents
     message = "`lstsq` has no derivative for a matrix without full rank\nregularise the problem"
     check(rank == minimum(*a.sizes), CompileError, message)
     a, b = (each.astype(x.dtype) for each in (a, b))
-    da, db = (np.zeros_like(like) if d is None else d for d, like in ((da, a), (db, b)))
-    inverse, rest, moved = np.linalg.pinv(a, 0), b - a @ x, db - da @ x
+    da, db = (as_array(np.zeros_like(like)) if d is None else d for d, like in ((da, a), (db, b)))
+    inverse, rest, moved = as_array(np.linalg.pinv(a, 0)), b - a @ x, db - da @ x
     spare = adjoint(da) @ (adjoint(inverse) @ x)
     dx = inverse @ (moved + adjoint(inverse) @ (adjoint(da) @ rest) - a @ spare) + spare
-    squares: Any = np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0))
-    return [dx, squares.narrow(0, 0, residuals.sizes[0]), None, *_svd([a], [None], [da])]
+    squares = as_array(np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0)))
+    return [dx, squares.narrow(0, 0, residuals.sizes[0]), None, *_svd([a], [singular], [da])]
 
 
 LEAST_SQUARES = Rule("lstsq", _least_squares)

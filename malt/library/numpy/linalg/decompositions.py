@@ -12,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import FLOAT, part_of
+from malt.library.core.coercion import ArrayLike, as_array
 from malt.library.core.registry import implements
 from malt.library.numpy.linalg import decomposition_rules as rules
 from malt.library.numpy.linalg import lapack
@@ -19,7 +20,16 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.derivatives import with_rule
-from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Size,
+    cast,
+    maximum,
+    minimum,
+    select,
+    static,
+)
 
 _QRResult: Any = type(np.linalg.qr(np.eye(1)))
 _EighResult: Any = type(np.linalg.eigh(np.eye(1)))
@@ -27,7 +37,7 @@ _SVDResult: Any = type(np.linalg.svd(np.eye(1)))
 
 
 def triangles(stack: Array, dtype: np.dtype, upper: bool) -> Array:
-    def element(*index: Size) -> Scalar:
+    def element(*index: Size) -> NumberLike:
         row, column = index[-2:]
         inside = row <= column if upper else column <= row
         return select(inside, cast(stack.load(*index), dtype), 0)
@@ -36,9 +46,9 @@ def triangles(stack: Array, dtype: np.dtype, upper: bool) -> Array:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: Any = False) -> Array:
+def cholesky(a: ArrayLike, /, *, upper: Condition = False) -> Array:
     a, upper = lapack.square_matrices(a), static(upper, "`upper`")
-    return with_rule(lambda a: [_cholesky(a, upper)], [a], rules.cholesky(upper))[0]
+    return as_array(with_rule(lambda a: [_cholesky(a, upper)], [a], rules.cholesky(upper))[0])
 
 
 def _cholesky(a: Array, upper: bool) -> Array:
@@ -56,13 +66,13 @@ def _cholesky(a: Array, upper: bool) -> Array:
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Array | tuple[Array, ...]:
     if mode in ("raw", "full", "f", "economic", "e"):
         refuse(f"`qr` is not supported with `mode={mode!r}`", "use 'reduced', 'complete' or 'r'")
     if mode not in ("reduced", "complete", "r"):
         fail(ValueError, f"Unrecognized mode '{mode}'")
     factors = with_rule(lambda a: _qr(a, mode), [lapack.matrices(a)], rules.qr(mode))
-    return factors[0] if mode == "r" else _QRResult(*factors)
+    return as_array(factors[0]) if mode == "r" else _QRResult(*factors)
 
 
 def _qr(a: Array, mode: str) -> list[Array]:
@@ -93,11 +103,12 @@ def _qr(a: Array, mode: str) -> list[Array]:
     return [lapack.result(q, dtype), r]
 
 
-def _symmetric_eigenproblem(a: Any, triangle: str, job: str) -> Sequence[Array]:
+def _symmetric_eigenproblem(a: ArrayLike, triangle: str, job: str) -> Sequence[Array]:
     if triangle.upper() not in ("L", "U"):
         fail(ValueError, "UPLO argument must be 'L' or 'U'")
     rule = rules.eigh(triangle.upper())
-    return with_rule(lambda a: _eigh(a, triangle, job), [lapack.square_matrices(a)], rule)
+    found = with_rule(lambda a: _eigh(a, triangle, job), [lapack.square_matrices(a)], rule)
+    return [as_array(each) for each in found]
 
 
 def _eigh(a: Array, triangle: str, job: str) -> list[Array]:
@@ -115,37 +126,40 @@ def _eigh(a: Array, triangle: str, job: str) -> list[Array]:
         check(status == 0, LinAlgError, "Eigenvalues did not converge")
 
     lapack.for_each_matrix(decompose, vectors, values)
-    return [lapack.result(values, part_of(dtype)), *[lapack.result(vectors, dtype)] * (job == "V")]
+    values = lapack.result(values, part_of(dtype))
+    return [values, lapack.result(vectors, dtype)] if job == "V" else [values]
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> tuple[Array, Array]:
+def eigh(a: ArrayLike, UPLO: str = "L") -> tuple[Array, ...]:
     return _EighResult(*_symmetric_eigenproblem(a, UPLO, "V"))
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return _symmetric_eigenproblem(a, UPLO, "N")[0]
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+def svd(
+    a: ArrayLike, full_matrices: Condition = True, compute_uv: Condition = True
+) -> Array | tuple[Array, ...]:
     job = "N"
     if static(compute_uv, "`compute_uv`"):
         job = "A" if static(full_matrices, "`full_matrices`") else "S"
     factors = with_rule(lambda a: _svd(a, job), [lapack.matrices(a)], rules.SVD)
-    return factors[0] if job == "N" else _SVDResult(*factors)
+    return as_array(factors[0]) if job == "N" else _SVDResult(*factors)
 
 
 def _svd(a: Array, job: str) -> list[Array]:
     (*batch, rows, columns), (working, dtype) = a.sizes, lapack.dtypes(a)
     count = minimum(rows, columns)
-    shapes = {
+    shapes: dict[str, list[tuple[Size, Size]]] = {
         "N": [(1, 1), (1, 1)],
         "A": [(rows, rows), (columns, columns)],
         "S": [(rows, count), (count, columns)],
-    }[job]
-    lefts, rights = (lapack.allocate([*batch, *shape], working) for shape in shapes)
+    }
+    lefts, rights = (lapack.allocate([*batch, *shape], working) for shape in shapes[job])
     values = nests.allocate([*batch, count], FLOAT)
     spaces = [nests.allocate([8 * count], lapack.INTEGER)]
     if working.kind == "c":
@@ -172,5 +186,5 @@ def _svd(a: Array, job: str) -> list[Array]:
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Array:
-    return svd(x, compute_uv=False)
+def svdvals(x: ArrayLike, /) -> Array:
+    return as_array(svd(x, compute_uv=False))

@@ -130,7 +130,7 @@ def _contract(a: _Term, b: _Term, needed: Sequence[Label], dtype: np.dtype) -> _
 
     labels = [*batch, *rows, *columns]
     product = matmul(matrices(a, rows, inner), matrices(b, inner, columns))
-    return _Term(reshaped(product, [sizes[label] for label in labels]), labels)
+    return _Term(reshaped(as_array(product), [sizes[label] for label in labels]), labels)
 
 
 def _order_of_contractions(terms: Sequence[_Term], output: Sequence[Label]) -> list[list[int]]:

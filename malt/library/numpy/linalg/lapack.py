@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
-from malt.library.core.coercion import as_array, as_index
+from malt.library.core.coercion import ArrayLike, as_array, as_index
 from malt.library.numpy.linalg import blas
+from malt.library.numpy.linalg.blas import Argument
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail
@@ -27,7 +27,7 @@ def dtypes(*arrays: Array) -> tuple[np.dtype, np.dtype]:
     return COMPLEX if result.kind == "c" else FLOAT, result
 
 
-def matrices(a: Any) -> Array:
+def matrices(a: ArrayLike) -> Array:
     array = as_array(a)
     if array.ndim < 2:
         message = "-dimensional array given. Array must be at least two-dimensional"
@@ -35,7 +35,7 @@ def matrices(a: Any) -> Array:
     return array
 
 
-def square_matrices(a: Any) -> Array:
+def square_matrices(a: ArrayLike) -> Array:
     array = matrices(a)
     rows, columns = array.sizes[-2:]
     check(rows == columns, LinAlgError, "Last 2 dimensions of the array must be square")
@@ -68,7 +68,7 @@ def stored(matrix: Array) -> tuple[Array, Size]:
     return matrix, maximum(matrix.sizes[0], 1)
 
 
-def for_each_matrix(action: Callable[..., Any], *stacks: Array) -> None:
+def for_each_matrix(action: Callable[..., None], *stacks: Array) -> None:
     """Call `action` on each matrix of the first stack, and on the items of the others there."""
     nests.for_each(
         stacks[0].sizes[:-2],
@@ -76,7 +76,7 @@ def for_each_matrix(action: Callable[..., Any], *stacks: Array) -> None:
     )
 
 
-def call(name: str, *arguments: Any, writes: Sequence[Array]) -> Size:
+def call(name: str, *arguments: Argument, writes: Sequence[Array]) -> Size:
     """Call a routine for the dtype of the first array that it writes, and give its status."""
     status = nests.allocate((), INTEGER)
     routine = blas.PREFIXES[writes[0].dtype] + name
@@ -86,7 +86,7 @@ def call(name: str, *arguments: Any, writes: Sequence[Array]) -> Size:
 
 def call_with_workspace(
     name: str,
-    *arguments: Any,
+    *arguments: Argument,
     writes: Sequence[Array],
     spaces: Sequence[np.dtype] = (),
     sized: bool = True,
@@ -99,7 +99,7 @@ def call_with_workspace(
     """
 
     def run(buffers: list[Array], lengths: list[Size]) -> Size:
-        described: list[Any] = []
+        described: list[Argument] = []
         for position, (buffer, length) in enumerate(zip(buffers, lengths)):
             described += [buffer, length] if sized or not position else [buffer]
         return call(name, *arguments, *described, *last, writes=[*writes, *buffers, *last])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import FLOAT, INT, part_of
-from malt.library.core.coercion import Operand, as_array, as_index, operand
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_index, operand
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import decomposition_rules, lapack
@@ -19,22 +20,35 @@ from malt.library.numpy.linalg.products import matmul
 from malt.library.numpy.maths.reductions import count_nonzero, total
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail
 from malt.tracing.core.derivatives import with_rule
-from malt.tracing.core.scalar import Size, cast, maximum, minimum, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    maximum,
+    minimum,
+    select,
+    static,
+)
 
-_UNSET: Any = object()
+_UNSET = object()
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
-    operands = [as_array(a), as_array(b), cast(0 if rcond is None else rcond, FLOAT)]
-    solve = lambda a, b, cutoff: _lstsq(a, b, None if rcond is None else cutoff)  # noqa: E731
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: NumberLike | None = None) -> tuple[Value, ...]:
+    def solve(a: Array, b: Array, cutoff: Scalar) -> Sequence[Value]:
+        return _lstsq(a, b, None if rcond is None else cutoff)
+
+    operands: list[Value] = [as_array(a), as_array(b), cast(0 if rcond is None else rcond, FLOAT)]
     return tuple(with_rule(solve, operands, decomposition_rules.LEAST_SQUARES))
 
 
-def _lstsq(a: Array, b: Array, rcond: Any) -> tuple[Array, Array, Operand, Array]:
+def _lstsq(a: Array, b: Array, rcond: Scalar | None) -> tuple[Array, Array, Scalar, Array]:
     sides = expand_dims(b, 1) if b.ndim == 1 else b
     if a.ndim != 2 or sides.ndim != 2:
         fail(LinAlgError, "Array must be two-dimensional")
@@ -66,7 +80,7 @@ def _lstsq(a: Array, b: Array, rcond: Any) -> tuple[Array, Array, Operand, Array
     x = solutions.narrow(0, 0, columns)
     return (
         lapack.result(x.pick({1: 0}) if b.ndim == 1 else x.narrow(1, 0, count), dtype),
-        lapack.result(residuals, part_of(dtype)),
+        lapack.result(as_array(residuals), part_of(dtype)),
         cast(rank.load(), np.dtype(np.int32)),
         lapack.result(values, part_of(dtype)),
     )
@@ -78,20 +92,22 @@ def _rounding(values: Array, matrices: Array) -> Operand:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, *, rtol: Any = _UNSET) -> Array:
+def pinv(a: ArrayLike, rcond: ArrayLike = None, *, rtol: ArrayLike = _UNSET) -> Array:
     if rcond is not None and rtol is not _UNSET:
         fail(ValueError, "`rtol` and `rcond` can't be both set.")
     a = lapack.matrices(a)
     u, values, vh = svd(a.conj(), full_matrices=False)
-    if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else _rounding(values, a) if rtol is None else rtol
+    if rcond is None and rtol is _UNSET:
+        rcond = 1e-15
+    elif rcond is None:
+        rcond = _rounding(values, a) if rtol is None else rtol
     cutoff = expand_dims(rcond, -1) * values.max(-1, keepdims=True, initial=0)
     inverses = np.where(values > cutoff, 1 / values, 0)
-    return matmul(vh.mT, expand_dims(inverses, -1) * u.mT)
+    return as_array(matmul(vh.mT, expand_dims(inverses, -1) * u.mT))
 
 
 @implements(np.linalg.matrix_rank)
-def _matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Operand:
+def _matrix_rank(A: ArrayLike, tol: ArrayLike = None, *, rtol: ArrayLike = None) -> Operand:
     if tol is not None and rtol is not None:
         fail(ValueError, "`tol` and `rtol` can't be both set.")
     a = as_array(A)
@@ -117,7 +133,14 @@ _EMPTY_RANK = _empty_rank_options()
 
 
 @implements(np.polyfit)
-def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None) -> Any:
+def _polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: Size,
+    rcond: NumberLike | None = None,
+    full: Condition = False,
+    w: ArrayLike = None,
+) -> Array | tuple[Operand, ...]:
     x, y, terms = as_array(as_array(x) + 0.0), as_array(as_array(y) + 0.0), as_index(deg) + 1
     check(terms > 0, ValueError, "expected deg >= 0")
     if x.ndim != 1 or y.ndim not in (1, 2):
@@ -125,7 +148,7 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: 
     (count,) = x.sizes
     check(count > 0, TypeError, "expected non-empty vector for x")
     check(count == y.sizes[0], TypeError, "expected x and y to have same length")
-    rcond = count * np.finfo(x.dtype).eps if rcond is None else operand(rcond)
+    cutoff: Any = count * np.finfo(x.dtype).eps if rcond is None else operand(rcond)
     powers = _vandermonde(x, terms)
     if w is not None:
         weights = as_array(w)
@@ -135,12 +158,12 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: 
         powers = powers * expand_dims(weights, 1)
         y = as_array((y.T * weights).T, y.dtype)
     scales = norm(powers, axis=0)
-    scaled, residuals, rank, values = lstsq(powers / scales, y, rcond)
+    scaled, residuals, rank, values = lstsq(powers / scales, y, cutoff)
     coefficients = (scaled.T / scales).T
     if static(full, "`full`"):
-        return coefficients, residuals, rank, values, rcond
+        return coefficients, residuals, rank, values, cutoff
     warning = "Polyfit may be poorly conditioned", np.exceptions.RankWarning
-    nests.when(rank != terms, lambda: call(warnings.warn, *warning))
+    nests.when(as_scalar(rank) != terms, lambda: call(warnings.warn, *warning))
     return coefficients
 
 

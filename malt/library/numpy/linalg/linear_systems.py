@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,17 @@ from numpy.linalg import LinAlgError
 from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, part_of
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, stretch
-from malt.library.core.coercion import Operand, as_array, as_index, unwrapped
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_index
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import blas, lapack
 from malt.library.numpy.linalg.products import adjoint, matmul
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail
 from malt.tracing.core.derivatives import Rule, is_differentiating, with_rule
-from malt.tracing.core.scalar import Scalar, Size, cast, select, static
+from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, select, static
 
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 
@@ -30,21 +31,34 @@ def solved(a: Array, b: Array) -> Array:
     operands = [stretch(each, [*batch, *each.sizes[-2:]]) for each in (a, b)]
     if is_differentiating():
         operands = [as_array(each, lapack.dtypes(a, b)[1]) for each in operands]
-    return with_rule(_gesv, operands, rule_of_solver("solve", solved))[0]
+    return as_array(with_rule(_gesv, operands, rule_of_solver("solve", solved))[0])
 
 
-def rule_of_solver(name: str, solver: Any, used: Any = lambda a: a, **flags: Any) -> Rule:
+def rule_of_solver(
+    name: str,
+    solver: Callable[..., Array],
+    used: Callable[[Array], Array] = lambda a: a,
+    **flags: bool,
+) -> Rule:
     """For `x = solver(a, b, **flags)`, in which `used(a) @ x = b`. `used` selects elements."""
 
-    def jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Array]:
-        da, db = tangents
-        rest = db if da is None else (0 if db is None else db) - matmul(used(da), outputs[0])
+    def jvp(
+        inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array | None]
+    ) -> list[Array]:
+        da, rest = tangents
+        if da is not None:
+            rest = (0 if rest is None else rest) - as_array(matmul(used(da), outputs[0]))
         return [solver(inputs[0], rest, **flags)]
 
-    def vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> list[Any]:
+    def vjp(
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangents: Sequence[Array],
+        wanted: Sequence[bool],
+    ) -> list[Any]:
         turned = {**flags, "lower": not flags["lower"]} if flags else {}
         db = solver(adjoint(inputs[0]), cotangents[0], **turned)
-        return [used(-matmul(db, adjoint(outputs[0]))) if wanted[0] else None, db]
+        return [used(-as_array(matmul(db, adjoint(outputs[0])))) if wanted[0] else None, db]
 
     return Rule(name, jvp, vjp, skips_zeros=True)
 
@@ -66,11 +80,12 @@ def solved_triangular(a: Array, b: Array, lower: bool, unit: bool = False) -> Ar
         lapack.for_each_matrix(solve_one, lapack.column_major(a, a.dtype), solutions)
         return [solutions]
 
-    def used(x: Any) -> Any:
-        return np.tril(x, -unit) if lower else np.triu(x, int(unit))
+    def used(x: Array) -> Array:
+        offset = 1 if unit else 0
+        return as_array(np.tril(x, -offset) if lower else np.triu(x, offset))
 
     rule = rule_of_solver("solve_triangular", solved_triangular, used, lower=lower, unit=unit)
-    return with_rule(trsm, [a, b], rule)[0]
+    return as_array(with_rule(trsm, [a, b], rule)[0])
 
 
 def _gesv(a: Array, b: Array) -> list[Array]:
@@ -91,7 +106,7 @@ def _gesv(a: Array, b: Array) -> list[Array]:
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = lapack.square_matrices(a), as_array(b)
     if not b.ndim:
         fail(ValueError, "solve: Input operand 1 does not have enough dimensions")
@@ -107,12 +122,12 @@ def _identities(like: Array) -> Array:
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Array:
+def inv(a: ArrayLike) -> Array:
     a = lapack.square_matrices(a)
     return solved(a, _identities(a))
 
 
-def _signs_and_logarithms(a: Array) -> tuple[Operand, Operand]:
+def _signs_and_logarithms(a: Array) -> tuple[Value, Value]:
     """Of the determinants, in double precision."""
     factors, size = lapack.column_major(a, lapack.dtypes(a)[0]), a.sizes[-1]
     signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (factors.dtype, FLOAT))
@@ -129,43 +144,47 @@ def _signs_and_logarithms(a: Array) -> tuple[Operand, Operand]:
             length = abs(pivot)
             turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -1.0, 1.0)
             phase = select(pivots.load(i) == i + 1, phase, -phase)
-            return [phase * turn, total + np.log(length)]
+            return [phase * turn, total + as_scalar(np.log(length))]
 
         phase, total = nests.fold([size], [cast(1, matrix.dtype), np.float64(0)], step)
         sign.store((), select(status == 0, phase, 0))
         logarithm.store((), select(status == 0, total, -np.inf))
 
     lapack.for_each_matrix(factorise, factors, signs, logarithms)
-    return unwrapped(signs), unwrapped(logarithms)
+    return (signs, logarithms) if signs.ndim else (signs.load(), logarithms.load())
 
 
-def _traces(transposes: Any, da: Any) -> Any:
+def _traces(transposes: Array, da: Array) -> Value:
     return np.sum(transposes.mT * da, axis=(-2, -1))
 
 
-def _slogdet_jvp(inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
+def _slogdet_jvp(
+    inputs: Sequence[Array], outputs: Sequence[Value], tangents: Sequence[Array]
+) -> list[Any]:
     change = _traces(inv(inputs[0]), tangents[0])
     return [outputs[0] * (1j * change.imag) if change.dtype.kind == "c" else None, change.real]
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> tuple[Operand, Operand]:
+def slogdet(a: ArrayLike) -> tuple[Operand, Operand]:
     a = lapack.square_matrices(a)
     dtype = lapack.dtypes(a)[1]
     signs, logarithms = with_rule(_signs_and_logarithms, [a], Rule("slogdet", _slogdet_jvp))
     return _SlogdetResult(signs.astype(dtype), logarithms.astype(part_of(dtype)))
 
 
-def _adjugates(a: Array, determinants: Any) -> Any:
+def _adjugates(a: Array, determinants: Value) -> Array:
     def at_any_rank() -> Array:
         message = "a second derivative of `det` is taken at a singular matrix\nmove away from it"
         check(not is_differentiating(), CompileError, message)
-        u, values, vh = np.linalg.svd(a)
+        u, values, vh = map(as_array, np.linalg.svd(a))
         others = np.where(_identities(a) != 0, 1, expand_dims(values, -2)).prod(-1)
         phase = expand_dims(det(u) * det(vh), (-2, -1))
         return nests.copy(phase * matmul(adjoint(vh) * expand_dims(others, -2), adjoint(u)))
 
-    regular = lambda: nests.copy(inv(a) * expand_dims(determinants, (-2, -1)))  # noqa: E731
+    def regular() -> Array:
+        return nests.copy(inv(a) * expand_dims(determinants, (-2, -1)))
+
     return branch(np.all(determinants != 0), regular, at_any_rank)
 
 
@@ -177,17 +196,21 @@ _DET = Rule(
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Operand:
-    def value(a: Array) -> list[Operand]:
+def det(a: ArrayLike) -> Operand:
+    def value(a: Array) -> list[Value]:
         dtype = lapack.dtypes(a)[1]
-        combined = lambda sign, logarithm: cast(sign * np.exp(logarithm), dtype)  # noqa: E731
-        return [elementwise(combined, *_signs_and_logarithms(a))]
+
+        def combined(sign: Scalar, logarithm: Scalar) -> Scalar:
+            return cast(sign * as_scalar(np.exp(logarithm)), dtype)
+
+        result = elementwise(combined, *_signs_and_logarithms(a))
+        return [result if isinstance(result, Array) else as_scalar(result)]
 
     return with_rule(value, [lapack.square_matrices(a)], _DET)[0]
 
 
 @implements(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: Any) -> Array:
+def _matrix_power(a: ArrayLike, n: Size) -> Array:
     square = lapack.square_matrices(a)
     exponent = static(as_index(n), "the exponent of a matrix")
     if exponent == 0:
@@ -198,7 +221,7 @@ def _matrix_power(a: Any, n: Any) -> Array:
         square, exponent = inv(square), -exponent
     product = None
     for bit in range(exponent.bit_length()):
-        square = matmul(square, square) if bit else square
+        square = as_array(matmul(square, square)) if bit else square
         if exponent >> bit & 1:
-            product = square if product is None else matmul(product, square)
+            product = square if product is None else as_array(matmul(product, square))
     return as_array(product)

@@ -6,14 +6,13 @@ Each takes the arguments of the routine that it stands for. Matrices are column-
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.library.core import folding
 from malt.library.core.algorithm import algorithm
-from malt.library.core.coercion import as_index
+from malt.library.core.coercion import Operand, as_index
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import current, trusted
@@ -36,7 +35,7 @@ def multiply(a: Array, b: Array, result: Array) -> None:
     def update(i: Size, height: int, k: Size, terms: int, left: Size, count: Size) -> None:
         factors = [[a.load(i + r, k + t) for t in range(terms)] for r in range(height)]
 
-        def column(index: tuple[Size, ...]) -> list[Any]:
+        def column(index: tuple[Size, ...]) -> list[Scalar]:
             j = left + index[0]
             others = [b.load(k + t, j) for t in range(terms)]
             for r, total in enumerate([result.load(i + r, j) for r in range(height)]):
@@ -71,7 +70,7 @@ def _in_groups(count: Size, size: int, action: Callable[[Size, int], None]) -> N
         nests.for_each([rest], lambda number: action(groups * size + number, 1))
 
 
-def _size(z: Any) -> Any:
+def _size(z: Scalar) -> Scalar:
     return abs(z.real) + abs(z.imag) if z.dtype.kind == "c" else abs(z)
 
 
@@ -91,7 +90,7 @@ def _swap_rows(matrix: Array, first: Size, second: Size) -> None:
 
 
 @algorithm
-def _getrf(rows: Size, columns: Size, a: Any, _: Size, pivots: Any, status: Any) -> None:
+def _getrf(rows: Size, columns: Size, a: Array, _: Size, pivots: Array, status: Array) -> None:
     status.store((), 0)
     for k in range(minimum(rows, columns)):
         best = k
@@ -111,7 +110,7 @@ def _getrf(rows: Size, columns: Size, a: Any, _: Size, pivots: Any, status: Any)
 
 
 @algorithm
-def _substitute(a: Any, b: Any, lower: bool, unit: bool) -> None:
+def _substitute(a: Array, b: Array, lower: bool, unit: bool) -> None:
     size = b.sizes[0]
     for j in range(b.sizes[1]):
         for step in range(size):
@@ -122,20 +121,23 @@ def _substitute(a: Any, b: Any, lower: bool, unit: bool) -> None:
             _eliminate(b.pick({1: j}), a.pick({1: k}), b[k, j], start, stop)
 
 
-def _gesv(size: Size, _: Size, a: Array, step: Size, pivots: Any, b: Array, *rest: Any) -> None:
-    _getrf(size, size, a, step, pivots, rest[-1])
+def _gesv(
+    size: Size, _: Size, a: Array, step: Size, pivots: Array, b: Array, __: Size, status: Array
+) -> None:
+    _getrf(size, size, a, step, pivots, status)
     nests.for_each([size], lambda k: _swap_rows(b, k, as_index(pivots.load(k)) - 1))
     _substitute(a, b, lower=True, unit=True)
     _substitute(a, b, lower=False, unit=False)
 
 
-def _trsm(_: str, triangle: str, __: str, diagonal: str, *operands: Any) -> None:
+def _trsm(_: str, triangle: str, __: str, diagonal: str, *operands: Operand) -> None:
     """From the left, and not transposed."""
-    _substitute(operands[3], operands[5], lower=triangle == "L", unit=diagonal == "U")
+    a, b = (each for each in operands if isinstance(each, Array))
+    _substitute(a, b, lower=triangle == "L", unit=diagonal == "U")
 
 
 @algorithm
-def _potrf(triangle: str, size: Size, stored: Any, _: Size, status: Any) -> None:
+def _potrf(triangle: str, size: Size, stored: Array, _: Size, status: Array) -> None:
     a = stored if triangle == "L" else stored.permute([1, 0])
     status.store((), 0)
     for j in range(size):

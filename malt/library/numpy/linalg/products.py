@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.library.core import folding
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, stretch
-from malt.library.core.coercion import Operand, as_array
+from malt.library.core.coercion import ArrayLike, Operand, as_array
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
 from malt.library.numpy.linalg import blas
@@ -23,7 +23,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import check, current, fail, trusted
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.scalar import Scalar, Size, apply, cast, dtype_of
+from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast, dtype_of
 
 _SMALL_PRODUCT = 2048
 """Below this many multiplications, calling BLAS costs more than it saves."""
@@ -37,7 +37,13 @@ def _term(factors: tuple[Scalar, Scalar], dtype: np.dtype) -> Scalar:
     return apply(p.mul, x, y, reorder=True) if dtype.kind == "f" else x * y
 
 
-def _summed(shape: list[Size], pair: Any, axis: int, dtype: np.dtype, order: Any = None) -> Operand:
+def _summed(
+    shape: list[Size],
+    pair: Callable[..., tuple[Scalar, Scalar]],
+    axis: int,
+    dtype: np.dtype,
+    order: Sequence[int] | None = None,
+) -> Operand:
     """The sum over one axis of the products of `pair(*index)`."""
     working = _SINGLE if dtype == _HALF else dtype
     result = folding.fold_axes(
@@ -61,7 +67,7 @@ def _is_computed(array: Array) -> bool:
     )
 
 
-def adjoint(matrices: Any) -> Any:
+def adjoint(matrices: Array) -> Array:
     """The conjugate transposes."""
     return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
 
@@ -86,7 +92,9 @@ def _product(a: Array, b: Array) -> Array:
     return _matrix_vector(a, b, a.dtype) if b.ndim == 1 else _matrices(a, b, a.dtype)
 
 
-def _product_jvp(inputs: Sequence[Array], _: Any, tangents: Sequence[Any]) -> list[Array]:
+def _product_jvp(
+    inputs: Sequence[Array], _: object, tangents: Sequence[Array | None]
+) -> list[Array]:
     pairs = ((tangents[0], inputs[1]), (inputs[0], tangents[1]))
     terms = [_product(a, b) for a, b in pairs if a is not None and b is not None]
     if len(terms) == 1:
@@ -94,22 +102,33 @@ def _product_jvp(inputs: Sequence[Array], _: Any, tangents: Sequence[Any]) -> li
     return [nests.generate(terms[0].sizes, lambda *i: terms[0].load(*i) + terms[1].load(*i))]
 
 
-def _gemv_vjp(inputs: Sequence[Array], _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+def _gemv_vjp(
+    inputs: Sequence[Array], _: object, cotangents: Sequence[Array], wanted: Sequence[bool]
+) -> list[Any]:
     (g,) = cotangents
-    found: list[Any] = [None, None]
+    found: list[Array | None] = [None, None]
     if wanted[0]:
         vector = inputs[1]
-        outer = lambda i, j: g.load(i) * np.conjugate(vector.load(j))  # noqa: E731
+
+        def outer(i: Size, j: Size) -> Scalar:
+            return g.load(i) * as_scalar(np.conjugate(vector.load(j)))
+
         found[0] = nests.generate([*g.sizes, *vector.sizes], outer)
     if wanted[1]:
         found[1] = _product(adjoint(inputs[0]), g)
     return found
 
 
-def _gemm_vjp(flipped: Any, inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Any]:
+def _gemm_vjp(
+    flipped: Sequence[bool],
+    inputs: Sequence[Array],
+    _: object,
+    cotangents: Sequence[Array],
+    wanted: Sequence[bool],
+) -> list[Any]:
     """A cotangent is made in the memory order of its operand, which may be `flipped`."""
 
-    def product(a: Any, b: Any, by_columns: bool) -> Array:
+    def product(a: Array, b: Array, by_columns: bool) -> Array:
         return _product(b.mT, a.mT).mT if by_columns else _product(a, b)
 
     (g,) = cotangents
@@ -123,12 +142,14 @@ _GEMV = Rule("matmul", _product_jvp, _gemv_vjp, skips_zeros=True, gives_new=True
 
 
 def _matrix_vector(matrix: Array, vector: Array, dtype: np.dtype) -> Array:
+    def pair(i: Size, k: Size) -> tuple[Scalar, Scalar]:
+        return matrix.load(i, k), vector.load(k)
+
     def loop() -> Array:
-        pair = lambda i, k: (matrix.load(i, k), vector.load(k))  # noqa: E731
-        return _summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix]))
+        return as_array(_summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix])))
 
     def library() -> Array:
-        return with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0]
+        return as_array(with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0])
 
     strides = matrix.handle_type().strides
     if (
@@ -146,28 +167,29 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
     """The product of two stacks of matrices."""
     batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     (rows, inner), columns = a.sizes[-2:], b.sizes[-1]
-    sizes = [extent(size) for size in (rows, inner, columns)]
-    if not batch and sizes[2] == 1:
+    if not batch and extent(columns) == 1:
         return expand_dims(_matrix_vector(a, b.pick({1: 0}), dtype), 1)
     if a.ndim > 2 and b.ndim == 2 and dtype in blas.PREFIXES:  # one tall product
         with trusted():
             tall = reshaped(a, [math.prod(a.sizes[:-1]), inner])
         return reshaped(_matrices(tall, b, dtype), [*batch, rows, columns])
-    if dtype in blas.PREFIXES and (None in sizes or math.prod(sizes) >= _SMALL_PRODUCT):  # type: ignore[arg-type]
+    fixed = [size for size in (rows, inner, columns) if isinstance(size, int)]
+    if dtype in blas.PREFIXES and (len(fixed) < 3 or math.prod(fixed) >= _SMALL_PRODUCT):
         a, b = (stretch(as_array(x, dtype), [*batch, *x.sizes[-2:]]) for x in (a, b))
         flipped = [memory_order([x])[-1] != x.ndim - 1 for x in (a, b)]
-        return with_rule(_gemm, [a, b], replace(_GEMV, vjp=partial(_gemm_vjp, flipped)))[0]
+        rule = replace(_GEMV, vjp=partial(_gemm_vjp, flipped))
+        return as_array(with_rule(_gemm, [a, b], rule)[0])
     a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
 
     def pair(*index: Size) -> tuple[Scalar, Scalar]:
         *stack, i, k, j = index
         return a.load(*stack, i, k), b.load(*stack, k, j)
 
-    return _summed([*batch, rows, inner, columns], pair, len(batch) + 1, dtype)
+    return as_array(_summed([*batch, rows, inner, columns], pair, len(batch) + 1, dtype))
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /, out: Any = None) -> Operand:
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None) -> Operand:
     a, b = as_array(x1), as_array(x2)
     if not a.ndim or not b.ndim:
         fail(ValueError, "matmul: Input operand does not have enough dimensions")
@@ -190,7 +212,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Operand:
 
 
 @implements(np.dot, method="dot")
-def dot(a: Any, b: Any, out: Any = None) -> Operand:
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Operand:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         result = ufuncs.call(np.multiply, a, b)
@@ -201,17 +223,17 @@ def dot(a: Any, b: Any, out: Any = None) -> Operand:
         moved = b.permute([b.ndim - 2, *range(b.ndim - 2), b.ndim - 1])
         with trusted():
             wide = reshaped(moved, [inner, math.prod(stack) * columns])
-        result = reshaped(matmul(a, wide), [*a.sizes[:-1], *stack, columns])
+        result = reshaped(as_array(matmul(a, wide)), [*a.sizes[:-1], *stack, columns])
     if out is not None and out.dtype != dtype_of(result):
         fail(ValueError, "output array is not acceptable (must have the right datatype)")
     return into(out, result)
 
 
 @implements(np.vdot)
-def _vdot(a: Any, b: Any, /) -> Operand:
+def _vdot(a: ArrayLike, b: ArrayLike, /) -> Operand:
     return matmul(flat(a).conj(), flat(b))
 
 
 @implements(np.outer)
-def _outer(a: Any, b: Any, out: Any = None) -> Operand:
+def _outer(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Operand:
     return ufuncs.call(np.multiply, expand_dims(flat(a), 1), flat(b), out=out)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.ir.dtypes import COMPLEX, FLOAT, part_of
+from malt.library.core.coercion import ArrayLike, as_array
 from malt.library.core.registry import implements
 from malt.library.numpy.linalg import lapack
 from malt.tracing.control.branches import branch
@@ -15,7 +17,8 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.scalar import Scalar, Size, make_complex, maximum, minimum, select
+from malt.tracing.core.scalar import Scalar, Size, cast, make_complex, maximum, minimum, select
+from malt.tracing.values.union import Union
 
 _EigResult: Any = type(np.linalg.eig(np.eye(1)))
 _MAY_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
@@ -32,8 +35,8 @@ def _unpacked(packed: Array, imaginary: Array) -> Array:
             packed.load(*stack, row, each)
             for each in (maximum(column - 1, 0), column, minimum(column + 1, packed.sizes[-1] - 1))
         )
-        parts = select(turn < 0, before, own), select(turn < 0, -own, select(turn > 0, after, 0.0))
-        return make_complex(*parts)
+        real, zero = select(turn < 0, before, own), cast(0, packed.dtype)
+        return make_complex(real, select(turn < 0, -own, select(turn > 0, after, zero)))
 
     return nests.generate(packed.sizes, element)
 
@@ -63,18 +66,19 @@ def _geev(a: Array, job: str) -> list[Array]:
     return [values, _unpacked(vectors, parts[1])] if job == "V" else [values]
 
 
-def _change_of_values(inputs: Any, _: Any, tangents: Any) -> list[Any]:
-    vectors: Any = np.linalg.eig(inputs[0].astype(COMPLEX)).eigenvectors
-    return [np.diagonal(np.linalg.solve(vectors, tangents[0] @ vectors), axis1=-2, axis2=-1)]
+def _change_of_values(inputs: Sequence[Array], _: object, tangents: Sequence[Array]) -> list[Array]:
+    vectors = np.linalg.eig(inputs[0].astype(COMPLEX)).eigenvectors
+    turned = np.linalg.solve(vectors, tangents[0] @ vectors)
+    return [as_array(np.diagonal(turned, axis1=-2, axis2=-1))]
 
 
-def _spectrum(a: Any, job: str, rule: Rule) -> Any:
+def _spectrum(a: ArrayLike, job: str, rule: Rule) -> Array | tuple[Array, ...] | Union:
     a = lapack.square_matrices(a)
     check(np.isfinite(a).all(), LinAlgError, "Array must not contain infs or NaNs")
     dtype = lapack.dtypes(a)[1]
-    found: Any = with_rule(lambda a: _geev(a, job), [a], rule)
+    found = [as_array(each) for each in with_rule(lambda a: _geev(a, job), [a], rule)]
 
-    def converted(dtype: np.dtype) -> Any:
+    def converted(dtype: np.dtype) -> Array | tuple[Array, ...]:
         arrays = [lapack.result(x.real if dtype.kind == "f" else x, dtype) for x in found]
         return _EigResult(*arrays) if job == "V" else arrays[0]
 
@@ -86,10 +90,10 @@ def _spectrum(a: Any, job: str, rule: Rule) -> Any:
 
 
 @implements(np.linalg.eig)
-def _eig(a: Any) -> Any:
+def _eig(a: ArrayLike) -> Array | tuple[Array, ...] | Union:
     return _spectrum(a, "V", Rule("eig", None))
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Any:
+def eigvals(a: ArrayLike) -> Array | tuple[Array, ...] | Union:
     return _spectrum(a, "N", Rule("eigvals", _change_of_values))

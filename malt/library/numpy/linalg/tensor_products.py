@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from malt.library.core.broadcasting import into
-from malt.library.core.coercion import Operand, as_array, as_axes, as_axis
+from malt.library.core.coercion import ArrayLike, AxisLike, Operand, as_array, as_axes, as_axis
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.joining import stack
 from malt.library.numpy.arrays.reshaping import expand_dims, reshaped
@@ -17,13 +17,13 @@ from malt.library.numpy.linalg.products import dot, matmul
 from malt.library.numpy.maths import ufuncs
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, refuse, trusted
-from malt.tracing.core.scalar import static
+from malt.tracing.core.scalar import Size, static
 
 _HAS_PLANE_CROSS = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Size | Sequence[AxisLike] = 2) -> Array:
     a, b, axes = as_array(a), as_array(b), static(axes, "an axis")
     pairs = axes if isinstance(axes, tuple) else (range(-axes, 0), range(axes))
     mine, theirs = (tuple(each) if np.iterable(each) else (each,) for each in pairs)
@@ -39,17 +39,17 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         inner = math.prod(a.sizes[axis] for axis in mine)
         first = reshaped(a.permute([*rows, *mine]), [math.prod(left), inner])
         second = reshaped(b.permute([*theirs, *columns]), [inner, math.prod(right)])
-    return reshaped(matmul(first, second), [*left, *right])
+    return reshaped(as_array(matmul(first, second)), [*left, *right])
 
 
 @implements(np.inner)
-def _inner(a: Any, b: Any, /) -> Operand:
+def _inner(a: ArrayLike, b: ArrayLike, /) -> Operand:
     a, b = as_array(a), as_array(b)
     return dot(a, b.mT if a.ndim and b.ndim > 1 else b)
 
 
 @implements(np.kron)
-def _kron(a: Any, b: Any) -> Operand:
+def _kron(a: ArrayLike, b: ArrayLike) -> Operand:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         return ufuncs.call(np.multiply, a, b)
@@ -61,7 +61,7 @@ def _kron(a: Any, b: Any) -> Operand:
         return reshaped(blocks, [m * n for m, n in zip(a.sizes, b.sizes)])
 
 
-def _last(a: Any, axis: Any) -> Array:
+def _last(a: ArrayLike, axis: Size) -> Array:
     array = as_array(a)
     moved = as_axis(axis, array.ndim)
     return array.permute([*(each for each in range(array.ndim) if each != moved), moved])
@@ -69,7 +69,12 @@ def _last(a: Any, axis: Any) -> Array:
 
 @implements(np.cross)
 def _cross(
-    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: Size = -1,
+    axisb: Size = -1,
+    axisc: Size = -1,
+    axis: Size | None = None,
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -90,14 +95,16 @@ def _cross(
 
 
 @implements(np.linalg.cross)
-def _spatial_cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
+def _spatial_cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: Size = -1) -> Array:
     for each in (x1, x2):
         check(_last(each, axis).sizes[-1] == 3, ValueError, "the vectors must be 3-dimensional")
     return _cross(x1, x2, axis=axis)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Operand:
+def _vecdot(
+    x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: Size = -1
+) -> Operand:
     a, b = _last(x1, axis), _last(x2, axis)
     check(a.sizes[-1] == b.sizes[-1], ValueError, "vecdot: the vectors differ in length")
     return into(out, einsum("...i,...i", _conjugated(a), b))
@@ -107,25 +114,25 @@ def _conjugated(array: Array) -> Array:
     return array.conj() if array.dtype.kind == "c" else array
 
 
-def _with_rank(x: Any, least: int) -> Array:
+def _with_rank(x: ArrayLike, least: int) -> Array:
     if (array := as_array(x)).ndim < least:
         fail(ValueError, "Input operand does not have enough dimensions")
     return array
 
 
 @implements(np.matvec)
-def _matvec(x1: Any, x2: Any, /, out: Any = None) -> Array:
-    product = matmul(_with_rank(x1, 2), expand_dims(_with_rank(x2, 1), -1))
-    return into(out, product.pick({product.ndim - 1: 0}))
+def _matvec(x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None) -> Array:
+    product = as_array(matmul(_with_rank(x1, 2), expand_dims(_with_rank(x2, 1), -1)))
+    return as_array(into(out, product.pick({product.ndim - 1: 0})))
 
 
 @implements(np.vecmat)
-def _vecmat(x1: Any, x2: Any, /, out: Any = None) -> Array:
+def _vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None) -> Array:
     return _matvec(_with_rank(x2, 2).mT, _conjugated(as_array(x1)), out)
 
 
 @implements(np.linalg.multi_dot)
-def _multi_dot(arrays: Any, *, out: Any = None) -> Operand:
+def _multi_dot(arrays: Iterable[ArrayLike], *, out: Array | None = None) -> Operand:
     chain = [as_array(each) for each in arrays]
     if len(chain) < 2:
         fail(ValueError, "Expecting at least two arrays.")
@@ -138,5 +145,5 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Operand:
 
     while len(chain) > 2:
         first = min(range(len(chain) - 1), key=size_after)
-        chain[first : first + 2] = [dot(*chain[first : first + 2])]
+        chain[first : first + 2] = [as_array(dot(chain[first], chain[first + 1]))]
     return dot(chain[0], chain[1], out)

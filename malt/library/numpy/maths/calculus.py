@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
     Operand,
     as_array,
     as_axes,
@@ -28,9 +32,13 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
     Scalar,
     Size,
+    as_scalar,
     cast,
+    known,
     make_complex,
     maximum,
     minimum,
@@ -47,7 +55,7 @@ def neighbours(array: Array, axis: int) -> tuple[Array, Array]:
         return array.narrow(axis, 0, count), array.narrow(axis, minimum(count, 1), count)
 
 
-def _slope(values: list[Any], steps: list[Any], at: int) -> Any:
+def _slope(values: list[Scalar], steps: list[Scalar], at: int) -> Scalar:
     """The slope, at one of three points, of the parabola through them."""
     (f0, f1, f2), (g, h) = values, steps
     if at == 0:
@@ -57,50 +65,41 @@ def _slope(values: list[Any], steps: list[Any], at: int) -> Any:
     return -h / (g * (g + h)) * f0 + (h - g) / (g * h) * f1 + g / (h * (g + h)) * f2
 
 
+def _gaps(places: Array, length: Size) -> Array:
+    if places.ndim > 1:
+        fail(ValueError, "distances must be either scalars or 1d")
+    check(places.size == length, ValueError, "when 1d, distances must match the length of the axis")
+    before, after = neighbours(as_array(places, FLOAT if places.dtype.kind in "iu" else None), 0)
+    return after - before
+
+
 def _derivative(array: Array, axis: int, spacing: Operand, edge_order: int) -> Array:
     length, dtype = array.sizes[axis], array.dtype if array.dtype.kind in "fcb" else FLOAT
-    is_even: Any = True
-    if np.ndim(spacing) > 1:
-        fail(ValueError, "distances must be either scalars or 1d")
-    if np.ndim(spacing):
-        check(
-            spacing.size == length,
-            ValueError,
-            "when 1d, distances must match the length of the axis",
-        )
-        before, after = neighbours(
-            as_array(spacing, FLOAT if spacing.dtype.kind in "iu" else None), 0
-        )
-        spacing = after - before
+    gaps = _gaps(spacing, length) if isinstance(spacing, Array) and spacing.ndim else None
     check(
         length > edge_order,
         ValueError,
         "Shape of array too small to calculate a numerical gradient",
     )
-    if np.ndim(spacing):
-        is_even = np.all(spacing == spacing.load(0))
+    is_even = True if gaps is None else np.all(gaps == gaps.load(0))
     result = nests.allocate(array.sizes, dtype, memory_order([array]))
 
-    def step(i: Size) -> Any:
-        return (
-            spacing.load(i)
-            if np.ndim(spacing)
-            else unwrapped(spacing)
-            if isinstance(spacing, Array)
-            else spacing
-        )
+    def step(i: Size) -> NumberLike:
+        if gaps is not None:
+            return gaps.load(i)
+        return known(spacing.load()) if isinstance(spacing, Array) else spacing
 
     def fill(start: Size, count: Size, at: int, points: int, evenly: bool = False) -> None:
         """Each slope from `points` neighbouring values, among which its own is number `at`."""
 
-        def slope(*index: Size) -> Any:
+        def slope(*index: Size) -> Scalar:
             first = start + index[axis] - at
             values = [
                 cast(array.load(*index[:axis], first + n, *index[axis + 1 :]), dtype)
                 for n in range(points)
             ]
             if points == 2 or evenly:
-                return np.divide(values[-1] - values[0], (points - 1.0) * step(first))
+                return as_scalar(np.divide(values[-1] - values[0], (points - 1.0) * step(first)))
             return _slope(
                 values, [cast(step(first + n), result_type(step(first), 1.0)) for n in (0, 1)], at
             )
@@ -119,7 +118,9 @@ def _derivative(array: Array, axis: int, spacing: Operand, edge_order: int) -> A
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: AxisLike = None, edge_order: Size = 1
+) -> Array | tuple[Array, ...]:
     array, edge_order = as_array(f), static(edge_order, "`edge_order`")
     axes, spacings = as_axes(axis, array.ndim), [operand(each) for each in varargs or [1.0]]
     if len(spacings) == 1 and not np.ndim(spacings[0]):
@@ -133,7 +134,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
 
 
 @implements(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Operand:
+def _trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: Size = -1) -> Operand:
     heights = as_array(y)
     along = as_axis(axis, heights.ndim)
     if x is not None:
@@ -146,16 +147,16 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Operand:
     return reductions.total(operand(dx) * (right + left) / 2.0, axis)
 
 
-def _register_cumulative(function: Any, ufunc: np.ufunc) -> None:
+def _register_cumulative(function: Callable[..., object], ufunc: np.ufunc) -> None:
     @implements(function)
     def cumulative(
-        x: Any,
+        x: ArrayLike,
         /,
         *,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        include_initial: Any = False,
+        axis: Size | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        include_initial: Condition = False,
     ) -> Operand:
         array = as_array(np.atleast_1d(as_array(x)))
         if axis is None and array.ndim > 1:
@@ -163,25 +164,23 @@ def _register_cumulative(function: Any, ufunc: np.ufunc) -> None:
         axis = as_axis(0 if axis is None else axis, array.ndim)
         if not static(include_initial, "`include_initial`"):
             return reductions.accumulate(ufunc, array, axis, dtype, out)
-        steps = reductions.accumulate(
-            ufunc, array, axis, as_dtype(dtype, None if out is None else out.dtype)
-        )
+        dtype = dtype if out is None else as_dtype(dtype, out.dtype)
+        steps = reductions.accumulate(ufunc, array, axis, dtype)
         shape = [1 if n == axis else size for n, size in enumerate(steps.sizes)]
         initial = nests.generate(shape, lambda *_: steps.dtype.type(ufunc.identity))
-        return into(out, np.concatenate((initial, steps), axis), "unsafe")
+        return into(out, as_array(np.concatenate((initial, steps), axis)), "unsafe")
 
 
 _register_cumulative(np.cumulative_sum, np.add)
 _register_cumulative(np.cumulative_prod, np.multiply)
 
 
-def _periodic(xp: Array, fp: Array, period: Any) -> tuple[Any, Any]:
+def _periodic(xp: Array, fp: Array, period: float | Scalar) -> tuple[Array, Array]:
     """One period of a table, with a point of the next at each end."""
     order = np.argsort(xp := xp % period)
     xp, fp = xp[order], fp[order]
-    return np.concatenate((xp[-1:] - period, xp, xp[:1] + period)), np.concatenate(
-        (fp[-1:], fp, fp[:1])
-    )
+    places = np.concatenate((xp[-1:] - period, xp, xp[:1] + period))
+    return as_array(places), as_array(np.concatenate((fp[-1:], fp, fp[:1])))
 
 
 def _between(x: Scalar, x0: Scalar, x1: Scalar, f0: Scalar, f1: Scalar) -> Scalar:
@@ -196,7 +195,12 @@ def _between(x: Scalar, x0: Scalar, x1: Scalar, f0: Scalar, f1: Scalar) -> Scala
 
 @implements(np.interp)
 def _interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike = None,
+    right: ArrayLike = None,
+    period: float | Scalar | None = None,
 ) -> Operand:
     points, xp, fp = as_array(x), as_vector(xp), as_vector(fp)
     if "c" in (points.dtype.kind, xp.dtype.kind):
@@ -207,7 +211,8 @@ def _interp(
     check((xp.size > 0) | (points.size == 0), ValueError, "array of sample points is empty")
     if period is not None:
         check(period != 0, ValueError, "period must be a non-zero value")
-        points, (xp, fp) = as_array(points % abs(period)), _periodic(xp, fp, abs(period))
+        length: Any = abs(period)
+        points, (xp, fp) = as_array(points % length), _periodic(xp, fp, length)
         left = right = None
     ends = [None if each is None else cast(as_array(each).load(), dtype) for each in (left, right)]
     last = xp.size - 1
@@ -219,7 +224,9 @@ def _interp(
         j = minimum(i + 1, last)
         inside = _between(value, xp.load(i), xp.load(j), fp.load(i), fp.load(j))
         low, high = (fp.load(n) if end is None else end for n, end in zip((0, last), ends))
-        inside = select(last == 0, fp.load(0), select(value == value, inside, math.nan))
+        inside = select(
+            last == 0, fp.load(0), select(value == value, inside, cast(math.nan, dtype))
+        )
         return select(value < xp.load(0), low, select(value > xp.load(last), high, inside))
 
     def one_by_one() -> Array:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import FLOAT, part_of
 from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
     as_array,
     as_axes,
     as_axis,
@@ -33,10 +34,11 @@ from malt.library.numpy.maths.fft_engine import (
 )
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.array import Array, Value, memory_order
 from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
     as_scalar,
@@ -52,6 +54,8 @@ from malt.tracing.core.scalar import (
 )
 
 Lines = Callable[[Size], Array]
+_Inputs = tuple[Array, Scalar, Scalar]
+"""What a transform's rule is given: the source, the length and the factor."""
 
 
 def _lines(array: Array, axis: int) -> Lines:
@@ -80,22 +84,22 @@ def _resized(array: Array, axis: int, length: Size) -> Array:
     return branch(length <= array.sizes[axis], lambda: array.narrow(axis, 0, length), padded)
 
 
-def _factor(norm: Any, length: Size, inverse: bool, dtype: np.dtype) -> Scalar:
+def _factor(norm: str | None, length: Size, inverse: bool, dtype: np.dtype) -> Scalar:
     if norm not in (None, "backward", "ortho", "forward"):
         fail(ValueError, f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if norm != "ortho" and (norm == "forward") == inverse:
         return cast(1, dtype)
-    size: Any = cast(length, dtype)
-    return 1 / (np.sqrt(size) if norm == "ortho" else size)
+    size = cast(length, dtype)
+    return 1 / (as_scalar(np.sqrt(size)) if norm == "ortho" else size)
 
 
 def _complex_lines(
     count: Size,
     length: Size,
-    dtype: Any,
+    dtype: np.dtype,
     sources: Lines,
     targets: Lines,
-    factor: Any,
+    factor: Scalar,
     inverse: bool,
 ) -> None:
     def mirrored(z: Scalar) -> Scalar:
@@ -110,7 +114,7 @@ def _complex_lines(
     transform_rows(count, length, dtype, read, lambda rows: rows.for_each(length, store))
 
 
-def _packing(length: Size, dtype: np.dtype) -> tuple[Any, Size, Array]:
+def _packing(length: Size, dtype: np.dtype) -> tuple[Condition, Size, Array]:
     """An even number of reals is transformed as half as many complex numbers."""
     is_even = length % 2 == 0
     roots = roots_of_unity(length, select(is_even, length // 2 + 1, 0), dtype)
@@ -118,7 +122,7 @@ def _packing(length: Size, dtype: np.dtype) -> tuple[Any, Size, Array]:
 
 
 def _from_real_lines(
-    count: Size, length: Size, dtype: Any, sources: Lines, targets: Lines, factor: Any
+    count: Size, length: Size, dtype: np.dtype, sources: Lines, targets: Lines, factor: Scalar
 ) -> None:
     is_even, packed, roots = _packing(length, dtype)
 
@@ -152,13 +156,13 @@ def _from_real_lines(
 
 
 def _to_real_lines(
-    count: Size, length: Size, dtype: Any, sources: Lines, targets: Lines, factor: Any
+    count: Size, length: Size, dtype: np.dtype, sources: Lines, targets: Lines, factor: Scalar
 ) -> None:
     is_even, packed, roots = _packing(length, dtype)
 
     def term(row: Size, k: Size) -> Scalar:
         real, imag = parts(cast(sources(row).load(k), dtype))
-        return make_complex(real, select((k == 0) | (2 * k == length), 0, imag))
+        return make_complex(real, select((k == 0) | (2 * k == length), cast(0, imag.dtype), imag))
 
     def pack(row: Size, k: Size) -> Scalar:
         a, b = conjugate(term(row, k)), term(row, packed - k)
@@ -188,7 +192,9 @@ def _to_real_lines(
     transform_rows(count, packed, dtype, read, write)
 
 
-def _transform(a: Any, n: Any, axis: Any, norm: Any, real: bool, inverse: bool) -> Array:
+def _transform(
+    a: ArrayLike, n: Size | None, axis: Size, norm: str | None, real: bool, inverse: bool
+) -> Array:
     array, axis = as_array(a), static(axis, "an axis")
     if n is None and not -array.ndim <= axis < array.ndim:
         fail(IndexError, "tuple index out of range")
@@ -218,31 +224,35 @@ class _Transform:
     inverse: bool
     dtype: np.dtype
 
-    def of(self, source: Array, length: Size, factor: Any) -> Array:
+    def of(self, source: Array, length: Size, factor: Scalar) -> Array:
         def lines(source: Array, size: Scalar, scale: Scalar) -> list[Array]:
             fixed = known(length)
             return self._lines(source, fixed if isinstance(fixed, int) else size, scale)
 
-        operands = [source, as_scalar(length), factor]
-        return with_rule(lines, operands, Rule("fft", self._jvp, self._vjp))[0]
+        operands: list[Value] = [source, as_scalar(length), factor]
+        return as_array(with_rule(lines, operands, Rule("fft", self._jvp, self._vjp))[0])
 
-    def _lines(self, source: Array, length: Any, factor: Scalar) -> list[Array]:
+    def _lines(self, source: Array, length: Size, factor: Scalar) -> list[Array]:
         shape, axis, length = list(source.sizes), self.axis, python_value(atom_of(length))
         shape[axis] = length // 2 + 1 if self.real and not self.inverse else length
         result = nests.allocate(shape, self.dtype, memory_order([source]))
         count = math.prod(size for each, size in enumerate(shape) if each != axis)
         working = np.promote_types(self.dtype, np.complex64)
         task = count, length, working, _lines(source, axis), _lines(result, axis), factor
-        if self.real:
-            (_to_real_lines if self.inverse else _from_real_lines)(*task)
-        else:
+        if not self.real:
             _complex_lines(*task, self.inverse)
+        elif self.inverse:
+            _to_real_lines(*task)
+        else:
+            _from_real_lines(*task)
         return [result]
 
-    def _jvp(self, inputs: Any, _: Any, tangents: Any) -> list[Array]:
+    def _jvp(self, inputs: _Inputs, _: object, tangents: Sequence[Array]) -> list[Array]:
         return [self.of(tangents[0], python_value(inputs[1].atom), inputs[2])]
 
-    def _vjp(self, inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Array]:
+    def _vjp(
+        self, inputs: _Inputs, _: object, cotangents: Sequence[Array], wanted: Sequence[bool]
+    ) -> list[Array]:
         """Each frequency of a real signal but the first and the middle one stands for two."""
         (g,), length, axis = cotangents, python_value(inputs[1].atom), self.axis
         dtype = np.promote_types(self.dtype, np.complex64)
@@ -265,7 +275,14 @@ class _Transform:
         return [weighted(found, 2.0) if self.real else found]
 
 
-def _transform_axes(a: Any, s: Any, axes: Any, norm: Any, real: bool, inverse: bool) -> Array:
+def _transform_axes(
+    a: ArrayLike,
+    s: Sequence[Size] | None,
+    axes: Sequence[Size] | None,
+    norm: str | None,
+    real: bool,
+    inverse: bool,
+) -> Array:
     array = as_array(a)
     if s is not None and axes is None:
         axes = range(-len(s), 0)
@@ -290,15 +307,25 @@ def _transform_axes(a: Any, s: Any, axes: Any, norm: Any, real: bool, inverse: b
 
 def _register(name: str, real: bool, inverse: bool) -> None:
     @implements(getattr(np.fft, name))
-    def one(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Array:
+    def one(a: ArrayLike, n: Size | None = None, axis: Size = -1, norm: str | None = None) -> Array:
         return _transform(a, n, axis, norm, real, inverse)
 
     @implements(getattr(np.fft, f"{name}2"))
-    def two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Array:
+    def two(
+        a: ArrayLike,
+        s: Sequence[Size] | None = None,
+        axes: Sequence[Size] | None = (-2, -1),
+        norm: str | None = None,
+    ) -> Array:
         return _transform_axes(a, s, axes, norm, real, inverse)
 
     @implements(getattr(np.fft, f"{name}n"))
-    def many(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Array:
+    def many(
+        a: ArrayLike,
+        s: Sequence[Size] | None = None,
+        axes: Sequence[Size] | None = None,
+        norm: str | None = None,
+    ) -> Array:
         return _transform_axes(a, s, axes, norm, real, inverse)
 
 
@@ -309,21 +336,21 @@ _register("irfft", real=True, inverse=True)
 
 
 @implements(np.fft.fftfreq, folds=False)
-def _fftfreq(n: Any, d: Any = 1.0) -> Array:
+def _fftfreq(n: Size, d: ArrayLike = 1.0) -> Array:
     step = natively(operator.truediv, 1.0, operand(n) * operand(d))
     (count,) = as_shape(as_index(n, ValueError))
     return nests.generate([count], lambda k: select(2 * k < count, k, k - count)) * step
 
 
 @implements(np.fft.rfftfreq, folds=False)
-def _rfftfreq(n: Any, d: Any = 1.0) -> Array:
+def _rfftfreq(n: Size, d: ArrayLike = 1.0) -> Array:
     step = natively(operator.truediv, 1.0, operand(n) * operand(d))
     return arange(as_index(n, ValueError) // 2 + 1) * step
 
 
-def _register_shift(function: Any, rounding: int) -> None:
+def _register_shift(function: Callable[..., object], rounding: int) -> None:
     @implements(function)
-    def shift(x: Any, axes: Any = None) -> Array:
+    def shift(x: ArrayLike, axes: AxisLike = None) -> Array:
         array = as_array(x)
         if not array.ndim:
             fail(ValueError, "a 0-dimensional array cannot be shifted")

@@ -11,7 +11,6 @@ import cmath
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,17 @@ from malt.library.core.algorithm import algorithm
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import trusted
-from malt.tracing.core.scalar import Scalar, Size, apply, cast, make_complex, minimum, parts, select
+from malt.tracing.core.scalar import (
+    NumberLike,
+    Scalar,
+    Size,
+    apply,
+    cast,
+    make_complex,
+    minimum,
+    parts,
+    select,
+)
 
 _WRITTEN_OUT = (4, 2, 3, 5)
 _LARGEST_RADIX = 43
@@ -34,7 +43,7 @@ def conjugate(z: Scalar) -> Scalar:
     return make_complex(real, -imag)
 
 
-def scaled(z: Scalar, factor: Any) -> Scalar:
+def scaled(z: Scalar, factor: float | Scalar) -> Scalar:
     return make_complex(*(part * factor for part in parts(z)))
 
 
@@ -114,7 +123,8 @@ def _general_pass(radix: Size, source: Array, target: Array, roots: Array, strid
         for k in range(radix // 2 + 1):
             mirror = radix - k if k else 0
             for offset in range(stride * lanes):
-                even, odd, power = source[start * lanes + offset], roots.dtype.type(0), 0
+                even, odd = source[start * lanes + offset], roots.dtype.type(0)
+                power: Size = 0
                 for j in range(1, radix // 2 + 1):
                     power += k * part
                     power -= length * (power >= length)
@@ -141,7 +151,8 @@ def _may_need_general(length: Size) -> bool:
 @algorithm
 def _stockham(buffers: Array, roots: Array) -> Size:
     """Transform the columns of the first of two matrices, and tell which holds the result."""
-    length, stride, side = roots.shape[0], 1, 0
+    length, side = roots.shape[0], 0
+    stride: Size = 1
     for radix in _WRITTEN_OUT:
         if _may_divide(radix, length):
             while length // stride % radix == 0:
@@ -158,7 +169,7 @@ def _stockham(buffers: Array, roots: Array) -> Size:
     return side
 
 
-def _padded_length(length: Any) -> Any:
+def _padded_length(length: Size) -> Size:
     """The length itself if its factors are small, and otherwise that of the convolution."""
     rest, factor = length, 2
     while rest > 1 and factor <= _LARGEST_RADIX:
@@ -186,7 +197,7 @@ def _load_filter(lanes: Array, chirp: Array) -> None:
     """The conjugate of the chirp, to both sides of 0."""
     padded, length = lanes.sizes[0], chirp.sizes[0]
 
-    def element(k: Size, _: Size) -> Scalar:
+    def element(k: Size, _: Size) -> NumberLike:
         distance = minimum(k, padded - k)
         return select(distance < length, conjugate(chirp.load(minimum(distance, length - 1))), 0)
 
@@ -240,7 +251,12 @@ def _hand_over(action: Callable[[Rows], None], first: Size, lanes: Array, length
 
 @algorithm
 def _transform_rows(
-    count: Size, length: Size, padded: Size, dtype: Any, read: Any, write: Any
+    count: Size,
+    length: Size,
+    padded: Size,
+    dtype: np.dtype,
+    read: Callable[[Rows], None],
+    write: Callable[[Rows], None],
 ) -> None:
     # Batch -1 is the filter of the convolution. One loop serves all three of Bluestein's
     # transforms, so that the passes are in the code only once.
@@ -259,7 +275,8 @@ def _transform_rows(
             _hand_over(read, first, buffers[0], length)
             if convolves:
                 _modulate(buffers[0], chirp)
-        side, trip = 0, 0
+        side: Size = 0
+        trip = 0
         while trip <= select(batch < 0, 0, extra):
             if convolves and trip > 0:
                 _filter(buffers[0], buffers[side], response)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core.coercion import (
+    ArrayLike,
     as_array,
     as_index,
     as_shape,
@@ -25,9 +26,10 @@ from malt.library.numpy.arrays.reshaping import flat
 from malt.library.numpy.maths.sorting import as_vector, bisect
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
     apply,
@@ -49,7 +51,7 @@ class _Bins:
     """Intervals that hold their left edge. The last holds its right edge too."""
 
     edges: Array
-    limits: tuple[Any, Any] | None = None
+    limits: tuple[float | Scalar, float | Scalar] | None = None
     """The range, if it is divided evenly."""
 
     @property
@@ -75,26 +77,29 @@ class _Bins:
         )
 
 
-def _samples(a: Any) -> Array:
+def _samples(a: ArrayLike) -> Array:
     array = as_array(a)
     if array.dtype.kind == "c":
         refuse("a histogram of complex numbers is not supported", "take their real parts")
     return converted(array, np.dtype(np.uint8)) if array.dtype == BOOL else array
 
 
-def _limits(values: Array, given: Any) -> tuple[Any, Any]:
+def _limit(given: ArrayLike) -> Any:
+    value = operand(given)
+    return unwrapped(value) if isinstance(value, Array) else value
+
+
+def _limits(
+    values: Array, given: Iterable[ArrayLike] | None
+) -> tuple[float | Scalar, float | Scalar]:
     """The outer edges, which are moved apart if they are equal."""
-    if given is None:
-        low, high = (
-            (
-                nests.choose(values.size > 0, lambda: extreme(values), lambda: default)
-                for extreme, default in ((np.min, 0), (np.max, 1))
-            )
-            if not isinstance(values.size, int) or values.size
-            else (0, 1)
-        )
+    if given is not None:
+        low, high = map(_limit, given)
+    elif extent(values.size) == 0:
+        low, high = 0, 1
     else:
-        low, high = (unwrapped(x) if isinstance(x, Array) else x for x in map(operand, given))
+        low = nests.choose(values.size > 0, lambda: np.min(values), lambda: 0)
+        high = nests.choose(values.size > 0, lambda: np.max(values), lambda: 1)
     check(
         np.isfinite(low) & np.isfinite(high),
         ValueError,
@@ -107,7 +112,12 @@ def _limits(values: Array, given: Any) -> tuple[Any, Any]:
     return low - margin, high + margin
 
 
-def _bins(values: Array, bins: Any, given: Any, dtype_like: Sequence[Any] = ()) -> _Bins:
+def _bins(
+    values: Array,
+    bins: ArrayLike,
+    given: Iterable[ArrayLike] | None,
+    dtype_like: Sequence[Array] = (),
+) -> _Bins:
     if isinstance(bins, str):
         refuse(f"`bins={bins!r}` is not supported", "give a number of bins, or their edges")
     if np.ndim(bins := operand(bins)):
@@ -125,7 +135,7 @@ def _bins(values: Array, bins: Any, given: Any, dtype_like: Sequence[Any] = ()) 
     return _Bins(call(np.linspace, low, high, count + 1, dtype=dtype), (low, high))
 
 
-def _even_bins(values: Array, bins: Any, given: Any) -> _Bins:
+def _even_bins(values: Array, bins: ArrayLike, given: Iterable[ArrayLike] | None) -> _Bins:
     """The bins of `np.histogram`, which has them in the dtype of its values."""
     result = _bins(values, bins, given, [values])
     if result.limits is not None:
@@ -169,7 +179,7 @@ def _tally(
     )
 
 
-def _weights(weights: Any, values: Array) -> Array | None:
+def _weights(weights: ArrayLike, values: Array) -> Array | None:
     if weights is None:
         return None
     array = as_array(weights)
@@ -184,13 +194,19 @@ def _widths(bins: _Bins) -> Array:
 
 
 @implements(np.histogram_bin_edges)
-def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Array:
+def _histogram_bin_edges(
+    a: ArrayLike, bins: ArrayLike = 10, range: Iterable[ArrayLike] | None = None
+) -> Array:
     return _even_bins(_samples(a), bins, range).edges
 
 
 @implements(np.histogram)
 def _histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Iterable[ArrayLike] | None = None,
+    density: Condition | None = None,
+    weights: ArrayLike = None,
 ) -> tuple[Array, Array]:
     values = _samples(a)
     weights, bins = _weights(weights, values), _even_bins(values, bins, range)
@@ -204,7 +220,7 @@ def _histogram(
     return totals, bins.edges
 
 
-def _per_axis(bins: Any) -> Sequence[Any]:
+def _per_axis(bins: Any) -> Sequence[ArrayLike]:
     """Two of anything are one for each axis, and the rest serves for both."""
     if isinstance(bins, Array):
         is_pair = bins.ndim and static(bins.sizes[0] == 2, "the form of `bins`")
@@ -214,7 +230,12 @@ def _per_axis(bins: Any) -> Sequence[Any]:
 
 @implements(np.histogram2d)
 def _histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Iterable[Iterable[ArrayLike] | None] | None = None,
+    density: Condition | None = None,
+    weights: ArrayLike = None,
 ) -> tuple[Array, Array, Array]:
     x, y = as_vector(_samples(x)), as_vector(_samples(y))
     check(x.size == y.size, ValueError, "x and y must have the same length.")
@@ -240,7 +261,7 @@ def _histogram2d(
 
 
 @implements(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
+def _bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: Size = 0) -> Array:
     values, minlength = as_vector(x), as_index(minlength)
     if values.dtype.kind in "fc":
         check(

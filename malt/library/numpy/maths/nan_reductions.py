@@ -3,64 +3,84 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import broadcast_to, elementwise, into
-from malt.library.core.coercion import Operand, as_array, as_dtype, operand
+from malt.library.core.coercion import ArrayLike, AxisLike, Operand, as_array, as_dtype, operand
 from malt.library.core.registry import implements
 from malt.library.numpy.maths import reductions
+from malt.tracing.control.calls import call
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail
-from malt.tracing.core.scalar import select
+from malt.tracing.core.scalar import Condition, NumberLike, Scalar, Size, select
 
 
-def _without_nan(a: Any, substitute: float) -> Array:
+def _without_nan(a: ArrayLike, substitute: float) -> Array:
     array = as_array(a)
     if array.dtype.kind not in "fc":
         return array
     return as_array(elementwise(lambda x: select(np.isnan(x), substitute, x), array))
 
 
-def _register_arithmetic(total: Any, running: Any, ufunc: np.ufunc) -> None:
+def _register_arithmetic(
+    total: Callable[..., object], running: Callable[..., object], ufunc: np.ufunc
+) -> None:
     @implements(total)
     def reduce(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: Condition = False,
+        initial: NumberLike | None = None,
+        where: ArrayLike = True,
     ) -> Operand:
         values = _without_nan(a, ufunc.identity)
         return reductions.reduce(ufunc, values, axis, dtype, out, keepdims, initial, where)
 
     @implements(running)
-    def accumulate(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    def accumulate(
+        a: ArrayLike,
+        axis: Size | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+    ) -> Array:
         return reductions.accumulate(ufunc, _without_nan(a, ufunc.identity), axis, dtype, out)
 
 
 def _register_extreme(
-    extreme: Any, ufunc: np.ufunc, position: Any, plain: Any, worst: float
+    extreme: Callable[..., object],
+    ufunc: np.ufunc,
+    position: Callable[..., object],
+    plain: Callable[..., Any],
+    worst: float,
 ) -> None:
     @implements(extreme)
     def reduce(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        out: Array | None = None,
+        keepdims: Condition = False,
+        initial: NumberLike | None = None,
+        where: ArrayLike = True,
     ) -> Operand:
         return reductions.reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
     @implements(position)
-    def search(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Operand:
+    def search(
+        a: ArrayLike,
+        axis: Size | None = None,
+        out: Array | None = None,
+        *,
+        keepdims: Condition = False,
+    ) -> Operand:
         array = as_array(a)
-        all_nan = np.any(np.all(np.isnan(array), axis))
+        all_nan = np.any(call(np.all, np.isnan(array), axis))
         check(~all_nan | (array.size == 0), ValueError, "All-NaN slice encountered")
         return plain(_without_nan(array, worst), axis, out, keepdims=keepdims)
 
@@ -71,7 +91,9 @@ _register_extreme(np.nanmax, np.fmax, np.nanargmax, np.argmax, -math.inf)
 _register_extreme(np.nanmin, np.fmin, np.nanargmin, np.argmin, math.inf)
 
 
-def _counted(array: Array, where: Any, dtype: Any, out: Any) -> Any:
+def _counted(
+    array: Array, where: ArrayLike, dtype: DTypeLike | None, out: Array | None
+) -> ArrayLike:
     """The `where` that also leaves out NaNs."""
     if array.dtype.kind not in "fc":
         return where
@@ -84,13 +106,13 @@ def _counted(array: Array, where: Any, dtype: Any, out: Any) -> Any:
 
 @implements(np.nanmean)
 def _nanmean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: Condition = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Operand:
     array = as_array(a)
     return reductions.mean(
@@ -98,23 +120,24 @@ def _nanmean(
     )
 
 
-def _register_spread(function: Any, plain: Any) -> None:
+def _register_spread(function: Callable[..., object], plain: Callable[..., Operand]) -> None:
     @implements(function)
     def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        ddof: float | Scalar = 0,
+        keepdims: Condition = False,
         *,
-        where: Any = True,
+        where: ArrayLike = True,
     ) -> Operand:
         array = as_array(a)
         counted = _counted(array, where, dtype, out)
         result = plain(array, axis, dtype, None, ddof, keepdims, where=counted)
         if array.dtype.kind in "fc":  # too few values give NaN here, and infinity in `np.var`
-            enough = reductions.count_of(array, axis, keepdims, counted) > operand(ddof)
+            lost: Any = operand(ddof)
+            enough = operand(reductions.count_of(array, axis, keepdims, counted) > lost)
             result = elementwise(lambda ok, x: select(ok, x, math.nan), enough, result)
         return into(out, result, "unsafe")
 

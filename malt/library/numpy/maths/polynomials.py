@@ -10,7 +10,7 @@ from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.broadcasting import elementwise
-from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_index, operand, unwrapped
 from malt.library.core.registry import implements
 from malt.library.numpy.maths.calculus import neighbours
 from malt.library.numpy.maths.sorting import as_vector
@@ -18,12 +18,13 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.scalar import Scalar, Size, cast, maximum, static
+from malt.tracing.values.union import Union
 
 _UNROLLED_DEGREE = 16
 
 
 @implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Operand:
+def _polyval(p: ArrayLike, x: ArrayLike) -> Operand:
     coefficients, points = as_array(p), as_array(x)
     if coefficients.ndim != 1:
         refuse(
@@ -58,7 +59,7 @@ def _polyval(p: Any, x: Any) -> Operand:
 
 
 @implements(np.polyder)
-def _polyder(p: Any, m: Any = 1) -> Array:
+def _polyder(p: ArrayLike, m: Size = 1) -> Array:
     result, times = as_vector(p), static(as_index(m), "the order of a derivative")
     if times < 0:
         fail(ValueError, "Order of derivative must be positive (see polyint)")
@@ -71,12 +72,12 @@ def _polyder(p: Any, m: Any = 1) -> Array:
 
 
 @implements(np.polyint)
-def _polyint(p: Any, m: Any = 1) -> Array:
-    result: Any = as_vector(p)
+def _polyint(p: ArrayLike, m: Size = 1) -> Array:
+    result = as_vector(p)
     if (times := static(as_index(m), "the order of an integral")) < 0:
         fail(ValueError, "Order of integral must be positive (see polyder)")
     for _ in range(times):
-        result = np.append(result / (result.size - _counted(result.size)), 0.0)
+        result = as_array(np.append(result / (result.size - _counted(result.size)), 0.0))
     return result
 
 
@@ -84,11 +85,11 @@ def _counted(length: Size) -> Array:
     return nests.generate([length], lambda i: cast(i, INT))
 
 
-def _coefficients(p: Any) -> Array:
+def _coefficients(p: ArrayLike) -> Array:
     return as_vector(np.atleast_1d(as_array(p)))
 
 
-def _aligned(*polynomials: Any) -> Any:
+def _aligned(*polynomials: ArrayLike) -> list[Array]:
     """With leading zeros, to one length."""
     vectors = list(map(_coefficients, polynomials))
     length = maximum(*(each.size for each in vectors))
@@ -96,29 +97,32 @@ def _aligned(*polynomials: Any) -> Any:
 
 
 @implements(np.polyadd)
-def _polyadd(a1: Any, a2: Any) -> Any:
-    return np.add(*_aligned(a1, a2))
+def _polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    first, second = _aligned(a1, a2)
+    return first + second
 
 
 @implements(np.polysub)
-def _polysub(a1: Any, a2: Any) -> Any:
-    return np.subtract(*_aligned(a1, a2))
+def _polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    first, second = _aligned(a1, a2)
+    return first - second
 
 
 @algorithm
-def _significant(p: Any) -> Any:
+def _significant(p: Array) -> Any:
     """Without leading zeros, unless that leaves nothing."""
     rest = np.trim_zeros(p, "f")
     return rest if len(rest) else np.zeros(1, p.dtype)
 
 
 @implements(np.polymul)
-def _polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(*(_significant(_coefficients(each)) for each in (a1, a2)))
+def _polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
+    first, second = (_significant(_coefficients(each)) for each in (a1, a2))
+    return as_array(np.convolve(first, second))
 
 
 @algorithm
-def _companion_roots(p: Any) -> Any:
+def _companion_roots(p: Array) -> Any:
     used = np.flatnonzero(p)
     if len(used) == 0:
         return np.zeros(0)
@@ -137,13 +141,13 @@ _ROOTS_MAY_BE_REAL = np.roots([1.0, -1.0]).dtype.kind == "f"
 
 
 @implements(np.roots)
-def _roots(p: Any) -> Any:
+def _roots(p: ArrayLike) -> Array | Union:
     vector = _coefficients(p)
     return _companion_roots(vector if vector.dtype.kind in "fc" else as_array(vector, FLOAT))
 
 
 @algorithm
-def _horner(x: Any, rising: Any) -> Any:
+def _horner(x: Operand, rising: Array) -> Operand:
     total = rising[-1] + x * 0
     for coefficient in rising[-2::-1]:
         total = coefficient + total * x
@@ -151,8 +155,8 @@ def _horner(x: Any, rising: Any) -> Any:
 
 
 @implements(np.polynomial.polynomial.polyval)
-def _rising_polyval(x: Any, c: Any) -> Any:
-    rising = np.atleast_1d(as_array(c))
+def _rising_polyval(x: ArrayLike, c: ArrayLike) -> Operand:
+    rising = as_array(np.atleast_1d(as_array(c)))
     if rising.ndim != 1:
         refuse("`polyval` is supported for a vector of coefficients", "loop over the columns")
     check(rising.size > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL, INT
-from malt.library.core.coercion import Operand, as_array, as_axes, as_axis
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_axes, as_axis
 from malt.library.core.radix import key_dtype, to_stable_key
 from malt.library.core.registry import implements
 from malt.library.numpy.maths.reductions import extreme, finished
@@ -17,7 +16,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides, extent, memory_order
 from malt.tracing.core.context import check, trusted
 from malt.tracing.core.derivatives import differentiating
-from malt.tracing.core.scalar import Scalar, Size, cast, minimum, select
+from malt.tracing.core.scalar import Condition, Scalar, Size, as_scalar, cast, minimum, select
 
 _SHORT = 16
 """Up to this many elements are compared one by one."""
@@ -50,7 +49,7 @@ class _Search:
     def _one_by_one(self, values: Array) -> Scalar:
         strides = dense_strides(values.sizes)
 
-        def step(index: tuple[Size, ...], best: Scalar, place: Scalar) -> list[Any]:
+        def step(index: tuple[Size, ...], best: Scalar, place: Scalar) -> list[Size]:
             better = _beats(score := self._score(values.load(*index)), best)
             return [select(better, score, best), select(better, _flat(index, strides), place)]
 
@@ -60,21 +59,23 @@ class _Search:
         """Find the first block with the best score, and then the first match in that."""
         (*outer, length), lowest = values.sizes, self._lowest(values)
 
-        def over_block(where: Sequence[Size], initial: Scalar, step: Any) -> Scalar:
+        def over_block(
+            where: Sequence[Size], initial: Scalar, step: Callable[[Scalar, Scalar, Size], Size]
+        ) -> Scalar:
             *row, start = *where[:-1], where[-1] * _BLOCK
 
-            def update(index: tuple[Size, ...], so_far: Scalar) -> list[Scalar]:
+            def update(index: tuple[Size, ...], so_far: Scalar) -> list[Size]:
                 here = start + index[0]
                 return [step(so_far, self._score(values.load(*row, here)), here)]
 
             count = minimum(length - start, _BLOCK)
             return nests.fold([count], [initial], update, reduction=True)[0]
 
-        def next_block(index: tuple[Size, ...], best: Scalar, *where: Size) -> list[Any]:
+        def next_block(index: tuple[Size, ...], best: Scalar, *where: Size) -> list[Size]:
             peak = nests.choose(
                 best if best.dtype == BOOL else False,  # nothing can beat it
                 lambda: best,
-                lambda: over_block(index, lowest, lambda a, b, _: np.maximum(a, b)),
+                lambda: over_block(index, lowest, lambda a, b, _: as_scalar(np.maximum(a, b))),
             )
             return [select(peak > best, *pair) for pair in zip((peak, *index), (best, *where))]
 
@@ -95,7 +96,7 @@ class _Search:
         nests.fill(best, lambda *_: lowest)
         nests.fill(places, lambda *_: 0)
 
-        def update(index: tuple[Size, ...]) -> Sequence[Any]:
+        def update(index: tuple[Size, ...]) -> Sequence[Scalar]:
             where = [index[order.index(each)] for each in range(array.ndim)]
             score, here = self._score(array.load(*where)), where.pop(axis)
             better = _beats(score, old := best.load(*where))
@@ -107,8 +108,8 @@ class _Search:
         return places
 
 
-def _beats(score: Scalar, best: Scalar) -> Any:
-    return np.greater(score, best) | (np.isnan(score) & ~np.isnan(best))
+def _beats(score: Scalar, best: Scalar) -> Scalar:
+    return as_scalar(np.greater(score, best) | (np.isnan(score) & ~np.isnan(best)))
 
 
 def _flat(index: Sequence[Size], strides: Sequence[Size]) -> Size:
@@ -121,11 +122,17 @@ def _is_worth_sweeping(array: Array, axis: int) -> bool:
     return fastest != axis and width > 4 and depth > 4
 
 
-def _register(function: Any) -> None:
+def _register(function: Callable[..., object]) -> None:
     search = _Search(function is np.argmax)
 
     @implements(function, method=function.__name__)
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Operand:
+    def position(
+        a: ArrayLike,
+        axis: Size | None = None,
+        out: Array | None = None,
+        *,
+        keepdims: Condition = False,
+    ) -> Operand:
         array = as_array(a)
         is_whole = axis is None or not array.ndim
         axes = as_axes(None, array.ndim) if is_whole else (as_axis(axis, array.ndim),)

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import into
-from malt.library.core.coercion import Operand, as_array, as_axes, operand, unwrapped
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    Operand,
+    as_array,
+    as_axes,
+    operand,
+    unwrapped,
+)
 from malt.library.core.radix import Sorter, as_size, from_key, key_dtype, to_key
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
@@ -21,8 +28,10 @@ from malt.tracing.core.array import Array, dense_strides
 from malt.tracing.core.context import check, fail, natively, refuse, trusted
 from malt.tracing.core.derivatives import is_differentiating
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
+    as_scalar,
     cast,
     dtype_of,
     is_number,
@@ -33,17 +42,18 @@ from malt.tracing.core.scalar import (
     static,
 )
 
-Estimate = Callable[[Callable[[Size], Scalar], Size, Scalar], Any]
+AtRank = Callable[[Size], Scalar]
+Estimate = Callable[[AtRank, Size, Scalar], Scalar]
 """Gives a quantile from the element at each rank, the number of elements, and the fraction."""
 
-_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+_ROUNDINGS: dict[str, np.ufunc] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
 def _order_statistics(
     array: Array,
     fractions: Array,
-    axis: Any,
-    keepdims: Any,
+    axis: AxisLike,
+    keepdims: Condition,
     skips_nan: bool,
     estimate: Estimate,
     dtype: np.dtype,
@@ -67,7 +77,7 @@ def _order_statistics(
         def take(index: tuple[Size, ...], nans: Size) -> list[Size]:
             value = values.load(*index)
             sorter.keys.store([sum(i * stride for i, stride in zip(index, strides))], to_key(value))
-            return [nans + as_size(np.isnan(value))]
+            return [nans + as_size(as_scalar(np.isnan(value)))]
 
         count = length - nests.fold(values.sizes, [0], take)[0]
         slack = 1 + (count >> 22)  # for fractions in single precision
@@ -76,7 +86,9 @@ def _order_statistics(
 
         def at_rank(rank: Size) -> Scalar:
             value = from_key(sorter.keys.load(minimum(maximum(rank, 0), count - 1)), array.dtype)
-            return as_one_of(value, values, range(values.ndim)) if is_differentiating() else value
+            if is_differentiating():
+                return as_scalar(as_one_of(value, values, range(values.ndim)))
+            return value
 
         def quantile(*index: Size) -> None:
             value = nests.choose(
@@ -94,16 +106,22 @@ def _order_statistics(
     return unwrapped(result)
 
 
-def _register_median(function: Any, skips_nan: bool) -> None:
+def _register_median(function: Callable[..., object], skips_nan: bool) -> None:
     @implements(function)
-    def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Operand:
+    def median(
+        a: ArrayLike,
+        axis: AxisLike = None,
+        out: Array | None = None,
+        *,
+        keepdims: Condition = False,
+    ) -> Operand:
         array = as_array(a)
         if array.dtype.kind == "c":
             refuse("the median of complex numbers is not supported", "take their real parts")
         dtype = array.dtype if array.dtype.kind == "f" else FLOAT
         working = np.promote_types(dtype, np.float32)
 
-        def middle(at_rank: Any, count: Size, _: Scalar) -> Scalar:
+        def middle(at_rank: AtRank, count: Size, _: Scalar) -> Scalar:
             low, high = (cast(at_rank(rank), working) for rank in ((count - 1) >> 1, count >> 1))
             return select(count & 1, low, (low + high) / 2)
 
@@ -112,14 +130,15 @@ def _register_median(function: Any, skips_nan: bool) -> None:
 
 
 def _estimator(method: str, is_weak: bool) -> Estimate:
-    def estimate(at_rank: Any, count: Size, fraction: Scalar) -> Scalar:
+    def estimate(at_rank: AtRank, count: Size, fraction: Scalar) -> Scalar:
         if fraction.dtype.kind != "f":
             return at_rank((count - 1) * as_size(fraction))
         place = (count - 1) * fraction
         if method in _ROUNDINGS:
             return at_rank(as_size(_ROUNDINGS[method](place)))
-        rank, share = as_size(np.floor(place)), place - np.floor(place)
-        share = select(share == 0, share, 0.5) if method == "midpoint" else share
+        whole = as_scalar(np.floor(place))
+        rank, share = as_size(whole), place - whole
+        share = as_scalar(select(share == 0, share, 0.5)) if method == "midpoint" else share
         share = Scalar(cast(share, fraction.dtype).atom, python=is_weak)
         low, high = at_rank(rank), at_rank(rank + 1)
         # Starting from the nearer end keeps the result monotonic.
@@ -128,16 +147,16 @@ def _estimator(method: str, is_weak: bool) -> Estimate:
     return estimate
 
 
-def _register_quantile(function: Any, whole: int, skips_nan: bool) -> None:
+def _register_quantile(function: Callable[..., object], whole: int, skips_nan: bool) -> None:
     @implements(function)
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: AxisLike = None,
+        out: Array | None = None,
         *,
         method: str = "linear",
-        keepdims: Any = False,
+        keepdims: Condition = False,
     ) -> Operand:
         array, q = as_array(a), operand(q)
         is_weak = is_number(q) and is_python(q)

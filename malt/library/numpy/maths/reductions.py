@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, FLOAT, INT, part_of
 from malt.library.core import folding, masked
 from malt.library.core.broadcasting import broadcast_to, elementwise, into
 from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
     Operand,
     as_array,
     as_axes,
@@ -31,9 +34,13 @@ from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
 from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Plain,
     Scalar,
     Size,
     apply,
+    as_scalar,
     cast,
     dtype_of,
     known,
@@ -45,11 +52,13 @@ from malt.tracing.core.scalar import (
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
-def extreme(dtype: np.dtype, lowest: bool) -> Any:
+def extreme(dtype: np.dtype, lowest: bool) -> Plain:
     if dtype.kind in "fc":
         value = -math.inf if lowest else math.inf
         return complex(value, value) if dtype.kind == "c" else value
-    return not lowest if dtype == BOOL else np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
+    if dtype == BOOL:
+        return not lowest
+    return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
 
 
 def widened(dtype: np.dtype) -> np.dtype:
@@ -62,10 +71,10 @@ def _multiply(a: Scalar, b: Scalar) -> Scalar:
 
 
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
-_REGROUPED: dict[Any, folding.Combine] = {np.add: folding.add, np.multiply: _multiply}
+_REGROUPED: dict[np.ufunc, folding.Combine] = {np.add: folding.add, np.multiply: _multiply}
 
 
-def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
+def _start(ufunc: np.ufunc, dtype: np.dtype) -> Plain:
     """A value that leaves any other as it is."""
     if ufunc in (np.fmax, np.fmin) and dtype.kind in "fc":
         return math.nan
@@ -74,29 +83,36 @@ def _start(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     return ufunc.identity
 
 
-def finished(result: Operand, ndim: int, axes: Sequence[int], keepdims: Any, out: Any) -> Operand:
+def finished(
+    result: Operand, ndim: int, axes: Sequence[int], keepdims: Condition, out: Array | None
+) -> Operand:
     """A reduction's result, with `keepdims` and `out` applied."""
     if static(keepdims, "`keepdims`") and ndim:
         result = folding.with_kept_axes(result, ndim, axes)
     return into(out, result, "unsafe")
 
 
-def as_one_of(chosen: Operand, array: Array, axes: Sequence[int], mask: Any = None) -> Operand:
+def as_one_of(
+    chosen: Operand, array: Array, axes: Sequence[int], mask: Array | None = None
+) -> Operand:
     """A value picked along some axes, with the mean derivative of the elements equal to it."""
     if array.dtype.kind != "f":
         return chosen
-    peaks = folding.with_kept_axes(without_derivative(chosen), array.ndim, axes)
+    fixed = without_derivative(chosen) if isinstance(chosen, Array | Scalar) else chosen
+    peaks = folding.with_kept_axes(fixed, array.ndim, axes)
     matches = (array == peaks) & (True if mask is None else mask)
     count = reduce(np.add, matches, tuple(axes))
     equal = reduce(np.add, np.where(matches, array, 0), tuple(axes), dtype_of(chosen))
 
     def grafted(value: Scalar, carrier: Scalar, count: Scalar) -> Scalar:
-        return apply(p.graft, value, carrier, 1 / cast(np.maximum(count, 1), value.dtype))
+        return apply(
+            p.graft, value, carrier, 1 / cast(as_scalar(np.maximum(count, 1)), value.dtype)
+        )
 
     return elementwise(grafted, chosen, equal, count)
 
 
-def _extreme_of_numbers(array: Array, is_max: bool, axis: Any, keepdims: Any) -> Operand:
+def _extreme_of_numbers(array: Array, is_max: bool, axis: AxisLike, keepdims: Condition) -> Operand:
     """As the least of integer keys, which vectorises where `fmin` does not."""
     keys = elementwise(lambda x: to_key(-x if is_max else x), array)
 
@@ -108,13 +124,13 @@ def _extreme_of_numbers(array: Array, is_max: bool, axis: Any, keepdims: Any) ->
 
 def reduce(
     ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: Condition = False,
+    initial: NumberLike | None = None,
+    where: ArrayLike = True,
 ) -> Operand:
     """`ufunc.reduce`, for a ufunc whose operands may be taken in any order."""
     array = as_array(a)
@@ -122,7 +138,11 @@ def reduce(
         if dtype is None and out is None and initial is None and where is True:
             return _extreme_of_numbers(array, ufunc is np.fmax, axis, keepdims)
     axes = as_axes(None if not array.ndim and axis in (0, -1) else axis, array.ndim)
-    dtype = as_dtype(dtype, None if out is None else np.promote_types(out.dtype, array.dtype))
+    dtype = (
+        as_dtype(dtype)
+        if out is None
+        else as_dtype(dtype, np.promote_types(out.dtype, array.dtype))
+    )
     dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
     dtype = ufuncs.resolve(ufunc, [dtype.type(0)] * 2)[-1]
     working = _SINGLE if dtype == _HALF else dtype
@@ -170,23 +190,28 @@ total = implements(np.sum, method="sum")(functools.partial(reduce, np.add))
 implements(np.prod, method="prod")(functools.partial(reduce, np.multiply))
 
 
-def _register_extreme(ufunc: np.ufunc, method: str, *functions: Any) -> None:
+def _register_extreme(ufunc: np.ufunc, method: str, *functions: Callable[..., object]) -> None:
     @implements(*functions, method=method)
     def extreme(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        out: Array | None = None,
+        keepdims: Condition = False,
+        initial: NumberLike | None = None,
+        where: ArrayLike = True,
     ) -> Operand:
         return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
 
-def _register_logical(ufunc: np.ufunc, method: str, function: Any) -> None:
+def _register_logical(ufunc: np.ufunc, method: str, function: Callable[..., object]) -> None:
     @implements(function, method=method)
     def logical(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+        a: ArrayLike,
+        axis: AxisLike = None,
+        out: Array | None = None,
+        keepdims: Condition = False,
+        *,
+        where: ArrayLike = True,
     ) -> Operand:
         return reduce(ufunc, a, axis, BOOL, out, keepdims, None, where)
 
@@ -198,15 +223,20 @@ _register_logical(np.logical_or, "any", np.any)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Operand:
+def count_nonzero(a: ArrayLike, axis: AxisLike = None, *, keepdims: Condition = False) -> Operand:
     return total(elementwise(nonzero, as_array(a)), axis, keepdims=keepdims)
 
 
-def count_of(array: Array, axis: Any, keepdims: Any, where: Any) -> Operand:
-    if where is not True:
-        return total(broadcast_to(as_array(where, BOOL), array.sizes), axis, keepdims=keepdims)
+def length_of(array: Array, axis: AxisLike) -> Size:
+    """How many elements go into each result of a reduction."""
     with trusted():
         return math.prod(array.sizes[each] for each in as_axes(axis, array.ndim))
+
+
+def count_of(array: Array, axis: AxisLike, keepdims: Condition, where: ArrayLike) -> Operand:
+    if where is True:
+        return length_of(array, axis)
+    return total(broadcast_to(as_array(where, BOOL), array.sizes), axis, keepdims=keepdims)
 
 
 def _divided(sums: Operand, count: Operand, dtype: np.dtype) -> Operand:
@@ -222,13 +252,13 @@ def _divided(sums: Operand, count: Operand, dtype: np.dtype) -> Operand:
 
 @implements(np.mean, method="mean")
 def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: Condition = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Operand:
     array = as_array(a)
     dtype = as_dtype(dtype, array.dtype if array.dtype.kind in "fc" else FLOAT)
@@ -238,37 +268,38 @@ def mean(
 
 @implements(np.var, method="var")
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float | Scalar = 0,
+    keepdims: Condition = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Operand:
     array = as_array(a)
     centre = mean(array, axis, dtype, keepdims=True, where=where)
     deviations = elementwise(lambda x, m: _squared_size(x - m), array, centre)
     sums = total(deviations, axis, dtype, keepdims=keepdims, where=where)
-    freedom = np.maximum(count_of(array, axis, keepdims, where) - operand(ddof), 0)
+    lost: Any = operand(ddof)
+    freedom = operand(np.maximum(count_of(array, axis, keepdims, where) - lost, 0))
     return into(out, _divided(sums, freedom, dtype_of(sums)), "unsafe")
 
 
-def _squared_size(x: Any) -> Any:
+def _squared_size(x: Scalar) -> Scalar:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 @implements(np.std, method="std")
 def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float | Scalar = 0,
+    keepdims: Condition = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Operand:
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where)
     return into(out, elementwise(lambda x: cast(np.sqrt(x), x.dtype), variance), "unsafe")
@@ -281,12 +312,16 @@ def _running_extreme(beats: np.ufunc, running: Scalar, value: Scalar) -> Scalar:
 
 
 def accumulate(
-    ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+    ufunc: np.ufunc,
+    a: ArrayLike,
+    axis: Size | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
 ) -> Array:
     """`ufunc.accumulate`; with no axis, over the flattened array."""
     array = flat(a) if axis is None or not as_array(a).ndim else as_array(a)
     axis = as_axis(0 if axis is None else axis, array.ndim)
-    dtype = as_dtype(dtype, None if out is None else out.dtype)
+    dtype = as_dtype(dtype) if out is None else as_dtype(dtype, out.dtype)
     dtype = dtype or (widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype)
     dtype = ufuncs.resolve(ufunc, [dtype.type(0)] * 2)[-1]
     combine, order = ufuncs.element_function(ufunc, [dtype] * 3), memory_order([array])
@@ -319,7 +354,7 @@ def accumulate(
             nests.for_each([new.sizes[0] - 1], next_row)
 
     nests.when(array.sizes[axis] > 0, lambda: nests.for_each(source.sizes[:depth], line))
-    return into(out, result, "unsafe")
+    return as_array(into(out, result, "unsafe"))
 
 
 implements(np.cumsum, method="cumsum")(functools.partial(accumulate, np.add))

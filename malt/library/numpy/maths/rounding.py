@@ -3,22 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL, FLOAT
 from malt.library.core.broadcasting import assign, elementwise, into
-from malt.library.core.coercion import Operand, as_array, as_index, operand, unwrapped
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_index, operand, unwrapped
 from malt.library.core.registry import implements
 from malt.library.numpy.maths import ufuncs
 from malt.tracing.control.truth import truth
+from malt.tracing.core.array import Array
 from malt.tracing.core.context import fail
-from malt.tracing.core.scalar import Scalar, cast, dtype_of, make_complex, parts, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    dtype_of,
+    make_complex,
+    parts,
+    select,
+    static,
+)
+
+
+def _nearest(x: Scalar) -> Scalar:
+    return as_scalar(np.rint(x))
 
 
 @implements(np.round, np.around, method="round")
-def round_(a: Any, decimals: Any = 0, out: Any = None) -> Operand:
+def round_(a: ArrayLike, decimals: Size = 0, out: Array | None = None) -> Operand:
     values, digits = operand(a), static(as_index(decimals), "a number of decimals")
     dtype = dtype_of(values)
     if dtype == BOOL:
@@ -27,42 +43,56 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Operand:
         return ufuncs.call(np.rint, values, out=out)
     scale = math.prod([10.0] * min(abs(digits), 309))
 
-    def rounded(x: Scalar) -> Any:
+    def rounded(x: Scalar) -> Scalar:
         if x.dtype.kind == "c":
             return make_complex(*map(rounded, parts(x)))
         if x.dtype.kind != "f":
             return cast(x if digits >= 0 else rounded(cast(x, FLOAT)), dtype)
         x = cast(x, x.dtype)
         if digits == 0:
-            return np.rint(x)
-        return np.rint(x * scale) / scale if digits > 0 else np.rint(x / scale) * scale
+            return _nearest(x)
+        return _nearest(x * scale) / scale if digits > 0 else _nearest(x / scale) * scale
 
     return into(out, elementwise(rounded, values))
 
 
 @implements(np.fix)
-def _fix(x: Any, out: Any = None) -> Operand:
+def _fix(x: ArrayLike, out: Array | None = None) -> Operand:
     return ufuncs.call(np.trunc, x, out=out)
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Operand:
-    def is_close(x: Any, y: Any, relative: Any, absolute: Any, nans_agree: Any) -> Any:
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: Condition = False,
+) -> Operand:
+    def is_close(
+        x: Scalar, y: Scalar, relative: Scalar, absolute: Scalar, nans_agree: Scalar
+    ) -> Scalar:
         y = y * 1.0 if dtype_of(y).kind in "biu" else y
         near = np.less_equal(abs(x - y), absolute + relative * abs(y)) & np.isfinite(y)
-        return near | (x == y) | (np.isnan(x) & np.isnan(y) & cast(nans_agree, BOOL))
+        return as_scalar(near | (x == y) | (np.isnan(x) & np.isnan(y) & cast(nans_agree, BOOL)))
 
     return elementwise(is_close, *map(operand, (a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def _allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: Condition = False,
+) -> Condition:
     return truth(np.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
-def _register_infinity(function: Any, infinity: float) -> None:
+def _register_infinity(function: Callable[..., object], infinity: float) -> None:
     @implements(function)
-    def is_infinity(x: Any, out: Any = None) -> Operand:
+    def is_infinity(x: ArrayLike, out: Array | None = None) -> Operand:
         if dtype_of(values := operand(x)).kind == "c":
             fail(
                 TypeError,
@@ -76,18 +106,22 @@ _register_infinity(np.isneginf, -math.inf)
 
 
 @implements(np.isreal)
-def _isreal(x: Any) -> Operand:
+def _isreal(x: ArrayLike) -> Operand:
     return operand(x).imag == 0
 
 
 @implements(np.iscomplex)
-def _iscomplex(x: Any) -> Operand:
+def _iscomplex(x: ArrayLike) -> Operand:
     return elementwise(lambda z: parts(z)[1] != 0, operand(x))
 
 
 @implements(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: ArrayLike,
+    copy: Condition = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike = None,
+    neginf: ArrayLike = None,
 ) -> Operand:
     array = as_array(x)
     largest = np.finfo(array.dtype).max if array.dtype.kind in "fc" else 0

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from malt.ir.dtypes import INT
 from malt.library.core.broadcasting import elementwise
-from malt.library.core.coercion import as_array, as_axis
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_axis
 from malt.library.core.radix import as_size
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.gather import nonzero_indices
@@ -17,7 +17,17 @@ from malt.library.numpy.maths import sorting
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    maximum,
+    minimum,
+    select,
+    static,
+)
 
 _FEW = 16
 """Up to this many candidates are compared one by one, and more are sorted and searched."""
@@ -26,34 +36,35 @@ _FEW = 16
 def _run_starts(ordered: Array, equal_nan: bool) -> Array:
     """Which of the sorted elements, or rows, differ from the one before."""
 
-    def differs(i: Size, *rest: Size) -> Any:
+    def differs(i: Size, *rest: Size) -> Scalar:
         a, b = ordered.load(i, *rest), ordered.load(maximum(i - 1, 0), *rest)
-        return (a != b) & ~(np.isnan(a) & np.isnan(b) & equal_nan)
+        return (a != b) & ~as_scalar(np.isnan(a) & np.isnan(b) & equal_nan)
 
     changes = nests.generate(ordered.sizes, differs)
-    changes = np.any(changes, axis=tuple(range(1, ordered.ndim))) if ordered.ndim > 1 else changes
+    if ordered.ndim > 1:
+        changes = as_array(np.any(changes, axis=tuple(range(1, ordered.ndim))))
     return nests.generate(changes.sizes, lambda i: changes.load(i) | (i == 0))
 
 
 @implements(np.unique)
 def unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
+    ar: ArrayLike,
+    return_index: Condition = False,
+    return_inverse: Condition = False,
+    return_counts: Condition = False,
+    axis: Size | None = None,
     *,
-    equal_nan: Any = True,
-) -> Any:
+    equal_nan: Condition = True,
+) -> Array | tuple[Array, ...]:
     array = as_array(ar)
     index, inverse, counts, equal_nan = map(
         bool,
         static((return_index, return_inverse, return_counts, equal_nan), "an option of `unique`"),
     )
-    axis = None if axis is None else as_axis(axis, array.ndim)
+    first = 0 if axis is None else as_axis(axis, array.ndim)
     if by_rows := axis is not None and array.ndim > 1:
-        others = [each for each in range(array.ndim) if each != axis]
-        items = array.permute([axis, *others])
+        axes = [first, *(each for each in range(array.ndim) if each != first)]
+        items = array.permute(axes)
         width = items.pick({0: 0}).size
         order = sorting.order_of_rows(reshaped(items, [items.sizes[0], width]))
         ordered = items[order]
@@ -66,7 +77,7 @@ def unique(
     is_first = _run_starts(ordered, equal_nan and not by_rows)
     results = [ordered[is_first]]
     if by_rows:
-        results[0] = results[0].permute(np.argsort([axis, *others]).tolist())
+        results[0] = results[0].permute(np.argsort(axes).tolist())
     if index:
         results.append(order[is_first])
     if inverse:
@@ -77,7 +88,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _register_with_fields(function: Any, **wanted: bool) -> None:
+def _register_with_fields(function: Callable[..., object], **wanted: bool) -> None:
     named = type(function(np.zeros(1)))
     implements(function)(lambda x: named(*unique(x, equal_nan=False, **wanted)))
 
@@ -111,7 +122,10 @@ def _run_lengths(is_first: Array) -> Array:
 
 @implements(np.isin)
 def isin(
-    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: Condition = False,
+    invert: Condition = False,
 ) -> Array:
     """`assume_unique` is a promise that only saves NumPy work."""
     values, tests = as_array(element), flat(test_elements)
@@ -122,11 +136,11 @@ def isin(
             [count], [np.False_], lambda i, found: [found | (tests.load(*i) == value)]
         )[0]
 
-    def searched() -> Any:
+    def searched() -> Operand:
         table = sorting.sorted_copy(tests)
 
         def is_found(value: Scalar) -> Scalar:
-            def is_before(i: Size) -> Any:
+            def is_before(i: Size) -> Scalar:
                 if "c" not in (table.dtype.kind, value.dtype.kind):
                     return table.load(i) < value
                 dtype = np.promote_types(table.dtype, value.dtype)
@@ -136,23 +150,26 @@ def isin(
 
         return elementwise(is_found, values)
 
-    found = branch(count <= _FEW, lambda: elementwise(scan, values), searched)
-    return as_array(~found if static(invert, "`invert`") else found)
+    found = as_array(branch(count <= _FEW, lambda: elementwise(scan, values), searched))
+    return as_array(~found) if static(invert, "`invert`") else found
 
 
-def _distinct(values: Any, assume_unique: Any) -> Array:
-    return flat(values) if static(assume_unique, "`assume_unique`") else unique(values)
+def _distinct(values: ArrayLike, assume_unique: Condition) -> Array:
+    return flat(values) if static(assume_unique, "`assume_unique`") else as_array(unique(values))
 
 
 @implements(np.union1d)
-def _union1d(ar1: Any, ar2: Any) -> Array:
-    return unique(np.concatenate((flat(ar1), flat(ar2))))
+def _union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
+    return as_array(unique(np.concatenate((flat(ar1), flat(ar2)))))
 
 
 @implements(np.intersect1d)
 def _intersect1d(
-    ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False
-) -> Any:
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: Condition = False,
+    return_indices: Condition = False,
+) -> Array | tuple[Array, Array, Array]:
     if not static(return_indices, "`return_indices`"):
         both = sorting.sort(np.concatenate([_distinct(each, assume_unique) for each in (ar1, ar2)]))
         return both[:-1][both[1:] == both[:-1]]
@@ -165,13 +182,13 @@ def _intersect1d(
 
 
 @implements(np.setdiff1d)
-def _setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Array:
+def _setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: Condition = False) -> Array:
     values = _distinct(ar1, assume_unique)
     return values[isin(values, ar2, invert=True)]
 
 
 @implements(np.setxor1d)
-def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Array:
+def _setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: Condition = False) -> Array:
     both = sorting.sort(np.concatenate([_distinct(each, assume_unique) for each in (ar1, ar2)]))
     is_first, last = _run_starts(both, equal_nan=False), both.size - 1
 

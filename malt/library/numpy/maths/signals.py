@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from malt.ir.dtypes import FLOAT
 from malt.library.core import folding
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import (
+    ArrayLike,
     Operand,
     as_array,
     as_axis,
@@ -27,7 +27,18 @@ from malt.library.numpy.maths.sorting import as_vector
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, trusted
-from malt.tracing.core.scalar import Scalar, Size, cast, maximum, minimum, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    maximum,
+    minimum,
+    select,
+    static,
+)
 
 _FEW_TAPS = 48
 """With up to this many taps the vectorised loop runs over outputs, and with more over taps."""
@@ -69,7 +80,7 @@ def _sliding_products(signal: Array, taps: Array, lag: Size, length: Size) -> Ar
     return as_array(result, dtype)
 
 
-def _window(a: Array, v: Array, mode: Any) -> tuple[Size, Size]:
+def _window(a: Array, v: Array, mode: str | int) -> tuple[Size, Size]:
     """Where a mode's part of the full convolution starts, and its length."""
     check((a.size > 0) & (v.size > 0), ValueError, "the arguments cannot be empty")
     short, long = minimum(a.size, v.size), maximum(a.size, v.size)
@@ -83,14 +94,14 @@ def _window(a: Array, v: Array, mode: Any) -> tuple[Size, Size]:
 
 
 @implements(np.convolve)
-def _convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+def _convolve(a: ArrayLike, v: ArrayLike, mode: str | int = "full") -> Array:
     signal, taps = (as_vector(np.atleast_1d(as_array(each))) for each in (a, v))
     start, length = _window(signal, taps, mode)
     return _sliding_products(signal, taps[::-1], start - taps.size + 1, length)
 
 
 @implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+def _correlate(a: ArrayLike, v: ArrayLike, mode: str | int = "valid") -> Array:
     signal, taps = as_vector(a), as_vector(v)
     start, length = _window(signal, taps, mode)
     # With the longer vector second, NumPy measures the window from the other end.
@@ -98,16 +109,18 @@ def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     return _sliding_products(signal, taps.conj(), lag, length)
 
 
-def _register_window(function: Any, shape: Callable[[Any], Any]) -> None:
+def _register_window(function: Callable[..., object], shape: Callable[[Scalar], object]) -> None:
     """`shape` gives the height at a place between -1 and 1."""
 
     @implements(function, folds=False)
-    def window(M: Any) -> Array:
+    def window(M: Size) -> Array:
         (count,) = as_shape(maximum(as_index(M), 0))
-        return nests.generate(
-            [count],
-            lambda i: select(count == 1, 1.0, shape(cast(2 * i + 1 - count, FLOAT) / (count - 1))),
-        )
+
+        def height(i: Size) -> NumberLike:
+            place = cast(2 * i + 1 - count, FLOAT) / (count - 1)
+            return select(count == 1, 1.0, as_scalar(shape(place)))
+
+        return nests.generate([count], height)
 
 
 _register_window(np.bartlett, lambda t: 1 - abs(t))
@@ -119,23 +132,29 @@ _register_window(
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Operand:
+def _sinc(x: ArrayLike) -> Operand:
     def sinc(value: Scalar) -> Scalar:
         turn = math.pi * cast(value, value.dtype)
-        return select(turn == 0, cast(1, turn.dtype), np.sin(turn) / turn)
+        return select(turn == 0, cast(1, turn.dtype), as_scalar(np.sin(turn)) / turn)
 
     return elementwise(sinc, operand(x))
 
 
 @implements(np.angle)
-def _angle(z: Any, deg: Any = False) -> Operand:
+def _angle(z: ArrayLike, deg: Condition = False) -> Operand:
     values = as_array(z)
     radians = np.arctan2(values.imag if values.dtype.kind == "c" else 0, values.real)
     return radians * (180 / math.pi) if static(deg, "`deg`") else radians
 
 
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Array:
+def _unwrap(
+    p: ArrayLike,
+    discont: float | Scalar | None = None,
+    axis: Size = -1,
+    *,
+    period: float | Scalar = math.tau,
+) -> Array:
     phases = as_array(p)
     axis, dtype = as_axis(axis, phases.ndim), result_type(phases, period)
     half = period // 2 if dtype.kind in "iu" else period / 2
@@ -143,7 +162,7 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.t
     before, after = neighbours(phases, axis)
     jumps = after - before
     shortest = (jumps + half) % period - half
-    shortest = np.where((shortest == -half) & (jumps > 0) & has_tie, half, shortest)
+    shortest = as_array(np.where((shortest == -half) & (jumps > 0) & has_tie, half, shortest))
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     result = converted(phases, dtype)
     neighbours(result, axis)[1][...] = after + np.cumsum(

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT, part_of
 from malt.library.core.broadcasting import assign, elementwise, require_writeable
-from malt.library.core.coercion import Operand, as_array, as_axis, as_index, operand
+from malt.library.core.coercion import ArrayLike, Operand, as_array, as_axis, as_index, operand
 from malt.library.core.radix import (
     Sorter,
     as_size,
@@ -24,11 +23,22 @@ from malt.library.core.radix import (
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
 from malt.runtime.native.cpython import dtype_function
+from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, current, fail, natively, refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, dtype_of, select, static
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    as_scalar,
+    atom_of,
+    cast,
+    dtype_of,
+    select,
+    static,
+)
 
 Ranks = tuple[Size, Size] | None
 
@@ -133,7 +143,7 @@ def _sorted_by_numpy(line: Array) -> Array:
 
 def _order_by_numpy(line: Array) -> Array:
     order = nests.generate(line.sizes, lambda i: i)
-    _call_numpy("argsort", nests.copy(without_derivative(line)), order)
+    _call_numpy("argsort", nests.copy(as_array(without_derivative(line))), order)
     return order
 
 
@@ -159,30 +169,44 @@ def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks 
     return _by_lines(sorted_line, [array], axis, array.dtype, layout)
 
 
-def _along(a: Any, axis: Any) -> tuple[Array, int]:
+def _along(a: ArrayLike, axis: Size | None) -> tuple[Array, int]:
     array = flat(a) if axis is None else as_array(a)
     return array, 0 if axis is None else as_axis(axis, array.ndim)
 
 
-def _is_stable(kind: Any, stable: Any) -> bool:
+def _is_stable(kind: str | None, stable: Condition | None) -> bool:
     stable = static(stable, "`stable`")
     natively(np.sort, [0], kind=kind, stable=stable)  # for NumPy's own complaints
     return bool(stable) or (kind is not None and kind[0].lower() in "sm")
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: ArrayLike,
+    axis: Size | None = -1,
+    kind: str | None = None,
+    *,
+    stable: Condition | None = None,
+) -> Array:
     return sorted_copy(*_along(a, axis), _is_stable(kind, stable))
 
 
 @implements(method="sort")
-def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+def _sort_in_place(
+    a: Array, axis: Size = -1, kind: str | None = None, *, stable: Condition | None = None
+) -> None:
     require_writeable(a)
     assign(a, sort(a, as_index(axis), kind, stable=stable))
 
 
 @implements(np.argsort, method="argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def argsort(
+    a: ArrayLike,
+    axis: Size | None = -1,
+    kind: str | None = None,
+    *,
+    stable: Condition | None = None,
+) -> Array:
     array, axis = _along(np.atleast_1d(as_array(a)), axis)
     if _is_stable(kind, stable) or not _has_numpy_routine("argsort", array.dtype):
         return stable_order(array, axis)
@@ -192,7 +216,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 
 @implements(np.lexsort)
-def _lexsort(keys: Any, axis: Any = -1) -> Array:
+def _lexsort(keys: Iterable[ArrayLike], axis: Size = -1) -> Array:
     if isinstance(keys, Array):
         if keys.ndim < 2:
             refuse(
@@ -231,7 +255,7 @@ def order_of_rows(rows: Array) -> Array:
     return ordering([nests.generate([height], lambda i: i)], 0, width * parts, key, INT)
 
 
-def _ranks(kth: Any, array: Array, axis: int) -> Ranks:
+def _ranks(kth: ArrayLike, array: Array, axis: int) -> Ranks:
     """The first and the last place about which to partition."""
     places, length = operand(kth), array.sizes[axis]
     if dtype_of(places).kind not in "iu":
@@ -242,26 +266,27 @@ def _ranks(kth: Any, array: Array, axis: int) -> Ranks:
     if np.ndim(places) > 1:
         fail(ValueError, "kth array must have dimension <= 1")
     places = elementwise(lambda k: select(k < 0, cast(k, INT) + length, cast(k, INT)), places)
-    first, last = as_size(np.min(places, initial=length)), as_size(np.max(places, initial=-1))
+    first = as_size(call(np.min, places, initial=length))
+    last = as_size(call(np.max, places, initial=-1))
     inside = (first >= 0) & (last < length)
     check(inside | (array.size == 0), ValueError, "kth is out of bounds ({})", length)
     return select(inside, first, 0), select(inside, last, 0)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+def partition(a: ArrayLike, kth: ArrayLike, axis: Size | None = -1) -> Array:
     array, axis = _along(a, axis)
     return sorted_copy(array, axis, ranks=_ranks(kth, array, axis))
 
 
 @implements(method="partition")
-def _partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+def _partition_in_place(a: Array, kth: ArrayLike, axis: Size = -1) -> None:
     require_writeable(a)
     assign(a, partition(a, kth, as_index(axis)))
 
 
 @implements(np.argpartition, method="argpartition")
-def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
+def _argpartition(a: ArrayLike, kth: ArrayLike, axis: Size | None = -1) -> Array:
     array, axis = _along(a, axis)
     return stable_order(array, axis, _ranks(kth, array, axis))
 
@@ -270,14 +295,14 @@ def sorts_before(a: Scalar, b: Scalar) -> Scalar:
     """`a < b` in the order of `np.sort`, for numbers of one dtype."""
     if a.dtype.kind != "c":
         return ~(a >= b) & (a == a) if a.dtype.kind == "f" else a < b
-    result: Any = np.False_
+    result = as_scalar(np.False_)
     for number in range(key_count(a.dtype)):
         left, right = nth_key(a, number), nth_key(b, number)
         result = (left < right) | ((left == right) & result)
     return result
 
 
-def bisect(length: Size, is_before: Callable[[Size], Any]) -> Size:
+def bisect(length: Size, is_before: Callable[[Size], Condition]) -> Size:
     """How many positions satisfy a test that holds up to some point. It does not branch."""
 
     def halve(_: tuple[Size, ...], start: Size, count: Size) -> list[Size]:
@@ -287,7 +312,7 @@ def bisect(length: Size, is_before: Callable[[Size], Any]) -> Size:
     return nests.fold([bit_length(length)], [0, length], halve)[0]
 
 
-def as_vector(value: Any) -> Array:
+def as_vector(value: ArrayLike) -> Array:
     array = as_array(value)
     if array.ndim != 1:
         fail(ValueError, f"object too {'deep' if array.ndim else 'shallow'} for desired array")
@@ -295,7 +320,9 @@ def as_vector(value: Any) -> Array:
 
 
 @implements(np.searchsorted, method="searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Operand:
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None
+) -> Operand:
     table, values = as_vector(a), operand(v)
     if side not in ("left", "right"):
         fail(ValueError, f"search side must be 'left' or 'right' (got {side!r})")
@@ -309,7 +336,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Oper
     dtype = np.promote_types(table.dtype, dtype_of(values))
 
     def place(value: Scalar) -> Scalar:
-        def is_before(i: Size) -> Any:
+        def is_before(i: Size) -> Scalar:
             entry, sought = cast(table.load(i), dtype), cast(value, dtype)
             return sorts_before(entry, sought) if side == "left" else ~sorts_before(sought, entry)
 
@@ -319,7 +346,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Oper
 
 
 @implements(np.digitize)
-def _digitize(x: Any, bins: Any, right: Any = False) -> Operand:
+def _digitize(x: ArrayLike, bins: ArrayLike, right: Condition = False) -> Operand:
     values, edges = operand(x), as_vector(bins)
     if "c" in (dtype_of(values).kind, edges.dtype.kind):
         fail(TypeError, "x may not be complex")

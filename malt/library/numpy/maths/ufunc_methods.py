@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from malt.library.core.broadcasting import require_writeable
-from malt.library.core.coercion import Operand, as_array, as_axis, as_dtype, operand, unwrapped
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    Operand,
+    as_array,
+    as_axis,
+    as_dtype,
+    operand,
+    unwrapped,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import basic_view, parse
@@ -16,22 +26,24 @@ from malt.library.numpy.maths import reductions, ufuncs
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, natively, refuse
-from malt.tracing.core.scalar import Size, static
+from malt.tracing.core.scalar import Condition, NumberLike, Size, static
 
 
 def _register_methods(ufunc: np.ufunc) -> None:
     @implements(ufunc.at)
-    def at(a: Any, indices: Any, *operands: Any) -> None:
+    def at(a: Array, indices: object, *operands: ArrayLike) -> None:
         require_writeable(a)
         others = [operand(each) for each in operands]
         dtypes = ufuncs.resolve(ufunc, [a, *(as_array(each) for each in others)])
         function, (parts, _) = ufuncs.element_function(ufunc, dtypes), parse(indices, a.ndim)
+        source: Callable[[Sequence[Size]], Sequence[Size]]
+        shape: Sequence[Size]
         if any(isinstance(part, Array) for part in parts):
             chosen = gather.Selection(a, parts)
             view, shape, source = chosen.view, chosen.shape, chosen.source
         else:
             view = basic_view(a, parts)
-            shape, source = view.sizes, list  # type: ignore[assignment]
+            shape, source = view.sizes, list
         readers = [gather.values_for(each, shape) for each in others]
 
         def update(*index: Size) -> None:
@@ -44,25 +56,32 @@ def _register_methods(ufunc: np.ufunc) -> None:
         return
 
     @implements(ufunc.outer)
-    def outer(a: Any, b: Any, /, *, out: Any = None, dtype: Any = None) -> Operand:
+    def outer(
+        a: ArrayLike, b: ArrayLike, /, *, out: Array | None = None, dtype: DTypeLike | None = None
+    ) -> Operand:
         a, b = as_array(a), as_array(b)
         return ufuncs.call(
             ufunc, expand_dims(a, tuple(range(a.ndim, a.ndim + b.ndim))), b, out=out, dtype=dtype
         )
 
     @implements(ufunc.accumulate)
-    def accumulate(array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+    def accumulate(
+        array: ArrayLike,
+        axis: AxisLike = 0,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+    ) -> Array:
         return reductions.accumulate(ufunc, array, as_axis(axis, as_array(array).ndim), dtype, out)
 
     @implements(ufunc.reduce)
     def reduce(
-        array: Any,
-        axis: Any = 0,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
+        array: ArrayLike,
+        axis: AxisLike = 0,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: Condition = False,
+        initial: NumberLike | None = None,
+        where: ArrayLike = True,
     ) -> Operand:
         array = as_array(array)
         example = np.ones([1] * array.ndim, array.dtype)

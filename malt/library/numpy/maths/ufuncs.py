@@ -3,47 +3,58 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core import complex_kernels, masked, real_kernels, slopes
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
-from malt.library.core.coercion import Operand, as_dtype, operand, weak_cast
+from malt.library.core.coercion import ArrayLike, Operand, as_dtype, operand, weak_cast
 from malt.library.core.real_kernels import Kernel
 from malt.library.core.registry import implements
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, current, fail, refuse
 from malt.tracing.core.derivatives import with_slopes
-from malt.tracing.core.scalar import PYTHON_TYPES, Scalar, cast, dtype_of, is_python, select
+from malt.tracing.core.scalar import (
+    PYTHON_TYPES,
+    NumberLike,
+    Scalar,
+    cast,
+    dtype_of,
+    is_python,
+    select,
+)
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_Given = np.dtype | type | None
+"""An operand's dtype, the type of a Python number that adapts, or None for a new output."""
 _KERNELS: dict[np.ufunc, tuple[Kernel, Kernel | None]] = {}
 
 
 @functools.lru_cache(maxsize=4096)
 def _resolve(
-    ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any
+    ufunc: np.ufunc, given: tuple[_Given, ...], dtype: np.dtype | None, casting: Any
 ) -> tuple[np.dtype, ...]:
-    options: Any = (
-        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-    )
-    return ufunc.resolve_dtypes(given, casting=casting, **options)
+    if dtype is None:
+        return ufunc.resolve_dtypes(given, casting=casting)
+    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    return ufunc.resolve_dtypes(given, signature=signature, casting=casting)
 
 
 def resolve(
     ufunc: np.ufunc,
     inputs: Sequence[Operand],
     outputs: Sequence[Array | None] = (),
-    dtype: Any = None,
+    dtype: np.dtype | None = None,
     casting: str = "same_kind",
 ) -> tuple[np.dtype, ...]:
     """The dtypes of the loop that NumPy would run: the inputs', then the outputs'."""
     weak = not all(map(is_python, inputs))
-    given: list[Any] = [
+    given: list[_Given] = [
         PYTHON_TYPES[dtype_of(x)] if weak and is_python(x) and dtype_of(x) != BOOL else dtype_of(x)
         for x in inputs
     ]
@@ -54,8 +65,10 @@ def resolve(
         fail(TypeError, str(error))
 
 
-def element_function(ufunc: np.ufunc, dtypes: Sequence[np.dtype]) -> Kernel:
-    """The ufunc on one element of each input, which gives a tuple if there are several outputs."""
+def element_function(
+    ufunc: np.ufunc, dtypes: Sequence[np.dtype], output: int = 0
+) -> Callable[..., Scalar]:
+    """One output of the ufunc, from one element of each input."""
     real, complex_ = _KERNELS[ufunc]
     kernel = complex_ if any(dtype.kind == "c" for dtype in dtypes[: ufunc.nin]) else real
     if kernel is None or (_HALF in dtypes and ufunc in (np.nextafter, np.spacing)):
@@ -63,13 +76,15 @@ def element_function(ufunc: np.ufunc, dtypes: Sequence[np.dtype]) -> Kernel:
 
     slope = (slopes.COMPOSITE if kernel is real else slopes.HOLOMORPHIC).get(ufunc.__name__)
 
-    def function(*elements: Any) -> Any:
+    def evaluate(inputs: Sequence[Scalar]) -> NumberLike:
+        result = kernel(*inputs)
+        return result[output] if isinstance(result, tuple) else result
+
+    def function(*elements: NumberLike) -> Scalar:
         inputs = [cast(x, dtype) for x, dtype in zip(elements, dtypes)]
         inputs = [cast(x, _SINGLE) if x.dtype == _HALF else x for x in inputs]
-        result = with_slopes(lambda: kernel(*inputs), inputs, slope) if slope else kernel(*inputs)
-        if ufunc.nout == 1:
-            return cast(result, dtypes[-1])
-        return tuple(cast(x, dtype) for x, dtype in zip(result, dtypes[ufunc.nin :]))
+        result = with_slopes(lambda: evaluate(inputs), inputs, slope) if slope else evaluate(inputs)
+        return cast(result, dtypes[ufunc.nin + output])
 
     return function
 
@@ -80,43 +95,38 @@ def compute(
     """Each output of a ufunc, as a new array or a scalar."""
     if ufunc.__name__ in real_kernels.COMPARISONS:
         inputs, dtypes = _exact_comparison(inputs, dtypes)
-    inputs = [
+    values: list[Value] = [
         x if isinstance(x, Array) else weak_cast(x, dtype) for x, dtype in zip(inputs, dtypes)
     ]
     if ufunc is np.power and dtypes[1].kind == "i" and current().checked:
         check(
-            ~_any_negative(inputs[1]),
+            ~_any_negative(values[1]),
             ValueError,
             "Integers to negative integer powers are not allowed.",
         )
-    function = element_function(ufunc, dtypes)
-    if ufunc.nout == 1:
-        result = elementwise(function, *inputs)
-        if dtypes[-1] == BOOL:
-            masked.note_formula(result, (ufunc, *dtypes), inputs)
-        return [result]
-    return [elementwise(lambda *xs: function(*xs)[n], *inputs) for n in range(ufunc.nout)]
+    results = [elementwise(element_function(ufunc, dtypes, n), *values) for n in range(ufunc.nout)]
+    if ufunc.nout == 1 and dtypes[-1] == BOOL:
+        masked.note_formula(results[0], (ufunc, *dtypes), values)
+    return results
 
 
-def _any_negative(values: Operand) -> Any:
+def _any_negative(values: Value) -> Scalar:
     if not isinstance(values, Array):
         return values < 0
-    return nests.fold(values.sizes, [np.False_], lambda i, found: [found | (values.load(*i) < 0)])[
-        0
-    ]
+    (found,) = nests.fold(values.sizes, [np.False_], lambda i, seen: [seen | (values.load(*i) < 0)])
+    return found
 
 
-def _exact_comparison(inputs: Sequence[Operand], dtypes: Sequence[np.dtype]) -> tuple[Any, Any]:
+def _exact_comparison(
+    inputs: Sequence[Operand], dtypes: Sequence[np.dtype]
+) -> tuple[Sequence[Operand], Sequence[np.dtype]]:
     """A Python integer is compared by its value, even if the other side's dtype cannot hold it."""
     for position, value in enumerate(inputs):
         dtype = dtypes[position]
         if is_python(value) and dtype_of(value) == INT and dtype.kind in "iu":
-            if (
-                not isinstance(value, Scalar)
-                and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-            ):
+            if isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
                 continue
-            if not isinstance(value, Scalar) and not -(2**63) <= value < 2**63:
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 inputs = list(inputs)
                 inputs[position] = np.inf if value > 0 else -np.inf
                 return inputs, (FLOAT, FLOAT, BOOL)
@@ -129,18 +139,17 @@ def _exact_comparison(inputs: Sequence[Operand], dtypes: Sequence[np.dtype]) -> 
 def call(
     ufunc: np.ufunc,
     *args: Any,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
+    out: Array | tuple[Array | None, ...] | None = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike | None = None,
     casting: str = "same_kind",
 ) -> Any:
     if not ufunc.nin <= len(args) <= ufunc.nargs:
         fail(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(args)} were given")
     inputs = [operand(value) for value in args[: ufunc.nin]]
-    outputs = [
-        *args[ufunc.nin :],
-        *(out if isinstance(out, tuple) else [] if out is None else [out]),
-    ]
+    outputs = list(args[ufunc.nin :])
+    if out is not None:
+        outputs += out if isinstance(out, tuple) else [out]
     outputs += [None] * (ufunc.nout - len(outputs))
     for target in outputs:
         if target is not None:
