@@ -49,6 +49,7 @@ Operand = Array | NumberLike
 ArrayLike = object
 """What a user passes for an array. `as_array` or `operand` takes it, or refuses it."""
 ShapeLike = Size | Sequence[Size] | Array
+DTypeLike = np.dtype | type | str | None
 AxisLike = Size | Sequence[Size] | None
 """One axis, several, or None for all. They must be known at compile time."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.library.core.coercion import as_array
+from malt.library.core.coercion import ArrayLike, as_array
 from malt.library.core.registry import implements, once_imported
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import lapack
@@ -22,7 +22,7 @@ from malt.tracing.core.scalar import static
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
-def _operands(check_finite: Any, *values: Any) -> list[Array]:
+def _operands(check_finite: bool, *values: ArrayLike) -> list[Array]:
     """Column-major copies of a square matrix and of any right-hand sides, in one dtype."""
     matrix, *sides = arrays = [as_array(value) for value in values]
     if matrix.ndim != 2 or any(each.ndim not in (1, 2) for each in sides):
@@ -40,11 +40,11 @@ def _operands(check_finite: Any, *values: Any) -> list[Array]:
     return [lapack.column_major(a if a.ndim == 2 else expand_dims(a, 1), dtype) for a in arrays]
 
 
-def _triangle(lower: Any) -> str:
+def _triangle(lower: bool) -> str:
     return "L" if static(lower, "`lower`") else "U"
 
 
-def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) -> Array:
+def _solved(name: str, options: list[str], a: ArrayLike, b: ArrayLike, check_finite: bool) -> Array:
     matrix, sides = _operands(check_finite, a, b)
     message = "singular matrix: resolution failed at diagonal {}"
     if is_differentiating() or current().options.standalone:  # from parts that serve these
@@ -68,13 +68,13 @@ def _solved(name: str, options: list[str], a: Any, b: Any, check_finite: Any) ->
 
 
 def _solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: Any = False,
-    unit_diagonal: Any = False,
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
     *,
-    check_finite: Any = True,
+    check_finite: bool = True,
 ) -> Array:
     if (trans := static(trans, "`trans`")) not in _TRANSPOSITIONS:
         fail(ValueError, f"invalid value for `trans`: {trans!r}")
@@ -83,12 +83,14 @@ def _solve_triangular(
     return _solved("trtrs", options, a, b, check_finite)
 
 
-def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
+def _cho_solve(
+    c_and_lower: tuple[ArrayLike, bool], b: ArrayLike, *, check_finite: bool = True
+) -> Array:
     factor, lower = c_and_lower
     return _solved("potrs", [_triangle(lower)], factor, b, check_finite)
 
 
-def _factorised(a: Any, lower: Any, *, check_finite: Any) -> Array:
+def _factorised(a: ArrayLike, lower: bool, *, check_finite: bool) -> Array:
     (matrix,) = _operands(check_finite, a)
     if is_differentiating():
         upper = _triangle(lower) == "U"
@@ -103,13 +105,13 @@ def _factorised(a: Any, lower: Any, *, check_finite: Any) -> Array:
     return matrix
 
 
-def _cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
+def _cholesky(a: ArrayLike, lower: bool = False, *, check_finite: bool = True) -> Array:
     factor = _factorised(a, lower, check_finite=check_finite)
     return triangles(factor, factor.dtype, upper=_triangle(lower) == "U")
 
 
 @once_imported("scipy.linalg")
-def _register(module: Any) -> None:
+def _register(module: ModuleType) -> None:
     implements(module.solve_triangular)(_solve_triangular)
     implements(module.cho_solve)(_cho_solve)
     implements(module.cholesky)(_cholesky)
@@ -117,5 +119,7 @@ def _register(module: Any) -> None:
     factorise = _factorised if module.cho_factor(np.eye(2) + 1)[0].all() else _cholesky
 
     @implements(module.cho_factor)
-    def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
+    def cho_factor(
+        a: ArrayLike, lower: bool = False, *, check_finite: bool = True
+    ) -> tuple[Array, bool]:
         return factorise(a, lower, check_finite=check_finite), static(lower, "`lower`")

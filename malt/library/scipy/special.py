@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -13,14 +13,24 @@ from numpy.polynomial import Chebyshev
 from malt.ir.dtypes import FLOAT
 from malt.library.core import slopes
 from malt.library.core.broadcasting import elementwise
-from malt.library.core.coercion import Operand, as_array, operand, result_type
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    Operand,
+    as_array,
+    operand,
+    result_type,
+    unwrapped,
+)
 from malt.library.core.real_kernels import Kernel, kernel, libm
 from malt.library.core.registry import implements, once_imported
+from malt.library.core.scalar_math import copysign, exp, log, log1p, minimum, rint, sqrt, tan
+from malt.library.numpy.arrays.reshaping import squeeze
 from malt.library.numpy.maths import reductions, ufuncs
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.scalar import Scalar, cast, select, static
+from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, cast, select, static
 
 _KERNELS: dict[str, Kernel] = {}
 """They get doubles, whatever the dtype of the result."""
@@ -48,35 +58,42 @@ _KERNELS.update(
 
 
 def _expit(x: Scalar) -> Scalar:
-    return 1 / (1 + np.exp(-x))
+    return 1 / (1 + exp(-x))
 
 
 @special("logit")
 def _logit(p: Scalar) -> Scalar:
-    return np.copysign(np.log1p(abs(2 * p - 1) / select(p == 0, 0, np.minimum(p, 1 - p))), p - 0.5)
+    return copysign(
+        log1p(abs(2 * p - 1) / select(p == 0, 0, minimum(p, 1 - p))),
+        p - 0.5,
+    )
 
 
 @special("log_ndtr")
 def _log_ndtr(x: Scalar) -> Scalar:
     tail = libm("erfc", abs(x) * math.sqrt(0.5)) / 2
-    series: Any = 1.0
+    series: Scalar | float = 1.0
     for odd in range(15, 0, -2):  # the asymptotic series, for where the tail underflows
         series = 1 - odd * series / (x * x)
-    far = np.log(series / (-x * math.sqrt(math.tau))) - x * x / 2
-    return select(x > 0, np.log1p(-tail), select(x < -30, far, np.log(tail)))
+    far = log(series / (-x * math.sqrt(math.tau))) - x * x / 2
+    return select(x > 0, log1p(-tail), select(x < -30, far, log(tail)))
 
 
 @special("rel_entr")
-def _relative_entropy(x: Scalar, y: Scalar) -> Scalar:
+def _relative_entropy(x: Scalar, y: Scalar) -> NumberLike:
     ratio = x / y
-    distant = select((ratio > 1e-300) & (ratio < math.inf), np.log(ratio), np.log(x) - np.log(y))
-    value = x * select((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), distant)
-    value = select((x == 0) & (y >= 0), 0, select((x <= 0) | (y <= 0), math.inf, value))
-    return select((x != x) | (y != y), math.nan, value)
+    distant = select(
+        (ratio > 1e-300) & (ratio < math.inf),
+        log(ratio),
+        log(x) - log(y),
+    )
+    value = x * select((ratio > 0.5) & (ratio < 2), log1p((x - y) / y), distant)
+    result = select((x == 0) & (y >= 0), 0, select((x <= 0) | (y <= 0), math.inf, value))
+    return select((x != x) | (y != y), math.nan, result)
 
 
 @special("huber")
-def _huber(delta: Scalar, r: Scalar) -> Scalar:
+def _huber(delta: Scalar, r: Scalar) -> NumberLike:
     return select(
         delta < 0, math.inf, select(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
     )
@@ -86,14 +103,14 @@ def _huber(delta: Scalar, r: Scalar) -> Scalar:
 def _digamma(x: Scalar) -> Scalar:
     steps, positive = 12, select(x < 0, 1 - x, x)
     far = positive + steps
-    series: Any = 0.0
+    series: Scalar | float = 0.0
     for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
         series = (series + coefficient) / (far * far)
-    value = (
-        np.log(far) - 0.5 / far - series - sum(1 / (positive + n) for n in reversed(range(steps)))
+    value = log(far) - 0.5 / far - series - sum(1 / (positive + n) for n in reversed(range(steps)))
+    fraction = x - rint(x)
+    reflected = select(
+        fraction == 0, cast(math.nan, x.dtype), value - math.pi / tan(math.pi * fraction)
     )
-    fraction = x - np.rint(x)
-    reflected = select(fraction == 0, math.nan, value - math.pi / np.tan(math.pi * fraction))
     return select(x < 0, reflected, select(x == 0, -1 / x, value))
 
 
@@ -108,15 +125,17 @@ def _inverse_erf_series() -> tuple[Chebyshev, Chebyshev]:
     """With `w = -log(1 - y**2)`: `erfinv(y) / y` in `w`, and `erfinv(y) / sqrt(w)` in `log(w)`."""
     from scipy.special import erfcinv, erfinv, ndtri_exp
 
-    def central(w: Any) -> Any:
+    def central(w: np.ndarray) -> np.ndarray:
         y = np.sqrt(-np.expm1(-w))
         return np.where(y < 0.5, erfinv(y), erfcinv(np.exp(-w) / (1 + y))) / y
 
-    def outer(log_w: Any) -> Any:
+    def outer(log_w: np.ndarray) -> np.ndarray:
         w = np.exp(log_w)
         return -ndtri_exp(-w - np.log(2 + 2 * np.sqrt(-np.expm1(-w)))) / np.sqrt(2 * w)
 
-    def fitted(function: Any, degree: int, low: float, high: float) -> Chebyshev:
+    def fitted(
+        function: Callable[[np.ndarray], np.ndarray], degree: int, low: float, high: float
+    ) -> Chebyshev:
         nodes = low + (high - low) * (1 + np.polynomial.chebyshev.chebpts1(400)) / 2
         series = Chebyshev.fit(nodes, function(nodes), degree, [low, high])
         return series + Chebyshev.fit(nodes, function(nodes) - series(nodes), degree, [low, high])
@@ -128,8 +147,8 @@ def _evaluate(series: Chebyshev, x: Scalar) -> Scalar:
     """Clenshaw's recurrence."""
     offset, scale = series.mapparms()
     twice = 2 * (offset + scale * x)
-    current: Any = 0.0
-    previous: Any = 0.0
+    current: Scalar | float = 0.0
+    previous: Scalar | float = 0.0
     for coefficient in series.coef[:0:-1]:
         current, previous = twice * current + (coefficient - previous), current
     return twice / 2 * current + (series.coef[0] - previous)
@@ -138,36 +157,39 @@ def _evaluate(series: Chebyshev, x: Scalar) -> Scalar:
 def _inverse_erf(y: Scalar, rest: Scalar) -> Scalar:
     """`rest` is `1 - abs(y)`, which the caller may know more exactly."""
     central, outer = _inverse_erf_series()
-    w = -np.log(rest * (2 - rest))
-    far = select(rest == 0, math.inf, np.sqrt(w) * _evaluate(outer, np.log(w)))
-    return select(w < _CENTRE, y * _evaluate(central, w), np.copysign(far, y))
+    w = -log(rest * (2 - rest))
+    far = select(rest == 0, math.inf, sqrt(w) * _evaluate(outer, log(w)))
+    return select(w < _CENTRE, y * _evaluate(central, w), copysign(far, y))
 
 
-def _real(values: Operand, name: str) -> Array:
+def _real(values: ArrayLike, name: str) -> Array:
     array = as_array(values)
     if array.dtype.kind == "c":
         refuse(f"`{name}` is not supported for complex numbers")
     return array
 
 
-def _finite_peak(array: Array, axis: Any, **options: Any) -> Operand:
+def _finite_peak(array: Array, axis: AxisLike, **options: float) -> Operand:
     peak = reductions.reduce(np.maximum, array, axis, keepdims=True, **options)
-    return without_derivative(elementwise(lambda x: select(np.isfinite(x), x, 0), peak))
+    finite = elementwise(lambda x: select(np.isfinite(x), x, 0), peak)
+    return without_derivative(finite if isinstance(finite, Array) else as_scalar(finite))
 
 
-def _softmax(x: Any, axis: Any = None) -> Operand:
+def _softmax(x: ArrayLike, axis: AxisLike = None) -> Operand:
     array = _real(x, "softmax")
     weights = np.exp(array - np.max(array, axis, keepdims=True))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
-def _log_softmax(x: Any, axis: Any = None) -> Operand:
+def _log_softmax(x: ArrayLike, axis: AxisLike = None) -> Operand:
     array = _real(x, "log_softmax")
     shifted = array - _finite_peak(array, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Operand:
+def _logsumexp(
+    a: ArrayLike, axis: AxisLike = None, b: ArrayLike = None, keepdims: bool = False
+) -> Operand:
     given = [operand(each) for each in (a, b) if each is not None]
     dtype = result_type(*given, 1.0)
     array = _real(np.atleast_1d(as_array(given[0], dtype)), "logsumexp")
@@ -178,21 +200,19 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -
     # The largest terms are summed apart, so that `log1p` can keep the digits of the rest.
     is_peak = (array == peak) & (not is_differentiating())
     rest = np.sum(np.where(is_peak, 0, np.exp(array - peak)) * factors, axis, keepdims=True)
-    largest = np.sum(is_peak * cast(1, dtype) * factors, axis, keepdims=True)
-    result = np.where(largest == 1, np.log1p(rest), np.log(largest + rest)) + peak
-    return (
-        result
-        if static(keepdims, "`keepdims`")
-        else np.squeeze(result, tuple(range(array.ndim)) if axis is None else axis)[()]
-    )
+    largest = as_array(np.sum(is_peak * cast(1, dtype) * factors, axis, keepdims=True))
+    result = as_array(np.where(largest == 1, np.log1p(rest), np.log(largest + rest))) + peak
+    if static(keepdims, "`keepdims`"):
+        return result
+    return unwrapped(squeeze(result, tuple(range(array.ndim)) if axis is None else axis))
 
 
-def _in_doubles(function: Kernel) -> Callable[..., Any]:
+def _in_doubles(function: Kernel) -> Kernel:
     return lambda *values: function(*(cast(value, FLOAT) for value in values))
 
 
 @once_imported("scipy.special")
-def _register(module: Any) -> None:
+def _register(module: ModuleType) -> None:
     for name, function in _KERNELS.items():
         ufuncs.register(getattr(module, name), _in_doubles(function))
     ufuncs.register(module.expit, _expit)

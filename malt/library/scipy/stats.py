@@ -5,38 +5,41 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from malt.library.core.coercion import as_array, operand, unwrapped
+from malt.library.core.coercion import ArrayLike, Operand, as_array, operand, unwrapped
 from malt.library.core.registry import implements, once_imported
 from malt.tracing.control.calls import call
+from malt.tracing.core.array import Value
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
-def _special(name: str, x: Any) -> Any:
+def _special(name: str, x: Operand) -> Value:
     return call(getattr(sys.modules["scipy.special"], name), x)
 
 
-def _double(x: Any) -> Any:
-    return unwrapped(as_array(operand(x), np.dtype(np.float64)))
+def _double(x: ArrayLike) -> Value:
+    array = as_array(operand(x), np.dtype(np.float64))
+    return array if array.ndim else array.load()
 
 
-def _where_valid(scale: Any, result: Any) -> Any:
+def _where_valid(scale: Value, result: Operand) -> Operand:
     return unwrapped(as_array(call(np.where, scale > 0, result, math.nan)))
 
 
-def _of_score(formula: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def method(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+def _of_score(formula: Callable[[Any, Any], Operand]) -> Callable[..., Operand]:
+    def method(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Operand:
         scale = _double(scale)
         return _where_valid(scale, formula((_double(x) - _double(loc)) / scale, scale))
 
     return method
 
 
-def _quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Any:
+def _quantile(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Operand:
     scale = _double(scale)
     return _where_valid(scale, _special("ndtri", _double(q)) * scale + _double(loc))
 
@@ -52,6 +55,6 @@ _METHODS = {
 
 
 @once_imported("scipy.stats")
-def _register(module: Any) -> None:
+def _register(module: ModuleType) -> None:
     for name, method in _METHODS.items():
         implements(getattr(module.norm, name))(method)

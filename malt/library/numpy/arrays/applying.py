@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL, FLOAT
 from malt.library.core.broadcasting import broadcast_shapes, stretch
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
+    Operand,
     as_array,
     as_axis,
     as_dtype,
@@ -30,14 +32,17 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, natively, refuse
 from malt.tracing.core.protocols import Implementation
-from malt.tracing.core.scalar import Size, dtype_of, is_number
+from malt.tracing.core.scalar import Condition, NumberLike, Size, dtype_of, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.lists import List
 from malt.tracing.values.union import Union
 
 
 def _for_each_index(
-    shape: Sequence[Size], action: Callable[..., None], function: Any, outer: tuple[Size, ...] = ()
+    shape: Sequence[Size],
+    action: Callable[..., None],
+    function: object,
+    outer: tuple[Size, ...] = (),
 ) -> None:
     """Loops that, unlike those of `nests`, may run the user's `function` with all its effects."""
     if len(outer) == len(shape):
@@ -50,30 +55,36 @@ def _for_each_index(
     )
 
 
-def _result(value: Any) -> Any:
+def _result(value: object) -> Operand:
     if isinstance(value, Union) or value is None:
         refuse("this function does not return numbers of one type on every path", "make it do so")
     return operand(value)
 
 
 @implements(np.fromfunction, folds=False)
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def _fromfunction(
+    function: Callable[..., object],
+    shape: Iterable[Size],
+    *,
+    dtype: DTypeLike = float,
+    **kwargs: object,
+) -> object:
     if "like" in kwargs:
         refuse("`np.fromfunction` is not supported with the keyword `like`", "call it without")
     return call(function, *grids.indices(shape, dtype), **kwargs)
 
 
 @implements(np.fromiter, folds=False)
-def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
+def _fromiter(iter: object, dtype: DTypeLike, count: Size = -1) -> Array:
     dtype, count = as_dtype(dtype, FLOAT), as_index(count)
     items = List()
 
-    def add(value: Any) -> None:
+    def add(value: object) -> None:
         if not is_number(value := _result(value)):
             fail(ValueError, "setting an array element with a sequence.")
         items.append(stored(value, dtype))
 
-    def is_full() -> Any:
+    def is_full() -> Condition:
         return call(len, items) == count
 
     def consume() -> None:
@@ -86,7 +97,9 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
 
 
 @implements(np.apply_along_axis, folds=False)
-def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Array:
+def _apply_along_axis(
+    func1d: Callable[..., object], axis: Size, arr: ArrayLike, *args: object, **kwargs: object
+) -> Array:
     array = as_array(arr)
     axis = as_axis(axis, array.ndim)
     lines = moveaxis(array, axis, -1)
@@ -94,7 +107,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     for size in outer:
         check(size > 0, ValueError, "Cannot apply_along_axis when any iteration dimensions are 0")
 
-    def apply(*index: Size) -> Any:
+    def apply(*index: Size) -> Operand:
         return _result(call(func1d, lines.pick(dict(enumerate(index))), *args, **kwargs))
 
     first = as_array(apply(*[0] * len(outer)))
@@ -110,7 +123,9 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
 
 
 @implements(np.piecewise, folds=False)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+def _piecewise(
+    x: ArrayLike, condlist: ArrayLike, funclist: Iterable[object], *args: object, **kw: object
+) -> Array:
     array, functions = as_array(x), list(funclist)
     conditions = as_array(condlist, BOOL)
     is_single = not conditions.ndim or (conditions.ndim == 1 and array.ndim)
@@ -121,7 +136,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         fail(ValueError, "there must be a function for each condition, and at most one more")
     result = creation.full_like(array, 0)
 
-    def apply(mask: Any, function: Any) -> None:
+    def apply(mask: Operand, function: object) -> None:
         if isinstance(function, Staged) or not callable(function):
             result[mask] = function
             return
@@ -138,27 +153,28 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 
 @implements(np.vectorize, folds=False)
-def _vectorize(*args: Any, **kwargs: Any) -> np.vectorize:
+def _vectorize(*args: object, **kwargs: object) -> np.vectorize:
     return natively(np.vectorize, *args, **kwargs)
 
 
-def invoke_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+def invoke_vectorized(vectorized: np.vectorize, /, *args: object, **kwargs: object) -> object:
     entry = Implementation(functools.partial(_call_vectorized, vectorized), folds=False)
     return invoke(entry, vectorized, args, kwargs)
 
 
-def _call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
-    function, otypes, excluded = vectorized.pyfunc, vectorized.otypes, vectorized.excluded
+def _call_vectorized(vectorized: np.vectorize, /, *args: object, **kwargs: object) -> object:
+    function, excluded = vectorized.pyfunc, vectorized.excluded
+    otypes: Iterable[DTypeLike] | None = vectorized.otypes
     if not callable(function):  # it has only its settings so far, and is used as a decorator
         return natively(vectorized, *args, **kwargs)
     if vectorized.cache or vectorized.signature is not None:
         refuse("`np.vectorize` is not supported with `cache` or `signature`", "write a loop")
-    given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
+    given: dict[int | str, object] = dict([*enumerate(args), *kwargs.items()])
     arrays = {key: as_array(value) for key, value in given.items() if key not in excluded}
     if not arrays:
         return call(function, *args, **kwargs)
 
-    def apply(elements: dict[Any, Any]) -> list[Any]:
+    def apply(elements: dict[int | str, object]) -> list[NumberLike]:
         values = list({**given, **elements}.values())
         result = call(function, *values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
         results = [_result(each) for each in (result if isinstance(result, tuple) else [result])]
@@ -174,7 +190,8 @@ def _call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     shape = broadcast_shapes(*(array.sizes for array in arrays.values()))
     views = {key: stretch(array, shape) for key, array in arrays.items()}
     order = memory_order(list(views.values()))
-    outputs = [nests.allocate(shape, as_dtype(each), order) for each in natively(list, otypes)]
+    dtypes = [as_dtype(each, FLOAT) for each in natively(list, otypes)]
+    outputs = [nests.allocate(shape, dtype, order) for dtype in dtypes]
     inputs = {key: nests.copy(view, order) for key, view in views.items()}
 
     def step(*place: Size) -> None:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL, DTYPES, FLOAT, INT
+from malt.library.core import scalar_math
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
+    Operand,
+    ShapeLike,
     as_array,
     as_dtype,
     as_index,
@@ -28,6 +34,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
     cast,
@@ -43,7 +50,7 @@ from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.union import split
 
 
-def axis_order(order: Any, ndim: int, like: Array | None = None) -> list[int]:
+def axis_order(order: str | None, ndim: int, like: Array | None = None) -> list[int]:
     """The memory order that an `order=` argument asks for."""
     order = as_order(order, "K")
     if order == "K" and like is not None and like.ndim == ndim:
@@ -51,13 +58,14 @@ def axis_order(order: Any, ndim: int, like: Array | None = None) -> list[int]:
     if order == "A" and like is not None:
         is_reversed = memory_order([like]) == list(range(like.ndim))[::-1]
         order = "F" if is_reversed and known(contiguity(like, "F")) is not False else "C"
-    return list(range(ndim))[:: -1 if order == "F" else 1]
+    axes = list(range(ndim))
+    return axes[::-1] if order == "F" else axes
 
 
 _UNSET = object()
 
 
-def _filled(shape: Any, value: Any, dtype: np.dtype, order: list[int]) -> Array:
+def _filled(shape: Sequence[Size], value: ArrayLike, dtype: np.dtype, order: list[int]) -> Array:
     if value is _UNSET:
         return nests.allocate(shape, dtype, order)
     if isinstance(value := operand(value), Array):
@@ -68,14 +76,16 @@ def _filled(shape: Any, value: Any, dtype: np.dtype, order: list[int]) -> Array:
     return nests.generate(shape, lambda *_: element, order)
 
 
-def _register_filled(plain: Any, like: Any, value: Any) -> None:
+def _register_filled(plain: object, like: object, value: object) -> None:
     @implements(plain, *([np.ndarray] if value is _UNSET else []), folds=False)
-    def make(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    def make(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C") -> Array:
         sizes = as_shape(shape)
         return _filled(sizes, value, as_dtype(dtype, FLOAT), axis_order(order, len(sizes)))
 
     @implements(like, folds=False)
-    def make_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
+    def make_like(
+        a: ArrayLike, dtype: DTypeLike = None, order: str = "K", *, shape: ShapeLike | None = None
+    ) -> Array:
         return full_like(a, value, dtype, order, shape=shape)
 
 
@@ -85,14 +95,21 @@ _register_filled(np.ones, np.ones_like, 1)
 
 
 @implements(np.full, folds=False)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C"
+) -> Array:
     sizes, value = as_shape(shape), operand(fill_value)
     return _filled(sizes, value, as_dtype(dtype, dtype_of(value)), axis_order(order, len(sizes)))
 
 
 @implements(np.full_like, folds=False)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
 ) -> Array:
     like = as_array(a)
     sizes = like.sizes if shape is None else as_shape(shape)
@@ -101,18 +118,20 @@ def full_like(
 
 
 @implements(method="fill")
-def _fill(a: Array, value: Any) -> None:
+def _fill(a: Array, value: ArrayLike) -> None:
     if not is_number(value := as_number(value)):
         fail(ValueError, "setting an array element with a sequence.")
     assign(a, stored(value, a.dtype))
 
 
 @implements(np.copyto)
-def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+def _copyto(
+    dst: Array, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True
+) -> None:
     require_writeable(dst)
     source = operand(src)
     require_cast(
-        result_type(source, dst) if is_python(source) else source.dtype, dst.dtype, casting
+        result_type(source, dst) if is_python(source) else dtype_of(source), dst.dtype, casting
     )
     if isinstance(where, Array):
         require_cast(where.dtype, BOOL, "safe")
@@ -125,15 +144,20 @@ def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -
     assign(dst, source)
 
 
-def _copy(source: Array, dtype: np.dtype, order: Any) -> Array:
+def _copy(source: Array, dtype: np.dtype, order: str | None) -> Array:
     axes = axis_order(order, source.ndim, source)
     return nests.generate(source.sizes, lambda *index: cast(source.load(*index), dtype), axes)
 
 
 @implements(np.array, folds=False)
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
-) -> Any:
+    object: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+) -> Array:
     dtype, copy = as_dtype(dtype), static(copy, "`copy`")
     order = as_order(order, "K")
     object = object.as_list() if isinstance(object, Collection) else object
@@ -141,7 +165,7 @@ def array(
 
     def finish(source: Array) -> Array:
         target = dtype or source.dtype
-        as_it_is = source.dtype == target and (is_sequence or not copy)
+        as_it_is: Condition = source.dtype == target and (is_sequence or not copy)
         if as_it_is and order in ("C", "F"):
             as_it_is = contiguity(source, order)
         if copy is False:
@@ -159,46 +183,46 @@ def array(
 
 
 @implements(np.asarray, np.asanyarray, folds=False)
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+def _asarray(
+    a: ArrayLike, dtype: DTypeLike = None, order: str | None = None, *, copy: bool | None = None
+) -> Array:
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray, folds=False)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def _ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Array:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.asfortranarray, folds=False)
-def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+def _asfortranarray(a: ArrayLike, dtype: DTypeLike = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(np.copy, folds=False)
-def _copy_function(a: Any, order: str = "K") -> Any:
+def _copy_function(a: ArrayLike, order: str = "K") -> Array:
     return array(a, order=order)
 
 
 @implements(method="copy")
-def _copy_method(a: Any, order: str = "C") -> Any:
+def _copy_method(a: Operand, order: str = "C") -> Operand:
     return a if is_number(a) else array(a, order=order)
 
 
 @implements(np.astype, method="astype")
 def astype(
-    a: Any, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+    a: Any, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True
 ) -> Any:
     dtype = as_dtype(dtype, FLOAT)
     require_cast(dtype_of(a), dtype, casting)
-    return (
-        cast(a, dtype)
-        if is_number(a)
-        else array(a, dtype, copy=static(copy, "`copy`") or None, order=order)
-    )
+    if is_number(a):
+        return cast(a, dtype)
+    return array(a, dtype, copy=static(copy, "`copy`") or None, order=order)
 
 
 def _register_scalar_type(dtype: np.dtype) -> None:
     @implements(dtype.type)
-    def convert(value: Any, /) -> Any:
+    def convert(value: ArrayLike, /) -> Operand:
         if is_number(value):
             return known(stored(value, dtype))
         result = array(value, dtype, copy=None)
@@ -210,29 +234,37 @@ for _dtype in DTYPES:
 
 
 @implements(np.arange, folds=False)
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(
+    start: ArrayLike = None, stop: ArrayLike = None, step: ArrayLike = None, dtype: DTypeLike = None
+) -> Array:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     bounds = [as_number(each) for each in (start, stop, 1 if step is None else step)]
     common = np.result_type(INT, *map(dtype_of, bounds))
     dtype = as_dtype(dtype, common)
     if common.kind == "c" or dtype.kind not in "iuf":
         refuse(f"`arange` is not supported for `{dtype}`")
-    start, stop, step = bounds
+    return _stepped(*bounds, common=common, dtype=dtype)
+
+
+def _stepped(
+    start: Scalar, stop: Scalar, step: Scalar, *, common: np.dtype, dtype: np.dtype
+) -> Array:
+    """`arange` of numbers that have the dtype `common` when they are taken together."""
     check(step != 0, ZeroDivisionError, "division by zero")
     if common == INT:
-        count = iteration.Range(*map(as_index, bounds)).length
+        count = iteration.Range(*map(as_index, (start, stop, step))).length
     else:
         ratio = cast((stop - start) / step, FLOAT)
-        underflows = (ratio == 0) & (stop != start) & ~np.signbit(ratio)
-        count = select(underflows, 1.0, np.ceil(ratio))
-        check(abs(count) < 2.0**63, ValueError, "Maximum allowed size exceeded")
-        count = as_index(cast(np.maximum(count, 0), INT))
+        underflows = (ratio == 0) & (stop != start) & ~scalar_math.signbit(ratio)
+        length = select(underflows, cast(1, FLOAT), scalar_math.ceil(ratio))
+        check(abs(length) < 2.0**63, ValueError, "Maximum allowed size exceeded")
+        count = as_index(cast(scalar_math.maximum(length, 0), INT))
     first = stored(start if dtype in (INT, FLOAT) else select(count > 0, start, 0), dtype)
     if common == INT and dtype == INT:
         return nests.generate(as_shape(count), lambda i: first + cast(i, INT) * cast(step, INT))
     with trusted():
-        second = select(count > 1, start + step, 0)
-    second = stored(second, dtype)
+        following = select(count > 1, start + step, 0)
+    second = stored(following, dtype)
     # NumPy takes the step to be the difference between the first two elements.
     working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
     origin = cast(first, working)
@@ -245,17 +277,19 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     return nests.generate(as_shape(count), element)
 
 
-def as_number(value: Any) -> Any:
+def as_number(value: ArrayLike) -> Any:
     value = operand(value)
     return known(value.load()) if isinstance(value, Array) and not value.ndim else value
 
 
 @implements(np.eye, folds=False)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None, order: str = "C") -> Array:
+def eye(
+    N: Size, M: Size | None = None, k: Size = 0, dtype: DTypeLike = None, order: str = "C"
+) -> Array:
     shape, dtype, offset = as_shape((N, N if M is None else M)), as_dtype(dtype, FLOAT), as_index(k)
     return nests.generate(shape, lambda i, j: cast(j - i == offset, dtype), axis_order(order, 2))
 
 
 @implements(np.identity, folds=False)
-def _identity(n: Any, dtype: Any = None) -> Array:
+def _identity(n: Size, dtype: DTypeLike = None) -> Array:
     return eye(n, dtype=dtype)

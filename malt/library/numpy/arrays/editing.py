@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import assign, stretch
-from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_indices, as_shape
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    as_array,
+    as_axes,
+    as_axis,
+    as_index,
+    as_indices,
+    as_shape,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, gather
 from malt.library.numpy.arrays.indexing import OUT_OF_BOUNDS, slice_bounds, wrapped
@@ -21,12 +31,12 @@ from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import Size, is_number, maximum, minimum, nonzero, select, static
 
 
-def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
+def on_axis(axis: int, part: object) -> tuple[object, ...]:
     """The index that applies `part` to one axis."""
     return (*[slice(None)] * axis, part)
 
 
-def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+def with_axis(a: ArrayLike, axis: Size | None) -> tuple[Array, int]:
     """An array and an axis of it, where None stands for the flattened array."""
     array = flat(a) if axis is None else as_array(a)
     return array, as_axis(0 if axis is None else axis, array.ndim)
@@ -37,7 +47,9 @@ def _resized(array: Array, axis: int, size: Size) -> list[Size]:
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: ArrayLike, n: Size = 1, axis: Size = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Any:
     order = as_index(static(n, "the order of a difference"))
     if order == 0:
         return a
@@ -58,7 +70,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+def _ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
     values = flat(ary)
     pieces = [as_array(x) for x in (to_begin, values[1:] - values[:-1], to_end) if x is not None]
     return pieces[0] if len(pieces) == 1 else concatenate(pieces, None, dtype=values.dtype)
@@ -80,10 +92,10 @@ def _spliced(array: Array, axis: int, place: Size, removed: Size, added: Size) -
 
 
 @implements(np.delete)
-def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+def _delete(arr: ArrayLike, obj: ArrayLike, axis: Size | None = None) -> Array:
     array, axis = with_axis(arr, axis)
     size = array.sizes[axis]
-    places: Any = obj if isinstance(obj, slice) else as_indices(obj)
+    places = obj if isinstance(obj, slice) else as_indices(obj)
     if isinstance(places, Array) and places.dtype == BOOL:
         message = "boolean array argument obj to delete must match the axis length of {}"
         check(places.ndim == 1 and places.sizes[0] == size, ValueError, message, size)
@@ -98,7 +110,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 
 @implements(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+def _insert(arr: ArrayLike, obj: ArrayLike, values: ArrayLike, axis: Size | None = None) -> Array:
     array, axis = with_axis(arr, axis)
     size = array.sizes[axis]
     if isinstance(obj, slice):
@@ -123,7 +135,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     return branch(places.size == 1, at_one_place, lambda: _interleaved(array, axis, places, values))
 
 
-def _interleaved(array: Array, axis: int, places: Array, values: Any) -> Array:
+def _interleaved(array: Array, axis: int, places: Array, values: ArrayLike) -> Array:
     """Inserts before several places. Counting those that come earlier says where each lands."""
     size, count = array.sizes[axis], places.sizes[0]
     if places.dtype.kind not in "iu":
@@ -141,7 +153,7 @@ def _interleaved(array: Array, axis: int, places: Array, values: Any) -> Array:
         counts.store([place], counts.load(place) + 1)
 
     nests.for_each([count], tally)
-    old = np.cumsum(counts) + creation.arange(size + 1)
+    old = as_array(np.cumsum(counts)) + creation.arange(size + 1)
     result = _allocate_like(array, axis, size + count)
     result[on_axis(axis, (old - counts)[places] + rank)] = values
     nests.for_each(
@@ -154,7 +166,7 @@ def _interleaved(array: Array, axis: int, places: Array, values: Any) -> Array:
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+def _trim_zeros(filt: Any, trim: str = "fb", axis: AxisLike = None) -> Any:
     array, ends = as_array(filt), trim.lower()
     if ends not in ("fb", "bf", "f", "b"):
         fail(ValueError, f"unexpected character(s) in `trim`: {trim!r}")
@@ -166,7 +178,7 @@ def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     return filt[key[0] if len(key) == 1 else tuple(key)] if key else filt
 
 
-def _occupied(array: Array, axis: int) -> list[Size]:
+def _occupied(array: Array, axis: int) -> Sequence[Size]:
     """The start and the stop, along an axis, of the elements that are not zero."""
 
     def widen(index: tuple[Size, ...], start: Size, stop: Size) -> list[Size]:

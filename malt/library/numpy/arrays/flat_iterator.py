@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from malt.ir.dtypes import BOOL
 from malt.library.core.broadcasting import require_writeable
-from malt.library.core.coercion import as_array, as_index, as_integers, require_cast
+from malt.library.core.coercion import ArrayLike, as_array, as_index, as_integers, require_cast
 from malt.library.core.registry import attribute, implements
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import OUT_OF_BOUNDS, parse, position, slice_bounds, wrapped
 from malt.library.numpy.arrays.reshaping import contiguity, flat, flatten, ravel
 from malt.tracing.control.iteration import Indexed
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, refuse, trusted
-from malt.tracing.core.scalar import Scalar, Size, known, maximum, minimum
+from malt.tracing.core.scalar import NumberLike, Scalar, Size, known, maximum, minimum
 from malt.tracing.core.staged import COMPARISONS, Operand
 
 
@@ -53,14 +53,15 @@ class FlatIterator(Indexed, Operand):
     def _load(self, place: Size) -> Scalar:
         return self._elements.load(*unravelled(place, self._elements.sizes))
 
-    def store(self, place: Size, value: Any) -> None:
+    def store(self, place: Size, value: NumberLike) -> None:
         self._elements.store(unravelled(place, self._elements.sizes), value)
 
-    def _places(self, key: Any) -> Any:
+    def _places(self, key: object) -> Size | Array:
         """The place that an integer picks, or an array of those that any other index does."""
         parts, _ = parse(key, 1)
         part = parts[0]
-        if len(parts) > 1 or (isinstance(part, Array) and not part.ndim and part.dtype == BOOL):
+        is_flag = isinstance(part, Array) and not part.ndim and part.dtype == BOOL
+        if len(parts) > 1 or is_flag or part is None or part is Ellipsis:
             refuse("this index is not supported on `flat`", "index `ravel()` instead")
         if isinstance(part, slice):
             start, length, step = slice_bounds(part, self.length)
@@ -74,13 +75,13 @@ class FlatIterator(Indexed, Operand):
         places = gather.checked_indices(part, self.length, 0)
         return places if places.ndim else as_index(places)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Value:
         places = self._places(key)
         if not isinstance(places, Array):
             return self._load(places)
         return nests.generate(places.sizes, lambda *i: self._load(as_index(places.load(*i))))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: ArrayLike) -> None:
         require_writeable(self.base)
         places = self._places(key)
         if not isinstance(places, Array):
@@ -88,7 +89,7 @@ class FlatIterator(Indexed, Operand):
         else:
             self.put(flat(places), value, lambda place: place)
 
-    def put(self, places: Array, value: Any, resolve: Callable[[Size], Size]) -> None:
+    def put(self, places: Array, value: ArrayLike, resolve: Callable[[Size], Size]) -> None:
         """Store the values in turn, again and again if they are too few."""
         values = flatten(as_array(value, self.base.dtype))
 
@@ -103,12 +104,12 @@ class FlatIterator(Indexed, Operand):
     def copy(self) -> Array:
         return flatten(self.base)
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> object:
         if name not in COMPARISONS and not any(isinstance(x, Array) for x in operands):
             refuse("arithmetic on `flat` is not supported", "use `ravel()`")
         return self.as_array().operate(name, *(self.copy() if x is self else x for x in operands))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name in ("coords", "index"):
             refuse(f"`flatiter.{name}` is not supported", "use `np.ndenumerate`")
         raise AttributeError(f"'numpy.flatiter' object has no attribute '{name}'")
@@ -121,13 +122,12 @@ def _cycled(values: Array, i: Size) -> Scalar:
     return values.load(nests.choose(i < values.size, lambda: i, lambda: i % values.size))
 
 
-def _target(array: Any) -> FlatIterator:
-    require_writeable(array)
-    return FlatIterator(array)
+def _target(array: object) -> FlatIterator:
+    return FlatIterator(require_writeable(array))
 
 
 @implements(np.put)
-def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def _put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     target, places = _target(a), flatten(as_integers(ind, "safe"))
     size = target.length
     check((size > 0) | (places.size == 0), IndexError, "cannot replace elements of an empty array")
@@ -141,20 +141,20 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 @implements(method="put")
-def _put_method(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+def _put_method(a: ArrayLike, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
     _put(a, indices, values, mode)
 
 
-def _masked(array: Any, mask: Any, values: Any) -> tuple[FlatIterator, Array, Array]:
+def _masked(array: object, mask: ArrayLike, values: ArrayLike) -> tuple[FlatIterator, Array, Array]:
     target, mask = _target(array), flatten(as_array(mask, BOOL))
     check(mask.size == target.length, ValueError, "mask and data must be the same size")
     if isinstance(values, Array):
-        require_cast(values.dtype, array.dtype, "safe")
-    return target, mask, flatten(as_array(values, array.dtype))
+        require_cast(values.dtype, target.base.dtype, "safe")
+    return target, mask, flatten(as_array(values, target.base.dtype))
 
 
 @implements(np.place)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     target, mask, values = _masked(arr, mask, vals)
     (places,) = gather.nonzero_indices(mask)
     check((values.size > 0) | (places.size == 0), ValueError, "Cannot insert from an empty array!")
@@ -162,7 +162,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @implements(np.putmask)
-def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+def _putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     target, mask, values = _masked(a, mask, values)
 
     def step(i: Size) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from malt.library.core.broadcasting import (
     require_writeable,
     shape_of,
 )
-from malt.library.core.coercion import Operand, as_array, operand, stored, unwrapped
+from malt.library.core.coercion import ArrayLike, Operand, as_array, operand, stored, unwrapped
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.indexing import (
     OUT_OF_BOUNDS,
+    Part,
     axes_taken,
     basic_view,
     parse,
@@ -32,6 +33,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, current, fail, natively, trusted
 from malt.tracing.core.scalar import (
+    NumberLike,
     Scalar,
     Size,
     atom_of,
@@ -44,8 +46,10 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.values.union import Union, split
 
+T = TypeVar("T")
 
-def _integer(value: Scalar) -> Size:
+
+def _integer(value: NumberLike) -> Size:
     return python_value(cast(value, INT).atom)
 
 
@@ -55,15 +59,19 @@ def count_true(mask: Array) -> Size:
         total = folding.fold_axes(
             mask.sizes, lambda *i: nonzero(mask.load(*i)), axes, np.int64(0), folding.add, order
         )
-        if isinstance(total := _integer(total), Scalar):
-            current().builder.assume(atom_of((total >= 0) & (total <= MAX_SIZE)))
-        return total
+        assert not isinstance(total, Array)
+        if isinstance(size := _integer(total), Scalar):
+            current().builder.assume(atom_of((size >= 0) & (size <= MAX_SIZE)))
+        return size
 
     return masked.shared("count", mask, count)
 
 
 def compress(
-    mask: Array, columns: Sequence[Any], dtype: np.dtype, rest: Sequence[Size] = ()
+    mask: Array,
+    columns: Sequence[Callable[..., NumberLike]],
+    dtype: np.dtype,
+    rest: Sequence[Size] = (),
 ) -> list[Array]:
     """For each function in `columns`, its values at the indices where the mask is true.
 
@@ -91,7 +99,7 @@ def compress(
 
 
 @implements(np.nonzero, method="nonzero")
-def nonzero_indices(a: Any) -> tuple[Array, ...]:
+def nonzero_indices(a: ArrayLike) -> tuple[Array, ...]:
     mask = as_array(a)
     if not mask.ndim:
         fail(ValueError, "Calling nonzero on 0d arrays is not allowed")
@@ -128,15 +136,17 @@ def _require_mask_fits(mask: Array, sizes: Sequence[Size], first_axis: int) -> N
 class Selection:
     """What an index with arrays in it picks. `source` maps an index of `shape` to `view`."""
 
-    def __init__(self, array: Array, parts: list[Any]) -> None:
-        basic: list[Any] = []
+    def __init__(self, array: Array, parts: Sequence[Part]) -> None:
+        basic: list[Part] = []
         places: dict[int, Operand] = {}
         """For each axis of the view that is indexed, the places along it."""
         numbers, axis = [], 0
         for number, part in enumerate(parts):
-            if part is None or part is Ellipsis or isinstance(part, slice):
-                basic += [] if part is Ellipsis else [part]
-                axis += isinstance(part, slice)
+            if part is Ellipsis:
+                continue
+            if part is None or isinstance(part, slice):
+                basic.append(part)
+                axis += 0 if part is None else 1
                 continue
             numbers.append(number)
             for each in self._places(part, array.sizes, axis):
@@ -155,7 +165,7 @@ class Selection:
         """NumPy puts the axes of the index arrays first in memory."""
 
     @staticmethod
-    def _places(part: Any, sizes: Sequence[Size], axis: int) -> Sequence[Operand]:
+    def _places(part: Size | Array, sizes: Sequence[Size], axis: int) -> Sequence[Operand]:
         if not isinstance(part, Array):
             return [position(part, sizes[axis], axis)]
         if part.dtype != BOOL:
@@ -172,7 +182,7 @@ class Selection:
         ]
 
 
-def _leading_mask(array: Array, parts: list[Any]) -> Array | None:
+def _leading_mask(array: Array, parts: Sequence[Part]) -> Array | None:
     """The mask of `array[mask]` or `array[mask, :]`."""
     mask, *rest = parts
     whole = all(
@@ -190,15 +200,15 @@ def _in_shape_of(mask: Array, array: Array) -> Array:
     return array.remap(mask.sizes, [(0, axis, 1) for axis in range(array.ndim)])
 
 
-def _split_key(function: Any, key: Any) -> Any:
+def _split_key(function: Callable[[tuple[object, ...]], T], key: object) -> T:
     return split(lambda *parts: function(parts), *(key if isinstance(key, tuple) else (key,)))
 
 
-def _has_union(key: Any) -> bool:
+def _has_union(key: object) -> bool:
     return any(isinstance(part, Union) for part in (key if isinstance(key, tuple) else (key,)))
 
 
-def get_item(value: Any, key: Any) -> Any:
+def get_item(value: object, key: object) -> Operand:
     if isinstance(value, Scalar) and value.python:
         fail(TypeError, f"'{value.python_type.__name__}' object is not subscriptable")
     if _has_union(key):
@@ -221,7 +231,7 @@ def get_item(value: Any, key: Any) -> Any:
     )
 
 
-def set_item(array: Array, key: Any, value: Any) -> None:
+def set_item(array: Array, key: object, value: object) -> None:
     if _has_union(key):
         return _split_key(lambda parts: set_item(array, parts, value), key)
     if isinstance(value, Union):
@@ -253,10 +263,11 @@ def set_item(array: Array, key: Any, value: Any) -> None:
         _set_masked(array, mask, value)
 
 
-def values_for(value: Operand, shape: Sequence[Size]) -> Any:
+def values_for(value: Operand, shape: Sequence[Size]) -> Callable[..., NumberLike]:
     """Gives what to store at each index of a selection, as it was before any store."""
     if not isinstance(value, Array):
-        return lambda *_: value
+        number = value
+        return lambda *_: number
     extra = max(value.ndim - len(shape), 0)
     message = "value array of shape {} could not be broadcast to indexing result of shape {}"
     stretched = broadcast_to(nests.copy(value), [*[1] * extra, *shape], message)
@@ -268,14 +279,14 @@ def _set_masked(array: Array, mask: Array, value: Operand) -> None:
     selected = masked.selection_of(value)
     is_aligned = not rest and selected and masked.contents(selected.mask) == masked.contents(mask)
     if is_aligned or len(shape_of(value)) <= len(rest):
-        read = masked.whole_of(value).load if is_aligned else values_for(value, rest)
+        read = selected.whole.load if selected and is_aligned else values_for(value, rest)
 
         def element(*index: Size) -> Scalar:
             new = cast(read(*index[0 if is_aligned else mask.ndim :]), array.dtype)
             return select(mask.load(*index[: mask.ndim]), new, array.load(*index))
 
         return assign(array, nests.generate(array.sizes, element, memory_order([array])))
-    if not rest and value.ndim > 1:
+    if not rest and len(shape_of(value)) > 1:
         fail(
             TypeError, "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"
         )

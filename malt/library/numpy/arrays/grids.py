@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from malt.ir.dtypes import BOOL, FLOAT, INT
 from malt.library.core import registry
 from malt.library.core.broadcasting import stretch
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
+    Operand,
     as_array,
     as_dtype,
     as_index,
@@ -28,7 +30,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import fail, natively, refuse
-from malt.tracing.core.scalar import Size, cast, dtype_of, maximum, select, static
+from malt.tracing.core.scalar import Scalar, Size, cast, dtype_of, maximum, select, static
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:
@@ -49,7 +51,9 @@ def _dense_grid(vectors: Sequence[Array], dtype: np.dtype) -> Array:
 
 
 @implements(np.indices, folds=False)
-def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+def indices(
+    dimensions: Iterable[Size], dtype: DTypeLike = int, sparse: bool = False
+) -> Array | tuple[Array, ...]:
     dtype = as_dtype(dtype, FLOAT)
     sizes = as_shape(natively(tuple, dimensions))
     vectors = [nests.generate([size], lambda i: cast(i, dtype)) for size in sizes]
@@ -57,7 +61,9 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 
 @implements(np.meshgrid, folds=False)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> Any:
+def _meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         fail(ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     vectors, axes = [flat(each) for each in xi], list(range(len(xi)))
@@ -71,7 +77,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 
 
 @implements(np.ix_)
-def _ix(*args: Any) -> tuple[Array, ...]:
+def _ix(*args: ArrayLike) -> tuple[Array, ...]:
     vectors = [as_indices(each) for each in args]
     if any(vector.ndim != 1 for vector in vectors):
         fail(ValueError, "Cross index must be 1 dimensional")
@@ -81,7 +87,7 @@ def _ix(*args: Any) -> tuple[Array, ...]:
 class _Span:
     """A slice of numbers, in which an imaginary step is a count that includes the stop."""
 
-    def __init__(self, key: Any) -> None:
+    def __init__(self, key: object) -> None:
         if not isinstance(key, slice) or key.stop is None:
             refuse("each part of this index must be a slice with a stop")
         self.start = creation.as_number(0 if key.start is None else key.start)
@@ -110,7 +116,7 @@ class _Grid:
     def __init__(self, sparse: bool) -> None:
         self.sparse = sparse
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Array | tuple[Array, ...]:
         spans = [_Span(part) for part in (key if isinstance(key, tuple | list) else [key])]
         dtype = result_type(0, *(x for span in spans for x in (span.start, span.stop, span.step)))
         if isinstance(key, slice):
@@ -130,16 +136,16 @@ class _Concatenator:
     """
 
     def __init__(self, axis: int, rank: int, place: int) -> None:
-        self.settings = (axis, rank, place)
+        self.settings: tuple[int, ...] = (axis, rank, place)
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: object) -> Array:
         items, settings = list(key if isinstance(key, tuple) else [key]), self.settings
-        if items and isinstance(items[0], str):
-            directive = items.pop(0)
+        if items and isinstance(directive := items[0], str):
+            del items[0]
             if directive in ("r", "c") or not items:
                 refuse("`np.matrix` is not supported", "use an array")
             given = [natively(int, number) for number in directive.split(",")]
-            settings = (*given, *settings[len(given) :])[:3]  # type: ignore[assignment]
+            settings = (*given, *settings[len(given) :])[:3]
         axis, rank, place = settings
         values = [self._value(item) for item in items]
         dtype = result_type(*values) if values else FLOAT
@@ -155,7 +161,7 @@ class _Concatenator:
         return concatenate(pieces, axis)
 
     @staticmethod
-    def _value(item: Any) -> Any:
+    def _value(item: object) -> Operand:
         if isinstance(item, str):
             fail(ValueError, "special directives must be the first entry.")
         if not isinstance(item, slice):
@@ -172,7 +178,7 @@ class _IndexExpression:
     def __init__(self, as_tuple: bool) -> None:
         self.as_tuple = as_tuple
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return (key,) if self.as_tuple and not isinstance(key, tuple) else key
 
 
@@ -189,7 +195,7 @@ registry.STAND_INS.update(
 
 
 @implements(np.vander)
-def _vander(x: Any, N: Any = None, increasing: Any = False) -> Array:
+def _vander(x: ArrayLike, N: Size | None = None, increasing: bool = False) -> Array:
     bases = as_array(x)
     if bases.ndim != 1:
         fail(ValueError, "x must be a one-dimensional array or sequence.")
@@ -198,7 +204,7 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Array:
     rising = result if static(increasing, "`increasing`") else result[:, ::-1]
 
     def row(i: Size) -> None:
-        def step(index: tuple[Size, ...], power: Any) -> list[Any]:
+        def step(index: tuple[Size, ...], power: Scalar) -> list[Scalar]:
             rising.store([i, *index], power)
             base = cast(bases.load(i), result.dtype)
             return [select(index[0] == 0, base, power * base)]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL
+from malt.ir.types import Atom
 from malt.library.core.coercion import as_array, as_index
+from malt.library.core.scalar_math import magnitude
 from malt.tracing.control.speculation import expect, expect_in_bounds
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source
@@ -31,6 +34,9 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
+
+Part = Size | slice | Array | EllipsisType | None
+"""One part of an index. An array holds integers or booleans."""
 
 OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 _FAR = 2**60
@@ -58,7 +64,7 @@ def position(index: Size, size: Size, axis: int) -> Size:
         key = ("position", index.atom, size.atom if isinstance(size, Scalar) else size)
         if (found := trace.builder.recall(key)) is None:
 
-            def from_the_end() -> list[Any]:
+            def from_the_end() -> list[Atom]:
                 check((index < 0) & (index >= -size), IndexError, OUT_OF_BOUNDS, index, axis, size)
                 return [atom_of(index + size)]
 
@@ -72,14 +78,14 @@ def position(index: Size, size: Size, axis: int) -> Size:
         return python_value(found)
 
 
-def _or_zero(arm: Any) -> list[Any]:
+def _or_zero(arm: Callable[[], list[Atom]]) -> list[Atom]:
     try:
         return arm()
     except Unreachable:
         return [atom_of(0)]
 
 
-def _bound(value: Any, size: Size, default: Size, floor: int) -> Size:
+def _bound(value: object, size: Size, default: Size, floor: int) -> Size:
     """A slice's start or stop, counted from the front and no lower than `floor`."""
     if value is None:
         return default
@@ -119,14 +125,11 @@ def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
         expect(span, 0)
         if isinstance(step, int) and abs(step) == 1:
             return start, maximum(span, 0), step
-        return start, (maximum(span, 0) + abs(step) - 1) // abs(step), step
+        return start, (maximum(span, 0) + magnitude(step) - 1) // magnitude(step), step
 
 
-def parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
-    """The parts of an index, with one for every axis, and whether it had an ellipsis.
-
-    A part is None, a slice, an integer, or an array of integers or booleans.
-    """
+def parse(key: object, ndim: int) -> tuple[list[Part], bool]:
+    """The parts of an index, with one for every axis, and whether it had an ellipsis."""
     parts = [_part(each) for each in (key if isinstance(key, tuple) else (key,))]
     used = sum(0 if x is None or x is Ellipsis else axes_taken(x) for x in parts)
     if used > ndim:
@@ -139,16 +142,16 @@ def parse(key: Any, ndim: int) -> tuple[list[Any], bool]:
         fail(IndexError, "an index can only have a single ellipsis ('...')")
     place = places[0] if places else len(parts)
     # An ellipsis of no axes still separates the index arrays on its two sides.
-    whole: list[Any] = [slice(None)] * (ndim - used)
-    parts[place : place + 1] = whole or ([Ellipsis] if places else [])
+    whole: list[Part] = [slice(None)] * (ndim - used)
+    parts[place : place + 1] = [Ellipsis] if places and not whole else whole
     return parts, bool(places)
 
 
-def axes_taken(part: Any) -> int:
+def axes_taken(part: Part) -> int:
     return part.ndim if isinstance(part, Array) and part.dtype == BOOL else 1
 
 
-def _part(value: Any) -> Any:
+def _part(value: object) -> Part:
     value = known(adopt(value))
     if value is None or value is Ellipsis or isinstance(value, slice):
         return value
@@ -171,13 +174,13 @@ def _part(value: Any) -> Any:
     return array
 
 
-def _holds_integers(items: Any) -> bool:
+def _holds_integers(items: object) -> bool:
     if isinstance(items, GrowableList):
         return getattr(items.storage.item, "dtype", np.dtype(int)).kind in "iu"
     return not items
 
 
-def basic_view(array: Array, parts: list[Any]) -> Array:
+def basic_view(array: Array, parts: Sequence[Part]) -> Array:
     """The view for parts that are None, slices and integers."""
     shape: list[Size] = []
     sources: list[Source] = []
@@ -190,5 +193,6 @@ def basic_view(array: Array, parts: list[Any]) -> Array:
             sources.append((start, len(shape), step))
             shape.append(length)
         elif part is not Ellipsis:
+            assert not isinstance(part, Array)
             sources.append((position(part, array.sizes[axis], axis), None, 1))
     return array.remap(shape, sources)

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from malt.errors import CompileError
-from malt.library.core.coercion import as_array, as_dtype, as_shape, as_sizes
+from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
+    Operand,
+    ShapeLike,
+    as_array,
+    as_dtype,
+    as_shape,
+    as_sizes,
+)
 from malt.library.core.registry import attribute, implements
 from malt.library.numpy.arrays.reshaping import contiguity
 from malt.tracing.control.truth import negation
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, refuse, trusted
-from malt.tracing.core.scalar import Scalar, Size, is_number, static
+from malt.tracing.core.scalar import Condition, Scalar, Size, is_number, static
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList
 
 
-def _example(value: Any) -> Any:
+def _example(value: object) -> object:
     """A plain value of the same type, dtype and rank."""
     if isinstance(value, Scalar):
         return value.python_type(0)
@@ -33,9 +42,9 @@ def _example(value: Any) -> Any:
     return type(value)(map(_example, value)) if isinstance(value, list | tuple) else value
 
 
-def _register_question(function: Any) -> None:
+def _register_question(function: Callable[..., object]) -> None:
     @implements(function)
-    def answer(*args: Any, **kwargs: Any) -> Any:
+    def answer(*args: object, **kwargs: object) -> object:
         examples = {key: _example(value) for key, value in kwargs.items()}
         return natively(function, *map(_example, args), **examples)
 
@@ -48,13 +57,20 @@ for _function in (
 
 
 @attribute("strides")
-def _strides(value: Any) -> tuple[Size, ...]:
+def _strides(value: Operand) -> tuple[Size, ...]:
     with trusted():
-        return tuple(stride * value.itemsize for stride in as_array(value).element_strides())
+        array = as_array(value)
+        return tuple(stride * array.dtype.itemsize for stride in array.element_strides())
 
 
 @implements(as_strided)
-def _as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Array:
+def _as_strided(
+    x: ArrayLike,
+    shape: ShapeLike | None = None,
+    strides: ShapeLike | None = None,
+    *,
+    writeable: bool = True,
+) -> Array:
     array = as_array(x)
     sizes = array.sizes if shape is None else as_shape(shape)
     if strides is None:
@@ -77,7 +93,7 @@ class _Flags:
     def __init__(self, array: Array) -> None:
         object.__setattr__(self, "_array", array)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Condition:
         if name.startswith("_"):
             raise AttributeError(name)
         array = self._array
@@ -93,17 +109,17 @@ class _Flags:
             return array.writeable
         refuse(f"the flag `{name}` of this array is not supported")
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         return getattr(self, name.lower())
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         refuse("changing the flags of an array is not supported")
 
     __setitem__ = __setattr__
 
 
 @attribute("flags")
-def _flags(value: Any) -> _Flags:
+def _flags(value: Array) -> _Flags:
     if is_number(value):
         refuse("the flags of a scalar are not supported")
     return _Flags(value)
@@ -113,7 +129,7 @@ implements(np.isfortran)(lambda a: a.flags.fnc)
 
 
 @implements(method="view")
-def _view(a: Any, dtype: Any = None) -> Any:
+def _view(a: Operand, dtype: DTypeLike = None) -> Operand:
     if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
         if dtype is not np.ndarray:
             refuse("subclasses of `ndarray` are not supported")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
     as_array,
     as_axis,
     as_dtype,
@@ -39,7 +41,7 @@ _MISMATCH = (
 class _Pieces:
     """The arrays of a sequence, whose length may be a run-time value."""
 
-    def __init__(self, arrays: Any, prepare: Callable[[Any], Array]) -> None:
+    def __init__(self, arrays: Iterable[ArrayLike], prepare: Callable[[ArrayLike], Array]) -> None:
         if isinstance(arrays, Stream):
             fail(
                 TypeError, "arrays to stack must be passed as a sequence type such as list or tuple"
@@ -52,7 +54,7 @@ class _Pieces:
             self.samples = [self._piece(each) for each in arrays]
             check(bool(self.samples), ValueError, "need at least one array to concatenate")
 
-    def _piece(self, value: Any) -> Array:
+    def _piece(self, value: ArrayLike) -> Array:
         if isinstance(value := unless_empty(value), Union):
             refuse(
                 "an array to be joined has a type that depends on the path taken",
@@ -75,7 +77,12 @@ class _Pieces:
 
 
 def _join(
-    arrays: Any, prepare: Callable[[Any], Array], axis: Any, out: Any, dtype: Any, casting: Any
+    arrays: Iterable[ArrayLike],
+    prepare: Callable[[ArrayLike], Array],
+    axis: Size | Callable[[Array], int],
+    out: Array | None,
+    dtype: DTypeLike,
+    casting: str,
 ) -> Array:
     pieces = _Pieces(arrays, prepare)
     first = pieces.samples[0]
@@ -106,30 +113,45 @@ def _join(
         return start + piece.sizes[axis]
 
     pieces.fold(place)
-    return into(out, result, casting)
+    into(out, result, casting)
+    return result if out is None else out
 
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Iterable[ArrayLike],
+    /,
+    axis: Size | None = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
 ) -> Array:
     if axis is not None:
         return _join(arrays, as_array, axis, out, dtype, casting)
     if type(arrays) in (tuple, list, List) and any(map(is_python, arrays)):  # which are weak here
-        arrays = [operand(each) for each in arrays]
-        common = result_type(*arrays)
-        arrays = [weak_cast(each, common) if is_python(each) else each for each in arrays]
+        values = [operand(each) for each in arrays]
+        common = result_type(*values)
+        arrays = [
+            weak_cast(each, common) if not isinstance(each, Array) and is_python(each) else each
+            for each in values
+        ]
     return _join(arrays, flat, 0, out, dtype, casting)
 
 
 @implements(np.stack)
 def stack(
-    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Iterable[ArrayLike],
+    axis: Size = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
 ) -> Array:
     return _join(arrays, lambda each: expand_dims(each, axis), axis, out, dtype, casting)
 
 
-def _at_least(value: Any, rank: int) -> Array:
+def _at_least(value: ArrayLike, rank: int) -> Array:
     array = as_array(value)
     if array.ndim >= rank:
         return array
@@ -139,16 +161,18 @@ def _at_least(value: Any, rank: int) -> Array:
     return expand_dims(array, tuple(new))
 
 
-def _register_rank(function: Any, rank: int) -> None:
+def _register_rank(function: object, rank: int) -> None:
     @implements(function)
-    def at_least(*arys: Any) -> Any:
+    def at_least(*arys: ArrayLike) -> Array | tuple[Array, ...]:
         arrays = tuple(_at_least(each, rank) for each in arys)
         return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _register_stack(function: Any, rank: int, axis: Any) -> None:
+def _register_stack(function: object, rank: int, axis: int | Callable[[Array], int]) -> None:
     @implements(function)
-    def stacked(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    def stacked(
+        tup: Iterable[ArrayLike], *, dtype: DTypeLike = None, casting: str = "same_kind"
+    ) -> Array:
         return _join(tup, lambda each: _at_least(each, rank), axis, None, dtype, casting)
 
 
@@ -161,8 +185,8 @@ _register_stack(np.dstack, 3, 2)
 
 
 @implements(np.column_stack)
-def _column_stack(tup: Any) -> Array:
-    def column(value: Any) -> Array:
+def _column_stack(tup: Iterable[ArrayLike]) -> Array:
+    def column(value: ArrayLike) -> Array:
         array = as_array(value)
         return array if array.ndim > 1 else expand_dims(flat(array), 1)
 
@@ -170,13 +194,13 @@ def _column_stack(tup: Any) -> Array:
 
 
 @implements(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Array:
+def _append(arr: ArrayLike, values: ArrayLike, axis: Size | None = None) -> Array:
     return concatenate((as_array(arr), as_array(values)), axis)
 
 
 @implements(np.block)
-def _block(arrays: Any) -> Any:
-    def depth_of(value: Any) -> int:
+def _block(arrays: ArrayLike) -> Array:
+    def depth_of(value: object) -> int:
         if isinstance(value, tuple):
             fail(TypeError, "only lists can be used to arrange blocks")
         depths = {depth_of(each) + 1 for each in value} if isinstance(value, list) else {0}
@@ -192,4 +216,4 @@ def _block(arrays: Any) -> Any:
 
     depth = depth_of(arrays)
     rank = max(depth, *(as_array(each).ndim for each in leaves(arrays)))
-    return joined(arrays, depth) if depth else np.copy(as_array(arrays))
+    return joined(arrays, depth) if depth else as_array(np.copy(as_array(arrays)))

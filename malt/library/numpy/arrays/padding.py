@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from malt.library.core.broadcasting import assign, broadcast_to
-from malt.library.core.coercion import as_array, as_axis, as_index, as_shape, stored
+from malt.library.core.coercion import ArrayLike, as_array, as_axis, as_index, as_shape, stored
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.creation import axis_order
 from malt.library.numpy.arrays.ranges import linspace
@@ -17,6 +16,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, refuse
 from malt.tracing.core.scalar import (
+    NumberLike,
     Size,
     cast,
     dtype_of,
@@ -59,7 +59,7 @@ _KEYWORDS = {
 }
 
 
-def _pairs(value: Any, ndim: int) -> list[list[Any]]:
+def _pairs(value: ArrayLike, ndim: int) -> list[list[NumberLike]]:
     """A number for each end of each axis. Those that are known stay so."""
     numbers = list(map(known, leaves(value)))
     if all(map(is_number, numbers)):
@@ -72,7 +72,7 @@ def _pairs(value: Any, ndim: int) -> list[list[Any]]:
     return [[table.load(axis, end) for end in range(2)] for axis in range(ndim)]
 
 
-def _widths(pad_width: Any, ndim: int) -> list[list[Size]]:
+def _widths(pad_width: ArrayLike, ndim: int) -> list[list[Size]]:
     if isinstance(pad_width, dict):
         given = {as_axis(axis, ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
         pad_width = [given.get(axis, [0, 0]) for axis in range(ndim)] or 0
@@ -92,7 +92,7 @@ def _copy_border(border: Array, inner: Array, axis: int, offset: Size, mode: str
     nests.for_each(border.sizes, copy)
 
 
-def _statistic(inner: Array, axis: int, end: int, mode: str, length: Any) -> Array:
+def _statistic(inner: Array, axis: int, end: int, mode: str, length: object) -> Array:
     size = inner.sizes[axis]
     if length is not None:
         check(as_index(length) >= 0, ValueError, "index can't contain negative values")
@@ -102,14 +102,14 @@ def _statistic(inner: Array, axis: int, end: int, mode: str, length: Any) -> Arr
     return np.rint(value) if inner.dtype.kind in "iu" and value.dtype.kind == "f" else value
 
 
-def _ramp(inner: Array, axis: int, end: int, width: Size, outermost: Any) -> Array:
+def _ramp(inner: Array, axis: int, end: int, width: Size, outermost: ArrayLike) -> Array:
     edge = inner.pick({axis: inner.sizes[axis] - 1 if end else 0})
     ramp = linspace(outermost, edge, width, endpoint=False, dtype=inner.dtype, axis=axis)
     return np.flip(ramp, axis) if end else ramp
 
 
 @implements(np.pad, folds=False)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
+def _pad(array: ArrayLike, pad_width: ArrayLike, mode: str = "constant", **kwargs: object) -> Array:
     source = as_array(array)
     if callable(mode):
         refuse("`np.pad` is not supported with a function as its mode")
@@ -124,7 +124,9 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> A
     if mode in ("constant", "linear_ramp") and setting is None:
         setting = 0
     is_given = setting is not None and mode not in _SOURCES
-    settings = _pairs(setting, source.ndim) if is_given else [[None, None]] * source.ndim
+    settings: Sequence[Sequence[NumberLike | None]] = (
+        _pairs(setting, source.ndim) if is_given else [[None, None]] * source.ndim
+    )
 
     shape = as_shape([sum(pair) + size for pair, size in zip(widths, source.sizes)])
     result = nests.allocate(shape, source.dtype, axis_order("A", source.ndim, source))

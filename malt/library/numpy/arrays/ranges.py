@@ -7,8 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from malt.library.core import scalar_math
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, reader, shape_of
-from malt.library.core.coercion import as_array, as_dtype, as_index, as_shape, operand, result_type
+from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
+    as_array,
+    as_dtype,
+    as_index,
+    as_shape,
+    operand,
+    result_type,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.creation import astype
 from malt.library.numpy.arrays.reshaping import expand_dims, moveaxis
@@ -22,13 +32,13 @@ from malt.tracing.core.scalar import Scalar, Size, cast, maximum, select, static
 
 @implements(np.linspace, folds=False)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
-    axis: Any = 0,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Size = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: Size = 0,
 ) -> Any:
     """Rounds where NumPy does, so that the samples are equal to the bit."""
     start, stop, count = operand(start), operand(stop), as_index(num)
@@ -53,7 +63,7 @@ def linspace(
         value = offset + cast(first(*index), working)
         if closed:
             value = select(i == end, cast(last(*index), working), value)
-        return cast(np.floor(value) if dtype.kind in "iu" else value, dtype)
+        return cast(scalar_math.floor(value) if dtype.kind in "iu" else value, dtype)
 
     samples = moveaxis(nests.generate([*as_shape(count), *shape], sample), 0, axis)
     if static(retstep, "`retstep`"):
@@ -63,13 +73,13 @@ def linspace(
 
 @implements(np.logspace, folds=False)
 def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Size = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+    axis: Size = 0,
 ) -> Array:
     base = operand(base)
     if shape_of(base):
@@ -83,7 +93,12 @@ def logspace(
 
 @implements(np.geomspace, folds=False)
 def _geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Size = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike = None,
+    axis: Size = 0,
 ) -> Array:
     first, last = as_array(start), as_array(stop)
     has_zero = np.any(first == 0) | np.any(last == 0)

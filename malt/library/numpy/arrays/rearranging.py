@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from malt.library.core import broadcasting
-from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_shape
+from malt.library.core.coercion import (
+    ArrayLike,
+    ShapeLike,
+    as_array,
+    as_axes,
+    as_axis,
+    as_index,
+    as_shape,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flip, moveaxis, swapaxes
 from malt.tracing.control.branches import switch
@@ -18,14 +26,14 @@ from malt.tracing.core.scalar import Size, static
 
 
 @implements(np.rollaxis)
-def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
+def _rollaxis(a: ArrayLike, axis: Size, start: Size = 0) -> Array:
     array = as_array(a)
     axis = as_axis(axis, array.ndim)
     start = array.ndim if static(start, "an axis") == array.ndim else as_axis(start, array.ndim)
-    return moveaxis(array, axis, start - (axis < start))
+    return moveaxis(array, axis, start - 1 if axis < start else start)
 
 
-def _flipped(m: Any, axis: int) -> Array:
+def _flipped(m: ArrayLike, axis: int) -> Array:
     if as_array(m).ndim <= axis:
         fail(ValueError, f"Input must be >= {axis + 1}-d.")
     return flip(m, axis)
@@ -36,7 +44,7 @@ implements(np.fliplr)(lambda m: _flipped(m, 1))
 
 
 @implements(np.rot90)
-def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+def _rot90(m: ArrayLike, k: Size = 1, axes: Sequence[int] = (0, 1)) -> Array:
     array, axes = as_array(m), static(axes, "an axis")
     if len(axes) != 2 or not all(-array.ndim <= axis < array.ndim for axis in axes):
         fail(ValueError, f"Axes={axes} are not a plane of an array of ndim={array.ndim}.")
@@ -51,12 +59,12 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
 
 
 @implements(np.broadcast_shapes)
-def _broadcast_shapes(*args: Any) -> tuple[Size, ...]:
+def _broadcast_shapes(*args: ShapeLike) -> tuple[Size, ...]:
     return shape_of(broadcasting.broadcast_shapes(*map(as_shape, args)))
 
 
 @implements(np.broadcast_arrays, folds=False)
-def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+def _broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     arrays = [as_array(each) for each in args]
     shape = broadcasting.broadcast_shapes(*(array.sizes for array in arrays))
     return tuple(
@@ -65,7 +73,7 @@ def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
 
 
 @implements(np.broadcast_to, folds=False)
-def _broadcast_to(array: Any, shape: Any) -> Array:
+def _broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     view = broadcasting.broadcast_to(as_array(array), as_shape(shape))
     view.writeable = False
     return view

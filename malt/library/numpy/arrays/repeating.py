@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from malt.library.core.broadcasting import broadcast_to
-from malt.library.core.coercion import as_array, as_axis, as_index, as_integers, as_shape, as_sizes
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    ShapeLike,
+    as_array,
+    as_axis,
+    as_index,
+    as_integers,
+    as_shape,
+    as_sizes,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
 from malt.tracing.core import nests
@@ -27,7 +36,7 @@ def _copies(array: Array, counts: dict[int, Size], shape: Sequence[Size]) -> Arr
 
 
 @implements(np.repeat, method="repeat", folds=False)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: Size | None = None) -> Array:
     array = flat(a) if axis is None or not as_array(a).ndim else as_array(a)
     axis, counts = as_axis(0 if axis is None else axis, array.ndim), as_integers(repeats, "safe")
     shape = list(array.sizes)
@@ -58,7 +67,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 
 
 @implements(np.tile, folds=False)
-def _tile(A: Any, reps: Any) -> Array:
+def _tile(A: ArrayLike, reps: ShapeLike) -> Array:
     array, counts = as_array(A), as_shape(reps)
     array = expand_dims(array, tuple(range(len(counts) - array.ndim)))
     counts = [1] * (array.ndim - len(counts)) + counts
@@ -69,7 +78,7 @@ def _tile(A: Any, reps: Any) -> Array:
 
 
 @implements(np.resize, folds=False)
-def _resize(a: Any, new_shape: Any) -> Array:
+def _resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     source, shape = flat(a), as_shape(new_shape)
     (total,), period = as_shape(math.prod(shape)), source.sizes[0]
     result = nests.allocate([total], source.dtype)
@@ -103,7 +112,7 @@ def _rolled(array: Array, axis: int, shift: Size, order: list[int]) -> Array:
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+def roll(a: ArrayLike, shift: ShapeLike, axis: AxisLike = None) -> Array:
     array = as_array(a)
     if axis is None:
         return reshaped(roll(flat(array), shift, 0), array.sizes)

@@ -14,7 +14,12 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import part_of
 from malt.ir.facts import MAX_SIZE
+from malt.ir.types import handle_type
 from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    Operand,
+    ShapeLike,
     as_array,
     as_axes,
     as_axis,
@@ -24,15 +29,16 @@ from malt.library.core.coercion import (
     unwrapped,
 )
 from malt.library.core.registry import attribute, implements
+from malt.library.core.scalar_math import magnitude
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source, dense_strides, extent, memory_order, same_shape
 from malt.tracing.core.context import check, fail, trusted
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
-    as_scalar,
     at_least,
     is_number,
     is_python,
@@ -53,17 +59,16 @@ implements(np.ndim)(lambda a: as_array(a).ndim)
 
 
 @implements(np.size)
-def _size(a: Any, axis: Any = None) -> Size:
+def _size(a: ArrayLike, axis: Size | None = None) -> Size:
     array = as_array(a)
     return array.size if axis is None else array.sizes[as_axis(axis, array.ndim)]
 
 
-def _part(value: Any, which: int) -> Any:
+def _part(value: ArrayLike, which: int) -> Operand:
     value = operand(value)
     if not isinstance(value, Scalar | Array):
         return (value.real, value.imag)[which]
-    if is_number(value):
-        value = as_scalar(value)
+    if isinstance(value, Scalar):
         part = parts(value)[which]
         if value.python and value.dtype.kind == "b":
             return value + 0 if which == 0 else 0
@@ -74,7 +79,7 @@ def _part(value: Any, which: int) -> Any:
         return value.restride(value.sizes, strides, part_of(value.dtype), which)
     if which == 0:
         return value
-    order = memory_order([as_array(value)])
+    order = memory_order([value])
     zeros = nests.generate(value.sizes, lambda *_: value.dtype.type(0), order)
     zeros.writeable = False
     return zeros
@@ -84,13 +89,13 @@ attribute("real")(implements(np.real)(lambda val: _part(val, 0)))
 attribute("imag")(implements(np.imag)(lambda val: _part(val, 1)))
 
 
-def _like(original: Any, result: Array) -> Any:
+def _like(original: object, result: Array) -> Any:
     """A NumPy scalar stays one, unless it has been given axes."""
     return unwrapped(result) if is_number(original) and not is_python(original) else result
 
 
 @implements(np.transpose, np.permute_dims)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: ArrayLike, axes: AxisLike = None) -> Array:
     array = as_array(a)
     order = range(array.ndim)[::-1] if axes is None else as_axes(axes, array.ndim)
     if len(order) != array.ndim:
@@ -99,12 +104,12 @@ def transpose(a: Any, axes: Any = None) -> Array:
 
 
 @implements(method="transpose")
-def _transpose_method(a: Any, *axes: Any) -> Array:
+def _transpose_method(a: ArrayLike, *axes: Size) -> Array:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
 @implements(np.swapaxes, method="swapaxes")
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+def swapaxes(a: ArrayLike, axis1: Size, axis2: Size) -> Array:
     array = as_array(a)
     order, (i, j) = list(range(array.ndim)), (as_axis(axis, array.ndim) for axis in (axis1, axis2))
     order[i], order[j] = j, i
@@ -117,7 +122,7 @@ implements(np.matrix_transpose)(lambda x, /: swapaxes(x, -1, -2))
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: ArrayLike, source: AxisLike, destination: AxisLike) -> Array:
     array = as_array(a)
     old, new = as_axes(source, array.ndim), as_axes(destination, array.ndim)
     if len(old) != len(new):
@@ -127,7 +132,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Array:
+def expand_dims(a: ArrayLike, axis: AxisLike) -> Array:
     array, axis = as_array(a), static(axis, "an axis")
     new = as_axes(axis, array.ndim + (len(axis) if isinstance(axis, tuple) else 1))
     kept = [place for place in range(array.ndim + len(new)) if place not in new]
@@ -139,7 +144,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 
 @implements(np.squeeze, method="squeeze")
-def squeeze(a: Any, axis: Any = None) -> Array:
+def squeeze(a: ArrayLike, axis: AxisLike = None) -> Array:
     array = as_array(a)
     if axis is None:
         axis = tuple(
@@ -156,28 +161,28 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: ArrayLike, axis: AxisLike = None) -> Any:
     array = as_array(m)
     axes = as_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))]
 
 
-def _common_stride(sizes: Sequence[Size], strides: Sequence[Size]) -> tuple[Size, Any]:
+def _common_stride(sizes: Sequence[Size], strides: Sequence[Size]) -> tuple[Size, Condition]:
     """The distance between neighbours in C order, and whether it is the same throughout."""
     with trusted():
         stride: Size = 1
         for size, each in zip(sizes, strides):
             stride = select(size == 1, stride, each)
-        even: Any = True
+        even: Condition = True
         for size, each, dense in zip(sizes, strides, dense_strides(sizes)):
             even = even & ((size == 1) | (each == dense * stride))
         return stride, even
 
 
-def contiguity(array: Array, order: str = "C") -> Any:
+def contiguity(array: Array, order: str = "C") -> Condition:
     """`array.flags.c_contiguous`, or with "F" `f_contiguous`. It may be a run-time value."""
     array = transpose(array) if order == "F" else array
-    if array.is_whole and array.buffer.aval.dense:
+    if array.is_whole and handle_type(array.buffer).dense:
         return True
     stride, even = _common_stride(array.sizes, array.element_strides())
     return (even & (stride == 1)) | (array.size == 0)
@@ -211,15 +216,16 @@ def _groups(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[slice, slice
 
 def _restrided(
     sizes: Sequence[Size], strides: Sequence[Size], shape: Sequence[Size]
-) -> tuple[Any, list[Size]]:
+) -> tuple[Condition, list[Size]]:
     """Whether some axes can be seen in another shape, and the strides if so."""
     spans = dense_strides(shape)
     if len(sizes) < 2 or len(shape) < 2:
         stride, even = _common_stride(sizes, strides)
         return even, [span * stride for span in spans]
     # Wherever an old axis does not carry on from the next one, a new axis must begin too.
-    possible: Any = True
-    result, expected = list(spans), 1
+    possible: Condition = True
+    result = list(spans)
+    expected: Size = 1
     for size, stride, inner in reversed(list(zip(sizes, strides, dense_strides(sizes)))):
         carries_on = (size == 1) | (stride == expected)
         possible = possible & functools.reduce(
@@ -233,11 +239,11 @@ def _restrided(
     return possible, result
 
 
-def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Any, list[Size]]:
+def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Condition, list[Size]]:
     """Whether a view of this shape exists, and its strides."""
-    if array.is_whole and array.buffer.aval.dense:
+    if array.is_whole and handle_type(array.buffer).dense:
         return True, dense_strides(shape)
-    possible: Any = True
+    possible: Condition = True
     old = array.element_strides()
     strides: list[Size] = []
     with trusted():
@@ -247,7 +253,7 @@ def _reshaped_view(array: Array, shape: Sequence[Size]) -> tuple[Any, list[Size]
     return possible, strides
 
 
-def _complete(array: Array, shape: Any) -> list[Size]:
+def _complete(array: Array, shape: object) -> list[Size]:
     """A shape argument with its -1 filled in."""
     sizes, message = as_sizes(shape), "cannot reshape array of size {} into shape {}"
     unknown = [n for n, size in enumerate(sizes) if at_least(-1, size)]
@@ -304,14 +310,14 @@ def reshaped(array: Array, shape: Sequence[Size]) -> Array:
     )
 
 
-def as_order(order: Any, default: str) -> str:
+def as_order(order: str | None, default: str) -> str:
     letter = default if order is None else str(static(order, "an order")).upper()
     if letter not in ("C", "F", "A", "K"):
         fail(ValueError, "order must be one of 'C', 'F', 'A', or 'K'")
     return letter
 
 
-def _is_fortran(array: Array, order: str) -> Any:
+def _is_fortran(array: Array, order: str) -> Condition:
     """Whether an order other than "K" means Fortran's. It may be a run-time value."""
     if order == "A":
         return contiguity(array, "F") & negation(contiguity(array))
@@ -319,7 +325,7 @@ def _is_fortran(array: Array, order: str) -> Any:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
+def reshape(a: ArrayLike, /, shape: ShapeLike, order: str = "C") -> Any:
     array, order = as_array(a), as_order(order, "C")
     if order == "K":
         fail(ValueError, "order 'K' is not permitted for reshaping")
@@ -333,25 +339,25 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
 
 
 @implements(method="reshape")
-def _reshape_method(a: Any, *shape: Any, order: str = "C") -> Any:
+def _reshape_method(a: ArrayLike, *shape: Size, order: str = "C") -> Operand:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
-def reshape_in_place(array: Array, shape: Any) -> Array:
+def reshape_in_place(array: Array, shape: object) -> Array:
     sizes = _complete(array, shape)
     possible, strides = _reshaped_view(array, sizes)
     check(possible, AttributeError, "Incompatible shape for in-place modification.")
     return array.restride(sizes, strides)
 
 
-def _flattened(a: Any, order: str, flatten: Callable[[Array], Array]) -> Array:
+def _flattened(a: ArrayLike, order: str, flatten: Callable[[Array], Array]) -> Array:
     """Apply a function that flattens in C order to the view that makes that the order asked for."""
     array, order = as_array(a), as_order(order, "C")
     if order != "K":
         is_fortran = _is_fortran(array, order)
         return branch(is_fortran, lambda: flatten(transpose(array)), lambda: flatten(array))
     view = array.permute(memory_order([array]))
-    axes = zip(view.sizes, map(abs, view.element_strides()))
+    axes = zip(view.sizes, map(magnitude, view.element_strides()))
     message = "`order='K'` is not supported for an array with these strides\nuse 'C' or 'F'"
     for (m, outer), (n, inner) in itertools.combinations(axes, 2):
         check((outer >= inner) | (m == 1) | (n == 1) | (view.size == 0), CompileError, message)
@@ -370,16 +376,16 @@ def _flat_view_or_copy(array: Array) -> Array:
 
 
 @implements(method="flatten")
-def flatten(a: Any, order: str = "C") -> Array:
+def flatten(a: ArrayLike, order: str = "C") -> Array:
     return _flattened(a, order, _flat_copy)
 
 
 @implements(np.ravel, method="ravel")
-def ravel(a: Any, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C") -> Array:
     return _flattened(a, order, _flat_view_or_copy)
 
 
-def flat(a: Any) -> Array:
+def flat(a: ArrayLike) -> Array:
     """The elements as a vector, to be read only: the cheapest of a view and a copy."""
     array = as_array(a)
     return reshaped(array, [array.size])

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from malt.library.core.coercion import as_array, as_axes, as_axis, as_index, as_shape
+from malt.library.core.coercion import (
+    ArrayLike,
+    AxisLike,
+    Operand,
+    ShapeLike,
+    as_array,
+    as_axes,
+    as_axis,
+    as_index,
+    as_shape,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.editing import on_axis
 from malt.library.numpy.arrays.joining import concatenate
@@ -20,19 +31,23 @@ from malt.tracing.core.scalar import Size, is_number, minimum, static
 from malt.tracing.values.lists import List
 
 
-def _is_count(sections: Any) -> bool:
+def _is_count(sections: object) -> bool:
     return is_number(sections) or (isinstance(sections, Array) and not sections.ndim)
 
 
-def _size_along(array: Array, axis: Any) -> Size:
+def _is_fixed_sequence(sections: object) -> TypeGuard[Sequence[Size]]:
+    return isinstance(sections, tuple | range) or type(sections) in (list, List)
+
+
+def _size_along(array: Array, axis: Size) -> Size:
     return natively(array.sizes.__getitem__, static(axis, "an axis"))
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> List:
+def array_split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: Size = 0) -> List:
     array = as_array(ary)
     size, axis = _size_along(array, axis), as_axis(axis, array.ndim)
-    if isinstance(indices_or_sections, tuple | range) or type(indices_or_sections) in (list, List):
+    if _is_fixed_sequence(indices_or_sections):
         cuts = itertools.pairwise([0, *indices_or_sections, size])
         return List(array[on_axis(axis, slice(*cut))] for cut in cuts)
     if _is_count(indices_or_sections):
@@ -55,16 +70,16 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> List:
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> List:
+def split(ary: ArrayLike, indices_or_sections: ShapeLike, axis: Size = 0) -> List:
     if _is_count(indices_or_sections):
         remainder = _size_along(as_array(ary), axis) % as_index(indices_or_sections)
         check(remainder == 0, ValueError, "array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
-def _register_split(function: Any, axis: int, rank: int) -> None:
+def _register_split(function: Callable[..., object], axis: int, rank: int) -> None:
     @implements(function)
-    def split_along(ary: Any, indices_or_sections: Any) -> List:
+    def split_along(ary: ArrayLike, indices_or_sections: ShapeLike) -> List:
         array = as_array(ary)
         if array.ndim < rank:
             name = function.__name__
@@ -78,14 +93,14 @@ _register_split(np.dsplit, axis=2, rank=3)
 
 
 @implements(np.unstack)
-def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
+def _unstack(x: Array, /, *, axis: Size = 0) -> tuple[Operand, ...]:
     if not x.ndim:
         fail(ValueError, "Input array must be at least 1-d.")
     return tuple(moveaxis(x, axis, 0))
 
 
 @implements(sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+def _sliding_window_view(x: ArrayLike, window_shape: ShapeLike, axis: AxisLike = None) -> Array:
     array, window = as_array(x), as_shape(window_shape)
     if isinstance(axis, tuple | list):  # which may name an axis twice
         axes = tuple(as_axis(each, array.ndim) for each in axis)

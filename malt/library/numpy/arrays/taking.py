@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, reader, shape_of
 from malt.library.core.coercion import (
+    ArrayLike,
     Operand,
+    ShapeLike,
     as_array,
     as_index,
     as_integers,
@@ -31,21 +34,27 @@ from malt.library.numpy.arrays.reshaping import flat, transpose
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides
 from malt.tracing.core.context import check, fail, refuse
-from malt.tracing.core.scalar import Scalar, Size, cast, dtype_of, is_number, select
+from malt.tracing.core.scalar import Scalar, Size, cast, dtype_of, select
 
 
 def _require_within(places: Array, size: Size, message: str) -> None:
     check(np.all((places >= 0) & (places < size)), ValueError, message)
 
 
-def _delivered(out: Any, result: Array) -> Operand:
+def _delivered(out: Array | None, result: Array) -> Operand:
     if out is not None and out.dtype != result.dtype:
         refuse("`out` must have the dtype of the result here", "assign the result to it instead")
     return unwrapped(result) if out is None else into(out, result)
 
 
 @implements(np.take, method="take")
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Operand:
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: Size | None = None,
+    out: Array | None = None,
+    mode: str = "raise",
+) -> Operand:
     array, axis = with_axis(a, axis if as_array(a).ndim else None)
     places, size = as_integers(indices), array.sizes[axis]
     shape = [*array.sizes[:axis], *places.sizes, *array.sizes[axis + 1 :]]
@@ -62,7 +71,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     return _delivered(out, nests.generate(shape, element))
 
 
-def _index_along(array: Array, indices: Any, axis: int) -> tuple[Array, ...]:
+def _index_along(array: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if as_array(indices).dtype.kind not in "iu":
         fail(IndexError, "`indices` must be an integer array")
     if indices.ndim != array.ndim:
@@ -74,13 +83,13 @@ def _index_along(array: Array, indices: Any, axis: int) -> tuple[Array, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+def take_along_axis(arr: ArrayLike, indices: Array, axis: Size | None = -1) -> Array:
     array, axis = with_axis(arr, axis)
     return array[_index_along(array, indices, axis)]
 
 
 @implements(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: ArrayLike, indices: Array, values: ArrayLike, axis: Size | None) -> None:
     if axis is None:
         refuse("`np.put_along_axis` is not supported with `axis=None`", "use `np.put`")
     array, axis = with_axis(arr, axis)
@@ -88,36 +97,40 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     return gather.nonzero_indices(flat(a))[0]
 
 
 @implements(np.argwhere)
-def _argwhere(a: Any) -> Array:
+def _argwhere(a: ArrayLike) -> Array:
     if not as_array(a).ndim:
         return _argwhere(flat(a))[:, :0]
     return transpose(stack(gather.nonzero_indices(a)))
 
 
 @implements(np.compress)
-def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Array:
+def _compress(
+    condition: ArrayLike, a: ArrayLike, axis: Size | None = None, out: Array | None = None
+) -> Operand:
     if as_array(condition).ndim != 1:
         fail(ValueError, "condition must be a 1-d array")
     return take(a, flatnonzero(condition), axis, out)
 
 
 @implements(method="compress")
-def _compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Array:
+def _compress_method(
+    a: ArrayLike, condition: ArrayLike, axis: Size | None = None, out: Array | None = None
+) -> Operand:
     return _compress(condition, a, axis, out)
 
 
 @implements(np.extract)
-def _extract(condition: Any, arr: Any) -> Array:
+def _extract(condition: ArrayLike, arr: ArrayLike) -> Operand:
     return take(arr, flatnonzero(condition))
 
 
 @implements(np.choose)
-def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Operand:
+def _choose(a: ArrayLike, choices: Any, out: Array | None = None, mode: str = "raise") -> Operand:
     picks = as_integers(a, "safe")
     if isinstance(choices, Array):
         count, shapes = len(choices) if not choices.ndim else choices.sizes[0], [choices.sizes[1:]]
@@ -144,12 +157,16 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Opera
 
 
 @implements(method="choose")
-def _choose_method(a: Any, *choices: Any, out: Any = None, mode: str = "raise") -> Operand:
+def _choose_method(
+    a: ArrayLike, *choices: ArrayLike, out: Array | None = None, mode: str = "raise"
+) -> Operand:
     return _choose(a, choices[0] if len(choices) == 1 else choices, out, mode)
 
 
 @implements(np.select)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+def _select(
+    condlist: Iterable[ArrayLike], choicelist: Iterable[ArrayLike], default: ArrayLike = 0
+) -> Array:
     conditions = [operand(each) for each in condlist]
     choices = [operand(each) for each in (*choicelist, default)]
     if not conditions or len(conditions) != len(choices) - 1:
@@ -157,7 +174,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if any(dtype_of(each) != BOOL for each in conditions):
         fail(TypeError, "invalid entry in condlist: should be boolean ndarray")
     dtype = result_type(*choices)
-    choices = [weak_cast(each, dtype) if is_number(each) else each for each in choices]
+    choices = [each if isinstance(each, Array) else weak_cast(each, dtype) for each in choices]
 
     def first_match(*elements: Scalar) -> Scalar:
         *values, result = (cast(each, dtype) for each in elements[len(conditions) :])
@@ -168,7 +185,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     return nests.copy(as_array(elementwise(first_match, *conditions, *choices)))
 
 
-def _places(value: Any) -> Array:
+def _places(value: ArrayLike) -> Array:
     if as_array(value).dtype.kind not in "iub":
         fail(TypeError, "only int indices permitted")
     return as_array(value, INT)
@@ -181,7 +198,7 @@ def _direction(order: str) -> int:
 
 
 @implements(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Operand, ...]:
+def _unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Operand, ...]:
     places, direction = _places(indices), _direction(order)
     sizes = as_shape(shape)[::direction]
     if places.ndim and not sizes:
@@ -196,7 +213,12 @@ def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Operand,
 
 
 @implements(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+def _ravel_multi_index(
+    multi_index: Iterable[ArrayLike],
+    dims: ShapeLike,
+    mode: str | Sequence[str] = "raise",
+    order: str = "C",
+) -> Operand:
     coordinates, sizes = [_places(each) for each in multi_index], as_shape(dims)
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
     if not len(coordinates) == len(sizes) == len(modes):

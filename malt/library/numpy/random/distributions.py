@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from malt.ir.dtypes import FLOAT, INT
+from malt.library.core import scalar_math
 from malt.library.core.broadcasting import broadcast_shapes, broadcast_to, reader, shape_of
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
     Operand,
+    ShapeLike,
     as_array,
     as_dtype,
     as_shape,
@@ -21,12 +25,20 @@ from malt.library.core.coercion import (
     unwrapped,
 )
 from malt.library.numpy.arrays.reshaping import contiguity
-from malt.library.numpy.random.sources import Generator, RandomState, draw, method
+from malt.library.numpy.random.sources import Generator, RandomState, draw, draw_into, method
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, refuse
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.scalar import Scalar, as_scalar, cast, dtype_of, python_value
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    dtype_of,
+    python_value,
+)
 from malt.tracing.values.random_source import RandomSource
 
 _SINGLE = np.dtype(np.float32)
@@ -34,7 +46,7 @@ _BINOMIAL_WORDS = 17
 """The size of the structure in which NumPy keeps what it has worked out from `n` and `p`."""
 _LARGEST_RATE = float(np.iinfo(INT).max) - 10 * math.sqrt(np.iinfo(INT).max)
 
-_RULES: dict[str, Callable[[Any], Any]] = {
+_RULES: dict[str, Callable[[Any], Condition | Array]] = {
     "": lambda x: True,
     "non-negative": lambda x: np.isnan(x) | ~np.signbit(x),
     "positive": lambda x: ~(x <= 0),
@@ -48,22 +60,26 @@ _RULES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def everywhere(condition: Any) -> Any:
-    return condition.all() if isinstance(condition, Array) else condition
+def everywhere(condition: Condition | Array | np.ndarray) -> Condition:
+    return condition.all() if isinstance(condition, Array | np.ndarray) else condition
 
 
-def parameter(name: str, value: Any, rule: str = "", dtype: np.dtype = FLOAT) -> Operand:
+def parameter(name: str, value: ArrayLike, rule: str = "", dtype: np.dtype = FLOAT) -> Value:
     value = operand(value)
     if dtype == INT and not isinstance(value, Array) and dtype_of(value).kind in "uf":
         value = fitted(as_scalar(value), INT)
     if not np.can_cast(dtype_of(value), dtype):
         fail(TypeError, f"Cannot cast `{name}` from {dtype_of(value)} to {dtype} safely")
-    value = unwrapped(as_array(value, dtype)) if isinstance(value, Array) else cast(value, dtype)
-    check(everywhere(_RULES[rule](value)), ValueError, f"`{name}` must be {rule}")
-    return value
+    if isinstance(value, Array):
+        value = unwrapped(as_array(value, dtype))
+    result = value if isinstance(value, Array) else cast(value, dtype)
+    check(everywhere(_RULES[rule](result)), ValueError, f"`{name}` must be {rule}")
+    return result
 
 
-def sampled(one: Callable[..., Scalar], dtype: np.dtype, size: Any, *parameters: Operand) -> Any:
+def sampled(
+    one: Callable[..., Scalar], dtype: np.dtype, size: ShapeLike | None, *parameters: Operand
+) -> Operand:
     """`one(*parameters)` for each element in C order. A single draw is a Python number."""
     if size is None and not any(map(shape_of, parameters)):
         return python_value(cast(one(*parameters), FLOAT if dtype.kind == "f" else INT).atom)
@@ -84,7 +100,7 @@ def unit(source: RandomSource) -> Scalar:
     return draw(source, "standard_uniform", FLOAT)
 
 
-def _drawn(source: RandomSource, name: str, dtype: np.dtype, *parameters: Any) -> Any:
+def _drawn(source: RandomSource, name: str, dtype: np.dtype, *parameters: Scalar) -> Scalar:
     """One draw. To be differentiated, it is a standard draw that is then scaled and shifted."""
     if not is_differentiating():
         return draw(source, name, dtype, *parameters)
@@ -94,11 +110,17 @@ def _drawn(source: RandomSource, name: str, dtype: np.dtype, *parameters: Any) -
     if name in ("exponential", "rayleigh", "gamma"):
         return parameters[-1] * draw(source, name, dtype, *parameters[:-1], one)
     if name == "lognormal":
-        return np.exp(_drawn(source, "normal", dtype, *parameters))
+        return scalar_math.exp(_drawn(source, "normal", dtype, *parameters))
     return draw(source, name, dtype, *parameters)
 
 
-def standard(source: RandomSource, name: str, size: Any, dtype: Any = None, out: Any = None) -> Any:
+def standard(
+    source: RandomSource,
+    name: str,
+    size: ShapeLike | None,
+    dtype: DTypeLike = None,
+    out: Array | None = None,
+) -> Operand:
     dtype = as_dtype(dtype, FLOAT)
     if dtype not in (FLOAT, _SINGLE):
         fail(TypeError, f"Unsupported dtype {dtype} for {name}")
@@ -109,11 +131,11 @@ def standard(source: RandomSource, name: str, size: Any, dtype: Any = None, out:
         out = nests.allocate(as_shape(size), dtype)
     else:
         _require_fillable(out, size, dtype)
-    draw(source, f"standard_{name}_fill{suffix}", None, out.size, out)
+    draw_into(source, f"standard_{name}_fill{suffix}", out.size, out)
     return out
 
 
-def _require_fillable(out: Any, size: Any, dtype: np.dtype) -> None:
+def _require_fillable(out: object, size: ShapeLike | None, dtype: np.dtype) -> None:
     if not isinstance(out, Array):
         refuse("this `out` is not supported", "pass an array that is known to be writeable")
     usable = (contiguity(out) | contiguity(out, "F")) & out.writeable
@@ -125,26 +147,47 @@ def _require_fillable(out: Any, size: Any, dtype: np.dtype) -> None:
 
 
 @method("random", of=(Generator,))
-def _random(source: RandomSource, /, size: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def _random(
+    source: RandomSource,
+    /,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = None,
+    out: Array | None = None,
+) -> Operand:
     return standard(source, "uniform", size, dtype, out)
 
 
 @method("standard_normal", of=(Generator,))
 def _standard_normal(
-    source: RandomSource, /, size: Any = None, dtype: Any = None, out: Any = None
-) -> Any:
+    source: RandomSource,
+    /,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = None,
+    out: Array | None = None,
+) -> Operand:
     return standard(source, "normal", size, dtype, out)
 
 
 @method("standard_exponential", of=(Generator,))
 def _standard_exponential(
-    source: RandomSource, /, size: Any = None, dtype: Any = None, *, out: Any = None
-) -> Any:
+    source: RandomSource,
+    /,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = None,
+    *,
+    out: Array | None = None,
+) -> Operand:
     return standard(source, "exponential", size, dtype, out)
 
 
 @method("uniform")
-def _uniform(source: RandomSource, /, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(
+    source: RandomSource,
+    /,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    size: ShapeLike | None = None,
+) -> Operand:
     low = parameter("low", low)
     width = parameter("high", high) - low
     check(everywhere(np.isfinite(width)), OverflowError, "high - low range exceeds valid bounds")
@@ -152,7 +195,7 @@ def _uniform(source: RandomSource, /, low: Any = 0.0, high: Any = 1.0, size: Any
     return sampled(lambda *x: _drawn(source, "uniform", FLOAT, *x), FLOAT, size, low, width)
 
 
-def binomial_parameters(n: Any, p: Any) -> tuple[Operand, Operand]:
+def binomial_parameters(n: ArrayLike, p: ArrayLike) -> tuple[Value, Value]:
     chance, trials = parameter("p", p, "in [0, 1]"), parameter("n", n, dtype=INT)
     check(everywhere(trials >= 0), ValueError, "`n` must be non-negative")
     return chance, trials
@@ -165,13 +208,22 @@ def binomial_memo() -> Array:
 
 
 @method("binomial", of=(Generator,))
-def _binomial(source: RandomSource, /, n: Any, p: Any, size: Any = None) -> Any:
+def _binomial(
+    source: RandomSource, /, n: ArrayLike, p: ArrayLike, size: ShapeLike | None = None
+) -> Operand:
     (chance, trials), memo = binomial_parameters(n, p), binomial_memo()
     return sampled(lambda *x: draw(source, "binomial", INT, *x, memo), INT, size, chance, trials)
 
 
 @method("triangular")
-def _triangular(source: RandomSource, /, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+def _triangular(
+    source: RandomSource,
+    /,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    size: ShapeLike | None = None,
+) -> Operand:
     low, peak, high = map(parameter, ("left", "mode", "right"), (left, mode, right))
     check(~np.any(low > peak), ValueError, "left > mode")
     check(~np.any(peak > high), ValueError, "mode > right")
@@ -180,7 +232,9 @@ def _triangular(source: RandomSource, /, left: Any, mode: Any, right: Any, size:
 
 
 @method("negative_binomial", of=(Generator,))
-def _negative_binomial(source: RandomSource, /, n: Any, p: Any, size: Any = None) -> Any:
+def _negative_binomial(
+    source: RandomSource, /, n: ArrayLike, p: ArrayLike, size: ShapeLike | None = None
+) -> Operand:
     wins, chance = parameter("n", n, "positive and not NaN"), parameter("p", p, "in (0, 1]")
     rate = (1 - chance) / chance * (wins + 10 * np.sqrt(wins))
     check(~np.any(rate > _LARGEST_RATE), ValueError, "n too large or p too small")
@@ -189,8 +243,13 @@ def _negative_binomial(source: RandomSource, /, n: Any, p: Any, size: Any = None
 
 @method("hypergeometric", of=(Generator,))
 def _hypergeometric(
-    source: RandomSource, /, ngood: Any, nbad: Any, nsample: Any, size: Any = None
-) -> Any:
+    source: RandomSource,
+    /,
+    ngood: ArrayLike,
+    nbad: ArrayLike,
+    nsample: ArrayLike,
+    size: ShapeLike | None = None,
+) -> Operand:
     good, bad, taken = counts = [
         parameter(name, count, "a count", INT)
         for name, count in {"ngood": ngood, "nbad": nbad, "nsample": nsample}.items()
@@ -218,7 +277,7 @@ def register(
     own = inspect.Parameter("source", inspect.Parameter.POSITIONAL_ONLY)
     signature = inspect.Signature([own, *parameters[: len(rules) + 1]])
 
-    def distribution(*args: Any, **kwargs: Any) -> Any:
+    def distribution(*args: object, **kwargs: object) -> Operand:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         (_, source), *given, (_, size) = bound.arguments.items()
@@ -260,10 +319,10 @@ register("zipf", "above 1", dtype=INT)
 
 
 @method("random", "random_sample", "sample", "ranf", of=(RandomState,))
-def units(source: RandomSource, /, size: Any = None) -> Any:
+def units(source: RandomSource, /, size: ShapeLike | None = None) -> Operand:
     return standard(source, "uniform", size)
 
 
 @method("rand", of=(RandomState,))
-def _rand(source: RandomSource, /, *shape: Any) -> Any:
+def _rand(source: RandomSource, /, *shape: Size) -> Operand:
     return units(source, shape or None)

@@ -6,7 +6,7 @@ Each takes the same draws in the same order as NumPy's, and rounds as it does.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,27 +14,31 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core import slopes
 from malt.library.core.algorithm import algorithm
+from malt.library.core.coercion import ArrayLike, Operand, ShapeLike
+from malt.library.core.scalar_math import ceil, float64, floor, int64, sqrt
 from malt.library.numpy.random.distributions import binomial_parameters, register, sampled, unit
 from malt.library.numpy.random.sources import RandomState, draw, method
 from malt.signature.generators import HAS_SPARE, SPARE
 from malt.tracing.core import nests
 from malt.tracing.core.derivatives import with_slopes
-from malt.tracing.core.scalar import Scalar, apply, cast
+from malt.tracing.core.scalar import Condition, NumberLike, Scalar, Size, apply, cast
 from malt.tracing.values.random_source import RandomSource
 
-_ZERO = np.float64(0)
+F = TypeVar("F", bound=Callable[..., Scalar])
+
+_ZERO = float64(0)
 _MOST_BY_INVERSION = 30.0
 """A binomial with a larger mean is drawn by rejection."""
 
 
-def _libm(name: str, *operands: Any) -> Any:
+def _libm(name: str, *operands: NumberLike) -> Scalar:
     """The C library's own function, as malt's may differ from it in the last bit."""
     values = [cast(each, FLOAT) for each in operands]
     return with_slopes(lambda: apply(p.math, *values, name=name), values, slopes.OF_C[name])
 
 
-def _legacy(name: str, *rules: str, dtype: np.dtype = FLOAT) -> Callable[..., Any]:
-    def add(one: Callable[..., Any]) -> Callable[..., Any]:
+def _legacy(name: str, *rules: str, dtype: np.dtype = FLOAT) -> Callable[[F], F]:
+    def add(one: F) -> F:
         register(name, *rules, dtype=dtype, of=(RandomState,), one=one)
         return one
 
@@ -42,7 +46,7 @@ def _legacy(name: str, *rules: str, dtype: np.dtype = FLOAT) -> Callable[..., An
 
 
 @algorithm
-def _point_in_disc(source: RandomSource) -> tuple[Any, Any, Any]:
+def _point_in_disc(source: RandomSource) -> tuple[Scalar, Scalar, Scalar]:
     x = y = square = _ZERO
     while square >= 1.0 or square == 0.0:
         x = 2.0 * unit(source) - 1.0
@@ -64,7 +68,7 @@ def standard_normal(source: RandomSource) -> Scalar:
 
     def fresh() -> Scalar:
         x, y, square = _point_in_disc(source)
-        factor = np.sqrt(-2.0 * _libm("log", square) / square)
+        factor = sqrt(-2.0 * _libm("log", square) / square)
         words.store([SPARE], apply(p.bitcast, factor * x, dtype=INT))
         words.store([HAS_SPARE], 1)
         return factor * y
@@ -73,7 +77,7 @@ def standard_normal(source: RandomSource) -> Scalar:
 
 
 @method("randn", of=(RandomState,))
-def randn(source: RandomSource, /, *shape: Any) -> Any:
+def randn(source: RandomSource, /, *shape: Size) -> Operand:
     return sampled(lambda: standard_normal(source), FLOAT, shape or None)
 
 
@@ -96,7 +100,7 @@ def _cauchy(source: RandomSource) -> Scalar:
 def _wald(source: RandomSource, mean: Scalar, scale: Scalar) -> Scalar:
     normal = standard_normal(source)
     square = mean * normal * normal
-    root = mean + mean / (2 * scale) * (square - np.sqrt(4 * scale * square + square * square))
+    root = mean + mean / (2 * scale) * (square - sqrt(4 * scale * square + square * square))
     is_kept = unit(source) <= mean / (mean + root)
     return nests.choose(is_kept, lambda: root, lambda: mean * mean / root)
 
@@ -106,13 +110,13 @@ def _wald(source: RandomSource, mean: Scalar, scale: Scalar) -> Scalar:
 
 @_legacy("standard_exponential")
 @_legacy("exponential", "non-negative")
-def _exponential(source: RandomSource, scale: Any = 1.0) -> Scalar:
+def _exponential(source: RandomSource, scale: Scalar | float = 1.0) -> Scalar:
     return scale * -_libm("log", 1.0 - unit(source))
 
 
 @_legacy("rayleigh", "non-negative")
 def _rayleigh(source: RandomSource, mode: Scalar) -> Scalar:
-    return mode * np.sqrt(-2.0 * _libm("log1p", -unit(source)))
+    return mode * sqrt(-2.0 * _libm("log1p", -unit(source)))
 
 
 @_legacy("pareto", "positive")
@@ -134,7 +138,7 @@ def _power(source: RandomSource, a: Scalar) -> Scalar:
 
 
 @algorithm
-def _gamma_below_one(source: RandomSource, shape: Any) -> Any:
+def _gamma_below_one(source: RandomSource, shape: Scalar) -> Scalar:
     while True:
         base, limit = unit(source), _exponential(source)
         if base > 1.0 - shape:
@@ -145,10 +149,10 @@ def _gamma_below_one(source: RandomSource, shape: Any) -> Any:
 
 
 @algorithm
-def _gamma_above_one(source: RandomSource, shape: Any) -> Any:
+def _gamma_above_one(source: RandomSource, shape: Scalar) -> Scalar:
     """The method of Marsaglia and Tsang (2000). NumPy never returns for a NaN."""
     centre = shape - 1 / 3
-    spread = 1 / np.sqrt(9 * centre)
+    spread = 1 / sqrt(9 * centre)
     while True:
         x = standard_normal(source)
         if (root := 1.0 + spread * x) <= 0.0:
@@ -162,7 +166,7 @@ def _gamma_above_one(source: RandomSource, shape: Any) -> Any:
 
 @_legacy("standard_gamma", "non-negative")
 @algorithm
-def standard_gamma(source: RandomSource, shape: Any) -> Any:
+def standard_gamma(source: RandomSource, shape: Scalar) -> Scalar:
     if shape == 0:
         return _ZERO
     if shape == 1:
@@ -171,7 +175,7 @@ def standard_gamma(source: RandomSource, shape: Any) -> Any:
 
 
 @_legacy("gamma", "non-negative", "non-negative")
-def _gamma(source: RandomSource, shape: Scalar, scale: Any) -> Scalar:
+def _gamma(source: RandomSource, shape: Scalar, scale: Scalar | float) -> Scalar:
     return scale * standard_gamma(source, shape)
 
 
@@ -188,12 +192,12 @@ def _fisher(source: RandomSource, above: Scalar, below: Scalar) -> Scalar:
 @_legacy("standard_t", "positive")
 def _student(source: RandomSource, freedom: Scalar) -> Scalar:
     half = freedom / 2
-    return np.sqrt(half) * standard_normal(source) / np.sqrt(standard_gamma(source, half))
+    return sqrt(half) * standard_normal(source) / sqrt(standard_gamma(source, half))
 
 
 @_legacy("beta", "positive", "positive")
 @algorithm
-def _beta(source: RandomSource, a: Any, b: Any) -> Any:
+def _beta(source: RandomSource, a: Scalar, b: Scalar) -> Scalar:
     if not (a <= 1 and b <= 1):
         x = standard_gamma(source, a)
         return x / (x + standard_gamma(source, b))
@@ -221,17 +225,17 @@ def _geometric(source: RandomSource, chance: Scalar) -> Scalar:
     return nests.choose(
         chance >= 1 / 3,
         lambda: draw(source, "geometric_search", INT, chance),
-        lambda: np.ceil(_libm("log1p", -unit(source)) / _libm("log", 1 - chance)),
+        lambda: ceil(_libm("log1p", -unit(source)) / _libm("log", 1 - chance)),
     )
 
 
 @algorithm
-def _binomial_by_inversion(source: RandomSource, n: Any, chance: Any) -> Any:
+def _binomial_by_inversion(source: RandomSource, n: Scalar, chance: Scalar) -> Scalar:
     miss, mean = 1.0 - chance, n * chance
-    most = min(n, np.int64(mean + 10.0 * np.sqrt(mean * miss + 1)))
+    most = min(n, int64(mean + 10.0 * sqrt(mean * miss + 1)))
     none = _libm("exp", n * _libm("log", miss))
     while True:
-        count, mass, level = np.int64(0), none, unit(source)
+        count, mass, level = int64(0), none, unit(source)
         while level > mass and count <= most:
             count += 1
             level -= mass
@@ -240,21 +244,23 @@ def _binomial_by_inversion(source: RandomSource, n: Any, chance: Any) -> Any:
             return count
 
 
-def _stirling(x: Any) -> Any:
+def _stirling(x: Scalar) -> Scalar:
     """The correction to Stirling's formula, with the first coefficient that `RandomState` has."""
-    series = 140.0
+    series: Scalar | float = 140.0
     for coefficient in (99.0, 132.0, 462.0, 13680.0):
         series = coefficient - series / (x * x)
     return series / x / 166320.0
 
 
 @algorithm
-def _is_under_binomial(level: Any, count: Any, mode: Any, n: Any, chance: Any) -> Any:
+def _is_under_binomial(
+    level: Scalar, count: Scalar, mode: Scalar, n: Scalar, chance: Scalar
+) -> Condition:
     """Whether `level` is at most the probability of `count` over that of the mode."""
     miss, gap = 1.0 - chance, abs(count - mode)
     variance, odds = n * chance * miss, chance / miss
     if gap <= 20 or gap >= variance / 2 - 1:
-        ratio = np.float64(1)
+        ratio = float64(1)
         for k in range(min(count, mode) + 1, max(count, mode) + 1):
             step = odds * (n + 1) / k - odds
             ratio = ratio * step if count > mode else ratio / step
@@ -264,10 +270,10 @@ def _is_under_binomial(level: Any, count: Any, mode: Any, n: Any, chance: Any) -
     if height < estimate - error or height > estimate + error:
         return height < estimate
     hits, misses, modal_hits, modal_misses = (
-        np.float64(count + 1),
-        np.float64(n - count + 1),
-        np.float64(mode + 1),
-        np.float64(n - mode + 1),
+        float64(count + 1),
+        float64(n - count + 1),
+        float64(mode + 1),
+        float64(n - mode + 1),
     )
     exact = (mode + 0.5) * _libm("log", modal_hits / hits)
     exact += (n - mode + 0.5) * _libm("log", modal_misses / misses)
@@ -277,14 +283,14 @@ def _is_under_binomial(level: Any, count: Any, mode: Any, n: Any, chance: Any) -
 
 
 @algorithm
-def _binomial_by_rejection(source: RandomSource, n: Any, chance: Any) -> Any:
+def _binomial_by_rejection(source: RandomSource, n: Scalar, chance: Scalar) -> Scalar:
     """BTPE, of Kachitvichyanukul and Schmeiser (1988).
 
     Its envelope is a triangle, with a parallelogram over each side and two exponential tails.
     """
     miss, peak = 1.0 - chance, n * chance + chance
-    mode = np.int64(peak)
-    radius = np.floor(2.195 * np.sqrt(n * chance * miss) - 4.6 * miss) + 0.5
+    mode = int64(peak)
+    radius = floor(2.195 * sqrt(n * chance * miss) - 4.6 * miss) + 0.5
     middle, shoulder = mode + 0.5, 0.134 + 20.5 / (15.3 + mode)
     left, right = middle - radius, middle + radius
     rise, fall = (peak - left) / (peak - left * chance), (right - peak) / (right * miss)
@@ -294,7 +300,7 @@ def _binomial_by_rejection(source: RandomSource, n: Any, chance: Any) -> Any:
     while True:
         area, level = unit(source) * (with_left + shoulder / fall), unit(source)
         if area <= radius:
-            return np.int64(np.floor(middle - radius * level + area))
+            return int64(floor(middle - radius * level + area))
         if area <= body:
             place = left + (area - radius) / shoulder
             level = level * shoulder + 1.0 - abs(mode - place + 0.5) / radius
@@ -303,13 +309,13 @@ def _binomial_by_rejection(source: RandomSource, n: Any, chance: Any) -> Any:
         else:
             place, level = right - _libm("log", level) / fall, level * (area - with_left) * fall
         if (level <= 1 if area <= body else 0 <= place < n + 1) and _is_under_binomial(
-            level, np.int64(place), mode, n, chance
+            level, int64(place), mode, n, chance
         ):
-            return np.int64(place)
+            return int64(place)
 
 
 @algorithm
-def binomial(source: RandomSource, chance: Any, n: Any) -> Any:
+def binomial(source: RandomSource, chance: Scalar, n: Scalar) -> Scalar:
     rarer = chance if chance <= 0.5 else 1.0 - chance
     if rarer * n <= _MOST_BY_INVERSION:
         count = _binomial_by_inversion(source, n, rarer)
@@ -319,5 +325,7 @@ def binomial(source: RandomSource, chance: Any, n: Any) -> Any:
 
 
 @method("binomial", of=(RandomState,))
-def _binomials(source: RandomSource, /, n: Any, p: Any, size: Any = None) -> Any:
+def _binomials(
+    source: RandomSource, /, n: ArrayLike, p: ArrayLike, size: ShapeLike | None = None
+) -> Operand:
     return sampled(lambda *x: binomial(source, *x), INT, size, *binomial_parameters(n, p))

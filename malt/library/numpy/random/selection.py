@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from malt.ir.facts import INT_MAX
 from malt.library.core.algorithm import algorithm
 from malt.library.core.broadcasting import require_writeable, shape_of
 from malt.library.core.coercion import (
+    ArrayLike,
+    DTypeLike,
     Operand,
+    ShapeLike,
     as_array,
     as_axis,
     as_dtype,
@@ -27,15 +30,18 @@ from malt.library.numpy.arrays.creation import arange
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.maths.reductions import count_nonzero, total
 from malt.library.numpy.random.distributions import everywhere, sampled, unit
-from malt.library.numpy.random.sources import Generator, RandomState, draw, method
+from malt.library.numpy.random.sources import Generator, RandomState, draw, draw_into, method
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import check, fail, refuse, trusted
+from malt.tracing.core.context import check, fail, natively, refuse, trusted
 from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
     Scalar,
     Size,
     apply,
+    as_scalar,
     cast,
     dtype_of,
     is_number,
@@ -48,27 +54,29 @@ from malt.tracing.values.random_source import RandomSource
 _UNSIGNED = np.dtype(np.uint64)
 
 
-def _fill_bounded(source: RandomSource, result: Array, first: Any, span: Any) -> None:
+def _fill_bounded(source: RandomSource, result: Array, first: NumberLike, span: NumberLike) -> None:
     """Fill a dense array with integers from `first` to `first + span`."""
     bits = 8 * result.dtype.itemsize
     name = "bounded_bool_fill" if result.dtype == BOOL else f"bounded_uint{bits}_fill"
     first = cast(cast(first, np.dtype(f"u{bits // 8}")), _UNSIGNED)
     masks = int(source.is_legacy)
-    draw(source, name, None, first, cast(span, _UNSIGNED), result.size, masks, result)
+    draw_into(source, name, first, cast(span, _UNSIGNED), result.size, masks, result)
 
 
-def _bounded(source: RandomSource, first: Any, span: Any, dtype: np.dtype = INT) -> Scalar:
+def _bounded(
+    source: RandomSource, first: NumberLike, span: NumberLike, dtype: np.dtype = INT
+) -> Scalar:
     box = nests.allocate((), dtype)
     _fill_bounded(source, box, first, span)
     return box.load()
 
 
-def _bound(value: Any, dtype: np.dtype) -> Operand:
+def _bound(value: ArrayLike, dtype: np.dtype) -> Size | Array:
     """A Python integer, which if it is known may be of any size, or an array of int64."""
     value = operand(value)
     value = unwrapped(value) if isinstance(value, Array) else value
     if not isinstance(value, Array | Scalar):
-        return int(value)
+        return natively(int, value)
     if value.dtype == _UNSIGNED or (isinstance(value, Array) and value.dtype.kind not in "iu"):
         refuse(f"run-time bounds of dtype `{value.dtype}` are not supported", "convert to int64")
     if isinstance(value, Array) and dtype.itemsize < 4:
@@ -76,7 +84,7 @@ def _bound(value: Any, dtype: np.dtype) -> Operand:
     return as_array(value, INT) if isinstance(value, Array) else as_index(stored(value, INT))
 
 
-def _at_most(a: Operand, b: Operand) -> Any:
+def _at_most(a: Size | Array, b: Size | Array) -> Condition:
     """Whether `a <= b` throughout, where a known integer may not fit in 64 bits."""
     if isinstance(a, int) != isinstance(b, int):
         if isinstance(a, int) and not -INT_MAX - 1 <= a <= INT_MAX:
@@ -90,12 +98,12 @@ def _at_most(a: Operand, b: Operand) -> Any:
 def _integers(
     source: RandomSource,
     /,
-    low: Any,
-    high: Any = None,
-    size: Any = None,
-    dtype: Any = np.int64,
-    endpoint: Any = False,
-) -> Any:
+    low: ArrayLike,
+    high: ArrayLike = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = np.int64,
+    endpoint: bool = False,
+) -> Operand:
     as_python, dtype = dtype is int or dtype is bool, as_dtype(dtype, FLOAT)
     if dtype.kind not in "iub":
         fail(TypeError, f"Unsupported dtype {dtype} for integers")
@@ -108,10 +116,10 @@ def _integers(
     check(is_empty | fits, ValueError, f"low or high is out of bounds for {dtype}")
     check(is_empty | _at_most(low, last), ValueError, "low >= high")
 
-    def span(first: Any, last: Any) -> Scalar:
+    def span(first: NumberLike, last: NumberLike) -> Scalar:
         return apply(p.sub, cast(last, _UNSIGNED), cast(first, _UNSIGNED))
 
-    if shape_of(low) or shape_of(last):
+    if isinstance(low, Array) or isinstance(last, Array):
         bounds = (x if isinstance(x, Array) else cast(x, INT) for x in (low, last))
         return sampled(lambda a, b: _bounded(source, a, span(a, b), dtype), dtype, size, *bounds)
     if shape is None:
@@ -124,8 +132,13 @@ def _integers(
 
 @method("randint", of=(RandomState,))
 def _randint(
-    source: RandomSource, /, low: Any, high: Any = None, size: Any = None, dtype: Any = int
-) -> Any:
+    source: RandomSource,
+    /,
+    low: ArrayLike,
+    high: ArrayLike = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = int,
+) -> Operand:
     return _integers(source, low, high, size, dtype)
 
 
@@ -138,7 +151,9 @@ def _partner(source: RandomSource, last: Size) -> Size:
     return python_value(draw(source, "interval", INT, last).atom)
 
 
-def _swap_down(source: RandomSource, array: Array, stop: Size, partner: Any) -> None:
+def _swap_down(
+    source: RandomSource, array: Array, stop: Size, partner: Callable[[RandomSource, Size], Size]
+) -> None:
     """Fisher and Yates's shuffle along the first axis, from its end down to `stop`."""
 
     def step(count: Size) -> None:
@@ -162,14 +177,14 @@ def _shuffle_axis(source: RandomSource, array: Array, axis: int) -> None:
 
 
 @algorithm
-def _shuffle_list(source: RandomSource, items: Any) -> None:
+def _shuffle_list(source: RandomSource, items: list[object]) -> None:
     for i in range(len(items) - 1, 0, -1):
         j = _partner(source, i)
         items[i], items[j] = items[j], items[i]
 
 
 @method("shuffle", of=(Generator,))
-def _shuffle(source: RandomSource, /, x: Any, axis: Any = 0) -> None:
+def _shuffle(source: RandomSource, /, x: ArrayLike, axis: Size = 0) -> None:
     if isinstance(x, list) and static(axis, "an axis") == 0:
         return _shuffle_list(source, x)
     if not isinstance(x, Array) or not x.ndim:
@@ -180,7 +195,7 @@ def _shuffle(source: RandomSource, /, x: Any, axis: Any = 0) -> None:
 
 
 @method("permutation", of=(Generator,))
-def _permutation(source: RandomSource, /, x: Any, axis: Any = 0) -> Array:
+def _permutation(source: RandomSource, /, x: ArrayLike, axis: Size = 0) -> Array:
     if is_number(x) and dtype_of(x).kind in "iu":
         result, axis = arange(x), 0
     else:
@@ -194,7 +209,7 @@ method("shuffle", of=(RandomState,))(lambda source, /, x: _shuffle(source, x))
 method("permutation", of=(RandomState,))(lambda source, /, x: _permutation(source, x))
 
 
-def _probabilities(given: Any, population: Size) -> Array:
+def _probabilities(given: ArrayLike, population: Size) -> Array:
     array = as_array(given)
     if array.ndim != 1:
         fail(ValueError if array.ndim else TypeError, "p must be 1-dimensional")
@@ -202,7 +217,8 @@ def _probabilities(given: Any, population: Size) -> Array:
     coarsest = array.dtype if isinstance(given, Array) and array.dtype.kind == "f" else FLOAT
     weights, tolerance = as_array(array, FLOAT), math.sqrt(np.finfo(coarsest).eps)
     check((weights >= 0).all(), ValueError, "probabilities are negative or NaN")
-    check(abs(total(weights) - 1) <= tolerance, ValueError, "probabilities do not sum to 1")
+    error = abs(as_scalar(total(weights)) - 1)
+    check(error <= tolerance, ValueError, "probabilities do not sum to 1")
     return weights
 
 
@@ -212,7 +228,7 @@ def _cumulative(weights: Array) -> Array:
 
 
 @algorithm
-def _first_above(cumulative: Array, value: Any) -> Size:
+def _first_above(cumulative: Array, value: Scalar) -> Size:
     start, count = 0, cumulative.shape[0]
     while count > 1:
         half = count >> 1
@@ -275,11 +291,16 @@ def _distinct(source: RandomSource, population: Size, count: Size, shuffle: bool
 
 
 def _positions(
-    source: RandomSource, population: Size, count: Size, replace: bool, given: Any, shuffle: bool
+    source: RandomSource,
+    population: Size,
+    count: Size,
+    replace: bool,
+    given: ArrayLike,
+    shuffle: bool,
 ) -> Array:
     weights = None if given is None else _probabilities(given, population)
     if replace and weights is None:
-        return _integers(source, population, size=count)
+        return as_array(_integers(source, population, size=count))
     if not replace:
         message = "Cannot take a larger sample than population when replace is False"
         check(count <= population, ValueError, message)
@@ -290,37 +311,50 @@ def _positions(
         cumulative = _cumulative(weights)
         nests.for_each([count], lambda i: result.store([i], _first_above(cumulative, unit(source))))
     else:
-        check(count_nonzero(weights) >= count, ValueError, "Fewer non-zero entries in p than size")
+        check(
+            as_index(count_nonzero(weights)) >= count,
+            ValueError,
+            "Fewer non-zero entries in p than size",
+        )
         _distinct_by_weight(source, weights, result)
     return result
+
+
+def _sample(
+    source: RandomSource,
+    population: Size,
+    size: ShapeLike | None,
+    replace: bool,
+    p: ArrayLike,
+    shuffle: bool,
+) -> Array:
+    """The positions that `choice` picks, in the shape that was asked for."""
+    shape = [] if size is None else as_shape(size)
+    (count,) = as_shape(math.prod(shape))
+    message = "a cannot be empty unless no samples are taken"
+    check((population > 0) | (count == 0), ValueError, message)
+    replace, shuffle = static(replace, "`replace`"), static(shuffle, "`shuffle`")
+    return reshaped(_positions(source, population, count, replace, p, shuffle), shape)
 
 
 @method("choice", of=(Generator,))
 def _choice(
     source: RandomSource,
     /,
-    a: Any,
-    size: Any = None,
-    replace: Any = True,
-    p: Any = None,
-    axis: Any = 0,
-    shuffle: Any = True,
-) -> Any:
+    a: ArrayLike,
+    size: ShapeLike | None = None,
+    replace: bool = True,
+    p: ArrayLike = None,
+    axis: Size = 0,
+    shuffle: bool = True,
+) -> Operand:
     items = operand(a)
-    if shape_of(items):
-        axis = as_axis(axis, items.ndim)
-        population = items.sizes[axis]
-    else:
-        population = as_index(items, ValueError)
-    shape = [] if size is None else as_shape(size)
-    (count,) = as_shape(math.prod(shape))
-    message = "a cannot be empty unless no samples are taken"
-    check((population > 0) | (count == 0), ValueError, message)
-    replace, shuffle = static(replace, "`replace`"), static(shuffle, "`shuffle`")
-    positions = reshaped(_positions(source, population, count, replace, p, shuffle), shape)
-    if not shape_of(items):
+    if not isinstance(items, Array) or not items.ndim:
+        positions = _sample(source, as_index(items, ValueError), size, replace, p, shuffle)
         return python_value(positions.load().atom) if size is None else positions
-    end = axis + len(shape)
+    axis = as_axis(axis, items.ndim)
+    positions = _sample(source, items.sizes[axis], size, replace, p, shuffle)
+    shape, end = positions.sizes, axis + positions.ndim
 
     def element(*index: Size) -> Scalar:
         position = python_value(positions.load(*index[axis:end]).atom)
@@ -332,8 +366,13 @@ def _choice(
 
 @method("choice", of=(RandomState,))
 def _legacy_choice(
-    source: RandomSource, /, a: Any, size: Any = None, replace: Any = True, p: Any = None
-) -> Any:
+    source: RandomSource,
+    /,
+    a: ArrayLike,
+    size: ShapeLike | None = None,
+    replace: bool = True,
+    p: ArrayLike = None,
+) -> Operand:
     if len(shape_of(a := operand(a))) > 1:
         fail(ValueError, "a must be 1-dimensional")
     return _choice(source, a, size, replace, p)

@@ -8,14 +8,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.types import scalar
+from malt.ir.types import Atom, Aval, scalar
+from malt.library.core.coercion import Operand
 from malt.library.core.registry import F, implements
 from malt.signature import generators
 from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE
@@ -35,17 +36,27 @@ _PCG_WORDS = 7
 _TWISTER_BYTES = 4 * 625
 
 
-def draw(source: RandomSource, name: str, dtype: Any, *arguments: Any) -> Any:
-    """Call `random_<name>`. It gives a scalar, or with no dtype nothing, and fills any array."""
+def draw(source: RandomSource, name: str, dtype: np.dtype, *arguments: Operand) -> Scalar:
+    """The result of `random_<name>`."""
+    return Scalar(_call(source, name, [scalar(dtype)], arguments)[0])
+
+
+def draw_into(source: RandomSource, name: str, *arguments: Operand) -> None:
+    """Call a `random_<name>` that gives nothing, and fills an array among its arguments."""
+    _call(source, name, [], arguments)
+
+
+def _call(
+    source: RandomSource, name: str, results: Sequence[Aval], arguments: Sequence[Operand]
+) -> Sequence[Atom]:
     atoms = [each.handle() if isinstance(each, Array) else atom_of(each) for each in arguments]
-    results = current().builder.emit(
+    return current().builder.emit(
         p.extern,
         [source.words.handle(), *atoms],
-        [] if dtype is None else [scalar(dtype)],
+        results,
         symbol=f"numpy.random._generator:random_{name}",
         writes=tuple(n for n, each in enumerate(arguments, 1) if isinstance(each, Array)),
     )
-    return Scalar(results[0]) if results else None
 
 
 def method(*names: str, of: tuple[type, ...] = generators.CLASSES) -> Callable[[F], F]:
@@ -63,8 +74,8 @@ def method(*names: str, of: tuple[type, ...] = generators.CLASSES) -> Callable[[
     return register
 
 
-def _on_global_state(function: Callable[..., Any]) -> Callable[..., Any]:
-    def bound(*args: Any, **kwargs: Any) -> Any:
+def _on_global_state(function: Callable[..., object]) -> Callable[..., object]:
+    def bound(*args: object, **kwargs: object) -> object:
         source = state(Outside).capture(Source(vars(np.random.mtrand), "_rand"))
         return function(source, *args, **kwargs)
 
@@ -72,8 +83,8 @@ def _on_global_state(function: Callable[..., Any]) -> Callable[..., Any]:
     return bound
 
 
-def _seed_in_python(action: Callable[[int, Any], None], words: Array, seed: Any) -> None:
-    def run(address: int, seed: Any, _: np.ndarray) -> None:
+def _seed_in_python(action: Callable[[int, Any], None], words: Array, seed: object) -> None:
+    def run(address: int, seed: object, _: np.ndarray) -> None:
         action(address, seed)
 
     messages.send("seed", run, words.address(), seed, words)  # the last keeps the memory alive
@@ -96,13 +107,13 @@ def _start_twister(address: int, seed: Any) -> None:
     generators.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
 
 
-def _require_plain_seed(seed: Any) -> None:
+def _require_plain_seed(seed: object) -> None:
     if isinstance(seed, RandomSource):
         refuse(f"a `{seed.description}` is not supported as this seed", "pass an integer")
 
 
 @implements(np.random.PCG64, folds=False)
-def _pcg(seed: Any = None) -> RandomSource:
+def _pcg(seed: object = None) -> RandomSource:
     _require_plain_seed(seed)
     words = nests.allocate([BITGEN_WORDS + _PCG_WORDS], INT)
     _seed_in_python(_start_pcg, words, seed)
@@ -110,22 +121,26 @@ def _pcg(seed: Any = None) -> RandomSource:
 
 
 @implements(Generator, folds=False)
-def _generator(bit_generator: Any) -> RandomSource:
-    if getattr(bit_generator, "python_type", None) is not np.random.PCG64:
+def _generator(bit_generator: object) -> RandomSource:
+    if (
+        not isinstance(bit_generator, RandomSource)
+        or bit_generator.python_type is not np.random.PCG64
+    ):
         refuse("in compiled code a `Generator` can only be made of a new `PCG64`")
     return RandomSource(Generator, bit_generator.words)
 
 
 @implements(np.random.default_rng, folds=False)
-def _default_rng(seed: Any = None) -> RandomSource:
-    kind = seed.python_type if isinstance(seed, RandomSource) else None
-    return (
-        seed if kind is Generator else _generator(seed if kind is np.random.PCG64 else _pcg(seed))
-    )
+def _default_rng(seed: object = None) -> RandomSource:
+    if isinstance(seed, RandomSource) and seed.python_type is Generator:
+        return seed
+    if isinstance(seed, RandomSource) and seed.python_type is np.random.PCG64:
+        return _generator(seed)
+    return _generator(_pcg(seed))
 
 
 @implements(RandomState, folds=False)
-def _random_state(seed: Any = None) -> RandomSource:
+def _random_state(seed: object = None) -> RandomSource:
     source = RandomSource(
         RandomState, nests.allocate([LEGACY_WORDS + _TWISTER_BYTES // 8 + 1], INT)
     )
@@ -135,11 +150,14 @@ def _random_state(seed: Any = None) -> RandomSource:
 
 def _reseed(address: int, seed: Any) -> None:
     owner = ctypes.cast(address - generators.legacy_offset(), ctypes.py_object).value
-    np.random.seed(seed) if owner is np.random.mtrand._rand else owner.seed(seed)
+    if owner is np.random.mtrand._rand:
+        np.random.seed(seed)
+    else:
+        owner.seed(seed)
 
 
 @method("seed", of=(RandomState,))
-def _seed(source: RandomSource, /, seed: Any = None) -> None:
+def _seed(source: RandomSource, /, seed: object = None) -> None:
     _require_plain_seed(seed)
     _seed_in_python(_start_twister if source.position is None else _reseed, source.words, seed)
     for word in (HAS_SPARE, SPARE):

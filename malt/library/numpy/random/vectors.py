@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import FLOAT, INT
+from malt.library.core import scalar_math
 from malt.library.core.algorithm import algorithm
-from malt.library.core.coercion import as_array, as_shape
+from malt.library.core.coercion import ArrayLike, ShapeLike, as_array, as_shape
 from malt.library.numpy.random import legacy
 from malt.library.numpy.random.distributions import binomial_memo, parameter, standard
-from malt.library.numpy.random.sources import draw, method
+from malt.library.numpy.random.sources import draw, draw_into, method
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, refuse
-from malt.tracing.core.scalar import Scalar, Size
+from malt.tracing.core.scalar import Scalar, Size, as_scalar
 from malt.tracing.values.random_source import RandomSource
 
 
-def _rows(size: Any, length: Size, dtype: np.dtype, fill: Callable[[Array], Any]) -> Array:
+def _rows(
+    size: ShapeLike | None, length: Size, dtype: np.dtype, fill: Callable[[Array], object]
+) -> Array:
     """An array of vectors in C order, each of which is zero until `fill` has had it."""
     shape = () if size is None else as_shape(size)
     result = nests.allocate([*shape, length], dtype)
@@ -31,7 +33,9 @@ def _rows(size: Any, length: Size, dtype: np.dtype, fill: Callable[[Array], Any]
 
 
 @method("multivariate_normal")
-def _multivariate_normal(source: RandomSource, /, mean: Any, cov: Any, size: Any = None) -> Any:
+def _multivariate_normal(
+    source: RandomSource, /, mean: ArrayLike, cov: ArrayLike, size: ShapeLike | None = None
+) -> Array:
     centre, spread = as_array(mean, FLOAT), as_array(cov, FLOAT)
     if (centre.ndim, spread.ndim) != (1, 2):
         fail(ValueError, "mean must be 1 dimensional, and cov 2 dimensional")
@@ -57,8 +61,8 @@ _DRAWS_FOR_NOTHING = _draws_for_nothing()
 
 
 @algorithm
-def _share_out(source: RandomSource, trials: Any, chances: Any, counts: Any) -> None:
-    rest = np.float64(1)
+def _share_out(source: RandomSource, trials: Scalar, chances: Array, counts: Array) -> None:
+    rest = scalar_math.float64(1)
     for k in range(len(chances) - 1):
         if _DRAWS_FOR_NOTHING or (trials > 0 and chances[k] != 0):
             counts[k] = legacy.binomial(source, chances[k] / rest, trials)
@@ -70,7 +74,9 @@ def _share_out(source: RandomSource, trials: Any, chances: Any, counts: Any) -> 
 
 
 @method("multinomial")
-def _multinomial(source: RandomSource, /, n: Any, pvals: Any, size: Any = None) -> Any:
+def _multinomial(
+    source: RandomSource, /, n: ArrayLike, pvals: ArrayLike, size: ShapeLike | None = None
+) -> Array:
     chances, trials = parameter("pvals", pvals, "in [0, 1]"), parameter("n", n, dtype=INT)
     if np.ndim(chances) != 1 or np.ndim(trials):
         refuse(
@@ -81,16 +87,18 @@ def _multinomial(source: RandomSource, /, n: Any, pvals: Any, size: Any = None) 
     check((trials >= 0) & (length > 0), ValueError, "`n` must be non-negative, `pvals` not empty")
     check(np.sum(chances[:-1]) <= 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
     if source.is_legacy:
-        return _rows(size, length, INT, lambda row: _share_out(source, trials, chances, row))
+        return _rows(
+            size, length, INT, lambda row: _share_out(source, as_scalar(trials), chances, row)
+        )
     given = (chances, length, binomial_memo())
     return _rows(
-        size, length, INT, lambda row: draw(source, "multinomial", None, trials, row, *given)
+        size, length, INT, lambda row: draw_into(source, "multinomial", trials, row, *given)
     )
 
 
 @algorithm
-def _normalised_gammas(gamma: Callable[[Scalar], Scalar], weights: Any, row: Any) -> None:
-    total = np.float64(0)
+def _normalised_gammas(gamma: Callable[[Scalar], Scalar], weights: Array, row: Array) -> None:
+    total = scalar_math.float64(0)
     for k in range(len(row)):
         row[k] = gamma(weights[k])
         total += row[k]
@@ -98,10 +106,10 @@ def _normalised_gammas(gamma: Callable[[Scalar], Scalar], weights: Any, row: Any
 
 
 @algorithm
-def _broken_stick(source: RandomSource, weights: Any, later: Any, row: Any) -> None:
+def _broken_stick(source: RandomSource, weights: Array, later: Array, row: Array) -> None:
     """For weights so small that every gamma variate could underflow."""
     if len(row) and later[0] > 0:
-        rest = np.float64(1)
+        rest = scalar_math.float64(1)
         for k in range(len(row) - 1):
             share = draw(source, "beta", FLOAT, weights[k], later[k + 1])
             row[k] = rest * share
@@ -112,7 +120,7 @@ def _broken_stick(source: RandomSource, weights: Any, later: Any, row: Any) -> N
 
 
 @method("dirichlet")
-def _dirichlet(source: RandomSource, /, alpha: Any, size: Any = None) -> Any:
+def _dirichlet(source: RandomSource, /, alpha: ArrayLike, size: ShapeLike | None = None) -> Array:
     weights = as_array(alpha, FLOAT)
     if weights.ndim != 1:
         fail(ValueError if weights.ndim else TypeError, "`alpha` must be a vector")
@@ -129,7 +137,7 @@ def _dirichlet(source: RandomSource, /, alpha: Any, size: Any = None) -> Any:
         return _rows(size, length, FLOAT, lambda row: _normalised_gammas(gamma, weights, row))
 
     def by_betas() -> Array:
-        later = np.cumsum(weights[::-1])[::-1]
+        later = as_array(np.cumsum(weights[::-1]))[::-1]
         return _rows(size, length, FLOAT, lambda row: _broken_stick(source, weights, later, row))
 
     return by_gammas() if source.is_legacy else branch(np.all(weights < 0.1), by_betas, by_gammas)
