@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, is_generated
+from malt.rewriter.nodes import Pass, is_generated
 
 
 class Calls(Pass):
-    def visit_Call(self, node: Node) -> Node:
+    def visit_Call(self, node: gast.Call) -> gast.expr:
         self.generic_visit(node)
         if is_generated(node):
             return node

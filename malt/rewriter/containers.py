@@ -10,27 +10,30 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, constant, is_generated
+from malt.rewriter.nodes import Pass, constant, is_generated
+from malt.rewriter.operators import Pattern
 
 
 class Containers(Pass):
-    def visit_List(self, node: Node) -> Node:
+    def visit_List(self, node: gast.List) -> gast.expr:
         self.generic_visit(node)
         if not isinstance(node.ctx, gast.Load):
             return node
-        parts = []
-        for is_starred, run in itertools.groupby(node.elts, lambda e: isinstance(e, gast.Starred)):
-            if is_starred:
-                parts += [self.operator("spread", each.value) for each in run]
+        parts: list[gast.expr] = []
+        for _, group in itertools.groupby(node.elts, lambda e: isinstance(e, gast.Starred)):
+            run = list(group)
+            if starred := [each.value for each in run if isinstance(each, gast.Starred)]:
+                parts += [self.operator("spread", each) for each in starred]
             else:
-                parts.append(self.operator("list_of", gast.List(list(run), gast.Load())))
+                parts.append(self.operator("list_of", gast.List(run, gast.Load())))
         joined = parts or [self.operator("list_of", node)]
         return functools.reduce(lambda a, b: gast.BinOp(a, gast.Add(), b), joined)
 
-    def visit_Assign(self, node: Node) -> Node:
+    def visit_Assign(self, node: gast.Assign) -> gast.stmt:
         pattern = _pattern(node.targets[0]) if len(node.targets) == 1 else None
         unpacks = isinstance(pattern, tuple) and not isinstance(node.value, gast.Tuple)
         self.generic_visit(node)
@@ -38,18 +41,18 @@ class Containers(Pass):
             node.value = self.operator("fitted", node.value, constant(pattern))
         return node
 
-    def visit_Set(self, node: Node) -> Node:
+    def visit_Set(self, node: gast.Set) -> gast.expr:
         is_literal = _are_literal(node.elts)
         self.generic_visit(node)
         return self.operator("set_of", node if is_literal else _tuple(node.elts))
 
-    def visit_Dict(self, node: Node) -> Node:
-        is_plain = None in node.keys or _are_literal(node.keys)
+    def visit_Dict(self, node: gast.Dict) -> gast.expr:
+        is_plain = None in node.keys or _are_literal(filter(None, node.keys))
         self.generic_visit(node)
-        pairs = [_tuple([*pair]) for pair in zip(node.keys, node.values)]
+        pairs = [_tuple([key, value]) for key, value in zip(node.keys, node.values) if key]
         return self.operator("dict_of", node if is_plain else _tuple(pairs))
 
-    def visit_Subscript(self, node: Node) -> Node:
+    def visit_Subscript(self, node: gast.Subscript) -> gast.expr:
         self.generic_visit(node)
         index = node.slice.operand if isinstance(node.slice, gast.UnaryOp) else node.slice
         plain = isinstance(index, gast.Constant) or any(
@@ -63,30 +66,33 @@ class Containers(Pass):
 class Views(Pass):
     """Sends the other subscripts, and `.T`, through `ag.at` too."""
 
-    def visit_Subscript(self, node: Node) -> Node:
+    def visit_Subscript(self, node: gast.Subscript) -> gast.expr:
         self.generic_visit(node)
-        is_sent = is_generated(node.value) and isinstance(node.value, gast.Call)
-        is_sent = is_sent and getattr(node.value.func, "attr", "") == "at"
+        is_sent = (
+            isinstance(node.value, gast.Call)
+            and is_generated(node.value)
+            and getattr(node.value.func, "attr", "") == "at"
+        )
         if isinstance(node.ctx, gast.Load) and not is_generated(node) and not is_sent:
             node.value = self.operator("at", node.value)
         return node
 
-    def visit_Attribute(self, node: Node) -> Node:
+    def visit_Attribute(self, node: gast.Attribute) -> gast.expr:
         self.generic_visit(node)
         if node.attr == "T" and isinstance(node.ctx, gast.Load):
             node.value = self.operator("at", node.value)
         return node
 
 
-def _pattern(target: Node) -> object:
+def _pattern(target: gast.expr) -> Pattern:
     if isinstance(target, gast.Tuple | gast.List):
         return tuple(map(_pattern, target.elts))
     return "*" if isinstance(target, gast.Starred) else "name"
 
 
-def _tuple(items: list[Node]) -> Node:
+def _tuple(items: list[gast.expr]) -> gast.expr:
     return gast.Tuple(items, gast.Load())
 
 
-def _are_literal(nodes: list[Node]) -> bool:
+def _are_literal(nodes: Iterable[gast.expr]) -> bool:
     return not any(isinstance(part, gast.Name) for node in nodes for part in gast.walk(node))

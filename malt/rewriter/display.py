@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 import sys
 import types
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from malt.rewriter.driver import Rewritten
 
 
-def function_behind(entity: Any) -> types.FunctionType | None:
+def function_behind(entity: object) -> types.FunctionType | None:
     function = getattr(entity, "py_func", entity)
     function = getattr(function, "__func__", function)
     return function if isinstance(function, types.FunctionType) else None
 
 
-def to_code(entity: Any, recursive: bool = True, experimental_optional_features: Any = None) -> str:
+def to_code(
+    entity: object, recursive: bool = True, experimental_optional_features: object = None
+) -> str:
     """The source of a function after rewriting. In it, `ag` holds malt's operators.
 
     The other parameters are diastatic-malt's, and do not change the source.
@@ -27,7 +32,7 @@ def to_code(entity: Any, recursive: bool = True, experimental_optional_features:
     return rewrite(function).source
 
 
-def with_heading(rewritten: Any) -> str:
+def with_heading(rewritten: Rewritten) -> str:
     code = rewritten.code
     return (
         f"# {code.co_qualname}, from {code.co_filename}:{rewritten.tree.lineno}\n{rewritten.source}"

@@ -65,7 +65,7 @@ class Rewritten:
         return ast.unparse(self.tree) + "\n"
 
     def instantiate(
-        self, namespace: dict[str, Any], operators: object, cell: Callable[[str], CellType]
+        self, namespace: dict[str, object], operators: object, cell: Callable[[str], CellType]
     ) -> FunctionType:
         """Make a function with these globals, and the cell that `cell` gives each free name."""
         closure = tuple(
@@ -75,7 +75,9 @@ class Rewritten:
         return FunctionType(self.code, namespace, closure=closure)
 
 
-_cache: weakref.WeakKeyDictionary[CodeType, dict[Any, Rewritten]] = weakref.WeakKeyDictionary()
+_cache: weakref.WeakKeyDictionary[CodeType, dict[tuple[str, bool], Rewritten]] = (
+    weakref.WeakKeyDictionary()
+)
 _outputs: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
@@ -98,26 +100,27 @@ def is_rewritten(code: CodeType) -> bool:
 
 
 @deep_stack()
-def _rewrite_if_shallow(code: CodeType, namespace: dict[str, Any], views: bool) -> Rewritten:
+def _rewrite_if_shallow(code: CodeType, namespace: dict[str, object], views: bool) -> Rewritten:
     try:
         return _rewrite(code, namespace, views)
     except RecursionError:
         raise too_deep(Location(code.co_filename, code.co_firstlineno, code.co_name)) from None
 
 
-def _rewrite(code: CodeType, namespace: dict[str, Any], watches_views: bool) -> Rewritten:
+def _rewrite(code: CodeType, namespace: dict[str, object], watches_views: bool) -> Rewritten:
     definition = copy.copy(source.find_definition(code, namespace))
     # The function object already holds what its decorators and defaults evaluated to.
-    definition.decorator_list = []  # type: ignore[union-attr]
+    if not isinstance(definition, ast.Lambda):
+        definition.decorator_list = []
     syntax.check(definition, code.co_filename)
     tree = gast.ast_to_gast(definition)
     if isinstance(tree, gast.Lambda):
-        body = [gast.copy_location(gast.Return(tree.body), tree.body)]
-        tree = gast.copy_location(nodes.function("lambda_", tree.args, body), tree)
+        returned = gast.copy_location(gast.Return(tree.body), tree.body)
+        tree = gast.copy_location(nodes.function("lambda_", tree.args, [returned]), tree)
     names = nodes.Names(tree, code.co_freevars)
     signature = copy.deepcopy(tree.args)
     tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
-    for rewriting in (*PASSES, *[Views] * watches_views):
+    for rewriting in (*PASSES, Views) if watches_views else PASSES:
         tree = rewriting(names).visit(tree)
         nodes.fill_positions(tree)
     tree.args.defaults, tree.args.kw_defaults = signature.defaults, signature.kw_defaults

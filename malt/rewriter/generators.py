@@ -9,7 +9,6 @@ from __future__ import annotations
 import gast
 
 from malt.rewriter.nodes import (
-    Node,
     Pass,
     direct_call,
     function,
@@ -26,7 +25,7 @@ _YIELDS = (gast.Yield, gast.YieldFrom)
 class Generators(Pass):
     _emit = ""
 
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         if not any(isinstance(each, _YIELDS) for each in walk_scope(node.body)):
             return self.generic_visit(node)
         outer, self._emit = self._emit, self.names.fresh("emit")
@@ -36,7 +35,7 @@ class Generators(Pass):
         node.body, self._emit = [produce, gast.Return(start)], outer
         return node
 
-    def visit_Expr(self, node: Node) -> Node:
+    def visit_Expr(self, node: gast.Expr) -> gast.stmt:
         if isinstance(node.value, gast.Yield):
             return self._passing(node.value.value or gast.Constant(None, None))
         if isinstance(node.value, gast.YieldFrom):
@@ -44,5 +43,5 @@ class Generators(Pass):
             return gast.For(store(item), node.value.value, [self._passing(load(item))], [], None)
         return node
 
-    def _passing(self, item: Node) -> Node:
+    def _passing(self, item: gast.expr) -> gast.stmt:
         return gast.If(direct_call(load(self._emit), item), [gast.Return(None)], [])

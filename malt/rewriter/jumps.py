@@ -10,9 +10,17 @@ from dataclasses import dataclass, field
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, assign, constant, joined, load, negate, walk_scope
-
-_LOOPS = (gast.For, gast.While)
+from malt.rewriter.nodes import (
+    Loop,
+    Pass,
+    assign,
+    constant,
+    joined,
+    load,
+    negate,
+    store,
+    walk_scope,
+)
 
 
 @dataclass
@@ -21,11 +29,11 @@ class _Flag:
 
     stem: str
     name: str | None = None
-    assignments: list[Node] = field(default_factory=list)
+    assignments: list[gast.Assign] = field(default_factory=list)
 
 
 class Jumps(Pass):
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         self.generic_visit(node)
         return _Function(self).rewrite(node)
 
@@ -35,9 +43,9 @@ class _Function:
         self._owner = owner
         self._flags: dict[type, _Flag] = {gast.Return: _Flag("returned")}
         self._result: str | None = None
-        self._unread: set[Node] = set()
+        self._unread: set[gast.stmt] = set()
 
-    def rewrite(self, node: Node) -> Node:
+    def rewrite(self, node: gast.FunctionDef) -> gast.stmt:
         returns = {n for n in walk_scope(node.body) if isinstance(n, gast.Return)}
         if returns - {node.body[-1]}:
             self._result = self._owner.names.fresh("result")
@@ -53,16 +61,16 @@ class _Function:
             self._drop_unread(parent)
         return node
 
-    def _drop_unread(self, parent: Node) -> None:
+    def _drop_unread(self, parent: gast.AST) -> None:
         for name in ("body", "orelse"):
             block = getattr(parent, name, None)
             if isinstance(block, list):
                 kept = [statement for statement in block if statement not in self._unread]
                 setattr(parent, name, kept or ([gast.Pass()] if name == "body" else []))
 
-    def _block(self, statements: list[Node]) -> tuple[list[Node], set[type]]:
+    def _block(self, statements: list[gast.stmt]) -> tuple[list[gast.stmt], set[type]]:
         """Rewrite a block. Also return the kinds of jump that may leave it."""
-        done: list[Node] = []
+        done: list[gast.stmt] = []
         for position, statement in enumerate(statements):
             rest = statements[position + 1 :]
             if not _falls_through([statement]):
@@ -84,13 +92,15 @@ class _Function:
                 return done + guarded, jumps | later
         return done, set()
 
-    def _unless(self, jumps: set[type], block: list[Node]) -> tuple[list[Node], set[type]]:
+    def _unless(
+        self, jumps: set[type], block: list[gast.stmt]
+    ) -> tuple[list[gast.stmt], set[type]]:
         body, later = self._block(block)
         if body and jumps:
             body = [gast.copy_location(gast.If(negate(self._any(jumps)), body, []), block[0])]
         return body, later
 
-    def _any(self, jumps: set[type]) -> Node:
+    def _any(self, jumps: set[type]) -> gast.expr:
         names = []
         for kind in sorted(jumps, key=lambda kind: kind.__name__):
             flag = self._flags[kind]
@@ -98,42 +108,43 @@ class _Function:
             names.append(flag.name)
         return joined(gast.Or(), [load(name) for name in names])
 
-    def _close(self, kind: type) -> list[Node]:
+    def _close(self, kind: type) -> list[gast.stmt]:
         """Finish a flag whose readers are all known, and return its initialisation."""
         flag = self._flags[kind]
         if flag.name is None:
             self._unread.update(flag.assignments)
             return []
         for assignment in flag.assignments:
-            assignment.targets[0].id = flag.name
+            assignment.targets = [store(flag.name)]
         return [assign(flag.name, constant(False))]
 
-    def _statement(self, node: Node) -> tuple[list[Node], set[type]]:
+    def _statement(self, node: gast.stmt) -> tuple[list[gast.stmt], set[type]]:
         if isinstance(node, gast.Return) and not self._result:
             return [node], set()
         if isinstance(node, gast.Return | gast.Break | gast.Continue):
             new = [assign("_", constant(True))]
             self._flags[type(node)].assignments += new
             if isinstance(node, gast.Return):
+                assert self._result is not None
                 new.insert(0, assign(self._result, node.value or constant(None)))
             return [gast.copy_location(each, node) for each in new], {type(node)}
-        if isinstance(node, _LOOPS):
+        if isinstance(node, Loop):
             return self._loop(node)
         jumps: set[type] = set()
         if isinstance(node, gast.If | gast.With | gast.Try | gast.TryStar):
             node.body, jumps = self._block(node.body)
-            if hasattr(node, "orelse"):
+            if not isinstance(node, gast.With):
                 skipping = set() if isinstance(node, gast.If) else jumps
                 node.orelse, more = self._unless(skipping, node.orelse)
                 jumps = jumps | more
             for handler in getattr(node, "handlers", ()):
                 handler.body, more = self._block(handler.body)
                 jumps |= more
-            if hasattr(node, "finalbody"):
+            if isinstance(node, gast.Try | gast.TryStar):
                 node.finalbody, _ = self._block(node.finalbody)
         return [node], jumps
 
-    def _loop(self, node: Node) -> tuple[list[Node], set[type]]:
+    def _loop(self, node: Loop) -> tuple[list[gast.stmt], set[type]]:
         outer = self._flags
         self._flags = {**outer, gast.Break: _Flag("broke"), gast.Continue: _Flag("continued")}
         node.body, jumps = self._block(node.body)
@@ -150,13 +161,13 @@ class _Function:
         return [*before, node, *after], (jumps & {gast.Return}) | later
 
 
-def _jumps(block: list[Node]) -> set[type]:
+def _jumps(block: list[gast.stmt]) -> set[type]:
     """The kinds of jump that may leave a block."""
     found: set[type] = set()
     for node in block:
         if isinstance(node, gast.Return | gast.Break | gast.Continue):
             found.add(type(node))
-        elif isinstance(node, _LOOPS):
+        elif isinstance(node, Loop):
             found |= (_jumps(node.body) & {gast.Return}) | _jumps(node.orelse)
         elif not isinstance(node, gast.FunctionDef):
             for name in ("body", "orelse", "handlers"):
@@ -164,7 +175,7 @@ def _jumps(block: list[Node]) -> set[type]:
     return found
 
 
-def _falls_through(block: list[Node]) -> bool:
+def _falls_through(block: list[gast.stmt]) -> bool:
     """Whether running the block can reach its end."""
     for node in block:
         if isinstance(node, gast.Return | gast.Break | gast.Continue | gast.Raise):
@@ -172,12 +183,12 @@ def _falls_through(block: list[Node]) -> bool:
         if isinstance(node, gast.If):
             if not _falls_through(node.body) and not _falls_through(node.orelse):
                 return False
-        elif isinstance(node, _LOOPS) and gast.Break not in _jumps(node.body):
+        elif isinstance(node, Loop) and gast.Break not in _jumps(node.body):
             if is_endless(node) or not _falls_through(node.orelse):
                 return False
     return True
 
 
-def is_endless(loop: Node) -> bool:
+def is_endless(loop: Loop) -> bool:
     test = getattr(loop, "test", None)
     return isinstance(test, gast.Constant) and bool(test.value)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import gast
 
 from malt.rewriter.nodes import (
-    FUNCTIONS,
-    Node,
+    Loop,
     Pass,
+    Scope,
     assigned,
     bound_by,
     local_names,
@@ -20,13 +20,13 @@ from malt.rewriter.nodes import (
 
 
 class Liveness(Pass):
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         self.generic_visit(node)
         candidates = local_names(node)
         for inner in walk_scope(node.body):
             if isinstance(inner, gast.Try | gast.TryStar):
                 candidates = set()  # any statement may be followed by a handler
-            elif isinstance(inner, FUNCTIONS):
+            elif isinstance(inner, Scope):
                 candidates -= _mentioned(inner) - local_names(inner)
             elif isinstance(inner, gast.GeneratorExp):
                 candidates -= _mentioned(inner) - _targets(inner)
@@ -34,15 +34,15 @@ class Liveness(Pass):
         return node
 
 
-def _mentioned(root: Node) -> set[str]:
+def _mentioned(root: gast.AST) -> set[str]:
     return {node.id for node in gast.walk(root) if isinstance(node, gast.Name)}
 
 
-def _targets(comprehension: Node) -> set[str]:
+def _targets(comprehension: gast.GeneratorExp) -> set[str]:
     return assigned(generator.target for generator in comprehension.generators)
 
 
-def _read(*roots: Node | None) -> set[str]:
+def _read(*roots: gast.AST | None) -> set[str]:
     return {
         node.id
         for node in walk_scope(filter(None, roots))
@@ -50,7 +50,7 @@ def _read(*roots: Node | None) -> set[str]:
     }
 
 
-def _overwritten(node: Node) -> set[str]:
+def _overwritten(node: gast.AST) -> set[str]:
     """The names that a simple statement, or an assignment target, is certain to bind."""
     if isinstance(node, gast.Starred):
         return _overwritten(node.value)
@@ -60,19 +60,19 @@ def _overwritten(node: Node) -> set[str]:
     return set().union(*map(_overwritten, parts)) if parts else set(bound_by(node))
 
 
-def _block(block: list[Node], live: set[str], candidates: set[str]) -> set[str]:
+def _block(block: list[gast.stmt], live: set[str], candidates: set[str]) -> set[str]:
     """The names that are live before a block, given those that are live after it."""
     for node in reversed(block):
         live = _statement(node, live, candidates)
     return live
 
 
-def _statement(node: Node, live: set[str], candidates: set[str]) -> set[str]:
+def _statement(node: gast.stmt, live: set[str], candidates: set[str]) -> set[str]:
     if isinstance(node, gast.If):
         entries = [_block(arm, live, candidates) for arm in (node.body, node.orelse)]
         node.private = [candidates - live - entry for entry in entries]
         return _read(node.test).union(*entries)
-    if isinstance(node, gast.For | gast.While):
+    if isinstance(node, Loop):
         target = getattr(node, "target", None)
         head = live | _read(node.until, getattr(node, "test", None), target)
         # Whatever a trip reads before writing it is live at the head; one pass finds that.
@@ -93,9 +93,9 @@ def _statement(node: Node, live: set[str], candidates: set[str]) -> set[str]:
     return (live - _overwritten(node)) | _read(node)
 
 
-def _exposed(block: list[Node]) -> set[str]:
+def _exposed(block: list[gast.stmt]) -> set[str]:
     """The names that a loop body may read before it binds them, computed once per loop."""
-    first = block[0]
-    if not hasattr(first, "exposed"):
-        first.exposed = _block(block, set(), set())
-    return first.exposed
+    notes = vars(block[0])
+    if "exposed" not in notes:
+        notes["exposed"] = _block(block, set(), set())
+    return notes["exposed"]

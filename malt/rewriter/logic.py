@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import gast
 
-from malt.rewriter.nodes import Node, Pass, is_generated, joined, load, store, thunk
+from malt.rewriter.nodes import Pass, is_generated, joined, load, store, thunk
 
 _OPERATORS = {gast.Is: "is_", gast.IsNot: "is_not", gast.In: "in_", gast.NotIn: "not_in"}
 _RELATIONS = {
@@ -24,20 +24,20 @@ _STORED = (gast.Name, gast.Subscript, gast.Attribute)
 
 
 class Logic(Pass):
-    def visit_BoolOp(self, node: Node) -> Node:
+    def visit_BoolOp(self, node: gast.BoolOp) -> gast.expr:
         first, *rest = map(self.visit, node.values)
         name = "and_" if isinstance(node.op, gast.And) else "or_"
         return self.operator(name, first, *map(thunk, rest))
 
-    def visit_UnaryOp(self, node: Node) -> Node:
+    def visit_UnaryOp(self, node: gast.UnaryOp) -> gast.expr:
         self.generic_visit(node)
         return self.operator("not_", node.operand) if isinstance(node.op, gast.Not) else node
 
-    def visit_IfExp(self, node: Node) -> Node:
+    def visit_IfExp(self, node: gast.IfExp) -> gast.expr:
         self.generic_visit(node)
         return self.operator("if_exp", node.test, thunk(node.body), thunk(node.orelse))
 
-    def visit_Compare(self, node: Node) -> Node:
+    def visit_Compare(self, node: gast.Compare) -> gast.expr:
         if len(node.ops) > 1:
             return self.visit(self._unchained(node))
         self.generic_visit(node)
@@ -48,9 +48,10 @@ class Logic(Pass):
             return self.operator(_RELATIONS[kind], left, right)
         return node
 
-    def _unchained(self, node: Node) -> Node:
+    def _unchained(self, node: gast.Compare) -> gast.expr:
         """`a < f(x) < b` is `a < (middle := f(x)) and middle < b`."""
-        links, left = [], node.left
+        links: list[gast.expr] = []
+        left = node.left
         for position, (operator, right) in enumerate(zip(node.ops, node.comparators), start=1):
             following = right
             if position < len(node.ops) and not isinstance(right, gast.Name | gast.Constant):
@@ -61,7 +62,7 @@ class Logic(Pass):
         return joined(gast.And(), links)
 
 
-def _may_be_sequences(is_equality: bool, *operands: Node) -> bool:
+def _may_be_sequences(is_equality: bool, *operands: gast.expr) -> bool:
     """Python compares sequences item by item with `bool`, which a run-time value does not have."""
     if any(isinstance(each, _DISPLAYS) for each in operands):
         return True

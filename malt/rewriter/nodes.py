@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import gast
 
-Node = Any
-FUNCTIONS = (gast.FunctionDef, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+N = TypeVar("N", bound=gast.AST)
+
+Scope = gast.FunctionDef | gast.Lambda
+Loop = gast.For | gast.While
+Comprehension = gast.ListComp | gast.SetComp | gast.DictComp | gast.GeneratorExp
 _LEAVES = frozenset(["attr", "ctx", "id", "op", "ops", "type_comment"])
 
 
 class Names:
     """Hands out names that the user's code does not use."""
 
-    def __init__(self, tree: Node, reserved: Iterable[str]) -> None:
+    def __init__(self, tree: gast.AST, reserved: Iterable[str]) -> None:
         self._used = set(reserved)
         self.made: set[str] = set()
         for node in gast.walk(tree):
@@ -36,13 +38,13 @@ class Names:
         return candidate
 
 
-class Pass(gast.NodeTransformer):
+class Pass:
     """A rewrite of one construct. What it creates takes the position of what it replaces."""
 
     def __init__(self, names: Names) -> None:
         self.names = names
 
-    def visit(self, node: Node) -> Any:
+    def visit(self, node: gast.AST) -> Any:
         result = getattr(self, "visit_" + type(node).__name__, self.generic_visit)(node)
         if result is not node:
             for new in result if isinstance(result, list) else [result]:
@@ -50,27 +52,30 @@ class Pass(gast.NodeTransformer):
                     gast.copy_location(new, node)
         return result
 
-    def generic_visit(self, node: Node) -> Node:
+    def generic_visit(self, node: N) -> N:
         for field in _branches(node._fields):
             value = getattr(node, field, None)
             if type(value) is list:
                 items = []
                 for each in value:
                     new = self.visit(each) if isinstance(each, gast.AST) else [each]
-                    items += new if isinstance(new, list) else [new] * (new is not None)
+                    if isinstance(new, list):
+                        items += new
+                    elif new is not None:
+                        items.append(new)
                 value[:] = items
             elif isinstance(value, gast.AST):
                 setattr(node, field, self.visit(value))
         return node
 
-    def block(self, statements: list[Node]) -> list[Node]:
+    def block(self, statements: list[gast.stmt]) -> list[gast.stmt]:
         return self.generic_visit(gast.Module(statements, [])).body
 
-    def member(self, name: str) -> Node:
+    def member(self, name: str) -> gast.expr:
         """`ag.<name>`."""
         return gast.Attribute(load(self.names.operators), name, gast.Load())
 
-    def operator(self, name: str, /, *arguments: Node, **keywords: Node) -> Node:
+    def operator(self, name: str, /, *arguments: gast.expr, **keywords: gast.expr) -> gast.expr:
         """`ag.<name>(...)`, marked so that later passes leave the call alone."""
         return direct_call(self.member(name), *arguments, **keywords)
 
@@ -81,7 +86,7 @@ def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(field for field in fields if field not in _LEAVES)
 
 
-def _children(node: Node) -> list[Node]:
+def _children(node: gast.AST) -> list[gast.AST]:
     found = []
     for field in _branches(node._fields):
         value = getattr(node, field, None)
@@ -92,62 +97,62 @@ def _children(node: Node) -> list[Node]:
     return found
 
 
-def direct_call(function: Node, /, *arguments: Node, **keywords: Node) -> Node:
+def direct_call(function: gast.expr, /, *arguments: gast.expr, **keywords: gast.expr) -> gast.expr:
     named = [gast.keyword(key, value) for key, value in keywords.items()]
     return generated(gast.Call(function, list(arguments), named))
 
 
-def generated(node: Node) -> Node:
-    node.generated = True
+def generated(node: N) -> N:
+    vars(node)["generated"] = True
     return node
 
 
-def is_generated(node: Node) -> bool:
+def is_generated(node: gast.AST) -> bool:
     return getattr(node, "generated", False)
 
 
-def load(name: str) -> Node:
+def load(name: str) -> gast.Name:
     return gast.Name(name, gast.Load(), None, None)
 
 
-def store(name: str) -> Node:
+def store(name: str) -> gast.Name:
     return gast.Name(name, gast.Store(), None, None)
 
 
-def constant(value: object) -> Node:
+def constant(value: object) -> gast.expr:
     return gast.Constant(value, None)
 
 
-def assign(target: str | Node, value: Node) -> Node:
+def assign(target: str | gast.expr, value: gast.expr) -> gast.Assign:
     return gast.Assign([store(target) if isinstance(target, str) else target], value, None)
 
 
-def negate(test: Node) -> Node:
+def negate(test: gast.expr) -> gast.expr:
     return gast.UnaryOp(gast.Not(), test)
 
 
-def joined(operator: Node, values: list[Node]) -> Node:
+def joined(operator: gast.boolop, values: list[gast.expr]) -> gast.expr:
     """`a and b and ...` or `a or b or ...`, of one value or more."""
     return values[0] if len(values) == 1 else gast.BoolOp(operator, values)
 
 
-def parameters(*names: str) -> Node:
+def parameters(*names: str) -> gast.arguments:
     declared = [gast.Name(name, gast.Param(), None, None) for name in names]
     return gast.arguments(declared, [], None, [], [], None, [])
 
 
-def thunk(body: Node, *names: str) -> Node:
+def thunk(body: gast.expr, *names: str) -> gast.expr:
     """A lambda that belongs to the scope around it: a walrus in it binds there."""
     return generated(gast.Lambda(parameters(*names), body))
 
 
-def function(name: str, arguments: Node, body: list[Node]) -> Node:
+def function(name: str, arguments: gast.arguments, body: list[gast.stmt]) -> gast.FunctionDef:
     return gast.FunctionDef(name, arguments, body or [gast.Pass()], [], None, None, [])
 
 
-def fill_positions(root: Node) -> None:
+def fill_positions(root: gast.AST) -> None:
     """Place each node that has no position at the start of its parent."""
-    pending = [(root, 1, 0)]
+    pending: list[tuple[Any, int, int]] = [(root, 1, 0)]
     while pending:
         node, line, column = pending.pop()
         if "lineno" in node._attributes:
@@ -158,13 +163,13 @@ def fill_positions(root: Node) -> None:
         pending += [(child, line, column) for child in _children(node)]
 
 
-def walk_scope(roots: Iterable[Node]) -> Iterator[Node]:
+def walk_scope(roots: Iterable[gast.AST]) -> Iterator[gast.AST]:
     """Yield the nodes that run in the scope of `roots`, without entering the user's functions."""
     pending = list(roots)
     while pending:
         node = pending.pop()
         yield node
-        if isinstance(node, FUNCTIONS) and not is_generated(node):
+        if isinstance(node, Scope) and not is_generated(node):
             pending += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
             pending += getattr(node, "decorator_list", [])
         elif isinstance(node, gast.comprehension):
@@ -173,7 +178,7 @@ def walk_scope(roots: Iterable[Node]) -> Iterator[Node]:
             pending += _children(node)
 
 
-def bound_by(node: Node) -> list[str]:
+def bound_by(node: gast.AST) -> list[str]:
     """The names that this one node binds or deletes."""
     if isinstance(node, gast.Name):
         return [node.id] if isinstance(node.ctx, gast.Store | gast.Del) else []
@@ -186,26 +191,26 @@ def bound_by(node: Node) -> list[str]:
     return []
 
 
-def assigned(roots: Iterable[Node]) -> set[str]:
+def assigned(roots: Iterable[gast.AST]) -> set[str]:
     return {name for node in walk_scope(roots) for name in bound_by(node)}
 
 
-def declared(definition: Node, kind: type) -> set[str]:
+def declared(definition: Scope, kind: type[gast.Global | gast.Nonlocal]) -> set[str]:
     """The names in a function's `global` or `nonlocal` statements."""
     statements = (node for node in walk_scope(body_of(definition)) if isinstance(node, kind))
-    return {name for statement in statements for name in statement.names}  # type: ignore[attr-defined]
+    return {name for statement in statements for name in statement.names}
 
 
-def parameter_names(definition: Node) -> list[str]:
+def parameter_names(definition: Scope) -> list[str]:
     spec = definition.args
     found = [*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg]
     return [each.id for each in found if each]
 
 
-def local_names(definition: Node) -> set[str]:
+def local_names(definition: Scope) -> set[str]:
     outer = declared(definition, gast.Global) | declared(definition, gast.Nonlocal)
     return (assigned(body_of(definition)) | set(parameter_names(definition))) - outer
 
 
-def body_of(definition: Node) -> list[Node]:
+def body_of(definition: Scope) -> Sequence[gast.AST]:
     return definition.body if isinstance(definition.body, list) else [definition.body]

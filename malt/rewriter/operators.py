@@ -6,6 +6,7 @@ on run-time values.
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -204,14 +205,14 @@ class Operators:
     ) -> dict[object, object]:
         return {key: item for key, item in value.items() if key not in keys}
 
-    def has_fields(self, value: object, cls: type, *fields: int | str) -> object:
+    def has_fields(self, value: object, cls: builtins.type, *fields: int | str) -> object:
         def present() -> bool:
             names = (_field_name(cls, field) for field in fields)
             return all(name is None or hasattr(value, name) for name in names)
 
         return self.and_(self.call(isinstance, value, cls), present)
 
-    def field(self, value: object, cls: type, field: int | str) -> object:
+    def field(self, value: object, cls: builtins.type, field: int | str) -> object:
         name = _field_name(cls, field)
         return value if name is None else getattr(value, name)
 

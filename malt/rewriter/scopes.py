@@ -7,11 +7,12 @@ the name private. A generated lambda that holds a walrus needs a declaration too
 
 from __future__ import annotations
 
+from typing import Any
+
 import gast
 
 from malt.rewriter.nodes import (
     Names,
-    Node,
     Pass,
     assigned,
     bound_by,
@@ -30,9 +31,9 @@ class Definitions(Pass):
 
     def __init__(self, names: Names) -> None:
         super().__init__(names)
-        self._hoisted: list[Node] = []
+        self._hoisted: list[gast.stmt] = []
 
-    def visit(self, node: Node) -> Node:
+    def visit(self, node: gast.AST) -> Any:
         if not isinstance(node, gast.stmt):
             return super().visit(node)
         outer, self._hoisted = self._hoisted, []
@@ -40,7 +41,7 @@ class Definitions(Pass):
         hoisted, self._hoisted = self._hoisted, outer
         return [*hoisted, result] if hoisted else result
 
-    def visit_Lambda(self, node: Node) -> Node:
+    def visit_Lambda(self, node: gast.Lambda) -> gast.expr:
         node.args = self.visit(node.args)
         outer, self._hoisted = self._hoisted, []
         node.body = self.visit(node.body)
@@ -58,12 +59,12 @@ class Definitions(Pass):
 class Scopes(Pass):
     """Adds the declarations."""
 
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         if is_generated(node):
             return self.generic_visit(node)
         global_names, outer_names = declared(node, gast.Global), declared(node, gast.Nonlocal)
         shared = self._declare(node, global_names)
-        start = int(gast.get_docstring(node) is not None)
+        start = 0 if gast.get_docstring(node) is None else 1
         node.body[start:start] = [
             *_declaration(gast.Global, global_names),
             *_declaration(gast.Nonlocal, outer_names),
@@ -72,12 +73,12 @@ class Scopes(Pass):
         node.body = [self.visit(statement) for statement in node.body]
         return node
 
-    def _declare(self, node: Node, global_names: set[str]) -> set[str]:
+    def _declare(self, node: gast.FunctionDef, global_names: set[str]) -> set[str]:
         """Declare the variables of the regions in `node`; return those that they share with it."""
         shared: set[str] = set()
         for inner in list(_statements(node)):
             if isinstance(inner, gast.Global | gast.Nonlocal):
-                inner.__class__ = gast.Pass
+                _erase(inner)
             elif isinstance(inner, gast.FunctionDef) and is_generated(inner):
                 from_regions, direct = self._declare(inner, global_names), _bound_directly(inner)
                 own = set(parameter_names(inner)) | inner.private
@@ -92,9 +93,15 @@ class Scopes(Pass):
         return shared
 
 
-def _statements(definition: Node) -> list[Node]:
+def _erase(statement: gast.stmt) -> None:
+    """Make a statement `pass`, wherever it is."""
+    statement.__class__ = gast.Pass
+
+
+def _statements(definition: gast.FunctionDef) -> list[gast.AST]:
     """Every node that belongs to this very function, and the functions defined directly in it."""
-    found, pending = [], list(definition.body)
+    found = []
+    pending: list[gast.AST] = list(definition.body)
     while pending:
         found.append(node := pending.pop())
         if not isinstance(node, gast.FunctionDef | gast.Lambda):
@@ -102,15 +109,15 @@ def _statements(definition: Node) -> list[Node]:
     return found
 
 
-def _bound_directly(definition: Node) -> set[str]:
+def _bound_directly(definition: gast.FunctionDef) -> set[str]:
     nodes = (node for node in _statements(definition) if not is_generated(node))
     return {name for node in nodes for name in bound_by(node)} | set(parameter_names(definition))
 
 
-def _declaration(kind: type, names: set[str]) -> list[Node]:
+def _declaration(kind: type[gast.Global | gast.Nonlocal], names: set[str]) -> list[gast.stmt]:
     return [kind(sorted(names))] if names else []
 
 
-def _placeholders(names: set[str]) -> list[Node]:
+def _placeholders(names: set[str]) -> list[gast.stmt]:
     """`name: object` makes a variable local without giving it a value."""
     return [gast.AnnAssign(store(name), load("object"), None, 1) for name in sorted(names)]

@@ -34,7 +34,7 @@ def with_its_file(code: CodeType) -> CodeType:
     return code
 
 
-def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
+def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
     """Return the definition that `code` was compiled from. The tree is shared: do not edit it."""
     location = Location(code.co_filename, code.co_firstlineno, code.co_name)
     if code.co_filename in carried and (definition := _match(code, carried[code.co_filename])):

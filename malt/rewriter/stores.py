@@ -10,7 +10,7 @@ import copy
 
 import gast
 
-from malt.rewriter.nodes import Names, Node, Pass, assign, generated, load, local_names, store
+from malt.rewriter.nodes import Names, Pass, assign, generated, load, local_names, store
 
 _IN_PLACE = {
     gast.Add: "iadd",
@@ -34,7 +34,7 @@ class Stores(Pass):
         super().__init__(names)
         self._locals: set[str] = set()
 
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         # A call in the statement may rebind a shared variable, and the store must not undo that.
         declarations = (each for each in gast.walk(node) if isinstance(each, gast.Nonlocal))
         shared = {name for each in declarations for name in each.names}
@@ -43,10 +43,10 @@ class Stores(Pass):
         self._locals = outer
         return node
 
-    def visit_Assign(self, node: Node) -> list[Node]:
+    def visit_Assign(self, node: gast.Assign) -> list[gast.stmt]:
         if not any(map(self._rebinds, node.targets)):
             return [node]
-        statements: list[Node] = []
+        statements: list[gast.stmt] = []
         value, [target, *more] = node.value, node.targets
         if more or (isinstance(target, gast.Subscript) and not _commute(target.slice, value)):
             value = self._saved("value", value, statements)
@@ -54,11 +54,12 @@ class Stores(Pass):
             statements += self._store(target, copy.copy(value))
         return statements
 
-    def visit_AugAssign(self, node: Node) -> list[Node]:
+    def visit_AugAssign(self, node: gast.AugAssign) -> list[gast.stmt]:
         if not self._rebinds(node.target):
             return [node]
-        statements: list[Node] = []
-        name, key = node.target.value.id, self._key(node.target.slice)
+        assert isinstance(node.target, gast.Subscript)
+        statements: list[gast.stmt] = []
+        name, key = _container(node.target), self._key(node.target.slice)
         if any(isinstance(part, gast.Call | gast.NamedExpr) for part in gast.walk(key)):
             key = index = self._saved("key", key, statements)
         else:
@@ -67,43 +68,51 @@ class Stores(Pass):
         new = self.operator(_IN_PLACE[type(node.op)], old, node.value)
         return [*statements, assign(name, self.operator("set_item", load(name), key, new))]
 
-    def _rebinds(self, target: Node) -> bool:
+    def _rebinds(self, target: gast.expr) -> bool:
         if isinstance(target, gast.Tuple | gast.List):
             return any(map(self._rebinds, target.elts))
-        return (
-            isinstance(target, gast.Subscript) and getattr(target.value, "id", "") in self._locals
-        )
+        return isinstance(target, gast.Subscript) and _container(target) in self._locals
 
-    def _saved(self, stem: str, value: Node, statements: list[Node]) -> Node:
+    def _saved(self, stem: str, value: gast.expr, statements: list[gast.stmt]) -> gast.expr:
         name = self.names.fresh(stem)
         statements.append(assign(name, value))
         return load(name)
 
-    def _store(self, target: Node, value: Node) -> list[Node]:
+    def _store(self, target: gast.expr, value: gast.expr) -> list[gast.stmt]:
         if not self._rebinds(target):
             return [assign(target, value)]
         if isinstance(target, gast.Subscript):
-            name = target.value.id
+            name = _container(target)
             stored = self.operator("set_item", load(name), self._key(target.slice), value)
             return [assign(name, stored)]
-        slots, later = [], []
+        assert isinstance(target, gast.Tuple | gast.List)
+        slots: list[gast.expr] = []
+        later = []
         for element in target.elts:
             name = self.names.fresh("value")
-            starred = isinstance(element, gast.Starred)
-            slots.append(gast.Starred(store(name), gast.Store()) if starred else store(name))
-            later += self._store(element.value if starred else element, load(name))
+            if isinstance(element, gast.Starred):
+                slots.append(gast.Starred(store(name), gast.Store()))
+                later += self._store(element.value, load(name))
+            else:
+                slots.append(store(name))
+                later += self._store(element, load(name))
         return [assign(gast.Tuple(slots, gast.Store()), value), *later]
 
-    def _key(self, index: Node) -> Node:
+    def _key(self, index: gast.expr) -> gast.expr:
         if any(isinstance(part, gast.Slice) for part in getattr(index, "elts", [index])):
             return generated(gast.Subscript(self.member("key"), index, gast.Load()))
         return index
 
 
-def _commute(key: Node, value: Node) -> bool:
+def _container(target: gast.Subscript) -> str:
+    """The variable that is subscripted, if it is one."""
+    return getattr(target.value, "id", "")
+
+
+def _commute(key: gast.expr, value: gast.expr) -> bool:
     """Whether evaluating the key before the value gives what Python's order does."""
 
-    def has(root: Node, kinds: type | tuple[type, ...]) -> bool:
+    def has(root: gast.expr, kinds: type | tuple[type, ...]) -> bool:
         return any(isinstance(node, kinds) for node in gast.walk(root))
 
     if has(key, (gast.Call, gast.NamedExpr)) or has(value, gast.NamedExpr):

@@ -6,12 +6,15 @@ would raise the wrong exception, and one that is bound on some paths only could 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import gast
 
 from malt.rewriter.nodes import (
-    COMPREHENSIONS,
+    Comprehension,
+    N,
     Names,
-    Node,
     Pass,
     assign,
     assigned,
@@ -23,6 +26,8 @@ from malt.rewriter.nodes import (
     walk_scope,
 )
 
+T = TypeVar("T")
+
 
 class Unbound(Pass):
     """Visits code in the order in which it runs, tracking the names that may be unbound."""
@@ -31,22 +36,22 @@ class Unbound(Pass):
         super().__init__(names)
         self._unsure: set[str] = set()
 
-    def visit(self, node: Node) -> Node:
-        if isinstance(node, COMPREHENSIONS):
+    def visit(self, node: gast.AST) -> Any:
+        if isinstance(node, Comprehension):
             return self._comprehension(node)
         return super().visit(node)
 
-    def visit_FunctionDef(self, node: Node) -> Node:
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         outer = self._unsure
         self._unsure = local_names(node) - set(parameter_names(node))
         node.body = self.block(node.body)
         self._unsure = outer - {node.name}
         return node
 
-    def visit_Lambda(self, node: Node) -> Node:
+    def visit_Lambda(self, node: gast.Lambda) -> gast.expr:
         return node
 
-    def visit_Name(self, node: Node) -> Node:
+    def visit_Name(self, node: gast.Name) -> gast.expr:
         if isinstance(node.ctx, gast.Store):
             self._unsure.discard(node.id)
         elif isinstance(node.ctx, gast.Del):
@@ -55,79 +60,87 @@ class Unbound(Pass):
             return self.operator("bound", thunk(node))
         return node
 
-    def visit_alias(self, node: Node) -> Node:
+    def visit_alias(self, node: gast.alias) -> gast.alias:
         self._unsure -= set(bound_by(node))
         return node
 
-    def visit_Assign(self, node: Node) -> Node:
+    def visit_Assign(self, node: gast.Assign) -> gast.stmt:
         node.value = self.visit(node.value)
         node.targets = [self.visit(target) for target in node.targets]
         return node
 
-    def visit_NamedExpr(self, node: Node) -> Node:
+    def visit_NamedExpr(self, node: gast.NamedExpr) -> gast.expr:
         node.value = self.visit(node.value)
         self.visit(node.target)
         return node
 
-    def visit_AugAssign(self, node: Node) -> list[Node]:
+    def visit_AugAssign(self, node: gast.AugAssign) -> list[gast.stmt]:
         name = getattr(node.target, "id", "")
         check = [assign(name, self.visit(load(name)))] if name in self._unsure else []
         return [*check, self.generic_visit(node)]
 
-    def visit_BoolOp(self, node: Node) -> Node:
+    def visit_BoolOp(self, node: gast.BoolOp) -> gast.expr:
         first = self.visit(node.values[0])
         certain = set(self._unsure)
         node.values = [first, *map(self.visit, node.values[1:])]
         self._unsure = certain
         return node
 
-    def visit_Compare(self, node: Node) -> Node:
+    def visit_Compare(self, node: gast.Compare) -> gast.expr:
         node.left, first = self.visit(node.left), self.visit(node.comparators[0])
         certain = set(self._unsure)
         node.comparators = [first, *map(self.visit, node.comparators[1:])]
         self._unsure = certain
         return node
 
-    def visit_If(self, node: Node) -> Node:
-        visit = self.block if isinstance(node, gast.If) else self.visit
+    def visit_If(self, node: gast.If) -> gast.stmt:
         node.test = self.visit(node.test)
-        before = set(self._unsure)
-        node.body = visit(node.body)
-        after_body, self._unsure = self._unsure, before
-        node.orelse = visit(node.orelse)
-        self._unsure |= after_body
+        node.body, node.orelse = self._either(self.block, node.body, node.orelse)
         return node
 
-    visit_IfExp = visit_If
+    def visit_IfExp(self, node: gast.IfExp) -> gast.expr:
+        node.test = self.visit(node.test)
+        node.body, node.orelse = self._either(self.visit, node.body, node.orelse)
+        return node
 
-    def visit_Raise(self, node: Node) -> Node:
+    def _either(self, visit: Callable[[T], T], first: T, second: T) -> tuple[T, T]:
+        """Visit two parts of which just one runs."""
+        before = set(self._unsure)
+        first = visit(first)
+        after_first, self._unsure = self._unsure, before
+        second = visit(second)
+        self._unsure |= after_first
+        return first, second
+
+    def visit_Raise(self, node: gast.Raise) -> gast.stmt:
         self.generic_visit(node)
         self._unsure = set()
         return node
 
-    def visit_For(self, node: Node) -> Node:
+    def visit_For(self, node: gast.For) -> gast.stmt:
         node.iter = self.visit(node.iter)
         return self._optional(node, "target", "body")
 
-    def visit_While(self, node: Node) -> Node:
+    def visit_While(self, node: gast.While) -> gast.stmt:
         self._unsure |= _deleted(node)
         node.test = self.visit(node.test)
         return self._optional(node, "body")
 
-    def visit_With(self, node: Node) -> Node:
+    def visit_With(self, node: gast.With) -> gast.stmt:
         node.items = [self.visit(item) for item in node.items]
         return self._optional(node, "body")
 
-    def visit_Try(self, node: Node) -> Node:
+    def visit_Try(self, node: gast.Try | gast.TryStar) -> gast.stmt:
         self._optional(node, "body", "orelse")
         for handler in node.handlers:
-            self._optional(handler, *(["name"] if handler.name else []), "body")
+            fields = ("name", "body") if handler.name else ("body",)
+            self._optional(handler, *fields)
         node.finalbody = self.block(node.finalbody)
         return node
 
     visit_TryStar = visit_Try
 
-    def _optional(self, node: Node, *fields: str) -> Node:
+    def _optional(self, node: N, *fields: str) -> N:
         """Visit parts that may run once, again, in part or not at all."""
         self._unsure |= _deleted(node)
         before = set(self._unsure)
@@ -137,7 +150,7 @@ class Unbound(Pass):
         self._unsure = before
         return node
 
-    def _comprehension(self, node: Node) -> Node:
+    def _comprehension(self, node: Comprehension) -> gast.expr:
         first = node.generators[0]
         first.iter, iterable = gast.Constant(None, None), self.visit(first.iter)
         before = set(self._unsure)
@@ -151,7 +164,7 @@ class Unbound(Pass):
         return node
 
 
-def _deleted(root: Node) -> set[str]:
+def _deleted(root: gast.AST) -> set[str]:
     return {
         node.id
         for node in walk_scope([root])
