@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Reversible, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,23 @@ from malt.ir.jax_api import Tracer
 from malt.lax_control.sharing import part_of
 from malt.lax_control.state import holds_tracers, refuse
 
+T = TypeVar("T")
+
+Count: TypeAlias = int | jax.Array
+"""An integer, which may be traced."""
+Replacement = Callable[..., object]
+
 
 @dataclass(frozen=True)
 class Counted:
     """What a loop runs over, by position."""
 
-    length: Any
-    item: Callable[[Any], Any]
-    source: Any = None
+    length: Count
+    item: Callable[[Count], object]
+    source: object = None
     """The tracers that it is made from, so that they are found."""
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if not isinstance(self.length, int):
             refuse("a sequence whose length depends on traced values")
         return map(self.item, range(self.length))
@@ -37,13 +43,13 @@ class Template:
     """An f-string with traced values, which can only be printed."""
 
     text: str
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
 
     def __str__(self) -> str:
         refuse("a string that holds traced values", "print it")
 
 
-def counted(items: Any) -> Counted | None:
+def counted(items: object) -> Counted | None:
     if isinstance(items, range):
         return Counted(len(items), lambda n: items.start + n * items.step)
     if isinstance(items, jax.Array | np.ndarray):
@@ -51,7 +57,7 @@ def counted(items: Any) -> Counted | None:
     return items if isinstance(items, Counted) else None
 
 
-def indexable(container: Any, key: Any) -> Any:
+def indexable(container: object, key: object) -> object:
     if type(container).__module__.startswith("jax") and not isinstance(container, jax.Array):
         return container  # such as `x.at`
     parts = key if isinstance(key, tuple) else (key,)
@@ -65,33 +71,33 @@ def indexable(container: Any, key: Any) -> Any:
     return jnp.asarray(container)
 
 
-def _range(*bounds: Any) -> Counted:
+def _range(*bounds: Count) -> Counted:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     return Counted(jnp.maximum(-((start - stop) // step), 0), lambda n: start + n * step, bounds)
 
 
-def _zip(*sequences: Any, strict: bool = False) -> Any:
-    parts: list[Any] = list(map(counted, sequences))
-    if not parts or strict or any(part is None for part in parts):
+def _zip(*sequences: Iterable[object], strict: bool = False) -> Iterable[object]:
+    parts = [part for part in map(counted, sequences) if part is not None]
+    if not parts or strict or len(parts) < len(sequences):
         return zip(*sequences, strict=strict)
     length = _extreme(min, jnp.minimum)([part.length for part in parts])
     return Counted(length, lambda n: tuple(part.item(n) for part in parts), parts)
 
 
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
+def _enumerate(iterable: Iterable[object], start: Count = 0) -> Iterable[object]:
     if (part := counted(iterable)) is None:
         return ((start + n, item) for n, item in enumerate(iterable))
     return Counted(part.length, lambda n: (start + n, part.item(n)), (part, start))
 
 
-def _reversed(sequence: Any) -> Any:
+def _reversed(sequence: Reversible[object]) -> Iterable[object]:
     if (part := counted(sequence)) is None:
         return reversed(sequence)
     return Counted(part.length, lambda n: part.item(part.length - 1 - n), part)
 
 
-def _extreme(plain: Any, pairwise: Any) -> Callable[..., Any]:
-    def extreme(*args: Any, **options: Any) -> Any:
+def _extreme(plain: Callable[..., T], pairwise: Callable[[T, T], T]) -> Callable[..., T]:
+    def extreme(*args: Any, **options: object) -> T:
         values = list(args[0] if len(args) == 1 else args)
         if options or not holds_tracers(values):
             return plain(values, **options)
@@ -100,21 +106,23 @@ def _extreme(plain: Any, pairwise: Any) -> Callable[..., Any]:
     return extreme
 
 
-def _whether(plain: Any, reduction: Any) -> Callable[..., Any]:
-    def whether(iterable: Any) -> Any:
+def _whether(
+    plain: Callable[[Iterable[object]], bool], reduction: Callable[[jax.Array], jax.Array]
+) -> Replacement:
+    def whether(iterable: Iterable[object]) -> bool | jax.Array:
         values = iterable if isinstance(iterable, jax.Array) else list(iterable)
         return reduction(jnp.asarray(values)) if holds_tracers(values) else plain(values)
 
     return whether
 
 
-def _print(*values: Any, **options: Any) -> None:
+def _print(*values: object, **options: Any) -> None:
     texts = [each.text if isinstance(each, Template) else None for each in values]
     leaves, structure = jax.tree.flatten(
         [x.values if isinstance(x, Template) else x for x in values]
     )
 
-    def show(*found: Any) -> None:
+    def show(*found: jax.Array) -> None:
         remaining = iter(np.asarray(each)[()] for each in found)
         given = structure.unflatten(next(remaining) if isinstance(x, Tracer) else x for x in fixed)
         print(*(x if text is None else text.format(*x) for text, x in zip(texts, given)), **options)
@@ -123,11 +131,11 @@ def _print(*values: Any, **options: Any) -> None:
     jax.debug.callback(show, *(x for x in leaves if isinstance(x, Tracer)), ordered=True)
 
 
-def _to_int(rounding: Any) -> Callable[..., Any]:
+def _to_int(rounding: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
     return lambda x: (rounding(x) if x.dtype.kind == "f" else x).astype(int)
 
 
-_ALWAYS: dict[Any, Callable[..., Any]] = {
+_ALWAYS: dict[object, Replacement] = {
     zip: _zip,
     enumerate: _enumerate,
     reversed: _reversed,
@@ -137,7 +145,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     all: _whether(all, jnp.all),
     print: _print,
 }
-_ON_TRACERS: dict[Any, Callable[..., Any]] = {
+_ON_TRACERS: dict[object, Replacement] = {
     range: _range,
     int: _to_int(jnp.trunc),
     round: lambda x, ndigits=None: _to_int(jnp.rint)(x) if ndigits is None else x.round(ndigits),
@@ -147,11 +155,18 @@ _ON_TRACERS: dict[Any, Callable[..., Any]] = {
     len: lambda x: x.length if isinstance(x, Counted) else len(x),
     **{kind: functools.partial(jnp.asarray, dtype=kind) for kind in (bool, float, complex)},
 }
-_SHAPED = frozenset("arange empty full linspace ones zeros".split())
+_SHAPED = {
+    "arange": slice(3),
+    "linspace": slice(2, None),
+    **dict.fromkeys(("empty", "full", "ones", "zeros"), slice(1)),
+}
+"""The arguments that decide the shape of each function's result."""
 _MODULES = {"math": jnp, "numpy": jnp, "numpy.linalg": jnp.linalg, "numpy.fft": jnp.fft}
 
 
-def for_tracers(function: Any, args: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+def for_tracers(
+    function: object, args: Sequence[object], kwargs: dict[str, object]
+) -> Replacement | None:
     """What to call instead, if the function itself would not take these arguments."""
     key = (
         function if isinstance(function, Hashable) and not isinstance(function, jax.Array) else None
@@ -166,9 +181,7 @@ def for_tracers(function: Any, args: Any, kwargs: dict[str, Any]) -> Callable[..
     module = "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", "")
     if module not in _MODULES:
         return None
-    if name in _SHAPED and holds_tracers(
-        args[2:] if name == "linspace" else args[: 1 + 2 * (name == "arange")]
-    ):
+    if name in _SHAPED and holds_tracers(args[_SHAPED[name]]):
         refuse("an array whose shape depends on traced values")
     if not hasattr(_MODULES[module], name):
         refuse(f"`{module}.{name}` of traced values")

@@ -8,7 +8,7 @@ import traceback
 import weakref
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,20 +17,22 @@ from malt.lax_control.state import refuse
 from malt.rewriter.driver import is_rewritten
 from malt.rewriter.source import nested_code
 
+T = TypeVar("T")
+
 _HINT = "store into a copy and use that, or use malt.compile"
-_parents: dict[int, tuple[Any, Any]] = {}
+_parents: dict[int, tuple[weakref.ref[object], object]] = {}
 """For each array that NumPy would have made a view: a weak reference to it, and its root."""
 
 
-def _root(value: Any) -> Any:
+def _root(value: object) -> object:
     return _parents.get(id(value), (None, value))[1]
 
 
-def is_view(value: Any) -> bool:
+def is_view(value: object) -> bool:
     return id(value) in _parents
 
 
-def shared(found: Any, array: Any) -> Any:
+def shared(found: T, array: object) -> T:
     """Notes that `found` may be, or be a view of, `array`."""
     if found is not array and is_array(found) and is_array(array):
         key = id(found)
@@ -38,11 +40,11 @@ def shared(found: Any, array: Any) -> Any:
     return found
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return isinstance(value, jax.Array | np.ndarray) and value.ndim > 0
 
 
-def part_of(array: Any, key: Any) -> Any:
+def part_of(array: Any, key: object) -> object:
     parts = key if isinstance(key, tuple) else (key,)
     is_copy = any(is_array(each) or isinstance(each, list) for each in parts)
     return array[key] if is_copy else shared(array[key], array)
@@ -56,7 +58,7 @@ def _lines(code: CodeType, name: str, action: str) -> Iterator[int]:
             yield each.positions.lineno or 0
 
 
-def require_unshared(array: Any) -> None:
+def require_unshared(array: object) -> None:
     """Another name for the array may only be one that is about to be assigned, or is done with."""
     assigned = set()
     for frame, line in traceback.walk_stack(sys._getframe()):

@@ -6,8 +6,8 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 
 from malt.ir.jax_api import Tracer, is_eager
 from malt.lax_control import functions, sharing
-from malt.lax_control.functions import Counted
+from malt.lax_control.functions import Count, Counted
 from malt.lax_control.state import (
     RESULT,
     State,
@@ -27,8 +27,10 @@ from malt.lax_control.state import (
     unpacked,
 )
 from malt.rewriter.driver import converted
-from malt.rewriter.operators import Operators, Thunk
+from malt.rewriter.operators import Operators, Pattern, Thunk
 from malt.signature import objects
+
+Truth: TypeAlias = bool | jax.Array
 
 _UNROLLED = 16
 """A loop of up to this many trips stays Python's, so that it may index and extend lists."""
@@ -44,11 +46,11 @@ def operators(recursive: bool) -> LaxOperators:
     return LaxOperators(recursive)
 
 
-def _is_traced(value: Any) -> bool:
+def _is_traced(value: object) -> TypeGuard[Tracer]:
     return isinstance(value, Tracer)
 
 
-def _truth(value: Any) -> Any:
+def _truth(value: object) -> Truth:
     if not _is_traced(value):
         return bool(value)
     if value.size != 1:
@@ -56,10 +58,14 @@ def _truth(value: Any) -> Any:
     return value.reshape(()).astype(bool)
 
 
-def _in_place(name: str) -> Any:
+def _has_ended(until: Thunk | None) -> object:
+    return until is not None and until()
+
+
+def _in_place(name: str) -> staticmethod[[object, object], object]:
     """A NumPy array cannot take traced values, or change under a traced condition."""
 
-    def apply(target: Any, value: Any) -> Any:
+    def apply(target: object, value: object) -> object:
         if isinstance(target, np.ndarray) or sharing.is_view(target):
             sharing.require_unshared(target)
         if not isinstance(target, np.ndarray):
@@ -76,19 +82,19 @@ class _Indexed:
     def __init__(self, container: Any) -> None:
         self._container = container
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return sharing.part_of(functions.indexable(self._container, key), key)
 
     @property
-    def T(self) -> Any:
+    def T(self) -> object:
         return sharing.shared(self._container.T, self._container)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         if isinstance(self._container, jax.Array | np.ndarray):
             refuse("a store into an array that is not a local variable", "assign it to one first")
         self._container[key] = value
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         del self._container[key]
 
 
@@ -98,7 +104,7 @@ class LaxOperators(Operators):
     def __init__(self, recursive: bool) -> None:
         self._recursive = recursive
 
-    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         owner = getattr(function, "__self__", None)
         if sharing.is_array(owner) and function.__name__.lstrip("_") in _VIEWS:
             return sharing.shared(function(*args, **kwargs), owner)
@@ -106,15 +112,15 @@ class LaxOperators(Operators):
             return other(*args, **kwargs)
         if isinstance(function, types.MethodType):
             return self.call(function.__func__, function.__self__, *args, **kwargs)
-        is_own = isinstance(function, types.FunctionType) and objects.is_user_function(function)
-        if is_own and self._recursive and not inspect.isgeneratorfunction(function):
-            function = converted(function, self)
+        if isinstance(function, types.FunctionType) and objects.is_user_function(function):
+            if self._recursive and not inspect.isgeneratorfunction(function):
+                function = converted(function, self)
         return function(*args, **kwargs)
 
-    def at(self, container: Any) -> Any:
+    def at(self, container: object) -> object:
         return _Indexed(container)
 
-    def set_item(self, container: Any, key: Any, value: Any) -> Any:
+    def set_item(self, container: object, key: object, value: object) -> object:
         if not isinstance(container, jax.Array | np.ndarray) and not holds_tracers(key):
             return super().set_item(container, key, value)
         sharing.require_unshared(container)
@@ -124,31 +130,31 @@ class LaxOperators(Operators):
         functions.indexable(array, key)
         return array.at[key].set(jnp.asarray(value).astype(array.dtype))
 
-    def not_(self, value: Any) -> Any:
+    def not_(self, value: object) -> Truth:
         return ~_truth(value) if _is_traced(value) else not value
 
-    def and_(self, value: Any, *rest: Thunk) -> Any:
+    def and_(self, value: object, *rest: Thunk) -> object:
         return (
             self.if_exp(value, lambda: self.and_(rest[0](), *rest[1:]), lambda: value)
             if rest
             else value
         )
 
-    def or_(self, value: Any, *rest: Thunk) -> Any:
+    def or_(self, value: object, *rest: Thunk) -> object:
         return (
             self.if_exp(value, lambda: value, lambda: self.or_(rest[0](), *rest[1:]))
             if rest
             else value
         )
 
-    def in_(self, item: Any, container: Any) -> Any:
+    def in_(self, item: object, container: Any) -> Truth:
         if not holds_tracers(item, container) or isinstance(container, dict | str):
             return item in container
         return jnp.any(
             jnp.asarray(container if hasattr(container, "shape") else list(container)) == item
         )
 
-    def f_string(self, template: str, *values: Any) -> Any:
+    def f_string(self, template: str, *values: object) -> object:
         return (
             functions.Template(template, values)
             if holds_tracers(values)
@@ -157,20 +163,23 @@ class LaxOperators(Operators):
 
     def each(
         self,
-        items: Any,
-        element: Any,
-        where: Any = None,
-        unpack: Any = "name",
+        items: Iterable[object],
+        element: Callable[..., object],
+        where: Callable[..., object] | None = None,
+        unpack: Pattern = "name",
         nested: bool = False,
-    ) -> Any:
-        def decided(*names: Any) -> Any:
+    ) -> object:
+        if where is None:
+            return super().each(items, element, None, unpack, nested)
+
+        def decided(*names: object) -> object:
             if _is_traced(test := where(*names)):
                 refuse("a comprehension whose length depends on traced values")
             return test
 
-        return super().each(items, element, where and decided, unpack, nested)
+        return super().each(items, element, decided, unpack, nested)
 
-    def if_exp(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+    def if_exp(self, test: object, then: Thunk, otherwise: Thunk) -> object:
         if not _is_traced(test := _truth(test)):
             return then() if test else otherwise()
         state = State(then, otherwise)
@@ -188,33 +197,35 @@ class LaxOperators(Operators):
         return state.install(found)
 
     def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
-        def go_on() -> Any:
-            return _truth(self.and_(self.not_(until and until()), lambda: _truth(test())))
+        def trip(_: Count) -> Truth:
+            body()
+            return _truth(self.and_(self.not_(_has_ended(until)), lambda: _truth(test())))
 
         holds = _truth(test())
         while not _is_traced(holds):
             if not holds:
                 return
-            body()
-            holds = go_on()
-        _loop(State(test, body, until), lambda _: (body(), go_on())[1], holds, None)
+            holds = trip(0)
+        _loop(State(test, body, until), trip, holds, None)
 
-    def for_stmt(self, items: Any, body: Callable[[Any], Any], until: Thunk | None = None) -> None:
+    def for_stmt(
+        self, items: Iterable[object], body: Callable[[object], object], until: Thunk | None = None
+    ) -> None:
         counted = functions.counted(items)
         is_fixed = counted is not None and isinstance(counted.length, int)
         if counted is None or (
             is_fixed and (counted.length <= _UNROLLED or not holds_tracers(items, body))
         ):
             for item in items if counted is None else counted:
-                stopped = until and until()
+                stopped = _has_ended(until)
                 if not _is_traced(stopped) and stopped:
                     return
                 self.if_exp(stopped, lambda: None, functools.partial(body, item))
             return
 
-        def trip(index: Any) -> Any:
+        def trip(index: Count) -> Truth:
             body(counted.item(index))
-            return self.not_(until and until())
+            return self.not_(_has_ended(until))
 
         _loop(State(body, until), trip, True, counted, has_exits=until is not None)
 
@@ -225,18 +236,18 @@ for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 
 def _loop(
     state: State,
-    trip: Callable[[Any], Any],
-    holds: Any,
+    trip: Callable[[Count], Truth],
+    holds: Truth,
     counted: Counted | None,
     has_exits: bool = True,
 ) -> None:
     """Run `trip(index)` while it gives true. A fixed count makes a `scan`, which `grad` takes."""
     kinds = {RESULT: described(np.True_)}
 
-    def starts() -> list[Any]:
+    def starts() -> list[jax.Array]:
         return packed({slot: state.before(slot) for slot in kinds} | {RESULT: holds}, kinds)
 
-    def traced(index: Any, arrays: list[Any]) -> Any:
+    def traced(index: Count, arrays: list[jax.Array]) -> Truth:
         state.install(unpacked(arrays, kinds))
         return trip(index)
 
@@ -250,10 +261,10 @@ def _loop(
             break
         kinds = wider
 
-    def step(index: Any, arrays: list[Any]) -> list[Any]:
+    def step(index: Count, arrays: list[jax.Array]) -> list[jax.Array]:
         return packed(unpacked(arrays, kinds) | region.run(index, arrays), kinds)
 
-    def guarded(index: Any, arrays: list[Any]) -> list[Any]:
+    def guarded(index: Count, arrays: list[jax.Array]) -> list[jax.Array]:
         return jax.lax.cond(arrays[0], step, lambda _, same: same, index, arrays)
 
     if counted is not None and isinstance(counted.length, int):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -21,32 +21,40 @@ from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.values import walk
 
-Slot = tuple[int, Any]
+Slot = tuple[int, Hashable]
+"""The number of a mutable object, and a key or an attribute of it."""
+Values = dict[Slot, object]
+Kinds = dict[Slot, object]
+"""Values with a `_Type` in the place of each number or array."""
 RESULT: Slot = (-1, None)
 _NUMERIC = (bool, int, float, complex, np.generic, np.ndarray, jax.Array)
 
 
-def refuse(cause: str, hint: str = "use malt.compile, which can", frames: Any = None) -> NoReturn:
+def refuse(
+    cause: str,
+    hint: str = "use malt.compile, which can",
+    frames: Iterable[tuple[types.FrameType, int]] | None = None,
+) -> NoReturn:
     """At the innermost line of converted code, among these frames or else those now running."""
     frames = frames or traceback.walk_stack(sys._getframe())
     found = (Location(f.f_code.co_filename, line) for f, line in frames if is_rewritten(f.f_code))
     raise CompileError(f"XLA cannot express {cause}", hint, next(found, None))
 
 
-def is_absent(value: Any) -> bool:
+def is_absent(value: object) -> bool:
     return value is UNBOUND or value is Operators.NOTHING
 
 
-def _children(value: Any) -> Any:
+def _children(value: object) -> Iterable[object]:
     if isinstance(value, types.FunctionType):
         leads_on = (
             is_rewritten(value.__code__) or value.__globals__.get("__package__") == __package__
         )
-        return value.__closure__ or () if leads_on else ()
+        return (value.__closure__ or ()) if leads_on else ()
     return walk.children(value)
 
 
-def holds_tracers(*values: Any) -> bool:
+def holds_tracers(*values: object) -> bool:
     return any(isinstance(each, Tracer) for each in walk.reachable(values, _children))
 
 
@@ -54,11 +62,10 @@ def holds_tracers(*values: Any) -> bool:
 class Region:
     """One trace of a body: a jaxpr from what it was given to the leaves of what it changed."""
 
-    jaxpr: Any
-    changed: dict[Slot, Any]
-    """With a type in the place of each number or array."""
+    jaxpr: jax.extend.core.ClosedJaxpr
+    changed: Kinds
 
-    def run(self, *given: Any) -> dict[Slot, Any]:
+    def run(self, *given: object) -> Values:
         found = iter(eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *jax.tree.leaves(given)))
         return {
             slot: jax.tree.map(lambda x: next(found) if isinstance(x, _Type) else x, value)
@@ -72,13 +79,13 @@ class _Type:
     dtype: np.dtype
     is_weak: bool
 
-    def zero(self) -> Any:
+    def zero(self) -> jax.Array:
         zero = self.dtype.type(0)
         return jax.lax.full(self.shape, zero.item() if self.is_weak else zero)
 
 
-def described(value: Any) -> Any:
-    def leaf(x: Any) -> Any:
+def described(value: object) -> object:
+    def leaf(x: object) -> object:
         if not isinstance(x, _NUMERIC):
             return x
         aval = jax.typeof(x)
@@ -87,14 +94,14 @@ def described(value: Any) -> Any:
     return jax.tree.map(leaf, value)
 
 
-def joined(a: Any, b: Any) -> Any:
+def joined(a: object, b: object) -> object:
     """The description that holds two. A variable without a value on one path is zero there."""
     if is_absent(a) or is_absent(b):
         return b if is_absent(a) else a
     if jax.tree.structure(a) != jax.tree.structure(b):
         refuse("a variable whose structure depends on the path taken, such as None or a value")
 
-    def leaf(x: Any, y: Any) -> Any:
+    def leaf(x: object, y: object) -> object:
         if not isinstance(x, _Type) or not isinstance(y, _Type):
             if not objects.identical(x, y):
                 refuse("a choice between values that are not numbers or arrays")
@@ -108,10 +115,10 @@ def joined(a: Any, b: Any) -> Any:
     return jax.tree.map(leaf, a, b)
 
 
-def packed(values: dict[Slot, Any], kinds: dict[Slot, Any]) -> list[Any]:
+def packed(values: Values, kinds: Kinds) -> list[jax.Array]:
     """The arrays that stand for some values."""
 
-    def array(kind: _Type, value: Any) -> Any:
+    def array(kind: _Type, value: object) -> jax.Array:
         if described(value) == kind:
             return value
         if kind.is_weak:
@@ -127,7 +134,7 @@ def packed(values: dict[Slot, Any], kinds: dict[Slot, Any]) -> list[Any]:
     return found
 
 
-def unpacked(arrays: Sequence[Any], kinds: dict[Slot, Any]) -> dict[Slot, Any]:
+def unpacked(arrays: Sequence[jax.Array], kinds: Kinds) -> Values:
     found = iter(arrays)
     return {
         slot: jax.tree.map(lambda x: next(found) if isinstance(x, _Type) else x, kind)
@@ -138,27 +145,27 @@ def unpacked(arrays: Sequence[Any], kinds: dict[Slot, Any]) -> dict[Slot, Any]:
 class State:
     """The mutable objects that some bodies can reach, and the globals that they assign."""
 
-    def __init__(self, *bodies: Any) -> None:
+    def __init__(self, *bodies: object) -> None:
         reached = list(walk.reachable(bodies, _children))
         functions = [each for each in reached if isinstance(each, types.FunctionType)]
         spaces = {id(f.__globals__): f.__globals__ for f in functions if is_rewritten(f.__code__)}
         self._nodes = [*filter(objects.is_mutable, reached), *spaces.values()]
         self._before = list(map(objects.slots, self._nodes))
 
-    def before(self, slot: Slot) -> Any:
+    def before(self, slot: Slot) -> object:
         return Operators.NOTHING if slot == RESULT else self._before[slot[0]].get(slot[1], UNBOUND)
 
-    def install(self, values: dict[Slot, Any]) -> Any:
+    def install(self, values: Values) -> object:
         for slot, value in values.items():
             if slot != RESULT:
                 objects.set_slot(self._nodes[slot[0]], slot[1], value)
         return values.get(RESULT)
 
-    def trace(self, body: Callable[..., Any], *given: Any) -> Region:
+    def trace(self, body: Callable[..., object], *given: object) -> Region:
         """Trace a body, and undo what it did."""
-        changed: dict[Slot, Any] = {}
+        changed: Values = {}
 
-        def run(*tracers: Any) -> list[Any]:
+        def run(*tracers: object) -> list[jax.Array]:
             try:
                 changed[RESULT] = body(*tracers)
                 changed.update(self._changes())
@@ -175,7 +182,7 @@ class State:
 
         return Region(jax.make_jaxpr(run)(*given), changed)
 
-    def _changes(self) -> dict[Slot, Any]:
+    def _changes(self) -> Values:
         found = {}
         for number, (node, before) in enumerate(zip(self._nodes, self._before)):
             after = objects.slots(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ from malt.tracing.core import nests
 from malt.tracing.core.context import check, current, fail, trusted
 from malt.tracing.core.scalar import (
     PYTHON_TYPES,
+    Condition,
+    NumberLike,
     Scalar,
+    Size,
     apply,
     as_scalar,
     at_least,
@@ -31,30 +35,35 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.core.staged import COMPARISONS
 
+Real = float | Scalar
+"""A Python `float`, or a `Scalar` that stands for one."""
+Complex = complex | Scalar
+
 TOO_WIDE = "the result does not fit in the 64 bits that malt gives an integer"
 _EXACT = {"add": p.add, "sub": p.sub, "mul": p.mul}
+_MIRRORED = {"gt": "lt", "ge": "le"}
 _DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
 _INTEGERS_ONLY = ("and", "or", "xor", "lshift", "rshift", "invert")
 _EXACT_IN_FLOAT = 2**53
 
 
-def python_operator(name: str) -> Any:
+def python_operator(name: str) -> Callable[..., Any]:
     return divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
 
-def _require(condition: Any, kind: type[Exception], message: str) -> None:
+def _require(condition: object, kind: type[Exception], message: str) -> None:
     if current().checked:
         check(condition, kind, message)
 
 
-def as_python(value: Any) -> Any:
+def as_python(value: object) -> Any:
     """The Python number with the value of a scalar of one of Python's four dtypes."""
     if isinstance(value, tuple):
         return tuple(map(as_python, value))
     return python_value(as_scalar(value).atom)
 
 
-def operate(name: str, *operands: Any) -> Any:
+def operate(name: str, *operands: NumberLike) -> NumberLike | tuple[NumberLike, ...]:
     dtypes = set(map(dtype_of, operands))
     if dtypes == {BOOL} and name in ("and", "or", "xor", "eq", "ne"):
         dtype: np.dtype = BOOL
@@ -80,19 +89,22 @@ def operate(name: str, *operands: Any) -> Any:
     return as_python(result)
 
 
-def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:
+def _compare(name: str, dtype: np.dtype, a: NumberLike, b: NumberLike) -> Condition:
     relation = python_operator(name)
     if dtype == INT:
         if not (_fits(a) and _fits(b)):
             return relation(*(0 if isinstance(x, Scalar) else x for x in (a, b)))
-        op, swapped = {"gt": (p.lt, True), "ge": (p.le, True)}.get(name) or (
-            getattr(p, name),
-            False,
-        )
-        return as_python(apply(op, *(cast(x, INT) for x in ((b, a) if swapped else (a, b)))))
+        if name in _MIRRORED:
+            name, a, b = _MIRRORED[name], b, a
+        return as_python(apply(getattr(p, name), cast(a, INT), cast(b, INT)))
     result = relation(cast(a, dtype), cast(b, dtype))
     whole = a if dtype_of(a) == INT else b
-    if dtype == FLOAT and dtype_of(whole) == INT and _fits(whole) and not _is_small(whole):
+    if (
+        dtype == FLOAT
+        and dtype_of(whole) == INT
+        and _fits(whole)
+        and not _is_small(as_scalar(whole))
+    ):
         # Rounding the integer may have made them equal; then the float is a whole number too.
         tied = (cast(a, FLOAT) == cast(b, FLOAT)) & (cast(a, FLOAT) < 2.0**63)
         result = select(tied, relation(cast(a, INT), cast(b, INT)), result)
@@ -101,7 +113,7 @@ def _compare(name: str, dtype: np.dtype, a: Any, b: Any) -> Any:
     return as_python(result)
 
 
-def _fits(value: Any) -> bool:
+def _fits(value: NumberLike) -> bool:
     return type(value) is not int or INT_MIN <= value <= INT_MAX
 
 
@@ -109,7 +121,7 @@ def _is_small(value: Scalar) -> bool:
     return at_least(value, -_EXACT_IN_FLOAT) and at_least(_EXACT_IN_FLOAT, value)
 
 
-def _checked(name: str, a: Scalar, b: Scalar) -> Any:
+def _checked(name: str, a: Scalar, b: Scalar) -> Size:
     trace, op = current(), _EXACT[name]
     if trace.checked and not cannot_overflow(trace.builder, op, a.atom, b.atom):
         check(apply(p.not_, apply(p.overflows, a, b, op=name)), OverflowError, TOO_WIDE)
@@ -119,13 +131,13 @@ def _checked(name: str, a: Scalar, b: Scalar) -> Any:
     return as_python(apply(op, a, b, exact=True))
 
 
-def _integer(name: str, a: Scalar, b: Any = None) -> Any:
+def _integer(name: str, a: Scalar, b: Any = None) -> NumberLike | tuple[NumberLike, ...]:
     if name in _EXACT:
         return _checked(name, a, b)
     if name == "neg":
         return _checked("sub", cast(0, INT), a)
     if name == "abs":
-        return select(a < 0, _integer("neg", a), as_python(a))
+        return select(a < 0, _checked("sub", cast(0, INT), a), as_python(a))
     if name == "truediv":
         return as_python(_true_quotient(a, b))
     if name in ("floordiv", "divmod"):
@@ -146,14 +158,14 @@ def _true_quotient(a: Scalar, b: Scalar) -> Scalar:
 
     def by_long_division() -> Scalar:
         sizes = (cast(abs(each), np.dtype(np.uint64)) for each in (a, b))
-        return np.copysign(_long_division(*sizes), x / y)
+        return as_scalar(np.copysign(_long_division(*sizes), x / y))
 
     is_exact = (abs(x) < _EXACT_IN_FLOAT) & (abs(y) < _EXACT_IN_FLOAT)
     return nests.choose(is_exact, lambda: x / y, by_long_division)
 
 
 @algorithm
-def _long_division(a: Any, b: Any) -> Any:
+def _long_division(a: Scalar, b: Scalar) -> Scalar:
     quotient, rest, scale = a // b, a % b, 1.0
     while quotient < 2**55 and rest != 0:
         fits = 2 * rest >= b
@@ -161,7 +173,7 @@ def _long_division(a: Any, b: Any) -> Any:
     return cast(quotient | (rest != 0), FLOAT) * scale  # the last bit breaks a false tie
 
 
-def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> Any:
+def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> NumberLike:
     if dtype == INT and not _seems_negative(exponent):
         message = (
             "an integer to a negative power is a float, and this power was compiled as an integer"
@@ -200,8 +212,8 @@ def _seems_negative(exponent: Scalar) -> bool:
 
 
 @algorithm
-def _integer_power(base: Any, exponent: Any) -> Any:
-    result = 1
+def _integer_power(base: Size, exponent: Size) -> Size:
+    result: Size = 1
     while exponent > 0:
         if exponent & 1:
             result = _product(result, base)
@@ -211,7 +223,7 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return result
 
 
-def _product(a: Any, b: Any) -> Any:
+def _product(a: Size, b: Size) -> Size:
     a, b = cast(as_scalar(a), INT), cast(as_scalar(b), INT)
     check(apply(p.not_, apply(p.overflows, a, b, op="mul")), OverflowError, TOO_WIDE)
     with trusted():

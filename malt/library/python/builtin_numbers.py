@@ -14,14 +14,17 @@ from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
-from malt.library.python.arithmetic import TOO_WIDE, as_python
+from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
 from malt.signature import objects
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import truth
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, refuse
 from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
     Scalar,
+    Size,
     apply,
     as_scalar,
     cast,
@@ -40,7 +43,7 @@ implements(divmod)(lambda a, b, /: divmod(a, b))
 implements(operator.index)(as_index)
 
 
-def number(value: Any) -> Scalar:
+def number(value: object) -> Scalar:
     """The scalar in a number or in an array without axes."""
     value = value.data if isinstance(value, JaxValue) else value
     if isinstance(value, Array):
@@ -54,7 +57,7 @@ def number(value: Any) -> Scalar:
     return cast(value, FLOAT) if type(value) is int and abs(value) >= 2**63 else as_scalar(value)
 
 
-def real_number(value: Any) -> Scalar:
+def real_number(value: object) -> Scalar:
     result = number(value)
     if result.python and result.dtype.kind == "c":
         fail(TypeError, "must be real number, not complex")
@@ -62,14 +65,14 @@ def real_number(value: Any) -> Scalar:
 
 
 @implements(float)
-def to_float(value: Any, /) -> Any:
+def to_float(value: Any, /) -> Real:
     if objects.is_record(type(value)):
         return value.__float__()
     return as_python(cast(real_number(value), FLOAT))
 
 
 @implements(int)
-def to_int(value: Any, /) -> Any:
+def to_int(value: Any, /) -> Size:
     if objects.is_record(type(value)):
         return value.__int__()
     value = real_number(value)
@@ -77,7 +80,7 @@ def to_int(value: Any, /) -> Any:
 
 
 @implements(complex)
-def _to_complex(real: Any = 0, imag: Any = 0) -> Any:
+def _to_complex(real: object = 0, imag: object = 0) -> Complex:
     a, b = number(real), number(imag)
     if "c" in (a.dtype.kind, b.dtype.kind):
         (a, b), (c, d) = parts(cast(a, COMPLEX)), parts(cast(b, COMPLEX))
@@ -86,7 +89,7 @@ def _to_complex(real: Any = 0, imag: Any = 0) -> Any:
 
 
 @implements(method="item")
-def item(a: Any, *index: Any) -> Any:
+def item(a: Any, *index: object) -> NumberLike:
     if len(index) == 1 and isinstance(index[0], tuple):
         index = index[0]
     if len(index) > 1 and len(index) != a.ndim:
@@ -96,34 +99,34 @@ def item(a: Any, *index: Any) -> Any:
     if isinstance(a, Array):
         check(a.size == 1, ValueError, "can only convert an array of size 1 to a Python scalar")
         a = a.load(*[0] * a.ndim)
-    return {"b": truth, "f": to_float, "c": lambda z: as_python(cast(z, COMPLEX))}.get(
-        a.dtype.kind, to_int
-    )(a)
+    if a.dtype.kind == "b":
+        return truth(a)
+    if a.dtype.kind == "c":
+        return as_python(cast(a, COMPLEX))
+    return to_float(a) if a.dtype.kind == "f" else to_int(a)
 
 
 @implements(method="is_integer")
-def _is_integer(x: Scalar) -> Any:
+def _is_integer(x: Scalar) -> Condition:
     return truth(np.isfinite(x) & (np.floor(x) == x))
 
 
 @implements(method="bit_length")
-def _bit_length(n: Scalar) -> Any:
+def _bit_length(n: Scalar) -> Size:
     return 64 - as_python(apply(p.clz, apply(p.abs_, cast(n, INT))))
 
 
 @implements(method="bit_count")
-def _bit_count(n: Scalar) -> Any:
-    return as_python(cast(np.bitwise_count(n), INT))
+def _bit_count(n: Scalar) -> Size:
+    return as_python(cast(as_scalar(np.bitwise_count(n)), INT))
 
 
 @implements(round)
-def _round(number: Any, ndigits: Any = None) -> Any:
+def _round(number: object, ndigits: Size | None = None) -> object:
     if not isinstance(number, Scalar | JaxValue) and not is_number(number):
-        return (
-            natively(round, number, ndigits)
-            if not isinstance(number, Array)
-            else fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
-        )
+        if isinstance(number, Array):
+            fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
+        return natively(round, number, ndigits)
     if ndigits is not None and not getattr(number, "python", type(number) in (int, float)):
         return call(np.round, number, ndigits)
     value = real_number(number)
@@ -147,7 +150,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 
 @implements(pow)
-def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+def _pow(base: Any, exp: Any, mod: Any = None) -> object:
     if mod is None:
         return base**exp
     base, exp, mod = map(as_index, (base, exp, mod))
@@ -158,7 +161,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 @algorithm
-def _modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+def _modular_power(base: Size, exponent: Size, modulus: Size) -> Size:
     result = 1 % modulus
     while exponent > 0:
         if exponent & 1:
@@ -169,10 +172,10 @@ def _modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
 
 
 @algorithm
-def _modular_product(a: Any, b: Any, modulus: Any) -> Any:
+def _modular_product(a: Size, b: Size, modulus: Size) -> Size:
     if modulus < 2**31:
         return a * b % modulus
-    result = 0
+    result: Size = 0
     while b > 0:
         if b & 1:
             result = (result + a) % modulus

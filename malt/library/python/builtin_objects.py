@@ -7,7 +7,7 @@ import dataclasses
 import os
 import sys
 import warnings
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape, memory_order
 from malt.tracing.core.context import current, natively, refuse, user_location
-from malt.tracing.core.scalar import is_number
+from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
 from malt.tracing.values.copies import original_of
@@ -29,7 +29,7 @@ from malt.tracing.values.union import Union, split, unless_unbound
 
 
 @implements(type, folds=False)
-def type_of(value: Any, /) -> type:
+def type_of(value: object, /) -> type:
     if isinstance(value, Staged):
         kind = getattr(value, "python_type", None)
         return kind or value.needed("for its type")
@@ -37,13 +37,13 @@ def type_of(value: Any, /) -> type:
 
 
 @implements(isinstance, folds=False)
-def _isinstance(value: Any, classes: Any, /) -> bool:
+def _isinstance(value: object, classes: object, /) -> bool:
     classes = walk.mapped(original_of, classes)
     return natively(issubclass, type_of(value), classes)
 
 
 @implements(hasattr, folds=False)
-def _hasattr(value: Any, name: str, /) -> Any:
+def _hasattr(value: object, name: str, /) -> Condition:
     if isinstance(value, Staged):
         return hasattr(type_of(value), name)
     found = getattr(value, name, UNBOUND)
@@ -53,8 +53,8 @@ def _hasattr(value: Any, name: str, /) -> Any:
 
 
 @implements(getattr, folds=False, splits=False)
-def _getattr(value: Any, name: Any, /, *default: Any) -> Any:
-    def read(value: Any, name: str) -> Any:
+def _getattr(value: object, name: str, /, *default: object) -> object:
+    def read(value: object, name: str) -> object:
         found = natively(getattr, value, name, *[UNBOUND] * len(default))
         return unless_unbound(found, lambda: default[0]) if default else found
 
@@ -69,7 +69,11 @@ for _function in (str, repr, format, ascii, bin, hex, oct, chr):
 
 @implements(print, folds=False, splits=False)
 def _print(
-    *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False
+    *values: object,
+    sep: str | None = " ",
+    end: str | None = "\n",
+    file: TextIO | None = None,
+    flush: Condition = False,
 ) -> None:
     file = original_of(file)
     stream = next((name for name in ("stdout", "stderr") if file is getattr(sys, name)), None)
@@ -79,14 +83,16 @@ def _print(
         number = plain_messages.STDERR if stream == "stderr" else plain_messages.STDOUT
         return plain_messages.write([*parts, last], number)
 
-    def write(values: tuple[Any, ...], sep: Any, end: Any, flush: Any) -> None:
+    def write(values: tuple[object, ...], sep: str | None, end: str | None, flush: bool) -> None:
         print(*values, sep=sep, end=end, file=getattr(sys, stream) if stream else file, flush=flush)
 
     messages.send("print", write, values, sep, end, flush)
 
 
 @implements(warnings.warn, folds=False)
-def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+def _warn(
+    message: str | Warning, category: type[Warning] = UserWarning, stacklevel: int = 1
+) -> None:
     location = user_location()
     place = (location.filename, location.line) if location else ("", 0)
     if current().options.standalone:
@@ -98,7 +104,7 @@ def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> Non
 
 
 @implements(copy.copy, folds=False)
-def _copy(x: Any) -> Any:
+def _copy(x: object) -> object:
     return (
         nests.copy(x, memory_order([x]))
         if isinstance(x, Array)
@@ -107,10 +113,10 @@ def _copy(x: Any) -> Any:
 
 
 @implements(copy.deepcopy, folds=False)
-def _deepcopy(x: Any) -> Any:
-    copies: dict[int, Any] = {}
+def _deepcopy(x: object) -> object:
+    copies: dict[int, object] = {}
 
-    def deep(value: Any) -> Any:
+    def deep(value: object) -> object:
         if isinstance(value, Union | objects.Stateful) and walk.holds_mutable(
             tuple(walk.children(value))
         ):
@@ -125,7 +131,7 @@ def _deepcopy(x: Any) -> Any:
 
 
 @implements(dataclasses.replace, folds=False)
-def _replace(obj: Any, /, **changes: Any) -> Any:
+def _replace(obj: Any, /, **changes: object) -> object:
     fields = {
         field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
 from malt.tracing.control.operators import item_of, lookup
 from malt.tracing.control.truth import compare, negation, truth
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.scalar import (
+    Condition,
     Scalar,
     Size,
     dtype_of,
@@ -63,9 +65,9 @@ def length(value: Any, /) -> Size:
 
 
 @implements(range)
-def _range(first: Any, /, *rest: Any) -> Range:
+def _range(first: Size, /, *rest: Size) -> Range:
     bounds = [as_index(each) for each in (first, *rest)]
-    return Range(*([0, *bounds, 1] if not rest else [*bounds, 1][:3]))
+    return Range(*[*bounds, 1][:3]) if rest else Range(0, bounds[0], 1)
 
 
 implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
@@ -73,13 +75,13 @@ implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
 
 
 @implements(method="tolist")
-def _tolist(a: Any) -> Any:
+def _tolist(a: Value) -> object:
     if not isinstance(a, Array) or not a.ndim:
         return item(a)
     return collect(Generator(a, _tolist))
 
 
-def repeat_list(items: List, times: Any) -> Any:
+def repeat_list(items: List, times: Size) -> GrowableList:
     result, times = List(items).growable(), maximum(as_index(times), 0)
     check(times <= MAX_SIZE // len(items), MemoryError, "the list would be too long")
     result.storage = result.storage.moved(result.storage.item, times * len(items), length=0)
@@ -88,13 +90,15 @@ def repeat_list(items: List, times: Any) -> Any:
 
 
 @implements(next, folds=False)
-def _next(iterator: Any, default: Any = _MISSING, /) -> Any:
+def _next(iterator: object, default: object = _MISSING, /) -> object:
     if not isinstance(iterator, Stream):
         iteration.require_fresh(iterator)
-        return natively(next, iterator, *([] if default is _MISSING else [default]))
+        if default is _MISSING:
+            return natively(next, iterator)
+        return natively(next, iterator, default)
     found, first = False, NOTHING if default is _MISSING else default
 
-    def take(value: Any) -> None:
+    def take(value: object) -> None:
         nonlocal found, first
         found, first = True, value
 
@@ -103,12 +107,12 @@ def _next(iterator: Any, default: Any = _MISSING, /) -> Any:
     return first
 
 
-def _register_test(function: Any, decisive: bool) -> None:
+def _register_test(function: Callable[..., object], decisive: bool) -> None:
     @implements(function, folds=False)
-    def test(iterable: Any, /) -> Any:
-        decided: Any = False
+    def test(iterable: Iterable[object], /) -> Condition:
+        decided: Condition = False
 
-        def look(value: Any) -> None:
+        def look(value: object) -> None:
             nonlocal decided
             decided = truth(value) if decisive else negation(value)
 
@@ -121,11 +125,13 @@ _register_test(all, False)
 
 
 @implements(functools.reduce, folds=False)
-def fold(function: Any, iterable: Any, initial: Any = _MISSING, /) -> Any:
-    started: Any = initial is not _MISSING
+def fold(
+    function: Callable[..., object], iterable: Iterable[object], initial: object = _MISSING, /
+) -> Any:
+    started: Condition = initial is not _MISSING
     result = initial if started else NOTHING
 
-    def step(value: Any) -> None:
+    def step(value: object) -> None:
         nonlocal result, started
         previous = result
         if previous is NOTHING:
@@ -140,20 +146,21 @@ def fold(function: Any, iterable: Any, initial: Any = _MISSING, /) -> Any:
 
 
 @implements(sum)
-def _sum(iterable: Any, /, start: Any = 0) -> Any:
+def _sum(iterable: Iterable[object], /, start: object = 0) -> Any:
     return fold(operator.add, iterable, start)
 
 
 @implements(math.prod)
-def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+def _prod(iterable: Iterable[object], /, *, start: object = 1) -> object:
     return fold(operator.mul, iterable, start)
 
 
-def _register_extreme(function: Any, symbol: str) -> None:
-    def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+def _register_extreme(function: Callable[..., object], symbol: str) -> None:
+    def better(best: tuple[Any, object], other: tuple[Any, object]) -> tuple[object, object]:
+        is_own_key = best[1] is best[0]
         a, b = best[0], other[0]
         if (
-            best[1] is a
+            is_own_key
             and is_number(a)
             and is_number(b)
             and (dtype_of(a), is_python(a)) == (dtype_of(b), is_python(b))
@@ -161,16 +168,18 @@ def _register_extreme(function: Any, symbol: str) -> None:
             if dtype_of(a) == np.int64 and is_python(a):
                 return ((maximum if function is max else minimum)(a, b),) * 2
             return (select(compare(b, symbol, a), b, a),) * 2
-        if best[1] is a:
+        if is_own_key:
             return (branch(truth(compare(b, symbol, a)), lambda: b, lambda: a),) * 2
         return branch(truth(compare(b, symbol, a)), lambda: other, lambda: best)
 
     @implements(function, splits=False)
-    def extreme(*values: Any, key: Any = None, default: Any = _MISSING) -> Any:
-        found: Any = False
+    def extreme(
+        *values: object, key: Callable[..., object] | None = None, default: object = _MISSING
+    ) -> object:
+        found: Condition = False
         best: Any = NOTHING
 
-        def look(value: Any) -> None:
+        def look(value: object) -> None:
             nonlocal found, best
             new, old = (value if key is None else call(key, value), value), best
             if old is not NOTHING:
@@ -193,9 +202,16 @@ _register_extreme(min, "<")
 
 
 @implements(sorted)
-def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    is_set = isinstance(iterable, GrowableSet) and key is None
-    items = collect(iterable.unordered() if is_set else iterable)
+def _sorted(
+    iterable: Iterable[object],
+    /,
+    *,
+    key: Callable[..., object] | None = None,
+    reverse: Condition = False,
+) -> List:
+    if isinstance(iterable, GrowableSet) and key is None:
+        iterable = iterable.unordered()
+    items = collect(iterable)
     keys = items if key is None else collect(mapped(key, items))
     if not walk.holds_staged(keys) and not has_staged(reverse):
         return List(
@@ -209,7 +225,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return collect(Generator(order, lambda n: item_of(items, n)))
 
 
-def _require_ordered(key: Any) -> None:
+def _require_ordered(key: object) -> None:
     """With a NaN among the keys, the result depends on the very comparisons that Python makes."""
     if isinstance(key, Union):
         split(_require_ordered, key)
@@ -243,7 +259,7 @@ def _stable_order(keys: Any, symbol: str) -> Any:
 
 
 @implements(list.sort, folds=False)
-def _sort_list(items: Any, /, **options: Any) -> None:
+def _sort_list(items: List, /, **options: Any) -> None:
     result = _sorted(items, **options)
     if isinstance(result, GrowableList):
         items.growable().storage = result.storage
@@ -252,16 +268,16 @@ def _sort_list(items: Any, /, **options: Any) -> None:
 
 
 @implements(list.count, tuple.count)
-def _count(items: Any, value: Any, /) -> Any:
+def _count(items: Sequence[object], value: object, /) -> Size:
     return _sum(mapped(lambda item: item is value or truth(compare(item, "==", value)), items))
 
 
 @implements(list.index, tuple.index)
-def _index(items: Any, value: Any, /) -> Any:
-    position: Any = -1
-    found: Any = False
+def _index(items: Sequence[object], value: object, /) -> Size:
+    position: Size = -1
+    found: Condition = False
 
-    def look(item: Any) -> None:
+    def look(item: object) -> None:
         nonlocal position, found
         position, found = position + 1, item is value or truth(compare(item, "==", value))
 
@@ -271,5 +287,5 @@ def _index(items: Any, value: Any, /) -> Any:
 
 
 @implements(dict.get, folds=False, splits=False)
-def _get(table: Any, key: Any, default: Any = None, /) -> Any:
+def _get(table: dict[object, object], key: object, default: object = None, /) -> object:
     return lookup(table, key, lambda: default) if has_staged(key) else table.get(key, default)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,28 @@ import numpy as np
 from malt.ir.dtypes import FLOAT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.registry import implements
-from malt.library.python.arithmetic import as_python
+from malt.library.python.arithmetic import Real, as_python
 from malt.library.python.builtin_numbers import real_number
 from malt.library.python.builtin_sequences import fold
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, refuse
-from malt.tracing.core.scalar import Size, cast, select
+from malt.tracing.core.scalar import Scalar, Size, cast, select
+
+_Sum = tuple[Size, Scalar, Scalar]
+"""How many terms there are, the sum of the infinities, and that of the NaNs."""
 
 _MOST_TERMS = 2100
 """Each term has a binary place of its own."""
 
 
 @implements(math.fsum)
-def _fsum(seq: Any, /) -> Any:
+def _fsum(seq: Iterable[object], /) -> Real:
     if current().options.fastmath:
         refuse("`math.fsum` needs exact arithmetic", "use `sum`, or compile without fastmath")
     terms = nests.allocate([_MOST_TERMS], FLOAT)
 
-    def add(state: tuple[Any, ...], item: Any) -> tuple[Any, ...]:
+    def add(state: _Sum, item: object) -> _Sum:
         return _add(terms, *state, cast(real_number(item), FLOAT))
 
     count, infinities, nans = fold(add, seq, (0, np.float64(0), np.float64(0)))
@@ -36,7 +40,7 @@ def _fsum(seq: Any, /) -> Any:
     return as_python(_rounded(terms, count) + infinities + nans)
 
 
-def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+def _two_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """The rounded sum, and exactly what rounding has lost."""
     is_first = abs(a) >= abs(b)
     large, small = select(is_first, a, b), select(is_first, b, a)
@@ -44,7 +48,7 @@ def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 @algorithm
-def _add(terms: Array, count: Size, infinities: Any, nans: Any, x: Any) -> tuple[Any, ...]:
+def _add(terms: Array, count: Size, infinities: Scalar, nans: Scalar, x: Scalar) -> _Sum:
     kept = 0
     if np.isinf(x):
         infinities += x
@@ -64,8 +68,9 @@ def _add(terms: Array, count: Size, infinities: Any, nans: Any, x: Any) -> tuple
 
 
 @algorithm
-def _rounded(terms: Array, count: Size) -> Any:
-    total = lost = np.float64(0)
+def _rounded(terms: Array, count: Size) -> Scalar:
+    total: Any = np.float64(0)
+    lost = total
     while count > 0 and lost == 0:
         count -= 1
         total, lost = _two_sum(total, terms[count])

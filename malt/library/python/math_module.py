@@ -5,37 +5,46 @@ from __future__ import annotations
 import cmath
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
-from malt.library.core import real_kernels
+from malt.library.core import real_kernels, scalar_math
 from malt.library.core.coercion import as_index
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
-from malt.library.python.arithmetic import TOO_WIDE, as_python
+from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
 from malt.library.python.builtin_numbers import number, real_number, to_int
 from malt.tracing.control.iteration import Range, for_each
 from malt.tracing.control.truth import truth
 from malt.tracing.core.context import check, fail
-from malt.tracing.core.scalar import Scalar, cast, make_complex, minimum, select
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    cast,
+    make_complex,
+    minimum,
+    select,
+)
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
 
 
-def _real(value: Any) -> Scalar:
+def _real(value: object) -> Scalar:
     return cast(real_number(value), FLOAT)
 
 
 def _register(
-    name: str, outside: Callable[..., Any] | None = None, overflows: bool = False
+    name: str, outside: Callable[..., Scalar] | None = None, overflows: bool = False
 ) -> None:
     """`outside` tells the arguments that are not in the function's domain."""
 
     @implements(getattr(math, name))
-    def function(*args: Any) -> Any:
+    def function(*args: NumberLike) -> Real:
         values = [_real(each) for each in args]
         if outside is not None:
             check(~outside(*values), ValueError, _DOMAIN)
@@ -46,11 +55,13 @@ def _register(
         return as_python(result)
 
 
-def _register_ufunc(name: str, before: Callable[..., Any], after: Callable[..., Any]) -> None:
+def _register_ufunc(
+    name: str, before: Callable[[object], Scalar], after: Callable[[Scalar], NumberLike]
+) -> None:
     implements(getattr(math, name))(lambda x, /: after(getattr(np, name)(before(x))))
 
 
-def _is_pole(x: Any) -> Any:
+def _is_pole(x: Scalar) -> Scalar:
     return (x <= 0) & (np.floor(x) == x)
 
 
@@ -87,40 +98,42 @@ for _name in ("floor", "ceil", "trunc"):
 
 
 @implements(math.log)
-def _log(x: Any, base: Any = None, /) -> Any:
+def _log(x: NumberLike, base: NumberLike | None = None, /) -> Real:
     check(~(_real(x) <= 0), ValueError, _DOMAIN)
     result = as_python(libm("log", _real(x)))
     return result if base is None else result / _log(base)
 
 
 @implements(math.hypot)
-def _hypot(*coordinates: Any) -> Any:
+def _hypot(*coordinates: NumberLike) -> Real:
     values = [abs(_real(each)) for each in coordinates]
     return as_python(functools.reduce(lambda a, b: libm("hypot", a, b), values))
 
 
 @implements(math.dist)
-def _dist(p: Any, q: Any, /) -> Any:
+def _dist(p: Sequence[NumberLike], q: Sequence[NumberLike], /) -> Real:
     if len(p) != len(q):
         fail(ValueError, "both points must have the same number of dimensions")
     return _hypot(*(_real(a) - _real(b) for a, b in zip(p, q)))
 
 
 @implements(math.frexp)
-def _frexp(x: Any, /) -> Any:
+def _frexp(x: NumberLike, /) -> tuple[Real, Size]:
     fraction, exponent = np.frexp(_real(x))
     return as_python(fraction), to_int(exponent)
 
 
 @implements(math.ldexp)
-def _ldexp(x: Any, i: Any, /) -> Any:
+def _ldexp(x: NumberLike, i: Size, /) -> Real:
     result = np.ldexp(_real(x), cast(as_index(i), INT))
     check(~(np.isinf(result) & np.isfinite(_real(x))), OverflowError, _RANGE)
     return as_python(result)
 
 
 @implements(math.isclose, cmath.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(
+    a: NumberLike, b: NumberLike, *, rel_tol: Real = 1e-9, abs_tol: Real = 0.0
+) -> Condition:
     check((rel_tol >= 0) & (abs_tol >= 0), ValueError, "tolerances must be non-negative")
     a, b = (cast(x, np.promote_types(x.dtype, FLOAT)) for x in (number(a), number(b)))
     tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
@@ -128,7 +141,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 
 @implements(math.gcd)
-def _gcd(*integers: Any) -> Any:
+def _gcd(*integers: Size) -> Size:
     result = functools.reduce(
         real_kernels.gcd, (cast(as_index(n), INT) for n in integers), cast(0, INT)
     )
@@ -137,8 +150,8 @@ def _gcd(*integers: Any) -> Any:
 
 
 @implements(math.lcm)
-def _lcm(*integers: Any) -> Any:
-    def pair(a: Any, b: Any) -> Any:
+def _lcm(*integers: Size) -> object:
+    def pair(a: Size, b: Size) -> Any:
         return abs(a // _gcd(select((a == 0) | (b == 0), 1, a), b) * b)
 
     values = [as_index(each) for each in integers]
@@ -146,7 +159,7 @@ def _lcm(*integers: Any) -> Any:
 
 
 @implements(math.isqrt)
-def _isqrt(n: Any, /) -> Any:
+def _isqrt(n: Size, /) -> Size:
     n = as_index(n)
     check(n >= 0, ValueError, "isqrt() argument must be nonnegative")
     root = minimum(to_int(np.sqrt(cast(n, FLOAT))), math.isqrt(2**63 - 1))
@@ -154,12 +167,12 @@ def _isqrt(n: Any, /) -> Any:
 
 
 @implements(math.perm)
-def _perm(n: Any, k: Any = None, /) -> Any:
+def _perm(n: Size, k: Size | None = None, /) -> Size:
     n, k = as_index(n), as_index(n if k is None else k)
     check((n >= 0) & (k >= 0), ValueError, "the arguments must be non-negative integers")
     result = select(k > n, 0, 1)
 
-    def step(factor: Any) -> None:
+    def step(factor: Size) -> None:
         nonlocal result
         result *= factor
 
@@ -171,12 +184,12 @@ implements(math.factorial)(lambda n, /: _perm(n))
 
 
 @implements(math.comb)
-def _comb(n: Any, k: Any, /) -> Any:
+def _comb(n: Size, k: Size, /) -> Size:
     n, k = as_index(n), as_index(k)
     check((n >= 0) & (k >= 0), ValueError, "the arguments must be non-negative integers")
     result = select(k > n, 0, 1)
 
-    def step(i: Any) -> None:
+    def step(i: Size) -> None:
         nonlocal result
         common = _gcd(result, i + 1)
         result = result // common * ((n - i) // ((i + 1) // common))
@@ -185,13 +198,13 @@ def _comb(n: Any, k: Any, /) -> Any:
     return result
 
 
-def _complex(value: Any) -> Scalar:
+def _complex(value: object) -> Scalar:
     return cast(number(value), COMPLEX)
 
 
-def _register_complex(name: str, ufunc: Any) -> None:
+def _register_complex(name: str, ufunc: Callable[[Scalar], Scalar]) -> None:
     @implements(getattr(cmath, name))
-    def function(z: Any, /) -> Any:
+    def function(z: NumberLike, /) -> NumberLike:
         result = ufunc(_complex(z))
         grows = name in ("exp", "sin", "cos", "sinh", "cosh")
         kind, message = (OverflowError, _RANGE) if grows else (ValueError, _DOMAIN)
@@ -207,14 +220,14 @@ for _name in "sin cos tan sinh cosh tanh".split():
 
 
 @implements(cmath.log)
-def _complex_log(z: Any, base: Any = None, /) -> Any:
+def _complex_log(z: NumberLike, base: NumberLike | None = None, /) -> Complex:
     check(_complex(z) != 0, ValueError, _DOMAIN)
     result = as_python(np.log(_complex(z)))
     return result if base is None else result / _complex_log(base)
 
 
 @implements(cmath.phase)
-def _phase(z: Any, /) -> Any:
+def _phase(z: NumberLike, /) -> Real:
     return as_python(np.arctan2(_complex(z).imag, _complex(z).real))
 
 
@@ -222,6 +235,8 @@ implements(cmath.polar)(lambda z, /: (as_python(abs(_complex(z))), _phase(z)))
 
 
 @implements(cmath.rect)
-def _rect(r: Any, phi: Any, /) -> Any:
+def _rect(r: NumberLike, phi: NumberLike, /) -> Complex:
     check(~(np.isinf(_real(phi)) & (abs(_real(r)) > 0)), ValueError, _DOMAIN)
-    return as_python(make_complex(_real(r) * np.cos(_real(phi)), _real(r) * np.sin(_real(phi))))
+    return as_python(
+        make_complex(_real(r) * scalar_math.cos(_real(phi)), _real(r) * scalar_math.sin(_real(phi)))
+    )

@@ -79,16 +79,17 @@ def operate(name: str, *operands: Any) -> Any:
     return ufuncs.call(UFUNCS[name], *operands, out=out)
 
 
-def _with_other_types(name: str, left: Any, right: Any) -> Any:
+def _with_other_types(name: str, left: Any, right: Any) -> object:
     """The result if one operand is not a number or an array; None if it is to be made an array."""
     own, other = (left, right) if isinstance(left, Scalar | Array) else (right, left)
     if isinstance(own, Scalar) and name == "mul" and own.dtype.kind in "iub":
         if isinstance(other, str):
             return text(arithmetic.python_operator(name), left, right)
-        if isinstance(other, list | tuple):
-            return (List(other) if type(other) is list else other) * (
-                own if isinstance(other, list) else int(as_index(own))
-            )
+        if isinstance(other, tuple):
+            return other * int(as_index(own))
+        if isinstance(other, list):
+            items: Any = List(other) if type(other) is list else other
+            return items * own
     if isinstance(other, list | tuple | range) and not is_python(own):
         return None
     if other is None or isinstance(other, str | list | tuple | dict):

@@ -6,12 +6,13 @@ import bisect
 import collections
 import heapq
 import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from malt.errors import CompileError
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
-from malt.library.core.registry import implements
+from malt.library.core.registry import F, implements
 from malt.library.python.tables import (
     GrowableCounter,
     GrowableDefaultDict,
@@ -20,14 +21,24 @@ from malt.library.python.tables import (
 )
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import Indexed, Pushed, Range, collect, for_each, indexed
+from malt.tracing.control.iteration import (
+    Body,
+    Indexed,
+    Pushed,
+    Range,
+    Until,
+    collect,
+    for_each,
+    indexed,
+)
 from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, negation, truth
 from malt.tracing.core.context import check, natively, refuse, trusted
-from malt.tracing.core.scalar import Size, maximum, select
+from malt.tracing.core.scalar import Condition, Size, maximum, select
 from malt.tracing.values import walk
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.lists import List
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.storage import Storage
 
 
 def _skip() -> None:
@@ -39,45 +50,51 @@ class GrowableDeque(Collection):
 
     python_type = collections.deque
 
-    def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
-        self.maxlen: Any = None if maxlen is None else as_index(maxlen)
+    def __init__(self, iterable: Iterable[object] = (), maxlen: Size | None = None) -> None:
+        self.maxlen = None if maxlen is None else as_index(maxlen)
         check(self.maxlen is None or self.maxlen >= 0, ValueError, "maxlen must be non-negative")
-        self._items, self._head, self._changes = List().growable(), 0, 0
+        self._items: GrowableList = List().growable()
+        self._head: Size = 0
+        self._changes: Size = 0
         self.extend(iterable)
 
     @property
-    def length(self) -> Size:
+    def length(self) -> Size:  # type: ignore[override]
         with trusted():
             return self._items.length - self._head
 
-    def _trim(self, drop: Any) -> None:
+    def _trim(self, drop: Callable[[], object]) -> None:
+        def discard() -> None:
+            drop()
+
         self._changes += 1
         if self.maxlen is not None:
-            branch(self.length > self.maxlen, lambda: (drop(), None)[1], _skip)
+            branch(self.length > self.maxlen, discard, _skip)
 
-    def append(self, item: Any, /) -> None:
+    def append(self, item: object, /) -> None:
         self._items.append(item)
         self._trim(self.popleft)
 
-    def appendleft(self, item: Any, /) -> None:
+    def appendleft(self, item: object, /) -> None:
         def make_room() -> None:
             self._head = self._items.length + 1
-            self._items = List([item]).growable().repeated(self._head) + self._items
+            room = List([item]).growable().repeated(self._head)
+            self._items = (room + self._items).growable()
 
         branch(self._head == 0, make_room, _skip)
         self._head -= 1
         self._items[self._head] = item
         self._trim(self.pop)
 
-    def extend(self, items: Any, /) -> None:
+    def extend(self, items: Iterable[object], /) -> None:
         for_each(self.as_list() if items is self else items, self.append)
 
-    def pop(self) -> Any:
+    def pop(self) -> object:
         check(self.length > 0, IndexError, "pop from an empty deque")
         self._changes += 1
         return self._items.pop()
 
-    def popleft(self) -> Any:
+    def popleft(self) -> object:
         check(self.length > 0, IndexError, "pop from an empty deque")
         item = self._items[self._head]
         self._head, self._changes = self._head + 1, self._changes + 1
@@ -91,25 +108,25 @@ class GrowableDeque(Collection):
     def clear(self) -> None:
         self._items, self._head, self._changes = List().growable(), 0, self._changes + 1
 
-    def copy(self) -> Any:
+    def copy(self) -> GrowableDeque:
         return GrowableDeque(self.as_list(), self.maxlen)
 
-    def _position(self, key: Any) -> Size:
+    def _position(self, key: Size) -> Size:
         index, length = as_index(key), self.length
         check((index >= -length) & (index < length), IndexError, "deque index out of range")
         return self._head + select(index < 0, index + length, index)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Size) -> object:
         return self._items[self._position(key)]
 
-    def __setitem__(self, key: Any, item: Any) -> None:
+    def __setitem__(self, key: Size, item: object) -> None:
         self._items[self._position(key)] = item
 
-    def as_list(self) -> Any:
+    def as_list(self) -> GrowableList:
         return self._items[self._head :]
 
-    def stream(self) -> Any:
-        def run(body: Any, until: Any, code: Any, eager: bool) -> None:
+    def stream(self) -> Pushed:
+        def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
             changes = self._changes
 
             def visit(index: Size) -> None:
@@ -122,20 +139,20 @@ class GrowableDeque(Collection):
 
         return Pushed(run, self)
 
-    def by_position(self) -> Any:
+    def by_position(self) -> Indexed:
         changes = self._changes
 
-        def item(index: Size) -> Any:
+        def item(index: Size) -> object:
             check(self._changes == changes, RuntimeError, "deque mutated during iteration")
             return self[index]
 
         return Indexed(self.length, item, self)
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         return _plain_deque, self._items, self._head, self.maxlen
 
 
-def _plain_deque(items: list[Any], head: int, maxlen: int | None) -> Any:
+def _plain_deque(items: list[object], head: int, maxlen: int | None) -> collections.deque[object]:
     return collections.deque(items[head:], maxlen)
 
 
@@ -144,29 +161,29 @@ class LongTuple(Collection):
 
     python_type = tuple
 
-    def __init__(self, items: Any) -> None:
+    def __init__(self, items: GrowableList) -> None:
         self._items, self.length = items, items.length
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Size | slice) -> object:
         return LongTuple(self._items[key]) if isinstance(key, slice) else self._items[key]
 
-    def copy(self) -> Any:
+    def copy(self) -> LongTuple:
         return self
 
-    def as_list(self) -> Any:
+    def as_list(self) -> GrowableList:
         return self._items
 
-    def stream(self) -> Any:
+    def stream(self) -> GrowableList:
         return self._items
 
-    def by_position(self) -> Any:
+    def by_position(self) -> Indexed | None:
         return indexed(self._items)
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         return tuple, self._items
 
 
-def transposed(rows: Any) -> Any:
+def transposed(rows: GrowableList) -> object:
     """`zip(*rows)`, for a list in memory."""
     if not issubclass(getattr(rows.storage.item, "cls", object), tuple):
         return call(zip, *rows)
@@ -178,19 +195,25 @@ def transposed(rows: Any) -> Any:
     return iter([column(position) for position in range(len(rows[0]))])
 
 
-_IN_MEMORY = (GrowableDict, GrowableDefaultDict, GrowableCounter, GrowableSet, GrowableDeque)
+_IN_MEMORY: tuple[type[Collection], ...] = (
+    GrowableDict,
+    GrowableDefaultDict,
+    GrowableCounter,
+    GrowableSet,
+    GrowableDeque,
+)
 
 
-def collection(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+def collection(cls: type, /, *args: object, **kwargs: object) -> Collection:
     return next(each for each in _IN_MEMORY if each.python_type is cls)(*args, **kwargs)
 
 
-def _less(a: Any, b: Any) -> Any:
+def _less(a: object, b: object) -> Condition:
     return truth(compare(a, "<", b))
 
 
 @algorithm
-def _rise(heap: Any, position: Any, top: Any, item: Any) -> None:
+def _rise(heap: Storage, position: Size, top: Size, item: object) -> None:
     """Put an item at a free position, or as far above it as it belongs."""
     while position > top and _less(item, heap.get((position - 1) >> 1)):
         heap.put(position, heap.get((position - 1) >> 1))
@@ -199,7 +222,7 @@ def _rise(heap: Any, position: Any, top: Any, item: Any) -> None:
 
 
 @algorithm
-def _sink(heap: Any, top: Any, item: Any) -> None:
+def _sink(heap: Storage, top: Size, item: object) -> None:
     """Replace the item at `top`. Going by way of a leaf settles ties as `heapq` does."""
     free = top
     while 2 * free + 1 < heap.length:
@@ -211,10 +234,10 @@ def _sink(heap: Any, top: Any, item: Any) -> None:
     _rise(heap, free, top, item)
 
 
-def _on_heap(original: Any) -> Any:
-    def register(function: Any) -> Any:
+def _on_heap(original: Callable[..., object]) -> Callable[[F], F]:
+    def register(function: F) -> F:
         @implements(original, folds=False)
-        def run(heap: Any, /, *args: Any) -> Any:
+        def run(heap: list[object], /, *args: object) -> object:
             if not walk.holds_staged((heap, args)) and not walk.holds_mutable((*heap, *args)):
                 return natively(original, heap, *args)
             if not isinstance(heap, List):
@@ -227,13 +250,13 @@ def _on_heap(original: Any) -> Any:
 
 
 @_on_heap(heapq.heappush)
-def _push(heap: Any, item: Any) -> None:
+def _push(heap: GrowableList, item: object) -> None:
     heap.append(item)
     _rise(heap.storage, heap.length - 1, 0, item)
 
 
 @_on_heap(heapq.heapreplace)
-def _replace(heap: Any, item: Any) -> Any:
+def _replace(heap: GrowableList, item: object) -> object:
     least = heap[0]
     heap[0] = item
     _sink(heap.storage, 0, item)
@@ -241,19 +264,19 @@ def _replace(heap: Any, item: Any) -> Any:
 
 
 @_on_heap(heapq.heappop)
-def _pop(heap: Any) -> Any:
+def _pop(heap: GrowableList) -> object:
     last = heap.pop()
     return branch(heap.length > 0, lambda: _replace(heap, last), lambda: last)
 
 
 @_on_heap(heapq.heappushpop)
-def _push_pop(heap: Any, item: Any) -> Any:
+def _push_pop(heap: GrowableList, item: object) -> object:
     stays = branch(heap.length > 0, lambda: _less(heap[0], item), lambda: False)
     return branch(stays, lambda: _replace(heap, item), lambda: item)
 
 
 @_on_heap(heapq.heapify)
-def _heapify(heap: Any) -> None:
+def _heapify(heap: GrowableList) -> None:
     def settle(top: Size) -> None:
         item = heap[top]
         heap[top] = item  # which marks a caller's list as changed
@@ -262,9 +285,11 @@ def _heapify(heap: Any) -> None:
     for_each(Range(heap.length // 2 - 1, -1, -1), settle, eager=False)
 
 
-def _register_best(original: Any, reverse: bool) -> None:
+def _register_best(original: Callable[..., object], reverse: bool) -> None:
     @implements(original)
-    def best(n: Any, iterable: Any, key: Any = None) -> Any:
+    def best(
+        n: Size, iterable: Iterable[object], key: Callable[..., object] | None = None
+    ) -> list[object]:
         return call(sorted, iterable, key=key, reverse=reverse)[: maximum(as_index(n), 0)]
 
 
@@ -273,7 +298,9 @@ _register_best(heapq.nlargest, reverse=True)
 
 
 @algorithm
-def _halve(items: Any, low: Any, high: Any, is_before: Any) -> Any:
+def _halve(
+    items: Sequence[object], low: Size, high: Size, is_before: Callable[[object], Condition]
+) -> Size:
     while low < high:
         middle = (low + high) // 2
         if is_before(item_of(items, middle)):
@@ -283,18 +310,20 @@ def _halve(items: Any, low: Any, high: Any, is_before: Any) -> Any:
     return low
 
 
-def _register_bisect(search: Any, insert: Any, right: bool) -> None:
+def _register_bisect(
+    search: Callable[..., object], insert: Callable[..., object], right: bool
+) -> None:
     @implements(search)
-    def place(a: Any, x: Any, lo: Any = 0) -> Any:
+    def place(a: Sequence[object], x: object, lo: Size = 0) -> Size:
         check(as_index(lo) >= 0, ValueError, "lo must be non-negative")
 
-        def is_before(item: Any) -> Any:
+        def is_before(item: object) -> Condition:
             return negation(_less(x, item)) if right else _less(item, x)
 
         return _halve(a, as_index(lo), call(len, a), is_before)
 
     @implements(insert, folds=False)
-    def insort(a: Any, x: Any) -> None:
+    def insort(a: Any, x: object) -> None:
         position = call(search, a, x)
         (a if isinstance(position, int) else a.growable()).insert(position, x)
 

@@ -14,20 +14,22 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
-from malt.library.core.coercion import as_index
+from malt.library.core.coercion import ArrayLike, as_index
 from malt.library.core.registry import implements
 from malt.library.numpy.maths.sorting import as_vector
+from malt.library.python.arithmetic import Real
 from malt.signature.source import Source
 from malt.tracing.boundary import messages
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Range
 from malt.tracing.control.operators import item_of
+from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, refuse, state
-from malt.tracing.core.scalar import maximum
+from malt.tracing.core.scalar import Size, maximum
 
 _WORDS, _REACH = 624, 397
-_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
+_GENERATOR: random.Random = random.random.__self__  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -41,18 +43,18 @@ def _holder() -> dict[str, np.ndarray]:
     return {"state": state}
 
 
-def _state() -> Any:
+def _state() -> Array:
     state(Outside).holds_gil = True  # which is the only lock that this generator has
     return state(Outside).capture(Source(_holder(), "state"))
 
 
-def _attributes() -> Any:
+def _attributes() -> dict[str, Real | None]:
     """Those of the generator. `gauss_next` is the second of a pair of normals, or None."""
     return state(Outside).namespace(vars(_GENERATOR))
 
 
 @algorithm
-def _word(state: Any) -> Any:
+def _word(state: Array) -> Size:
     """The next 32 bits."""
     if state[0] >= _WORDS:
         words = state[1:]
@@ -69,15 +71,15 @@ def _word(state: Any) -> Any:
 
 
 @algorithm
-def _fraction(state: Any) -> Any:
-    bits = 0
+def _fraction(state: Array) -> Real:
+    bits: Size = 0
     for half in range(2):
         bits = bits * 2**26 + (_word(state) >> (5 + half))
     return bits * 2.0**-53
 
 
 @algorithm
-def _below(state: Any, bound: Any) -> Any:
+def _below(state: Array, bound: Size) -> Size:
     check(bound < 2**32, CompileError, "`random` is not supported on 2**32 choices\nuse np.random")
     spare = 32
     while bound >> (32 - spare):
@@ -89,28 +91,28 @@ def _below(state: Any, bound: Any) -> Any:
 
 
 @implements(random.seed, folds=False)
-def _seed(a: Any = None) -> None:
+def _seed(a: object = None) -> None:
     messages.send("seed", lambda a, _: random.seed(a), a, _state())
     _attributes()["gauss_next"] = None
 
 
 @implements(random.random, folds=False)
-def _random() -> Any:
+def _random() -> Real:
     return _fraction(_state())
 
 
 @implements(random.uniform, folds=False)
-def _uniform(a: Any, b: Any) -> Any:
+def _uniform(a: Real, b: Real) -> Real:
     return a + (b - a) * _random()
 
 
 @implements(random.expovariate, folds=False)
-def _expovariate(lambd: Any) -> Any:
+def _expovariate(lambd: Real) -> Real:
     return -call(math.log, 1.0 - _random()) / lambd
 
 
 @algorithm
-def _box_muller(state: Any, attributes: Any) -> Any:
+def _box_muller(state: Array, attributes: dict[str, Real | None]) -> Real:
     normal, attributes["gauss_next"] = attributes["gauss_next"], None
     if normal is None:
         angle = _fraction(state) * math.tau
@@ -120,12 +122,12 @@ def _box_muller(state: Any, attributes: Any) -> Any:
 
 
 @implements(random.gauss, folds=False)
-def _gauss(mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+def _gauss(mu: Real = 0.0, sigma: Real = 1.0) -> Real:
     return mu + _box_muller(_state(), _attributes()) * sigma
 
 
 @algorithm
-def _ratio_of_uniforms(state: Any) -> Any:
+def _ratio_of_uniforms(state: Array) -> Real:
     """A normal draw, by the method of Kinderman and Monahan (1977)."""
     while True:
         across = 4 * math.exp(-0.5) / math.sqrt(2.0) * (_fraction(state) - 0.5)
@@ -136,17 +138,17 @@ def _ratio_of_uniforms(state: Any) -> Any:
 
 
 @implements(random.normalvariate, folds=False)
-def _normalvariate(mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+def _normalvariate(mu: Real = 0.0, sigma: Real = 1.0) -> Real:
     return mu + _ratio_of_uniforms(_state()) * sigma
 
 
 @implements(random.lognormvariate, folds=False)
-def _lognormvariate(mu: Any, sigma: Any) -> Any:
+def _lognormvariate(mu: Real, sigma: Real) -> Real:
     return call(math.exp, _normalvariate(mu, sigma))
 
 
 @implements(random.randrange, folds=False)
-def _randrange(start: Any, stop: Any = None, step: Any = 1) -> Any:
+def _randrange(start: Size, stop: Size | None = None, step: Size = 1) -> Size:
     check(stop is not None or step == 1, TypeError, "Missing a non-None stop argument")
     start, stop = (0, start) if stop is None else (start, stop)
     choices = Range(as_index(start), as_index(stop), as_index(step))
@@ -155,19 +157,19 @@ def _randrange(start: Any, stop: Any = None, step: Any = 1) -> Any:
 
 
 @implements(random.randint, folds=False)
-def _randint(a: Any, b: Any) -> Any:
+def _randint(a: Size, b: Size) -> Size:
     return _randrange(a, b + 1)
 
 
 @implements(random.choice, folds=False)
-def _choice(seq: Any) -> Any:
+def _choice(seq: Sequence[object]) -> object:
     length = call(len, seq)
     check(length > 0, IndexError, "Cannot choose from an empty sequence")
     return item_of(seq, _below(_state(), length))
 
 
 @algorithm
-def _swap_all(items: Any, state: Any) -> None:
+def _swap_all(items: Any, state: Array) -> None:
     for last in range(len(items) - 1, 0, -1):
         other = _below(state, last + 1)
         items[last], items[other] = items[other], items[last]
@@ -179,7 +181,7 @@ def _shuffle(x: Any) -> None:
 
 
 @algorithm
-def _distinct_places(state: Any, length: Any, count: Any) -> Any:
+def _distinct_places(state: Array, length: Any, count: Size) -> Any:
     """Python deals from a copy of a short population, and draws again from a long one."""
     places, short = np.empty(count, np.int64), 1
     while count > 5 and short < 3 * count:
@@ -190,7 +192,7 @@ def _distinct_places(state: Any, length: Any, count: Any) -> Any:
             place = _below(state, length - n)
             places[n], deck[place] = deck[place], deck[length - n - 1]
     else:
-        taken: set[int] = set()
+        taken: set[Size] = set()
         while len(taken) < count:
             places[len(taken)] = place = _below(state, length)
             taken.add(place)
@@ -198,12 +200,12 @@ def _distinct_places(state: Any, length: Any, count: Any) -> Any:
 
 
 @algorithm
-def _items_at(population: Any, places: Any) -> Any:
+def _items_at(population: Sequence[object], places: Array) -> list[object]:
     return [population[int(place)] for place in places]
 
 
 @implements(random.sample, folds=False)
-def _sample(population: Any, k: Any) -> Any:
+def _sample(population: Sequence[object], k: Size) -> list[object]:
     check(call(isinstance, population, Sequence), TypeError, "Population must be a sequence")
     length, count = call(len, population), as_index(k)
     message = "Sample larger than population or is negative"
@@ -212,7 +214,7 @@ def _sample(population: Any, k: Any) -> Any:
 
 
 @algorithm
-def _places_by_weight(state: Any, length: Any, count: Any, totals: Any) -> Any:
+def _places_by_weight(state: Array, length: Size, count: Size, totals: Array | None) -> Any:
     places = np.empty(count, np.int64)
     for n in range(count):
         if totals is None:
@@ -224,7 +226,13 @@ def _places_by_weight(state: Any, length: Any, count: Any, totals: Any) -> Any:
 
 
 @implements(random.choices, folds=False)
-def _choices(population: Any, weights: Any = None, *, cum_weights: Any = None, k: Any = 1) -> Any:
+def _choices(
+    population: Sequence[object],
+    weights: ArrayLike = None,
+    *,
+    cum_weights: ArrayLike = None,
+    k: Size = 1,
+) -> list[object]:
     length, count, totals = call(len, population), maximum(as_index(k), 0), cum_weights
     if weights is not None:
         message = "Cannot specify both weights and cumulative weights"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import operator
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,18 +17,40 @@ from malt.library.core.algorithm import algorithm
 from malt.signature import objects
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import Generator, Indexed, Pushed, Range, collect, for_each
+from malt.tracing.control.iteration import (
+    Body,
+    Generator,
+    Indexed,
+    Pushed,
+    Range,
+    Until,
+    collect,
+    for_each,
+)
 from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, truth
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, refuse, trusted
-from malt.tracing.core.scalar import Size, apply, as_scalar, cast, dtype_of, is_number
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    apply,
+    as_scalar,
+    cast,
+    dtype_of,
+    is_number,
+)
 from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.lists import List, share
+from malt.tracing.values.lists import GrowableList, List, share
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union, split
+
+_Pick = Callable[[object, object], object]
+"""Makes an item of a loop from an entry's key and value."""
 
 _MISSING = object()
 _END, _REMOVED = -1, -2
@@ -37,7 +59,7 @@ _FIRST_BUCKETS = 16
 _ODD = 0x2545F4914F6CDD1D
 
 
-def _hash(key: Any) -> Any:
+def _hash(key: object) -> Scalar:
     """An `int64`. Numbers are hashed as floats, so that equal ones of different types agree."""
     if isinstance(key, Union):
         return split(_hash, key)
@@ -62,13 +84,13 @@ def _hash(key: Any) -> Any:
     )
 
 
-def _mixed(bits: Any) -> Any:
+def _mixed(bits: Scalar) -> Scalar:
     bits = (bits ^ (bits >> 32)) * _ODD
     return bits ^ (bits >> 29)
 
 
 @algorithm
-def _search(table: Any, key: Any, code: Any) -> Any:
+def _search(table: _Table, key: object, code: Scalar) -> tuple[Size, Size]:
     """A key's entry, and the entry before that in its chain."""
     entry, previous = int(table._buckets[code & (len(table._buckets) - 1)]), _END
     while entry >= 0 and not truth(compare(table._keys.storage.get(entry), "==", key)):
@@ -101,7 +123,7 @@ class _Table(Collection):
         self._keys, self._values, self._codes, self._next = (List().growable() for _ in range(4))
         self.clear()
 
-    def _columns(self) -> tuple[Any, ...]:
+    def _columns(self) -> tuple[GrowableList, ...]:
         return self._keys, self._values, self._codes, self._next
 
     def _move(self, source: Size, target: Size) -> None:
@@ -115,9 +137,9 @@ class _Table(Collection):
     def clear(self) -> None:
         self._truncate(0)
         self._buckets = nests.generate([_FIRST_BUCKETS], lambda _: as_scalar(np.int64(_END)))
-        self.length = 0
+        self.length: Size = 0
 
-    def copy(self) -> Any:
+    def copy(self) -> _Table:
         result = objects.blank(self)
         vars(result).update(vars(self), _buckets=nests.copy(self._buckets))
         result._keys, result._values, result._codes, result._next = (
@@ -125,23 +147,23 @@ class _Table(Collection):
         )
         return result
 
-    def _locate(self, key: Any) -> tuple[Size, Size, Any]:
+    def _locate(self, key: object) -> tuple[Size, Size, Scalar]:
         code = _hash(key)
         if self._keys.is_untouched:
             return _END, _END, code
         return (*_search(self, key, code), code)
 
-    def _bucket(self, code: Any) -> Any:
+    def _bucket(self, code: Scalar) -> Size:
         return code & (self._buckets.sizes[0] - 1)
 
-    def has(self, item: Any) -> Any:
+    def has(self, item: object) -> Condition:
         return self._locate(item)[0] >= 0
 
-    def _read(self, key: Any, missing: Callable[[], Any]) -> Any:
+    def _read(self, key: object, missing: Callable[[], object]) -> object:
         entry = self._locate(key)[0]
         return branch(entry >= 0, lambda: self._values.storage.get(entry), missing)
 
-    def _write(self, key: Any, value: Any) -> None:
+    def _write(self, key: object, value: object) -> None:
         if isinstance(key, str) and is_number(value):
             _require_one_dtype(self._values.storage.item, value)
         share(value)
@@ -158,10 +180,10 @@ class _Table(Collection):
 
         branch(entry >= 0, lambda: self._values.__setitem__(entry, value), insert)
 
-    def _take(self, key: Any, default: Any = _MISSING) -> Any:
+    def _take(self, key: object, default: object = _MISSING) -> object:
         entry, previous, code = self._locate(key)
 
-        def remove() -> Any:
+        def remove() -> object:
             links = self._next.storage
             branch(
                 previous >= 0,
@@ -172,25 +194,30 @@ class _Table(Collection):
             self.length -= 1
             return self._values.storage.get(entry)
 
-        return branch(entry >= 0, remove, lambda: _absent(key) if default is _MISSING else default)
+        def missing() -> object:
+            if default is _MISSING:
+                _absent(key)
+            return default
 
-    def _picked(self, pick: Callable[[Any, Any], Any], entry: Size) -> Any:
+        return branch(entry >= 0, remove, missing)
+
+    def _picked(self, pick: _Pick, entry: Size) -> object:
         return pick(self._keys.storage.get(entry), self._values.storage.get(entry))
 
-    def _by_position(self, pick: Callable[[Any, Any], Any]) -> Indexed:
+    def _by_position(self, pick: _Pick) -> Indexed:
         length, used = self.length, self._next.length
         everything = Range(0, used, 1)
         live = collect(Generator(everything, lambda n: n, lambda n: self._next[n] != _REMOVED))
 
-        def item(position: Size) -> Any:
+        def item(position: Size) -> object:
             check((self.length == length) & (self._next.length == used), CompileError, _CHANGED)
             return self._picked(pick, live[position])
 
         live.growable()
         return Indexed(length, item, self, live)
 
-    def _entries(self, pick: Callable[[Any, Any], Any]) -> Pushed:
-        def run(body: Any, until: Any, code: Any, eager: bool) -> None:
+    def _entries(self, pick: _Pick) -> Pushed:
+        def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
             length, used = self.length, self._next.length
 
             def visit(entry: Size) -> None:
@@ -217,7 +244,7 @@ class _Table(Collection):
 _CHANGED = "the keys of a dict change in a loop over it\nloop over a list of its keys"
 
 
-def _require_one_dtype(held: Kind, value: Any) -> None:
+def _require_one_dtype(held: Kind, value: object) -> None:
     """Named entries are unrelated to each other, so one must not promote the rest."""
     for option in getattr(held, "options", [held]):
         if isinstance(option, Number) and option.dtype != dtype_of(value):
@@ -227,41 +254,43 @@ def _require_one_dtype(held: Kind, value: Any) -> None:
             )
 
 
-def _absent(key: Any) -> None:
+def _absent(key: object) -> None:
     check(False, KeyError, "{}", key)
 
 
 class _View(Collection):
-    def __init__(self, table: _Table, cls: type, pick: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, table: _Table, cls: type, pick: _Pick) -> None:
         self._table, self.python_type, self._pick = table, cls, pick
 
     @property
-    def length(self) -> Size:
+    def length(self) -> Size:  # type: ignore[override]
         return self._table.length
 
-    def stream(self) -> Any:
+    def stream(self) -> Pushed:
         return self._table._entries(self._pick)
 
-    def by_position(self) -> Any:
+    def by_position(self) -> Indexed:
         return self._table._by_position(self._pick)
 
-    def has(self, item: Any) -> Any:
+    def has(self, item: object) -> Condition:
         return self._table.has(item) if self._pick is _key else super().has(item)
 
 
-def _key(key: Any, value: Any) -> Any:
+def _key(key: object, value: object) -> object:
     return key
 
 
-def _value(key: Any, value: Any) -> Any:
+def _value(key: object, value: object) -> object:
     return value
 
 
-def _pair(key: Any, value: Any) -> Any:
+def _pair(key: object, value: object) -> tuple[object, object]:
     return key, value
 
 
-def _plain_dict(empty: Callable[[], Any], keys: list, values: list, links: list) -> Any:
+def _plain_dict(
+    empty: Callable[[], dict[object, object]], keys: list, values: list, links: list
+) -> dict[object, object]:
     result = empty()
     for key, value, link in zip(keys, values, links):
         if link != _REMOVED:
@@ -272,38 +301,39 @@ def _plain_dict(empty: Callable[[], Any], keys: list, values: list, links: list)
 class GrowableDict(_Table):
     python_type: type = dict
 
-    def __init__(self, items: Any = (), /, **more: Any) -> None:
+    def __init__(self, items: object = (), /, **more: object) -> None:
         super().__init__()
         self.update(items, **more)
 
-    def update(self, items: Any = (), /, **more: Any) -> None:
-        def store(pair: Any) -> None:
+    def update(self, items: object = (), /, **more: object) -> None:
+        def store(pair: tuple[object, object]) -> None:
             key, value = pair
             self._write(key, value)
 
         for_each(items.items() if isinstance(items, dict | GrowableDict) else items, store)
         for_each(more.items(), store)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._read(key, lambda: self._missing(key))
 
-    def _missing(self, key: Any) -> Any:
-        return _absent(key)
+    def _missing(self, key: object) -> object:
+        _absent(key)
+        return None
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._write(key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         self._take(key)
 
-    def get(self, key: Any, default: Any = None, /) -> Any:
+    def get(self, key: object, default: object = None, /) -> object:
         return self._read(key, lambda: default)
 
-    def pop(self, key: Any, default: Any = _MISSING, /) -> Any:
+    def pop(self, key: object, default: object = _MISSING, /) -> object:
         return self._take(key, default)
 
-    def setdefault(self, key: Any, default: Any = None, /) -> Any:
-        def insert() -> Any:
+    def setdefault(self, key: object, default: object = None, /) -> object:
+        def insert() -> object:
             self._write(key, default)
             return default
 
@@ -319,42 +349,46 @@ class GrowableDict(_Table):
     def items(self) -> _View:
         return _View(self, type({}.items()), _pair)
 
-    def stream(self) -> Any:
+    def stream(self) -> Pushed:
         return self._entries(_key)
 
-    def by_position(self) -> Any:
+    def by_position(self) -> Indexed:
         return self._by_position(_key)
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         return _plain_dict, self.python_type, self._keys, self._values, self._next
 
 
 class GrowableDefaultDict(GrowableDict):
     python_type = collections.defaultdict
 
-    def __init__(self, factory: Any = None, items: Any = (), /, **more: Any) -> None:
+    def __init__(
+        self, factory: Callable[[], object] | None = None, items: object = (), /, **more: object
+    ) -> None:
         super().__init__(items, **more)
         self.default_factory = factory
 
-    def _missing(self, key: Any) -> Any:
+    def _missing(self, key: object) -> object:
         if self.default_factory is None:
-            return _absent(key)
+            return super()._missing(key)
         self._write(key, value := call(self.default_factory))
         return value
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         return _plain_default_dict, self.default_factory, self._keys, self._values, self._next
 
 
-def _plain_default_dict(factory: Any, *columns: list) -> Any:
+def _plain_default_dict(
+    factory: Callable[[], object] | None, *columns: list
+) -> dict[object, object]:
     return _plain_dict(lambda: collections.defaultdict(factory), *columns)
 
 
 class GrowableCounter(GrowableDict):
     python_type = collections.Counter
 
-    def update(self, items: Any = (), /, **more: Any) -> None:
-        def count(key: Any, times: Any = 1) -> None:
+    def update(self, items: object = (), /, **more: object) -> None:
+        def count(key: object, times: Size = 1) -> None:
             self._write(key, self[key] + times)
 
         if isinstance(items, dict | GrowableDict):
@@ -363,21 +397,21 @@ class GrowableCounter(GrowableDict):
             for_each(items, count)
         for_each(more.items(), lambda pair: count(*pair))
 
-    def _missing(self, key: Any) -> Any:
+    def _missing(self, key: object) -> object:
         return 0
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         self._take(key, None)
 
-    def total(self) -> Any:
+    def total(self) -> NumberLike:
         return call(sum, self.values())
 
-    def most_common(self, n: Any = None) -> Any:
+    def most_common(self, n: Size | None = None) -> object:
         ranked = call(sorted, self.items(), key=operator.itemgetter(1), reverse=True)
         return item_of(ranked, slice(None if n is None else call(max, n, 0)))
 
 
-def _plain_set(keys: list, links: list) -> set[Any]:
+def _plain_set(keys: list, links: list) -> set[object]:
     return {key for key, link in zip(keys, links) if link != _REMOVED}
 
 
@@ -386,31 +420,31 @@ class GrowableSet(_Table):
 
     python_type = set
 
-    def __init__(self, items: Any = (), /) -> None:
+    def __init__(self, items: Iterable[object] = (), /) -> None:
         super().__init__()
         self.update(items)
 
-    def add(self, item: Any, /) -> None:
+    def add(self, item: object, /) -> None:
         self._write(item, None)
 
-    def update(self, *others: Any) -> None:
+    def update(self, *others: Iterable[object]) -> None:
         for other in others:
             for_each(other.unordered() if isinstance(other, GrowableSet) else other, self.add)
 
-    def remove(self, item: Any, /) -> None:
+    def remove(self, item: object, /) -> None:
         self._take(item)
 
-    def discard(self, item: Any, /) -> None:
+    def discard(self, item: object, /) -> None:
         self._take(item, None)
 
-    def unordered(self) -> Any:
+    def unordered(self) -> Pushed:
         return self._entries(_key)
 
-    def stream(self) -> Any:
+    def stream(self) -> NoReturn:
         refuse(
             "the order of a set that changes at run time is not reproduced",
             "loop over `sorted(...)` of it",
         )
 
-    def exported(self) -> tuple[Any, ...]:
+    def exported(self) -> tuple[object, ...]:
         return _plain_set, self._keys, self._next
