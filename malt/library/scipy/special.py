@@ -169,8 +169,8 @@ def _real(values: ArrayLike, name: str) -> Array:
     return array
 
 
-def _finite_peak(array: Array, axis: AxisLike, **options: float) -> Operand:
-    peak = reductions.reduce(np.maximum, array, axis, keepdims=True, **options)
+def _finite_peak(array: Array, axis: AxisLike, initial: float | None = None) -> Operand:
+    peak = reductions.reduce(np.maximum, array, axis, keepdims=True, initial=initial)
     finite = elementwise(lambda x: select(np.isfinite(x), x, 0), peak)
     return without_derivative(finite if isinstance(finite, Array) else as_scalar(finite))
 
