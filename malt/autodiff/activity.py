@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeGuard
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_handle, is_inexact, is_literal
-from malt.ir.walk import equations, joins, location_of, written_by
+from malt.ir.types import Atom, as_var, handle_type, is_handle, is_inexact, is_literal
+from malt.ir.walk import body_of, equations, handle_of, joins, location_of, written_by
 from malt.tracing.core.context import refuse, user_location
 
 _ACCESSES = (p.load, p.store, p.fetch, p.extern, p.derived, p.unshare)
@@ -36,7 +36,8 @@ def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     """With those inside `derived` equations too."""
     for eqn in equations(jaxpr):
         yield eqn
-        yield from all_equations(eqn.params["body"]) if eqn.primitive is p.derived else ()
+        if eqn.primitive is p.derived:
+            yield from all_equations(body_of(eqn))
 
 
 def has_forward_rules(jaxpr: Jaxpr) -> bool:
@@ -62,13 +63,16 @@ class Activity:
     def __init__(self, jaxpr: Jaxpr, seeds: Sequence[Var], results: Sequence[Atom]) -> None:
         eqns = list(equations(jaxpr))
         self._parent: dict[Var, Var] = {}
-        moving = [var for var in jaxpr.invars if is_handle(var) and not var.aval.dense]
+        moving = [var for var in jaxpr.invars if is_handle(var) and not handle_type(var).dense]
         for eqn in eqns:
-            pairs = [(a, b) for a, b in joins(eqn) if is_handle(b)]
-            pairs += [(eqn.invars[0], eqn.outvars[0])] if eqn.primitive is p.unshare else []
-            moving += [b for _, b in pairs]
-            for pair in [(eqn.invars[0], eqn.outvars[0])] if eqn.primitive is p.view else pairs:
-                self._unite(*pair)
+            pairs = [(as_var(a), b) for a, b in joins(eqn) if is_handle(b)]
+            if eqn.primitive is p.unshare:
+                pairs.append((handle_of(eqn), eqn.outvars[0]))
+            for source, handle in pairs:
+                self._unite(source, handle)
+                moving.append(handle)
+            if eqn.primitive is p.view:
+                self._unite(handle_of(eqn), eqn.outvars[0])
         self._items = self._link_tables(eqns, results)
         self._moving = set(map(self.group, [*moving, *self._items.values()]))
         edges = [
@@ -77,8 +81,9 @@ class Activity:
             for a, b in _dependencies(eqn)
             if not is_literal(a) and is_inexact(a) and is_inexact(b)
         ]
-        useful = _reachable([self.group(r) for r in results if not is_literal(r)], edges, -1)
-        self._active = _reachable(list(map(self.group, seeds)), edges, 1) & useful
+        backwards = [(b, a) for a, b in edges]
+        useful = _reachable([self.group(r) for r in results if not is_literal(r)], backwards)
+        self._active = _reachable(list(map(self.group, seeds)), edges) & useful
         if any(self.is_table(var) and self.is_active(var) for var in jaxpr.invars):
             refuse(
                 "a list of arrays from outside a differentiated function is read and changed in it",
@@ -100,8 +105,10 @@ class Activity:
 
     def _link_tables(self, eqns: list[JaxprEqn], results: Sequence[Atom]) -> dict[Var, Var]:
         """Group what is stashed in a table with what is fetched from it and then used."""
-        fetches = [(eqn.invars[0], eqn.outvars[0]) for eqn in eqns if eqn.primitive is p.fetch]
-        stashes = [(eqn.invars[0], eqn.invars[1]) for eqn in eqns if eqn.primitive is p.stash]
+        fetches = [(handle_of(eqn), eqn.outvars[0]) for eqn in eqns if eqn.primitive is p.fetch]
+        stashes = [
+            (handle_of(eqn), as_var(eqn.invars[1])) for eqn in eqns if eqn.primitive is p.stash
+        ]
         accessed = [atom for eqn in eqns if eqn.primitive in _ACCESSES for atom in eqn.invars]
         used = list(filter(is_handle, [*accessed, *results]))
         while True:
@@ -114,7 +121,7 @@ class Activity:
     def is_table(self, atom: Atom) -> bool:
         return is_handle(atom) and self.group(atom) in self._items
 
-    def is_active(self, atom: Atom) -> bool:
+    def is_active(self, atom: Atom) -> TypeGuard[Var]:
         """A table is active if its items are."""
         if is_literal(atom):
             return False
@@ -137,18 +144,17 @@ def _dependencies(eqn: JaxprEqn) -> Iterator[tuple[Atom, Var]]:
     op = eqn.primitive
     yield from joins(eqn)
     if op is p.store:
-        yield eqn.invars[1], eqn.invars[0]
+        yield eqn.invars[1], handle_of(eqn)
     elif op is p.generate:
-        yield eqn.params["body"].outvars[0], eqn.outvars[0]
+        yield body_of(eqn).outvars[0], eqn.outvars[0]
     elif op.effect is not Effect.NESTED:
         for position in varying_operands(eqn):
             yield from ((eqn.invars[position], var) for var in (*eqn.outvars, *written_by(eqn)))
 
 
-def _reachable(starts: list[Var], edges: list[tuple[Var, Var]], direction: int) -> set[Var]:
+def _reachable(starts: list[Var], edges: list[tuple[Var, Var]]) -> set[Var]:
     following = defaultdict(list)
-    for edge in edges:
-        a, b = edge[::direction]
+    for a, b in edges:
         following[a].append(b)
     found = set(starts)
     while starts:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from malt.autodiff import trees
+from malt.autodiff.trees import Leaf, Tree
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.facts import MAX_SIZE
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_literal, literal
-from malt.library.core.coercion import unwrapped
+from malt.ir.types import Atom, as_var, is_literal, literal
 from malt.library.numpy.arrays import joining
 from malt.tracing.control import loops
 from malt.tracing.control.calls import call
@@ -25,7 +25,7 @@ from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import List
 
 
-def _with_axes(function: Callable[[Any, Any], Any], axes: Any, tree: Any, name: str) -> Any:
+def _with_axes(function: Callable[[Leaf, Any], object], axes: Tree, tree: Tree, name: str) -> Any:
     """The tree with `function(leaf, axis)` for its leaves. The axes follow the top of the tree.
 
     For `in_axes`, a part whose axis is None is left as it is.
@@ -53,15 +53,21 @@ def _position(axis: int, rank: int, name: str) -> int:
     return axis % rank
 
 
-def _rank(leaf: Any) -> int:
-    return len(leaf.shape if isinstance(leaf, JaxValue) else sizes_of(leaf))
+def _rank(leaf: Leaf) -> int:
+    return len(leaf.shape) if isinstance(leaf, JaxValue | Array) else 0
 
 
-def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out_axes: Any) -> Any:
+def vmap(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    in_axes: Tree,
+    out_axes: Tree,
+) -> Tree:
     builder, lengths = current().builder, []
     axes = (tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0)
 
-    def measure(leaf: Any, axis: int) -> None:
+    def measure(leaf: Leaf, axis: int) -> None:
         position = _position(axis, _rank(leaf), "in_axes")
         lengths.append(trees.data_of(leaf).sizes[position])
 
@@ -74,21 +80,21 @@ def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out
     ragged, notes = List(), _Notes(builder.block)
 
     def trip(index: Size) -> None:
-        def item(leaf: Any, axis: int) -> Any:
-            return trees.dressed(
-                unwrapped(trees.data_of(leaf).pick({axis % _rank(leaf): index})), leaf
-            )
+        def item(leaf: Leaf, axis: int) -> Leaf:
+            part = trees.data_of(leaf).pick({axis % _rank(leaf): index})
+            return trees.dressed(part if part.ndim else part.load(), leaf)
 
         positional, named = _with_axes(item, axes, (args, kwargs), "in_axes")
         result, later = call(function, *positional, **named), []
 
-        def keep(leaf: Any, axis: int | None) -> _Result:
+        def keep(leaf: Leaf, axis: int | None) -> _Result | Leaf:
             data = trees.data_of(leaf)
             if axis is None:
                 return _shared(leaf)
             place, sizes = _position(axis, _rank(leaf) + 1, "out_axes"), sizes_of(data)
-            ahead = [_ahead(atom_of(size), notes.around) for size in sizes]
-            if any(size is None for size in ahead):
+            ahead = _all_ahead(map(atom_of, sizes), notes.around)
+            if ahead is None:
+                assert isinstance(data, Array)
                 later.append(nests.copy(data))
                 return _Result(leaf, place, len(later) - 1)
             with builder.at(notes.around):
@@ -108,7 +114,7 @@ def vmap(function: Callable[..., Any], args: Any, kwargs: Any, in_axes: Any, out
 
     loops.staged(count, trip, (vmap, getattr(function, "__code__", id(function))))
 
-    def stacked(result: Any) -> Any:
+    def stacked(result: object) -> object:
         if not isinstance(result, _Result):
             return result
         stack = result.stack
@@ -126,17 +132,17 @@ class _Notes:
 
     def __init__(self, around: Block) -> None:
         self.around = around
-        self.results: Any = None
+        self.results: Tree = None
 
 
 class _Result:
     """A leaf's results: in one array, or else at this position in each item of a list."""
 
-    def __init__(self, like: Any, place: int, stack: Array | int) -> None:
+    def __init__(self, like: Leaf, place: int, stack: Array | int) -> None:
         self.like, self.place, self.stack = like, place, stack
 
 
-def _shared(leaf: Any) -> Any:
+def _shared(leaf: Leaf) -> Leaf:
     data = trees.data_of(leaf)
     atoms = data.atoms() if isinstance(data, Array) else [data.atom]
     if not all(map(current().builder.is_outer, atoms)):
@@ -152,16 +158,21 @@ def _ahead(size: Atom, around: Block) -> Atom | None:
     builder = current().builder
     if builder.is_outer(size):
         return size
-    eqn = builder.definitions.get(size)
+    eqn = builder.definitions.get(as_var(size))
     if eqn is None or eqn.primitive.effect is not Effect.NONE:
         return None
     if eqn.primitive in (p.div, p.rem) and not is_literal(eqn.invars[1]):
         return None
-    inputs = [_ahead(atom, around) for atom in eqn.invars]
-    if any(atom is None for atom in inputs):
+    if (inputs := _all_ahead(eqn.invars, around)) is None:
         return None
     with builder.at(around):
         return builder.imitate(eqn, inputs)[0]
+
+
+def _all_ahead(sizes: Iterable[Atom], around: Block) -> list[Atom] | None:
+    found = [_ahead(size, around) for size in sizes]
+    available = [size for size in found if size is not None]
+    return available if len(available) == len(found) else None
 
 
 def _natural(size: Atom) -> Size:

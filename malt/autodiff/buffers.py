@@ -8,13 +8,13 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import Var
-from malt.ir.types import Handle
+from malt.ir.types import Handle, as_var, handle_type
 from malt.library.core import folding
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, trusted
 from malt.tracing.core.derivatives import sizes_of
-from malt.tracing.core.scalar import Size, atom_of, cast, maximum, minimum, select
+from malt.tracing.core.scalar import Condition, Size, atom_of, cast, maximum, minimum, select
 
 
 def zeros(sizes: Sequence[Size], dtype: np.dtype) -> Array:
@@ -41,7 +41,9 @@ def add_into(target: Array, values: Value) -> None:
 def span(array: Array) -> tuple[Size, Size]:
     """How many elements of memory lie before the array's first, and how many it is spread over."""
     with trusted():
-        before, length, is_empty = 0, 1, False
+        before: Size = 0
+        length: Size = 1
+        is_empty: Condition = False
         for size, stride in zip(array.sizes, array.element_strides()):
             reach = (size - 1) * stride
             before, length = before - minimum(reach, 0), length + maximum(reach, -reach)
@@ -66,11 +68,11 @@ def view_of(
 def zeros_laid_out_like(handle: Var) -> Var:
     """The code that uses a handle may rely on its strides, so its twin must have the same."""
     array = Array(handle)
-    if handle.aval.dense:
+    if handle_type(handle).dense:
         return zeros(array.sizes, array.dtype).buffer
     before, length = span(array)
     storage = zeros([length], array.dtype).buffer
-    return view_of(storage, handle.aval, before, array.sizes, array.element_strides())
+    return view_of(storage, handle_type(handle), before, array.sizes, array.element_strides())
 
 
 def copy_if_defined(handle: Var) -> Var:
@@ -79,8 +81,9 @@ def copy_if_defined(handle: Var) -> Var:
     made = builder.definitions.get(array.buffer)
     if handle in builder.root.inputs or (made and made.primitive.is_fresh):
         return nests.copy(array).buffer
-    return nests.raw_if(
+    (copy,) = nests.raw_if(
         array.address() != 0,
         lambda: [nests.copy(array).buffer],
         lambda: [zeros(array.sizes, array.dtype).buffer],
-    )[0]
+    )
+    return as_var(copy)

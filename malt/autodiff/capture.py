@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 from malt.autodiff import buffers
 from malt.autodiff.copying import inline
@@ -14,6 +14,7 @@ from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import Atom, is_handle
+from malt.ir.walk import handle_of
 from malt.passes.sequence import BEFORE_DIFFERENTIATION, Settings, run_passes
 from malt.tracing.control.branches import RESULT, install, restructuring_error, trace_path
 from malt.tracing.core import nests
@@ -24,6 +25,8 @@ from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import containers, lists
 from malt.tracing.values.snapshot import Snapshot
 
+T = TypeVar("T")
+
 _OVERLAP = (
     "this function writes to an array that may share memory with another array that it uses"
     "\npass a copy of one of them"
@@ -31,7 +34,7 @@ _OVERLAP = (
 
 
 @dataclass(frozen=True)
-class Captured:
+class Captured(Generic[T]):
     jaxpr: Jaxpr
     """It takes the seeds and what it captured, and gives the results and the state it changed."""
     inputs: list[Atom]
@@ -40,7 +43,7 @@ class Captured:
     results: int
     is_pure: bool
     """Whether it leaves alone the arrays that it was given."""
-    finish: Callable[[Sequence[Atom]], Any]
+    finish: Callable[[Sequence[Atom]], T]
     """Takes the jaxpr's outputs, changes the state as the call did, and gives the call's value."""
 
 
@@ -50,7 +53,7 @@ def close(block: Block, outputs: Sequence[Atom]) -> Jaxpr:
 
     def follow(var: Var) -> None:
         if var in definitions and (made := definitions[var]).primitive is p.view:
-            follow(made.invars[0])
+            follow(handle_of(made))
             views[var] = made
 
     for var in block.close(outputs).invars[len(block.inputs) :]:
@@ -63,11 +66,11 @@ def fused(jaxpr: Jaxpr) -> Jaxpr:
 
 
 def capture(
-    run: Callable[[list[Value]], tuple[Any, list[Value]]],
+    run: Callable[[list[Value]], tuple[T, list[Value]]],
     seeds: Sequence[Value],
     depth: int,
     in_place: bool = False,
-) -> Captured:
+) -> Captured[T]:
     """Trace `run` on stand-ins for the seeds. It gives the call's value, and the results.
 
     `depth` is how many differentiations it will go through. A seed that is spread out in memory is
@@ -78,7 +81,7 @@ def capture(
     atoms = [port.atom(each) for port, each in zip(ports, copies)]
     results: list[Atom] = []
 
-    def body() -> Any:
+    def body() -> T:
         given = [_stand_in(*triple) for triple in zip(ports, atoms, seeds)]
         with differentiating(depth):
             value, found = run(given)
@@ -102,26 +105,29 @@ def capture(
     if path.raises:
         inline(jaxpr, [*atoms, *captured])
         raise Unreachable
-    originals: list[Any] = [*seeds, *(Array(var) if is_handle(var) else None for var in captured)]
+    originals = [*seeds, *(Array(var) if is_handle(var) else None for var in captured)]
+    arrays = {n: each for n, each in enumerate(originals) if isinstance(each, Array)}
     for first, second in aliasing.pairs_to_keep_apart():
         if first != second:
-            _require_apart(originals[first], originals[second])
+            _require_apart(arrays[first], arrays[second])
 
-    def finish(outputs: Sequence[Atom]) -> Any:
+    def finish(outputs: Sequence[Atom]) -> T:
         return install(snapshot, path.kinds, outputs[len(results) :], path.has_aliases)[RESULT]
 
     return Captured(fused(jaxpr), [*atoms, *captured], ports, len(results), not written, finish)
 
 
 def _compact(seed: Value) -> Value:
-    is_spread = isinstance(seed, Array) and not is_dense(seed)
-    return nests.copy(seed, memory_order([seed])) if is_spread else seed
+    if isinstance(seed, Array) and not is_dense(seed):
+        return nests.copy(seed, memory_order([seed]))
+    return seed
 
 
 def _stand_in(port: Port, atom: Atom, seed: Value) -> Value:
     value = port.value(current().builder.parameter(atom.aval), sizes_of(seed))
     if isinstance(seed, Scalar):
         return Scalar(value.atom, seed.python)
+    assert isinstance(value, Array)
     value.writeable, value.is_alias = seed.writeable, True
     return value
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from malt.autodiff import buffers, trees
 from malt.autodiff.activity import all_equations, is_random
@@ -15,9 +14,9 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
-from malt.ir.jax_api import Jaxpr
-from malt.ir.types import Atom, is_handle
-from malt.ir.walk import equations, location_of
+from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.types import Atom, as_var, handle_type, is_handle
+from malt.ir.walk import equations, handle_of, location_of
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
@@ -26,16 +25,18 @@ from malt.tracing.core.derivatives import Port, Rule, is_differentiating
 from malt.tracing.core.scalar import atom_of, python_value
 
 
-def checkpoint(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def checkpoint(
+    function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
     # An array that is an argument is kept alone, and not with the rest of its buffer.
-    places = [n for n, each in enumerate(args) if isinstance(each, Array)]
+    arrays = {n: each for n, each in enumerate(args) if isinstance(each, Array)}
 
-    def run(stand_ins: list[Value]) -> tuple[Any, list[Value]]:
-        given = dict(zip(places, stand_ins))
+    def run(stand_ins: list[Value]) -> tuple[object, list[Value]]:
+        given = dict(zip(arrays, stand_ins))
         value = call(function, *(given.get(n, each) for n, each in enumerate(args)), **kwargs)
         return trees.mapped(lambda x: nests.copy(x) if isinstance(x, Array) else x, value), []
 
-    found = capture(run, [args[n] for n in places], current().differentiating)
+    found = capture(run, list(arrays.values()), current().differentiating)
     if not is_differentiating():
         return found.finish(inline(found.jaxpr, found.inputs))
     _require_replayable(found.jaxpr)
@@ -44,7 +45,8 @@ def checkpoint(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
         changed = Aliasing(body, arguments_overlap=False).written_arguments()
         written = [n for n, var in enumerate(body.invars) if var in changed]
         before = [
-            buffers.copy_if_defined(atom) if n in written else atom for n, atom in enumerate(inputs)
+            buffers.copy_if_defined(as_var(atom)) if n in written else atom
+            for n, atom in enumerate(inputs)
         ]
     replay = _Replay(body, written)
     results = current().builder.emit(
@@ -72,7 +74,7 @@ def _require_replayable(jaxpr: Jaxpr) -> None:
             location_of(eqn),
         )
     aliasing, ends = Aliasing(jaxpr, False), filter(is_handle, [*jaxpr.invars, *jaxpr.outvars])
-    tables = {eqn.invars[0] for eqn in equations(jaxpr) if eqn.primitive in (p.stash, p.fetch)}
+    tables = {handle_of(eqn) for eqn in equations(jaxpr) if eqn.primitive in (p.stash, p.fetch)}
     if any(
         aliasing.may_alias(table, end) for end in ends for table in tables if _is_like(table, end)
     ):
@@ -93,7 +95,7 @@ def _on_dense_inputs(jaxpr: Jaxpr, inputs: list[Atom]) -> tuple[Jaxpr, list[Atom
     """
     builder, groups = current().builder, []
     for atom in inputs:
-        if is_handle(atom) and not atom.aval.dense:
+        if is_handle(atom) and not handle_type(atom).dense:
             array = Array(atom)
             before, length = buffers.span(array)
             whole = array.restride([length], [1], shift=-before).buffer
@@ -107,7 +109,7 @@ def _on_dense_inputs(jaxpr: Jaxpr, inputs: list[Atom]) -> tuple[Jaxpr, list[Atom
             return first
         before, *extents = map(python_value, layout)
         rank = len(extents) // 2
-        return buffers.view_of(first, like.aval, before, extents[:rank], extents[rank:])
+        return buffers.view_of(first, handle_type(like), before, extents[:rank], extents[rank:])
 
     with builder.inside(Block()) as block:
         outputs = Copier(keeps_rules=True).run(jaxpr, list(map(parameter, groups, inputs)))
@@ -136,7 +138,7 @@ class _Replay:
         order = sorted(range(len(wanted)), key=lambda n: not wanted[n])
         body = without_sends(self._body)
 
-        def build(inputs: list[Any]) -> list[Atom]:
+        def build(inputs: list[Var]) -> list[Atom]:
             for n in self._written:
                 inputs[n] = nests.copy(Array(inputs[n])).buffer
             outputs = Copier(keeps_rules=True).run(body, inputs)
@@ -146,20 +148,30 @@ class _Replay:
         return Block([pure.invars[n] for n in order], pure.eqns).finish(pure.outvars), order
 
     def _atoms(self, inputs: Sequence[Value], order: list[int]) -> list[Atom]:
-        def atom(value: Value, aval: Any) -> Atom:
+        def atom(value: Value, parameter: Var) -> Atom:
             if not isinstance(value, Array):
                 return value.atom
-            is_fit = value.is_whole and (value.buffer.aval.dense or not aval.dense)
+            is_fit = value.is_whole and (
+                handle_type(value.buffer).dense or not handle_type(parameter).dense
+            )
             return value.buffer if is_fit else nests.copy(value).buffer
 
-        return [atom(inputs[n], self._body.invars[n].aval) for n in order]
+        return [atom(inputs[n], self._body.invars[n]) for n in order]
 
-    def jvp(self, inputs: Any, outputs: Any, tangents: Sequence[Value | None]) -> Sequence[Value]:
+    def jvp(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value | None]
+    ) -> Sequence[Value]:
         pure, order = self._pure([each is not None for each in tangents])
         directions = [tangents[n] for n in order]
         return push_forward(pure, self._atoms(inputs, order), directions, len(pure.outvars))[1]
 
-    def vjp(self, inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Sequence[Value]:
+    def vjp(
+        self,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        cotangents: Sequence[Value | None],
+        wanted: Sequence[bool],
+    ) -> list[Value | None]:
         pure, order = self._pure(wanted)
         results, backward = linearise(
             pure, self._atoms(inputs, order), sum(wanted), len(cotangents)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import Atom, is_literal
-from malt.ir.walk import region_names
+from malt.ir.types import Atom, Aval, as_var, is_literal
+from malt.ir.walk import body_of, region_names
 from malt.tracing.core.context import current
 
 
@@ -24,6 +23,9 @@ class Copier:
 
     def read(self, atom: Atom) -> Atom:
         return atom if is_literal(atom) else self.names[atom]
+
+    def read_handle(self, handle: Atom) -> Var:
+        return as_var(self.read(handle))
 
     def run(self, jaxpr: Jaxpr, inputs: Sequence[Atom]) -> list[Atom]:
         self.bind(jaxpr.invars, inputs)
@@ -42,7 +44,7 @@ class Copier:
         if op is p.graft and not self._keeps_rules:
             self.bind(eqn.outvars, inputs[:1])
         elif op is p.derived and not self._keeps_rules:
-            self.bind(eqn.outvars, Copier().run(eqn.params["body"], inputs))
+            self.bind(eqn.outvars, Copier().run(body_of(eqn), inputs))
         else:
             self.extended(eqn)
 
@@ -50,8 +52,8 @@ class Copier:
         self,
         eqn: JaxprEqn,
         starts: Sequence[Atom] = (),
-        avals: Sequence[Any] = (),
-        enter: Callable[[Jaxpr, list[Var]], Any] = lambda *_: None,
+        avals: Sequence[Aval] = (),
+        enter: Callable[[Jaxpr, list[Var]], None] = lambda *_: None,
         leave: Callable[[Jaxpr], Sequence[Atom]] = lambda _: (),
     ) -> list[Var]:
         """Emit an equation with further results of these types, and give those.
@@ -59,7 +61,7 @@ class Copier:
         For a loop they are state, which has these `starts`. `enter` is told each region and the
         state there, and `leave` gives what the region passes on.
         """
-        is_loop, inner = eqn.primitive is not p.if_, {}
+        is_loop, inner = eqn.primitive.is_loop, {}
         for name in region_names(eqn):
             jaxpr = eqn.params[name]
             with self.builder.inside(Block()) as block:
@@ -92,7 +94,7 @@ def without_sends(jaxpr: Jaxpr) -> Jaxpr:
 class _Muted(Copier):
     def equation(self, eqn: JaxprEqn) -> None:
         if eqn.primitive is p.derived:
-            inputs, body = list(map(self.read, eqn.invars)), without_sends(eqn.params["body"])
+            inputs, body = list(map(self.read, eqn.invars)), without_sends(body_of(eqn))
             self.bind(eqn.outvars, self.builder.imitate(eqn, inputs, body=body))
         elif eqn.primitive is not p.send or eqn.params.get("writes"):
             super().equation(eqn)

@@ -16,8 +16,9 @@ from malt.autodiff.copying import inline
 from malt.autodiff.forward import push_forward, value_of
 from malt.autodiff.linearity import conjugate
 from malt.autodiff.reverse import Backward, linearise
+from malt.autodiff.trees import Leaf, Tree
 from malt.ir.jax_api import Jaxpr
-from malt.ir.types import Atom, is_handle
+from malt.ir.types import Atom, Aval
 from malt.options import Options
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
@@ -27,8 +28,9 @@ from malt.tracing.core.derivatives import Port, sizes_of
 from malt.tracing.core.scalar import Scalar, Size, cast, static
 from malt.tracing.values.union import split
 
-Function = Callable[..., Any]
-Compiler = Callable[[Function, Options], Function]
+Function = Callable[..., object]
+Compiler = Callable[[Function, Options], Callable[..., tuple[Tree, ...]]]
+Argnums = int | Sequence[int]
 
 
 class _Call:
@@ -37,23 +39,25 @@ class _Call:
     def __init__(
         self,
         function: Function,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        argnums: Any,
-        has_aux: Any,
-        allow_int: Any = False,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        argnums: Argnums,
+        has_aux: bool,
+        allow_int: bool = False,
     ) -> None:
-        argnums, self.has_aux = static(argnums, "`argnums`"), static(has_aux, "`has_aux`")
-        self._is_single = not isinstance(argnums, tuple)
-        numbers = _positions([argnums] if self._is_single else argnums, len(args))
+        named, self.has_aux = static(argnums, "`argnums`"), static(has_aux, "`has_aux`")
+        self._is_single = not isinstance(named, tuple)
+        numbers = _positions(named if isinstance(named, tuple) else [named], len(args))
         chosen = tuple(args[number] for number in numbers)
         self.primals = trees.normalised(chosen, stacks_lists=False)
         self.leaves = trees.leaves(self.primals)
         self.seeds = list(map(trees.data_of, self.leaves))
-        for number, tree in zip(numbers, () if static(allow_int, "`allow_int`") else self.primals):
-            _require_inexact(tree, f"argument {number}", "convert it to float, or change `argnums`")
+        if not static(allow_int, "`allow_int`"):
+            hint = "convert it to float, or change `argnums`"
+            for number, tree in zip(numbers, self.primals):
+                _require_inexact(tree, f"argument {number}", hint)
 
-        def run(stand_ins: list[Value]) -> tuple[Any, list[Value]]:
+        def run(stand_ins: list[Value]) -> tuple[tuple[Tree, object], list[Value]]:
             copies = trees.rebuilt(self.primals, map(trees.dressed, stand_ins, self.leaves))
             borrowed, given = trees.Borrowed(chosen, copies), dict(zip(numbers, copies))
             value = call(function, *(given.get(n, each) for n, each in enumerate(args)), **kwargs)
@@ -62,7 +66,9 @@ class _Call:
             result = trees.normalised(split(_require_result, result), stacks_lists=True)
             return (result, aux), list(map(trees.data_of, trees.leaves(result)))
 
-        self.captured: Captured = capture(run, self.seeds, current().differentiating + 1)
+        self.captured: Captured[tuple[Tree, object]] = capture(
+            run, self.seeds, current().differentiating + 1
+        )
 
     def linearise(self, is_detached: bool = False) -> Backward:
         found, seeds = self.captured, len(self.seeds)
@@ -79,13 +85,13 @@ class _Call:
         self.result, self.aux = self.captured.finish(outputs)
         self.outputs = trees.leaves(self.result)
 
-    def arranged(self, gradients: Sequence[Any]) -> Any:
+    def arranged(self, gradients: Sequence[Leaf]) -> Tree:
         """One value for each leaf, in the structure of the chosen arguments."""
         found = trees.rebuilt(self.primals, gradients)
         return found[0] if self._is_single else found
 
 
-def _positions(argnums: Sequence[Any], count: int) -> list[int]:
+def _positions(argnums: Sequence[int], count: int) -> list[int]:
     if not all(hasattr(type(number), "__index__") for number in argnums):
         refuse("`argnums` holds something other than integers", "give positions of arguments")
     if missing := [number for number in argnums if not -count <= number < count]:
@@ -99,7 +105,7 @@ def _positions(argnums: Sequence[Any], count: int) -> list[int]:
     return numbers
 
 
-def _require_inexact(tree: Any, what: str, hint: str) -> None:
+def _require_inexact(tree: Tree, what: str, hint: str) -> None:
     if not trees.is_container(tree) and not trees.is_leaf(tree) and tree is not None:
         refuse(f"{what} is a `{type(tree).__name__}`, which has no derivative", hint)
     for dtype in (trees.data_of(leaf).dtype for leaf in trees.leaves(tree)):
@@ -107,22 +113,23 @@ def _require_inexact(tree: Any, what: str, hint: str) -> None:
             refuse(f"{what} holds `{dtype}` values, which have no derivative", hint)
 
 
-def _with_aux(value: Any) -> Any:
-    def pair(value: Any) -> Any:
+def _with_aux(value: object) -> tuple[object, object]:
+    def pair(value: object) -> tuple[object, object]:
         if not isinstance(value, tuple | list) or len(value) != 2:
             fail(TypeError, "with has_aux=True, the function must return (result, aux)")
-        return tuple(value)
+        result, aux = value
+        return result, aux
 
     return split(pair, value)
 
 
-def _require_result(result: Any) -> Any:
+def _require_result(result: object) -> object:
     if result is None:
         fail(TypeError, "the function that is differentiated returned None")
     return result
 
 
-def _require_real_results(call: _Call, holomorphic: Any) -> None:
+def _require_real_results(call: _Call, holomorphic: bool) -> None:
     _require_inexact(call.result, "the result", "return floats, and the rest through has_aux=True")
     kinds = [{trees.data_of(x).dtype.kind for x in side} for side in (call.leaves, call.outputs)]
     if static(holomorphic, "`holomorphic`"):
@@ -133,7 +140,7 @@ def _require_real_results(call: _Call, holomorphic: Any) -> None:
 
 
 def _pulled(
-    backward: Backward, cotangents: Sequence[Value], ports: Sequence[Port], leaves: Sequence[Any]
+    backward: Backward, cotangents: Sequence[Value], ports: Sequence[Port], leaves: Sequence[Leaf]
 ) -> list[Value]:
     """The seeds' cotangents for the results', both in JAX's convention."""
     found = backward([buffers.conformed(conjugate(each), each) for each in cotangents])
@@ -143,10 +150,7 @@ def _pulled(
     ]
 
 
-def value_and_grad(
-    function: Function, args: Any, kwargs: Any, argnums: Any, has_aux: Any, **flags: Any
-) -> tuple[Any, Any]:
-    call = _Call(function, args, kwargs, argnums, has_aux, flags["allow_int"])
+def _gradient(call: _Call, holomorphic: bool) -> Tree:
     backward = call.linearise()
     if not trees.is_leaf(call.result) or sizes_of(result := trees.data_of(call.result)):
         what = "an array" if trees.is_leaf(call.result) else f"a `{type(call.result).__name__}`"
@@ -154,19 +158,39 @@ def value_and_grad(
             f"a gradient needs a scalar result, and the function returns {what}",
             "return one number, or use has_aux=True or malt.jacobian",
         )
-    _require_real_results(call, flags["holomorphic"])
+    _require_real_results(call, holomorphic)
     one = buffers.conformed(cast(1, result.dtype), result)
     gradients = _pulled(backward, [one], call.captured.ports, call.leaves)
-    gradient = call.arranged(list(map(trees.dressed, gradients, call.leaves)))
+    return call.arranged(list(map(trees.dressed, gradients, call.leaves)))
+
+
+def value_and_grad(
+    function: Function,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    argnums: Argnums,
+    has_aux: bool,
+    **flags: bool,
+) -> tuple[Tree, Tree]:
+    call = _Call(function, args, kwargs, argnums, has_aux, flags["allow_int"])
+    gradient = _gradient(call, flags["holomorphic"])
     return (call.result, call.aux) if call.has_aux else call.result, gradient
 
 
-def grad(function: Function, args: Any, kwargs: Any, **settings: Any) -> Any:
-    value, gradient = value_and_grad(function, args, kwargs, **settings)
-    return (gradient, value[1]) if static(settings["has_aux"], "`has_aux`") else gradient
+def grad(
+    function: Function,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    argnums: Argnums,
+    has_aux: bool,
+    **flags: bool,
+) -> Tree:
+    call = _Call(function, args, kwargs, argnums, has_aux, flags["allow_int"])
+    gradient = _gradient(call, flags["holomorphic"])
+    return (gradient, call.aux) if call.has_aux else gradient
 
 
-def _like(given: Any, tree: Any, what: str) -> list[Value]:
+def _like(given: Tree, tree: Tree, what: str) -> list[Value]:
     """The tangents or the cotangents of a tree's leaves, in their dtypes."""
     found = []
     others = trees.leaves_like(tree, trees.normalised(given, stacks_lists=True), what)
@@ -182,7 +206,9 @@ def _like(given: Any, tree: Any, what: str) -> list[Value]:
     return found
 
 
-def jvp(function: Function, args: Any, kwargs: Any, has_aux: Any) -> tuple[Any, ...]:
+def jvp(
+    function: Function, args: Sequence[Sequence[Tree]], kwargs: dict[str, object], has_aux: bool
+) -> tuple[Tree, ...]:
     primals, tangents = args
     if not all(isinstance(each, tuple | list) for each in args):
         fail(TypeError, "the primals and the tangents of jvp must be tuples or lists")
@@ -193,7 +219,7 @@ def jvp(function: Function, args: Any, kwargs: Any, has_aux: Any) -> tuple[Any, 
     outputs, found = call.push(directions)
     call.finish(outputs)
     result = trees.rebuilt(call.result, map(trees.dressed, found, call.outputs))
-    return (call.result, result, call.aux)[: 2 + bool(call.has_aux)]
+    return (call.result, result, call.aux) if call.has_aux else (call.result, result)
 
 
 class _Sweep:
@@ -201,9 +227,9 @@ class _Sweep:
 
     def __init__(self, jaxpr: Jaxpr, ports: list[Port], compiler: Compiler | None) -> None:
         self.jaxpr, self.ports = jaxpr, ports
-        self.compiled = compiler and compiler(Pullback.__call__, current().options)
+        self.compiled = compiler(Pullback.__call__, current().options) if compiler else None
 
-    def __call__(self, residuals: Sequence[Any]) -> Backward:
+    def __call__(self, residuals: Sequence[Leaf]) -> Backward:
         data = map(trees.data_of, residuals)
         return Backward(self.jaxpr, [Port.of(x).atom(x) for x in data])
 
@@ -213,11 +239,11 @@ class Pullback:
     """Maps a cotangent of a function's result to a tuple of cotangents of its arguments."""
 
     _sweep: _Sweep
-    _residuals: tuple[Any, ...]
-    _primals: Any
-    _result: Any
+    _residuals: tuple[Leaf, ...]
+    _primals: tuple[Tree, ...]
+    _result: Tree
 
-    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
+    def __call__(self, cotangent: Tree) -> tuple[Tree, ...]:
         if self._sweep.compiled is not None and not is_tracing():
             return self._sweep.compiled(self, cotangent)
         given = _like(cotangent, self._result, "the cotangent does not match the result")
@@ -227,7 +253,11 @@ class Pullback:
 
 
 def vjp(
-    function: Function, args: Any, kwargs: Any, has_aux: Any, compiler: Compiler | None = None
+    function: Function,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    has_aux: bool,
+    compiler: Compiler | None = None,
 ) -> tuple[Any, ...]:
     """Without a `compiler`, the pullback can be called only in this trace."""
     call = _Call(function, args, {}, tuple(range(len(args))), has_aux)
@@ -237,12 +267,17 @@ def vjp(
     pullback = Pullback(
         _Sweep(backward.jaxpr, call.captured.ports, compiler), residuals, call.primals, result
     )
-    return (call.result, pullback, call.aux)[: 2 + bool(call.has_aux)]
+    return (call.result, pullback, call.aux) if call.has_aux else (call.result, pullback)
 
 
 def jacobian(
-    function: Function, args: Any, kwargs: Any, argnums: Any, has_aux: Any, **flags: Any
-) -> Any:
+    function: Function,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    argnums: Argnums,
+    has_aux: bool,
+    **flags: bool,
+) -> Tree:
     call = _Call(function, args, kwargs, argnums, has_aux, flags["allow_int"])
     backward = None
     if _suits_forward_mode(call):
@@ -255,9 +290,9 @@ def jacobian(
         [nests.allocate([*sizes_of(y), *sizes_of(x)], x.dtype) for x in call.seeds] for y in results
     ]
 
-    def row(number: int, *index: Size) -> None:
+    def row(backward: Backward, number: int, *index: Size) -> None:
         units = [_unit(y, index if n == number else None) for n, y in enumerate(results)]
-        found = _pulled(backward, units, call.captured.ports, call.leaves)  # type: ignore[arg-type]
+        found = _pulled(backward, units, call.captured.ports, call.leaves)
         for block, gradient in zip(blocks[number], found):
             _assign(block, dict(enumerate(index)), gradient)
 
@@ -266,10 +301,14 @@ def jacobian(
         for own, tangent in zip(blocks, call.push(units)[1]):
             _assign(own[number], dict(enumerate(index, len(sizes_of(tangent)))), tangent)
 
-    for number, each in enumerate(results if backward else call.seeds):
-        nests.for_each(sizes_of(each), functools.partial(row if backward else column, number))
+    if backward is None:
+        for number, seed in enumerate(call.seeds):
+            nests.for_each(sizes_of(seed), functools.partial(column, number))
+    else:
+        for number, result in enumerate(results):
+            nests.for_each(sizes_of(result), functools.partial(row, backward, number))
 
-    def by_arguments(own: list[Array]) -> Any:
+    def by_arguments(own: list[Array]) -> Tree:
         values = [block if block.ndim else block.load() for block in own]
         return call.arranged(list(map(trees.dressed, values, call.leaves)))
 
@@ -282,8 +321,7 @@ def _suits_forward_mode(call: _Call) -> bool:
     found = call.captured
 
     def count(atoms: Sequence[Atom]) -> float:
-        shapes = (atom.aval.shape if is_handle(atom) else () for atom in atoms)
-        return sum(math.inf if None in shape else math.prod(shape) for shape in shapes)
+        return sum(_elements(atom.aval) for atom in atoms)
 
     return (
         found.is_pure
@@ -292,6 +330,12 @@ def _suits_forward_mode(call: _Call) -> bool:
         and is_repeatable(found.jaxpr)
         and has_forward_rules(found.jaxpr)
     )
+
+
+def _elements(aval: Aval) -> float:
+    """How many it has. A run-time size counts as infinite."""
+    sizes = [size for size in aval.shape if size is not None]
+    return math.prod(sizes) if len(sizes) == len(aval.shape) else math.inf
 
 
 def _unit(like: Value, index: Sequence[Size] | None) -> Value:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
 
 import jax
 import numpy as np
 
 from malt.autodiff import buffers, trees
 from malt.autodiff.linearity import conjugate
+from malt.autodiff.trees import Leaf, Tree
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, INT, short_name
-from malt.ir.types import scalar
+from malt.ir.types import handle_type, scalar
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.application import sizes_of as sizes_of_aval
 from malt.jax_bridge.rules import rule
@@ -34,7 +35,8 @@ from malt.tracing.core.scalar import Scalar, static
 from malt.tracing.values import walk
 from malt.tracing.values.union import Union, split
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
+T = TypeVar("T")
 _BY_NAME = {short_name(dtype): dtype for dtype in DTYPES}
 
 
@@ -54,20 +56,20 @@ class Primitive(Protocol):
     def dialect(self) -> object: ...
 
 
-def _call(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
     return function(*args, **kwargs)
 
 
-def debug_callback(callback: Function, args: Any, kwargs: dict[str, Any]) -> None:
+def debug_callback(callback: Function, args: Sequence[object], kwargs: dict[str, object]) -> None:
     if isinstance(callback, Union):
         return split(lambda one: debug_callback(one, args, kwargs), callback)
     messages.send("callback", _call, Found(in_python(callback)), args, kwargs)
 
 
-def _examples(description: Any) -> Any:
+def _examples(description: Tree) -> Tree:
     """A tree of values that have the described shapes and dtypes."""
 
-    def example(each: Any) -> Any:
+    def example(each: object) -> object:
         if isinstance(each, type | np.dtype):
             return np.dtype(each).type(0)
         if isinstance(each, jax.ShapeDtypeStruct):
@@ -84,13 +86,21 @@ def _examples(description: Any) -> Any:
     return trees.mapped(example, trees.normalised(description, stacks_lists=True))
 
 
-def _called_back(function: Any, like: Any, args: Any, kwargs: Any) -> list[Value]:
+def _called_back(
+    function: Function | Found, like: Tree, args: Sequence[object], kwargs: dict[str, object]
+) -> list[Value]:
     """Python's results, stored in new arrays."""
     examples, location = list(map(trees.data_of, trees.leaves(like))), user_location()
     places = tuple(nests.allocate(sizes_of(each), each.dtype) for each in examples)
     skeleton = trees.rebuilt(like, [0] * len(places))
 
-    def run(function: Function, args: Any, kwargs: Any, addresses: Any, copies: Any) -> None:
+    def run(
+        function: Function,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        addresses: Sequence[int],
+        copies: Sequence[np.ndarray],
+    ) -> None:
         found = _results(skeleton, _call(function, args, kwargs))
         for address, place, result in zip(addresses, copies, map(np.asarray, found), strict=True):
             if result.shape != place.shape or not np.can_cast(
@@ -112,7 +122,7 @@ def _called_back(function: Any, like: Any, args: Any, kwargs: Any) -> list[Value
     ]
 
 
-def _results(skeleton: Any, found: Any) -> list[Any]:
+def _results(skeleton: Tree, found: Tree) -> list[object]:
     if not trees.is_container(skeleton):
         return [] if skeleton is None else [found]
     items = walk.items_of(skeleton)
@@ -124,26 +134,40 @@ def _results(skeleton: Any, found: Any) -> list[Any]:
 
 
 def _differentiable(
-    name: str, compute: Function, like: Any, args: Any, jvp: Any, vjp: Any, extra: Any = ()
-) -> Any:
+    name: str,
+    compute: Callable[..., Sequence[Value]],
+    like: T,
+    args: Sequence[object],
+    jvp: Function | None,
+    vjp: Function | None,
+    extra: Tree = (),
+) -> T:
     """`compute(args, extra)`, with the user's rules for `args`. `extra` has no derivative."""
     given = trees.normalised((tuple(args), extra), stacks_lists=False)
     leaves, count = trees.leaves(given), len(trees.leaves(given[0]))
 
-    def arranged(values: Sequence[Any]) -> Any:
+    def arranged(values: Sequence[Value]) -> tuple[Sequence[Tree], Tree]:
         return trees.rebuilt(given, (_as(values[n], leaf) for n, leaf in enumerate(leaves)))
 
-    def forward(inputs: Any, outputs: Any, tangents: Any) -> list[Value]:
+    def forward(
+        inputs: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value | None]
+    ) -> list[Value]:
         changes = [buffers.zeros_like(x) if t is None else t for x, t in zip(inputs, tangents)]
         found = calls.call(jvp, arranged(inputs)[0], arranged(changes)[0])
         return _conforming(trees.leaves_like(like, found, f"the jvp of `{name}`"), outputs)
 
-    def backward(inputs: Any, _: Any, cotangents: Any, wanted: Any) -> list[Value]:
+    def backward(
+        inputs: Sequence[Value],
+        _: Sequence[Value],
+        cotangents: Sequence[Value],
+        wanted: Sequence[bool],
+    ) -> list[Value | None]:
         found = calls.call(
             vjp, arranged(inputs)[0], trees.rebuilt(like, map(conjugate, cotangents))
         )
-        found = trees.leaves_like(given[0], found, f"the vjp of `{name}`")
-        return [*map(conjugate, _conforming(found, inputs)), *[None] * (len(leaves) - count)]
+        changes = trees.leaves_like(given[0], found, f"the vjp of `{name}`")
+        for_extra = [None] * (len(leaves) - count)
+        return [*map(conjugate, _conforming(changes, inputs)), *for_extra]
 
     is_ruled = not any(trees.data_of(x).dtype.kind in "fc" for x in leaves[count:])
     made = Rule(name, forward if jvp and is_ruled else None, backward if vjp and is_ruled else None)
@@ -153,13 +177,13 @@ def _differentiable(
     return trees.rebuilt(like, results)
 
 
-def _as(data: Value, like: Any) -> Any:
+def _as(data: Value, like: Leaf) -> Value:
     """A Python number stays one."""
     is_python = type(like) in (bool, int, float, complex) or getattr(like, "python", False) is True
     return Scalar(data.atom, True) if is_python and isinstance(data, Scalar) else data
 
 
-def _conforming(values: Sequence[Any], likes: Sequence[Value]) -> list[Value]:
+def _conforming(values: Sequence[Leaf], likes: Sequence[Value]) -> list[Value]:
     places = [nests.allocate(sizes_of(likes[n]), likes[n].dtype) for n in range(len(values))]
     for place, value in zip(places, values):
         assign(place, trees.data_of(value))
@@ -169,8 +193,13 @@ def _conforming(values: Sequence[Any], likes: Sequence[Value]) -> list[Value]:
 
 
 def pure_callback(
-    callback: Function, described: Any, args: Any, kwargs: Any, jvp: Any, vjp: Any
-) -> Any:
+    callback: Function,
+    described: Tree,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    jvp: Function | None,
+    vjp: Function | None,
+) -> Tree:
     if isinstance(callback, Union):
         return split(lambda one: pure_callback(one, described, args, kwargs, jvp, vjp), callback)
     like = _examples(described)
@@ -179,16 +208,21 @@ def pure_callback(
 
 
 @rule("pure_callback", when_empty=True)
-def _from_jax(application: Application, *operands: Value, callback: Any, **_: Any) -> Any:
+def _from_jax(
+    application: Application,
+    *operands: Value,
+    callback: Callable[..., Iterable[object]],
+    **_: object,
+) -> tuple[Value, ...]:
     like = tuple(buffers.zeros(sizes_of_aval(aval), aval.dtype) for aval in application.outputs)
     compute = functools.partial(_called_back, lambda *x: tuple(callback(*map(np.asarray, x))), like)
     return _differentiable("pure_callback", compute, like, operands, None, None, {})
 
 
-def bind(primitive: Primitive, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def bind(primitive: Primitive, args: Sequence[object], keywords: dict[str, object]) -> Tree:
     name, constants = primitive.__name__, {k: static(v, f"`{k}`") for k, v in keywords.items()}
     operands = [trees.data_of(x) if trees.is_leaf(x) else as_array(x) for x in args]
-    params: dict[str, Any] = {"symbol": name, "dialect": primitive.dialect}
+    params: dict[str, object] = {"symbol": name, "dialect": primitive.dialect}
     if primitive.lowering is not None:
         params["lowering"] = functools.partial(primitive.lowering, **constants)
     else:
@@ -197,9 +231,11 @@ def bind(primitive: Primitive, args: Sequence[Any], keywords: dict[str, Any]) ->
     like = _examples(calls.call(primitive.shape_rule, *operands, **constants))
     examples = list(map(trees.data_of, trees.leaves(like)))
 
-    def compute(operands: Any, _: Any) -> list[Value]:
+    def compute(operands: Sequence[Value], _: Tree) -> list[Value]:
         dense = [
-            x if isinstance(x, Scalar) or (x.is_whole and x.buffer.aval.dense) else nests.copy(x)
+            x
+            if isinstance(x, Scalar) or (x.is_whole and handle_type(x.buffer).dense)
+            else nests.copy(x)
             for x in operands
         ]
         places = [nests.allocate(x.sizes, x.dtype) for x in examples if isinstance(x, Array)]
@@ -211,7 +247,7 @@ def bind(primitive: Primitive, args: Sequence[Any], keywords: dict[str, Any]) ->
             **params,
         )
         for n in primitive.writes:
-            assign(operands[n], dense[n])
+            assign(as_array(operands[n]), dense[n])
         return [places.pop(0) if isinstance(x, Array) else Scalar(numbers.pop(0)) for x in examples]
 
     for n in primitive.writes:

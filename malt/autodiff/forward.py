@@ -12,15 +12,24 @@ from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_handle, is_inexact, literal
-from malt.ir.walk import state_of, written_by
+from malt.ir.types import Atom, as_var, handle_type, is_handle, is_inexact, literal
+from malt.ir.walk import body_of, state_of, written_by
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import trusted
 from malt.tracing.core.scalar import Scalar
 
-_MIRRORED = (p.alloc, p.undefined, p.view, p.load, p.unshare, p.fetch, p.store, p.stash)
-"""The same equation on twins and tangents gives the twin or the tangent."""
+_MIRRORED = {
+    p.alloc: 0,
+    p.undefined: 0,
+    p.view: 1,
+    p.load: 1,
+    p.unshare: 1,
+    p.fetch: 1,
+    p.store: 2,
+    p.stash: 2,
+}
+"""With twins and tangents for so many first operands, the equation gives the twin or tangent."""
 
 
 def value_of(atom: Atom) -> Value:
@@ -48,10 +57,10 @@ def push_forward(
 
 
 def _first_tangent(atom: Atom, given: Value | None) -> Atom:
-    if given is not None and (not is_handle(atom) or atom.aval.dense):
+    if given is not None and (not is_handle(atom) or handle_type(atom).dense):
         made = buffers.conformed(given, value_of(atom))
         return made.buffer if is_handle(atom) else made.atom
-    twin = buffers.zeros_laid_out_like(atom)
+    twin = buffers.zeros_laid_out_like(as_var(atom))
     if given is not None:
         nests.fill(Array(twin), given.load)
     return twin
@@ -64,9 +73,9 @@ class _Pusher(Copier):
         self.tangents: dict[Var, Atom] = {}
 
     def _tangent(self, atom: Atom) -> Atom:
-        return (
-            self.tangents[atom] if self._activity.is_active(atom) else literal(0, atom.aval.dtype)
-        )
+        if self._activity.is_active(atom):
+            return self.tangents[atom]
+        return literal(0, atom.aval.dtype)
 
     def equation(self, eqn: JaxprEqn) -> None:
         op, is_active = eqn.primitive, self._activity.is_active
@@ -76,13 +85,15 @@ class _Pusher(Copier):
         if not any(map(is_active, (*eqn.outvars, *written_by(eqn)))):
             return
         if op in _MIRRORED:
-            own = 2 if op in (p.store, p.stash) else op is not p.alloc
+            own = _MIRRORED[op]
             inputs = [*map(self._tangent, eqn.invars[:own]), *map(self.read, eqn.invars[own:])]
             self.tangents.update(zip(eqn.outvars, self.builder.imitate(eqn, inputs)))
         elif op is p.generate:
             self._generate(eqn)
         elif op is p.constant:
-            self.tangents[eqn.outvars[0]] = buffers.zeros_laid_out_like(self.read(eqn.outvars[0]))
+            self.tangents[eqn.outvars[0]] = buffers.zeros_laid_out_like(
+                self.read_handle(eqn.outvars[0])
+            )
         elif op is p.extern:
             self._activity.require_derivative(eqn)
             for handle in filter(is_active, written_by(eqn)):
@@ -90,15 +101,16 @@ class _Pusher(Copier):
         elif op is p.derived:
             self._derived(eqn)
         else:
-            total, params = None, {"reorder": True} if eqn.params.get("reorder") else {}
+            total, reorder = None, eqn.params.get("reorder", False)
             for n in varying_operands(eqn):
-                if is_active(eqn.invars[n]):
-                    change = Scalar(self.tangents[eqn.invars[n]])
-                    total = plus(total, passed(eqn, n, change, self.read, False), **params)
-            self.tangents[eqn.outvars[0]] = total.atom  # type: ignore[union-attr]
+                if is_active(operand := eqn.invars[n]):
+                    change = Scalar(self.tangents[operand])
+                    total = plus(total, passed(eqn, n, change, self.read, False), reorder)
+            assert total is not None, "an active result has an active operand"
+            self.tangents[eqn.outvars[0]] = total.atom
 
     def _generate(self, eqn: JaxprEqn) -> None:
-        body = eqn.params["body"]
+        body = body_of(eqn)
         with self.builder.inside(Block()) as block:
             self.run(body, [self.builder.parameter(var.aval) for var in body.invars])
         body = block.finish([self._tangent(body.outvars[0])])
@@ -110,14 +122,15 @@ class _Pusher(Copier):
         if eqn.primitive is p.if_:
             kept, starts = [n for n, var in enumerate(eqn.outvars) if is_active(var)], []
         else:
-            states = list(state_of(eqn))
+            states = state_of(eqn)
             kept = [
-                n for n, state in enumerate(states) if is_active(state[1]) or is_active(state[3])
+                n
+                for n, state in enumerate(states)
+                if is_active(state.parameter) or is_active(state.result)
             ]
-            starts = [self._tangent(states[n][0]) for n in kept]
-        places = [
-            n - len(eqn.outvars) for n in kept
-        ]  # the state ends a region's inputs and outputs
+            starts = [self._tangent(states[n].start) for n in kept]
+        # The state ends a region's inputs and outputs.
+        places = [n - len(eqn.outvars) for n in kept]
 
         def enter(body: Jaxpr, state: list[Var]) -> None:
             self.tangents.update((body.invars[place], var) for var, place in zip(state, places))

@@ -7,8 +7,8 @@ Gathering into each element what its neighbours' trips owe it does both.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Sequence
 
 from malt.autodiff.linearity import plus
 from malt.autodiff.survey import Survey
@@ -18,10 +18,20 @@ from malt.ir.builder import Block
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import is_literal, scalar
-from malt.ir.walk import regions
+from malt.ir.walk import body_of, regions
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
-from malt.tracing.core.scalar import Scalar, Size, atom_of, maximum, minimum, python_value, select
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    atom_of,
+    cast,
+    maximum,
+    minimum,
+    python_value,
+    select,
+)
 
 _SHORTEST = 16
 
@@ -33,7 +43,7 @@ def stencils_of(loop: JaxprEqn, survey: Survey) -> list[Window]:
         last, depth = inner[0], depth + 1
         if not survey.is_unordered(last):
             return []
-        inner = [eqn for eqn in last.params["body"].eqns if survey.is_relevant(eqn)]
+        inner = [eqn for eqn in body_of(last).eqns if survey.is_relevant(eqn)]
     count, stores = last.invars[0], [eqn for eqn in inner if eqn.primitive is p.store]
     if any(map(regions, inner)) or any(store is not inner[-1] for store in stores):
         return []
@@ -67,7 +77,9 @@ def gather(
 
     def at_edge(var: Var, trip: list[Size]) -> Scalar:
         nearest = [minimum(maximum(i, 0), count - 1) for i, count in zip(trip, counts)]
-        return select(_all(i == j for i, j in zip(trip, nearest)), owed(var, nearest), 0)
+        is_inside = _all(i == j for i, j in zip(trip, nearest))
+        change = owed(var, nearest)
+        return select(is_inside, change, cast(0, change.dtype))
 
     def rows(outer: list[Size]) -> None:
         if len(outer) < target.ndim - 1:
@@ -82,11 +94,11 @@ def gather(
     rows([])
 
 
-def _all(conditions: Any) -> Any:
-    return functools.reduce(lambda a, b: a & b, conditions, True)
+def _all(conditions: Iterable[Condition]) -> Condition:
+    return functools.reduce(operator.and_, conditions, True)
 
 
-def _repeat(count: Size, trip: Callable[[Size], Any], **params: Any) -> None:
+def _repeat(count: Size, trip: Callable[[Size], None], **params: bool) -> None:
     """A loop that assumes nothing of its count: values from outside it are obtained meanwhile."""
     builder = current().builder
     with builder.inside(Block()) as block:

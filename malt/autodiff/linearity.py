@@ -6,29 +6,30 @@ Inside malt the adjoint of `x + iy` is `dx + i dy`. JAX's convention is its conj
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from typing import TypeVar
 
 from malt.autodiff.activity import refuse_derivative
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, is_literal
 from malt.library.core.real_kernels import libm
+from malt.tracing.core.array import Value
 from malt.tracing.core.derivatives import times
 from malt.tracing.core.scalar import Scalar, apply, cast, make_complex, parts, select
 
+V = TypeVar("V", bound=Value)
 
-def plus(a: Scalar | None, b: Scalar, **params: Any) -> Scalar:
+
+def plus(a: Scalar | None, b: Scalar, reorder: bool = False) -> Scalar:
     if a is None:
         return b
     if a.dtype.kind == "c":
-        return make_complex(*(plus(x, y, **params) for x, y in zip(parts(a), parts(b))))
-    return apply(p.add, a, b, **params)
+        return make_complex(*(plus(x, y, reorder) for x, y in zip(parts(a), parts(b))))
+    return apply(p.add, a, b, reorder=True) if reorder else apply(p.add, a, b)
 
 
-def conjugate(z: Any) -> Any:
-    return np.conjugate(z) if z.dtype.kind == "c" else z
+def conjugate(z: V) -> V:
+    return z.conjugate() if z.dtype.kind == "c" else z
 
 
 def _as_part(part: Scalar, which: int) -> Scalar:
@@ -45,6 +46,7 @@ def passed(
     def operand(number: int) -> Scalar:
         return Scalar(read(eqn.invars[number]))
 
+    zero = cast(0, change.dtype)
     if op in (p.add, p.sub, p.neg):
         return apply(p.neg, change) if op is p.neg or (op is p.sub and position) else change
     if op is p.mul:
@@ -62,9 +64,9 @@ def passed(
     if op is p.max_ or op is p.min_:  # a tie is shared, as in JAX
         own, other = operand(position), operand(1 - position)
         wins = own > other if op is p.max_ else own < other
-        return select(wins, change, select(own == other, change * 0.5, 0))
+        return select(wins, change, select(own == other, change * 0.5, zero))
     if op is p.select:
-        return select(operand(0), *((change, 0) if position == 1 else (0, change)))
+        return select(operand(0), *((change, zero) if position == 1 else (zero, change)))
     if op is p.convert:
         return cast(change, (eqn.invars[0] if backward else result).aval.dtype)
     if op in (p.complex_, p.real, p.imag):

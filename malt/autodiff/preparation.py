@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from malt.autodiff import buffers
 from malt.autodiff.activity import Activity
@@ -21,12 +20,12 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Literal, Var
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, Handle, is_handle, literal, scalar
-from malt.ir.walk import location_of, state_of
+from malt.ir.types import Atom, Aval, Handle, as_var, handle_type, is_handle, literal, scalar
+from malt.ir.walk import body_of, handle_of, location_of, state_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
-from malt.tracing.core.scalar import atom_of, python_value, select
+from malt.tracing.core.scalar import Size, atom_of, python_value, select
 
 _FIELDS = 3
 
@@ -85,36 +84,47 @@ class _Preparer(Copier):
             else:
                 self.sizes[handle] = [self.builder.size(handle, axis) for axis in range(rank)]
 
-    def _array(self, var: Var) -> Array:
-        handle = self.read(var)
-        return Array(handle, list(map(python_value, self.sizes[handle])))
+    def _sizes_of(self, var: Var) -> list[Atom]:
+        return self.sizes[self.read_handle(var)]
 
-    def _locate(self, var: Var, number: Any, length: Any = None, offset: Any = 0) -> None:
+    def _locator_of(self, var: Var) -> Locator:
+        return self.locators[self.read_handle(var)]
+
+    def _array(self, var: Var) -> Array:
+        return Array(self.read(var), list(map(python_value, self._sizes_of(var))))
+
+    def _locate(
+        self,
+        var: Var,
+        number: Size | Atom,
+        length: Size | Atom | None = None,
+        offset: Size | Atom = 0,
+    ) -> None:
         array = self._array(var)
         length = math.prod(array.sizes) if length is None else length
         strides = tuple(map(atom_of, array.element_strides()))
         self.locators[array.buffer] = Locator(_atom(number), _atom(length), _atom(offset), strides)
 
-    def _next_number(self) -> Any:
+    def _next_number(self) -> Size:
         number = python_value(self.counter.load().atom)
         self.counter.store((), number + 1)
         return number
 
     def _number(self, var: Var) -> None:
-        before, length = (0, None) if var.aval.dense else buffers.span(self._array(var))
+        before, length = (0, None) if handle_type(var).dense else buffers.span(self._array(var))
         self._locate(var, self._next_number(), length, before)
 
     def equation(self, eqn: JaxprEqn) -> None:
         op, activity = eqn.primitive, self._activity
         if op is p.dim:
-            self.names[eqn.outvars[0]] = self.sizes[self.read(eqn.invars[0])][eqn.params["axis"]]
+            self.names[eqn.outvars[0]] = self._sizes_of(handle_of(eqn))[eqn.params["axis"]]
         elif op.effect is Effect.NESTED:
             self._control(eqn)
         elif op is p.generate and activity.is_active(eqn.outvars[0]):
             self._as_stores(eqn)
         elif op is p.unshare and activity.is_moving(eqn.outvars[0]):
             self._unshare(eqn)
-        elif op in (p.stash, p.fetch) and activity.is_active(eqn.invars[0]):
+        elif op in (p.stash, p.fetch) and activity.is_active(handle_of(eqn)):
             self._move(eqn)
         elif op is p.store:
             handle, value, *index = map(self.read, eqn.invars)
@@ -129,12 +139,12 @@ class _Preparer(Copier):
         """Locate a new handle."""
         op, activity = eqn.primitive, self._activity
         if activity.is_table(var) and activity.is_active(var):
-            rows = python_value(self.sizes[self.read(var)][0])
+            rows = python_value(self._sizes_of(var)[0])
             self._indexes[var] = nests.allocate([rows, _FIELDS], INT).buffer
         elif not activity.is_moving(var):
             return
         elif op is p.view:
-            whole, ratio = self.locators[self.read(eqn.invars[0])], _ratio(eqn.invars[0], var)
+            whole, ratio = self._locator_of(handle_of(eqn)), _ratio(handle_of(eqn), var)
             offset = python_value(whole.offset) * ratio + python_value(self.read(eqn.invars[1]))
             self._locate(var, whole.number, whole.length, offset)
         elif op is p.undefined:
@@ -143,12 +153,12 @@ class _Preparer(Copier):
             self._number(var)
 
     def _as_stores(self, eqn: JaxprEqn) -> None:
-        (var,), body, builder = eqn.outvars, eqn.params["body"], self.builder
+        (var,), body, builder = eqn.outvars, body_of(eqn), self.builder
         locate, builder.locate = builder.locate, lambda: location_of(eqn)
         self.bind([var], builder.emit(p.alloc, list(map(self.read, eqn.invars)), [var.aval]))
         self._note(eqn, var)
 
-        def step(index: tuple[Any, ...]) -> Sequence[Any]:
+        def step(index: tuple[Size, ...]) -> tuple[()]:
             atoms = list(map(atom_of, index))
             builder.emit(p.store, [self.read(var), *self.run(body, atoms), *atoms], first=True)
             return ()
@@ -158,44 +168,46 @@ class _Preparer(Copier):
 
     def _unshare(self, eqn: JaxprEqn) -> None:
         """A buffer that is reused keeps its number, and so its shadow."""
-        (source,), (result,) = eqn.invars, eqn.outvars
-        before, number = self._array(source).address(), self.locators[self.read(source)].number
+        source, (result,) = handle_of(eqn), eqn.outvars
+        before, number = self._array(source).address(), self._locator_of(source).number
         super().equation(eqn)
         is_reused = self._array(result).address() == before
         self._locate(result, select(is_reused, python_value(number), self._next_number()))
 
     def _move(self, eqn: JaxprEqn) -> None:
         super().equation(eqn)
-        item = eqn.invars[1] if eqn.primitive is p.stash else eqn.outvars[0]
+        item = as_var(eqn.invars[1]) if eqn.primitive is p.stash else eqn.outvars[0]
         if self._activity.is_table(item):
             refuse(
                 "a list of lists of arrays cannot be differentiated in reverse mode",
                 "stack each inner list into one array",
             )
-        index = Array(self._indexes[eqn.invars[0]])
+        index = Array(self._indexes[handle_of(eqn)])
         row = index.pick({0: python_value(self.read(eqn.invars[-1]))})
         if eqn.primitive is p.fetch:
             return self._locate(item, *(row.load(field).atom for field in range(_FIELDS)))
-        found = self.locators[self.read(item)]
+        found = self._locator_of(item)
         for field, atom in enumerate((found.number, found.length, found.offset)):
             row.store([field], python_value(atom))
 
     # What follows a handle through a branch or round a loop depends on the type that it has there.
 
-    def _companions(self, var: Var) -> list[Any]:
+    def _companions(self, var: Var) -> list[Aval]:
         if self._activity.is_table(var):
             is_active = self._activity.is_active(var)
             return [Handle.dense_of(INT, [None, _FIELDS])] if is_active else []
-        count = 0 if not self._activity.is_moving(var) else 1 if var.aval.dense else _FIELDS
-        return [scalar(INT)] * count
+        if not self._activity.is_moving(var):
+            return []
+        return [scalar(INT)] * (1 if handle_type(var).dense else _FIELDS)
 
     def _sent(self, atoms: Sequence[Atom], like: Sequence[Var]) -> list[Atom]:
         sent: list[Atom] = []
         for atom, var in zip(atoms, like):
             if count := len(self._companions(var)):
-                found = self.locators.get(self.read(atom))
-                fields = (found.number, found.length, found.offset) if found else ()
-                sent += fields[:count] or [self._indexes[atom]]
+                if found := self.locators.get(self.read_handle(atom)):
+                    sent += (found.number, found.length, found.offset)[:count]
+                else:
+                    sent.append(self._indexes[as_var(atom)])
         return sent
 
     def _receive(self, variables: Sequence[Var], atoms: Sequence[Var]) -> None:
@@ -208,24 +220,29 @@ class _Preparer(Copier):
                     self._locate(var, *fields)
 
     def _control(self, eqn: JaxprEqn) -> None:
-        like, is_branch = eqn.outvars, eqn.primitive is p.if_
-        counts = eqn.primitive is p.while_ or eqn.params.get("guarded", False)
-        avals = [aval for var in like for aval in self._companions(var)] + [scalar(INT)] * counts
-        starts = [] if is_branch else self._sent([state[0] for state in state_of(eqn)], like)
+        like, carried = eqn.outvars, state_of(eqn)
+        counts_trips = eqn.primitive is p.while_ or eqn.params.get("guarded", False)
+        avals = [aval for var in like for aval in self._companions(var)]
+        starts = self._sent([each.start for each in carried], like)
+        if counts_trips:
+            avals.append(scalar(INT))
+            starts.append(literal(0))
         trips: list[Var] = []
 
         def enter(body: Jaxpr, state: list[Var]) -> None:
             trips[:] = state[-1:]
-            self._receive([] if is_branch else [each[1] for each in state_of(eqn)], state)
+            self._receive([each.parameter for each in carried], state)
 
         def leave(body: Jaxpr) -> list[Atom]:
             sent = self._sent(body.outvars[len(body.outvars) - len(like) :], like)
-            return sent + ([atom_of(python_value(trips[0]) + 1)] if counts else [])
+            if counts_trips:
+                sent.append(atom_of(python_value(trips[0]) + 1))
+            return sent
 
-        self._receive(like, self.extended(eqn, starts + [literal(0)] * counts, avals, enter, leave))
+        self._receive(like, self.extended(eqn, starts, avals, enter, leave))
 
 
-def _atom(value: Any) -> Atom:
+def _atom(value: Size | Atom) -> Atom:
     return value if isinstance(value, Var | Literal) else atom_of(value)
 
 

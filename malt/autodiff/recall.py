@@ -10,13 +10,12 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from malt.autodiff import buffers
 from malt.autodiff.survey import Survey
-from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
+from malt.autodiff.tape import Column, Contents, Item, Single, StackPart, Tape, indices
 from malt.autodiff.windows import Window, windows_of
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -24,13 +23,13 @@ from malt.ir.costs import is_costly
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, Handle, is_handle, is_literal, scalar
-from malt.ir.walk import index_of
+from malt.ir.types import Atom, Aval, Handle, as_var, is_handle, is_literal, scalar
+from malt.ir.walk import handle_of, index_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides, extent
 from malt.tracing.core.context import current
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.scalar import Scalar, cast, python_value
+from malt.tracing.core.scalar import Scalar, Size, cast, python_value
 
 _LONGEST = 60
 """No more equations than this are repeated for one value."""
@@ -42,7 +41,7 @@ class Nest:
 
     owner: Frame
     windows: dict[Var, Window]
-    arrays: dict[Any, Array] = field(default_factory=dict)
+    arrays: dict[Window | Var, Array] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -133,33 +132,32 @@ class Recall:
         return self._take(Contents(window.handle, window=window), owner)
 
     def undo(self, store: JaxprEqn) -> None:
-        handle, _, *index = store.invars
+        handle = handle_of(store)
         if handle in self._survey.undone and "old" in store.params:
-            place = [python_value(self.read(atom)) for atom in index]
+            place = [python_value(self.read(atom)) for atom in index_of(store)]
             self._copy(handle).store(place, Scalar(self.read(store.params["old"])))
 
     def _copy(self, handle: Var) -> Array:
         if handle not in self._copies:
             with self._builder.at(self.top.block):
-                self._copies[handle] = Array(buffers.copy_if_defined(self.read(handle)))
+                self._copies[handle] = Array(buffers.copy_if_defined(as_var(self.read(handle))))
         return self._copies[handle]
 
     def _source(self, var: Var) -> JaxprEqn | None:
         """A load or a store through which the value is still in memory, or else what defines it."""
         survey = self._survey
         eqn, store = survey.definition.get(var), survey.kept_by.get(var)
-        is_kept = (
-            store and not is_differentiating() and survey.is_stable(store.invars[0], store, True)
-        )
-        return store if is_kept else eqn
+        if store and not is_differentiating() and survey.is_stable(handle_of(store), store, True):
+            return store
+        return eqn
 
     def _ingredients(self, var: Var, frame: Frame) -> list[Atom] | None:
         """What computing a value again takes, unless that is impossible or slow."""
         if (eqn := self._source(var)) is None:
             return None
         op = eqn.primitive
-        if op is p.store or (op is p.load and self._survey.is_stable(eqn.invars[0], eqn)):
-            return [eqn.invars[0], *index_of(eqn)]
+        if op is p.store or (op is p.load and self._survey.is_stable(handle_of(eqn), eqn)):
+            return [handle_of(eqn), *index_of(eqn)]
         if op is p.graft and not is_differentiating():
             return eqn.invars[:1]
         is_slow = is_costly(eqn) and not (frame.nest and eqn.params.get("inline"))
@@ -168,7 +166,9 @@ class Recall:
 
     def _is_cheap(self, var: Var, frame: Frame) -> bool:
         """Whether computing a value again saves no more on the tape than the value would."""
-        pending, seen, costs = [var], set(), {}
+        pending: list[Atom] = [var]
+        seen: set[Var] = set()
+        costs: dict[Window | Var, float] = {}
         while pending:
             each = pending.pop()
             if is_literal(each) or each in seen or each in frame.values:
@@ -188,7 +188,8 @@ class Recall:
         return len(seen) <= _LONGEST and sum(costs.values()) <= 1
 
     def _repeat(self, var: Var) -> Atom:
-        eqn: Any = self._source(var)
+        eqn = self._source(var)
+        assert eqn is not None
         inputs = list(map(self.read, self._ingredients(var, self.frame_of(var)) or ()))
         if eqn.primitive is p.store:
             return self._builder.emit(p.load, inputs, [var.aval])[0]
@@ -196,7 +197,7 @@ class Recall:
             return inputs[0]
         return self._builder.imitate(eqn, inputs)[0]
 
-    def _given(self, source: Any, aval: Any) -> Var:
+    def _given(self, source: Item | StackPart, aval: Aval) -> Var:
         self.tape.inputs.append(source)
         with self._builder.at(self.top.block):
             return self._builder.parameter(aval)
@@ -217,14 +218,16 @@ class Recall:
     def _stack(self, dtype: np.dtype) -> tuple[Array, Array]:
         if dtype not in self._stacks:
             with self._builder.at(self.top.block):
-                stack = Array(self._given((dtype, 0), Handle.dense_of(dtype, [None])))
+                stack = Array(
+                    self._given(StackPart(dtype, is_height=False), Handle.dense_of(dtype, [None]))
+                )
                 height = nests.allocate((), INT)
-                height.store((), Scalar(self._given((dtype, 1), scalar(INT))))
+                height.store((), Scalar(self._given(StackPart(dtype, is_height=True), scalar(INT))))
             self._stacks[dtype] = stack, height
         return self._stacks[dtype]
 
 
-def place(stack: Array, start: Any, shape: list[Any]) -> Array:
+def place(stack: Array, start: Size, shape: list[Size]) -> Array:
     """The array of this shape that starts at a position of a stack."""
     strides = dense_strides(shape)
     if len(shape) > 1:

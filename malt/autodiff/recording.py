@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from malt.autodiff.copying import Copier
 from malt.autodiff.recall import place
-from malt.autodiff.tape import Column, Contents, Item, Single, Tape, indices
+from malt.autodiff.tape import Column, Contents, Item, Single, StackPart, Tape, indices
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation
 from malt.ir.types import Atom, Handle, literal, scalar
-from malt.ir.walk import regions
+from malt.ir.walk import location_of, regions
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
@@ -39,13 +38,14 @@ class _Recorder(Copier):
         self._used: dict[int, list[np.dtype]] = {}
         self._stacks: dict[np.dtype, list[Atom]] = {}
         """For each dtype, its buffer and its height."""
-        for dtype in dict.fromkeys(each[0] for each in tape.inputs if isinstance(each, tuple)):
+        for dtype in dict.fromkeys(x.dtype for x in tape.inputs if isinstance(x, StackPart)):
             empty = self.builder.emit(p.undefined, [], [Handle.dense_of(dtype, [None])])
             self._stacks[dtype] = [*empty, literal(0)]
 
-    def given(self, source: Any) -> Atom:
-        if isinstance(source, tuple):
-            return self._stacks[source[0]][source[1]]
+    def given(self, source: Item | StackPart) -> Atom:
+        if isinstance(source, StackPart):
+            buffer, height = self._stacks[source.dtype]
+            return height if source.is_height else buffer
         return self.read(source.var) if isinstance(source, Single) else self._places[source].buffer
 
     def _stacks_in(self, eqn: JaxprEqn) -> list[np.dtype]:
@@ -76,12 +76,11 @@ class _Recorder(Copier):
 
     def equation(self, eqn: JaxprEqn) -> None:
         if eqn.primitive is p.store:  # without the marks that preparation gave it
-            self.builder.imitate(eqn.replace(params={}), list(map(self.read, eqn.invars)))
-            return
+            return super().equation(equation(p.store, eqn.invars, [], {}, location_of(eqn)))
         if not (dtypes := self._stacks_in(eqn)):
             return super().equation(eqn)
 
-        def state(*_: Any) -> list[Atom]:
+        def state(*_: Jaxpr) -> list[Atom]:
             return [atom for dtype in dtypes for atom in self._stacks[dtype]]
 
         def resume(atoms: Sequence[Atom]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from malt.autodiff import buffers
 from malt.autodiff.activity import Activity, refuse_derivative
@@ -17,10 +16,10 @@ from malt.autodiff.recall import Recall
 from malt.autodiff.recording import record
 from malt.autodiff.survey import Survey
 from malt.autodiff.sweep import Adjoints, Sweep
-from malt.autodiff.tape import Single, Tape
+from malt.autodiff.tape import Single, StackPart, Tape
 from malt.ir.builder import Block
-from malt.ir.jax_api import Jaxpr, JaxprEqn
-from malt.ir.types import Atom, is_handle, is_inexact, literal
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.types import Atom, handle_type, is_handle, is_inexact, literal
 from malt.ir.walk import regions
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
@@ -87,13 +86,13 @@ def _reversed(prepared: Prepared, survey: Survey, seeds: int, results: int) -> t
                 sweep.recall.top.shadows[atom] = cotangent
         sweep.block(jaxpr, adjoints)
 
-        def gradient(var: Any) -> Atom:
+        def gradient(var: Var) -> Atom:
             if not is_handle(var):
                 return adjoints[var].atom if var in adjoints else literal(0, var.aval.dtype)
             if not survey.activity.is_active(var):
                 return buffers.zeros(sweep.shadows.sizes(var), var.aval.dtype).buffer
             shadow = sweep.shadows.of(var)
-            return (shadow if shadow.buffer.aval.dense else nests.copy(shadow)).buffer
+            return (shadow if handle_type(shadow.buffer).dense else nests.copy(shadow)).buffer
 
         return block.close(list(map(gradient, jaxpr.invars[:seeds]))), sweep.recall
 
@@ -103,13 +102,12 @@ def _detached(residuals: list[Atom], tape: Tape, survey: Survey) -> list[Atom]:
     visible = list(filter(is_handle, [*survey.jaxpr.invars, *survey.jaxpr.outvars]))
     results = []
     for position, (source, atom) in enumerate(zip(tape.inputs, residuals)):
-        if isinstance(source, tuple) and is_handle(atom):
+        if isinstance(source, StackPart) and is_handle(atom):
             height = python_value(residuals[position + 1])
             atom = nests.copy(Array(atom).narrow(0, 0, height)).buffer
         elif isinstance(source, Single) and is_handle(atom):
-            is_own = survey.definition.get(source.var) and not regions(
-                survey.definition[source.var]
-            )
+            made = survey.definition.get(source.var)
+            is_own = made is not None and not regions(made)
             if not is_own or any(survey.aliasing.may_alias(source.var, var) for var in visible):
                 atom = buffers.copy_if_defined(atom)
         results.append(atom)
@@ -144,7 +142,11 @@ def _transposed(
             for each, flag in zip(inputs, wanted)
         ]
         found = zip(rule.jvp(inputs, outputs, tangents), outputs, cotangents)
-        kept = [(buffers.conformed(t, like), c) for t, like, c in found if t is not None]
+        kept = [
+            (buffers.conformed(t, like), c)
+            for t, like, c in found
+            if t is not None and c is not None
+        ]
         linear = close(block, [t.buffer if isinstance(t, Array) else t.atom for t, _ in kept])
     atoms += linear.invars[len(atoms) :]
     _, backward = linearise(fused(linear), atoms, len(origins), len(kept))

@@ -6,8 +6,6 @@ making of its array. Those of moving handles are kept in a table, by their buffe
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from malt.autodiff import buffers
@@ -17,10 +15,11 @@ from malt.autodiff.survey import Survey
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
-from malt.ir.types import Handle, is_handle, literal
+from malt.ir.types import Atom, Handle, as_var, handle_type, is_handle, literal
+from malt.ir.walk import handle_of
 from malt.runtime.native.layout import descriptor_words
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import Size, atom_of, python_value
 
@@ -43,13 +42,13 @@ class Shadows:
                 frame.shadows[handle] = self._make(handle)
         return Array(frame.shadows[handle], self.sizes(handle))
 
-    def add(self, handle: Var, values: Any, is_spare: bool) -> None:
+    def add(self, handle: Var, values: Value, is_spare: bool) -> None:
         """Add to a shadow. Values that are spare, and come first, may become the shadow."""
         frame = self._recall.frame
         if (
             is_spare
             and values.is_whole
-            and values.buffer.aval.dense
+            and handle_type(values.buffer).dense
             and values.buffer.aval == handle.aval
             and self._recall.frame_of(handle) is frame
             and handle not in frame.shadows
@@ -74,14 +73,14 @@ class Shadows:
         (nothing,) = self._builder.emit(p.undefined, [], [aval])
         self._builder.emit(p.stash, [table, nothing, atom_of(number)])
 
-    def _size(self, atom: Var) -> Size:
+    def _size(self, atom: Atom) -> Size:
         return python_value(self._recall.read(atom))
 
     def _make(self, handle: Var) -> Var:
-        made, aval = self._survey.definition.get(handle), handle.aval
+        made, aval = self._survey.definition.get(handle), handle_type(handle)
         flags = {} if handle in self._survey.written or _is_distinct(aval) else {"repeats": True}
         if made is not None and made.primitive is p.view:
-            inputs = [self.of(made.invars[0]).buffer, *map(self._recall.read, made.invars[1:])]
+            inputs = [self.of(handle_of(made)).buffer, *map(self._recall.read, made.invars[1:])]
             return self._builder.imitate(made, inputs, **flags)[0]
         if not self._survey.activity.is_moving(handle):
             return buffers.zeros(self.sizes(handle), aval.dtype).buffer
@@ -100,7 +99,8 @@ class Shadows:
             self._builder.emit(p.stash, [table, storage.buffer, atom_of(number)])
             return [storage.buffer]
 
-        return nests.raw_if(Array(found).sizes[0] < length, new, lambda: [found])[0]
+        (storage,) = nests.raw_if(Array(found).sizes[0] < length, new, lambda: [found])
+        return as_var(storage)
 
     def _table(self, handle: Var) -> tuple[Var, Handle]:
         dtype = self._dtypes[self._survey.activity.group(handle)]
@@ -120,11 +120,12 @@ def _is_distinct(aval: Handle) -> bool:
     """Whether the type shows that no two indices name one element, as they do in a broadcast."""
     if aval.dense:
         return True
-    if None in aval.strides:
+    axes = [(stride, size) for stride, size in zip(aval.strides, aval.shape) if stride is not None]
+    if len(axes) < len(aval.shape):
         return False
     reach: float = 0
-    for stride, size in sorted(zip(aval.strides, aval.shape), key=lambda pair: pair[0] or 0):
-        if size != 1 and stride <= reach:  # type: ignore[operator]
+    for stride, size in sorted(axes, key=lambda axis: axis[0]):
+        if size != 1 and stride <= reach:
             return False
-        reach += stride * (float("inf") if size is None else size - 1)  # type: ignore[operator]
+        reach += stride * (float("inf") if size is None else size - 1)
     return True

@@ -11,15 +11,24 @@ from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.linear import Form, Linear, VariableForms
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_handle, is_literal
-from malt.ir.walk import equations, index_of, is_array_operation, regions, state_of, written_by
+from malt.ir.types import Atom, handle_type, is_handle, is_literal
+from malt.ir.walk import (
+    body_of,
+    equations,
+    handle_of,
+    index_of,
+    is_array_operation,
+    regions,
+    state_of,
+    written_by,
+)
 
 _IN_FLAT_LOOPS = (p.load, p.store, p.exit_, p.send, p.extern, p.constant, p.if_, p.for_)
 
 
 def trips_of(loop: JaxprEqn) -> tuple[Atom, Var]:
     """How many trips the loop made, and the variable that counts them."""
-    body = loop.params["body"]
+    body = body_of(loop)
     if loop.primitive is p.while_ or loop.params.get("guarded"):
         return loop.outvars[-1], body.invars[-1]
     return loop.invars[0], body.invars[0]
@@ -57,15 +66,19 @@ class Survey:
             self._outermost[id(eqn)] = loop or eqn
             start = len(self._outermost)
             for inner in regions(eqn):
-                self._scan(inner, loop or (None if op is p.if_ else eqn), depth + (op is not p.if_))
+                if op.is_loop:
+                    self._scan(inner, loop or eqn, depth + 1)
+                else:
+                    self._scan(inner, loop, depth)
             self._extent[id(eqn)] = range(start, len(self._outermost) + 1)
             self._define(eqn.outvars, jaxpr, start)
             self.definition.update(dict.fromkeys(eqn.outvars, eqn))
             self._uses.update(atom for atom in eqn.invars if not is_literal(atom))
             self.written.update(dict.fromkeys(written_by(eqn), start))
             self._depths[id(eqn)] = depth
-            self._writes += [eqn] if written_by(eqn) else []
-            if "old" in eqn.params and eqn.invars[0] in self.undone:
+            if written_by(eqn):
+                self._writes.append(eqn)
+            if "old" in eqn.params and handle_of(eqn) in self.undone:
                 self._relevant.add(id(eqn))
             inside = (each for inner in regions(eqn) for each in inner.eqns)
             if any(map(self.activity.is_active, (*eqn.outvars, *written_by(eqn)))) or any(
@@ -106,16 +119,17 @@ class Survey:
         made = self.definition.get(base)
         if made is not None and made.primitive is p.constant:
             return True
-        if self.home[base] is not self.jaxpr or (self._is_detached and not base.aval.dense):
+        if self.home[base] is not self.jaxpr or (self._is_detached and not handle_type(base).dense):
             return False
         if base not in self._last_write:
             found = (at for var, at in self.written.items() if self.aliasing.may_alias(var, base))
             self._last_write[base] = max(found, default=0)
-        return self._last_write[base] < self._extent[id(self._outermost[id(since)])][-own] + own
+        extent = self._extent[id(self._outermost[id(since)])]
+        return self._last_write[base] < (extent.stop if own else extent.start)
 
     def is_worth_undoing(self, handle: Var, reader: JaxprEqn) -> bool:
         """Whether keeping what stores overwrite takes less than keeping what a loop reads."""
-        if self.home[handle] is not self.jaxpr or not handle.aval.dense:
+        if self.home[handle] is not self.jaxpr or not handle_type(handle).dense:
             return False
         return all(
             eqn.primitive is p.store
@@ -127,7 +141,7 @@ class Survey:
         )
 
     def is_written_in(self, handle: Var, loop: JaxprEqn) -> bool:
-        targets = (var for eqn in equations(loop.params["body"]) for var in written_by(eqn))
+        targets = (var for eqn in equations(body_of(loop)) for var in written_by(eqn))
         return any(self.aliasing.may_alias(handle, var) for var in targets)
 
     def is_flat(self, loop: JaxprEqn) -> bool:
@@ -135,7 +149,7 @@ class Survey:
         if loop.primitive is not p.for_:
             return False
         is_nest = is_array_operation(loop)
-        for eqn in (loop, *equations(loop.params["body"])):
+        for eqn in (loop, *equations(body_of(loop))):
             op = eqn.primitive
             if op not in _IN_FLAT_LOOPS and op.effect is not Effect.NONE:
                 return False
@@ -149,18 +163,15 @@ class Survey:
     def is_sum(self, parameter: Var, update: Atom) -> bool:
         """Whether a loop only adds to this state, whose adjoint is then the same on every trip."""
         while update is not parameter:
-            eqn = None if is_literal(update) else self.definition.get(update)
-            if (
-                eqn is None
-                or self._uses[update] != 1
-                or self.home[update] is not self.home[parameter]
-            ):
+            if is_literal(update) or (eqn := self.definition.get(update)) is None:
+                return False
+            if self._uses[update] != 1 or self.home[update] is not self.home[parameter]:
                 return False
             if eqn.primitive is p.for_:
-                start, inner, following, _ = list(state_of(eqn))[eqn.outvars.index(update)]
-                if not self.is_sum(inner, following):
+                inner = state_of(eqn)[eqn.outvars.index(update)]
+                if not self.is_sum(inner.parameter, inner.update):
                     return False
-                update = start
+                update = inner.start
             elif eqn.primitive is p.add and eqn.invars[1] is parameter:
                 update = parameter
             elif eqn.primitive in (p.add, p.sub):
@@ -173,7 +184,7 @@ class Survey:
         """The loop's active loads and stores."""
         return [
             eqn
-            for eqn in equations(loop.params["body"])
+            for eqn in equations(body_of(loop))
             if eqn.primitive in (p.load, p.store) and self.is_relevant(eqn)
         ]
 
@@ -181,10 +192,14 @@ class Survey:
         self, loop: JaxprEqn, targets: Sequence[JaxprEqn], accesses: Sequence[JaxprEqn]
     ) -> bool:
         """Whether no trip's accesses meet an element that is among another trip's targets."""
-        index = Linear.of(loop.params["body"].invars[0])
-        for handle in {target.invars[0] for target in targets}:
-            related = [each for each in accesses if self.aliasing.may_alias(each.invars[0], handle)]
-            if not self.is_outside(handle, loop) or any(e.invars[0] is not handle for e in related):
+        index = Linear.of(body_of(loop).invars[0])
+        for handle in set(map(handle_of, targets)):
+            related = [
+                each for each in accesses if self.aliasing.may_alias(handle_of(each), handle)
+            ]
+            if not self.is_outside(handle, loop) or any(
+                handle_of(e) is not handle for e in related
+            ):
                 return False
             axes = zip(*(map(self.form, index_of(each)) for each in related))
             if not any(len(set(a)) == 1 and self.is_steady(a[0] - index, loop) for a in axes):
@@ -197,7 +212,7 @@ class Survey:
         for _, parameter, update, result in state_of(loop):
             if (is_active(parameter) or is_active(result)) and not self.is_sum(parameter, update):
                 return False
-        if any(eqn.primitive is p.extern for eqn in equations(loop.params["body"])):
+        if any(eqn.primitive is p.extern for eqn in equations(body_of(loop))):
             return False
         accesses = self.accesses(loop)
         stores = [eqn for eqn in accesses if eqn.primitive is p.store]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import overload
 
 from malt.autodiff import buffers, gathering
 from malt.autodiff.activity import varying_operands
@@ -19,6 +19,7 @@ from malt.autodiff.shadows import Shadows
 from malt.autodiff.survey import Survey, trips_of
 from malt.autodiff.tape import indices
 from malt.autodiff.windows import Window, evaluate
+from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.costs import is_costly
@@ -26,12 +27,12 @@ from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Effect, Op
 from malt.ir.types import Atom, is_handle, is_inexact, scalar
-from malt.ir.walk import index_of, location_of, regions, state_of, written_by
+from malt.ir.walk import body_of, handle_of, index_of, location_of, regions, state_of, written_by
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current
 from malt.tracing.core.derivatives import Port
-from malt.tracing.core.scalar import Scalar, Size, atom_of, cast, maximum, python_value
+from malt.tracing.core.scalar import Scalar, Size, as_scalar, atom_of, cast, maximum, python_value
 
 Adjoints = dict[Var, Scalar]
 
@@ -42,7 +43,9 @@ def _makes_array(eqn: JaxprEqn) -> bool:
 
 
 class Sweep:
-    def __init__(self, prepared: Prepared, survey: Survey, transpose: Callable[..., Any]) -> None:
+    def __init__(
+        self, prepared: Prepared, survey: Survey, transpose: Callable[..., Sequence[Value | None]]
+    ) -> None:
         """`transpose` gives the cotangents of a `derived` equation's inputs."""
         self._prepared, self._survey, self._transpose = prepared, survey, transpose
         self._builder, self._is_active = current().builder, survey.activity.is_active
@@ -100,7 +103,7 @@ class Sweep:
 
     def _element(self, access: JaxprEqn) -> tuple[Array, list[Size]]:
         index = [python_value(self.recall.read(atom)) for atom in index_of(access)]
-        return self.shadows.of(access.invars[0]), index
+        return self.shadows.of(handle_of(access)), index
 
     def _load(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
         (var,) = eqn.outvars
@@ -110,7 +113,7 @@ class Sweep:
     def _store(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
         if not self._is_probing:
             self.recall.undo(eqn)
-        if not self._is_active(eqn.invars[0]):
+        if not self._is_active(handle_of(eqn)):
             return
         shadow, index = self._element(eqn)
         self.add(adjoints, eqn.invars[1], shadow.load(*index))
@@ -123,7 +126,7 @@ class Sweep:
             nests.fill(self.shadows.of(handle), lambda *_: 0)
 
     def _unshare(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
-        (source,), (result,), shadows = eqn.invars, eqn.outvars, self.shadows
+        source, (result,), shadows = handle_of(eqn), eqn.outvars, self.shadows
         old, new, number = shadows.of(source), shadows.of(result), shadows.number(result)
 
         def copied() -> None:
@@ -147,7 +150,8 @@ class Sweep:
             return adjoints.pop(var, None)
 
         cotangents = [cotangent(*pair) for pair in outputs]
-        wanted, found = [self._is_active(atom) for _, atom in inputs], []
+        wanted = [self._is_active(atom) for _, atom in inputs]
+        found: Sequence[Value | None] = []
         if any(wanted) and any(each is not None for each in cotangents):
             sides = (_Lazy(primal, inputs), _Lazy(primal, outputs))
             found = self._transpose(eqn, *sides, cotangents, wanted)
@@ -157,7 +161,7 @@ class Sweep:
             if is_wanted and change is not None and is_handle(atom):
                 self.shadows.add(atom, port.stored(change), eqn.params["rule"].gives_new)
             elif is_wanted and change is not None:
-                self.add(adjoints, atom, buffers.conformed(change, Scalar(atom)))
+                self.add(adjoints, atom, as_scalar(buffers.conformed(change, Scalar(atom))))
         self._drop(eqn)
 
     def _if(self, eqn: JaxprEqn, adjoints: Adjoints) -> None:
@@ -186,20 +190,22 @@ class Sweep:
             found = gathering.stencils_of(eqn, self._survey) if is_flat else []
             stencils = [window for window in found if self._deferred.isdisjoint(window.shifts)]
             self._deferred.update(var for window in stencils for var in window.shifts)
-            if stencils and any(map(is_costly, stencils[0].loops[-1].params["body"].eqns)):
+            if stencils and any(map(is_costly, body_of(stencils[0].loops[-1]).eqns)):
                 return self._through_temporaries(stencils, adjoints)
             for window in stencils:
                 self._gather(window, functools.partial(self._probe, window.loops, adjoints))
             self._trips(eqn, adjoints, is_flat)
 
     def _trips(self, eqn: JaxprEqn, adjoints: Adjoints, is_flat: bool) -> None:
-        survey, builder, body = self._survey, self._builder, eqn.params["body"]
+        survey, builder, body = self._survey, self._builder, body_of(eqn)
         count, index = trips_of(eqn)
         trips = python_value(self.recall.read(count))
-        states = [s for s in state_of(eqn) if is_inexact(s[1]) and not is_handle(s[1])]
-        states = [s for s in states if self._is_active(s[1]) or self._is_active(s[3])]
-        given = {result: _or_zero(adjoints, result) for *_, result in states}
-        carried = [state for state in states if not survey.is_sum(state[1], state[2])]
+        states = [
+            s for s in state_of(eqn) if is_inexact(s.parameter) and not is_handle(s.parameter)
+        ]
+        states = [s for s in states if self._is_active(s.parameter) or self._is_active(s.result)]
+        given = {state.result: _or_zero(adjoints, state.result) for state in states}
+        carried = [state for state in states if not survey.is_sum(state.parameter, state.update)]
         is_unordered = is_flat and survey.is_unordered(eqn)
         steady = self._steady_loads(eqn) if is_flat else {}
         self._deferred.update(steady)
@@ -207,18 +213,18 @@ class Sweep:
         with builder.inside(Block()) as block, self.recall.inside(body, eqn) as frame:
             position = python_value(builder.parameter(scalar(INT)))
             frame.values[index] = atom_of(position if is_unordered else trips - 1 - position)
-            now = given | {s[3]: Scalar(builder.parameter(s[3].aval)) for s in carried}
-            for _, _, update, result in states:
-                self.add(inner, update, now[result])
+            now = given | {s.result: Scalar(builder.parameter(s.result.aval)) for s in carried}
+            for state in states:
+                self.add(inner, state.update, now[state.result])
             self.block(body, inner)
             self._keep_owed(frame.loops, inner)
-            following = [_or_zero(inner, parameter) for _, parameter, _, _ in carried]
+            following = [_or_zero(inner, state.parameter) for state in carried]
             summed = [var for var in inner if var in steady or survey.is_outside(var, eqn)]
             following += [
                 plus(Scalar(builder.parameter(var.aval)), inner[var], reorder=True)
                 for var in summed
             ]
-        starts = [given[s[3]] for s in carried] + [cast(0, var.aval.dtype) for var in summed]
+        starts = [given[s.result] for s in carried] + [cast(0, var.aval.dtype) for var in summed]
         results = builder.emit(
             p.for_,
             list(map(atom_of, [trips, *starts])),
@@ -226,13 +232,13 @@ class Sweep:
             body=block.finish([each.atom for each in following]),
             **({"elementwise": True} if is_unordered and self._writes_apart(eqn) else {}),
         )
-        given |= {state[3]: Scalar(var) for state, var in zip(carried, results)}
-        for start, _, _, result in states:
-            adjoints.pop(result, None)
-            self.add(adjoints, start, given[result])
+        given |= {state.result: Scalar(var) for state, var in zip(carried, results)}
+        for state in states:
+            adjoints.pop(state.result, None)
+            self.add(adjoints, state.start, given[state.result])
         for var, total in zip(summed, map(Scalar, results[len(carried) :])):
             if var in steady:
-                shadow = self.shadows.of(steady[var].invars[0])
+                shadow = self.shadows.of(handle_of(steady[var]))
                 place = [evaluate(survey.form(a), self.recall.read) for a in index_of(steady[var])]
                 nests.when(trips > 0, lambda: _accumulate(shadow, place, total))
             else:
@@ -243,12 +249,12 @@ class Sweep:
         survey = self._survey
         return {
             eqn.outvars[0]: eqn
-            for eqn in loop.params["body"].eqns
+            for eqn in body_of(loop).eqns
             if eqn.primitive is p.load
             and survey.is_relevant(eqn)
-            and survey.is_outside(eqn.invars[0], loop)
+            and survey.is_outside(handle_of(eqn), loop)
             and all(survey.is_steady(survey.form(atom), loop) for atom in index_of(eqn))
-            and not survey.is_written_in(eqn.invars[0], loop)
+            and not survey.is_written_in(handle_of(eqn), loop)
         }
 
     def _writes_apart(self, loop: JaxprEqn) -> bool:
@@ -269,11 +275,11 @@ class Sweep:
         """What one trip of a perfect nest owes to one of its loads."""
         with contextlib.ExitStack() as frames:
             for loop, index in zip(loops, trip):
-                body, inner = loop.params["body"], Adjoints()
+                body, inner = body_of(loop), Adjoints()
                 frame = frames.enter_context(self.recall.inside(body, loop))
                 frame.values[body.invars[0]] = atom_of(index)
-                for _, _, update, result in state_of(loop):
-                    self.add(inner, update, adjoints.get(result))
+                for state in state_of(loop):
+                    self.add(inner, state.update, adjoints.get(state.result))
                 adjoints = inner
             self._is_probing = True
             self.block(body, adjoints)
@@ -293,7 +299,7 @@ class Sweep:
 
     def _keep_owed(self, loops: tuple[JaxprEqn, ...], adjoints: Adjoints) -> None:
         for var, array in self._owed.items():
-            if loops and self._survey.home[var] is loops[-1].params["body"]:
+            if loops and self._survey.home[var] is body_of(loops[-1]):
                 array.store(
                     indices(loops[-array.ndim :], self.recall.read), _or_zero(adjoints, var)
                 )
@@ -314,17 +320,23 @@ _RULES: dict[Op, Callable[[Sweep, JaxprEqn, Adjoints], None]] = {
 class _Lazy(Sequence[Value]):
     """The inputs or the outputs of an equation. Only those that a rule looks at are saved."""
 
-    def __init__(self, obtain: Callable[..., Value], pairs: list[tuple[Port, Atom]]) -> None:
+    def __init__(self, obtain: Callable[..., Value], pairs: Sequence[tuple[Port, Atom]]) -> None:
         self._count, self._item = len(pairs), functools.cache(lambda n: obtain(*pairs[n]))
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, position: Any) -> Value:
+    @overload
+    def __getitem__(self, position: int) -> Value: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Value]: ...
+    def __getitem__(self, position: int | slice) -> Value | list[Value]:
+        if isinstance(position, slice):
+            return list(map(self._item, range(self._count)[position]))
         return self._item(position)
 
 
-def _place(eqn: JaxprEqn, otherwise: Callable[[], Any]) -> Any:
+def _place(eqn: JaxprEqn, otherwise: Callable[[], Location | None]) -> Location | None:
     return location_of(eqn) or otherwise()
 
 

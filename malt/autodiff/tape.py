@@ -15,6 +15,7 @@ from malt.autodiff.windows import Reader, Window
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import Atom, is_inexact
+from malt.ir.walk import body_of
 from malt.tracing.core.array import Array
 from malt.tracing.core.scalar import Size, maximum, python_value
 
@@ -73,13 +74,21 @@ class Contents:
 Item = Single | Column | Contents
 
 
+@dataclass(frozen=True)
+class StackPart:
+    """The buffer of one dtype's stack, or its height."""
+
+    dtype: np.dtype
+    is_height: bool
+
+
 @dataclass
 class Tape:
     saved: dict[int, list[Item]] = field(default_factory=lambda: defaultdict(list))
     """By the identity of the equation that they are saved after, in the order of their use."""
-    inputs: list[Item | tuple[np.dtype, int]] = field(default_factory=list)
-    """What the reverse sweep is given: an item, or a stack's buffer (0) or height (1)."""
+    inputs: list[Item | StackPart] = field(default_factory=list)
+    """What the reverse sweep is given. The height of a stack follows its buffer."""
 
 
 def indices(loops: tuple[JaxprEqn, ...], read: Reader) -> list[Size]:
-    return [python_value(read(loop.params["body"].invars[0])) for loop in loops]
+    return [python_value(read(body_of(loop).invars[0])) for loop in loops]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
 from malt.errors import CompileError
-from malt.library.core.coercion import as_array
+from malt.library.core.coercion import Operand, as_array
 from malt.signature import objects
 from malt.tracing.core.array import Array, Value, extent
 from malt.tracing.core.context import check, fail, refuse
@@ -21,27 +21,34 @@ from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import items_of
 
+Leaf = Operand | JaxValue
+Tree = object
+"""A leaf, a container of trees, or any other value, which is left as it is."""
 
-def is_leaf(value: Any) -> bool:
+T = TypeVar("T")
+
+
+def is_leaf(value: object) -> TypeGuard[Leaf]:
     return is_number(value) or isinstance(value, Array | JaxValue)
 
 
-def is_container(value: Any) -> bool:
+def is_container(value: object) -> bool:
     is_stateful = isinstance(value, objects.Stateful | RandomSource)
     return isinstance(value, tuple) or (objects.is_mutable(value) and not is_stateful)
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+def mapped(function: Callable[[object], object], tree: Tree) -> Any:
     """A copy of the containers, with `function` of all else in them."""
     return walk.mapped(function, tree, is_container)
 
 
-def as_one_array(value: Any, if_empty: Callable[[Array], Any]) -> Any:
+def as_one_array(value: object, if_empty: Callable[[Array], object]) -> object:
     """The `np.array` of a list is a vector of floats if that is empty. Replace it on that path."""
-    if not isinstance(value, Union) or not all(isinstance(each, Array) for each in value._options):
+    if not isinstance(value, Union):
         return value
-    full = [each for each in value._options if 0 not in map(extent, each.sizes)]
-    if len(full) != 1:
+    arrays = [each for each in value._options if isinstance(each, Array)]
+    full = [each for each in arrays if 0 not in map(extent, each.sizes)]
+    if len(arrays) < len(value._options) or len(full) != 1:
         return value
     return split(lambda option: option if option is full[0] else if_empty(full[0]), value)
 
@@ -51,10 +58,10 @@ def _refuse_empty(_: Array) -> None:
     check(False, CompileError, message)
 
 
-def normalised(tree: Any, stacks_lists: bool) -> Any:
+def normalised(tree: Tree, stacks_lists: bool) -> Any:
     """A copy in which everything numeric is a leaf. A list in memory may become one array."""
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> object:
         value = as_one_array(adopt(value), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
@@ -74,21 +81,25 @@ def normalised(tree: Any, stacks_lists: bool) -> Any:
     return mapped(leaf, tree)
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: Tree) -> list[Leaf]:
     return list(filter(is_leaf, walk.leaves(tree, is_container)))
 
 
-def rebuilt(tree: Any, values: Iterable[Any]) -> Any:
+def rebuilt(tree: T, values: Iterable[object]) -> T:
     remaining = iter(values)
     return mapped(lambda each: next(remaining) if is_leaf(each) else each, tree)
 
 
-def leaves_like(tree: Any, other: Any, what: str) -> list[Any]:
+def leaves_like(tree: Tree, other: Tree, what: str) -> list[Leaf]:
     """The leaves of `other` in the order of the tree's. A list may stand for an array."""
     if not is_container(tree):
-        if is_leaf(tree) and not is_leaf(other) and not isinstance(other, list | tuple):
+        if not is_leaf(tree):
+            return []
+        if is_leaf(other):
+            return [other]
+        if not isinstance(other, list | tuple):
             fail(TypeError, f"{what}: expected a number or an array")
-        return [other if is_leaf(other) else as_array(other)] if is_leaf(tree) else []
+        return [as_array(other)]
     items = items_of(tree)
     if not is_container(other) or items_of(other).keys() != items.keys():
         fail(TypeError, f"{what}: expected a `{type(tree).__name__}` with the items {list(items)}")
@@ -96,12 +107,12 @@ def leaves_like(tree: Any, other: Any, what: str) -> list[Any]:
     return [leaf for key in items for leaf in leaves_like(items[key], others[key], what)]
 
 
-def data_of(leaf: Any) -> Value:
+def data_of(leaf: Leaf) -> Value:
     leaf = leaf.data if isinstance(leaf, JaxValue) else leaf
     return leaf if isinstance(leaf, Array) else as_scalar(leaf)
 
 
-def dressed(data: Value, like: Any) -> Any:
+def dressed(data: Value, like: Leaf) -> Value | JaxValue:
     """The data as a JAX value, if `like` is one."""
     if not isinstance(like, JaxValue):
         return data
@@ -112,12 +123,12 @@ def dressed(data: Value, like: Any) -> Any:
 class Borrowed:
     """Copies of containers with other leaves, whose changes can be made to the originals."""
 
-    def __init__(self, original: Any, copy: Any) -> None:
-        self._pairs: list[tuple[Any, Any, dict[Any, Any]]] = []
-        self._originals: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, original: Tree, copy: Tree) -> None:
+        self._pairs: list[tuple[Tree, Tree, dict[Hashable, object]]] = []
+        self._originals: dict[int, tuple[Tree, Tree]] = {}
         self._match(original, copy)
 
-    def _match(self, original: Any, copy: Any) -> None:
+    def _match(self, original: Tree, copy: Tree) -> None:
         self._originals[id(copy)] = (copy, original)
         if is_container(copy) and not isinstance(copy, tuple):
             self._pairs.append((original, copy, items_of(copy)))

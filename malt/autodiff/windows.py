@@ -14,7 +14,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.linear import Form, Linear
 from malt.ir.types import Atom
-from malt.ir.walk import index_of
+from malt.ir.walk import body_of, handle_of, index_of
 from malt.tracing.core.array import Array
 from malt.tracing.core.scalar import Size, maximum, python_value, select
 
@@ -77,7 +77,7 @@ def windows_of(nest: JaxprEqn, survey: Survey) -> dict[Var, Window]:
     """The window of each load that has one. The nest is flat, and does not write to a window."""
     found: dict[Var, Window] = {}
     for load, loops in _loads((nest,)):
-        handle = load.invars[0]
+        handle = handle_of(load)
         if not survey.is_outside(handle, nest) or survey.is_written_in(handle, nest):
             continue
         forms = [survey.form(atom) for atom in index_of(load)]
@@ -99,14 +99,14 @@ def windows_of(nest: JaxprEqn, survey: Survey) -> dict[Var, Window]:
 
 def _axis(form: Form, loops: tuple[JaxprEqn, ...]) -> tuple[int | None, Form]:
     for number, loop in enumerate(loops):
-        if form.terms.get(index := loop.params["body"].invars[0]) == 1:
+        if form.terms.get(index := body_of(loop).invars[0]) == 1:
             return number, form - Linear.of(index)
     return None, form
 
 
 def _loads(loops: tuple[JaxprEqn, ...]) -> Iterator[tuple[JaxprEqn, tuple[JaxprEqn, ...]]]:
     """The loads that happen on every trip, with the loops around them."""
-    for eqn in loops[-1].params["body"].eqns:
+    for eqn in body_of(loops[-1]).eqns:
         if eqn.primitive is p.load:
             yield eqn, loops
         elif eqn.primitive is p.for_:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
+
+from malt.ir.jax_api import ShapedArray
 from malt.jax_bridge.session import session
 from malt.tracing.core.scalar import Size
 
@@ -14,11 +16,12 @@ from malt.tracing.core.scalar import Size
 class Application:
     """The types of one use of a primitive."""
 
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
+    inputs: Sequence[ShapedArray]
+    outputs: Sequence[ShapedArray]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
+        """Of the first result. For random keys, it is JAX's imitation of a dtype."""
         return self.outputs[0].dtype
 
     @property
@@ -29,5 +32,5 @@ class Application:
         return sizes_of(self.outputs[output])
 
 
-def sizes_of(aval: Any) -> list[Size]:
+def sizes_of(aval: ShapedArray) -> list[Size]:
     return [session().symbols.size(dimension) for dimension in aval.shape]

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.elementwise_rules import reinterpreted
-from malt.jax_bridge.rules import evaluate, require_not_empty, rule
-from malt.jax_bridge.session import Data, is_key
+from malt.jax_bridge.jax_types import JaxProgram, key_shape
+from malt.jax_bridge.rules import evaluate_scalars, require_not_empty, rule
+from malt.jax_bridge.session import is_key
 from malt.library.core.broadcasting import stretch
-from malt.library.core.coercion import as_array
+from malt.library.core.coercion import Operand, as_array
 from malt.library.numpy.arrays import joining
 from malt.library.numpy.arrays.reshaping import expand_dims, flip, reshaped
 from malt.library.numpy.linalg import products
 from malt.library.numpy.maths import reductions
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.derivatives import without_derivative
-from malt.tracing.core.scalar import Scalar, cast
+from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast
 
 
-def _with_words(application: Application, array: Array) -> list[Any]:
+def _with_words(application: Application, array: Array) -> list[Size]:
     """The result's shape, with the last axis that the words of random keys take."""
     return [*application.shape, *array.sizes[len(application.inputs[0].shape) :]]
 
@@ -39,22 +40,22 @@ def _with_words(application: Application, array: Array) -> list[Any]:
     "sharding_constraint",
     when_empty=True,
 )
-def _unchanged(application: Application, *operands: Data, **_: Any) -> Any:
+def _unchanged(application: Application, *operands: Value, **_: object) -> Sequence[Value]:
     return operands
 
 
 @rule("stop_gradient", when_empty=True)
-def _stop_gradient(application: Application, operand: Data) -> Data:
+def _stop_gradient(application: Application, operand: Value) -> Value:
     return without_derivative(operand)
 
 
 @rule("dim_as_value", when_empty=True)
-def _size(application: Application, *, dim: Any) -> Data:
+def _size(application: Application, *, dim: Size) -> Size:
     return dim
 
 
 @rule("iota", when_empty=True)
-def _iota(application: Application, *, dimension: int, **_: Any) -> Data:
+def _iota(application: Application, *, dimension: int, **_: object) -> Value:
     return nests.generate(
         application.shape, lambda *index: cast(index[dimension], application.dtype)
     )
@@ -62,8 +63,8 @@ def _iota(application: Application, *, dimension: int, **_: Any) -> Data:
 
 @rule("broadcast_in_dim", when_empty=True)
 def _broadcast(
-    application: Application, operand: Data, *, broadcast_dimensions: Any, **_: Any
-) -> Data:
+    application: Application, operand: Value, *, broadcast_dimensions: Sequence[int], **_: object
+) -> Value:
     if not isinstance(operand, Array):
         return nests.generate(application.shape, lambda *_: operand)
     new = tuple(axis for axis in range(len(application.shape)) if axis not in broadcast_dimensions)
@@ -77,7 +78,9 @@ def _broadcast(
 
 
 @rule("reshape", when_empty=True)
-def _reshape(application: Application, operand: Data, *, dimensions: Any, **_: Any) -> Data:
+def _reshape(
+    application: Application, operand: Value, *, dimensions: Sequence[int] | None, **_: object
+) -> Value:
     array = as_array(operand)
     return reshaped(
         array if dimensions is None else array.permute(dimensions), _with_words(application, array)
@@ -85,17 +88,17 @@ def _reshape(application: Application, operand: Data, *, dimensions: Any, **_: A
 
 
 @rule("squeeze", when_empty=True)
-def _squeeze(application: Application, operand: Array, *, dimensions: Any) -> Data:
+def _squeeze(application: Application, operand: Array, *, dimensions: Sequence[int]) -> Value:
     return operand.pick(dict.fromkeys(dimensions, 0))
 
 
 @rule("transpose", when_empty=True)
-def _transpose(application: Application, operand: Array, *, permutation: Any) -> Data:
+def _transpose(application: Application, operand: Array, *, permutation: Sequence[int]) -> Value:
     return operand.permute([*permutation, *range(len(permutation), operand.ndim)])
 
 
 @rule("rev", when_empty=True)
-def _reverse(application: Application, operand: Array, *, dimensions: Any) -> Data:
+def _reverse(application: Application, operand: Array, *, dimensions: Sequence[int]) -> Value:
     return flip(operand, tuple(dimensions))
 
 
@@ -104,10 +107,10 @@ def _slice(
     application: Application,
     operand: Array,
     *,
-    start_indices: Any,
-    limit_indices: Any,
-    strides: Any,
-) -> Data:
+    start_indices: Sequence[Size],
+    limit_indices: Sequence[Size],
+    strides: Sequence[Size] | None,
+) -> Value:
     for start, limit, size in zip(start_indices, limit_indices, operand.sizes):
         require_not_empty((start >= 0) & (limit <= size), "slice")
     for axis, (start, length) in enumerate(zip(start_indices, application.shape)):
@@ -116,58 +119,61 @@ def _slice(
 
 
 @rule("concatenate", when_empty=True)
-def _concatenate(application: Application, *operands: Array, dimension: int) -> Data:
+def _concatenate(application: Application, *operands: Array, dimension: int) -> Value:
     return joining.concatenate(operands, dimension)
 
 
 @rule("split", when_empty=True)
-def _split(application: Application, operand: Array, *, sizes: Any, axis: int) -> Any:
+def _split(
+    application: Application, operand: Array, *, sizes: Sequence[Size], axis: int
+) -> list[Array]:
     starts = itertools.accumulate(sizes, initial=0)
     return [operand.narrow(axis, start, size) for start, size in zip(starts, sizes)]
 
 
 @rule("stack", when_empty=True)
-def _stack(application: Application, *operands: Data, axis: int) -> Data:
+def _stack(application: Application, *operands: Value, axis: int) -> Value:
     return joining.stack(operands, axis)
 
 
 @rule("unstack", when_empty=True)
-def _unstack(application: Application, operand: Array, *, axis: int) -> Any:
+def _unstack(application: Application, operand: Array, *, axis: int) -> list[Array]:
     return [operand.pick({axis: position}) for position in range(len(application.outputs))]
 
 
 @rule("tile", when_empty=True, wordwise=True)
-def _tile(application: Application, operand: Data, *, reps: Any) -> Data:
+def _tile(application: Application, operand: Value, *, reps: Sequence[Size]) -> Value:
     array = as_array(operand)
     shape = [size for pair in zip(reps, array.sizes) for size in pair]
     return reshaped(nests.generate(shape, lambda *at: array.load(*at[1::2])), application.shape)
 
 
 @rule("empty", "empty2", when_empty=True)
-def _empty(application: Application, **_: Any) -> Data:
+def _empty(application: Application, **_: object) -> Value:
     if is_key(application.dtype):
-        shape = [*application.shape, *application.dtype._impl.key_shape]
+        shape = [*application.shape, *key_shape(application.outputs[0])]
         return nests.generate(shape, lambda *_: np.uint32(0))
     return nests.generate(application.shape, lambda *_: cast(0, application.dtype))
 
 
 @rule("bitcast_convert_type", when_empty=True)
-def _bitcast(application: Application, operand: Data, **_: Any) -> Data:
+def _bitcast(application: Application, operand: Value, **_: object) -> Value:
     """Between dtypes of different widths, the narrow side has an extra axis, low bytes first."""
     source, dtype = as_array(operand), application.dtype
     old, new = source.dtype.itemsize, dtype.itemsize
     wide = np.dtype(f"u{max(old, new)}")
 
-    def bits(*index: Any) -> Any:
+    def bits(*index: Size) -> Scalar:
         return cast(reinterpreted(source.load(*index), np.dtype(f"u{old}")), wide)
 
-    def element(*index: Any) -> Any:
+    def element(*index: Size) -> Scalar:
         if old == new:
             return reinterpreted(source.load(*index), dtype)
         if old > new:
             value = bits(*index[:-1]) >> cast(index[-1] * (8 * new), wide)
         else:
-            value = sum(bits(*index, part) << (8 * old * part) for part in range(new // old))
+            parts = (bits(*index, part) << (8 * old * part) for part in range(new // old))
+            value = sum(parts, cast(0, wide))
         return reinterpreted(cast(value, np.dtype(f"u{new}")), dtype)
 
     return nests.generate(application.shape, element) if application.shape else element()
@@ -175,7 +181,7 @@ def _bitcast(application: Application, operand: Data, **_: Any) -> Data:
 
 def _register_accumulation(name: str, ufunc: np.ufunc) -> None:
     @rule(name, when_empty=True)
-    def accumulate(application: Application, operand: Array, *, axis: int, reverse: bool) -> Data:
+    def accumulate(application: Application, operand: Array, *, axis: int, reverse: bool) -> Value:
         source = flip(operand, axis) if reverse else operand
         result = reductions.accumulate(ufunc, source, axis, application.dtype)
         return flip(result, axis) if reverse else result
@@ -190,20 +196,25 @@ _register_accumulation("cumlogsumexp", np.logaddexp)
 
 @rule("reduce", when_empty=True)
 def _reduce(
-    application: Application, *operands: Data, jaxpr: Any, dimensions: Any, **_: Any
-) -> Any:
+    application: Application,
+    *operands: Value,
+    jaxpr: JaxProgram,
+    dimensions: Sequence[int],
+    **_: object,
+) -> list[Array]:
     count = len(operands) // 2
     arrays = [as_array(each) for each in operands[:count]]
+    initial = list(map(as_scalar, operands[count:]))
     kept = [axis for axis in range(arrays[0].ndim) if axis not in dimensions]
     results = [nests.allocate(application.shape, aval.dtype) for aval in application.outputs]
 
-    def reduce_one(*outer: Any) -> None:
+    def reduce_one(*outer: Size) -> None:
         lines = [array.pick(dict(zip(kept, outer))) for array in arrays]
 
-        def step(index: Any, *state: Data) -> list[Data]:
-            return evaluate(jaxpr, *state, *(line.load(*index) for line in lines))
+        def step(index: Sequence[Size], *state: Scalar) -> list[Scalar]:
+            return evaluate_scalars(jaxpr, *state, *(line.load(*index) for line in lines))
 
-        for result, value in zip(results, nests.fold(lines[0].sizes, operands[count:], step)):
+        for result, value in zip(results, nests.fold(lines[0].sizes, initial, step)):
             result.store(outer, value)
 
     nests.for_each(application.shape, reduce_one)
@@ -212,7 +223,9 @@ def _reduce(
 
 def _register_reduction(name: str, ufunc: np.ufunc) -> None:
     @rule(f"reduce_{name}", when_empty=True)
-    def reduce(application: Application, operand: Data, *, axes: Any, **_: Any) -> Data:
+    def reduce(
+        application: Application, operand: Value, *, axes: Sequence[int], **_: object
+    ) -> Operand:
         dtype, initial = application.dtype, None
         if ufunc.identity is None:
             initial = cast(reductions.extreme(dtype, lowest=ufunc is np.maximum), dtype)
@@ -239,14 +252,17 @@ rule("argmin", when_empty=True)(lambda _, operand, *, axes, index_dtype: operand
 
 @rule("dot_general", when_empty=True)
 def _dot_general(
-    application: Application, *operands: Data, dimension_numbers: Any, **_: Any
-) -> Data:
+    application: Application,
+    *operands: Value,
+    dimension_numbers: Sequence[tuple[Sequence[int], Sequence[int]]],
+    **_: object,
+) -> Operand:
     """As a product of stacks of matrices, with a vector wherever an operand has no free axis."""
     arranged = []
     for side, (operand, summed, batch) in enumerate(zip(operands, *dimension_numbers)):
         array = as_array(operand, application.dtype)
         free = [axis for axis in range(array.ndim) if axis not in (*summed, *batch)]
-        groups = [free, summed][:: -1 if side else 1]
+        groups = [summed, free] if side else [free, summed]
         groups = [group for group in groups if group is summed or free or batch]
         sizes = [math.prod(array.sizes[axis] for axis in group) for group in groups]
         ordered = array.permute([*batch, *(axis for group in groups for axis in group)])

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 
-from malt.ir.jax_api import set_current_trace
+from malt.ir.jax_api import Tracer, set_current_trace
 from malt.jax_bridge import indexing, substitutes
 from malt.jax_bridge.calls import jax_call, operate
 from malt.jax_bridge.conversion import from_jax
@@ -19,7 +18,7 @@ from malt.tracing.core.context import natively
 from malt.tracing.values.jax_value import JaxValue
 
 
-def _attribute(value: JaxValue, name: str) -> Any:
+def _attribute(value: JaxValue, name: str) -> object:
     if name == "at":
         return indexing.At(value)
     if name in ("ndim", "size"):
@@ -34,7 +33,7 @@ def _attribute(value: JaxValue, name: str) -> Any:
     if name in substitutes.METHODS:
         return lambda *args, **kwargs: jax_call(*substitutes.METHODS[name](value, *args), **kwargs)
 
-    def method(receiver: Any, *args: Any, **kwargs: Any) -> Any:
+    def method(receiver: Tracer, *args: object, **kwargs: object) -> object:
         return getattr(receiver, name)(*args, **kwargs)
 
     method.__name__ = name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -47,7 +48,7 @@ _BROADCASTING = frozenset(
 )
 
 
-def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def jax_call(function: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
     if any(isinstance(each, Union) for each in args):
         return split(lambda *chosen: jax_call(function, *chosen, **kwargs), *args)
     if inspect.isfunction(function) and function.__module__ in _TREE_MODULES:
@@ -59,7 +60,7 @@ def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if getattr(function, "__hash__", None) and function in _BROADCASTING:
         args = _broadcast(args)
 
-    def attempt() -> Any:
+    def attempt() -> object:
         positional, keywords = to_jax(_with_symbols(function, args, kwargs))
         is_pytree = not jax.tree_util.all_leaves([function])  # such as the result of `jax.vjp`
         return from_jax((to_jax(function) if is_pytree else function)(*positional, **keywords))
@@ -67,7 +68,9 @@ def jax_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return trace_call(attempt, purity.name_of(function), list(leaves((args, kwargs))))
 
 
-def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _with_symbols(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
     """The arguments, with symbols in place of the run-time integers that are sizes."""
     is_jax_function = (getattr(function, "__module__", None) or "").partition(".")[0] == "jax"
     if not is_jax_function or not any(map(is_integer, leaves((args, kwargs)))):
@@ -81,7 +84,7 @@ def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any
     return bound.args, bound.kwargs
 
 
-def _as_symbols(value: Any) -> Any:
+def _as_symbols(value: object) -> object:
     if isinstance(value, tuple | list):
         return tuple(map(_as_symbols, value))
     if not is_integer(value):
@@ -91,7 +94,7 @@ def _as_symbols(value: Any) -> Any:
     return session().symbols.dimension(size)
 
 
-def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
+def _debug_callback(callback: Callable[..., object], /, *args: object, **kwargs: object) -> None:
     """A module's function runs in Python. Any other may hold traced state, so it is compiled."""
     is_global = (
         inspect.isfunction(callback)
@@ -101,7 +104,7 @@ def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
     )
     if is_global or callback is print:
 
-        def bind(*args: Any, **kwargs: Any) -> None:
+        def bind(*args: object, **kwargs: object) -> None:
             jax.debug.callback(callback, *args, **kwargs)
 
         return jax_call(bind, *args, **kwargs)
@@ -115,24 +118,24 @@ def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> None:
     call(callback, *positional, **keywords)
 
 
-def _broadcast(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _broadcast(args: tuple[object, ...]) -> tuple[object, ...]:
     """Operands in one shape, if JAX could not tell how their run-time sizes broadcast."""
     arrays = [each for each in args if isinstance(each, Array | JaxValue) and each.shape]
     if len(arrays) < 2 or all(isinstance(size, int) for each in arrays for size in each.shape):
         return args
     shape = broadcasting.broadcast_shapes(*(each.shape for each in arrays), error=TypeError)
 
-    def stretched(value: Any) -> Any:
-        if isinstance(value, JaxValue) and value.shape:
-            return JaxValue(broadcasting.stretch(value.data, shape), value.weak)  # type: ignore[arg-type]
-        return (
-            broadcasting.stretch(value, shape) if isinstance(value, Array) and value.ndim else value
-        )
+    def stretched(value: object) -> object:
+        if isinstance(value, JaxValue) and value.shape and isinstance(value.data, Array):
+            return JaxValue(broadcasting.stretch(value.data, shape), value.weak)
+        if isinstance(value, Array) and value.ndim:
+            return broadcasting.stretch(value, shape)
+        return value
 
     return tuple(map(stretched, args))
 
 
-def operate(name: str, *operands: Any) -> Any:
+def operate(name: str, *operands: object) -> Any:
     if not all(
         isinstance(x, Scalar | Array | JaxValue) or not isinstance(x, Staged) for x in operands
     ):

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from malt.ir.jax_api import ShapedArray, Tracer
 from malt.jax_bridge.application import Application, sizes_of
+from malt.jax_bridge.jax_types import HiPrimitive, JaxProgram, SolveParts, key_shape
 from malt.jax_bridge.rules import evaluate, expand, rule
-from malt.jax_bridge.session import Data, is_key
+from malt.jax_bridge.session import is_key
 from malt.library.core.broadcasting import assign
-from malt.library.core.coercion import as_index, unwrapped
+from malt.library.core.coercion import Operand, as_index, unwrapped
 from malt.tracing.control import loops
 from malt.tracing.control.branches import switch
 from malt.tracing.control.truth import truth
 from malt.tracing.core import nests
-from malt.tracing.core.scalar import as_scalar, is_number
+from malt.tracing.core.array import Array, Value
+from malt.tracing.core.scalar import Plain, Size, as_scalar
 
 
-def _as_data(values: Any) -> tuple[Data, ...]:
+def _as_data(values: Iterable[Operand]) -> tuple[Value, ...]:
     """Joining paths turns a scalar whose value is known into a plain number."""
-    return tuple(as_scalar(value) if is_number(value) else value for value in values)
+    return tuple(as_scalar(value) if isinstance(value, Plain) else value for value in values)
 
 
 @rule(
@@ -37,13 +41,19 @@ def _as_data(values: Any) -> tuple[Data, ...]:
     "custom_vjp_call",
     when_empty=True,
 )
-def _call(application: Application, *operands: Data, **params: Any) -> Any:
+def _call(application: Application, *operands: Value, **params: JaxProgram) -> list[Value]:
     return evaluate(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], *operands)
 
 
 @rule("cond", when_empty=True)
-def _cond(application: Application, index: Data, *operands: Data, branches: Any, **_: Any) -> Any:
-    def arm(jaxpr: Any) -> Any:
+def _cond(
+    application: Application,
+    index: Value,
+    *operands: Value,
+    branches: Sequence[JaxProgram],
+    **_: object,
+) -> Sequence[Operand]:
+    def arm(jaxpr: JaxProgram) -> Callable[[], tuple[Value, ...]]:
         return lambda: tuple(evaluate(jaxpr, *operands))
 
     return switch(as_index(index), list(map(arm, branches)))
@@ -52,12 +62,12 @@ def _cond(application: Application, index: Data, *operands: Data, branches: Any,
 @rule("while", when_empty=True)
 def _while(
     application: Application,
-    *operands: Data,
-    cond_jaxpr: Any,
+    *operands: Value,
+    cond_jaxpr: JaxProgram,
     cond_nconsts: int,
-    body_jaxpr: Any,
+    body_jaxpr: JaxProgram,
     body_nconsts: int,
-) -> Any:
+) -> Sequence[Operand]:
     tested, fixed = operands[:cond_nconsts], operands[cond_nconsts : cond_nconsts + body_nconsts]
     state = operands[cond_nconsts + body_nconsts :]
 
@@ -75,18 +85,18 @@ def _while(
 @rule("scan", when_empty=True)
 def _scan(
     application: Application,
-    *operands: Data,
-    jaxpr: Any,
-    length: Any,
+    *operands: Value,
+    jaxpr: JaxProgram,
+    length: Size,
     reverse: bool,
-    **params: Any,
-) -> Any:
+    **params: object,
+) -> list[Value]:
     num_consts, num_carry = _scan_counts(params, operands)
     fixed, state = operands[:num_consts], operands[num_consts : num_consts + num_carry]
     inputs = operands[num_consts + num_carry :]
     outputs = [_allocate(aval) for aval in application.outputs[num_carry:]]
 
-    def trip(index: Any) -> None:
+    def trip(index: Size) -> None:
         nonlocal state
         position = {0: length - 1 - index if reverse else index}
         rows = (unwrapped(each.pick(position)) for each in inputs)
@@ -99,7 +109,7 @@ def _scan(
     return [*state, *outputs]
 
 
-def _scan_counts(params: dict[str, Any], operands: Any) -> tuple[int, int]:
+def _scan_counts(params: dict[str, Any], operands: Sequence[Value]) -> tuple[int, int]:
     """How many operands are fixed, and how many are carried. JAX 0.12 gives these as a tree."""
     if "ft_in" not in params:
         return params["num_consts"], params["num_carry"]
@@ -108,28 +118,31 @@ def _scan_counts(params: dict[str, Any], operands: Any) -> tuple[int, int]:
 
 
 @rule("platform_index")
-def _platform(application: Application, *, platforms: Any) -> int:
+def _platform(application: Application, *, platforms: Sequence[Sequence[str] | None]) -> int:
     return next(n for n, names in enumerate(platforms) if names is None or "cpu" in names)
 
 
 @rule("custom_linear_solve", when_empty=True)
 def _linear_solve(
-    application: Application, *operands: Data, const_lengths: Any, jaxprs: Any
-) -> Any:
+    application: Application,
+    *operands: Value,
+    const_lengths: SolveParts[int],
+    jaxprs: SolveParts[JaxProgram],
+) -> list[Value]:
     start = const_lengths.matvec + const_lengths.vecmat
     fixed = operands[start : start + const_lengths.solve]
     return evaluate(jaxprs.solve, *fixed, *operands[sum(const_lengths) :])
 
 
 @rule("call_hi_primitive", when_empty=True)
-def _composite(application: Application, *operands: Data, _prim: Any) -> Any:
-    def lowered(*leaves: Any) -> Any:
+def _composite(application: Application, *operands: Value, _prim: HiPrimitive) -> list[Value]:
+    def lowered(*leaves: Tracer) -> object:
         return _prim.expand(*jax.tree.unflatten(_prim.in_tree, leaves))
 
     return expand(lowered, application, *operands)
 
 
-def _allocate(aval: Any) -> Data:
+def _allocate(aval: ShapedArray) -> Array:
     if is_key(aval.dtype):
-        return nests.allocate([*sizes_of(aval), *aval.dtype._impl.key_shape], np.dtype(np.uint32))
+        return nests.allocate([*sizes_of(aval), *key_shape(aval)], np.dtype(np.uint32))
     return nests.allocate(sizes_of(aval), aval.dtype)

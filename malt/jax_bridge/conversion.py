@@ -6,11 +6,11 @@ import functools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 
-from malt.ir.jax_api import is_symbolic_dim
+from malt.jax_bridge.jax_types import is_symbolic
 from malt.jax_bridge.session import MaltTracer, adopt, session, tracer_of
 from malt.library.core.coercion import as_array
 from malt.signature import objects
@@ -26,10 +26,10 @@ from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
 
-Converter = Callable[[Any], Any]
+Converter = Callable[[object], object]
 
 
-def is_integer(value: Any) -> bool:
+def is_integer(value: object) -> bool:
     """Whether this is a run-time integer: Python's, NumPy's or JAX's."""
     value = known(value.data if isinstance(value, JaxValue) else value)
     return isinstance(value, Scalar) and value.dtype.kind in "iu"
@@ -39,10 +39,10 @@ def _is_built_in(value: object) -> bool:
     return type(value) in (tuple, Shape, list, List, dict, slice)
 
 
-def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
+def _mapped(convert: Converter, value: object, list_type: type) -> Any:
     """`value` with its leaves converted: for JAX if `list_type` is `list`, else for traced code."""
 
-    def inner(item: Any) -> Any:
+    def inner(item: object) -> object:
         return _mapped(convert, item, list_type)
 
     def class_for(cls: type) -> type:
@@ -64,30 +64,32 @@ def _mapped(convert: Converter, value: Any, list_type: type) -> Any:
     return _as_class(result, state(Outside).substitute(type(result)))
 
 
-def _as_class(value: Any, cls: type) -> Any:
+def _as_class(value: object, cls: type) -> object:
     """JAX knows a user's class as a pytree, and not the subclass that traced code uses for it."""
     return value if type(value) is cls else walk.with_items(value, walk.items_of(value), cls)
 
 
-def _is_traced_callable(value: Any) -> bool:
+def _is_traced_callable(value: object) -> TypeGuard[Callable[..., object]]:
     kinds = types.FunctionType | types.MethodType | functools.partial
     return isinstance(value, kinds) and not purity.is_jax_code(value)
 
 
-def _callback(function: Any, inward: Converter, outward: Converter) -> Callable[..., Any]:
+def _callback(
+    function: Callable[..., object], inward: Callable[[object], Any], outward: Converter
+) -> Callable[..., object]:
     @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
+    def traced(*args: object, **kwargs: object) -> object:
         return outward(call(function, *inward(args), **inward(kwargs)))
 
     return traced
 
 
-def to_jax(value: Any) -> Any:
+def to_jax(value: object) -> Any:
     """A value as JAX is to see it."""
     return _mapped(_leaf_to_jax, value, list)
 
 
-def _leaf_to_jax(value: Any) -> Any:
+def _leaf_to_jax(value: object) -> object:
     value = known(value)
     if isinstance(value, GrowableList):
         return tracer_of(as_array(value))
@@ -96,13 +98,13 @@ def _leaf_to_jax(value: Any) -> Any:
     return _callback(value, from_jax, to_jax) if _is_traced_callable(value) else value
 
 
-def from_jax(value: Any) -> Any:
+def from_jax(value: object) -> Any:
     """What JAX gave, as traced code is to see it."""
     return _mapped(_leaf_from_jax, value, List)
 
 
-def _leaf_from_jax(value: Any) -> Any:
-    if is_symbolic_dim(value):
+def _leaf_from_jax(value: object) -> object:
+    if is_symbolic(value):
         return session().symbols.size(value)
     return adopt(value) if isinstance(value, MaltTracer) else value
 
@@ -111,11 +113,11 @@ def _leaf_from_jax(value: Any) -> Any:
 class _Leaf:
     """Hides a stand-in from JAX, which would turn it into a JAX value."""
 
-    value: Any
+    value: object
 
 
-def _hide(value: Any) -> Any:
-    def hidden(leaf: Any) -> Any:
+def _hide(value: object) -> object:
+    def hidden(leaf: object) -> object:
         if isinstance(leaf, GrowableList):
             return [hidden(item) for item in leaf]
         if isinstance(leaf, Staged):
@@ -125,17 +127,20 @@ def _hide(value: Any) -> Any:
     return _mapped(hidden, value, list)
 
 
-def _reveal(value: Any) -> Any:
+def _reveal(value: object) -> object:
     return _mapped(lambda leaf: leaf.value if isinstance(leaf, _Leaf) else leaf, value, List)
 
 
-def call_on_leaves(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_on_leaves(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     """Call one of `jax.tree`'s functions, which leave NumPy arrays and numbers as they are."""
 
-    def argument(value: Any) -> Any:
+    def argument(value: object) -> object:
         value = _hide(value)
-        is_function = callable(value) and jax.tree_util.all_leaves([value])
-        return _callback(value, _reveal, _hide) if is_function else value
+        if callable(value) and jax.tree_util.all_leaves([value]):
+            return _callback(value, _reveal, _hide)
+        return value
 
     keywords = {key: argument(value) for key, value in kwargs.items()}
     return _reveal(natively(function, *map(argument, args), **keywords))

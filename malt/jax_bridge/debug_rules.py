@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.rules import rule
-from malt.jax_bridge.session import Data, is_key
+from malt.jax_bridge.session import is_key
 from malt.tracing.boundary.messages import send
 from malt.tracing.control.calls import call
+from malt.tracing.core.array import Value
 from malt.tracing.core.context import current, refuse
 from malt.tracing.values.jax_value import JaxValue
 
 
 def _send(
-    label: str, action: Callable[..., Any], application: Application, operands: Sequence[Data]
+    label: str, action: Callable[..., object], application: Application, operands: Sequence[Value]
 ) -> None:
-    def deliver(*values: Any) -> None:
+    def deliver(*values: object) -> None:
         # The arrays are copied because the action may keep them, and malt reuses their buffers.
         action(*(value.copy() if isinstance(value, np.ndarray) else value for value in values))
 
@@ -32,32 +34,34 @@ def _send(
 
 
 @rule("debug_callback", when_empty=True)
-def _callback(application: Application, *operands: Data, callback: Any, **_: Any) -> None:
+def _callback(
+    application: Application, *operands: Value, callback: Callable[..., object], **_: object
+) -> None:
     _send("jax.debug.callback", callback, application, operands)
 
 
 @rule("debug_print", when_empty=True)
 def _print(
     application: Application,
-    *operands: Data,
+    *operands: Value,
     fmt: str,
-    in_tree: Any,
-    static_args: Any,
-    np_printoptions: Any,
+    in_tree: PyTreeDef,
+    static_args: Iterable[tuple[int, object]],
+    np_printoptions: Iterable[tuple[str, Any]],
     has_placeholders: bool,
-    logging_record: Any,
-    **_: Any,
+    logging_record: object,
+    **_: object,
 ) -> None:
     if logging_record is not None:
         refuse("`jax.debug.log` is not supported", "use jax.debug.print")
 
-    def arguments(values: Sequence[Any]) -> Any:
+    def arguments(values: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
         leaves = list(values)
         for position, value in sorted(dict(static_args).items()):
             leaves.insert(position, value)
         return jax.tree.unflatten(in_tree, leaves)
 
-    def show(*values: Any) -> None:
+    def show(*values: object) -> None:
         args, kwargs = arguments(values)
         with np.printoptions(**dict(np_printoptions)):
             print(*([fmt.format(*args, **kwargs)] if has_placeholders else [fmt, *args]))

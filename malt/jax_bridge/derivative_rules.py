@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
+from malt.ir.jax_api import ShapedArray, Tracer
 from malt.jax_bridge.application import Application, sizes_of
-from malt.jax_bridge.session import Data, session
-from malt.tracing.core.array import Array
+from malt.jax_bridge.jax_types import Binder
+from malt.jax_bridge.session import MaltTracer, session
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.scalar import as_scalar, python_value
 
@@ -19,10 +20,10 @@ from malt.tracing.core.scalar import as_scalar, python_value
 def derived(
     name: str,
     application: Application,
-    operands: Sequence[Data],
-    primal: Callable[..., Sequence[Data]],
-    bind: Callable[..., Sequence[Any]],
-) -> Sequence[Data]:
+    operands: Sequence[Value],
+    primal: Callable[..., Sequence[Value]],
+    bind: Binder,
+) -> Sequence[Value]:
     """`primal(*operands)`, with the derivative that JAX gives `bind`."""
     symbols, count = session().symbols, len(operands)
     names = list(filter(symbols.is_in_scope, symbols.sizes))
@@ -33,7 +34,7 @@ def derived(
     return list(map(_resized, results, application.outputs))
 
 
-def _resized(data: Data, aval: Any) -> Data:
+def _resized(data: Value, aval: ShapedArray) -> Value:
     """The data with the sizes that JAX knows it by."""
     if not isinstance(data, Array):
         return data
@@ -41,14 +42,14 @@ def _resized(data: Data, aval: Any) -> Data:
     return data.remap(shape, [(0, axis, 1) for axis in range(data.ndim)])
 
 
-def _conjugate(data: Data) -> Data:
-    return np.conjugate(data) if data.dtype.kind == "c" else data
+def _conjugate(data: Value) -> Value:
+    return data.conjugate() if data.dtype.kind == "c" else data
 
 
 class _Rules:
     """A rule's inputs are the operands, and then the size for which each symbol stands."""
 
-    def __init__(self, application: Application, bind: Any, names: list[str]) -> None:
+    def __init__(self, application: Application, bind: Binder, names: list[str]) -> None:
         self._application, self._bind, self._names = application, bind, names
         self._inexact = [
             n
@@ -57,7 +58,9 @@ class _Rules:
         ]
 
     @contextlib.contextmanager
-    def _function(self, inputs: Sequence[Data], chosen: list[int]) -> Iterator[tuple[Any, Any]]:
+    def _function(
+        self, inputs: Sequence[Value], chosen: list[int]
+    ) -> Iterator[tuple[Binder, list[MaltTracer]]]:
         """The inexact results as a function of some operands, and those operands."""
         sizes, avals = session().symbols.sizes, self._application.inputs
         before = {name: sizes[name] for name in self._names}
@@ -65,7 +68,7 @@ class _Rules:
         sizes.update((k, python_value(v.atom)) for k, v in zip(self._names, values[len(avals) :]))
         operands = list(map(_tracer, values, avals))
 
-        def function(*varied: Any) -> list[Any]:
+        def function(*varied: Tracer) -> list[jax.Array]:
             given = dict(zip(chosen, varied))
             results = self._bind(*(given.get(n, each) for n, each in enumerate(operands)))
             return [results[n] for n in self._inexact]
@@ -73,21 +76,30 @@ class _Rules:
         yield function, [operands[n] for n in chosen]
         sizes.update(before)
 
-    def jvp(self, inputs: Any, outputs: Any, tangents: Sequence[Data]) -> list[Data]:
+    def jvp(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value | None]
+    ) -> list[Value | None]:
         chosen = [n for n, each in enumerate(tangents) if each is not None]
         with self._function(inputs, chosen) as (function, primals):
-            directions = [_tracer(tangents[n], self._application.inputs[n]) for n in chosen]
+            pairs = zip(tangents, self._application.inputs)
+            directions = [_tracer(each, aval) for each, aval in pairs if each is not None]
             found = map(session().data_of, jax.jvp(function, primals, directions)[1])
             results = dict(zip(self._inexact, found))
         return [results.get(n) for n in range(len(outputs))]
 
-    def vjp(self, inputs: Any, _: Any, cotangents: Sequence[Data], wanted: Any) -> list[Data]:
+    def vjp(
+        self,
+        inputs: Sequence[Value],
+        _: Sequence[Value],
+        cotangents: Sequence[Value | None],
+        wanted: Sequence[bool],
+    ) -> list[Value | None]:
         chosen, avals = [n for n, flag in enumerate(wanted) if flag], self._application.outputs
         with self._function(inputs, chosen) as (function, primals):
             given = [
                 jax.numpy.zeros(avals[n].shape, avals[n].dtype)
-                if cotangents[n] is None
-                else _tracer(_conjugate(cotangents[n]), avals[n])
+                if (cotangent := cotangents[n]) is None
+                else _tracer(_conjugate(cotangent), avals[n])
                 for n in self._inexact
             ]
             found = map(session().data_of, jax.vjp(function, *primals)[1](given))
@@ -95,5 +107,5 @@ class _Rules:
         return [results.get(n) for n in range(len(wanted))]
 
 
-def _tracer(data: Data, aval: Any) -> Any:
+def _tracer(data: Value, aval: ShapedArray) -> MaltTracer:
     return session().tracer_like(aval, _resized(data, aval))

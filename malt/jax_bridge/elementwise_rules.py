@@ -5,32 +5,43 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from jax import lax
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.rules import rule
-from malt.jax_bridge.session import Data
 from malt.library.core import real_kernels
 from malt.library.core.broadcasting import reader
 from malt.library.core.real_kernels import libm, repeated_product
 from malt.tracing.core import nests
+from malt.tracing.core.array import Value
 from malt.tracing.core.context import refuse
-from malt.tracing.core.scalar import Scalar, apply, cast, make_complex, select
+from malt.tracing.core.scalar import (
+    NumberLike,
+    Scalar,
+    Size,
+    apply,
+    as_scalar,
+    cast,
+    make_complex,
+    select,
+)
+
+Kernel = Callable[..., NumberLike]
 
 
-def elementwise_rule(name: str, kernel: Callable[..., Any], *wanted: str) -> None:
+def elementwise_rule(name: str, kernel: Kernel, *wanted: str) -> None:
     """Register a function of `Scalar`s. It gets the parameters that `wanted` names too."""
 
     @rule(name, when_empty=True, wordwise=True)
-    def apply_kernel(application: Application, *operands: Data, **params: Any) -> Data:
+    def apply_kernel(application: Application, *operands: Value, **params: object) -> Value:
         shape, options = application.shape, [params[key] for key in wanted]
         readers = [reader(each, shape) for each in operands]
 
-        def element(*index: Any) -> Scalar:
+        def element(*index: Size) -> Scalar:
             return cast(kernel(*(read(*index) for read in readers), *options), application.dtype)
 
         return nests.generate(shape, element) if shape else element()
@@ -63,21 +74,19 @@ for _name, _ufunc in _RENAMED.items():
     elementwise_rule(_name, getattr(np, _ufunc))
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: Scalar, b: Scalar) -> Scalar:
     if a.dtype.kind in "fc":
         return a / b
     return select(b == 0, cast(-1, a.dtype), real_kernels.truncated_divmod(a, b)[0])
 
 
-def _remainder(a: Any, b: Any) -> Any:
-    return (
-        np.fmod(a, b)
-        if a.dtype.kind == "f"
-        else select(b == 0, a, real_kernels.truncated_divmod(a, b)[1])
-    )
+def _remainder(a: Scalar, b: Scalar) -> Scalar:
+    if a.dtype.kind == "f":
+        return as_scalar(np.fmod(a, b))
+    return select(b == 0, a, real_kernels.truncated_divmod(a, b)[1])
 
 
-def _integer_power(x: Any, exponent: int) -> Any:
+def _integer_power(x: Scalar, exponent: int) -> NumberLike:
     result = repeated_product(x, abs(exponent)) if exponent else 1
     return 1 / result if exponent < 0 else result
 
@@ -95,7 +104,7 @@ def _select(which: Scalar, *cases: Scalar) -> Scalar:
     return result
 
 
-def _shift_right(kind: str) -> Callable[..., Any]:
+def _shift_right(kind: str) -> Kernel:
     def shift(a: Scalar, count: Scalar) -> Scalar:
         dtype = np.dtype(f"{kind}{a.dtype.itemsize}")
         return real_kernels.right_shift(cast(a, dtype), cast(count, dtype))
@@ -110,10 +119,10 @@ def reinterpreted(x: Scalar, dtype: np.dtype) -> Scalar:
     return apply(p.bitcast, x, dtype=dtype)
 
 
-def _totally_ordered(compare: np.ufunc) -> Callable[..., Any]:
+def _totally_ordered(compare: np.ufunc) -> Kernel:
     """Compares floats as their bits are ordered: -0 below 0, and NaNs beyond the infinities."""
 
-    def rank(x: Any) -> Any:
+    def rank(x: Scalar) -> Scalar:
         if x.dtype.kind != "f":
             return x
         bits = reinterpreted(x, dtype := np.dtype(f"i{x.dtype.itemsize}"))
@@ -122,7 +131,7 @@ def _totally_ordered(compare: np.ufunc) -> Callable[..., Any]:
     return lambda a, b: compare(rank(a), rank(b))
 
 
-def _high_product(a: Any, b: Any) -> Any:
+def _high_product(a: Scalar, b: Scalar) -> Scalar:
     """The upper half of a product in twice the width."""
     width = 8 * a.dtype.itemsize
     if width < 64:
@@ -142,36 +151,39 @@ def _reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scal
     return x
 
 
-def _polynomial(x: Any, *coefficients: Any) -> Any:
+def _polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
     """The coefficients are lowest first."""
     return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
 
 
-def _in_half_turns(angle: np.ufunc) -> Callable[..., Any]:
+def _in_half_turns(angle: np.ufunc) -> Kernel:
     return lambda *operands: angle(*operands) / math.pi
 
 
-def _alternating(whole: Any, value: Any) -> Any:
+def _alternating(whole: Scalar, value: Scalar) -> Scalar:
     return select(np.fmod(whole, 2) == 0, value, -value)
 
 
-def _sinpi(x: Any) -> Any:
-    whole = np.rint(x)
-    return select(x == whole, 0 * x, _alternating(whole, np.sin((x - whole) * math.pi)))
+def _sinpi(x: Scalar) -> Scalar:
+    whole = as_scalar(np.rint(x))
+    sine = as_scalar(np.sin((x - whole) * math.pi))
+    return select(x == whole, 0 * x, _alternating(whole, sine))
 
 
-def _cospi(x: Any) -> Any:
-    whole = np.rint(x)
-    return _alternating(whole, np.sin((0.5 - abs(x - whole)) * math.pi)) + 0.0
+def _cospi(x: Scalar) -> Scalar:
+    whole = as_scalar(np.rint(x))
+    return _alternating(whole, as_scalar(np.sin((0.5 - abs(x - whole)) * math.pi))) + 0.0
 
 
-def _round(x: Scalar, method: Any) -> Any:
-    return np.rint(x) if method else libm("round", cast(x, np.promote_types(x.dtype, np.float32)))
+def _round(x: Scalar, method: lax.RoundingMethod) -> Scalar:
+    if method == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return as_scalar(np.rint(x))
+    return libm("round", cast(x, np.promote_types(x.dtype, np.float32)))
 
 
 elementwise_rule("div", _divide)
 elementwise_rule("rem", _remainder)
-elementwise_rule("pow", lambda a, b: np.power(a, cast(b, a.dtype)))
+elementwise_rule("pow", lambda a, b: as_scalar(np.power(a, cast(b, a.dtype))))
 elementwise_rule("integer_pow", _integer_power, "y")
 elementwise_rule("convert_element_type", _convert, "new_dtype")
 elementwise_rule("select_n", _select)

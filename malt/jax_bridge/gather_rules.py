@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from jax import lax
@@ -12,37 +11,51 @@ from jax import lax
 from malt.ir.dtypes import INT
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.indexing import unshared
-from malt.jax_bridge.rules import evaluate, require_not_empty, rule
-from malt.jax_bridge.session import Data
+from malt.jax_bridge.jax_types import JaxProgram
+from malt.jax_bridge.rules import evaluate_scalars, require_not_empty, rule
 from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import as_array, as_index
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
-from malt.tracing.core.scalar import Size, at_least, cast, maximum, minimum, select, static
+from malt.tracing.core.array import Array, Value
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Plain,
+    Scalar,
+    Size,
+    at_least,
+    cast,
+    maximum,
+    minimum,
+    select,
+    static,
+)
+
+Combiner = Callable[[Scalar, Scalar], Scalar] | np.ufunc
 
 _COMBINERS = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _COMBINERS |= {"min": np.minimum, "max": np.maximum}
 
 
-def _clamped(start: Any, limit: Size) -> Size:
+def _clamped(start: Size | Value, limit: Size) -> Size:
     return minimum(maximum(as_index(start), 0), limit)
 
 
-def _fits(window: Sequence[Size], sizes: Sequence[Size]) -> Any:
-    fits: Any = True
+def _fits(window: Sequence[Size], sizes: Sequence[Size]) -> Condition:
+    fits: Condition = True
     for length, size in zip(window, sizes):
         fits = fits & (length <= size)
     return fits
 
 
-def _window(array: Array, starts: Sequence[Data], lengths: Sequence[Size]) -> Array:
+def _window(array: Array, starts: Sequence[Value], lengths: Sequence[Size]) -> Array:
     require_not_empty(_fits(lengths, array.sizes), "dynamic_slice")
     for axis, (start, length) in enumerate(zip(starts, lengths)):
         array = array.narrow(axis, _clamped(start, array.sizes[axis] - length), length)
     return array
 
 
-def _target(operand: Data, updates: Data) -> tuple[Array, Array]:
+def _target(operand: Value, updates: Value) -> tuple[Array, Array]:
     """The array to write to, and the updates. Those must not keep the operand's buffer alive."""
     operand, updates = as_array(operand), as_array(updates)
     if updates.buffer is operand.buffer:
@@ -52,15 +65,15 @@ def _target(operand: Data, updates: Data) -> tuple[Array, Array]:
 
 @rule("dynamic_slice", when_empty=True)
 def _dynamic_slice(
-    application: Application, operand: Data, *starts: Data, slice_sizes: Any
-) -> Data:
+    application: Application, operand: Value, *starts: Value, slice_sizes: Sequence[Size]
+) -> Value:
     return _window(as_array(operand), starts, slice_sizes)
 
 
 @rule("dynamic_update_slice", when_empty=True, wordwise=True)
 def _dynamic_update_slice(
-    application: Application, operand: Data, update: Data, *starts: Data
-) -> Data:
+    application: Application, operand: Value, update: Value, *starts: Value
+) -> Value:
     result, update = _target(operand, update)
     assign(_window(result, starts, update.sizes), update)
     return result
@@ -80,10 +93,10 @@ class _Windows:
         self.limits = [size - length for size, length in zip(sizes, lengths)]
         self.indices, self.indexed_axes, self.batched_axes = indices, indexed_axes, batched_axes
 
-    def corner(self, row: Sequence[Size], clamp: bool = True) -> tuple[list[Size], Any]:
+    def corner(self, row: Sequence[Size], clamp: bool = True) -> tuple[list[Size], Condition]:
         """The window's first position, and whether all of it is in bounds without clamping."""
         corner: list[Size] = [0] * len(self.limits)
-        inside: Any = True
+        inside: Condition = True
         for column, axis in enumerate(self.indexed_axes):
             start = as_index(self.indices.load(*row, column))
             inside = inside & (start >= 0) & (start <= self.limits[axis])
@@ -96,15 +109,15 @@ class _Windows:
 @rule("gather", when_empty=True, wordwise=True)
 def _gather(
     application: Application,
-    operand: Data,
+    operand: Value,
     indices: Array,
     *,
-    dimension_numbers: Any,
-    slice_sizes: Any,
-    mode: Any,
-    fill_value: Any,
-    **_: Any,
-) -> Data:
+    dimension_numbers: lax.GatherDimensionNumbers,
+    slice_sizes: Sequence[Size],
+    mode: lax.GatherScatterMode,
+    fill_value: object,
+    **_: object,
+) -> Value:
     operand, shape = as_array(operand), application.shape
     offsets, collapsed, indexed, batched, sources = dimension_numbers
     require_not_empty(
@@ -113,7 +126,7 @@ def _gather(
     windows = _Windows(operand.sizes, slice_sizes, indices, indexed, dict(zip(batched, sources)))
     spanned = [axis for axis in range(operand.ndim) if axis not in (*collapsed, *batched)]
 
-    def element(*index: Size) -> Any:
+    def element(*index: Size) -> Scalar:
         place, inside = windows.corner([i for axis, i in enumerate(index) if axis not in offsets])
         for axis, offset in zip(spanned, offsets):
             place[axis] = place[axis] + index[offset]
@@ -125,29 +138,29 @@ def _gather(
     return nests.generate(shape, element) if shape else element()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Plain:
     is_key = not isinstance(getattr(value, "dtype", INT), np.dtype)
-    return np.uint32(2**32 - 1) if is_key else np.asarray(value)[()]
+    return np.uint32(2**32 - 1) if is_key else np.asarray(value).flat[0]
 
 
-def _register_scatter(name: str, default: Callable[[Any, Any], Any]) -> None:
+def _register_scatter(name: str, default: Combiner) -> None:
     @rule(name, when_empty=True, wordwise=True)
     def scatter(
         application: Application,
-        operand: Data,
+        operand: Value,
         indices: Array,
-        updates: Data,
+        updates: Value,
         *,
-        dimension_numbers: Any,
-        mode: Any,
-        update_jaxpr: Any,
-        update_consts: Any,
-        **_: Any,
-    ) -> Data:
-        def combine(old: Data, new: Data) -> Data:
+        dimension_numbers: lax.ScatterDimensionNumbers,
+        mode: lax.GatherScatterMode,
+        update_jaxpr: JaxProgram | None,
+        update_consts: Sequence[object],
+        **_: object,
+    ) -> Value:
+        def combine(old: Scalar, new: Scalar) -> Scalar:
             if update_jaxpr is None:
                 return default(old, new)
-            return evaluate(update_jaxpr, old, new, consts=update_consts)[0]
+            return evaluate_scalars(update_jaxpr, old, new, consts=update_consts)[0]
 
         result, updates = _target(operand, updates)
         clips = mode == lax.GatherScatterMode.CLIP
@@ -159,9 +172,9 @@ def _scatter_into(
     result: Array,
     indices: Array,
     updates: Array,
-    dimension_numbers: Any,
+    dimension_numbers: lax.ScatterDimensionNumbers,
     clips: bool,
-    combine: Callable[[Data, Data], Data],
+    combine: Combiner,
 ) -> None:
     offsets, inserted, indexed, batched, sources = dimension_numbers
     spanned = [axis for axis in range(result.ndim) if axis not in (*inserted, *batched)]
@@ -193,7 +206,7 @@ for _name, _ufunc in _COMBINERS.items():
     _register_scatter(f"scatter-{_name}", _ufunc)
 
 
-def padded(array: Array, value: Data, config: Sequence[Sequence[Size]]) -> Array:
+def padded(array: Array, value: NumberLike, config: Sequence[Sequence[Size]]) -> Array:
     """As `lax.pad`: each axis has amounts before, after and between. The ends may be negative."""
     if all(isinstance(amount, int) and amount == 0 for axis in config for amount in axis):
         return array
@@ -212,7 +225,13 @@ def padded(array: Array, value: Data, config: Sequence[Sequence[Size]]) -> Array
 
 
 @rule("pad", when_empty=True, wordwise=True)
-def _pad(application: Application, operand: Data, value: Data, *, padding_config: Any) -> Data:
+def _pad(
+    application: Application,
+    operand: Value,
+    value: Scalar,
+    *,
+    padding_config: Sequence[Sequence[Size]],
+) -> Value:
     result = padded(as_array(operand), value, padding_config)
     require_not_empty(_fits(application.shape, result.sizes), "pad")
     require_not_empty(_fits(result.sizes, application.shape), "pad")

@@ -6,6 +6,7 @@ malt does the slicing itself, because JAX's symbolic slicing is wrong for an emp
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,17 @@ from malt.ir.jax_api import Tracer
 from malt.ir.types import Handle
 from malt.jax_bridge.calls import jax_call
 from malt.library.core.broadcasting import assign
-from malt.library.core.coercion import operand, result_type
+from malt.library.core.coercion import as_array, operand, result_type
 from malt.library.numpy.arrays import gather
 from malt.library.numpy.arrays.indexing import basic_view, parse, wrapped
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import check, current, trusted
-from malt.tracing.core.scalar import cast, is_number, maximum, minimum
+from malt.tracing.core.scalar import Condition, cast, is_number, maximum, minimum
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.walk import leaves
 
-_UPDATES = {
+_UPDATES: dict[str, np.ufunc | None] = {
     "set": None,
     "add": np.add,
     "subtract": np.subtract,
@@ -37,7 +38,7 @@ _UPDATES = {
 }
 
 
-def _parts(value: Any, key: Any) -> list[Any] | None:
+def _parts(value: Any, key: object) -> list[Any] | None:
     """The parts of an index, or None for a value or an index that only JAX can handle."""
     if not isinstance(value, JaxValue) or value.key_dtype is not None or not value.shape:
         return None
@@ -60,10 +61,10 @@ def _has_mask(parts: list[Any] | None) -> bool:
     return any(isinstance(part, Array) and part.dtype == BOOL for part in parts or ())
 
 
-def get_item(value: Any, key: Any) -> Any:
+def get_item(value: Any, key: object) -> object:
     parts = _parts(value, key)
     if _has_mask(parts):
-        return JaxValue(gather.get_item(value.data, key), value.weak)
+        return JaxValue(as_array(gather.get_item(value.data, key)), value.weak)
     if parts is None or _has_arrays(parts):
         return jax_call(operator.getitem, value, key)
     with trusted():
@@ -81,7 +82,7 @@ def unshared(array: Array) -> Array:
     return Array(current().builder.emit(p.unshare, [array.handle()], [aval])[0], array.sizes)
 
 
-def update(value: Any, key: Any, method: str, *args: Any, **options: Any) -> Any:
+def update(value: Any, key: object, method: str, *args: object, **options: object) -> object:
     """`value.at[key].<method>(*args)`."""
     parts = _parts(value, key)
     new = adopt(args[0]) if len(args) == 1 and method in _UPDATES and not options else None
@@ -94,17 +95,15 @@ def update(value: Any, key: Any, method: str, *args: Any, **options: Any) -> Any
         return jax_call(
             lambda x, key, *args: getattr(x.at[key], method)(*args, **options), value, key, *args
         )
-    new, combine = operand(new.data if isinstance(new, JaxValue) else new), _UPDATES[method]
-    new = (
-        new
-        if isinstance(new, Array)
-        else cast(new, np.result_type(value.dtype, result_type(value.data, new)))
-    )
+    combine = _UPDATES[method]
+    new = operand(new.data if isinstance(new, JaxValue) else new)
+    if not isinstance(new, Array):
+        new = cast(new, np.result_type(value.dtype, result_type(value.data, new)))
     if _has_mask(parts):
         new = new if combine is None else combine(gather.get_item(value.data, key), new)
         gather.set_item(result := unshared(value.data), key, new)
         return JaxValue(result, value.weak)
-    inside: Any = True
+    inside: Condition = True
     with trusted():
         for number, axis in _integer_axes(parts):
             parts[number] = place = wrapped(parts[number], value.shape[axis])
@@ -122,13 +121,13 @@ def set_item(value: object, key: object, item: object) -> object:
 class At:
     """`value.at`, and with a key `value.at[key]`."""
 
-    def __init__(self, value: JaxValue, key: Any = None) -> None:
+    def __init__(self, value: JaxValue, key: object = None) -> None:
         self._value, self._key = value, key
 
-    def __getitem__(self, key: Any) -> At:
+    def __getitem__(self, key: object) -> At:
         return At(self._value, key)
 
-    def __getattr__(self, method: str) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., object]:
         if method.startswith("_"):
             raise AttributeError(method)
         return lambda *args, **options: update(self._value, self._key, method, *args, **options)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from jax import lax
 
 from malt.jax_bridge.application import Application
-from malt.jax_bridge.rules import rule
+from malt.jax_bridge.rules import Results, rule
 from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.linalg import blas, decompositions, lapack
 from malt.library.numpy.linalg.linear_systems import solved_triangular
@@ -88,23 +88,23 @@ def _triangular_solve(
     unit_diagonal: bool,
 ) -> Array:
     _require_lapack_dtype(a)
-    matrices: Any = np.conjugate(a) if conjugate_a else a
+    matrices = as_array(np.conjugate(a)) if conjugate_a else a
     is_turned = transpose_a == left_side
     matrices, lower = (matrices.mT, not lower) if is_turned else (matrices, lower)
-    solutions: Any = solved_triangular(matrices, b if left_side else b.mT, lower, unit_diagonal)
+    solutions = solved_triangular(matrices, b if left_side else b.mT, lower, unit_diagonal)
     return solutions if left_side else solutions.mT
 
 
 @rule("qr", when_empty=True)
 def _qr(
-    application: Application, a: Array, *, pivoting: bool, full_matrices: bool, **_: Any
-) -> Any:
+    application: Application, a: Array, *, pivoting: bool, full_matrices: bool, **_: object
+) -> Results:
     if pivoting:
         refuse("`qr` is not supported with `pivoting=True`")
     return decompositions.qr(a, "complete" if full_matrices else "reduced")
 
 
-def _nan_unless_finite(decompose: Callable[[Array], Any], a: Any) -> list[Array]:
+def _nan_unless_finite(decompose: Callable[[Array], Sequence[Array]], a: Array) -> list[Array]:
     """Decompose the matrices that are finite, on which LAPACK converges."""
     finite, rank = as_array(np.all(np.isfinite(a), axis=(-2, -1))), a.ndim - 2
 
@@ -117,15 +117,22 @@ def _nan_unless_finite(decompose: Callable[[Array], Any], a: Any) -> list[Array]
     return [masked(each, np.nan) for each in decompose(masked(a, 0))]
 
 
-def _require_whole_spectrum(subset: Any) -> None:
+def _require_whole_spectrum(subset: tuple[int, int] | None) -> None:
     if subset is not None:
         refuse("`subset_by_index` is not supported", "slice the whole decomposition")
 
 
 @rule("eigh", when_empty=True)
-def _eigh(application: Application, a: Any, *, lower: bool, subset_by_index: Any, **_: Any) -> Any:
+def _eigh(
+    application: Application,
+    a: Array,
+    *,
+    lower: bool,
+    subset_by_index: tuple[int, int] | None,
+    **_: object,
+) -> list[Array]:
     _require_whole_spectrum(subset_by_index)
-    used = np.tril(a) if lower else np.triu(a)
+    used = as_array(np.tril(a) if lower else np.triu(a))
     return _nan_unless_finite(lambda x: decompositions.eigh(x, "L" if lower else "U")[::-1], used)
 
 
@@ -136,18 +143,23 @@ def _svd(
     *,
     full_matrices: bool,
     compute_uv: bool,
-    subset_by_index: Any,
-    **_: Any,
-) -> Any:
+    subset_by_index: tuple[int, int] | None,
+    **_: object,
+) -> list[Array]:
     def decompose(x: Array) -> list[Array]:
         result = decompositions.svd(x, full_matrices, compute_uv)
-        return [result.S, result.U, result.Vh] if compute_uv else [result]
+        if isinstance(result, Array):
+            return [result]
+        u, values, vh = result
+        return [values, u, vh]
 
     _require_whole_spectrum(subset_by_index)
     return _nan_unless_finite(decompose, a)
 
 
 @rule("fft")
-def _fft(application: Application, x: Any, *, fft_type: Any, fft_lengths: Any) -> Any:
+def _fft(
+    application: Application, x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[Size]
+) -> Array:
     transform = getattr(np.fft, f"{fft_type.name.lower()}n")
     return transform(x, tuple(fft_lengths), tuple(range(-len(fft_lengths), 0)))

@@ -6,7 +6,6 @@ The hash is from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,12 +14,11 @@ from malt.ir import jax_api
 from malt.ir import primitives as p
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.rules import expand, rule
-from malt.jax_bridge.session import Data
 from malt.library.core.broadcasting import reader, stretch
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, dense_strides
+from malt.tracing.core.array import Array, Value, dense_strides
 from malt.tracing.core.context import refuse
-from malt.tracing.core.scalar import Scalar, Size, apply, cast
+from malt.tracing.core.scalar import NumberLike, Scalar, Size, apply, cast
 
 _WORD, _PAIR = np.dtype(np.uint32), np.dtype(np.uint64)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -42,7 +40,7 @@ def _threefry(key: Words, counter: Words) -> Words:
     return a, b
 
 
-def _halves(value: Any) -> Words:
+def _halves(value: NumberLike) -> Words:
     value = cast(value, _PAIR)
     return cast(apply(p.shift_right, value, 32), _WORD), cast(value, _WORD)
 
@@ -51,8 +49,8 @@ def _counter(index: Sequence[Size], shape: Sequence[Size]) -> Words:
     return _halves(sum(i * stride for i, stride in zip(index, dense_strides(shape))))
 
 
-def _require_threefry(dtype: Any) -> None:
-    if dtype._impl.name != "threefry2x32" or not jax.config.jax_threefry_partitionable:
+def _require_threefry(keys: jax_api.ShapedArray) -> None:
+    if keys.dtype._impl.name != "threefry2x32" or not jax.config.jax_threefry_partitionable:
         refuse(
             "only JAX's default random generator is supported",
             "use threefry2x32 keys, with jax_threefry_partitionable left on",
@@ -61,7 +59,7 @@ def _require_threefry(dtype: Any) -> None:
 
 def _keys(application: Application, words: Callable[..., Words]) -> Array:
     """The keys whose words at each index are `words(*index)`."""
-    _require_threefry(application.dtype)
+    _require_threefry(application.outputs[0])
     result = nests.allocate([*application.shape, 2], _WORD)
 
     def write(*index: Size) -> None:
@@ -74,7 +72,7 @@ def _keys(application: Application, words: Callable[..., Words]) -> Array:
 
 def _hasher(application: Application, keys: Array) -> Callable[..., Words]:
     """Hashes an index of the result: its first axes choose a key, and the others count."""
-    _require_threefry(application.inputs[0].dtype)
+    _require_threefry(application.inputs[0])
     rank, shape = keys.ndim - 1, application.shape
 
     def hashed(*index: Size) -> Words:
@@ -85,24 +83,24 @@ def _hasher(application: Application, keys: Array) -> Callable[..., Words]:
 
 
 @rule("random_wrap", "random_unwrap", "random_clone", when_empty=True)
-def _same_words(application: Application, words: Array, **_: Any) -> Data:
+def _same_words(application: Application, words: Array, **_: object) -> Value:
     return words
 
 
 @rule("random_seed", when_empty=True)
-def _seed(application: Application, seeds: Data, **_: Any) -> Data:
+def _seed(application: Application, seeds: Value, **_: object) -> Value:
     read = reader(seeds, application.shape)
     width = _PAIR if seeds.dtype.itemsize == 8 else _WORD
     return _keys(application, lambda *index: _halves(cast(read(*index), width)))
 
 
 @rule("random_split", when_empty=True)
-def _split(application: Application, keys: Array, **_: Any) -> Data:
+def _split(application: Application, keys: Array, **_: object) -> Value:
     return _keys(application, _hasher(application, keys))
 
 
 @rule("random_fold_in", when_empty=True)
-def _fold_in(application: Application, keys: Array, messages: Data) -> Data:
+def _fold_in(application: Application, keys: Array, messages: Value) -> Value:
     keys, read = stretch(keys, [*application.shape, 2]), reader(messages, application.shape)
 
     def words(*index: Size) -> Words:
@@ -112,7 +110,7 @@ def _fold_in(application: Application, keys: Array, messages: Data) -> Data:
 
 
 @rule("random_bits", when_empty=True)
-def _bits(application: Application, keys: Array, *, bit_width: int, **_: Any) -> Data:
+def _bits(application: Application, keys: Array, *, bit_width: int, **_: object) -> Value:
     if len(application.outputs) > 1:
         refuse("several streams of random bits at once are not supported")
     hashed = _hasher(application, keys)
@@ -134,12 +132,12 @@ def _both(application: Application, words: Callable[..., Words]) -> list[Array]:
 
 
 @rule("raw_bits", when_empty=True)
-def _raw_bits(application: Application, keys: Array, **_: Any) -> Any:
+def _raw_bits(application: Application, keys: Array, **_: object) -> list[Array]:
     return _both(application, _hasher(application, keys))
 
 
 @rule("threefry2x32", when_empty=True)
-def _hash(application: Application, *operands: Data) -> Any:
+def _hash(application: Application, *operands: Value) -> list[Array]:
     readers = [reader(each, application.shape) for each in operands]
 
     def words(*index: Size) -> Words:
@@ -150,17 +148,21 @@ def _hash(application: Application, *operands: Data) -> Any:
 
 
 @rule("iota_2x32_shape", when_empty=True)
-def _wide_iota(application: Application, **_: Any) -> Any:
+def _wide_iota(application: Application, **_: object) -> list[Array]:
     return _both(application, lambda *index: _counter(index, application.shape))
 
 
 @rule("random_gamma")
-def _gamma(application: Application, keys: Array, a: Data, *, log_space: bool, **_: Any) -> Any:
+def _gamma(
+    application: Application, keys: Array, a: Value, *, log_space: bool, **_: object
+) -> list[Value]:
     sample = jax_api.sampler("gamma")
     return expand(lambda *args: sample(*args, log_space=log_space), application, keys, a)
 
 
 @rule("random_poisson")
-def _poisson(application: Application, keys: Array, rate: Data, *, dtype: Any, **_: Any) -> Any:
+def _poisson(
+    application: Application, keys: Array, rate: Value, *, dtype: np.dtype, **_: object
+) -> list[Value]:
     sample = jax_api.sampler("poisson")
     return expand(lambda *args: sample(*args, dtype=dtype), application, keys, rate)

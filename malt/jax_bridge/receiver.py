@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,14 +15,21 @@ from malt.tracing.core.derivatives import is_differentiating
 
 
 class Receiver(jax_api.Trace):
-    def stage_value(self, value: Any) -> Any:
-        return (
-            value
-            if isinstance(value, MaltTracer)
-            else MaltTracer(self, jax.typeof(value), constant(value))
-        )
+    def stage_value(self, value: object) -> MaltTracer:
+        if isinstance(value, MaltTracer):
+            return value
+        return MaltTracer(self, jax.typeof(value), constant(value))
 
-    def process_primitive(self, primitive: Any, operands: Any, params: dict[str, Any], /) -> Any:
+    def process_primitive(
+        self,
+        primitive: jax_api.Primitive,
+        operands: Sequence[jax.Array],
+        params: dict[str, object],
+        /,
+    ) -> MaltTracer | list[MaltTracer]:
+        def bind(*given: jax.Array) -> list[jax.Array]:
+            return jax.tree.leaves(primitive.bind(*given, **params))
+
         with jax_api.set_current_trace(self):
             inputs = [jax.typeof(each) for each in operands]
             outputs, _ = primitive.abstract_eval(*inputs, **params)
@@ -29,33 +37,45 @@ class Receiver(jax_api.Trace):
             application = Application(inputs, outputs)
             name, data = primitive.name, list(map(session().data_of, operands))
             if rules.needs_own_rule(name):
-                bind = lambda *given: jax.tree.leaves(primitive.bind(*given, **params))  # noqa: E731
                 results = rules.with_own_rule(name, application, data, params, bind)
             else:
                 results = rules.apply_primitive(name, application, data, params)
         tracers = [MaltTracer(self, aval, data) for aval, data in zip(outputs, results)]
         return tracers if primitive.multiple_results else tracers[0]
 
-    def _inline(self, function: Any, operands: Any) -> Any:
+    def _inline(self, function: Any, operands: Sequence[jax.Array]) -> Sequence[jax.Array]:
         with jax_api.set_current_trace(self):
             return getattr(function, "call_wrapped", function)(*operands)
 
-    def process_call(self, primitive: Any, function: Any, operands: Any, params: Any, /) -> Any:
+    def process_call(
+        self,
+        primitive: jax_api.Primitive,
+        function: Any,
+        operands: Sequence[jax.Array],
+        params: dict[str, object],
+        /,
+    ) -> Sequence[jax.Array]:
         return self._inline(function, operands)
 
-    def process_custom_jvp_call(self, primitive: Any, /, *args: Any, **params: Any) -> Any:
+    def process_custom_jvp_call(
+        self, primitive: jax_api.Primitive, /, *args: Any, **params: object
+    ) -> Sequence[jax.Array]:
         return self._custom("process_custom_jvp_call", primitive, *args, **params)
 
-    def process_custom_vjp_call(self, primitive: Any, /, *args: Any, **params: Any) -> Any:
+    def process_custom_vjp_call(
+        self, primitive: jax_api.Primitive, /, *args: Any, **params: object
+    ) -> Sequence[jax.Array]:
         return self._custom("process_custom_vjp_call", primitive, *args, **params)
 
-    def _custom(self, method: str, primitive: Any, /, *args: Any, **params: Any) -> Any:
+    def _custom(
+        self, method: str, primitive: jax_api.Primitive, /, *args: Any, **params: object
+    ) -> Sequence[jax.Array]:
         """`args` are the function, its rules and its operands. JAX makes one equation of them."""
         *functions, operands = args
         if not is_differentiating():
             return self._inline(functions[0], operands)
 
-        def staged(*tracers: Any) -> Any:
+        def staged(*tracers: jax_api.Tracer) -> Sequence[jax.Array]:
             with jax_api.take_current_trace() as trace:
                 return getattr(trace, method)(primitive, *functions, tracers, **params)
 

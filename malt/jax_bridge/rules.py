@@ -10,25 +10,30 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
-from malt.ir.jax_api import Literal, ShapedArray, binder, is_symbolic_dim
+from malt.ir.jax_api import Literal, ShapedArray, binder
+from malt.ir.types import Atom
 from malt.jax_bridge.application import Application, sizes_of
 from malt.jax_bridge.derivative_rules import derived
-from malt.jax_bridge.session import Data, constant, is_key, session
+from malt.jax_bridge.jax_types import Binder, JaxProgram, Symbolic, is_symbolic, key_shape
+from malt.jax_bridge.session import constant, is_key, session
+from malt.library.core.coercion import Operand
 from malt.library.numpy.arrays import joining
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, refuse, trusted
 from malt.tracing.core.derivatives import is_differentiating
-from malt.tracing.core.scalar import cast
+from malt.tracing.core.scalar import Condition, Scalar, as_scalar, cast
 
-Rule = Callable[..., Any]
+Results = Operand | Sequence[Operand] | None
+Rule = Callable[..., Results]
+R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
 _EMPTY_ALLOWED: set[str] = set()
 _WORDWISE: set[str] = set()
@@ -37,7 +42,7 @@ _OWN_DERIVATIVES = frozenset(
 )
 
 
-def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Callable[[Rule], Rule]:
+def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Callable[[R], R]:
     """Register a rule.
 
     JAX takes a symbolic size to be at least 1. Unless `when_empty` says that the code which leads
@@ -46,7 +51,7 @@ def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Calla
     With `wordwise`, the rule never sees random keys: it is applied to each of their words in turn.
     """
 
-    def register(function: Rule) -> Rule:
+    def register(function: R) -> R:
         for name in names:
             if name in RULES:
                 raise ValueError(f"`{name}` has two rules")
@@ -59,8 +64,8 @@ def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Calla
 
 
 def apply_primitive(
-    name: str, application: Application, operands: Sequence[Data], params: dict[str, Any]
-) -> list[Data]:
+    name: str, application: Application, operands: Sequence[Value], params: dict[str, object]
+) -> list[Value]:
     if name not in RULES:
         refuse(f"JAX's primitive `{name}` is not supported")
     for aval in application.outputs:
@@ -78,28 +83,28 @@ def apply_primitive(
     with trusted():
         resolved = {key: symbols.resolved(value) for key, value in params.items()}
         results = RULES[name](application, *operands, **resolved)
-        if not isinstance(results, list | tuple):
+        if not isinstance(results, Sequence):
             results = [] if results is None else [results]
         return [_conformed(*pair) for pair in zip(results, application.outputs, strict=True)]
 
 
-def _symbolic_dimensions(avals: Sequence[Any]) -> list[Any]:
-    return [size for aval in avals for size in aval.shape if is_symbolic_dim(size)]
+def _symbolic_dimensions(avals: Sequence[ShapedArray]) -> list[Symbolic]:
+    return [size for aval in avals for size in aval.shape if is_symbolic(size)]
 
 
-def require_not_empty(condition: Any, name: str) -> None:
+def require_not_empty(condition: Condition, name: str) -> None:
     """Check something that holds unless JAX was wrong to take a run-time size to be positive."""
     cause = f"JAX's `{name}` was compiled for arrays that are not empty"
     check(condition, CompileError, f"{cause}\ncompile with dynamic=False")
 
 
 def _word_by_word(
-    name: str, application: Application, operands: Sequence[Data], params: dict[str, Any]
-) -> Data:
-    def plain(aval: Any) -> Any:
+    name: str, application: Application, operands: Sequence[Value], params: dict[str, object]
+) -> Value:
+    def plain(aval: ShapedArray) -> ShapedArray:
         return ShapedArray(aval.shape, np.uint32) if is_key(aval.dtype) else aval
 
-    def word(data: Data, aval: Any, number: int) -> Data:
+    def word(data: Value, aval: ShapedArray, number: int) -> Value:
         if not is_key(aval.dtype):
             return data
         words = data.pick({data.ndim - 1: number})
@@ -107,7 +112,7 @@ def _word_by_word(
 
     inputs = application.inputs
     of_words = Application(list(map(plain, inputs)), list(map(plain, application.outputs)))
-    (count,) = next(aval.dtype._impl.key_shape for aval in inputs if is_key(aval.dtype))
+    (count,) = next(key_shape(aval) for aval in inputs if is_key(aval.dtype))
     results = [
         apply_primitive(name, of_words, [word(*pair, n) for pair in zip(operands, inputs)], params)[
             0
@@ -119,11 +124,13 @@ def _word_by_word(
     return functools.reduce(operator.and_ if name == "eq" else operator.or_, results)
 
 
-def _conformed(data: Data, aval: Any) -> Data:
+def _conformed(data: Operand, aval: ShapedArray) -> Value:
+    if not isinstance(data, Array):
+        return cast(data, aval.dtype)
     if is_key(aval.dtype):
         return data
     if not aval.shape:
-        return cast(data.load() if isinstance(data, Array) else data, aval.dtype)
+        return cast(data.load(), aval.dtype)
     if data.dtype != aval.dtype:
         source = data
         data = nests.generate(data.sizes, lambda *index: cast(source.load(*index), aval.dtype))
@@ -136,19 +143,25 @@ def needs_own_rule(name: str) -> bool:
 
 
 def with_own_rule(
-    name: str, application: Application, operands: Sequence[Data], params: Any, bind: Any
-) -> Sequence[Data]:
-    primal = lambda *data: apply_primitive(name, application, data, params)  # noqa: E731
+    name: str,
+    application: Application,
+    operands: Sequence[Value],
+    params: dict[str, object],
+    bind: Binder,
+) -> Sequence[Value]:
+    def primal(*data: Value) -> list[Value]:
+        return apply_primitive(name, application, data, params)
+
     return derived(name, application, operands, primal, bind)
 
 
-def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Data]:
+def evaluate(jaxpr: JaxProgram, *operands: Value, consts: Sequence[object] = ()) -> list[Value]:
     """Trace one of JAX's jaxprs, closed or with these constants."""
     captured = [session().data_of(value) for value in consts or getattr(jaxpr, "consts", ())]
     jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*captured, *operands], strict=True))
 
-    def read(atom: Any) -> Data:
+    def read(atom: Atom) -> Value:
         if not isinstance(atom, Literal):
             return values[atom]
         return constant(np.asarray(atom.val, atom.aval.dtype))
@@ -166,7 +179,16 @@ def evaluate(jaxpr: Any, *operands: Data, consts: Sequence[Any] = ()) -> list[Da
     return list(map(read, jaxpr.outvars))
 
 
-def expand(function: Callable[..., Any], application: Application, *operands: Data) -> list[Data]:
+def evaluate_scalars(
+    jaxpr: JaxProgram, *operands: Scalar, consts: Sequence[object] = ()
+) -> list[Scalar]:
+    """Trace a jaxpr that works on single elements, such as that which a reduction combines by."""
+    return list(map(as_scalar, evaluate(jaxpr, *operands, consts=consts)))
+
+
+def expand(
+    function: Callable[..., object], application: Application, *operands: Value
+) -> list[Value]:
     """A rule's results, from a JAX function that computes them with other primitives."""
     results = function(*map(session().tracer_like, application.inputs, operands))
     return list(map(session().data_of, jax.tree.leaves(results)))

@@ -10,19 +10,17 @@ import numpy as np
 from malt.ir import jax_api
 from malt.jax_bridge.symbols import Symbols
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import state
 from malt.tracing.core.scalar import Scalar, as_scalar, cast
 from malt.tracing.values.jax_value import JaxValue
 
-Data = Any
 
-
-def is_key(dtype: Any) -> bool:
+def is_key(dtype: object) -> bool:
     return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
-def constant(value: Any) -> Data:
+def constant(value: Any) -> Value:
     """The data of a concrete value in JAX code."""
     if is_key(getattr(value, "dtype", float)):
         value = value._base_array
@@ -33,7 +31,7 @@ def constant(value: Any) -> Data:
 class MaltTracer(jax_api.Tracer):
     __slots__ = ("data",)
 
-    def __init__(self, receiver: jax_api.Trace, aval: Any, data: Data) -> None:
+    def __init__(self, receiver: jax_api.Trace, aval: jax_api.ShapedArray, data: Value) -> None:
         super().__init__(receiver, aval)
         self.data = data
 
@@ -46,9 +44,9 @@ class Session:
 
     def __init__(self) -> None:
         self.symbols = state(Symbols)
-        self.borrowed: set[Any] = set()
+        self.borrowed: set[jax_api.Var] = set()
         """The buffers of NumPy arrays that JAX has been given without a copy."""
-        self.suspects: list[Any] = []
+        self.suspects: list[object] = []
         """Values inside the outermost call of JAX that it may have failed for want of."""
 
     @property
@@ -57,7 +55,7 @@ class Session:
         with jax_api.take_current_trace() as innermost:
             return innermost is not self.receiver
 
-    def tracer(self, value: Scalar | Array | JaxValue) -> MaltTracer:
+    def tracer(self, value: Value | JaxValue) -> MaltTracer:
         if isinstance(value, JaxValue):
             data, weak, shape = value.data, value.weak, value.shape
         elif isinstance(value, Scalar):
@@ -70,10 +68,10 @@ class Session:
             self.receiver, jax_api.ShapedArray(tuple(dimensions), value.dtype, weak_type=weak), data
         )
 
-    def tracer_like(self, aval: Any, data: Data) -> MaltTracer:
+    def tracer_like(self, aval: jax_api.ShapedArray, data: Value) -> MaltTracer:
         return MaltTracer(self.receiver, aval, data)
 
-    def data_of(self, value: Any) -> Data:
+    def data_of(self, value: object) -> Value:
         return value.data if isinstance(value, MaltTracer) else constant(value)
 
 
@@ -81,11 +79,11 @@ def session() -> Session:
     return state(Session)
 
 
-def tracer_of(value: Scalar | Array | JaxValue) -> MaltTracer:
+def tracer_of(value: Value | JaxValue) -> MaltTracer:
     return session().tracer(value)
 
 
-def adopt(value: Any) -> Any:
+def adopt(value: jax.Array) -> JaxValue | jax_api.Tracer:
     if isinstance(value, jax_api.Tracer) and not isinstance(value, MaltTracer):
         return value
     data = session().data_of(value)

@@ -11,7 +11,7 @@ import itertools
 import re
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from malt.errors import CompileError
 from malt.ir.builder import Block
@@ -38,11 +38,12 @@ _MISMATCH = re.compile(
     "broadcast|dot_general requires|along dimension|had size|axis sizes|same shape|equal types"
 )
 
+T = TypeVar("T")
 Equations = list[tuple[str, str]]
 """Pairs of a symbol and the symbol or the number that it is to equal."""
 
 
-def trace_call(attempt: Callable[[], Any], name: str, values: list[Any]) -> Any:
+def trace_call(attempt: Callable[[], T], name: str, values: list[object]) -> T:
     """The result of `attempt`, which calls the JAX function of this name on these values."""
     if session().is_nested:  # only the outermost call can rename the sizes of JAX's tracers
         if name.endswith("fori_loop"):  # only its derivative, later on, needs the bounds
@@ -67,7 +68,7 @@ def trace_call(attempt: Callable[[], Any], name: str, values: list[Any]) -> Any:
     _give_up(error, name, [*session().suspects, *values])
 
 
-def _tentatively(attempt: Callable[[], Any], name: str, equations: Equations) -> Any:
+def _tentatively(attempt: Callable[[], T], name: str, equations: Equations) -> T:
     """Trace an attempt, and leave no mark of it if it fails."""
     trace, block = current(), Block()
     symbols, outer = session().symbols, session().symbols.aliases
@@ -133,7 +134,7 @@ def _columns(message: str) -> list[list[str]]:
     return [column for axis, column in enumerate(ordered) if not joined or axis != int(joined[1])]
 
 
-def _give_up(error: Exception, name: str, values: list[Any]) -> NoReturn:
+def _give_up(error: Exception, name: str, values: list[object]) -> NoReturn:
     """Ask for what JAX may have lacked. If it lacked nothing, the error is the program's own."""
     message, symbols = str(error), session().symbols
     data = [known(each.data if isinstance(each, JaxValue) else each) for each in values]

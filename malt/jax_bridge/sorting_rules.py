@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.rules import rule
-from malt.library.core.coercion import as_index
+from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.arrays.reshaping import flip
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -22,16 +20,16 @@ def _reordered(array: Array, order: Array, axis: int) -> Array:
     return nests.generate(order.sizes, element)
 
 
-def _stable_order(array: Any, axis: int) -> Any:
-    return np.argsort(array, axis, kind="stable")
+def _stable_order(array: Array, axis: int) -> Array:
+    return as_array(np.argsort(array, axis, kind="stable"))
 
 
 @rule("sort", when_empty=True)
 def _sort(
-    application: Application, *operands: Any, dimension: int, num_keys: int, is_stable: bool
-) -> list[Any]:
+    application: Application, *operands: Array, dimension: int, num_keys: int, is_stable: bool
+) -> list[Array]:
     if len(operands) == 1:
-        return [np.sort(operands[0], dimension, stable=is_stable)]
+        return [as_array(np.sort(operands[0], dimension, stable=is_stable))]
     order = _stable_order(operands[num_keys - 1], dimension)
     for key in reversed(operands[: num_keys - 1]):
         order = _reordered(
@@ -41,7 +39,9 @@ def _sort(
 
 
 @rule("top_k")
-def _top_k(application: Application, operand: Array, *, k: Size, axis: int, **_: Any) -> Any:
+def _top_k(
+    application: Application, operand: Array, *, k: Size, axis: int, **_: object
+) -> tuple[Array, Array]:
     # Sorting from the far end leaves equal elements in order once the result is turned round.
     backwards = flip(_stable_order(flip(operand, axis), axis), axis).narrow(axis, 0, k)
     order = operand.sizes[axis] - 1 - backwards

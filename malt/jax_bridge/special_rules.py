@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev
 
 from malt.jax_bridge.elementwise_rules import elementwise_rule
-from malt.tracing.core.scalar import Scalar, cast, select
+from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, cast, select
 
 # With w = -log(1 - x^2), erfinv(x) / x is smooth: in w near the centre, in sqrt(w) in the tails.
 _CENTRE = (0.0, 6.25)
@@ -31,12 +30,12 @@ def _erfinv_polynomial(interval: tuple[float, float], degree: int) -> np.ndarray
     return chebyshev.cheb2poly(Chebyshev.interpolate(ratio, degree, interval).coef)[::-1]
 
 
-def _erfinv(x: Any) -> Any:
+def _erfinv(x: Scalar) -> Scalar:
     """Without branches, so that drawing normal numbers vectorises."""
     dtype = np.promote_types(x.dtype, np.float32)
     x = cast(x, dtype)
-    w = -np.log((1 - x) * (1 + x))
-    is_central, root = w < _CENTRE[1], np.sqrt(w)
+    w = as_scalar(-np.log((1 - x) * (1 + x)))
+    is_central, root = w < _CENTRE[1], as_scalar(np.sqrt(w))
     is_near = root < _TAILS[0][1]
 
     def by_interval(central: float, near: float, far: float) -> Scalar:
@@ -47,14 +46,14 @@ def _erfinv(x: Any) -> Any:
     middle = by_interval(*((low + high) / 2 for low, high in intervals))
     scale = by_interval(*(2 / (high - low) for low, high in intervals))
     variable = (select(is_central, w, root) - middle) * scale
-    total: Any = dtype.type(0)
+    total: NumberLike = dtype.type(0)
     for terms in zip(*(_erfinv_polynomial(each, _DEGREES[dtype.itemsize]) for each in intervals)):
         total = total * variable + by_interval(*terms)
     return x * select(abs(x) == 1, dtype.type(np.inf), total)
 
 
-def _from_scipy(name: str) -> Callable[..., Any]:
-    def kernel(*operands: Scalar) -> Any:
+def _from_scipy(name: str) -> Callable[..., Scalar]:
+    def kernel(*operands: Scalar) -> Scalar:
         from scipy import special
 
         wide = (cast(each, np.promote_types(each.dtype, np.float32)) for each in operands)
@@ -63,7 +62,7 @@ def _from_scipy(name: str) -> Callable[..., Any]:
     return kernel
 
 
-def _digamma(x: Any) -> Any:
+def _digamma(x: Scalar) -> Scalar:
     return select(x == 0, x.dtype.type(np.nan), cast(_from_scipy("digamma")(x), x.dtype))
 
 

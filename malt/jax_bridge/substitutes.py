@@ -13,10 +13,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-from malt.ir.jax_api import Tracer, is_symbolic_dim
+from malt.ir.jax_api import Tracer
+from malt.jax_bridge.jax_types import is_symbolic
 from malt.library.core import registry
-from malt.library.core.coercion import as_array, as_sizes, converted
+from malt.library.core.coercion import ArrayLike, ShapeLike, as_array, as_sizes, converted
 from malt.library.numpy.arrays.reshaping import reshape
 from malt.tracing.control.calls import call
 from malt.tracing.core.array import Array
@@ -32,8 +34,8 @@ _EXAMPLE_SIZE = 4
 
 @dataclass(frozen=True)
 class _Substitute:
-    function: Callable[..., Any]
-    applies: Callable[..., Any]
+    function: Callable[..., object]
+    applies: Callable[..., bool]
     """Takes the arguments, and tells whether JAX needs help with them."""
     typed_by_jax: bool = True
     """If not, JAX cannot trace the function at all, and agrees with NumPy about dtypes."""
@@ -41,47 +43,53 @@ class _Substitute:
     """Whether JAX converts the arrays to the result's dtype first."""
 
 
-def _has_run_time_size(*args: Any, **kwargs: Any) -> bool:
+def _has_run_time_size(*args: object, **kwargs: object) -> bool:
     arrays = [each for each in leaves((args, kwargs)) if isinstance(each, Array)]
     return any(isinstance(size, Scalar) for array in arrays for size in array.sizes)
 
 
-def _has_run_time_value(*args: Any, **kwargs: Any) -> bool:
+def _has_run_time_value(*args: object, **kwargs: object) -> bool:
     return has_staged((args, kwargs))
 
 
-def _shape_is_staged(shape: Any = None, *_: Any, **__: Any) -> bool:
+def _shape_is_staged(shape: object = None, *_: object, **__: object) -> bool:
     return has_staged(shape)
 
 
-def _count_is_staged(start: Any, stop: Any, num: Any = 50, *args: Any, **options: Any) -> bool:
-    dtype = options.get("dtype") or float
-    return has_staged(num) and len(args) < 3 and np.dtype(dtype).kind in "fc"
+def _count_is_staged(
+    start: object,
+    stop: object,
+    num: object = 50,
+    *args: object,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> bool:
+    return has_staged(num) and len(args) < 3 and np.dtype(dtype or float).kind in "fc"
 
 
-def _interpolates(*args: Any, **kwargs: Any) -> bool:
+def _interpolates(*args: object, **kwargs: object) -> bool:
     extrapolates = any(isinstance(each, str) for each in leaves((args, kwargs)))
     return _has_run_time_size(*args, **kwargs) and not extrapolates
 
 
-def _reshapes(a: Any, shape: Any, *_: Any, **__: Any) -> bool:
+def _reshapes(a: object, shape: object, *_: object, **__: object) -> bool:
     return isinstance(a, Array) and (_has_run_time_size(a) or has_staged(shape))
 
 
-def _filled(value: Any) -> Callable[..., Any]:
-    def make(shape: Any, dtype: Any = None) -> Any:
+def _filled(value: float) -> Callable[..., object]:
+    def make(shape: ShapeLike, dtype: DTypeLike | None = None) -> Array:
         return _full(shape, value, dtype)
 
     return make
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     for size in (sizes := as_sizes(shape)):
         check(size >= 0, TypeError, "a size must not be negative, got {}", size)
     return call(np.full, tuple(sizes), fill_value, dtype)
 
 
-def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def _reshape(a: Array, shape: ShapeLike, order: str = "C") -> Array:
     """As NumPy's, but with the type of exception that JAX raises."""
     sizes = as_sizes(shape)
     given = math.prod(select(size < 0, 1, size) for size in sizes)
@@ -95,11 +103,11 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
     return reshape(a, sizes, order)
 
 
-def _positions(condition: Any) -> Any:
+def _positions(condition: ArrayLike) -> tuple[Array, ...]:
     return call(np.nonzero, condition)
 
 
-_SUBSTITUTES: dict[Any, _Substitute] = {
+_SUBSTITUTES: dict[object, _Substitute] = {
     jnp.zeros: _Substitute(_filled(0.0), _shape_is_staged),
     jnp.empty: _Substitute(_filled(0.0), _shape_is_staged),
     jnp.ones: _Substitute(_filled(1.0), _shape_is_staged),
@@ -136,7 +144,9 @@ METHODS: dict[str, Callable[..., tuple[Any, ...]]] = {
 """For a method, the function and the arguments that do the same."""
 
 
-def call_instead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_instead(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     """The result of a JAX function, or `NotImplemented` if JAX is to trace it."""
     substitute = _SUBSTITUTES.get(function) if getattr(function, "__hash__", None) else None
     if substitute is None or not all(map(_is_plain, leaves((args, kwargs)))):
@@ -157,7 +167,7 @@ def call_instead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     shared = [each.buffer for each in leaves((args, kwargs)) if isinstance(each, Array)]
     is_weak = function in (jnp.reshape, jnp.squeeze) and getattr(args[0], "weak", False)
 
-    def as_jax(data: Any, like: Any) -> Any:
+    def as_jax(data: Any, like: Any) -> object:
         if isinstance(data, tuple | list):
             items = map(as_jax, data, like or [None] * len(data))
             return List(items) if isinstance(like, list) else tuple(items)
@@ -171,14 +181,14 @@ def call_instead(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return as_jax(result, types)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether NumPy's functions can take this: not a key, nor anything of a JAX transformation."""
     value = adopt(value)
     is_key = isinstance(value, JaxValue) and value.key_dtype is not None
-    return not (is_key or isinstance(value, Tracer) or is_symbolic_dim(value))
+    return not (is_key or isinstance(value, Tracer) or is_symbolic(value))
 
 
-def _each(convert: Callable[[Any], Any], value: Any) -> Any:
+def _each(convert: Callable[[object], object], value: object) -> Any:
     if isinstance(value, tuple | list):
         return tuple(_each(convert, item) for item in value)
     if isinstance(value, dict):
@@ -186,15 +196,17 @@ def _each(convert: Callable[[Any], Any], value: Any) -> Any:
     return convert(known(adopt(value)))
 
 
-def _data(value: Any) -> Any:
+def _data(value: object) -> object:
     if not isinstance(value, JaxValue):
         return value
     is_number = value.weak and isinstance(value.data, Scalar) and value.dtype.itemsize == 8
     return known(Scalar(value.data.atom, python=True)) if is_number else value.data
 
 
-def _result_types(function: Any, args: Any, kwargs: Any) -> Any:
-    def example(value: Any) -> Any:
+def _result_types(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
+    def example(value: object) -> object:
         data = _data(value)
         if isinstance(data, Scalar):
             return data.python_type(1)
@@ -205,7 +217,7 @@ def _result_types(function: Any, args: Any, kwargs: Any) -> Any:
             return jnp.full(shape, data.dtype.type(0).item())
         return jnp.zeros(shape, data.dtype) if shape else data.dtype.type(1)
 
-    def run() -> Any:
+    def run() -> object:
         positional, keywords = _each(example, (args, kwargs))
         return function(*positional, **keywords)
 

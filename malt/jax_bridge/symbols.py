@@ -5,18 +5,16 @@ A symbol is only a name: malt decides which sizes are equal.
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from jax import export
 
 from malt.errors import CompileError
-from malt.ir.jax_api import is_symbolic_dim
+from malt.jax_bridge.jax_types import Dimension, Symbolic, is_symbolic
 from malt.signature import objects
 from malt.tracing.core.context import NeedsValue, current, is_tracing, state, trusted, user_location
 from malt.tracing.core.scalar import Size, atom_of, known, maximum, minimum, same, select
@@ -38,16 +36,12 @@ _FUNCTIONS = {
 }
 
 
-def _watched(dimension: Any) -> Any:
+def _watched(dimension: Symbolic) -> Symbolic:
     """A copy of a dimension that does not let the user's code branch on it.
 
     Code that JAX traces sees dimensions in shapes, and JAX would answer `shape[0] == 3` with no.
     """
-    if not is_symbolic_dim(dimension):
-        return dimension
-    result = copy.copy(dimension)
-    result.__class__ = _watching(dimension.__class__)
-    return result
+    return _watching(type(dimension))(dimension._sorted_terms, dimension.scope)
 
 
 def _called_by_user() -> bool:
@@ -56,12 +50,12 @@ def _called_by_user() -> bool:
 
 
 @functools.cache
-def _watching(base: Any) -> type:
+def _watching(base: type) -> type:
     if base.__name__ == "Dimension":
         return base
 
-    def test(name: str) -> Callable[..., Any]:
-        def method(self: Any, *other: Any) -> Any:
+    def test(name: str) -> Callable[..., object]:
+        def method(self: Symbolic, *other: object) -> object:
             if _called_by_user() and not any(each is self for each in other):
                 sizes = state(Symbols).sizes
                 named = [sizes[word] for word in re.findall(r"\w+", str(self)) if word in sizes]
@@ -72,10 +66,10 @@ def _watching(base: Any) -> type:
 
         return method
 
-    def arithmetic(name: str) -> Callable[..., Any]:
-        def method(self: Any, other: Any) -> Any:
+    def arithmetic(name: str) -> Callable[..., object]:
+        def method(self: Symbolic, other: object) -> object:
             result = getattr(base, name)(self, other)
-            return _watched(result) if _called_by_user() else result
+            return _watched(result) if is_symbolic(result) and _called_by_user() else result
 
         return method
 
@@ -88,12 +82,12 @@ def _watching(base: Any) -> type:
 class Symbols:
     def __init__(self) -> None:
         self._scope = export.SymbolicScope()
-        self._symbols: dict[str, Any] = {}
+        self._symbols: dict[str, Symbolic] = {}
         self.sizes: dict[str, Size] = {}
         self.aliases: dict[str, str] = {}
         """For the call being made, symbols that give way to another one or to a number."""
 
-    def dimension(self, size: Size) -> Any:
+    def dimension(self, size: Size) -> Dimension:
         """What JAX is to call a size."""
         size = known(size)
         if isinstance(size, int):
@@ -115,14 +109,14 @@ class Symbols:
     def is_in_scope(self, name: str) -> bool:
         return name in self.sizes and current().builder.is_visible(atom_of(self.sizes[name]))
 
-    def size(self, dimension: Any) -> Size:
-        if not is_symbolic_dim(dimension):
+    def size(self, dimension: Dimension) -> Size:
+        if not is_symbolic(dimension):
             return operator.index(dimension)
         with trusted():  # JAX prints a dimension as a Python expression, but for its powers
             return eval(str(dimension).replace("^", "**"), {"__builtins__": _FUNCTIONS}, self.sizes)
 
-    def resolved(self, value: Any) -> Any:
+    def resolved(self, value: object) -> object:
         """A primitive's parameter with sizes in place of symbols."""
-        if type(value) in (tuple, list):
+        if type(value) is tuple or type(value) is list:
             return type(value)(map(self.resolved, value))
-        return self.size(value) if is_symbolic_dim(value) else value
+        return self.size(value) if is_symbolic(value) else value

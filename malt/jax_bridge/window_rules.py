@@ -5,61 +5,90 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
+from jax import lax
 
+from malt.ir.jax_api import Primitive
 from malt.jax_bridge.application import Application
-from malt.jax_bridge.gather_rules import padded
-from malt.jax_bridge.rules import evaluate, rule
-from malt.jax_bridge.session import Data
+from malt.jax_bridge.gather_rules import Combiner, padded
+from malt.jax_bridge.jax_types import JaxProgram
+from malt.jax_bridge.rules import evaluate_scalars, rule
 from malt.library.core.coercion import as_array
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.linalg import products
 from malt.library.numpy.maths.reductions import extreme
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
-from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, maximum, minimum, select
+from malt.tracing.core.array import Array, Value
+from malt.tracing.core.scalar import (
+    NumberLike,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    maximum,
+    minimum,
+    select,
+)
 
 _UNROLLED = 16
 """A window of up to this many elements is written out, so that the loop around it vectorises."""
 _FEW_FEATURES = 4
 """A convolution that gives fewer features for each group gains nothing from a matrix product."""
 
-Step = Callable[..., Sequence[Any]]
+Step = Callable[..., Sequence[Scalar]]
+Padding = Sequence[tuple[Size, Size]]
+"""For each axis, the amounts before and after."""
+Placer = Callable[[Sequence[Size], Sequence[Size]], list[Size]]
+"""Gives the position in the operand, for an index of the result and an offset in the window."""
 
 
-def _fold_window(window: Sequence[Size], initial: Sequence[Any], step: Step) -> Sequence[Scalar]:
-    if not all(isinstance(size, int) for size in window) or math.prod(window) > _UNROLLED:
+class _Sliding(TypedDict):
+    """The parameters that say how a window slides."""
+
+    window_dimensions: Sequence[Size]
+    window_strides: Sequence[Size]
+    padding: Padding
+
+
+class _Dilated(_Sliding):
+    base_dilation: Sequence[Size]
+    window_dilation: Sequence[Size]
+
+
+def _fold_window(window: Sequence[Size], initial: Sequence[Scalar], step: Step) -> Sequence[Scalar]:
+    fixed = [size for size in window if isinstance(size, int)]
+    if len(fixed) < len(window) or math.prod(fixed) > _UNROLLED:
         return nests.fold(window, initial, step)
-    state: Sequence[Any] = [as_scalar(value) for value in initial]
-    for offset in itertools.product(*map(range, window)):
+    state = initial
+    for offset in itertools.product(*map(range, fixed)):
         state = step(offset, *state)
     return state
 
 
 def _position(
-    index: Sequence[Size], offset: Sequence[Size], strides: Any, dilation: Any
+    index: Sequence[Size], offset: Sequence[Size], strides: Sequence[Size], dilation: Sequence[Size]
 ) -> list[Size]:
     return [i * stride + k * gap for i, k, stride, gap in zip(index, offset, strides, dilation)]
 
 
-def _spread(array: Array, value: Data, padding: Any, dilation: Any) -> Array:
+def _spread(array: Array, value: NumberLike, padding: Padding, dilation: Sequence[Size]) -> Array:
     return padded(array, value, [(*ends, gap - 1) for ends, gap in zip(padding, dilation)])
 
 
 def _pool(
     application: Application,
-    operands: Sequence[Data],
-    initial: Sequence[Data],
+    operands: Sequence[Value],
+    initial: Sequence[Scalar],
     combine: Step,
     *,
-    window_dimensions: Any,
-    window_strides: Any,
-    padding: Any,
-    base_dilation: Any,
-    window_dilation: Any,
-) -> list[Data]:
+    window_dimensions: Sequence[Size],
+    window_strides: Sequence[Size],
+    padding: Padding,
+    base_dilation: Sequence[Size],
+    window_dilation: Sequence[Size],
+) -> list[Array]:
     """`combine` takes the running values, and then one element of each operand."""
     sources = [
         _spread(as_array(operand), start, padding, base_dilation)
@@ -67,7 +96,7 @@ def _pool(
     ]
 
     def results(index: Sequence[Size]) -> Sequence[Scalar]:
-        def step(offset: Sequence[Size], *state: Scalar) -> Sequence[Any]:
+        def step(offset: Sequence[Size], *state: Scalar) -> Sequence[Scalar]:
             place = _position(index, offset, window_strides, window_dilation)
             return combine(*state, *(source.load(*place) for source in sources))
 
@@ -81,7 +110,7 @@ def _pool(
 
 def _register_pool(name: str, ufunc: np.ufunc) -> None:
     @rule(f"reduce_window_{name}")
-    def pool(application: Application, operand: Data, **window: Any) -> Any:
+    def pool(application: Application, operand: Value, **window: Unpack[_Dilated]) -> list[Array]:
         dtype = application.dtype
         start = cast(0 if ufunc is np.add else extreme(dtype, ufunc is np.maximum), dtype)
         return _pool(application, [operand], [start], lambda a, b: [ufunc(a, b)], **window)
@@ -94,26 +123,36 @@ _register_pool("min", np.minimum)
 
 @rule("reduce_window")
 def _reduce_window(
-    application: Application, *operands: Data, jaxpr: Any, consts: Any, **window: Any
-) -> Any:
-    def combine(*values: Scalar) -> list[Data]:
-        return evaluate(jaxpr, *values, consts=consts)
+    application: Application,
+    *operands: Value,
+    jaxpr: JaxProgram,
+    consts: Sequence[object],
+    **window: Unpack[_Dilated],
+) -> list[Array]:
+    def combine(*values: Scalar) -> list[Scalar]:
+        return evaluate_scalars(jaxpr, *values, consts=consts)
 
     count = len(operands) // 2
-    return _pool(application, operands[:count], operands[count:], combine, **window)
+    initial = list(map(as_scalar, operands[count:]))
+    return _pool(application, operands[:count], initial, combine, **window)
 
 
-def _keeper(select_prim: Any) -> Callable[[Any, Any], Any]:
+def _keeper(select_prim: Primitive) -> Combiner:
     return {"ge": np.greater_equal, "le": np.less_equal}[select_prim.name]
 
 
 @rule("select_and_gather_add")
 def _select_and_gather(
-    application: Application, tangents: Data, operand: Data, *, select_prim: Any, **window: Any
-) -> Any:
+    application: Application,
+    tangents: Value,
+    operand: Value,
+    *,
+    select_prim: Primitive,
+    **window: Unpack[_Dilated],
+) -> Array:
     """The tangent of the extreme element of each window."""
 
-    def combine(tangent: Scalar, best: Scalar, new_tangent: Scalar, new: Scalar) -> list[Any]:
+    def combine(tangent: Scalar, best: Scalar, new_tangent: Scalar, new: Scalar) -> list[Scalar]:
         stays = _keeper(select_prim)(best, new)
         return [select(stays, tangent, new_tangent), select(stays, best, new)]
 
@@ -125,13 +164,13 @@ def _select_and_gather(
 def _scatter_to_selected(
     operand: Array,
     source: Array,
-    initial: Data,
-    keeps: Callable[[Any, Any], Any],
-    combine: Callable[[Any, Any], Any],
+    initial: NumberLike,
+    keeps: Combiner,
+    combine: Combiner,
     *,
-    window_dimensions: Any,
-    window_strides: Any,
-    padding: Any,
+    window_dimensions: Sequence[Size],
+    window_strides: Sequence[Size],
+    padding: Padding,
 ) -> Array:
     """Combine each element of the source into the place that its window selects in the operand."""
     result = nests.allocate(operand.sizes, source.dtype)
@@ -148,7 +187,7 @@ def _scatter_to_selected(
                 )
             )
 
-        def step(offset: Sequence[Size], best: Scalar, *place: Size) -> list[Any]:
+        def step(offset: Sequence[Size], best: Scalar, *place: Size) -> list[Size]:
             here = [start + k for start, k in zip(corner, offset)]
             stays = keeps(best, value := operand.load(*here))
             return [select(stays, old, new) for old, new in zip((best, *place), (value, *here))]
@@ -165,8 +204,13 @@ def _scatter_to_selected(
 
 @rule("select_and_scatter_add")
 def _select_and_scatter_add(
-    application: Application, source: Data, operand: Data, *, select_prim: Any, **window: Any
-) -> Data:
+    application: Application,
+    source: Value,
+    operand: Value,
+    *,
+    select_prim: Primitive,
+    **window: Unpack[_Sliding],
+) -> Value:
     return _scatter_to_selected(
         as_array(operand), as_array(source), 0, _keeper(select_prim), np.add, **window
     )
@@ -175,21 +219,21 @@ def _select_and_scatter_add(
 @rule("select_and_scatter")
 def _select_and_scatter(
     application: Application,
-    operand: Data,
-    source: Data,
-    initial: Data,
+    operand: Value,
+    source: Value,
+    initial: Scalar,
     *,
-    select_jaxpr: Any,
-    select_consts: Any,
-    scatter_jaxpr: Any,
-    scatter_consts: Any,
-    **window: Any,
-) -> Data:
+    select_jaxpr: JaxProgram,
+    select_consts: Sequence[object],
+    scatter_jaxpr: JaxProgram,
+    scatter_consts: Sequence[object],
+    **window: Unpack[_Sliding],
+) -> Value:
     def keeps(best: Scalar, new: Scalar) -> Scalar:
-        return evaluate(select_jaxpr, best, new, consts=select_consts)[0]
+        return evaluate_scalars(select_jaxpr, best, new, consts=select_consts)[0]
 
     def combine(old: Scalar, new: Scalar) -> Scalar:
-        return evaluate(scatter_jaxpr, old, new, consts=scatter_consts)[0]
+        return evaluate_scalars(scatter_jaxpr, old, new, consts=scatter_consts)[0]
 
     return _scatter_to_selected(
         as_array(operand), as_array(source), initial, keeps, combine, **window
@@ -202,15 +246,15 @@ def _convolve(
     lhs: Array,
     rhs: Array,
     *,
-    window_strides: Any,
-    padding: Any,
-    lhs_dilation: Any,
-    rhs_dilation: Any,
-    dimension_numbers: Any,
+    window_strides: Sequence[Size],
+    padding: Padding,
+    lhs_dilation: Sequence[Size],
+    rhs_dilation: Sequence[Size],
+    dimension_numbers: lax.ConvDimensionNumbers,
     feature_group_count: int,
     batch_group_count: int,
-    **_: Any,
-) -> Data:
+    **_: object,
+) -> Value:
     # Each of the three is seen with its axes as (batch or output feature, feature, *space).
     image_axes, filter_axes, result_axes = (list(map(int, axes)) for axes in dimension_numbers)
     dtype = application.dtype
@@ -225,13 +269,14 @@ def _convolve(
         return _position(index, offset, window_strides, rhs_dilation)
 
     is_narrow = isinstance(outputs, int) and outputs < _FEW_FEATURES
+    convolve = _by_sweeps if is_narrow else _by_product
     result = nests.allocate(shape, dtype)
     filters = nests.copy(filters)
 
     def convolve_group(sample: Size, group: Size) -> None:
         image = images.pick({0: sample + (group * shape[0] if batch_group_count > 1 else 0)})
         image = image.narrow(0, group * inputs if feature_group_count > 1 else 0, inputs)
-        (_by_sweeps if is_narrow else _by_product)(
+        convolve(
             result.pick({0: sample}).narrow(0, group * outputs, outputs),
             image,
             filters.narrow(0, group * outputs, outputs),
@@ -242,7 +287,7 @@ def _convolve(
     return result.permute([result_axes.index(axis) for axis in range(len(shape))])
 
 
-def _by_sweeps(result: Array, image: Array, filters: Array, place: Callable[..., Any]) -> None:
+def _by_sweeps(result: Array, image: Array, filters: Array, place: Placer) -> None:
     """Add each weight times a shifted row to a row of the result, which stays in the cache."""
     nests.fill(result, lambda *_: 0)
 
@@ -263,7 +308,7 @@ def _by_sweeps(result: Array, image: Array, filters: Array, place: Callable[...,
     nests.for_each(result.sizes[: max(result.ndim - 1, 1)], sweep)
 
 
-def _by_product(result: Array, image: Array, filters: Array, place: Callable[..., Any]) -> None:
+def _by_product(result: Array, image: Array, filters: Array, place: Placer) -> None:
     """Lay out what each weight meets as a row, and multiply matrices."""
     window, space = filters.sizes[1:], result.sizes[1:]
 
@@ -276,4 +321,4 @@ def _by_product(result: Array, image: Array, filters: Array, place: Callable[...
         filters.restride([filters.sizes[0], depth], [depth, 1]),
         reshaped(patches, [depth, math.prod(space)]),
     )
-    nests.fill(result, reshaped(product, result.sizes).load)
+    nests.fill(result, reshaped(as_array(product), result.sizes).load)
