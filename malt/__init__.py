@@ -3,7 +3,7 @@
 Importing it is quick: JAX, MLIR and LLVM are loaded by the first compilation.
 """
 
-from malt import debug, experimental, extend
+from malt import compiled, debug, experimental, extend, pickling, transformed  # noqa: F401
 from malt.api.callbacks import pure_callback
 from malt.api.compiled import compile
 from malt.api.conversion import convert, do_not_convert, to_graph

@@ -1,4 +1,4 @@
-"""Stored pickles name this module."""
+"""Pickles name this module. It is always imported, or cloudpickle would send it by value."""
 
 from malt.api.pickling import _found, _Parcel
 

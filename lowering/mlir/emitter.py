@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from malt.ir.walk import FreeVariables, equations, handle_of, location_of
 from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
 
 Rule = Callable[["Emitter", JaxprEqn], str | list[str] | None]
+R = TypeVar("R", bound=Rule)
 RULES: dict[Op, Rule] = {}
 
 KERNEL = "kernel"
@@ -33,10 +34,10 @@ EXIT_MARKER = "malt_exit"
 _INT32 = np.dtype(np.int32)
 
 
-def lowers(*ops: Op) -> Callable[[Rule], Rule]:
+def lowers(*ops: Op) -> Callable[[R], R]:
     """Register a rule. It gives the names of the equation's results."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: R) -> R:
         for op in ops:
             if op in RULES:
                 raise ValueError(f"`{op}` has two lowering rules")

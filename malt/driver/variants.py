@@ -31,6 +31,7 @@ _MAX_VERSIONS = 256
 
 Call = tuple[Entry, list[object]]
 """A native function, and its arguments."""
+_Structures = tuple[Structure, ...]
 
 
 class _Version:
@@ -82,9 +83,9 @@ class Variants:
         self.front = self._slow_path
         """The head of the chain."""
         self._policy = Policy(function.options.dynamic)
-        self._versions: dict[Structure, list[_Version]] = {}
+        self._versions: dict[tuple[tuple[str, ...], _Structures], list[_Version]] = {}
         self._installed: set[Hashable] = set()
-        self._structures: Structure | None = None
+        self._structures: _Structures | None = None
         self.latest: Traced
 
     @property
@@ -140,7 +141,7 @@ class Variants:
         self,
         positional: tuple[object, ...],
         named: dict[str, object],
-        structures: Structure,
+        structures: _Structures,
         arguments: Flattener,
     ) -> None:
         if self._structures is None:
@@ -165,7 +166,7 @@ class Variants:
         args: tuple[object, ...],
         kwargs: dict[str, object],
         values: list[object],
-        structures: Structure,
+        structures: _Structures,
         leaves: list[object],
     ) -> None:
         """Put a native entry for calls like this one at the head of the chain."""

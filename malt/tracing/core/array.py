@@ -277,7 +277,7 @@ class Array(Numeric):
         shape: Sequence[Size],
         strides: Sequence[Size],
         dtype: np.dtype | None = None,
-        shift: int = 0,
+        shift: Size = 0,
     ) -> Array:
         """Any view that starts `shift` elements after this one. Both count elements of `dtype`."""
         known_strides = tuple(s if isinstance(s, int) and s > 0 else None for s in strides)
@@ -285,7 +285,7 @@ class Array(Numeric):
         return Array(self._view(aval, shape, strides, shift), shape, self.writeable)
 
     def _view(
-        self, aval: Handle, shape: Sequence[Size], strides: Sequence[Size], shift: int = 0
+        self, aval: Handle, shape: Sequence[Size], strides: Sequence[Size], shift: Size = 0
     ) -> Var:
         with trusted():
             offset = sum(

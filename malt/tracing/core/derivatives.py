@@ -95,8 +95,8 @@ class Rule:
     """
 
     name: str
-    jvp: Callable[..., Sequence[Value]] | None
-    vjp: Callable[..., Sequence[Value]] | None = None
+    jvp: Callable[..., Sequence[Value | None]] | None
+    vjp: Callable[..., Sequence[Value | None]] | None = None
     skips_zeros: bool = False
     gives_new: bool = False
     """Whether the arrays that `vjp` gives are new, and may be changed."""

@@ -24,7 +24,6 @@ from malt.library.core.coercion import (
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays import creation, grids
 from malt.library.numpy.arrays.reshaping import moveaxis
-from malt.library.python.builtin_numbers import item
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call, invoke
@@ -196,7 +195,7 @@ def _call_vectorized(vectorized: np.vectorize, /, *args: object, **kwargs: objec
 
     def step(*place: Size) -> None:
         index = [place[order.index(axis)] for axis in range(len(shape))]
-        results = apply({key: item(array.load(*index)) for key, array in inputs.items()})
+        results = apply({key: array.load(*index).item() for key, array in inputs.items()})
         if len(results) != len(outputs):
             refuse("this function does not return one number for each of `otypes`")
         for output, result in zip(outputs, results):

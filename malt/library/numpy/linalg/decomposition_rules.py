@@ -160,7 +160,7 @@ def _least_squares(
     inputs: tuple[Array, Array, Scalar],
     outputs: tuple[Array, Array, Scalar, Array],
     tangents: Sequence[Array | None],
-) -> list[Any]:
+) -> list[Array | None]:
     (a, b, _), (x, residuals, rank, singular), (da, db, _) = inputs, outputs, tangents
     message = "`lstsq` has no derivative for a matrix without full rank\nregularise the problem"
     check(rank == minimum(*a.sizes), CompileError, message)

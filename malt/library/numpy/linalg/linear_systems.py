@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -55,7 +54,7 @@ def rule_of_solver(
         outputs: Sequence[Array],
         cotangents: Sequence[Array],
         wanted: Sequence[bool],
-    ) -> list[Any]:
+    ) -> list[Array | None]:
         turned = {**flags, "lower": not flags["lower"]} if flags else {}
         db = solver(adjoint(inputs[0]), cotangents[0], **turned)
         return [used(-as_array(matmul(db, adjoint(outputs[0])))) if wanted[0] else None, db]
@@ -160,7 +159,7 @@ def _traces(transposes: Array, da: Array) -> Value:
 
 def _slogdet_jvp(
     inputs: Sequence[Array], outputs: Sequence[Value], tangents: Sequence[Array]
-) -> list[Any]:
+) -> list[Array | None]:
     change = _traces(inv(inputs[0]), tangents[0])
     return [outputs[0] * (1j * change.imag) if change.dtype.kind == "c" else None, change.real]
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -104,7 +103,7 @@ def _product_jvp(
 
 def _gemv_vjp(
     inputs: Sequence[Array], _: object, cotangents: Sequence[Array], wanted: Sequence[bool]
-) -> list[Any]:
+) -> list[Array | None]:
     (g,) = cotangents
     found: list[Array | None] = [None, None]
     if wanted[0]:
@@ -125,7 +124,7 @@ def _gemm_vjp(
     _: object,
     cotangents: Sequence[Array],
     wanted: Sequence[bool],
-) -> list[Any]:
+) -> list[Array | None]:
     """A cotangent is made in the memory order of its operand, which may be `flipped`."""
 
     def product(a: Array, b: Array, by_columns: bool) -> Array:
