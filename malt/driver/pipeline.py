@@ -7,10 +7,10 @@ import ctypes
 import functools
 import time
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from malt.driver import report
+from malt.driver.lazy import lazy
 from malt.errors import CompileError
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import most_work
@@ -62,7 +62,7 @@ class Pipeline:
         yield
         self.timings[stage] = self.timings.get(stage, 0) + time.perf_counter() - start
 
-    @cached_property
+    @lazy
     def _emitter(self) -> Emitter:
         kernels = math_calls.kernels_for(self._target)
         with self._timed("mlir"):
@@ -85,7 +85,7 @@ class Pipeline:
         module.isolate_exits()
         self._transformed = module.text(with_lines=True)
 
-    @cached_property
+    @lazy
     def _text(self) -> str:
         """The module after the user's passes, which run once."""
         if not self._options.passes:
@@ -107,7 +107,7 @@ class Pipeline:
             )
         return module
 
-    @cached_property
+    @lazy
     def lowered_mlir(self) -> bindings.Module:
         return self._lowered(self.mlir())
 
@@ -119,7 +119,7 @@ class Pipeline:
         """The LLVM IR that is to be optimised, for an allocator with this alignment."""
         return finishing.llvm_text(self._lowered(self.mlir(), alignment))
 
-    @cached_property
+    @lazy
     def optimised(self) -> llvm.Module:
         module = self.lowered_mlir
         with self._timed("llvm"):
@@ -140,7 +140,7 @@ class Pipeline:
         vectors = report.vectorised(text, [*self._emitter.locations])
         return report.describe(self.traced, fused, final, vectors)
 
-    @cached_property
+    @lazy
     def object_code(self) -> bytes:
         module = self.optimised
         with self._timed("codegen"):

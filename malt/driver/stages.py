@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import html
 import json
 import os
 import re
 from pathlib import Path
 
+from malt.driver.lazy import lazy
 from malt.driver.pipeline import Pipeline
 from malt.ir.printing import show
 from malt.limits import deep_stack
@@ -36,7 +36,7 @@ class Stages:
         if options.keep_intermediate:
             self._write(options.keep_intermediate, name)
 
-    @functools.cached_property
+    @lazy
     @deep_stack()
     def _pipeline(self) -> Pipeline:
         return Pipeline(self._traced.jaxpr, self._options)

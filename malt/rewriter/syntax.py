@@ -50,6 +50,12 @@ def check(definition: ast.AST, filename: str) -> None:
                 "make each `yield` a statement of its own",
                 Location(filename, line),
             )
+        if isinstance(node, ast.comprehension) and not _binds_only_names(node.target):
+            raise CompileError(
+                "this target of a comprehension cannot be compiled",
+                "unpack into plain names, or write a `for` statement",
+                Location(filename, node.target.lineno),
+            )
         for statement in getattr(node, "finalbody", ()):
             if any(
                 isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement)
@@ -59,3 +65,9 @@ def check(definition: ast.AST, filename: str) -> None:
                     "move it after the `try` statement",
                     Location(filename, statement.lineno),
                 )
+
+
+def _binds_only_names(target: ast.expr) -> bool:
+    if isinstance(target, ast.Tuple | ast.List):
+        return all(map(_binds_only_names, target.elts))
+    return isinstance(target.value if isinstance(target, ast.Starred) else target, ast.Name)

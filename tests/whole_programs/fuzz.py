@@ -27,7 +27,7 @@ from program_generator import cases
 import malt
 from malt.ir import aliasing
 from malt.ir.facts import Facts
-from malt.lowering.llvm import finishing
+from malt.lowering.llvm import launches
 from malt.passes import fusion, parallel
 
 SIZES = [(6, 4, 4), (5, 3, 6), (1, 1, 2), (0, 0, 3), (2, 5, 1), (9, 2, 0)]
@@ -139,7 +139,7 @@ def run(case, directory):
     function = load(case.source, directory)
     sizes = SIZES if case.dynamic else [SIZES[max(case.data % 10 - 4, 0)]]
     with contextlib.ExitStack() as patches:
-        for module in (parallel, finishing) if case.threads else ():
+        for module in (parallel, launches) if case.threads else ():
             patches.enter_context(mock.patch.object(module, "WORTHWHILE", 1))
         try:
             if case.is_loss:
