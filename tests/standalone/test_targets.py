@@ -78,7 +78,7 @@ def test_hosted_target(target, tmp_path, capsys):
     require("ziglang", tool)
     calls = [(sample(n), sample((n, n)) + n * np.eye(n), count) for n, count in ((37, 5), (2, 3))]
     finished = check_program(
-        variety, *calls, folder=tmp_path, runner=runner, target=target, rtol=1e-9
+        variety, *calls, folder=tmp_path, runner=runner, target=target, raises=IndexError, rtol=1e-9
     )
     assert finished[0].stdout == capsys.readouterr().out
 

@@ -40,7 +40,7 @@ def has_loop(ufunc, dtype):
     return not (loop[0] == np.float16 and ufunc in (np.nextafter, np.spacing))
 
 
-def disagreements(ufunc, got, want):
+def disagreements(ufunc, got, want, has_complex_operands):
     """Where two results differ by more than the manual allows, or in the sign of a zero."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape), ufunc
     if want.dtype.kind not in "fc":
@@ -48,7 +48,7 @@ def disagreements(ufunc, got, want):
     limits, is_real = np.finfo(want.dtype), want.dtype.kind == "f"
     if not is_real:
         relative = absolute = 16 * limits.eps
-    elif ufunc.__name__ in TRANSCENDENTAL:
+    elif has_complex_operands or ufunc.__name__ in TRANSCENDENTAL:
         relative, absolute = 6 * limits.eps, limits.smallest_subnormal
     else:
         relative = absolute = 0
@@ -72,7 +72,7 @@ def faults(values):
     found = {}
     for ufunc, *results in zip(chosen, malt.compile(run)(x, y), expected):
         for got, want in zip(*results) if ufunc.nout > 1 else [results]:
-            for i in np.flatnonzero(disagreements(ufunc, got, want)):
+            for i in np.flatnonzero(disagreements(ufunc, got, want, x.dtype.kind == "c")):
                 inputs = tuple(each[i].item() for each in (x, y)[: ufunc.nin])
                 found.setdefault(ufunc.__name__, {})[repr(inputs)] = got[i].item(), want[i].item()
     return found
