@@ -6,6 +6,7 @@ key, and an instance of a user's class one for each attribute.
 
 from __future__ import annotations
 
+import abc
 import argparse
 import collections
 import enum
@@ -200,6 +201,17 @@ def blank(like: object, cls: type | None = None) -> Any:
         base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE or base in _NAMESPACES
     )
     return builtin.__new__(cls)  # type: ignore[call-overload]
+
+
+def subclass(cls: type, members: Mapping[str, object]) -> type:
+    """One of the same name, made without the user's `__init_subclass__` and metaclass's hooks."""
+    body = {"__slots__": (), "__module__": cls.__module__}
+    bases: tuple[type, ...] = (cls,)
+    own = (base for base in cls.__mro__ if not is_library(base.__module__))
+    if any("__init_subclass__" in vars(base) for base in own):  # Python calls only the first
+        bases = (type(cls.__name__, (), {**body, "__init_subclass__": lambda _: None}), cls)
+    new: Any = abc.ABCMeta.__new__ if isinstance(cls, abc.ABCMeta) else type.__new__
+    return new(type(cls), cls.__name__, bases, {**body, "__hash__": cls.__hash__, **members})
 
 
 def same_slots(a: Mapping[Hashable, object], b: Mapping[Hashable, object]) -> bool:

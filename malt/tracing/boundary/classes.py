@@ -91,9 +91,8 @@ class Classes:
                 if not objects.is_library(base.__module__):
                     self.watch(base)
             if objects.has_traced_methods(cls) and (overrides := self._overrides(cls)):
-                body = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__}
                 methods = {k: v for k, v in overrides.items() if not isinstance(v, Source)}
-                self._substitutes[cls] = subclass = type(cls)(cls.__name__, (cls,), body | methods)
+                self._substitutes[cls] = subclass = objects.subclass(cls, methods)
                 state(Originals).add(subclass, cls)
                 self._unfinished += [
                     (subclass, each) for each in overrides.values() if isinstance(each, Source)
