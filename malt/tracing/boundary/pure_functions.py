@@ -8,6 +8,11 @@ lacks is passed over.
 _ARRAY_METHODS = """all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum
 diagonal flatten item max mean min nonzero prod ravel repeat reshape round squeeze std sum
 swapaxes take tobytes tolist trace transpose var view"""
+_FLOATS = "float16 float32 float64 longdouble".split()
+_INTEGERS = "int8 int16 int32 int64 longlong uint8 uint16 uint32 uint64 ulonglong".split()
+_SPARSE = [
+    f"{form}_{kind}" for form in "bsr coo csc csr dia".split() for kind in ("array", "matrix")
+]
 _DISTRIBUTION_METHODS = "cdf isf logcdf logsf ppf sf"
 _SUMMARIES = "entropy interval mean median moment stats std support var"
 _SERIES_METHODS = "__call__ basis convert deriv degree fit fromroots integ roots"
@@ -42,9 +47,10 @@ PURE = {
         linear_regression mean median median_grouped median_high median_low mode multimode pstdev
         pvariance quantiles stdev variance"""
     + _methods("NormalDist", "cdf from_samples inv_cdf overlap pdf quantiles zscore"),
-    "string": "Template Template.safe_substitute Template.substitute capwords",
+    "string": """Formatter Formatter.format Formatter.vformat Template Template.safe_substitute
+        Template.substitute capwords""",
     "textwrap": "dedent fill indent shorten wrap",
-    "typing": "get_args get_origin",
+    "typing": "NewType NewType.__call__ get_args get_origin",
     "numpy": """all allclose amax amin angle any append apply_along_axis apply_over_axes arange
         argmax argmin argpartition argsort argwhere around array array_equal array_equiv array_split
         asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype atleast_1d
@@ -71,7 +77,9 @@ PURE = {
         trapz tri tril tril_indices tril_indices_from trim_zeros triu triu_indices triu_indices_from
         typename union1d unique unique_all unique_counts unique_inverse unique_values unpackbits
         unravel_index unstack unwrap vander var vdot vectorize vsplit vstack where zeros zeros_like
-        errstate"""
+        busday_count bytes_ errstate"""
+    + "".join(_methods(cls, "as_integer_ratio is_integer") for cls in _FLOATS)
+    + "".join(_methods(cls, "bit_count is_integer") for cls in _INTEGERS)
     + _methods("poly1d", "__call__ deriv integ")
     + _methods("ufunc", "accumulate outer reduce reduceat")
     + _methods("dtype", "newbyteorder")
@@ -86,12 +94,12 @@ PURE = {
         solve svd svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm""",
     "numpy.polynomial": "Chebyshev Hermite HermiteE Laguerre Legendre Polynomial"
     + _methods("Polynomial", _SERIES_METHODS),
-    "numpy.polynomial.chebyshev": _family("cheb"),
+    "numpy.polynomial.chebyshev": _family("cheb") + " chebinterpolate",
     "numpy.polynomial.hermite": _family("herm"),
     "numpy.polynomial.hermite_e": _family("herme"),
     "numpy.polynomial.laguerre": _family("lag"),
     "numpy.polynomial.legendre": _family("leg"),
-    "numpy.polynomial.polynomial": _family("poly"),
+    "numpy.polynomial.polynomial": _family("poly") + " polyvalfromroots",
     "scipy.constants": "convert_temperature lambda2nu nu2lambda precision unit value",
     "scipy.fft": """dct dctn dst dstn fft fft2 fftfreq fftn fftshift idct idctn idst idstn ifft
         ifft2 ifftn ifftshift irfft irfft2 irfftn next_fast_len prev_fast_len rfft rfft2 rfftfreq
@@ -102,42 +110,48 @@ PURE = {
         CubicSpline PPoly PPoly.__call__ PPoly.derivative PPoly.integrate PchipInterpolator
         RegularGridInterpolator RegularGridInterpolator.__call__ UnivariateSpline
         UnivariateSpline.__call__ griddata interp1d interp1d.__call__ interpn lagrange
-        make_interp_spline pchip_interpolate splev splrep""",
+        make_interp_spline pchip_interpolate splev splrep"""
+    + _methods("BSpline", "antiderivative basis_element derivative integrate")
+    + _methods("PPoly", "antiderivative"),
     "scipy.linalg": """block_diag cho_factor cho_solve cholesky circulant companion
-        convolution_matrix coshm cosm det dft eig eigh eigh_tridiagonal eigvals eigvalsh expm
-        hadamard hankel helmert hessenberg hilbert inv invhilbert invpascal khatri_rao ldl leslie
-        logm lstsq lu lu_factor lu_solve norm null_space orth pascal pinv pinvh polar qr rq schur
-        sinhm sinm solve solve_banded solve_circulant solve_continuous_are
-        solve_continuous_lyapunov solve_discrete_are solve_discrete_lyapunov solve_sylvester
-        solve_toeplitz solve_triangular solveh_banded sqrtm svd svdvals toeplitz""",
+        convolution_matrix coshm cosm det dft eig eigh eigh_tridiagonal eigvals eigvalsh
+        eigvalsh_tridiagonal expm hadamard hankel helmert hessenberg hilbert inv invhilbert
+        invpascal khatri_rao ldl leslie logm lstsq lu lu_factor lu_solve norm null_space orth pascal
+        pinv pinvh polar qr rq schur sinhm sinm solve solve_banded solve_circulant
+        solve_continuous_are solve_continuous_lyapunov solve_discrete_are solve_discrete_lyapunov
+        solve_sylvester solve_toeplitz solve_triangular solveh_banded sqrtm svd svdvals toeplitz""",
     "scipy.ndimage": """convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d
         generate_binary_structure uniform_filter""",
-    "scipy.optimize": "bisect brenth brentq linear_sum_assignment newton nnls ridder",
-    "scipy.signal": """bessel bilinear butter buttord cheby1 cheby2 chirp cont2discrete convolve
-        convolve2d correlate correlate2d ellip fftconvolve filtfilt firls firwin firwin2 freqz
-        get_window iirfilter iirnotch iirpeak kaiserord lfilter lfilter_zi remez savgol_coeffs
-        sawtooth sos2tf sosfilt sosfilt_zi square tf2sos tf2ss tf2zpk unit_impulse zpk2sos
-        zpk2tf""",
+    "scipy.optimize": """bisect brenth brentq fsolve linear_sum_assignment linprog minimize_scalar
+        newton nnls ridder""",
+    "scipy.signal": """bessel bilinear butter buttord cheb1ord cheb2ord cheby1 cheby2 chirp
+        cont2discrete convolve convolve2d correlate correlate2d ellip ellipord fftconvolve filtfilt
+        firls firwin firwin2 freqz gausspulse get_window iirfilter iirnotch iirpeak kaiserord
+        lfilter lfilter_zi lfiltic max_len_seq remez savgol_coeffs sawtooth sos2tf sosfilt
+        sosfilt_zi square tf2sos tf2ss tf2zpk unit_impulse zpk2sos zpk2tf""",
     "scipy.signal.windows": """barthann bartlett blackman blackmanharris bohman boxcar chebwin
-        cosine dpss exponential flattop gaussian hamming hann kaiser lanczos nuttall parzen taylor
-        triang tukey""",
-    "scipy.sparse": "coo_matrix csc_matrix csr_matrix diags eye kron"
-    + "".join(f" {cls}_matrix.toarray" for cls in ("coo", "csr", "dia")),
+        cosine dpss exponential flattop gaussian general_cosine general_gaussian general_hamming
+        hamming hann kaiser lanczos nuttall parzen taylor triang tukey""",
+    "scipy.sparse": " ".join([*_SPARSE, "diags diags_array eye eye_array identity kron"])
+    + "".join(_methods(cls, "toarray tocoo tocsc tocsr") for cls in _SPARSE),
+    "scipy.spatial": "Delaunay distance_matrix",
     "scipy.spatial.distance": "cdist cityblock cosine euclidean pdist squareform",
     "scipy.spatial.transform": _methods(
         "Rotation",
         """apply as_euler as_matrix as_quat as_rotvec from_euler from_matrix from_quat from_rotvec
         identity inv""",
     ),
-    "scipy.special": """ai_zeros bernoulli chebyt chebyu comb ellipk euler factorial factorial2
-        factorialk genlaguerre h1vp h2vp hermite hermitenorm ivp jacobi jn_zeros jnp_zeros jvp kvp
-        laguerre lambertw legendre log_softmax logsumexp multigammaln perm polygamma roots_chebyt
-        roots_chebyu roots_genlaguerre roots_hermite roots_hermitenorm roots_jacobi roots_laguerre
-        roots_legendre sinc softmax softplus sph_harm_y spherical_in spherical_jn spherical_kn
-        spherical_yn stirling2 yn_zeros yvp zeta""",
-    "scipy.stats": "entropy gmean hmean kurtosis rankdata sem skew zscore"
+    "scipy.special": """ai_zeros assoc_laguerre bernoulli chebyt chebyu comb diric ellipk euler
+        factorial factorial2 factorialk gegenbauer genlaguerre h1vp h2vp hermite hermitenorm ivp
+        jacobi jn_zeros jnp_zeros jnyn_zeros jvp kvp laguerre lambertw legendre legendre_p
+        log_softmax logsumexp multigammaln perm polygamma roots_chebyc roots_chebys roots_chebyt
+        roots_chebyu roots_gegenbauer roots_genlaguerre roots_hermite roots_hermitenorm roots_jacobi
+        roots_laguerre roots_legendre roots_sh_legendre sinc softmax softplus sph_harm_y
+        spherical_in spherical_jn spherical_kn spherical_yn stirling2 yn_zeros yvp zeta""",
+    "scipy.stats": "entropy gmean hmean iqr kurtosis linregress pearsonr rankdata sem skew zscore"
     + _methods("rv_continuous", f"__call__ freeze logpdf pdf {_DISTRIBUTION_METHODS} {_SUMMARIES}")
     + _methods("rv_discrete", f"logpmf pmf {_DISTRIBUTION_METHODS}"),
+    "scipy.stats._continuous_distns": "norm_gen.fit",
     "scipy.stats._distn_infrastructure": _methods(
         "rv_frozen", f"{_DISTRIBUTION_METHODS} {_SUMMARIES}"
     )

@@ -12,16 +12,20 @@ import operator
 import random
 import re
 import statistics
+import string
 import time
+import typing
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.constants
+import scipy.interpolate
 import scipy.linalg
 import scipy.optimize
 import scipy.signal
 import scipy.sparse
+import scipy.spatial
 import scipy.special
 import scipy.stats
 from oracle import ROUNDING, assert_same, check, refusal
@@ -132,8 +136,54 @@ def test_pure_functions_of_constants_still_run():
     check(f, (2.0,), rtol=ROUNDING)
 
 
+Metres = typing.NewType("Metres", float)
+PURE_CALLS = [
+    lambda: (np.float32(2).is_integer(), np.float64(2).is_integer(), np.int8(2).is_integer()),
+    lambda: (np.float32(0.5).as_integer_ratio(), np.float64(0.5).as_integer_ratio()),
+    lambda: (np.uint8(7).bit_count(), np.int64(7).bit_count()),
+    lambda: len(np.bytes_(b"ab")),
+    lambda: np.busday_count("2020-01-01", "2020-02-01"),
+    lambda: np.polynomial.chebyshev.chebinterpolate(np.tanh, 3),
+    lambda: np.polynomial.polynomial.polyvalfromroots(3.0, [1, 2]),
+    lambda: scipy.sparse.identity(3).tocsr().toarray(),
+    lambda: scipy.sparse.diags_array([1.0, 2.0]).tocsc().toarray(),
+    lambda: scipy.sparse.kron(scipy.sparse.eye(2), [[1, 2], [3, 4]]).toarray(),
+    lambda: scipy.stats.linregress([1, 2, 3], [2, 4, 7]).slope,
+    lambda: scipy.stats.pearsonr([1, 2, 3], [2, 4, 7])[0],
+    lambda: (scipy.stats.iqr([1, 2, 4]), scipy.stats.norm.fit([1, 2, 4])),
+    lambda: scipy.optimize.fsolve(np.cos, 1.0),
+    lambda: scipy.optimize.minimize_scalar(math.cos, bounds=(2, 4)).x,
+    lambda: scipy.optimize.linprog([1, 2], bounds=(1, 3)).fun,
+    lambda: (scipy.special.roots_gegenbauer(3, 1.0), scipy.special.roots_chebys(3)),
+    lambda: (scipy.special.roots_sh_legendre(3), scipy.special.gegenbauer(3, 1.0)(0.3)),
+    lambda: (scipy.special.assoc_laguerre(0.5, 2), scipy.special.legendre_p(2, 0.5)),
+    lambda: (scipy.special.jnyn_zeros(1, 2), scipy.special.diric(0.5, 3)),
+    lambda: (scipy.signal.cheb1ord(0.2, 0.3, 3, 40), scipy.signal.lfiltic([1], [1, 0.5], [1.0])),
+    lambda: (scipy.signal.gausspulse(0.001), scipy.signal.max_len_seq(3)),
+    lambda: scipy.signal.windows.general_hamming(4, 0.6),
+    lambda: scipy.linalg.eigvalsh_tridiagonal([2.0, 2.0], [1.0]),
+    lambda: scipy.spatial.distance_matrix([[0, 0]], [[3, 4]]),
+    lambda: scipy.spatial.Delaunay([[0, 0], [0, 1], [1, 0], [2, 2]]).simplices,
+    lambda: scipy.interpolate.CubicSpline([0, 1, 2], [0, 1, 4]).antiderivative()(1.5),
+    lambda: scipy.interpolate.BSpline.basis_element([0, 1, 2])(0.5),
+    lambda: string.Formatter().format("{:.1f}", 2.0),
+    lambda: (Metres(2.0), typing.NewType("Seconds", float)(2.0)),
+]
+
+
+@pytest.mark.parametrize("function", PURE_CALLS)
+def test_a_listed_call_runs_and_draws_nothing(function):
+    def states():
+        return random.getstate(), np.random.get_state()
+
+    before = states()
+    want = function()
+    assert_same(states(), before)
+    assert_same(malt.compile(function)(), want)
+
+
 def test_the_list_has_no_misspelt_name():
-    versioned = "fma sumprod in1d trapz row_stack is_integer sph_harm_y softplus".split()
+    versioned = "fma sumprod in1d trapz row_stack is_integer sph_harm_y softplus legendre_p".split()
     for module, names in PURE.items():
         for name in names.split():
             if not name.endswith(tuple(versioned)) and not module.startswith("numpy.polynomial."):
