@@ -66,6 +66,11 @@ def is_user_function(function: types.FunctionType) -> bool:
     return not is_library(function.__globals__.get("__name__"))
 
 
+def is_users_method(cls: type, name: str) -> bool:
+    method = getattr(cls, name, None)
+    return isinstance(method, types.FunctionType) and is_user_function(method)
+
+
 @_per_class
 def is_record(cls: type) -> bool:
     """Whether instances of this class are nothing but their attributes."""

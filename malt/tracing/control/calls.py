@@ -240,6 +240,11 @@ def _moved(
 
 
 def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    if objects.is_users_method(type(cls), "__call__"):
+        refuse(
+            f"`{cls.__name__}` is made by the `__call__` of its metaclass, which is not supported",
+            "make the object outside the compiled function, and pass it in",
+        )
     cls = state(Outside).substitute(cls)
     if objects.is_container_subclass(cls):
         container = cls.__new__(cls)  # type: ignore[call-overload]

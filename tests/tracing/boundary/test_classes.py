@@ -4,7 +4,7 @@ import abc
 import collections
 
 import pytest
-from oracle import check
+from oracle import check, refusal
 
 
 @pytest.mark.parametrize("base", [object, abc.ABC, collections.namedtuple("Empty", "")])
@@ -55,3 +55,19 @@ def test_an_abstract_class_stays_abstract():
         def area(self): ...
 
     check(lambda: Shape(), (), raises=TypeError)
+
+
+@pytest.mark.parametrize("base", [object, float, list])
+def test_a_metaclass_with_its_own_call_is_refused(base):
+    class Replacing(type):
+        def __call__(cls):
+            return 5
+
+    class Five(base, metaclass=Replacing):
+        pass
+
+    def f():
+        return Five()
+
+    error = refusal(f)
+    assert "metaclass" in error.cause and error.location.line == f.__code__.co_firstlineno + 1
