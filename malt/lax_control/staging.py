@@ -97,6 +97,11 @@ class _Indexed:
     def __delitem__(self, key: object) -> None:
         del self._container[key]
 
+    def _set_factory(self, factory: object) -> None:
+        self._container.default_factory = factory
+
+    default_factory = property(fset=_set_factory)
+
 
 class LaxOperators(Operators):
     watches_views = True

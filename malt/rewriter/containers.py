@@ -2,6 +2,7 @@
 
 A list display that may be kept becomes `ag.list_of([...])`, and `x[i]` becomes `ag.at(x)[i]`
 unless the index is a constant or has a slice, which Python's own containers need no help for.
+An assignment to `x.default_factory` goes through `ag.at` too.
 Dict and set displays go through `ag.dict_of` and `ag.set_of`, and what is unpacked through
 `ag.fitted`. `[*a, x]` becomes `ag.spread(a) + ag.list_of([x])`.
 """
@@ -60,6 +61,12 @@ class Containers(Pass):
         )
         if not plain and not is_generated(node):
             node.value = self.operator("at", node.value)
+        return node
+
+    def visit_Attribute(self, node: gast.Attribute) -> gast.expr:
+        self.generic_visit(node)
+        if node.attr == "default_factory" and isinstance(node.ctx, gast.Store):
+            node.value = self.operator("at", node.value)  # Python itself will call the factory
         return node
 
 

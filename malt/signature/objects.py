@@ -63,7 +63,8 @@ def is_library(module: str | None) -> bool:
 
 def is_user_function(function: types.FunctionType) -> bool:
     # Decorators copy `__module__`; the globals tell where the code really is.
-    return not is_library(function.__globals__.get("__name__"))
+    module = function.__globals__.get("__name__") or ""
+    return not is_library(module) and not module.startswith("namedtuple_")
 
 
 def is_users_method(cls: type, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The rewriter on its own: on plain values, and as `lax` control flow under JAX."""
 
+import collections
 import inspect
 import math
 
@@ -181,3 +182,12 @@ def test_what_xla_cannot_express(function, cause):
     with pytest.raises(malt.CompileError, match=f"XLA cannot express .*{cause}") as caught:
         jax.jit(malt.to_graph(function))(3.0)
     assert caught.value.location.filename == __file__
+
+
+def test_assigning_the_factory_of_a_defaultdict():
+    def f(x):
+        table = collections.defaultdict(int)
+        table.default_factory = lambda: 2.0
+        return x * table["key"]
+
+    assert jax.jit(malt.to_graph(f))(3.0) == 6.0

@@ -7,6 +7,7 @@ import dataclasses
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import numpy as np
@@ -63,8 +64,18 @@ def _getattr(value: object, name: str, /, *default: object) -> object:
 
 implements(np.isscalar)(lambda element: is_number(element))
 
+
+def _formatting(function: Callable[..., str]) -> Callable[..., object]:
+    def run(*args: object, **kwargs: object) -> object:
+        if kwargs and walk.holds_staged((args, kwargs)):
+            refuse(f"`{function.__name__}` is not supported with keywords", "call it without")
+        return natively(function, *args, **kwargs) if kwargs else text(function, *args)
+
+    return run
+
+
 for _function in (str, repr, format, ascii, bin, hex, oct, chr):
-    implements(_function)(lambda *args, function=_function: text(function, *args))
+    implements(_function, folds=False)(_formatting(_function))
 
 
 @implements(print, folds=False, splits=False)

@@ -41,7 +41,7 @@ from malt.tracing.core.context import (
 from malt.tracing.core.scalar import PYTHON_DTYPES
 from malt.tracing.values import kinds, lists
 from malt.tracing.values.basic_kinds import Number
-from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe
+from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe, original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
@@ -256,6 +256,13 @@ class Outside:
                     "or several variables share",
                     location,
                 )
+        for real, copy in self._copies.values():
+            if isinstance(real, collections.defaultdict):
+                if original_of(copy.default_factory) is not real.default_factory:
+                    refuse(
+                        "assigning to the `default_factory` of a caller's dict is not supported",
+                        "assign it outside the compiled function",
+                    )
         if changed := self.classes.undo_changes():
             refuse(
                 f"assigning to the attribute `{changed}` is not supported",

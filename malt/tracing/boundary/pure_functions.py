@@ -116,7 +116,7 @@ PURE = {
     "scipy.linalg": """block_diag cho_factor cho_solve cholesky circulant companion
         convolution_matrix coshm cosm det dft eig eigh eigh_tridiagonal eigvals eigvalsh
         eigvalsh_tridiagonal expm hadamard hankel helmert hessenberg hilbert inv invhilbert
-        invpascal khatri_rao ldl leslie logm lstsq lu lu_factor lu_solve norm null_space orth pascal
+        invpascal khatri_rao ldl leslie lstsq lu lu_factor lu_solve norm null_space orth pascal
         pinv pinvh polar qr rq schur sinhm sinm solve solve_banded solve_circulant
         solve_continuous_are solve_continuous_lyapunov solve_discrete_are solve_discrete_lyapunov
         solve_sylvester solve_toeplitz solve_triangular solveh_banded sqrtm svd svdvals toeplitz""",

@@ -42,6 +42,7 @@ _CALLING = (
 """The functions that move values, and call one of their arguments."""
 _IMMUTABLE = (str, bytes, int, float, complex, range, slice, re.Pattern, re.Match)
 """The types all of whose methods are pure."""
+_BASES = (object, tuple, frozenset, str, bytes, int, float, complex)
 
 
 def _module_of(function: Any) -> str:
@@ -126,7 +127,13 @@ def is_for_containers(function: Any) -> bool:
 
 
 def calls_its_arguments(function: object) -> bool:
-    return any(function is each for each in _CALLING)
+    if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
+        return function.__name__ == "__call__"
+    return type(function) is operator.methodcaller or any(function is each for each in _CALLING)
+
+
+def is_builtin_new(function: object) -> bool:
+    return any(function is cls.__new__ for cls in _BASES)
 
 
 def is_pure(function: object) -> bool:

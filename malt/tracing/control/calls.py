@@ -8,7 +8,9 @@ compile time. Anything else is refused, so that a clock or a file is never froze
 from __future__ import annotations
 
 import collections
+import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +53,13 @@ class Calls:
     rewritten: dict[types.CodeType, rewriter.Rewritten] = field(default_factory=dict)
 
 
+class _Asked:
+    """Each of its methods gives its own name and arguments."""
+
+    def __getattribute__(self, name: str) -> object:
+        return lambda *args, **kwargs: (name, args, kwargs)
+
+
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
@@ -67,6 +76,13 @@ def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, types.MethodType):
         with containers.using(function.__self__):
             return call(function.__func__, function.__self__, *args, **kwargs)
+    if isinstance(function, types.MethodWrapperType) and function.__name__ == "__call__":
+        return call(function.__self__, *args, **kwargs)
+    if isinstance(function, types.WrapperDescriptorType) and function.__name__ == "__call__":
+        return call(natively(function.__get__, *args[:1]), *args[1:], **kwargs)
+    if type(function) is operator.methodcaller and len(args) == 1 and not kwargs:
+        name, given, keywords = function(_Asked())
+        return call(call(getattr, args[0], name), *given, **keywords)
     if type(function) is np.vectorize:
         return current().library.vectorized(function, *args, **kwargs)
     if isinstance(function, functools.partial):
@@ -185,6 +201,8 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
+    if purity.is_builtin_new(function):
+        return natively(function, *args, **kwargs)
     if (
         isinstance(owner, str)
         and function.__name__ in GIVE_STRINGS
@@ -204,6 +222,9 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         if purity.takes_items_later(function):
             args = tuple(pulled(each) if isinstance(each, _PULLED) else each for each in args)
         result = _moved(function, args, kwargs)
+        for value in (owner, *args[:1]):  # `setattr` and `__init__` may have given it a factory
+            if isinstance(value, collections.defaultdict):
+                value.default_factory = purity.routed(value.default_factory)
         return (
             List(result)
             if type(result) is list and not isinstance(owner, list | dict | collections.deque)
@@ -251,21 +272,33 @@ def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object])
         call(container.__init__, *args, **kwargs)
         objects.slots(container)  # which refuses one that is more than its items
         return container
-    if not objects.is_record(cls) and not issubclass(cls, BaseException):
+    is_record = objects.is_record(cls)
+    has_own_code = any(objects.is_users_method(cls, name) for name in ("__new__", "__init__"))
+    if issubclass(cls, enum.Enum) or not (
+        is_record or has_own_code or issubclass(cls, BaseException)
+    ):
         return natively(cls, *args, **kwargs)
-    new, init = cls.__new__, cls.__init__  # type: ignore[misc]
+    new, init = cls.__new__, cls.__init__
     if isinstance(new, types.FunctionType):
         instance = call(new, cls, *args, **kwargs)
     else:
-        instance = natively(new, cls, *(args if issubclass(cls, BaseException) else ()))
+        instance = natively(new, cls) if is_record else natively(new, cls, *args, **kwargs)
+    if not isinstance(instance, cls):
+        return instance
     if not isinstance(init, types.FunctionType):
         if args or kwargs or init is not object.__init__:
             natively(init, instance, *args, **kwargs)
-    elif isinstance(instance, cls):
+    else:
         call(init, instance, *args, **kwargs)
         for key, value in objects.slots(instance).items():
             if type(value) is list and not value:  # from `field(default_factory=list)`
                 objects.set_slot(instance, key, List())
+    if not is_record and not isinstance(instance, BaseException):
+        if walk.holds_staged(getattr(instance, "__dict__", None)):
+            refuse(
+                f"a `{cls.__name__}` cannot have attributes that hold run-time values",
+                "use a class that has no built-in base",
+            )
     return instance
 
 
@@ -298,10 +331,11 @@ def _with_routed_factories(
     method: types.FunctionType, args: tuple[object, ...]
 ) -> types.FunctionType:
     """A synthesised method, whose fields' factories and converters go through the tracer."""
-    cls = type(args[0]) if args else object
-    makers = [each.default_factory for each in getattr(cls, "__dataclass_fields__", {}).values()]
-    for each in getattr(cls, "__attrs_attrs__", ()):
-        makers += [getattr(each.default, "factory", None), each.converter, each.validator]
+    makers = []
+    for cls in type(args[0]).__mro__ if args else ():  # it may be a base's method
+        makers += [x.default_factory for x in getattr(cls, "__dataclass_fields__", {}).values()]
+        for each in getattr(cls, "__attrs_attrs__", ()):
+            makers += [getattr(each.default, "factory", None), each.converter, each.validator]
 
     def routed(value: object) -> object:
         is_maker = callable(value) and any(value is maker for maker in makers)

@@ -50,6 +50,11 @@ class _Subscripted:
     def __delitem__(self, key: object) -> None:
         _change(operator.delitem, self._container, key)
 
+    def _set_factory(self, factory: object) -> None:
+        calls.call(setattr, self._container, "default_factory", factory)
+
+    default_factory = property(fset=_set_factory)
+
 
 def _change(action: Callable[..., None], container: Any, key: object, *value: object) -> None:
     """Assign to or delete an item of one of Python's own objects."""

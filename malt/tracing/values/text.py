@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import natively, refuse
+from malt.tracing.core.context import current, natively, refuse
 from malt.tracing.core.scalar import known
 from malt.tracing.core.staged import Composite, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.union import Union, split
+
+_IMMUTABLE: tuple[Any, ...] = (int, float, complex, str, bytes)
 
 
 class Text(Composite):
@@ -63,8 +67,45 @@ def call_method(owner: str, name: str, args: tuple[object, ...], kwargs: dict[st
 def text(function: Callable[..., str], *args: object) -> str | Text:
     """The string that `function(*args)` gives with the arguments as they are now."""
     if not walk.holds_staged(args):
-        return natively(function, *args)
+        return natively(function, *map(_shown, args))
     return Text((function, *(_as_now(each) for each in args)))
+
+
+def _own_formatters(value: object) -> list[str]:
+    """The user's methods that Python would call by itself, to make a string of this."""
+    cls = type(value)
+    if isinstance(value, enum.Enum) or not (
+        objects.has_traced_methods(cls) or isinstance(value, _IMMUTABLE)
+    ):
+        return []
+    return [name for name in ("__repr__", "__str__") if objects.is_users_method(cls, name)]
+
+
+def _shown(value: Any) -> object:
+    """A copy for Python to format, whose `__repr__` and `__str__` are traced on the original."""
+    if not any(map(_own_formatters, walk.reachable(value))):
+        return value
+    if not (names := _own_formatters(value)):
+        return walk.copied(value, _shown)
+
+    def formatter(name: str) -> Callable[[object], object]:
+        def run(_: object) -> object:
+            result = current().control.call(getattr(type(value), name), value)
+            if isinstance(result, Staged):
+                result.needed(
+                    f"as the result of `{name}`", "format it outside the compiled function"
+                )
+            return result
+
+        return run
+
+    cls = objects.subclass(type(value), {name: formatter(name) for name in names})
+    for base in _IMMUTABLE:
+        if isinstance(value, base):
+            copy = base.__new__(cls, *base.__getnewargs__(value))
+            objects.set_slots(copy, objects.slots(value))
+            return copy
+    return walk.with_items(value, walk.items_of(value), cls)
 
 
 def _as_now(value: object) -> object:

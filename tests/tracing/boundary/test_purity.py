@@ -52,6 +52,9 @@ IMPURE = [
     lambda: re.sub("a", time.strftime, "a"),
     lambda: operator.call(time.time),
     lambda: next(itertools.starmap(time.time, [()])),
+    lambda: scipy.linalg.logm([[2.0, 1.0], [0.5, 3.0]]),  # which estimates a norm at random
+    lambda: operator.methodcaller("time")(time),
+    lambda: time.time.__call__(),
 ]
 
 
@@ -85,8 +88,44 @@ def made_walker():
     return walker.phase, walker.hidden, walker.particle.phase, walker.path
 
 
+@dataclasses.dataclass
+class Settled(Walker):
+    phase: float = 0.0
+
+    def __init__(self):
+        Walker.__init__(self, 1.0)
+
+
+class Point(collections.namedtuple("Point", "x y")):
+    def __new__(cls, x):
+        return super().__new__(cls, x, random.random())
+
+
+def assigned_factory(look_up):
+    table = collections.defaultdict(float)
+    table.default_factory = random.random
+    return look_up(table)
+
+
+class Noise(collections.defaultdict):
+    def __init__(self):
+        super().__init__(random.random)
+
+
 DRAWING = [
     made_walker,
+    lambda: Settled().phase,
+    lambda: Point(1.0).y,
+    lambda: assigned_factory(lambda table: table["key"]),
+    lambda: assigned_factory(operator.itemgetter("key")),
+    lambda: Noise()["key"],
+    lambda: operator.methodcaller("uniform", 1.0, b=2.0)(random),
+    lambda: list(itertools.starmap(operator.methodcaller("random"), [(random,)])),
+    lambda: random.random.__call__(),
+    lambda: draw.__call__(),
+    lambda: type(draw).__call__(draw),
+    lambda: Particle.__call__().phase,
+    lambda: collections.defaultdict(draw.__call__)["key"],
     lambda: collections.defaultdict(random.random)["key"],
     lambda: collections.defaultdict(draw)["key"],
     lambda: collections.defaultdict(Particle)["key"].phase,
@@ -112,6 +151,66 @@ def test_the_factory_of_a_defaultdict_that_enters_or_leaves():
     compiled = malt.compile(f)
     (first, made), (second, _) = (compiled(collections.defaultdict(draw)) for _ in range(2))
     assert first != second and made.default_factory is draw
+
+
+def test_the_factory_of_a_callers_dict_stays():
+    def f(given):
+        given.default_factory = draw
+
+    assert "`default_factory`" in refusal(f, collections.defaultdict(float)).cause
+
+
+class Jittered(float):
+    def __new__(cls, x):
+        return super().__new__(cls, x + random.random())
+
+
+class Marked(float):
+    def __init__(self, x):
+        self.mark = random.random()
+
+
+@pytest.mark.parametrize("cls", [Jittered, Marked])
+def test_a_number_that_draws_as_it_is_made_is_refused(cls):
+    assert "run" in refusal(lambda: cls(1.0) + 1).cause
+
+
+def test_constructors_of_constants_still_run():
+    class Length(float):
+        def __new__(cls, x, unit):
+            self = super().__new__(cls, x)
+            self.unit = unit
+            return self
+
+    class Pair(tuple):
+        def __new__(cls, a, b):
+            return tuple.__new__(cls, (a, b))
+
+    check(lambda x: (x * float(Length(2, "m")), Length(2, "m").unit, Pair(x, 1)), (3.0,))
+
+
+@pytest.mark.parametrize("base", [object, float, str, collections.namedtuple("Empty", "")])
+@pytest.mark.parametrize("show", [repr, lambda x: f"{[x]}", lambda x: "%r" % (x,)])  # noqa: UP031
+def test_a_repr_is_traced(base, show):
+    label = "old"
+
+    class Labelled(base):
+        def __repr__(self):
+            return f"{type(self).__name__} {label}"
+
+    class Stamped(base):
+        def __repr__(self):
+            return str(time.time())
+
+    class Drawn(base):
+        def __repr__(self):
+            return str(random.random())
+
+    compiled = check(lambda: show(Labelled()), ())
+    label = "new"
+    assert compiled() == show(Labelled())
+    assert "`time.time`" in refusal(lambda: show(Stamped())).cause
+    assert "`__repr__`" in refusal(lambda: show(Drawn())).cause
 
 
 def test_pure_functions_of_constants_still_run():
