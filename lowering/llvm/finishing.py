@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from malt.errors import CompileError
 from malt.ir.jax_api import Var
 from malt.ir.types import is_handle
 from malt.lowering.llvm.launches import write_launcher
@@ -19,6 +20,10 @@ from malt.lowering.mlir.writer import POINTER, Writer, memory_effects
 from malt.runtime.llvm import Target
 from malt.runtime.native.layout import ENTRY, Header, descriptor_words, scalar_words
 
+_OTHER_ALLOCATORS = frozenset(
+    ["aligned_alloc", "_mlir_memref_to_llvm_alloc", "_mlir_memref_to_llvm_aligned_alloc"]
+)
+"""What MLIR can call in place of `malloc`."""
 _UNSIGNED_NO_WRAP = re.compile(r'("[^"\n]*")| nuw(?= nsw )|(?<= inbounds) nuw(?= )')
 
 
@@ -38,6 +43,11 @@ def finish(
     """
     writer = Writer()
     allocators = {"malloc": "malt_allocate", "free": "malt_release"}
+    if others := _OTHER_ALLOCATORS.intersection(module.function_names()):
+        raise CompileError(
+            f"a pass allocates with `{min(others)}`, and malt's runtime cannot own such memory",
+            "leave `finalize-memref-to-llvm` to malt, or run it without options",
+        )
     module.pass_context(allocators, callers={KERNEL, *parts})
     _declare_allocator(writer, alignment)
     kernels = use_kernels(module, writer, target)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from mlir import ir, rewrite
@@ -36,6 +38,16 @@ _TO_LLVM = (
 # malt itself writes nothing that needs these, so they run only for users' IR.
 _OTHERS_FIRST = ("convert-vector-to-scf", "convert-complex-to-standard", "expand-strided-metadata")
 _OTHERS_TO_LLVM = ("convert-vector-to-llvm", "convert-index-to-llvm")
+_ROBUST = frozenset(["canonicalize", "cse", "loop-invariant-code-motion"])
+_REHEARSAL = """
+import sys
+sys.path[:] = sys.argv[2:]
+from mlir import ir, passmanager
+with ir.Context() as context:
+    context.allow_unregistered_dialects = True
+    module = ir.Module.parse(sys.stdin.buffer.read().decode())
+    passmanager.PassManager.parse(sys.argv[1]).run(module.operation)
+"""
 
 
 class Module:
@@ -61,8 +73,10 @@ class Module:
         name = each if isinstance(each, str) else getattr(each, "__name__", repr(each))
         if isinstance(each, str):
             whole = re.fullmatch(r"\s*builtin\.module\((.*)\)\s*", each, re.DOTALL)
+            passes = whole[1] if whole else each
             with _blaming(f"the pass `{name}` failed"):
-                self._run([whole[1] if whole else each])
+                self._rehearse(passes)
+                self._run([passes])
         else:
             with self._context, ir.Location.unknown():
                 each(self._module)
@@ -196,6 +210,20 @@ class Module:
     def _run(self, passes: Iterable[str]) -> None:
         pipeline = f"builtin.module({','.join(passes)})"
         PassManager.parse(pipeline, self._context).run(self._module.operation)
+
+    def _rehearse(self, passes: str) -> None:
+        """Run a user's pipeline in another process first, since it may abort on valid IR."""
+        if _ROBUST.issuperset(each.strip() for each in passes.split(",")) or not sys.executable:
+            return
+        outcome = subprocess.run(
+            [sys.executable, "-c", _REHEARSAL, f"builtin.module({passes})", *map(str, sys.path)],
+            input=self._module.operation.get_asm(print_generic_op_form=True).encode(),
+            capture_output=True,
+        )
+        if outcome.returncode < 0:
+            raise ValueError(
+                f"MLIR crashes in it. {outcome.stderr.decode(errors='replace')[-500:]}"
+            )
 
     def _symbols(self) -> dict[str, ir.OpView]:
         named = (op for op in self._module.body.operations if "sym_name" in op.attributes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import refusal
+from oracle import check, refusal
 
 from malt.extend import Primitive
 
@@ -43,3 +43,23 @@ def test_a_function_of_the_users_that_allocates():
 
     scratch = Primitive("scratch", lambda x: x, write)
     assert "`@scratch` allocates" in refusal(lambda x: scratch(x), 1.0).cause
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["use-aligned-alloc", "use-generic-functions", "use-aligned-alloc use-generic-functions"],
+)
+def test_another_allocator(options):
+    passes = [f"finalize-memref-to-llvm{{{options}}}"]
+    assert "a pass allocates with" in refusal(lambda x: x + 1, np.ones(300), passes=passes).cause
+
+
+def test_a_pass_that_aborts_on_some_programs():
+    def doubled(x):
+        while x.sum() < 1e7:
+            x = x * 2
+        return x[0]
+
+    check(doubled, (np.ones(60),), passes=["remove-dead-values"])
+    error = refusal(doubled, np.ones(300_000), passes=["remove-dead-values"])
+    assert error.cause.startswith("the pass `remove-dead-values` failed: MLIR crashes")
