@@ -197,7 +197,7 @@ def test_python_integers_raise_beyond_64_bits():
 def test_running_out_of_memory():
     compiled = malt.compile(lambda n: np.ones((n, n))[::2])
     for n in (2**22, 2**40):
-        with pytest.raises((MemoryError, ValueError)):
+        with pytest.raises(MemoryError):
             compiled(n)
     assert compiled(2).shape == (1, 2)
 

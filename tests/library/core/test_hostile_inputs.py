@@ -74,32 +74,34 @@ def test_nan_and_infinity_as_python_integers(function):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "function",
+    ("errors", "function"),
     [
-        lambda n: np.zeros(n),
-        lambda n: np.ones((n, n)),
-        lambda n: np.empty((n, 2, n, 3), complex),
-        lambda n: np.arange(n),
-        lambda n: np.linspace(0, 1, n),
-        lambda n: np.eye(n),
-        lambda n: np.tile(np.ones(4), n),
-        lambda n: np.repeat(np.ones(4), n),
-        lambda n: np.repeat(np.ones(4), np.full(4, n)),
-        lambda n: np.pad(np.ones(4), n),
-        lambda n: np.ones(4).reshape(n, n, -1),
-        lambda n: np.ones(0).reshape(n, n, 0).sum(2),
-        lambda n: np.broadcast_to(1.0, (n, n)).copy(),
-        lambda n: np.bincount(np.array([n])),
-        lambda n: np.fft.fft(np.ones(4), n),
-        lambda n: np.histogram(np.ones(4), n)[0],
-        lambda n: np.concatenate([np.broadcast_to(1.0, n)] * 4),
-        lambda n: [0.0] * n,
+        ("MMVVV", lambda n: np.zeros(n)),
+        ("MMVVV", lambda n: np.ones((n, n))),
+        ("MMVVV", lambda n: np.empty((n, 2, n, 3), complex)),
+        ("MMVVV", lambda n: np.arange(n)),
+        ("MMVVV", lambda n: np.linspace(0, 1, n)),
+        ("MMVVV", lambda n: np.eye(n)),
+        ("MVVVV", lambda n: np.tile(np.ones(4), n)),
+        ("MVOOO", lambda n: np.repeat(np.ones(4), n)),
+        ("MVVVV", lambda n: np.repeat(np.ones(4), np.full(4, n))),
+        ("MVVOO", lambda n: np.pad(np.ones(4), n)),
+        ("OOVVV", lambda n: np.ones(4).reshape(n, n, -1)),
+        ("OOVVV", lambda n: np.ones(0).reshape(n, n, 0).sum(2)),
+        ("MMVVV", lambda n: np.broadcast_to(1.0, (n, n)).copy()),
+        ("MVVVO", lambda n: np.bincount(np.array([n]))),
+        ("MMVVV", lambda n: np.fft.fft(np.ones(4), n)),
+        ("MVVVO", lambda n: np.histogram(np.ones(4), n)[0]),
+        ("MVVVV", lambda n: np.concatenate([np.broadcast_to(1.0, n)] * 4)),
+        ("MMMMM", lambda n: [0.0] * n),
     ],
 )
-def test_sizes_that_overflow_or_do_not_fit_in_memory(function):
+def test_sizes_that_overflow_or_do_not_fit_in_memory(errors, function):
+    """`errors` has an initial for each size. NumPy is no oracle: it crashes on some of these."""
+    kinds = {"M": MemoryError, "V": ValueError, "O": OverflowError}
     compiled = malt.compile(function)
-    for n in (2**48, 2**56, 2**61, 2**62, 2**63 - 1):
-        with pytest.raises((MemoryError, ValueError, OverflowError)):
+    for n, initial in zip((2**48, 2**56, 2**61, 2**62, 2**63 - 1), errors, strict=True):
+        with pytest.raises(kinds[initial]):
             compiled(n)
 
 
