@@ -16,7 +16,7 @@ from malt.driver.function import Function
 from malt.errors import CompileError
 from malt.options import AbstractedAxes, Options, is_set
 from malt.rewriter import display
-from malt.runtime.handlers import is_from_handler, uninterrupted
+from malt.runtime.handlers import interrupted_imports, is_from_handler, uninterrupted
 from malt.tracing.core.context import is_tracing, operators
 
 if TYPE_CHECKING:
@@ -102,6 +102,11 @@ class CompiledFunction:
 
 @functools.cache
 def _load_compiler() -> None:
+    if needed := interrupted_imports() & {"jax", "jaxlib", "malt", "mlir", "llvmlite"}:
+        raise CompileError(
+            f"a signal handler cannot compile while `{min(needed)}` is being imported",
+            "call a compiled function once before you install the handler",
+        )
     uninterrupted(_import_compiler)
 
 

@@ -54,6 +54,55 @@ def test_ctrl_c_while_the_compiler_is_imported(module, tmp_path):
     assert output == "interrupted\n0.0 True\n"
 
 
+SMALL_STACKS = """
+import threading
+import malt
+
+threading.stack_size(65536)
+print(malt.compile(lambda x: 2 * x)(1.0), threading.stack_size())
+"""
+
+FIRST_CALL_IN_A_HANDLER = """
+import signal, sys
+import malt
+
+@malt.compile
+def twice(x):
+    return 2 * x
+
+def handler(*_):
+    try:
+        print(twice(1.0))
+    except malt.CompileError as error:
+        print(error.cause)
+
+def interrupt(frame, event, _):
+    if frame.f_code.co_name == "<module>" and frame.f_globals["__name__"] == sys.argv[1]:
+        sys.settrace(None)
+        signal.raise_signal(signal.SIGUSR1)
+
+signal.signal(signal.SIGUSR1, handler)
+sys.settrace(interrupt)
+__import__(sys.argv[1])
+print(twice(2.0))
+"""
+
+
+def test_the_programs_small_stacks_are_not_the_imports(tmp_path):
+    (script := tmp_path / "script.py").write_text(SMALL_STACKS)
+    assert subprocess.check_output([sys.executable, script], text=True) == "2.0 65536\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "first"),
+    [("jax", "a signal handler cannot compile while `jax` is being imported"), ("wave", "2.0")],
+)
+def test_a_first_call_in_a_handler_during_an_import(module, first, tmp_path):
+    (script := tmp_path / "script.py").write_text(FIRST_CALL_IN_A_HANDLER)
+    output = subprocess.check_output([sys.executable, script, module], text=True, timeout=60)
+    assert output == f"{first}\n4.0\n"
+
+
 def raising(kind, *_):
     raise kind("from the handler")
 
