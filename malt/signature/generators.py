@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
+import weakref
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +60,22 @@ def legacy_offset() -> int:
     )
 
 
+_LOCKS = weakref.WeakSet[Any]()
+"""Those that compiled code has used."""
+
+
+def _free_locks() -> None:
+    """A forked child has none of the threads whose calls held them."""
+    for lock in list(_LOCKS):
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()
+
+
+os.register_at_fork(after_in_child=_free_locks)
+
+
 def locks_of(objects: Iterable[object]) -> tuple[Callable[[], object], ...]:
     """`acquire` and then `release` of the lock of each generator among the objects.
 
@@ -68,4 +87,5 @@ def locks_of(objects: Iterable[object]) -> tuple[Callable[[], object], ...]:
             locks[id(each.bit_generator.lock)] = each.bit_generator.lock
         elif type(each) is np.random.RandomState:
             locks[id(each._bit_generator.lock)] = each._bit_generator.lock
+    _LOCKS.update(locks.values())
     return tuple(m for _, lock in sorted(locks.items()) for m in (lock.acquire, lock.release))

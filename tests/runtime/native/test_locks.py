@@ -1,5 +1,7 @@
 """Threads may share a random generator, as they may in NumPy and in Python."""
 
+import contextlib
+import os
 import random
 import signal
 import threading
@@ -115,3 +117,38 @@ def test_a_call_waits_for_the_lock_and_takes_a_shared_one_once():
         order.append("released")
     caller.join()
     assert order[0] == "released" and len(order) == 2
+
+
+@contextlib.contextmanager
+def busy_on_a_worker(function, *args):
+    """Runs `function(*args, n)` for about a second, and gives a test of whether it still does."""
+    compiled = malt.compile(function)
+    compiled(*args, 1)
+    start = time.perf_counter()
+    compiled(*args, 10**6)
+    count = int(10**6 / (time.perf_counter() - start))
+    worker = threading.Thread(target=compiled, args=(*args, count))
+    worker.start()
+    time.sleep(0.05)
+    try:
+        yield worker.is_alive
+    finally:
+        worker.join()
+
+
+def drawing(source, n):
+    total = 0.0
+    for _ in range(n):
+        total += source.random()
+    return total
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("source", [np.random, np.random.default_rng(0)], ids=["global", "own"])
+def test_a_child_that_is_forked_during_a_call_can_draw(source):
+    with busy_on_a_worker(drawing, source):
+        if not (child := os.fork()):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(3)
+            source.random()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
