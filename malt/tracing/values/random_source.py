@@ -53,6 +53,7 @@ class RandomSource(Staged, SelfDescribing):
         )
         if entry is None:
             refuse(f"`{label}` is not supported")
+        entry.signature  # noqa: B018  (cached now, or a loop would take that for a change of state)
         return lambda *args, **kwargs: current().control.invoke(entry, label, (self, *args), kwargs)
 
 
