@@ -24,6 +24,7 @@ _RUNTIME = (
     threads.run_in_parts,
     threads.run_separately,
     signals.poll,
+    signals.share,
     dispatch.send,
     dispatch.dispatch,
 )

@@ -25,6 +25,7 @@ from malt.lowering.mlir.writer import (
 from malt.runtime.native.layout import (
     FINISHED,
     HOST_RAISED,
+    SHARE,
     WORD,
     Context,
     descriptor_words,
@@ -232,6 +233,8 @@ def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
     is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
     with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
         raised = _call_poll(emitter)
+        if SHARE in emitter.declarations:
+            emitter.call(SHARE, [(watch, POINTER)])
         emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
 
 

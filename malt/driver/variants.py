@@ -127,7 +127,8 @@ class Variants:
             each[0] in ("number", "array", "constant") for each in structures
         ):
             self._install(version, args, kwargs, values, structures, inputs.leaves)
-        return version.entry, [inputs.objects, generators.locks_of(inputs.objects), *inputs.leaves]
+        used = [inputs.objects[position] for position in version.traced.generators]
+        return version.entry, [inputs.objects, generators.locks_of(used), *inputs.leaves]
 
     def _trace(self, positional: tuple[object, ...], named: dict[str, object]) -> Traced:
         function, start = self._function, time.perf_counter()

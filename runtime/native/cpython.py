@@ -39,7 +39,9 @@ release_gil = Native("PyEval_SaveThread", "p")
 restore_gil = Native("PyEval_RestoreThread", "vp")
 ensure_gil = Native("PyGILState_Ensure", "i")
 return_gil = Native("PyGILState_Release", "vi")
+own_thread_state = Native("PyGILState_GetThisThreadState", "p")
 PY_EQ = 2
+GIL_WAS_HELD = 0
 
 array_type = Native("PyArray_Type", "v")
 new_scalar = Native("PyArray_Scalar", "pppp")

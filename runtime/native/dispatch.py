@@ -389,7 +389,8 @@ def _run(table: Word, frame: Word, held: Word, outside: Word, generators: Word) 
     context[Context.LOCKS] = generators
     context[Context.THREADS] = table[Table.THREADS]
     context[Context.SPARES] = table[Table.SPARES]
-    context[Context.WATCH] = signals.watched_word(table[Table.WATCH])
+    blocks_others = 1 if generators or not table[Table.RELEASES_GIL] else 0
+    context[Context.WATCH] = signals.watched_word(table[Table.WATCH], blocks_others)
     thread = py.release_gil() if table[Table.RELEASES_GIL] else 0
     status = call_entry(table[Table.CODE], context, frame)
     if thread:
@@ -431,5 +432,5 @@ def dispatch(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word
         if number == table[Table.INPUT_COUNT] and _are_apart(table, held):
             if table[Table.IS_CHECKED]:
                 return _run(table, frame, held, address_of(py.none), 0)
-            return _run(table, frame, held, arguments[0], arguments[1])
+            return _run(table, frame, held, arguments[0], locks.or_zero(arguments[1]))
     return py.vectorcall(table[Table.FALLBACK], arguments, count, keywords)

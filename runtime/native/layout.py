@@ -21,6 +21,10 @@ FINISHED = -3
 PART_OUTBOX = 32
 """How many words the message of a part's error may have."""
 
+SHARE = "malt_share"
+"""Is given the state of a generator that others may draw from during a poll. It is called again
+after each poll, so that LLVM keeps none of that state in a register across one."""
+
 MAX_ARGUMENTS = 65536
 """An owner below this is not a buffer."""
 

@@ -1,7 +1,7 @@
 """Holds the locks of NumPy's random generators for a whole call, in the subset of `words`.
 
 `locks` is a tuple with `acquire` and then `release` of each, or 0. The call gives them up whenever
-it runs Python, which may draw too. The GIL is held in all of these.
+it runs Python, which may draw too, and at each poll. The GIL is held in all of these.
 """
 
 from __future__ import annotations
@@ -9,6 +9,11 @@ from __future__ import annotations
 from malt.runtime.native import cpython as py
 from malt.runtime.native.layout import WORD
 from malt.runtime.native.words import Word, native, stack_words
+
+
+@native("pp")
+def or_zero(locks: Word) -> Word:
+    return locks if py.tuple_size(locks) else 0
 
 
 @native("lp")

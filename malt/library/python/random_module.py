@@ -45,7 +45,9 @@ def _holder() -> dict[str, np.ndarray]:
 
 def _state() -> Array:
     state(Outside).holds_gil = True  # which is the only lock that this generator has
-    return state(Outside).capture(Source(_holder(), "state"))
+    words: Array = state(Outside).capture(Source(_holder(), "state"))
+    state(Outside).share(words)
+    return words
 
 
 def _attributes() -> dict[str, Real | None]:

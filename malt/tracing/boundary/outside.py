@@ -19,7 +19,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES
+from malt.runtime.native.layout import SHARE
 from malt.signature import objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
@@ -30,6 +32,7 @@ from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.namespaces import Globals, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters, Stager
+from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
     TraceAgain,
     UserGlobals,
@@ -67,6 +70,9 @@ class Outside:
         self.classes = Classes(self.guard)
         self.holds_gil = False
         """Whether the code works on state that nothing but the GIL guards."""
+        self.generators: set[int] = set()
+        """The positions, among the caller's objects, of the generators that the code uses."""
+        self._shared: set[int] = set()
         self.builtins = types.ModuleType("builtins")
         vars(self.builtins).update(vars(builtins), __import__=self._import)
         self._captured: dict[tuple[int, str], object] = {}
@@ -95,6 +101,13 @@ class Outside:
         result = self.classes.substitute(cls)
         self._finish_classes()
         return result
+
+    def share(self, words: Array) -> None:
+        """Allow for other threads' draws from a generator, whenever the code polls."""
+        if id(words) not in self._shared and not current().options.standalone:
+            self._shared.add(id(words))
+            with current().builder.at(current().builder.root):
+                current().builder.emit(p.extern, [words.handle()], [], symbol=SHARE, writes=())
 
     def assumptions(self) -> Assumptions:
         return Assumptions(self.parameters.leaves, self.sources, self.flattener.roots)

@@ -47,6 +47,7 @@ class Traced:
     assumptions: Assumptions
     rewritten: list[Rewritten]
     holds_gil: bool
+    generators: set[int]
 
 
 def trace_function(
@@ -125,7 +126,7 @@ def _trace(
     outside.check_unchanged()
     jaxpr = trace.builder.root.finish([])
     rewritten = list(trace.state(Calls).rewritten.values())
-    return Traced(jaxpr, outside.assumptions(), rewritten, outside.holds_gil)
+    return Traced(jaxpr, outside.assumptions(), rewritten, outside.holds_gil, outside.generators)
 
 
 def _remedies(trace: Trace, source: object) -> tuple[set[Hashable], set[Site]]:

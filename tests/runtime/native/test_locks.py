@@ -152,3 +152,45 @@ def test_a_child_that_is_forked_during_a_call_can_draw(source):
             source.random()
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    "source", [np.random, np.random.default_rng(0), random], ids=["global", "own", "python"]
+)
+def test_a_long_call_on_a_worker_lets_others_draw(source):
+    with busy_on_a_worker(drawing, source) as is_running:
+        for _ in range(2):
+            source.random()
+            time.sleep(0.01)
+        assert is_running()
+
+
+def test_a_generator_that_is_not_used_is_not_locked():
+    used, unused = np.random.default_rng(0), np.random.default_rng(1)
+    compiled = malt.compile(lambda a, b: b.random())
+    compiled(unused, used)
+    with ThreadPoolExecutor(1) as pool, unused.bit_generator.lock:
+        pool.submit(compiled, unused, used).result(timeout=5)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.randn], ids=["python", "legacy"])
+def test_draws_during_a_poll_are_not_repeated(draw):
+    @malt.compile
+    def skip(n):
+        total = 0.0
+        while n:
+            total, n = total + draw(), n - 1
+        return total
+
+    skip(1), seeded()
+    count = 30_000_000
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(skip, count)
+        while not call.done():
+            draw()
+            count += 1
+            time.sleep(0.001)
+    got = draw()
+    seeded(), skip(count)
+    # A poll inside the polar method's loop can drop the other thread's spare normal.
+    assert got in [draw() for _ in range(1 if draw is random.random else 50)]

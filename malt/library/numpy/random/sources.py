@@ -46,9 +46,18 @@ def draw_into(source: RandomSource, name: str, *arguments: Operand) -> None:
     _call(source, name, [], arguments)
 
 
+def _use(source: RandomSource) -> None:
+    """Have each call hold this generator's lock, if it is the caller's."""
+    if source.position is not None:
+        state(Outside).generators.add(source.position)
+        if source.is_legacy:  # compiled code itself reads its spare normal
+            state(Outside).share(source.words)
+
+
 def _call(
     source: RandomSource, name: str, results: Sequence[Aval], arguments: Sequence[Operand]
 ) -> Sequence[Atom]:
+    _use(source)
     atoms = [each.handle() if isinstance(each, Array) else atom_of(each) for each in arguments]
     return current().builder.emit(
         p.extern,
@@ -159,6 +168,7 @@ def _reseed(address: int, seed: Any) -> None:
 @method("seed", of=(RandomState,))
 def _seed(source: RandomSource, /, seed: object = None) -> None:
     _require_plain_seed(seed)
+    _use(source)
     _seed_in_python(_start_twister if source.position is None else _reseed, source.words, seed)
     for word in (HAS_SPARE, SPARE):
         source.words.store([word], 0)
