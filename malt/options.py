@@ -29,6 +29,7 @@ class Options:
     passes: tuple[str | Callable[..., object], ...] = ()
     keep_intermediate: bool | str | os.PathLike[str] = False
     show_transformed: bool = False
+    max_work: float = 30
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""
 

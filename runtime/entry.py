@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from malt.runtime import loader
+from malt.runtime import error_state, loader
 from malt.runtime.native import cpython as py
 from malt.runtime.native import signals, threads
 from malt.runtime.native.dispatch import Box, Guard, Input, Message, Table
 from malt.runtime.native.layout import SPARES, Boxed, descriptor_words, scalar_words
+from malt.runtime.tracebacks import hide_own_frames
 
 MISSING = object()
 """What a guard expects of a dict that must not have the key."""
@@ -59,11 +60,13 @@ class Executable:
 
     library: loader.Library
     messages: Sequence[Any]
-    """Each has `boxes`, `direct` and `deliver(values, outside)`."""
+    """Each has `boxes`, `direct` and `deliver`; or, if it stands for a call, its `lines`."""
     apart: Sequence[tuple[int, int]]
     """The pairs of parameters whose memory must not overlap."""
     releases_gil: bool
     allocations: ctypes.c_int64
+    raised_flags: frozenset[str]
+    """Those of NumPy's floating-point errors for which it raises."""
 
 
 class _Writer:
@@ -124,16 +127,36 @@ def make_entry(
         Table.RELEASES_GIL: executable.releases_gil,
         Table.IS_CHECKED: guards is not None,
         Table.FALLBACK: writer.object(fallback),
-        Table.DELIVER: writer.object(
-            lambda n, values, outside: messages[n].deliver(values, outside)
-        ),
+        Table.DELIVER: writer.object(functools.partial(_deliver, messages)),
         Table.THREADS: threads.pool_address(),
         Table.WATCH: signals.watch_address(),
+        Table.ERRORS: error_state.errors_address(),
+        Table.RAISED_FLAGS: error_state.as_number(executable.raised_flags),
         Table.SPARES: writer.buffer(_SPARES),
         Table.ALLOCATIONS: ctypes.addressof(executable.allocations),
     }
     holder = (writer.records(len(table), [table]), writer.kept, executable)
     return _new_function(ctypes.byref(_method()), holder, None)
+
+
+def _deliver(
+    messages: Sequence[Any],
+    number: int,
+    values: object,
+    outside: object,
+    caught: object,
+    trail: int,
+) -> object:
+    """`caught` is the last exception that the call has taken from Python."""
+    callers = []
+    while trail:
+        trail, call = (ctypes.c_int64 * 2).from_address(trail)
+        callers += messages[call].lines
+    try:
+        return messages[number].deliver(values, outside, caught, callers)
+    except BaseException as error:
+        hide_own_frames(error)
+        raise
 
 
 def _input(expected: Expected, writer: _Writer) -> tuple[dict[int, int], int]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from malt.runtime import cache, llvm
 from malt.runtime.handlers import uninterrupted
-from malt.runtime.native import cpython, dispatch, memory, signals, threads, translator
+from malt.runtime.native import cpython, dispatch, frames, memory, signals, threads, translator
 from malt.runtime.native.layout import ENTRY
 
 _RUNTIME = (
@@ -25,7 +25,11 @@ _RUNTIME = (
     threads.run_separately,
     signals.poll,
     signals.share,
+    frames.more_stack,
+    frames.less_stack,
+    frames.note_caller,
     dispatch.send,
+    dispatch.catch,
     dispatch.dispatch,
 )
 

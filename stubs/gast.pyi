@@ -19,9 +19,11 @@ from ast import BitXor as BitXor
 from ast import BoolOp as BoolOp
 from ast import Break as Break
 from ast import Call as Call
+from ast import ClassDef as ClassDef
 from ast import Compare as Compare
 from ast import Continue as Continue
 from ast import Del as Del
+from ast import Delete as Delete
 from ast import Dict as Dict
 from ast import DictComp as DictComp
 from ast import Div as Div
@@ -76,11 +78,9 @@ from ast import Starred as Starred
 from ast import Store as Store
 from ast import Sub as Sub
 from ast import Subscript as Subscript
-from ast import Try as Try
 from ast import TryStar as TryStar
 from ast import Tuple as Tuple
 from ast import UnaryOp as UnaryOp
-from ast import With as With
 from ast import Yield as Yield
 from ast import YieldFrom as YieldFrom
 from ast import alias as alias
@@ -117,6 +117,7 @@ class NamedExpr(expr):
 
 class AnnAssign(stmt):
     target: expr
+    annotation: expr
     value: expr | None
     def __init__(self, target: expr, annotation: expr, value: expr | None, simple: int) -> None: ...
 
@@ -152,6 +153,7 @@ class FunctionDef(stmt):
     returns: expr | None
     type_params: list[AST]
     private: set[str]  # of a generated function; see control_flow.py
+    kept: set[str]  # see resumption.py
     def __init__(
         self,
         name: str,
@@ -174,6 +176,32 @@ class While(ast.While):
     until: expr | None
     private: list[set[str]]
 
+class With(ast.With):
+    private: list[set[str]]
+
+class ExceptHandler(AST):
+    type: expr | None
+    name: Name | None
+    body: list[stmt]
+    private: set[str]
+    def __init__(self, type: expr | None, name: Name | None, body: list[stmt]) -> None: ...
+
+class Try(stmt):
+    body: list[stmt]
+    handlers: list[ExceptHandler]
+    orelse: list[stmt]
+    finalbody: list[stmt]
+    until: expr | None
+    private: list[set[str]]
+    def __init__(
+        self,
+        body: list[stmt],
+        handlers: list[ExceptHandler],
+        orelse: list[stmt],
+        finalbody: list[stmt],
+    ) -> None: ...
+
+def unparse(node: AST) -> str: ...
 def ast_to_gast(
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda,
 ) -> FunctionDef | Lambda: ...

@@ -14,8 +14,9 @@ from malt.ir.jax_api import Var
 from malt.ir.types import is_handle
 from malt.lowering.llvm.launches import write_launcher
 from malt.lowering.llvm.math_calls import use_kernels
+from malt.lowering.llvm.stacks import write_stack_test
 from malt.lowering.mlir.bindings import Module
-from malt.lowering.mlir.emitter import KERNEL, Part
+from malt.lowering.mlir.emitter import KERNEL, Part, Routine
 from malt.lowering.mlir.writer import POINTER, Writer, memory_effects
 from malt.runtime.llvm import Target
 from malt.runtime.native.layout import ENTRY, Header, descriptor_words, scalar_words
@@ -31,6 +32,7 @@ def finish(
     module: Module,
     parameters: Sequence[Var],
     parts: Mapping[str, Part],
+    routines: Mapping[str, Routine],
     is_disjoint: bool,
     target: Target,
     alignment: int = Header.SIZE,
@@ -48,7 +50,7 @@ def finish(
             f"a pass allocates with `{min(others)}`, and malt's runtime cannot own such memory",
             "leave `finalize-memref-to-llvm` to malt, or run it without options",
         )
-    module.pass_context(allocators, callers={KERNEL, *parts})
+    module.pass_context(allocators, callers={KERNEL, *parts, *routines})
     _declare_allocator(writer, alignment)
     kernels = use_kernels(module, writer, target)
     for name in filter(parts.__contains__, module.function_names()):
@@ -57,6 +59,13 @@ def finish(
         if not part.is_serial:
             module.rename_definition(name, f"{name}.range")
             write_launcher(writer, name, kinds, part.is_separate)
+    for name in filter(routines.__contains__, module.function_names()):
+        kinds, routine = module.parameter_types(name), routines[name]
+        noalias = _data_pointers(kinds) if routine.is_disjoint else []
+        module.make_private(name, noalias, "always_inline" if routine.is_copy else None)
+        if routine.is_recursive:
+            write_stack_test(writer, name, kinds, module.result_type(name))
+            module.rename_definition(name, f"{name}.body")
     kinds = module.parameter_types(KERNEL)
     module.make_private(KERNEL, noalias=[0, *_data_pointers(kinds)] if is_disjoint else [0])
     _write_entry(writer, parameters, kinds)

@@ -10,10 +10,10 @@ import contextlib
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir, rewrite
-from mlir.dialects import arith, func, irdl, llvm, scf
+from mlir.dialects import arith, func, irdl, llvm, scf, ub
 from mlir.passmanager import PassManager
 
 from malt.errors import CompileError
@@ -106,7 +106,7 @@ class Module:
                 for operation in self._module.body.operations:
                     if operation.operation.name == "func.func":
                         for block in operation.regions[0].blocks:
-                            _return_at_marker(block, len(operation.type.results))
+                            _return_at_marker(block, operation.type.results)
             self._run([*_OTHERS_TO_LLVM, *last] if self._is_users else last)
         if self._is_users:
             self._require_dialects(
@@ -130,15 +130,24 @@ class Module:
     def parameter_types(self, function: str) -> list[str]:
         return [str(each.type) for each in self._functions[function].body.blocks[0].arguments]
 
-    def make_private(self, function: str, noalias: Collection[int]) -> None:
-        """Hide a function, keep it from being inlined, and mark some of its parameters."""
+    def result_type(self, function: str) -> str:
+        body = self._functions[function].body
+        ends = (block.operations[len(block.operations) - 1] for block in body.blocks)
+        return str(next(end for end in ends if isinstance(end, llvm.ReturnOp)).operands[0].type)
+
+    def make_private(
+        self, function: str, noalias: Collection[int], inlining: str | None = "no_inline"
+    ) -> None:
+        """Hide a function, and mark some of its parameters. With None, LLVM may inline it."""
         operation = self._functions[function]
         with self._context:
             unit, count = ir.UnitAttr.get(), len(operation.body.blocks[0].arguments)
             marks = [{"llvm.noalias": unit} if n in noalias else {} for n in range(count)]
             operation.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, marks)))
             operation.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-            operation.attributes["no_inline"] = operation.attributes["no_unwind"] = unit
+            operation.attributes["no_unwind"] = unit
+            if inlining:
+                operation.attributes[inlining] = unit
 
     def rename_definition(self, function: str, name: str) -> None:
         """Its calls keep the old name, which `link` must define."""
@@ -278,7 +287,7 @@ def _is_marker(operation: ir.Operation) -> bool:
     return operation.name == "func.call" and operation.attributes["callee"].value == EXIT_MARKER
 
 
-def _return_at_marker(block: ir.Block, results: int) -> None:
+def _return_at_marker(block: ir.Block, results: Sequence[ir.Type]) -> None:
     """A marker is the last operation of its `scf.if`, and so comes just before a branch."""
     operations = block.operations
     count = len(operations)
@@ -286,7 +295,8 @@ def _return_at_marker(block: ir.Block, results: int) -> None:
         return
     marker, branch = operations[count - 2].operation, operations[count - 1].operation
     if _is_marker(marker):
-        status = list(marker.operands)[:results]
-        func.ReturnOp(status, loc=marker.location, ip=ir.InsertionPoint(branch))
+        with marker.location, ir.InsertionPoint(branch):
+            unused = [ub.PoisonOp(kind).result for kind in list(results)[1:]]
+            func.ReturnOp([*marker.operands, *unused] if len(results) else [])
         branch.erase()
         marker.erase()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import part_of
+from malt.ir.dtypes import BOOL, part_of
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, Aval, is_handle, is_literal
 from malt.ir.walk import equations, regions
@@ -109,7 +109,7 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
 def _may_vectorise(loop: JaxprEqn) -> bool:
     """Whether it is an innermost loop in which only calls of the C library stand in LLVM's way."""
     inside = (eqn.primitive for eqn in equations(loop.params["body"]))
-    is_stopped = any(op.is_loop or op in (p.exit_, p.send, p.extern) for op in inside)
+    is_stopped = any(op.is_loop or op in (p.exit_, p.send, p.extern, p.call) for op in inside)
     return not loop.outvars and not is_stopped
 
 
@@ -217,25 +217,48 @@ def _exit(emitter: Emitter, eqn: JaxprEqn) -> None:
 
 
 @lowers(p.send)
-def _send(emitter: Emitter, eqn: JaxprEqn) -> None:
+def _send(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     number = emitter.constant(_post(emitter, eqn, eqn.invars), _INT32)
     raised = emitter.call("malt_send", [(CONTEXT, "!llvm.ptr"), (number, "i32")], "i32")
-    emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+    return _after_host(emitter, raised, is_caught=bool(eqn.outvars))
+
+
+def _after_host(emitter: Emitter, raised: str, is_caught: bool) -> list[str]:
+    """If the host has raised, either end the call, or take the exception and tell that."""
+    has_raised = emitter.value(f"arith.trunci {raised} : i32 to i1")
+    if not is_caught:
+        emitter.exit_if(has_raised, HOST_RAISED)
+        return []
+    with emitter.nested(f"scf.if {has_raised} {{"):
+        emitter.call("malt_catch", [(CONTEXT, POINTER)])
+    return [has_raised]
 
 
 @lowers(p.poll)
-def _poll(emitter: Emitter, eqn: JaxprEqn) -> None:
+def _poll(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     place = emitter.value(
         f"llvm.getelementptr {CONTEXT}[{Context.WATCH}] : (!llvm.ptr) -> !llvm.ptr, i64"
     )
     watch = emitter.value(f"llvm.load {place} invariant : !llvm.ptr -> !llvm.ptr")
     state = emitter.value(f"llvm.load volatile {watch} : !llvm.ptr -> i64")
     is_due = emitter.value(f"arith.cmpi ne, {state}, {emitter.constant(0)} : i64")
-    with emitter.nested(f"scf.if {emitter.expected(is_due, False)} {{"):
+    opening = f"scf.if {emitter.expected(is_due, False)}"
+
+    def run_handlers(is_caught: bool) -> list[str]:
         raised = _call_poll(emitter)
         if SHARE in emitter.declarations:
             emitter.call(SHARE, [(watch, POINTER)])
-        emitter.exit_if(emitter.value(f"arith.trunci {raised} : i32 to i1"), HOST_RAISED)
+        return _after_host(emitter, raised, is_caught)
+
+    if eqn.primitive is not p.poll or not eqn.outvars:
+        with emitter.nested(f"{opening} {{"):
+            return run_handlers(is_caught=False)
+    result = emitter.fresh()
+    with emitter.nested(f"{result} = {opening} -> (i1) {{", "} else {"):
+        emitter.line(f"scf.yield {run_handlers(is_caught=True)[0]} : i1")
+    with emitter.nested(""):
+        emitter.line(f"scf.yield {emitter.constant(False, BOOL)} : i1")
+    return [result]
 
 
 def _call_poll(emitter: Emitter) -> str:

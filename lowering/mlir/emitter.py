@@ -7,15 +7,19 @@ that swaps two buffers makes no call at all. Views borrow; arguments and stack b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.callee import Callee
 from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.linking import functions_of
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
 from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal
@@ -66,6 +70,16 @@ class Part:
     is_separate: bool
 
 
+@dataclass(frozen=True)
+class Routine:
+    """What is known of a function of the IR."""
+
+    is_disjoint: bool
+    is_recursive: bool = False
+    is_copy: bool = False
+    """Whether it exists only to be inlined."""
+
+
 class Emitter(Writer):
     def __init__(
         self, jaxpr: Jaxpr, fastmath: bool, kernels: frozenset[str], lacks_libm: bool
@@ -78,17 +92,34 @@ class Emitter(Writer):
         self.parts: dict[str, Part] = {}
         self.dialects: dict[Dialect, None] = {}
         self.has_users_operations = False
-        self.names: dict[Var, str] = {}
-        self.sizes: dict[tuple[Atom, int], Atom] = {}
-        self.on_stack = stack_buffers(jaxpr)
+        self.callees: dict[Callee, str] = {}
+        """The symbol of each function."""
+        self.routines: dict[str, Routine] = {}
         self.dying: list[Var] = []
         """What the current equation uses for the last time. A rule removes what it hands on."""
         self.free = FreeVariables()
+        self._enter(jaxpr, owns_nothing=jaxpr.invars)
+        for number, eqn in enumerate(functions_of(jaxpr)):
+            name = re.sub(r"\W", "", eqn.params["callee"].name, flags=re.ASCII)
+            self.callees[eqn.params["callee"]] = f"function{number}_{name}"
+
+    def _enter(self, jaxpr: Jaxpr, owns_nothing: Sequence[Var]) -> None:
+        self.names: dict[Var, str] = {}
+        self.sizes: dict[tuple[Atom, int], Atom] = {}
+        self.on_stack = stack_buffers(jaxpr)
         self._parent: dict[Var, Var] = {}
         for eqn in equations(jaxpr):
             if eqn.primitive is p.view:
                 self._parent[eqn.outvars[0]] = self.owner(handle_of(eqn))
-        self._arguments = set(jaxpr.invars)
+        self._arguments = set(owns_nothing)
+
+    @contextlib.contextmanager
+    def apart(self, body: Jaxpr) -> Iterator[None]:
+        """Emit a function, whose parameters are borrowed from its caller."""
+        outer = self.names, self.sizes, self.on_stack, self._parent, self._arguments
+        self._enter(body, owns_nothing=())
+        yield
+        self.names, self.sizes, self.on_stack, self._parent, self._arguments = outer
 
     def kernel(self, jaxpr: Jaxpr) -> None:
         """Write the whole program, as a function that gives the number of its last message."""

@@ -8,7 +8,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import part_of
 from malt.ir.jax_api import JaxprEqn
 from malt.lowering.mlir.emitter import Emitter, lowers
-from malt.lowering.mlir.writer import scalar_type
+from malt.lowering.mlir.writer import scalar_type, type_of
 
 # The operation for floats, for signed integers, and for unsigned integers and booleans.
 _BINARY = {
@@ -176,3 +176,10 @@ def _complex(emitter: Emitter, eqn: JaxprEqn) -> str:
     return emitter.value(
         f"complex.{operation} {_operands(emitter, eqn)} : {scalar_type(whole.aval.dtype)}"
     )
+
+
+@lowers(p.mul_high)
+def _mul_high(emitter: Emitter, eqn: JaxprEqn) -> str:
+    low, high, (a, b) = emitter.fresh(), emitter.fresh(), map(emitter.name, eqn.invars)
+    emitter.line(f"{low}, {high} = arith.mului_extended {a}, {b} : {type_of(eqn.outvars[0].aval)}")
+    return high

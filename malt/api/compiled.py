@@ -17,6 +17,7 @@ from malt.errors import CompileError
 from malt.options import AbstractedAxes, Options, is_set
 from malt.rewriter import display
 from malt.runtime.handlers import interrupted_imports, is_from_handler, uninterrupted
+from malt.runtime.tracebacks import hide_own_frames
 from malt.tracing.core.context import is_tracing, operators
 
 if TYPE_CHECKING:
@@ -64,7 +65,11 @@ class CompiledFunction:
                 self.__call__, self.stats = first, first.stats
                 return first(*args, **kwargs)
         entry, inputs = _briefly(self._prepare, args, kwargs)
-        return entry(*inputs)
+        try:
+            return entry(*inputs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
 
     def _prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
         """Compile what this call needs, without making it."""
@@ -163,6 +168,7 @@ def compile(
     passes: Iterable[str | Callable[..., object]] = (),
     keep_intermediate: bool | str | os.PathLike[str] = False,
     show_transformed: bool = False,
+    max_work: float = 30,
 ) -> Any:
     """Compile a function to machine code, as `@compile` or `@compile(...)`.
 
@@ -179,11 +185,14 @@ def compile(
         passes: MLIR pass pipelines, or functions of an `mlir.ir.Module`, to run before malt's own.
         keep_intermediate: Write every stage to files, in this folder or in `malt_stages`.
         show_transformed: Print the rewritten source.
+        max_work: How much work one compilation may take. It is counted, in units of about a second.
     """
     _warn_of_namesake()
     passes = (passes,) if isinstance(passes, str) or callable(passes) else tuple(passes)
     if not all(isinstance(each, str) or callable(each) for each in passes):
         raise TypeError("each of `passes` must be a pass pipeline or a function")
+    if not isinstance(max_work, int | float) or not max_work > 0:
+        raise ValueError(f"max_work must be a positive number, not {max_work!r}")
     options = Options(
         autograph=autograph,
         static_argnums=(static_argnums,)
@@ -201,6 +210,7 @@ def compile(
         passes=passes,
         keep_intermediate=keep_intermediate,
         show_transformed=show_transformed,
+        max_work=max_work,
     )
 
     def decorate(function: object) -> Any:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from malt.driver import frontend
+from malt.driver import frontend, progress
 from malt.driver.function import Function
 from malt.driver.stages import Stages
 from malt.errors import CompileError
@@ -93,10 +93,11 @@ class Lowered(Stages):
             for each in self._given
         ]
         twin = Function(function, options)
-        found = interface.interface_of(functools.partial(self._trace, twin, given))
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
-        return building.build(found, options, Path(path), emit, platform, name, title)
+        with progress.shown(twin.name):
+            found = interface.interface_of(functools.partial(self._trace, twin, given))
+            return building.build(found, options, Path(path), emit, platform, name, title)
 
 
 def _with_example(argument: Argument) -> Argument:

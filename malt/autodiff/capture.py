@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from malt.autodiff import buffers
-from malt.autodiff.copying import inline
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
@@ -19,7 +18,8 @@ from malt.passes.sequence import BEFORE_DIFFERENTIATION, Settings, run_passes
 from malt.tracing.control.branches import RESULT, install, restructuring_error, trace_path
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, memory_order
-from malt.tracing.core.context import Unreachable, check, current, trusted
+from malt.tracing.core.context import Unreachable, capturing, check, current, trusted
+from malt.tracing.core.copying import inline
 from malt.tracing.core.derivatives import Port, differentiating, is_dense, sizes_of
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import containers, lists
@@ -83,7 +83,7 @@ def capture(
 
     def body() -> T:
         given = [_stand_in(*triple) for triple in zip(ports, atoms, seeds)]
-        with differentiating(depth):
+        with differentiating(depth), capturing():
             value, found = run(given)
             for each in found:
                 results.append(nests.copy(each).buffer if isinstance(each, Array) else each.atom)
@@ -112,7 +112,7 @@ def capture(
             _require_apart(arrays[first], arrays[second])
 
     def finish(outputs: Sequence[Atom]) -> T:
-        return install(snapshot, path.kinds, outputs[len(results) :], path.has_aliases)[RESULT]
+        return install(snapshot, path.kinds, outputs[len(results) :])[RESULT]
 
     return Captured(fused(jaxpr), [*atoms, *captured], ports, len(results), not written, finish)
 

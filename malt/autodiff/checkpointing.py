@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from malt.autodiff import buffers, trees
 from malt.autodiff.activity import all_equations, is_random
 from malt.autodiff.capture import capture
-from malt.autodiff.copying import Copier, inline, rebuilt, without_sends
 from malt.autodiff.forward import push_forward, value_of
 from malt.autodiff.reverse import linearise
 from malt.errors import CompileError
@@ -21,6 +20,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, refuse, trusted
+from malt.tracing.core.copying import Copier, inline, rebuilt, without_sends
 from malt.tracing.core.derivatives import Port, Rule, is_differentiating
 from malt.tracing.core.scalar import atom_of, python_value
 

@@ -12,7 +12,6 @@ from typing import Any
 from malt.autodiff import buffers, trees
 from malt.autodiff.activity import has_forward_rules, is_repeatable
 from malt.autodiff.capture import Captured, capture
-from malt.autodiff.copying import inline
 from malt.autodiff.forward import push_forward, value_of
 from malt.autodiff.linearity import conjugate
 from malt.autodiff.reverse import Backward, linearise
@@ -24,6 +23,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, current, fail, is_tracing, refuse
+from malt.tracing.core.copying import inline
 from malt.tracing.core.derivatives import Port, sizes_of
 from malt.tracing.core.scalar import Scalar, Size, cast, static
 from malt.tracing.values.union import split

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from malt.autodiff import buffers
 from malt.autodiff.activity import Activity, refuse_derivative, varying_operands
-from malt.autodiff.copying import Copier
 from malt.autodiff.linearity import passed, plus
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -17,6 +16,7 @@ from malt.ir.walk import body_of, state_of, written_by
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import trusted
+from malt.tracing.core.copying import Copier
 from malt.tracing.core.scalar import Scalar
 
 _MIRRORED = {

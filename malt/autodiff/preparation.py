@@ -15,7 +15,6 @@ from dataclasses import dataclass
 
 from malt.autodiff import buffers
 from malt.autodiff.activity import Activity
-from malt.autodiff.copying import Copier, rebuilt
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Literal, Var
@@ -25,6 +24,7 @@ from malt.ir.walk import body_of, handle_of, location_of, state_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
+from malt.tracing.core.copying import Copier, rebuilt
 from malt.tracing.core.scalar import Size, atom_of, python_value, select
 
 _FIELDS = 3

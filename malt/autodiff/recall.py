@@ -158,8 +158,8 @@ class Recall:
         op = eqn.primitive
         if op is p.store or (op is p.load and self._survey.is_stable(handle_of(eqn), eqn)):
             return [handle_of(eqn), *index_of(eqn)]
-        if op is p.graft and not is_differentiating():
-            return eqn.invars[:1]
+        if op is p.graft:  # what it computes has no derivative, and so may not go on the tape
+            return None if is_differentiating() else eqn.invars[:1]
         is_slow = is_costly(eqn) and not (frame.nest and eqn.params.get("inline"))
         is_pure = op.effect is Effect.NONE and op not in (p.dim, p.stride, p.address)
         return eqn.invars if op is p.constant or (is_pure and not is_slow) else None
@@ -193,7 +193,7 @@ class Recall:
         inputs = list(map(self.read, self._ingredients(var, self.frame_of(var)) or ()))
         if eqn.primitive is p.store:
             return self._builder.emit(p.load, inputs, [var.aval])[0]
-        if eqn.primitive is p.graft and not is_differentiating():
+        if eqn.primitive is p.graft:
             return inputs[0]
         return self._builder.imitate(eqn, inputs)[0]
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malt.autodiff.copying import Copier
 from malt.autodiff.recall import place
 from malt.autodiff.tape import Column, Contents, Item, Single, StackPart, Tape, indices
 from malt.ir import primitives as p
@@ -18,6 +17,7 @@ from malt.ir.walk import location_of, regions
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
+from malt.tracing.core.copying import Copier
 from malt.tracing.core.derivatives import is_differentiating
 from malt.tracing.core.scalar import Scalar, Size, atom_of, python_value
 

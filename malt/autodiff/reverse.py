@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from malt.autodiff import buffers
 from malt.autodiff.activity import Activity, refuse_derivative
 from malt.autodiff.capture import close, fused
-from malt.autodiff.copying import inline
 from malt.autodiff.forward import value_of
 from malt.autodiff.preparation import Prepared, prepare
 from malt.autodiff.recall import Recall
@@ -24,6 +23,7 @@ from malt.ir.walk import regions
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, trusted
+from malt.tracing.core.copying import inline
 from malt.tracing.core.derivatives import differentiating
 from malt.tracing.core.scalar import Scalar, python_value
 from malt.tracing.values.copies import Copies

@@ -11,15 +11,17 @@ from malt.errors import CompileError
 from malt.library.core.coercion import Operand, as_array
 from malt.signature import objects
 from malt.tracing.core.array import Array, Value, extent
-from malt.tracing.core.context import check, fail, refuse
-from malt.tracing.core.scalar import as_scalar, is_number, static
+from malt.tracing.core.context import check, current, fail, refuse
+from malt.tracing.core.scalar import Condition, Scalar, as_scalar, cast, is_number, static
 from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.mixed import Mixed, as_promoted
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import items_of
+from malt.tracing.values.wide import Wide
 
 Leaf = Operand | JaxValue
 Tree = object
@@ -58,11 +60,28 @@ def _refuse_empty(_: Array) -> None:
     check(False, CompileError, message)
 
 
+def _as_one_number(value: object) -> object:
+    """A leaf has one type. An integer that this would round is an error."""
+    if isinstance(value, Wide):
+        return current().library.as_index(value)
+    if not isinstance(value, Mixed):
+        return value
+    number = as_promoted(value)
+
+    def is_kept(option: Scalar) -> Condition:
+        is_rounded = option.dtype.kind in "iu" and number.dtype.kind == "f"
+        return not is_rounded or cast(number, option.dtype) == option
+
+    message = f"this integer is a {number.dtype} on other paths, and has too many digits for one"
+    check(split(lambda option: is_kept(as_scalar(option)), value), OverflowError, message)
+    return number
+
+
 def normalised(tree: Tree, stacks_lists: bool) -> Any:
     """A copy in which everything numeric is a leaf. A list in memory may become one array."""
 
     def leaf(value: object) -> object:
-        value = as_one_array(adopt(value), _refuse_empty)
+        value = as_one_array(adopt(_as_one_number(value)), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
         if isinstance(value, np.ndarray) or (isinstance(value, GrowableList) and stacks_lists):

@@ -103,7 +103,13 @@ class Pipeline:
         with self._timed("mlir_opt"):
             module.lower()
             self._kernels = finishing.finish(
-                module, self.jaxpr.invars, parts, is_disjoint, self._target, alignment
+                module,
+                self.jaxpr.invars,
+                parts,
+                self._emitter.routines,
+                is_disjoint,
+                self._target,
+                alignment,
             )
         return module
 
@@ -151,7 +157,9 @@ class Pipeline:
         code = self.object_code
         return " ".join(self._kernels).encode() + b"\n" + code
 
-    def load(self, allocations: ctypes.c_int64, holds_gil: bool) -> Executable:
+    def load(
+        self, allocations: ctypes.c_int64, holds_gil: bool, raised_flags: frozenset[str]
+    ) -> Executable:
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
             key = (self._text, str(self._arguments_overlap), repr(self._target))
@@ -170,7 +178,9 @@ class Pipeline:
                 "define it in the module, or call it with `malt.extend.c_function`",
             ) from None
         releases_gil = not holds_gil and most_work(self.jaxpr) > _LONG_CALL
-        return Executable(library, self.messages, self.apart, releases_gil, allocations)
+        return Executable(
+            library, self.messages, self.apart, releases_gil, allocations, raised_flags
+        )
 
 
 @functools.cache

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.linking import bodies_of, every_equation
 from malt.ir.placement import stack_buffers
-from malt.ir.walk import equations, location_of
+from malt.ir.walk import location_of
 from malt.lowering.mlir.writer import FIRST_NUMBER
 
 _VECTOR_INSTRUCTION = re.compile(r"^  .*<\d+ x \w+>.*!dbg (!\d+)", re.MULTILINE)
@@ -26,11 +27,11 @@ def vectorised(llvm_ir: str, locations: Sequence[Location]) -> set[Location]:
 
 def describe(traced: Jaxpr, fused: set[Var], final: Jaxpr, vectors: set[Location]) -> str:
     notes: dict[Location | None, Counter[str]] = defaultdict(Counter)
-    for eqn in equations(traced):
+    for eqn in every_equation(traced):
         if eqn.primitive is p.generate and eqn.outvars[0] in fused:
             notes[location_of(eqn)]["temporary array fused away"] += 1
-    on_stack = stack_buffers(final)
-    for eqn in equations(final):
+    on_stack = set().union(*map(stack_buffers, bodies_of(final)))
+    for eqn in every_equation(final):
         notes[location_of(eqn)].update(_remarks(eqn, on_stack))
     for location in vectors:
         notes[location]["vectorised"] = 1
@@ -56,6 +57,8 @@ def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
         yield "loop"
     elif op is p.parallel and not eqn.params["serial"]:
         yield "threaded when large"
+    elif op is p.call:
+        yield f"calls `{eqn.params['callee']}`, which is compiled apart"
     elif op is p.unshare:
         yield "copied unless it is the only reference"
     elif op is p.extern:

@@ -24,7 +24,8 @@ from malt.driver.variants import Variants
 from malt.errors import CompileError
 from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer, is_eager
-from malt.ir.walk import equations, location_of, written_by
+from malt.ir.linking import every_equation
+from malt.ir.walk import location_of, written_by
 from malt.jax_bridge.conversion import from_jax
 from malt.jax_bridge.session import is_key
 from malt.library.core.coercion import as_array
@@ -132,7 +133,7 @@ class _Operation:
 def _require_pure(jaxpr: Jaxpr) -> None:
     """JAX drops, merges and repeats calls as it likes."""
     aliasing = Aliasing(jaxpr, arguments_overlap=False)
-    for eqn in equations(jaxpr):
+    for eqn in every_equation(jaxpr):
         if is_random(eqn):
             cause, hint = "draws NumPy's random numbers", "use jax.random, or pass the numbers in"
         elif any(aliasing.arguments_behind(written_by(eqn))):

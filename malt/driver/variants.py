@@ -12,13 +12,15 @@ import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from malt.driver import frontend
+from malt.driver import frontend, progress
 from malt.driver.function import Function
 from malt.driver.pipeline import Pipeline
 from malt.driver.stages import Stages
 from malt.limits import deep_stack
 from malt.options import is_set
 from malt.runtime.entry import MISSING, TRUSTED_PREFIX, Entry, Executable, Expected, make_entry
+from malt.runtime.error_state import raised_flags
+from malt.runtime.tracebacks import hide_own_frames
 from malt.signature import generators, recompilation
 from malt.signature.objects import UNBOUND
 from malt.signature.structure import Flattener, Structure
@@ -45,7 +47,9 @@ class _Version:
     def _load(self, arguments_overlap: bool) -> Executable:
         stats = self._function.stats
         pipeline = Pipeline(self.traced.jaxpr, self._function.options, arguments_overlap)
-        executable = pipeline.load(stats._allocations, self.traced.holds_gil)
+        executable = pipeline.load(
+            stats._allocations, self.traced.holds_gil, self.traced.raised_flags
+        )
         if pipeline.was_cached:
             stats.cache_hits += 1
         else:
@@ -71,8 +75,14 @@ class _Version:
                 )
         with self._function.lock:
             if self._overlapping is None:
-                self._overlapping = self._trusting_entry(self._load(arguments_overlap=True), leaves)
-        return self._overlapping(*inputs)
+                with progress.shown(self._function.name):
+                    executable = self._load(arguments_overlap=True)
+                self._overlapping = self._trusting_entry(executable, leaves)
+        try:
+            return self._overlapping(*inputs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
 
 
 class Variants:
@@ -83,7 +93,7 @@ class Variants:
         self.front = self._slow_path
         """The head of the chain."""
         self._policy = Policy(function.options.dynamic)
-        self._versions: dict[tuple[tuple[str, ...], _Structures], list[_Version]] = {}
+        self._versions: dict[Hashable, list[_Version]] = {}
         self._installed: set[Hashable] = set()
         self._structures: _Structures | None = None
         self.latest: Traced
@@ -96,7 +106,7 @@ class Variants:
         """Whether a call with these arguments, and the same callable, would compile nothing."""
         arguments = Flattener()
         structures = tuple(map(arguments.flatten, (*args, self._function.python)))
-        versions = self._versions.get(((), structures), ())
+        versions = self._versions.get(((), structures, raised_flags()), ())
         return any(each.assumptions.match(arguments) for each in versions)
 
     def _call(self, /, *args: object, **kwargs: object) -> object:
@@ -111,16 +121,18 @@ class Variants:
         if not function.is_plain:
             values.append(function.python)
         structures = tuple(map(arguments.flatten, values))
-        versions = self._versions.setdefault((tuple(named), structures), [])
+        self._policy.raised_flags = flags = raised_flags()
+        versions = self._versions.setdefault((tuple(named), structures, flags), [])
         for version in versions:
             if (inputs := version.assumptions.match(arguments)) is not None:
                 versions.remove(version)
                 break
         else:
             self._explain(positional, named, structures, arguments)
-            traced = self._trace(positional, named)
-            inputs = traced.assumptions.first_inputs(arguments)
-            version = _Version(function, traced, inputs.leaves)
+            with progress.shown(function.name):
+                traced = self._trace(positional, named)
+                inputs = traced.assumptions.first_inputs(arguments)
+                version = _Version(function, traced, inputs.leaves)
         self.latest, self._structures = version.traced, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         if not inputs.objects and all(
@@ -149,7 +161,10 @@ class Variants:
             return
         function, last = self._function, self.latest.assumptions
         names = [each.name or "self" for each in function.arguments(positional, named)]
-        reason = recompilation.reason(names, self._structures, structures, last, arguments)
+        if self.latest.raised_flags != self._policy.raised_flags:
+            reason = "NumPy is to raise for other floating-point errors"
+        else:
+            reason = recompilation.reason(names, self._structures, structures, last, arguments)
         function.stats.reasons.append(reason)
         if is_set("MALT_EXPLAIN"):
             print(f"malt: compiling `{function.name}` again: {reason}", file=sys.stderr)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from malt.ir import primitives as p
-from malt.ir.jax_api import Jaxpr, Var
-from malt.ir.types import as_var, handle_type, is_handle
+from malt.ir.dtypes import INT
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.types import as_var, handle_type, is_handle, scalar
 from malt.ir.walk import equations, handle_of, regions, state_of, written_by
 
 
@@ -22,6 +23,10 @@ class Aliasing:
         self._stashes: list[tuple[Var, Var]] = []
         self._tables: dict[Var, Var] = {}
         self._repeating: set[Var] = set()
+        self._unknown: set[Var] = set()
+        """The results of calls that may give any handle which is in a table."""
+        self._made: dict[int, dict[int, Var]] = {}
+        self._writes_items = False
         self._count = 0
         self._scan(jaxpr)
         self._ever_stashed = set(self.origins(self._stashed))
@@ -47,6 +52,8 @@ class Aliasing:
                 self._stashes.append((handle_of(eqn), item))
             elif op is p.fetch:
                 self._tables[eqn.outvars[0]] = handle_of(eqn)
+            elif op is p.call:
+                self._scan_call(eqn)
             elif op is p.if_:
                 then, otherwise = regions(eqn)
                 for result, yes, no in zip(eqn.outvars, then.outvars, otherwise.outvars):
@@ -57,6 +64,33 @@ class Aliasing:
                     if is_handle(result):
                         sources = [as_var(start), as_var(update)]
                         self._sources[parameter] = self._sources[result] = sources
+
+    def _scan_call(self, call: JaxprEqn) -> None:
+        """A variable that no equation defines stands for each buffer that the callee makes."""
+        callee, made = call.params["callee"], self._made.setdefault(id(call), {})
+
+        def origin(number: int) -> Var:
+            if number >= 0:
+                return as_var(call.invars[number])
+            if number not in made:
+                self._define([made.setdefault(number, Var(scalar(INT)))])
+                self._new.add(made[number])
+            return made[number]
+
+        handles = list(filter(is_handle, call.invars))
+        for result, numbers in zip(call.outvars, callee.origins):
+            if is_handle(result) and not callee.has_tables:
+                self._sources[result] = [origin(number) for number in numbers]
+            self._define([result])
+        if callee.has_tables:  # it may stash anything in any table, and give anything from one
+            self._unknown.update(filter(is_handle, call.outvars))
+            self._stashed += [*handles, origin(-1)]
+            self._stashes += [(rows, item) for rows in handles for item in self._stashed]
+            self._writes_items |= bool(callee.writes)
+
+    def made_by(self, eqns: list[JaxprEqn]) -> set[Var]:
+        """What stands, among origins, for the buffers that the calls among these make."""
+        return {var for eqn in eqns for var in self._made.get(id(eqn), {}).values()}
 
     def base(self, handle: Var) -> Var:
         """The handle that a view was taken from."""
@@ -99,13 +133,16 @@ class Aliasing:
                 if handle in self._new or self._age[handle] == 0:
                     yield handle
                 else:
-                    pending += self._sources.get(handle) or self._items_of(handle)
+                    is_joined = handle in self._sources
+                    pending += self._sources[handle] if is_joined else self._items_of(handle)
 
     def _items_of(self, fetched: Var) -> list[Var]:
         """What may have been stashed in the table that a handle comes from."""
-        table = self._tables[fetched]
-        if table not in self._new:
+        if fetched in self._unknown:
             return self._stashed
+        table = self._tables[fetched]
+        if table not in self._new:  # as an argument, it stands for what the caller put in it
+            return [*self._stashed, table] if self._arguments_overlap else self._stashed
         return [item for rows, item in self._stashes if rows is table or rows not in self._new]
 
     def arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
@@ -113,7 +150,8 @@ class Aliasing:
 
     def written_arguments(self) -> set[Var]:
         targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
-        return set(self.arguments_behind(targets))
+        items = self._stashed if self._writes_items else []
+        return set(self.arguments_behind(targets + items))
 
     def pairs_to_keep_apart(self) -> list[tuple[int, int]]:
         """The pairs of parameters, one of them written, that are taken not to overlap."""

@@ -15,9 +15,9 @@ from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import MAX_SIZE, Facts
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.operations import Effect, Op
-from malt.ir.types import Atom, Aval, as_var, identity, is_literal, literal, scalar
+from malt.ir.types import Atom, Aval, as_var, identity, is_inexact, is_literal, literal, scalar
 from malt.ir.walk import FreeVariables, location_of
-from malt.limits import MOST_DEPTH, MOST_OPERATIONS, too_deep, too_large
+from malt.limits import MOST_DEPTH, too_deep
 
 
 class OutOfScope(Exception):
@@ -49,9 +49,11 @@ class Builder:
         self.facts = Facts()
         self.definitions: dict[Var, JaxprEqn] = {}
         self.locate = locate
-        self._count = 0
+        self.count = 0
         self.writes = 0
         """How many equations so far may have changed memory."""
+        self.shares_reals = True
+        """Whether equal computations on floats are emitted once, as those on integers are."""
         self._stack = [self.root]
         self._home: dict[Var, Block] = {}
 
@@ -82,12 +84,27 @@ class Builder:
         finally:
             self._stack = stack
 
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Go back to the root, and know nothing of the path from there to here."""
+        stack, self._stack = self._stack, [self.root]
+        for block in stack[1:]:
+            block.is_open = False
+        try:
+            with self.facts.suspended():
+                yield
+        finally:
+            self._stack = stack
+            for block in stack:
+                block.is_open = True
+
+    def is_outermost(self, atom: Atom) -> bool:
+        return is_literal(atom) or self._home.get(atom) is self.root
+
     def absorb(self, block: Block) -> None:
         """Append the equations of a block without inputs that was left from the current one."""
-        home = self._stack[-1]
-        home.eqns += block.eqns
-        home.known.update(block.known)
-        self._home.update((var, home) for eqn in block.eqns for var in eqn.outvars)
+        self.adopt(block.eqns)
+        self._stack[-1].known.update(block.known)
 
     def is_visible(self, atom: Atom) -> bool:
         return is_literal(atom) or (atom in self._home and self._home[atom].is_open)
@@ -97,6 +114,16 @@ class Builder:
         return self.is_visible(atom) and (
             is_literal(atom) or self._home[atom] is not self._stack[-1]
         )
+
+    def outside(self) -> Callable[[Atom], bool]:
+        """A test of whether an atom is visible from the current block, for use in those inside."""
+        blocks = set(self._stack)
+        return lambda atom: is_literal(atom) or self._home.get(atom) in blocks
+
+    def adopt(self, eqns: Sequence[JaxprEqn]) -> None:
+        """Append equations that were made without the builder."""
+        self._stack[-1].eqns += eqns
+        self._home.update((var, self._stack[-1]) for eqn in eqns for var in eqn.outvars)
 
     def parameter(self, aval: Aval) -> Var:
         """A new input of the current block."""
@@ -134,9 +161,7 @@ class Builder:
     ) -> list[Var]:
         if not all(map(self.is_visible, inputs)):
             raise OutOfScope
-        self._count += 1
-        if self._count > MOST_OPERATIONS:
-            raise too_large(f"{MOST_OPERATIONS:,} operations", self.locate())
+        self.count += 1
         outputs = [self._new(aval) for aval in avals]
         eqn = equation(op, inputs, outputs, params, location)
         self._stack[-1].eqns.append(eqn)
@@ -158,7 +183,8 @@ class Builder:
         if (earlier := self.recall(key)) is not None:
             return as_var(earlier)
         (result,) = self.emit(op, inputs, [aval], **params)
-        self.remember(key, result)
+        if self.shares_reals or not is_inexact(result):
+            self.remember(key, result)
         simplify.learn_result(self, op, result, inputs)
         return result
 

@@ -6,7 +6,8 @@ what shows that `x[2:]` and `x[:-2]` are equally long. All forms stand for exact
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -127,6 +128,15 @@ class Facts(Forms[Var]):
         form = self.form(atom)
         self.assume(form - INT_MIN)
         self.assume(-form + INT_MAX)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Do without what has been assumed on the path to here."""
+        outer, self._bounds, self._assumed = (self._bounds, self._assumed), {}, []
+        try:
+            yield
+        finally:
+            self._bounds, self._assumed = outer
 
     def mark(self) -> int:
         return len(self._assumed)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from malt.ir import type_rules as rules
+from malt.ir.callee import Callee
 from malt.ir.jax_api import Jaxpr, Var
 from malt.ir.operations import Effect, Op, Parameter, State, Storage
 
@@ -44,6 +45,7 @@ sub = _binary("sub", _REALS, "The difference. Integers wrap.", _EXACT, _REORDER)
 mul = _binary("mul", _REALS, "The product. Integers wrap.", _EXACT, _REORDER, _ABSORBING)
 div = _binary("div", _REALS, "Truncates integers, and is undefined where those trap.")
 rem = _binary("rem", _REALS, "Has the sign of `a`, and is undefined where `div` is.")
+mul_high = _binary("mul_high", "u", "The upper half of the whole product.")
 neg = _unary("neg", _REALS, "The negation.")
 abs_ = _unary("abs", _REALS, "The magnitude.")
 max_ = _binary("max", _REALS, "The larger. A NaN wins.")
@@ -193,6 +195,8 @@ fetch = Op("fetch", "rows, row", "The handle that was stashed there.", rules.fet
 
 # Control. Regions take and give the values that change.
 
+_QUIET = _flag("quiet", "no `poll` may be added, as a `try` around it waits for signals")
+
 if_ = Op(
     "if",
     "condition",
@@ -212,6 +216,7 @@ for_ = Op(
         _flag("guarded", "it also ends when its first state is false"),
         _flag("elementwise", "the nest stores each element once"),
         _flag("reduction", "its trips may be regrouped"),
+        _QUIET,
         _flag("outlined", "give it a function, whose parameters tell LLVM what is disjoint"),
     ],
     regions=("body",),
@@ -224,7 +229,7 @@ while_ = Op(
     "`body` maps the state to whether to go on, and the next state. It runs at least once.",
     rules.conditional_loop,
     Effect.NESTED,
-    parameters=[_flag("polls", "a `poll` parts its trips")],
+    parameters=[_flag("polls", "a `poll` parts its trips"), _QUIET],
     regions=("body",),
     state=State(operands=0, inputs=0, outputs=1),
 )
@@ -242,6 +247,30 @@ parallel = Op(
     regions=("body",),
 )
 
+_CALLEE = _required("callee", Callee, "its name, its types and what it does to its operands")
+
+function = Op(
+    "function",
+    "",
+    "Defines a function. These come first in a program.",
+    rules.function,
+    Effect.WRITE,
+    parameters=[
+        _CALLEE,
+        _required("body", Jaxpr, "which uses no outer variable"),
+        _flag("disjoint", "in no call does what it writes overlap another operand"),
+    ],
+)
+call = Op(
+    "call",
+    "*operands",
+    "Calls a function. An `exit` in that ends the whole call.",
+    rules.call,
+    Effect.WRITE,
+    parameters=[_CALLEE, Parameter("message", object, "its lines, for a traceback")],
+)
+recursion_limit = Op("recursion_limit", "", "That of Python.", rules.setting, Effect.READ)
+
 # The outside
 
 _MESSAGE = _required("message", object, "how the values become Python's, or text")
@@ -258,7 +287,8 @@ exit_ = Op(
 send = Op(
     "send",
     "*values",
-    "Hands values to the host in the middle of a call.",
+    "Hands values to the host in the middle of a call, and ends that if the host raises. With a "
+    "result, it gives whether the host raised instead.",
     rules.send,
     Effect.WRITE,
     parameters=[_MESSAGE, _WRITES],
@@ -266,7 +296,7 @@ send = Op(
 poll = Op(
     "poll",
     "",
-    "Lets signal handlers run, and ends the call if one raises.",
+    "Lets signal handlers run. If one raises, it acts as `send` does.",
     rules.poll,
     Effect.WRITE,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.walk import FreeVariables, location_of, region_names
 
@@ -23,6 +24,8 @@ def _with_captures(eqn: JaxprEqn, free: FreeVariables) -> JaxprEqn:
         captured.update(free.of_region(params[name]))
     for name in region_names(eqn):
         params[name] = _closed(params[name], free, list(captured))
+    if eqn.primitive is p.function:
+        params["body"] = _closed(params["body"], free, [])
     if "value" in params:
         params["value"] = "..."
     return equation(eqn.primitive, [*captured, *eqn.invars], eqn.outvars, params, location_of(eqn))

@@ -238,6 +238,19 @@ def parallel(eqn: JaxprEqn) -> None:
     _region(eqn.params["body"], [scalar(INT)] * 2, [])
 
 
+def function(eqn: JaxprEqn) -> None:
+    _signature(eqn, [], [])
+    _region(eqn.params["body"], eqn.params["callee"].parameters, eqn.params["callee"].results)
+
+
+def call(eqn: JaxprEqn) -> None:
+    _signature(eqn, eqn.params["callee"].parameters, eqn.params["callee"].results)
+
+
+def setting(eqn: JaxprEqn) -> None:
+    _signature(eqn, [], [scalar(INT)])
+
+
 # The outside
 
 
@@ -246,11 +259,11 @@ def exit_(eqn: JaxprEqn) -> None:
 
 
 def send(eqn: JaxprEqn) -> None:
-    _match(eqn.outvars, [], "its results")
+    _match(eqn.outvars, [scalar(BOOL)][: len(eqn.outvars)], "its results")
 
 
 def poll(eqn: JaxprEqn) -> None:
-    _signature(eqn, [], [])
+    _signature(eqn, [], [scalar(BOOL)][: len(eqn.outvars)])
 
 
 def extern(eqn: JaxprEqn) -> None:

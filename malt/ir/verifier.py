@@ -68,6 +68,8 @@ class _Verifier:
             self.region(inner)
         if op is p.derived:
             _Verifier(is_differentiated=True).region(eqn.params["body"])
+        if op is p.function:
+            _Verifier(is_differentiated=False).region(eqn.params["body"])
         if op is p.generate or op is p.fill:
             _check_purity(eqn.params["body"])
         self._define(eqn.outvars)

@@ -58,7 +58,8 @@ def index_of(access: JaxprEqn) -> list[Atom]:
 
 def written_by(eqn: JaxprEqn) -> list[Var]:
     """The handles that an equation writes through, without those of its regions."""
-    positions = eqn.params.get("writes", eqn.primitive.writes)
+    declared = eqn.params["callee"] if eqn.primitive is p.call else eqn.primitive
+    positions = eqn.params.get("writes", declared.writes)
     return [as_var(eqn.invars[position]) for position in positions]
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from malt.library.core import coercion, registry
+from malt.library.core import arguments, coercion, float_errors, registry
 from malt.library.numpy.arrays import applying, gather, indexing, reshaping
-from malt.library.python import builtin_sequences, operators, queues
+from malt.library.python import builtin_sequences, cursors, operators, queues, wide_integers
 
 
 class Catalogue:
@@ -23,5 +23,10 @@ class Catalogue:
     reshape_in_place = staticmethod(reshaping.reshape_in_place)
     repeat_list = staticmethod(builtin_sequences.repeat_list)
     operate = staticmethod(operators.operate)
+    wide = staticmethod(wide_integers.wide)
+    narrow = staticmethod(wide_integers.narrow)
+    prepared = staticmethod(arguments.prepared)
+    watched = staticmethod(float_errors.of_function)
+    cursor_maker = staticmethod(cursors.cursor_maker)
     transposed = staticmethod(queues.transposed)
     collection = staticmethod(queues.collection)

@@ -240,6 +240,8 @@ class _Analysis:
         for position, target, write in self._writes[first:]:
             if position > end:
                 break
+            if write.primitive is p.call and write.params["callee"].has_tables:
+                return False
             if self._aliasing.may_alias(handle, target):
                 if target is not handle or write.primitive is not p.store:
                     return False

@@ -1,7 +1,7 @@
 """Puts a `poll` in every loop that may run for long, so that Ctrl-C can stop it. Runs last.
 
 A counted loop with a short body is left free to vectorise: either it walks an array, and so ends
-soon, or it is cut into stretches with a poll between them.
+soon, or it is cut into stretches with a poll between them. A `quiet` loop has its polls already.
 """
 
 from __future__ import annotations
@@ -14,12 +14,19 @@ from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.operations import Op
 from malt.ir.types import Atom, is_literal, literal, scalar
-from malt.ir.walk import equations, is_array_operation, location_of, region_names, with_regions
+from malt.ir.walk import (
+    body_of,
+    equations,
+    is_array_operation,
+    location_of,
+    region_names,
+    with_regions,
+)
 
 _LONG_LOOP, _LONG_TRIP = 10**7, 1000
 _STRETCH_BITS = 14
 _LINEAR = (p.add, p.sub, p.mul)
-_OPEN_ENDED = (p.parallel, p.extern, p.unshare)
+_OPEN_ENDED = (p.parallel, p.extern, p.unshare, p.call)
 """With loops, the operations that can take any time."""
 
 
@@ -27,7 +34,7 @@ def with_polls(jaxpr: Jaxpr) -> Jaxpr:
     eqns: list[JaxprEqn] = []
     for eqn in jaxpr.eqns:
         op = eqn.primitive
-        if op is p.generate or op is p.fill or not region_names(eqn):
+        if op is p.generate or op is p.fill or not region_names(eqn) or "quiet" in eqn.params:
             eqns.append(eqn)
         elif op is p.for_:
             eqns += _counted(eqn)
@@ -57,20 +64,28 @@ def _polling(body: Jaxpr) -> Jaxpr:
 
 
 def _counted(loop: JaxprEqn) -> list[JaxprEqn]:
-    count, work = loop.invars[0], most_work(loop.params["body"])
-    if (work * max(int(count.val), 1) if is_literal(count) else math.inf) < _LONG_LOOP:
+    if not needs_polls(loop.invars[0], body_of(loop)):
         return [loop]
-    inside = equations(loop.params["body"])
-    if work > _LONG_TRIP and any(e.primitive.is_loop or e.primitive in _OPEN_ENDED for e in inside):
+    if _has_long_trips(body_of(loop)):
         return [with_regions(loop, _polling)]
-    return [loop] if _walks_an_array(loop) else _in_stretches(loop)
+    return [loop] if is_array_operation(loop) else _in_stretches(loop)
 
 
-def _walks_an_array(loop: JaxprEqn) -> bool:
-    if is_array_operation(loop):
-        return True
-    moving = {loop.params["body"].invars[0]}
-    for eqn in loop.params["body"].eqns:
+def needs_polls(count: Atom, body: Jaxpr) -> bool:
+    """Whether a counted loop may run for long."""
+    if (most_work(body) * max(int(count.val), 1) if is_literal(count) else math.inf) < _LONG_LOOP:
+        return False
+    return _has_long_trips(body) or not _walks_an_array(body)
+
+
+def _has_long_trips(body: Jaxpr) -> bool:
+    inside = (eqn.primitive for eqn in equations(body))
+    return most_work(body) > _LONG_TRIP and any(op.is_loop or op in _OPEN_ENDED for op in inside)
+
+
+def _walks_an_array(body: Jaxpr) -> bool:
+    moving = {body.invars[0]}
+    for eqn in body.eqns:
         index = eqn.invars[2:] if eqn.primitive is p.store else eqn.invars
         if any(not is_literal(atom) and atom in moving for atom in index):
             if eqn.primitive in (p.load, p.store):

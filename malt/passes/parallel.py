@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
@@ -32,6 +32,7 @@ from malt.ir.walk import (
     regions,
     trip_counts,
     with_regions,
+    written_by,
 )
 from malt.runtime.native.layout import PART_OUTBOX
 
@@ -158,7 +159,7 @@ class _Planner:
 
     def _is_separate(self, eqn: JaxprEqn) -> bool:
         return any(
-            each.primitive in (p.exit_, p.stash, p.fetch)
+            each.primitive in (p.exit_, p.stash, p.fetch, p.call)
             or (each.primitive.allocates and each.outvars[0] not in self._on_stack)
             or any(is_handle(atom) for arm in regions(each) for atom in arm.outvars)
             for each in equations(body_of(eqn))
@@ -167,6 +168,7 @@ class _Planner:
     def _is_independent(self, eqn: JaxprEqn) -> bool:
         inside = list(equations(body_of(eqn)))
         own = {e.outvars[0] for e in inside if e.primitive.allocates or e.primitive is p.undefined}
+        own |= self._aliasing.made_by(inside)
 
         def is_shared(handle: Var) -> bool:
             return not own.issuperset(self._aliasing.origins([handle]))
@@ -175,6 +177,8 @@ class _Planner:
         targets = set(filter(is_shared, targets))
         for each in inside:
             op = each.primitive
+            if op is p.call and not self._may_call(each, targets, is_shared):
+                return False
             if op is p.send or (op in (p.stash, p.fetch) and is_shared(handle_of(each))):
                 return False
             if op is p.extern and not each.params.get("reentrant"):
@@ -190,13 +194,23 @@ class _Planner:
         is_apart = eqn.params.get("elementwise") or self._keeps_apart(eqn, inside, targets)
         return not eqn.outvars and is_apart
 
+    def _may_call(
+        self, call: JaxprEqn, targets: set[Var], is_shared: Callable[[Var], bool]
+    ) -> bool:
+        """Whether it writes only the trip's own arrays, and reads none that the loop writes."""
+        callee, operands = call.params["callee"], filter(is_handle, call.invars)
+        if not callee.is_reentrant or callee.has_tables or any(map(is_shared, written_by(call))):
+            return False
+        return not any(self._aliasing.may_alias(a, b) for a in operands for b in targets)
+
     def _may_be_separate(self, eqn: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
         exits = [each.invars[1:] for each in inside if each.primitive is p.exit_]
         if is_literal(eqn.invars[0]) and eqn.invars[0].val < _FEWEST_SEPARATE:
             return False
         if any(2 * len(values) > PART_OUTBOX or any(map(is_handle, values)) for values in exits):
             return False
-        return not exits or not any(self._aliasing.arguments_behind(list(targets)))
+        may_raise = exits or any(each.primitive is p.call for each in inside)
+        return not may_raise or not any(self._aliasing.arguments_behind(list(targets)))
 
     def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
         """Whether each trip has a slab of its own in every array that the loop writes."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from malt.ir.jax_api import Jaxpr
+from malt.ir.jax_api import Jaxpr, JaxprEqn
+from malt.ir.linking import with_functions
 from malt.ir.verifier import verify
+from malt.ir.walk import body_of
 from malt.options import is_set
 from malt.passes.breaks import separate_exits
 from malt.passes.dead_code import remove_dead_code
+from malt.passes.disjoint import mark_disjoint
 from malt.passes.fusion import fuse
 from malt.passes.if_conversion import convert_branches
 from malt.passes.interrupts import with_polls
@@ -29,6 +32,14 @@ class Settings:
 class Pass:
     name: str
     run: Callable[[Jaxpr, Settings], Jaxpr]
+    """It is given the program, and then the body of each function."""
+
+    def over(self, program: Jaxpr, settings: Settings) -> Jaxpr:
+        def in_function(eqn: JaxprEqn) -> dict[str, Jaxpr]:
+            own = replace(settings, arguments_overlap=not eqn.params.get("disjoint"))
+            return {"body": self.run(body_of(eqn), own)}
+
+        return with_functions(self.run(program, settings), in_function)
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Step:
 
 
 DEAD_CODE = Pass("dead_code", lambda jaxpr, _: remove_dead_code(jaxpr))
+DISJOINT = Pass("disjoint", lambda jaxpr, how: mark_disjoint(jaxpr, how.arguments_overlap))
 FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap))
 BREAKS = Pass("breaks", lambda jaxpr, _: separate_exits(jaxpr))
 IF_CONVERSION = Pass("if_conversion", lambda jaxpr, _: convert_branches(jaxpr))
@@ -51,7 +63,16 @@ INTERRUPTS = Pass(
     "interrupts", lambda jaxpr, how: with_polls(jaxpr) if how.is_interruptible else jaxpr
 )
 
-BEFORE_LOWERING = (DEAD_CODE, FUSION, BREAKS, DEAD_CODE, IF_CONVERSION, PARALLEL, INTERRUPTS)
+BEFORE_LOWERING = (
+    DEAD_CODE,
+    DISJOINT,
+    FUSION,
+    BREAKS,
+    DEAD_CODE,
+    IF_CONVERSION,
+    PARALLEL,
+    INTERRUPTS,
+)
 BEFORE_DIFFERENTIATION = (DEAD_CODE, FUSION, DEAD_CODE)
 """So that temporaries need no shadows and no tape."""
 
@@ -63,7 +84,7 @@ def run_passes(passes: Sequence[Pass], jaxpr: Jaxpr, settings: Settings) -> list
     steps = []
     for each in passes:
         start = time.perf_counter()
-        jaxpr = each.run(jaxpr, settings)
+        jaxpr = each.over(jaxpr, settings)
         steps.append(Step(each.name, jaxpr, time.perf_counter() - start))
         if is_verified:
             verify(jaxpr, each.name, settings.is_differentiated)

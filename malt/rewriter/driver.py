@@ -7,16 +7,17 @@ import copy
 import types
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import gast
 
-from malt.errors import Location
+from malt.errors import CompileError, Location
 from malt.limits import deep_stack, too_deep
 from malt.rewriter import nodes, source, syntax
 from malt.rewriter.calls import Calls
+from malt.rewriter.classes import Classes
 from malt.rewriter.comprehensions import Comprehensions
 from malt.rewriter.containers import Containers, Views
 from malt.rewriter.control_flow import ControlFlow
@@ -27,15 +28,18 @@ from malt.rewriter.logic import Logic
 from malt.rewriter.match import Match
 from malt.rewriter.normalise import Normalise
 from malt.rewriter.operators import Operators
+from malt.rewriter.residues import Residues
 from malt.rewriter.scopes import Definitions, Scopes
 from malt.rewriter.stores import Stores
 from malt.rewriter.strings import Strings
 from malt.rewriter.unbound import Unbound
 
 PASSES = (
+    Classes,
     Normalise,
-    Generators,
     Match,
+    Residues,
+    Generators,
     Jumps,
     Stores,
     Liveness,
@@ -65,11 +69,11 @@ class Rewritten:
         return ast.unparse(self.tree) + "\n"
 
     def instantiate(
-        self, namespace: dict[str, object], operators: object, cell: Callable[[str], CellType]
+        self, namespace: dict[str, object], operators: Operators, cell: Callable[[str], CellType]
     ) -> FunctionType:
         """Make a function with these globals, and the cell that `cell` gives each free name."""
         closure = tuple(
-            CellType(operators) if name == self.operators else cell(name)
+            operators.cell if name == self.operators else cell(name)
             for name in self.code.co_freevars
         )
         return FunctionType(self.code, namespace, closure=closure)
@@ -105,6 +109,9 @@ def _rewrite_if_shallow(code: CodeType, namespace: dict[str, object], views: boo
         return _rewrite(code, namespace, views)
     except RecursionError:
         raise too_deep(Location(code.co_filename, code.co_firstlineno, code.co_name)) from None
+    except CompileError as error:  # the passes know only the line
+        error.location = error.location and replace(error.location, filename=code.co_filename)
+        raise
 
 
 def _rewrite(code: CodeType, namespace: dict[str, object], watches_views: bool) -> Rewritten:

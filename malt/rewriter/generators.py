@@ -1,47 +1,123 @@
-"""Turns a generator function into one that passes each item to a callback.
+"""Gives a generator function two forms, between which `ag.generator` chooses.
 
-The loop that uses the items then runs at each `yield`, just when Python would run it. The callback
-gives true when no more items are wanted. Assumes that every `yield` is a statement of its own.
+`produce` passes each item to a callback, so the loop that uses the items runs at each `yield`, just
+when Python would run it. That is the fast form. `start`, which `resumption` writes, gives a
+function that runs from one `yield` to the next, and serves every other use.
 """
 
 from __future__ import annotations
+
+import copy
 
 import gast
 
 from malt.rewriter.nodes import (
     Pass,
+    assign,
+    constant,
     direct_call,
     function,
     load,
+    mentioned,
     parameter_names,
     parameters,
     store,
     walk_scope,
 )
-
-_YIELDS = (gast.Yield, gast.YieldFrom)
+from malt.rewriter.resumption import YIELDS, has_yield, starter
 
 
 class Generators(Pass):
-    _emit = ""
-
     def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
-        if not any(isinstance(each, _YIELDS) for each in walk_scope(node.body)):
-            return self.generic_visit(node)
-        outer, self._emit = self._emit, self.names.fresh("emit")
-        name, arguments = self.names.fresh("produce"), parameter_names(node)
-        produce = function(name, parameters(self._emit, *arguments), self.block(node.body))
-        start = self.operator("generator", load(name), *map(load, arguments))
-        node.body, self._emit = [produce, gast.Return(start)], outer
+        self.generic_visit(node)
+        if not any(map(has_yield, node.body)):
+            return node
+        arguments = parameter_names(node)
+        start, has_cleanup = starter(self, copy.deepcopy(node))
+        forms, options = [start], {"has_cleanup": constant(True)} if has_cleanup else {}
+        if _can_push(node):
+            forms.append(_Pushing(self).function(node))
+            options["produce"] = load(forms[1].name)
+        made = self.operator("generator", load(start.name), *map(load, arguments), **options)
+        node.body = [*forms, gast.Return(made)]
         return node
 
-    def visit_Expr(self, node: gast.Expr) -> gast.stmt:
-        if isinstance(node.value, gast.Yield):
-            return self._passing(node.value.value or gast.Constant(None, None))
-        if isinstance(node.value, gast.YieldFrom):
-            item = self.names.fresh("item")
-            return gast.For(store(item), node.value.value, [self._passing(load(item))], [], None)
-        return node
 
-    def _passing(self, item: gast.expr) -> gast.stmt:
-        return gast.If(direct_call(load(self._emit), item), [gast.Return(None)], [])
+def _can_push(definition: gast.FunctionDef) -> bool:
+    """Whether it receives nothing, and the consumer's errors could reach none of its handlers."""
+    nodes = list(walk_scope(definition.body))
+    statements = {node.value for node in nodes if isinstance(node, gast.Expr)}
+    guards = (node for node in nodes if isinstance(node, gast.Try | gast.TryStar | gast.With))
+    is_received = any(isinstance(node, YIELDS) and node not in statements for node in nodes)
+    return not is_received and not any(map(has_yield, guards))
+
+
+class _Pushing:
+    def __init__(self, owner: Pass) -> None:
+        self._owner = owner
+        self._emit, self._stopped = owner.names.fresh("emit"), owner.names.fresh("stopped")
+
+    def function(self, definition: gast.FunctionDef) -> gast.FunctionDef:
+        self._read = _read_outside_loops(definition)
+        given = parameters(self._emit, self._stopped, *parameter_names(definition))
+        return function(self._owner.names.fresh("produce"), given, self._block(definition.body))
+
+    def _block(self, statements: list[gast.stmt]) -> list[gast.stmt]:
+        return [gast.copy_location(new, old) for old in statements for new in self._statement(old)]
+
+    def _statement(self, node: gast.stmt) -> list[gast.stmt]:
+        if not has_yield(node):
+            return [self._without_stop(node)]
+        if (source := _passed_on(node, self._read)) is not None:
+            # The callback goes on as it is, so a generator that calls itself is plain recursion.
+            passing = self._owner.operator(
+                "for_stmt", source, load(self._emit), load(self._stopped)
+            )
+            return [gast.Expr(passing), self._unless_stopped()]
+        if isinstance(node, gast.Expr) and isinstance(node.value, gast.Yield):
+            item, before = node.value.value or constant(None), []
+            if _may_stop(item):
+                name = self._owner.names.fresh("item")
+                item, before = load(name), [self._without_stop(assign(name, item))]
+            return [*before, gast.Expr(direct_call(load(self._emit), item)), self._unless_stopped()]
+        assert isinstance(node, gast.If | gast.For | gast.While)
+        node.body, node.orelse = self._block(node.body), self._block(node.orelse)
+        return [node]
+
+    def _unless_stopped(self) -> gast.stmt:
+        return gast.If(direct_call(load(self._stopped)), [gast.Return(None)], [])
+
+    def _without_stop(self, node: gast.stmt) -> gast.stmt:
+        """A `StopIteration` does not leave a generator as itself."""
+        if not _may_stop(node):
+            return node
+        owner, error = self._owner, self._owner.names.fresh("error")
+        instead = gast.Raise(owner.operator("escaped", load(error)), None)
+        return gast.Try(
+            [node], [gast.ExceptHandler(owner.member("STOP"), store(error), [instead])], [], []
+        )
+
+
+def _read_outside_loops(root: gast.AST) -> set[str]:
+    """The names that are used other than in the body of a `for` that has just set them."""
+    if isinstance(root, gast.Name):
+        return {root.id}
+    if isinstance(root, gast.For) and isinstance(root.target, gast.Name):
+        inside = set().union(*map(_read_outside_loops, root.body)) - {root.target.id}
+        return inside.union(*map(_read_outside_loops, (root.iter, *root.orelse)))
+    return set().union(*map(_read_outside_loops, gast.iter_child_nodes(root)))
+
+
+def _may_stop(node: gast.AST) -> bool:
+    return not mentioned(node).isdisjoint(["next", "StopIteration"])
+
+
+def _passed_on(node: gast.stmt, read: set[str]) -> gast.expr | None:
+    """What a statement yields all the items of, if it sets no variable that is `read`."""
+    if isinstance(node, gast.Expr) and isinstance(node.value, gast.YieldFrom):
+        return node.value.value
+    if not isinstance(node, gast.For) or node.orelse or len(node.body) > 1:
+        return None
+    name, only = getattr(node.target, "id", None), getattr(node.body[0], "value", None)
+    is_relay = isinstance(only, gast.Yield) and name == getattr(only.value, "id", "")
+    return node.iter if is_relay and name not in read else None

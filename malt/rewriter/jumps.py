@@ -1,7 +1,8 @@
 """Replaces `break`, `continue` and nested `return` with flags, and removes loop `else`.
 
 Afterwards every block runs to its end or raises, and `return` is only a function's last
-statement. A loop that can end early has an `until` attribute: the expression that says so.
+statement. A loop that can end early has an `until` attribute: the expression that says so. So has
+a `try` whose `finally` can jump, which drops an exception.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ class _Function:
         return node
 
     def _drop_unread(self, parent: gast.AST) -> None:
-        for name in ("body", "orelse"):
+        for name in ("body", "orelse", "finalbody"):
             block = getattr(parent, name, None)
             if isinstance(block, list):
                 kept = [statement for statement in block if statement not in self._unread]
@@ -100,13 +101,25 @@ class _Function:
             body = [gast.copy_location(gast.If(negate(self._any(jumps)), body, []), block[0])]
         return body, later
 
-    def _any(self, jumps: set[type]) -> gast.expr:
+    def _flags_of(self, jumps: set[type]) -> list[_Flag]:
+        return [self._flags[kind] for kind in sorted(jumps, key=lambda kind: kind.__name__)]
+
+    def _names(self, jumps: set[type]) -> list[str]:
         names = []
-        for kind in sorted(jumps, key=lambda kind: kind.__name__):
-            flag = self._flags[kind]
+        for flag in self._flags_of(jumps):
             flag.name = flag.name or self._owner.names.fresh(flag.stem)
             names.append(flag.name)
-        return joined(gast.Or(), [load(name) for name in names])
+        return names
+
+    def _any(self, jumps: set[type]) -> gast.expr:
+        return joined(gast.Or(), [load(name) for name in self._names(jumps)])
+
+    def _set(self, jumps: set[type], value: bool) -> list[gast.stmt]:
+        statements: list[gast.stmt] = []
+        for flag in self._flags_of(jumps):
+            flag.assignments.append(assign("_", constant(value)))
+            statements.append(flag.assignments[-1])
+        return statements
 
     def _close(self, kind: type) -> list[gast.stmt]:
         """Finish a flag whose readers are all known, and return its initialisation."""
@@ -122,27 +135,56 @@ class _Function:
         if isinstance(node, gast.Return) and not self._result:
             return [node], set()
         if isinstance(node, gast.Return | gast.Break | gast.Continue):
-            new = [assign("_", constant(True))]
-            self._flags[type(node)].assignments += new
+            new = self._set({type(node)}, True)
             if isinstance(node, gast.Return):
                 assert self._result is not None
                 new.insert(0, assign(self._result, node.value or constant(None)))
             return [gast.copy_location(each, node) for each in new], {type(node)}
         if isinstance(node, Loop):
             return self._loop(node)
-        jumps: set[type] = set()
-        if isinstance(node, gast.If | gast.With | gast.Try | gast.TryStar):
+        if isinstance(node, gast.Try | gast.TryStar):
+            return self._try(node)
+        if isinstance(node, gast.With):
+            return self._with(node)
+        if isinstance(node, gast.If):
             node.body, jumps = self._block(node.body)
-            if not isinstance(node, gast.With):
-                skipping = set() if isinstance(node, gast.If) else jumps
-                node.orelse, more = self._unless(skipping, node.orelse)
-                jumps = jumps | more
-            for handler in getattr(node, "handlers", ()):
-                handler.body, more = self._block(handler.body)
-                jumps |= more
-            if isinstance(node, gast.Try | gast.TryStar):
-                node.finalbody, _ = self._block(node.finalbody)
-        return [node], jumps
+            node.orelse, more = self._block(node.orelse)
+            return [node], jumps | more
+        return [node], set()
+
+    # A cleanup that raises while a jump passes through it cancels the jump.
+
+    def _try(self, node: gast.Try | gast.TryStar) -> tuple[list[gast.stmt], set[type]]:
+        node.body, leaving = self._block(node.body)
+        node.orelse, jumps = self._unless(leaving, node.orelse)
+        for handler in node.handlers:
+            body, more = self._block(handler.body)
+            handler.body, jumps = [*self._set(leaving, False), *body], jumps | more
+        jumps |= leaving
+        node.finalbody, own = self._block(node.finalbody)
+        vars(node)["until"] = self._cancelling(node.finalbody, jumps, own) if own else None
+        return [node], jumps | own
+
+    def _cancelling(self, final: list[gast.stmt], pending: set[type], own: set[type]) -> gast.expr:
+        """Let the jumps of a `finally` replace those that are pending. Gives whether one has."""
+        jumped = self._owner.names.fresh("jumped")
+        saved = {name: self._owner.names.fresh(name) for name in self._names(pending)}
+        final[:0] = [assign(copy, load(name)) for name, copy in saved.items()]
+        final[len(saved) : len(saved)] = self._set(pending, False)
+        final.append(assign(jumped, self._any(own)))
+        if restore := [assign(name, load(copy)) for name, copy in saved.items()]:
+            final.append(gast.If(negate(load(jumped)), list(restore), []))
+        return load(jumped)
+
+    def _with(self, node: gast.With) -> tuple[list[gast.stmt], set[type]]:
+        has_cleanup = any(isinstance(each, gast.With | gast.Try) for each in walk_scope(node.body))
+        node.body, jumps = self._block(node.body)
+        if not jumps or not has_cleanup:
+            return [node], jumps
+        ended = self._owner.names.fresh("ended")
+        node.body.append(assign(ended, constant(True)))
+        cancel = gast.If(negate(load(ended)), self._set(jumps, False), [])
+        return [assign(ended, constant(False)), node, cancel], jumps
 
     def _loop(self, node: Loop) -> tuple[list[gast.stmt], set[type]]:
         outer = self._flags
@@ -170,7 +212,7 @@ def _jumps(block: list[gast.stmt]) -> set[type]:
         elif isinstance(node, Loop):
             found |= (_jumps(node.body) & {gast.Return}) | _jumps(node.orelse)
         elif not isinstance(node, gast.FunctionDef):
-            for name in ("body", "orelse", "handlers"):
+            for name in ("body", "orelse", "handlers", "finalbody"):
                 found |= _jumps(getattr(node, name, []))
     return found
 

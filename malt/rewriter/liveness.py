@@ -1,6 +1,6 @@
 """Finds the variables that each loop body and branch shares with the code around it.
 
-Runs when there are no jumps. Gives every `if`, `for` and `while` a `private` attribute: for each
+Runs when there are no jumps. Gives every compound statement a `private` attribute: for each
 of its blocks, the names that it may keep to itself, because no value enters or leaves in them.
 """
 
@@ -15,6 +15,7 @@ from malt.rewriter.nodes import (
     assigned,
     bound_by,
     local_names,
+    mentioned,
     walk_scope,
 )
 
@@ -24,18 +25,16 @@ class Liveness(Pass):
         self.generic_visit(node)
         candidates = local_names(node)
         for inner in walk_scope(node.body):
-            if isinstance(inner, gast.Try | gast.TryStar):
+            if isinstance(inner, gast.TryStar):
                 candidates = set()  # any statement may be followed by a handler
+            elif isinstance(inner, gast.ClassDef):
+                candidates -= mentioned(inner)
             elif isinstance(inner, Scope):
-                candidates -= _mentioned(inner) - local_names(inner)
+                candidates -= mentioned(inner) - local_names(inner)
             elif isinstance(inner, gast.GeneratorExp):
-                candidates -= _mentioned(inner) - _targets(inner)
+                candidates -= mentioned(inner) - _targets(inner)
         _block(node.body, set(), candidates)
         return node
-
-
-def _mentioned(root: gast.AST) -> set[str]:
-    return {node.id for node in gast.walk(root) if isinstance(node, gast.Name)}
 
 
 def _targets(comprehension: gast.GeneratorExp) -> set[str]:
@@ -81,16 +80,37 @@ def _statement(node: gast.stmt, live: set[str], candidates: set[str]) -> set[str
         node.private = [candidates - head]
         return head | _read(getattr(node, "iter", None))
     if isinstance(node, gast.With):  # a context manager may swallow an exception
-        return live | _block(node.body, live, candidates - live) | _read(*node.items)
-    if isinstance(node, gast.Try | gast.TryStar):
+        entry = live | _block(node.body, live, candidates - live) | _read(*node.items)
+        node.private = [candidates - entry]
+        return entry
+    if isinstance(node, gast.Try):
+        return _try(node, live, candidates)
+    if isinstance(node, gast.TryStar):
         for block in (node.body, node.orelse, node.finalbody, *(h.body for h in node.handlers)):
             _block(block, live, candidates)
         return live | _read(node)
     if isinstance(node, gast.AugAssign):
-        return live | _mentioned(node.target) | _read(node.value)
+        return live | mentioned(node.target) | _read(node.value)
     if isinstance(node, gast.Raise):
         return _read(node)
     return (live - _overwritten(node)) | _read(node)
+
+
+def _try(node: gast.Try, live: set[str], candidates: set[str]) -> set[str]:
+    """What a handler or the `finally` needs is live at every point from which it can be reached."""
+    live = live | _read(node.until)
+    after = _block(node.finalbody, live, candidates)
+    last = candidates - live - after
+    needed = set(after) if node.finalbody else set()
+    unprotected = candidates - needed
+    for handler in node.handlers:
+        entry = _block(handler.body, after, unprotected) - assigned(filter(None, [handler.name]))
+        handler.private = unprotected - after - entry
+        needed |= entry | _read(handler.type)
+    middle = _block(node.orelse, after, unprotected)
+    start = _block(node.body, middle, candidates - needed) | needed
+    node.private = [candidates - middle - start, unprotected - after - middle, last]
+    return start
 
 
 def _exposed(block: list[gast.stmt]) -> set[str]:

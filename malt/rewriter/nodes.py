@@ -150,6 +150,11 @@ def function(name: str, arguments: gast.arguments, body: list[gast.stmt]) -> gas
     return gast.FunctionDef(name, arguments, body or [gast.Pass()], [], None, None, [])
 
 
+def placeholders(names: Iterable[str]) -> list[gast.stmt]:
+    """`name: object` makes a variable local without giving it a value."""
+    return [gast.AnnAssign(store(name), load("object"), None, 1) for name in sorted(names)]
+
+
 def fill_positions(root: gast.AST) -> None:
     """Place each node that has no position at the start of its parent."""
     pending: list[tuple[Any, int, int]] = [(root, 1, 0)]
@@ -172,10 +177,16 @@ def walk_scope(roots: Iterable[gast.AST]) -> Iterator[gast.AST]:
         if isinstance(node, Scope) and not is_generated(node):
             pending += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
             pending += getattr(node, "decorator_list", [])
+        elif isinstance(node, gast.ClassDef):
+            pending += [*node.bases, *node.keywords, *node.decorator_list]
         elif isinstance(node, gast.comprehension):
             pending += [node.iter, *node.ifs]
         else:
             pending += _children(node)
+
+
+def mentioned(root: gast.AST) -> set[str]:
+    return {node.id for node in gast.walk(root) if isinstance(node, gast.Name)}
 
 
 def bound_by(node: gast.AST) -> list[str]:
@@ -184,7 +195,7 @@ def bound_by(node: gast.AST) -> list[str]:
         return [node.id] if isinstance(node.ctx, gast.Store | gast.Del) else []
     if isinstance(node, gast.alias):
         return [node.asname or node.name.partition(".")[0]]
-    if isinstance(node, gast.FunctionDef | gast.MatchAs | gast.MatchStar):
+    if isinstance(node, gast.FunctionDef | gast.ClassDef | gast.MatchAs | gast.MatchStar):
         return [node.name] if node.name else []
     if isinstance(node, gast.MatchMapping):
         return [node.rest] if node.rest else []

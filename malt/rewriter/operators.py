@@ -7,7 +7,10 @@ on run-time values.
 from __future__ import annotations
 
 import builtins
+import functools
 import operator
+import sys
+import types
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +19,8 @@ from malt.errors import CompileError, Location
 T = TypeVar("T")
 
 Thunk = Callable[[], object]
+Clause = tuple[Thunk, Callable[..., object]]
+"""Gives the classes that an `except` takes; and its body, which may take the exception."""
 Pattern = str | tuple["Pattern", ...]
 """The form of an assignment's target: `a, (b, *c)` is `("name", ("name", "*"))`."""
 
@@ -48,6 +53,9 @@ def _relation(symbol: str) -> Callable[[Operators, object, object], object]:
 
 class Operators:
     NOTHING = _Nothing()
+    ANY, STOP = BaseException, StopIteration
+    ENDED = -1
+    """The place of a generator that has returned or raised."""
     key = _Key()
     type = type
 
@@ -64,6 +72,11 @@ class Operators:
     isub = staticmethod(operator.isub)
     itruediv = staticmethod(operator.itruediv)
     ixor = staticmethod(operator.ixor)
+
+    @functools.cached_property
+    def cell(self) -> types.CellType:
+        """That through which rewritten code reaches this object."""
+        return types.CellType(self)
 
     # Statements
 
@@ -87,8 +100,61 @@ class Operators:
     def statement(self, keyword: str) -> None:
         """Announces a statement that is left as it was written."""
 
-    def context(self, manager: object) -> object:
-        return manager
+    def try_stmt(
+        self,
+        body: Thunk,
+        *clauses: Clause,
+        orelse: Thunk = lambda: None,
+        final: Thunk = lambda: None,
+        until: Thunk = lambda: False,
+    ) -> None:
+        """`until` tells whether `final` has jumped, which drops an exception."""
+        try:
+            self._try(body, clauses, orelse)
+        except BaseException:
+            final()
+            if not until():
+                raise
+        else:
+            final()
+
+    def _try(self, body: Thunk, clauses: Sequence[Clause], orelse: Thunk) -> None:
+        try:
+            body()
+        except BaseException as error:
+            for classes, handler in clauses:
+                if isinstance(error, classes()):  # type: ignore[arg-type]
+                    handler(*[error] * handler.__code__.co_argcount)
+                    return
+            raise
+        orelse()
+
+    def with_stmt(self, manager: Any, body: Callable[[object], object]) -> None:
+        with manager as value:
+            body(value)
+
+    def raised(self, *given: Any) -> Any:
+        """What `raise` raises, given its exception and its cause if it has them."""
+        if not given:
+            return sys.exception() or RuntimeError("No active exception to reraise")
+        error, *cause = (each() if isinstance(each, type) else each for each in given)
+        if cause and isinstance(error, BaseException):
+            error.__cause__ = cause[0]
+        return error
+
+    def escaped(self, stop: object) -> Any:
+        """What is raised in place of a `StopIteration` that would leave a generator."""
+        return self.raised(RuntimeError("generator raised StopIteration"), stop)
+
+    def chained(self, error: object, name: str) -> object:
+        return getattr(error, name)
+
+    def decorator(self, function: Callable[[Any], object]) -> Callable[[Any], object]:
+        return function
+
+    def defined(self, cls: T) -> T:
+        """The result of a `class` statement."""
+        return cls
 
     # Expressions
 
@@ -133,6 +199,13 @@ class Operators:
 
     eq, ne, lt, le, gt, ge = map(_relation, ("==", "!=", "<", "<=", ">", ">="))
 
+    def wide(self, name: str, left: object, right: object) -> object:
+        """An operation, by its name in `operator`, whose result goes to `wide` or `narrow`."""
+        return getattr(operator, f"__{name}__")(left, right)
+
+    def narrow(self, name: str, left: object, right: object) -> object:
+        return Operators.wide(self, name, left, right)
+
     def f_string(self, template: str, *values: object) -> object:
         return template.format(*values)
 
@@ -165,9 +238,9 @@ class Operators:
         results = (element(*names) for names in targets if where is None or where(*names))
         return (inner for outer in results for inner in outer) if nested else results
 
-    def generator(self, produce: Callable[..., object], *args: object) -> object:
-        """What a generator function gives. `produce` passes each item to its first argument."""
-        code = produce.__code__
+    def generator(self, start: Callable[..., Any], *args: object, **forms: Any) -> object:
+        """What a generator function gives. `generators` describes its forms."""
+        code = start.__code__
         raise CompileError(
             "a generator function cannot be converted",
             "define it outside the converted function, or return a list",

@@ -22,7 +22,7 @@ from malt.rewriter.nodes import (
     is_generated,
     load,
     parameter_names,
-    store,
+    placeholders,
 )
 
 
@@ -68,7 +68,7 @@ class Scopes(Pass):
         node.body[start:start] = [
             *_declaration(gast.Global, global_names),
             *_declaration(gast.Nonlocal, outer_names),
-            *_placeholders(shared - global_names - outer_names - _bound_directly(node)),
+            *placeholders(shared - global_names - outer_names - _bound_directly(node)),
         ]
         node.body = [self.visit(statement) for statement in node.body]
         return node
@@ -86,7 +86,7 @@ class Scopes(Pass):
                 inner.body[:0] = [
                     *_declaration(gast.Global, outer & global_names),
                     *_declaration(gast.Nonlocal, (direct - own) - global_names),
-                    *_placeholders((from_regions & own) - direct),
+                    *placeholders((from_regions & own) - direct),
                 ]
                 shared |= outer
         node.body = [each for each in node.body if not isinstance(each, gast.Pass)] or [gast.Pass()]
@@ -104,7 +104,7 @@ def _statements(definition: gast.FunctionDef) -> list[gast.AST]:
     pending: list[gast.AST] = list(definition.body)
     while pending:
         found.append(node := pending.pop())
-        if not isinstance(node, gast.FunctionDef | gast.Lambda):
+        if not isinstance(node, gast.FunctionDef | gast.Lambda | gast.ClassDef):
             pending += gast.iter_child_nodes(node)
     return found
 
@@ -116,8 +116,3 @@ def _bound_directly(definition: gast.FunctionDef) -> set[str]:
 
 def _declaration(kind: type[gast.Global | gast.Nonlocal], names: set[str]) -> list[gast.stmt]:
     return [kind(sorted(names))] if names else []
-
-
-def _placeholders(names: set[str]) -> list[gast.stmt]:
-    """`name: object` makes a variable local without giving it a value."""
-    return [gast.AnnAssign(store(name), load("object"), None, 1) for name in sorted(names)]

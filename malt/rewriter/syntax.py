@@ -7,20 +7,21 @@ import ast
 from malt.errors import CompileError, Location
 
 REWRITTEN = frozenset(
-    """AnnAssign Assert Assign AugAssign BinOp BoolOp Break Call Compare Continue DictComp For
-    FormattedValue GeneratorExp Global If IfExp JoinedStr Lambda List ListComp Match MatchAs
-    MatchClass MatchMapping MatchOr MatchSequence MatchSingleton MatchStar MatchValue Name
-    NamedExpr Nonlocal Return SetComp Subscript Try TryStar UnaryOp While With Yield YieldFrom
-    comprehension match_case withitem""".split()
+    """AnnAssign Assert Assign AugAssign BinOp BoolOp Break Call ClassDef Compare Continue DictComp
+    ExceptHandler For FormattedValue GeneratorExp Global If IfExp JoinedStr Lambda List ListComp
+    Match MatchAs MatchClass MatchMapping MatchOr MatchSequence MatchSingleton MatchStar MatchValue
+    Name NamedExpr Nonlocal Raise Return SetComp Subscript Try TryStar UnaryOp While With Yield
+    YieldFrom comprehension match_case withitem""".split()
 )
 
 HARMLESS = frozenset(
-    """Add And Attribute BitAnd BitOr BitXor Constant Del Delete Dict Div Eq ExceptHandler Expr
-    FloorDiv FunctionDef Gt GtE Import ImportFrom In Invert Is IsNot LShift Load Lt LtE MatMult
-    Mod Mult Not NotEq NotIn Or ParamSpec Pass Pow RShift Raise Set Slice Starred Store Sub Tuple
-    TypeVar TypeVarTuple UAdd USub alias arg arguments keyword""".split()
+    """Add And Attribute BitAnd BitOr BitXor Constant Del Delete Dict Div Eq Expr FloorDiv
+    FunctionDef Gt GtE Import ImportFrom In Invert Is IsNot LShift Load Lt LtE MatMult Mod Mult Not
+    NotEq NotIn Or ParamSpec Pass Pow RShift Set Slice Starred Store Sub Tuple TypeVar TypeVarTuple
+    UAdd USub alias arg arguments keyword""".split()
 )
 
+_WITH_THUNKS = (ast.BoolOp, ast.IfExp, ast.NamedExpr, ast.Compare, ast.comprehension)
 _ASYNC = ("asynchronous code", "move the numerical work into an ordinary function")
 _TEMPLATE = ("a template string", "use an f-string")
 
@@ -29,7 +30,6 @@ REJECTED = {
     "AsyncFunctionDef": _ASYNC,
     "AsyncWith": _ASYNC,
     "Await": _ASYNC,
-    "ClassDef": ("a class statement inside a function", "define the class at module level"),
     "Interpolation": _TEMPLATE,
     "TemplateStr": _TEMPLATE,
     "TypeAlias": ("a type statement inside a function", "define the alias at module level"),
@@ -38,33 +38,36 @@ REJECTED = {
 
 def check(definition: ast.AST, filename: str) -> None:
     """Raise `CompileError` at the first construct that cannot be rewritten."""
-    line, statements = 0, {n.value for n in ast.walk(definition) if isinstance(n, ast.Expr)}
+    line = 0
     for node in ast.walk(definition):
         kind, line = type(node).__name__, getattr(node, "lineno", line)
         if kind not in REWRITTEN and kind not in HARMLESS:
             what, hint = REJECTED.get(kind, (f"the syntax `{kind}`", "write it another way"))
             raise CompileError(f"{what} cannot be compiled", hint, Location(filename, line))
-        if isinstance(node, ast.Yield | ast.YieldFrom) and node not in statements:
-            raise CompileError(
-                "a generator that uses the value of `yield` cannot be compiled",
-                "make each `yield` a statement of its own",
-                Location(filename, line),
-            )
         if isinstance(node, ast.comprehension) and not _binds_only_names(node.target):
             raise CompileError(
                 "this target of a comprehension cannot be compiled",
                 "unpack into plain names, or write a `for` statement",
                 Location(filename, node.target.lineno),
             )
-        for statement in getattr(node, "finalbody", ()):
-            if any(
-                isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement)
-            ):
+        for statement in node.body if isinstance(node, ast.ClassDef) else ():
+            if not _is_declaration(statement):
                 raise CompileError(
-                    "a jump inside `finally` cannot be compiled",
-                    "move it after the `try` statement",
+                    "a class inside a function may hold only methods and plain assignments",
+                    "compute this before the class, or define the class at module level",
                     Location(filename, statement.lineno),
                 )
+
+
+def _is_declaration(statement: ast.stmt) -> bool:
+    """What the passes would turn into a function could not see the names of the class."""
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr):
+        return not any(
+            isinstance(node, _WITH_THUNKS)
+            or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+            for node in ast.walk(statement)
+        )
+    return isinstance(statement, ast.FunctionDef | ast.Pass)
 
 
 def _binds_only_names(target: ast.expr) -> bool:

@@ -43,7 +43,13 @@ class Unbound(Pass):
 
     def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
         outer = self._unsure
-        self._unsure = local_names(node) - set(parameter_names(node))
+        self._unsure = local_names(node) - set(parameter_names(node)) | getattr(node, "kept", set())
+        node.body = self.block(node.body)
+        self._unsure = outer - {node.name}
+        return node
+
+    def visit_ClassDef(self, node: gast.ClassDef) -> gast.stmt:
+        outer, self._unsure = self._unsure, set()
         node.body = self.block(node.body)
         self._unsure = outer - {node.name}
         return node
@@ -130,11 +136,12 @@ class Unbound(Pass):
         node.items = [self.visit(item) for item in node.items]
         return self._optional(node, "body")
 
-    def visit_Try(self, node: gast.Try | gast.TryStar) -> gast.stmt:
+    def visit_Try(self, node: gast.Try) -> gast.stmt:
         self._optional(node, "body", "orelse")
         for handler in node.handlers:
             fields = ("name", "body") if handler.name else ("body",)
             self._optional(handler, *fields)
+        self._unsure |= assigned(filter(None, (handler.name for handler in node.handlers)))
         node.finalbody = self.block(node.finalbody)
         return node
 
@@ -165,8 +172,10 @@ class Unbound(Pass):
 
 
 def _deleted(root: gast.AST) -> set[str]:
-    return {
-        node.id
-        for node in walk_scope([root])
-        if isinstance(node, gast.Name) and isinstance(node.ctx, gast.Del)
-    }
+    deleted = set()
+    for node in walk_scope([root]):
+        if isinstance(node, gast.Name) and isinstance(node.ctx, gast.Del):
+            deleted.add(node.id)
+        elif isinstance(node, gast.ExceptHandler) and node.name:
+            deleted.add(node.name.id)
+    return deleted

@@ -28,6 +28,8 @@ _LIBRARIES = frozenset(
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 UNMERGEABLE = (set, collections.deque, bytearray)
 """Containers that may change, but not under a condition that is known only at run time."""
+_MUTABLE = (list, dict, types.CellType, BaseException, *UNMERGEABLE)
+_LINKS = ("__cause__", "__context__")
 
 
 class _Unbound:
@@ -39,11 +41,19 @@ UNBOUND = _Unbound()
 """The content of a variable that has no value."""
 
 
+class Link(BaseException):
+    """Holds a stand-in for a cause or a context, where Python takes only an exception."""
+
+
 class Stateful:
     """One of malt's own objects whose attributes are slots."""
 
     def copy(self) -> Stateful:
         raise NotImplementedError
+
+
+class Stateless:
+    """One of malt's own dataclasses, which never changes."""
 
 
 def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -77,6 +87,8 @@ def is_record(cls: type) -> bool:
     """Whether instances of this class are nothing but their attributes."""
     if issubclass(cls, _NAMESPACES) or issubclass(cls, Stateful):
         return True
+    if issubclass(cls, Stateless):
+        return False
     builtin = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
     plain = not builtin and not cls.__flags__ & _IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
     return plain and (not is_library(cls.__module__) or hasattr(cls, "__dataclass_fields__"))
@@ -88,7 +100,7 @@ _IMMUTABLE_TYPE = 1 << 8
 
 
 def is_mutable(value: object) -> bool:
-    return isinstance(value, (list, dict, types.CellType, *UNMERGEABLE)) or is_record(type(value))
+    return isinstance(value, _MUTABLE) or is_record(type(value))
 
 
 @_per_class
@@ -146,7 +158,24 @@ def slots(node: object) -> dict[Hashable, Any]:
             found[name] = member.__get__(node)
         except AttributeError:
             continue
-    return found
+    return _exception_slots(node, found) if isinstance(node, BaseException) else found
+
+
+def _exception_slots(error: BaseException, found: dict[Hashable, Any]) -> dict[Hashable, Any]:
+    for name, member in _slot_descriptors(type(error)).items():
+        # A built-in member that is not set reads as None, and `obj` is only for Python's hints.
+        if member.__objclass__.__module__ == "builtins" and (found[name] is None or name == "obj"):
+            del found[name]
+    links = {name: linked(error, name) for name in _LINKS}
+    # The key of the arguments is their number, as the keys of a list tell its length.
+    hides = {"__suppress_context__": error.__suppress_context__}
+    return found | links | hides | {len(error.args): error.args}
+
+
+def linked(error: object, name: str) -> object:
+    """The cause or the context of an exception."""
+    other = getattr(error, name)
+    return other.args[0] if isinstance(other, Link) else other
 
 
 def set_slot(node: object, key: Any, value: object) -> None:
@@ -156,6 +185,15 @@ def set_slot(node: object, key: Any, value: object) -> None:
             del node.cell_contents
     elif isinstance(node, dict | list) and not isinstance(node, Stateful):
         node[key] = value
+    elif isinstance(node, BaseException) and key in _LINKS:
+        if value is not linked(node, key):
+            is_plain = value is None or isinstance(value, BaseException)
+            getattr(BaseException, key).__set__(node, value if is_plain else Link(value))
+    elif isinstance(node, BaseException) and key == "__suppress_context__":
+        node.__suppress_context__ = value is not False
+    elif isinstance(node, BaseException) and isinstance(key, int):
+        if isinstance(value, tuple):
+            node.args = value
     elif member := _slot_descriptors(type(node)).get(key):
         member.__set__(node, value)
         if value is UNBOUND:

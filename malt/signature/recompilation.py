@@ -18,6 +18,8 @@ def _described(structure: Structure) -> str:
         order = {"C": "", "F": " in Fortran order"}.get(layout, " with gaps")
         access = "" if writeable else "read-only "
         return f"a {access}{rank}-d {short_name(dtype)} array{order}"
+    if structure[0] == "wide":
+        return "an integer beyond `int64`"
     if structure[0] == "constant":
         return repr(structure[1].value)[:60]
     kind, detail = structure[0], structure[1]

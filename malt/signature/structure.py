@@ -64,6 +64,7 @@ Structure = (
     | MutableStructure
     | tuple[Literal["constant"], Constant]
     | tuple[Literal["seen"], int]
+    | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
     | tuple[Literal["jax"], bool, object, ArrayStructure | Unsupported]
     | tuple[Literal["random"], type, ArrayStructure]
@@ -98,6 +99,10 @@ class Flattener:
 
     def _flatten(self, value: object, captured: bool) -> Structure:
         cls = type(value)
+        if type(value) is int and not -(2**63) <= value < 2**63 and value.bit_length() <= 128:
+            count = -(-(value.bit_length() + (value < 0)) // 64)
+            self.leaves += [np.uint64(value >> 64 * n & 2**64 - 1) for n in range(count)]
+            return ("wide", value < 0, count)
         if cls in _NUMBERS:
             self.leaves.append(value)
             return ("number", cls)
@@ -168,7 +173,7 @@ class Flattener:
             return ("random", type(value), words)
         if type(value) is list and len(value) > _LONG:
             kinds = set(map(type, value))
-            if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS:
+            if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS and _fit(value, cls):
                 self.leaves.append(np.array(value, np.dtype(cls)))
                 return ("numbers", cls)
         slots = objects.slots(value)
@@ -179,6 +184,10 @@ class Flattener:
         setting = value.default_factory if isinstance(value, collections.defaultdict) else None
         items = tuple(self._flatten(item, captured) for item in slots.values())
         return ("object", type(value), keys, setting, items)
+
+
+def _fit(numbers: list[Any], cls: type) -> bool:
+    return cls is not int or (min(numbers) >= -(2**63) and max(numbers) < 2**63)
 
 
 def is_jax_array(value: object) -> bool:

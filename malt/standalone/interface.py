@@ -16,6 +16,7 @@ from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.dtypes import BOOL, short_name
 from malt.ir.jax_api import Jaxpr
+from malt.ir.linking import bodies_of, every_equation
 from malt.ir.types import Handle, is_handle, literal
 from malt.ir.walk import equations, location_of, written_by
 from malt.passes.dead_code import remove_dead_code
@@ -26,7 +27,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, extent
 from malt.tracing.core.context import Trace, TraceAgain, Unreachable, current, refuse
 from malt.tracing.core.derivatives import sizes_of
-from malt.tracing.values.union import split
+from malt.tracing.values.union import split_unions
 
 _RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
@@ -75,7 +76,7 @@ class Interface:
     @property
     def libraries(self) -> list[str]:
         """Those of the C functions that it calls."""
-        found = (eqn.params.get("library") for eqn in equations(self.jaxpr))
+        found = (eqn.params.get("library") for eqn in every_equation(self.jaxpr))
         return list(dict.fromkeys(filter(None, found)))
 
     @property
@@ -97,7 +98,8 @@ def interface_of(trace: Callable[[Callable[[object], None]], Traced]) -> Interfa
     traced = trace(results.deliver)
     jaxpr = remove_dead_code(traced.jaxpr)
     aliasing = Aliasing(jaxpr, arguments_overlap=False)
-    _require_standalone(jaxpr, aliasing)
+    for body in bodies_of(jaxpr):
+        _require_standalone(body)
     changed, labels, names = aliasing.written_arguments(), dict[str, str](), Counter[str]()
 
     def unique(name: str) -> str:
@@ -126,7 +128,8 @@ def interface_of(trace: Callable[[Callable[[object], None]], Traced]) -> Interfa
     return Interface(jaxpr, parameters, results.slots or [], built_in)
 
 
-def _require_standalone(jaxpr: Jaxpr, aliasing: Aliasing) -> None:
+def _require_standalone(jaxpr: Jaxpr) -> None:
+    aliasing = Aliasing(jaxpr, arguments_overlap=False)
     constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
     for eqn in equations(jaxpr):
         if is_random(eqn):
@@ -161,7 +164,9 @@ class _Results:
             )
         if trace is not self._trace:
             self._trace, self.slots = trace, None
-        split(self._deliver, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
+        split_unions(
+            self._deliver, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result)
+        )
 
     def _deliver(self, result: object) -> None:
         builder, tree = current().builder, trees.normalised(result, stacks_lists=True)

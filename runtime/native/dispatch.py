@@ -6,7 +6,7 @@ It is written in the subset of `words`, and follows a table that `entry` builds.
 from __future__ import annotations
 
 from malt.runtime.native import cpython as py
-from malt.runtime.native import host, locks, memory, signals
+from malt.runtime.native import frames, host, locks, memory, signals
 from malt.runtime.native.cpython import Object
 from malt.runtime.native.layout import (
     HOST_RAISED,
@@ -22,6 +22,7 @@ from malt.runtime.native.words import (
     Word,
     address_of,
     call_entry,
+    compare_and_set,
     native,
     read_byte,
     read_int,
@@ -51,7 +52,9 @@ class Table:
         THREADS,
         SPARES,
         WATCH,
-    ) = range(20)
+        ERRORS,
+        RAISED_FLAGS,
+    ) = range(22)
 
 
 class Input:
@@ -75,6 +78,12 @@ class Input:
     ANY, TRANSPOSED, ROWS = range(3)
 
 
+class Errors:
+    """NumPy's variable for its error state, what gives that as a number, and the last of both."""
+
+    VARIABLE, ASK, SETTING, FLAGS, SIZE = range(5)
+
+
 class Guard:
     HOLDER, NAME, EXPECTED, IS_ITEM, SIZE = range(5)
 
@@ -94,6 +103,27 @@ def _same_keywords(given: Word, expected: Word) -> Word:
     if not given or not expected:
         return given == expected
     return py.compare(given, expected, py.PY_EQ) == 1
+
+
+@native("lp")
+def _raised_flags(errors: Word) -> Word:
+    """Gives -1 if a signal handler has raised meanwhile."""
+    setting = stack_words(1)
+    py.context_value(errors[Errors.VARIABLE], 0, setting)
+    if setting[0] == errors[Errors.SETTING]:
+        py.decref(setting[0])
+        return errors[Errors.FLAGS]
+    answer = py.vectorcall(errors[Errors.ASK], 0, 0, 0)
+    if not answer:
+        py.decref(setting[0])
+        return -1
+    flags = py.long_as_pointer(answer)
+    old = errors[Errors.SETTING]
+    errors[Errors.SETTING] = setting[0]
+    errors[Errors.FLAGS] = flags
+    py.decref(answer)
+    py.decref(old)
+    return flags
 
 
 @native("lp")
@@ -356,12 +386,15 @@ def _read_message(context: Word, number: Word, is_final: Word) -> Word:
         slot += WORD * box[Box.WORDS]
     if not values or message[Message.SHAPE] == Message.TUPLE:
         return values
-    arguments = stack_words(3)
+    arguments = stack_words(5)
     arguments[0] = py.new_long(number)
     arguments[1] = values
     arguments[2] = context[Context.OUTSIDE]
-    result = py.vectorcall(table[Table.DELIVER], arguments, 3, 0)
+    arguments[3] = context[Context.CAUGHT] if context[Context.CAUGHT] else address_of(py.none)
+    arguments[4] = py.new_long(context[Context.TRAIL])
+    result = py.vectorcall(table[Table.DELIVER], arguments, 5, 0)
     py.decref(arguments[0])
+    py.decref(arguments[4])
     py.decref(values)
     return result
 
@@ -377,12 +410,30 @@ def send(context: Word, number: Word) -> Word:
     return has_raised
 
 
+@native("vp")
+def catch(context: Word) -> None:
+    """Take the exception that Python has raised into the context, so that the call can go on."""
+    state = py.ensure_gil()
+    error = stack_words(3)
+    py.fetch_error(error, error + WORD, error + 2 * WORD)
+    py.normalise_error(error, error + WORD, error + 2 * WORD)
+    if error[2]:
+        py.set_traceback(error[1], error[2])
+    py.decref(error[0])
+    py.decref(error[2])
+    py.decref(context[Context.CAUGHT])
+    context[Context.CAUGHT] = error[1]
+    compare_and_set(context[Context.WATCH], signals.RAISED, signals.DUE)
+    py.return_gil(state)
+
+
 @native("pppppp")
 def _run(table: Word, frame: Word, held: Word, outside: Word, generators: Word) -> Word:
     if generators and not locks.take(generators):
         return 0
     context = stack_words(Context.OUTBOX + PART_OUTBOX + table[Table.OUTBOX_WORDS])
     memory.start(context)
+    frames.begin_frames(context, py.recursion_limit())
     context[Context.TABLE] = table
     context[Context.HELD] = held
     context[Context.OUTSIDE] = outside
@@ -404,6 +455,9 @@ def _run(table: Word, frame: Word, held: Word, outside: Word, generators: Word) 
         py.no_memory()
     elif status != HOST_RAISED:
         result = _read_message(context, status, 1)
+    if context[Context.CAUGHT]:
+        py.decref(context[Context.CAUGHT])
+    frames.drop_trail(context)
     memory.finish(context)
     return result
 
@@ -412,8 +466,14 @@ def _run(table: Word, frame: Word, held: Word, outside: Word, generators: Word) 
 def dispatch(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word:
     """A `METH_FASTCALL | METH_KEYWORDS` function. What does not match goes to the fallback."""
     table = py.long_as_pointer(py.tuple_item(holder, 0))
+    flags = (
+        _raised_flags(table[Table.ERRORS]) if table[Table.IS_CHECKED] else table[Table.RAISED_FLAGS]
+    )
+    if flags < 0:
+        return 0
     if (
         count == table[Table.POSITIONAL]
+        and flags == table[Table.RAISED_FLAGS]
         and _same_keywords(keywords, table[Table.KEYWORDS])
         and _guards_hold(table)
     ):

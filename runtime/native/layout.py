@@ -39,7 +39,8 @@ class Context:
 
     LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
     TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE, LOCKS = range(8, 15)
-    OUTBOX = 15
+    DEEPEST, FLOOR, TRAIL, CAUGHT = range(15, 19)
+    OUTBOX = 19
     """Where the values of a message start."""
 
 

@@ -11,7 +11,7 @@ import ctypes
 import functools
 import os
 
-from malt.runtime.native import host, memory, posix, signals
+from malt.runtime.native import frames, host, memory, posix, signals
 from malt.runtime.native.layout import FINISHED, PART_OUTBOX, SPARES, WORD, Context, Header
 from malt.runtime.native.words import (
     Word,
@@ -147,6 +147,8 @@ def _run_chunk(job: Word, start: Word, stop: Word) -> None:
     context[Context.SPARES] = spares
     context[Context.WATCH] = caller[Context.WATCH]
     context[Context.LOCKS] = caller[Context.LOCKS]
+    context[Context.THREADS] = caller[Context.THREADS]
+    frames.begin_frames(context, caller[Context.DEEPEST])
     status = call_separate(job[Job.FUNCTION], job[Job.ARGUMENTS], start, stop, context)
     while not compare_and_set(job + WORD * Job.LOCK, 0, 1):
         posix.yield_core()
@@ -154,9 +156,13 @@ def _run_chunk(job: Word, start: Word, stop: Word) -> None:
     if status != FINISHED and start < job[Job.EARLIEST]:
         job[Job.EARLIEST] = start
         job[Job.STATUS] = status
+        frames.drop_trail(caller)
+        caller[Context.TRAIL] = context[Context.TRAIL]
+        context[Context.TRAIL] = 0
         for word in range(PART_OUTBOX):
             caller[Context.OUTBOX + word] = context[Context.OUTBOX + word]
     atomic_add(job + WORD * Job.LOCK, -1)
+    frames.drop_trail(context)
     memory.finish(context)
     for slot in range(SPARES):
         if spares[slot]:

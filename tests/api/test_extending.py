@@ -148,7 +148,9 @@ def test_a_lowering_may_use_vectors_and_complex_functions():
         return mlir.value(f"complex.sqrt {z} : {z.type}")
 
     assert_same(extend.Primitive("reverse", lambda x: x, reverse)(X[:2]), X[1::-1])
-    assert_same(extend.Primitive("root", lambda z: z, root)(3 + 4j), 2 + 1j, rtol=ROUNDING)
+    assert_same(
+        extend.Primitive("root", lambda z: z, root)(3 + 4j), np.complex128(2 + 1j), rtol=ROUNDING
+    )
 
 
 @pytest.mark.parametrize(
@@ -172,7 +174,7 @@ def test_a_bad_lowering(write, message):
 
 def test_a_function_of_the_c_library():
     bessel = extend.c_function("jn", ["i32", "f64"], float)
-    assert_same(malt.compile(lambda x: bessel(0, x) + bessel(1, 0))(0.0), 1.0)
+    assert_same(malt.compile(lambda x: bessel(0, x) + bessel(1, 0))(0.0), np.float64(1))
     with pytest.raises(TypeError, match="argument 0 of jn"):
         bessel(0.5, 1.0)
     missing = extend.c_function("no_such_function", [], float)

@@ -130,7 +130,7 @@ def test_side_effects_happen_once(differentiate, capsys):
     x, log, rng = np.array([1.0, 2.0]), {"calls": 0, "seen": []}, np.random.default_rng(0)
     gradient, draws = differentiate(x, log, rng), np.random.default_rng(0).random(3)
     assert_same(gradient, 8 * np.array([1, 2]) * draws[:2])
-    assert_same((x, log), (np.array([2.0, 4.0]), {"calls": 1, "seen": [2.0]}))
+    assert_same((x, log), (np.array([2.0, 4.0]), {"calls": 1, "seen": [np.float64(2)]}))
     assert rng.random() == draws[2] and capsys.readouterr().out == "called\n"
 
 
@@ -140,7 +140,7 @@ def test_changes_to_a_differentiated_container_reach_the_caller():
         return state["x"].sum()
 
     state = {"x": (x := sample(2)), "last": 0.0}
-    assert_same(malt.grad(function)(state), {"x": np.ones(2), "last": 0.0})
+    assert_same(malt.grad(function)(state), {"x": np.ones(2), "last": np.float64(0)})
     assert state["x"] is x and state["last"] == 2 * x[0]
 
 
@@ -221,7 +221,9 @@ def test_mismatched_tangents():
         malt.jvp(np.sin, (np.ones(2),), (np.ones(3),))
     with pytest.raises(TypeError, match="must return"):
         malt.grad(root, has_aux=True)(2.0)
-    assert_same(malt.grad(lambda p: p[0] * p[1], allow_int=True)((2.0, 3)), (3.0, 0))
+    assert_same(
+        malt.grad(lambda p: p[0] * p[1], allow_int=True)((2.0, 3)), (np.float64(3), np.int64(0))
+    )
 
 
 def advance(u, w, rate):
@@ -439,3 +441,13 @@ def test_the_jacobian_of_a_trajectory_that_is_kept_in_a_list():
     assert np.array_equal(jacobian(np.ones(2)), [2 * np.eye(2), 4 * np.eye(2)])
     with pytest.raises(malt.CompileError, match="empty list"):
         jacobian(np.full(2, 5.0))
+
+
+def test_a_second_derivative_through_a_costly_function_in_a_while_loop():
+    def total(k, n):
+        s = 0.0
+        while (n := n - 1) >= 0:
+            s += np.exp(k * n)
+        return s
+
+    assert malt.grad(malt.grad(total))(1.0, 3) == pytest.approx(np.e + 4 * np.e**2)

@@ -273,10 +273,10 @@ def test_only_the_arm_that_is_taken_can_overflow():
     def f(n):
         return n // 2 if n % 2 == 0 else 3 * n + 1
 
-    compiled = check(f, (2**62,), (7,), (-8,))
+    compiled = check(f, (7,), (2**62,), (-8,))
     assert "arith.select" in compiled.lower(1).mlir
     with pytest.raises(OverflowError):
-        compiled(2**62 + 1)
+        compiled(2**63 - 1)
 
 
 def test_run_time_bounds_are_tested_once_before_the_loops():

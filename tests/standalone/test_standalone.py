@@ -214,3 +214,26 @@ def test_refusals_give_the_line_and_leave_the_output(function, words, tmp_path):
     with pytest.raises(malt.CompileError, match=rf"(?s)test_standalone.py:\d+: .*{words}"):
         malt.compile(function).lower("f64[4]").build(tmp_path / "program")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def merge_sorted(a):
+    if len(a) < 2:
+        return a.copy()
+    return np.sort(np.concatenate([merge_sorted(a[::2]), merge_sorted(a[1::2])]))
+
+
+def depth_of(n):
+    return 0 if n == 0 else 1 + depth_of(n - 1)
+
+
+def test_recursion_exceptions_and_generators(tmp_path):
+    def f(x, n):
+        items = (v for v in merge_sorted(x) if v > 0)
+        try:
+            total = next(items) + next(items) * x[n]
+        except (StopIteration, IndexError):
+            total = 0
+        return total, depth_of(n)
+
+    calls = [(sample(9), n) for n in (2, 500, -1)]
+    check_program(f, *calls, (-np.ones(2), 0), folder=tmp_path, raises=RecursionError)

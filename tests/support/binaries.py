@@ -70,7 +70,7 @@ def _check_call(function, run_plainly, command, args, folder, rtol):
     assert len(list(out.glob("result*"))) == len(want)
     for number, value in enumerate(want):
         got = np.load(out / f"result{number}.npy")
-        # Where paths meet, a Python number may be promoted.
+        # A C function has one type for a result, whichever path gives it.
         assert_same(got, value if value.ndim and value.size else value.astype(got.dtype), rtol=rtol)
     for name, before, after in zip(function.__code__.co_varnames, args, plain):
         if isinstance(before, np.ndarray):

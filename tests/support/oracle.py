@@ -23,7 +23,7 @@ EITHER_ZERO = object()
 
 
 def assert_same(got, want, where="result", rtol=0):
-    """Same structure, dtypes, shapes and bits, or with `rtol` floats that are that close."""
+    """Same structure, types, dtypes, shapes and bits, or with `rtol` floats that are that close."""
     if isinstance(want, tuple | list):
         assert type(got) is type(want) and len(got) == len(want), f"{where}: {got!r} != {want!r}"
         for n, pair in enumerate(zip(got, want)):
@@ -49,12 +49,19 @@ def assert_same(got, want, where="result", rtol=0):
         assert got == want, where
 
 
+def _scalar_type(number):
+    """NumPy has two classes for some dtypes, such as `long` and `longlong`."""
+    return np.dtype(number.dtype.name).type if isinstance(number, np.generic) else type(number)
+
+
 def _assert_same_numbers(got, want, where, rtol):
-    # Where paths meet, a Python number may be promoted; NumPy's own results keep their type.
-    if isinstance(want, np.ndarray | np.generic):
-        assert isinstance(got, np.ndarray) == isinstance(want, np.ndarray), (
-            f"{where}: {got!r} != {want!r}"
-        )
+    if isinstance(want, int | float | complex | np.generic):
+        assert _scalar_type(got) is _scalar_type(want), f"{where}: {got!r} != {want!r}"
+    elif isinstance(want, np.ndarray):
+        assert isinstance(got, np.ndarray), f"{where}: {got!r} != {want!r}"
+    if type(want) is int:
+        assert got == want, f"{where}: {got} != {want}"
+        return
     if hasattr(want, "dtype"):
         assert np.asarray(got).dtype == want.dtype, f"{where}: {got!r} is not {want.dtype}"
     got, want = np.asarray(got), np.asarray(want)

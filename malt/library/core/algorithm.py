@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from malt.rewriter.driver import converted
+from malt.tracing.control import outlining
 from malt.tracing.control.operators import OPERATORS
 from malt.tracing.core.context import trusted
 
@@ -25,8 +26,12 @@ def algorithm(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
-        staged = converted(function, OPERATORS)
         with trusted():
-            return staged(*args, **kwargs)
+            result: Any = outlining.call(_run, function, args, kwargs)
+        return result
 
     return traced
+
+
+def _run(function: FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    return converted(function, OPERATORS)(*args, **kwargs)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -17,12 +18,24 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, FLOAT, INT
 from malt.ir.facts import INT_MAX, MAX_SIZE
 from malt.ir.types import Atom
+from malt.library.core import limbs, promotion
+from malt.tracing.boundary.raising import staging_errors
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import check, current, fail, natively, refuse
+from malt.tracing.core.context import (
+    TooWide,
+    Unreachable,
+    Verbatim,
+    check,
+    current,
+    fail,
+    natively,
+    refuse,
+)
 from malt.tracing.core.scalar import (
+    Condition,
     NumberLike,
     Scalar,
     Size,
@@ -36,13 +49,16 @@ from malt.tracing.core.scalar import (
     python_value,
     static,
 )
+from malt.tracing.values import mixed
 from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
+from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
+from malt.tracing.values.wide import Wide
 
 Operand = Array | NumberLike
 """An `Array`, a `Scalar` or a plain number."""
@@ -77,6 +93,8 @@ def as_dtype(dtype: object, default: np.dtype | None = None) -> np.dtype | None:
 def operand(value: ArrayLike) -> Operand:
     """A number as it is, and anything else that is array-like as an array."""
     adopted = known(adopt(value))
+    if isinstance(adopted, Wide):
+        return limbs.narrowed(adopted)
     return adopted if is_number(adopted) else as_array(adopted)
 
 
@@ -95,6 +113,10 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         value = value.as_list()
     if isinstance(value, collections.deque):
         value = list(value)
+    if dtype is None and promotion.holds_mixed(value):
+        dtype = promotion.widest_dtype(value)
+    if isinstance(value, Mixed | Wide):
+        value = stored(value, dtype or INT)
     if isinstance(value, Union) and (filled := unless_empty(value)) is not value:
         return as_array(filled, dtype)
     if isinstance(value, GrowableList):
@@ -173,6 +195,9 @@ def _from_sequence(items: Sequence[ArrayLike], dtype: np.dtype | None) -> Array:
             for shape in shapes[1:]:
                 _require_equal(shapes[0], shape)
             return (len(value), *(shapes[0] if shapes else ()))
+        if isinstance(value, Mixed | Wide):
+            elements.append((index, stored(value, dtype or INT)))
+            return ()
         if isinstance(value, Union):
             value = unless_empty(split(operand, value))
             if isinstance(value, Union):
@@ -214,6 +239,9 @@ def from_growable(items: GrowableList, dtype: np.dtype | None) -> Any:
                 storage.length > 0, lambda: nests.copy(values), lambda: nests.allocate([0], FLOAT)
             )
         return converted(values, dtype or FLOAT)
+    if isinstance(storage.item, Numbers) and dtype is not None and dtype.kind == "f":
+        if all(kind.dtype.kind != "c" for kind in storage.item.types):
+            return nests.generate([storage.length], lambda i: stored(storage.get(i), dtype))
 
     def stacked() -> Array:
         first = as_array(storage.get(0), dtype)
@@ -237,6 +265,10 @@ def stored(value: object, dtype: np.dtype, strict: bool = True) -> Scalar:
     basic indices, so does a NumPy scalar on its way into a signed dtype.
     """
     value = known(value)
+    if isinstance(value, Wide):
+        return limbs.as_dtype(value, dtype)
+    if isinstance(value, Mixed):
+        return _checked_options(value, dtype, lambda option: stored(option, dtype, strict))
     if not isinstance(value, Scalar):
         box = np.zeros(1, dtype)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -271,7 +303,13 @@ def _require_fit(value: Scalar, dtype: np.dtype) -> None:
     limits = np.iinfo(dtype)
     if value.dtype.kind == "f":
         wide = cast(value, FLOAT)
-        check(apply(p.eq, wide, wide), ValueError, "cannot convert float NaN to integer")
+        check(apply(p.eq, wide, wide), ValueError, Verbatim("cannot convert float NaN to integer"))
+        if current().catcher_of(OverflowError):
+            check(
+                abs(wide) != np.inf,
+                OverflowError,
+                Verbatim("cannot convert float infinity to integer"),
+            )
         above = (
             apply(p.le, float(limits.min), wide)
             if dtype == INT
@@ -285,7 +323,8 @@ def _require_fit(value: Scalar, dtype: np.dtype) -> None:
             apply(p.le, max(limits.min, own.min), value),
             apply(p.le, value, min(limits.max, own.max)),
         )
-    check(fits, OverflowError, f"the number {{}} is out of bounds for {dtype}", value)
+    kind = TooWide if dtype == INT else OverflowError
+    check(fits, kind, f"the number {{}} is out of bounds for {dtype}", value)
 
 
 def weak_cast(value: NumberLike, dtype: np.dtype) -> Scalar:
@@ -295,11 +334,40 @@ def weak_cast(value: NumberLike, dtype: np.dtype) -> Scalar:
     )
 
 
+def in_dtype(value: Mixed, dtype: np.dtype) -> Scalar:
+    """`weak_cast`, for a number of several types."""
+    return _checked_options(value, dtype, lambda option: weak_cast(option, dtype))
+
+
+def _checked_options(value: Mixed, dtype: np.dtype, convert: Callable[[Scalar], object]) -> Scalar:
+    for tag, option in enumerate(value._options):
+        is_narrowed = dtype.kind in "iu" and not np.can_cast(option.dtype, dtype)
+        if is_narrowed or (option.dtype.kind == "c" and dtype.kind != "c"):
+            only_if(value._tag == tag, lambda: convert(option))
+    return mixed.converted(value, dtype)
+
+
+def only_if(condition: Condition, checks: Callable[[], object]) -> None:
+    """Run code for its checks alone, where a condition holds."""
+
+    def arm() -> None:
+        with contextlib.suppress(Unreachable):
+            staging_errors(checks)
+
+    nests.when(condition, arm)
+
+
 def as_index(value: object, error: type[Exception] = TypeError) -> Size:
     """`operator.index`."""
     value = known(adopt(value))
+    if isinstance(value, Wide):
+        return limbs.narrowed(value)
+    if isinstance(value, Mixed) and all(
+        np.can_cast(d, INT) and d.kind != "b" for d in mixed.dtypes_of(value)
+    ):
+        return python_value(mixed.converted(value, INT).atom)
     if isinstance(value, Union):
-        return split(as_index, value)
+        return split(lambda option: as_index(option, error), value)
     if isinstance(value, JaxValue):
         value = known(value.data)
     if isinstance(value, Array) and not value.ndim:
@@ -319,10 +387,15 @@ def as_index(value: object, error: type[Exception] = TypeError) -> Size:
 def as_indices(value: ArrayLike) -> Array:
     """`np.asarray`, except that an empty list holds integers."""
     if isinstance(value, GrowableList):
-        is_integral = getattr(value.storage.item, "dtype", INT).kind in "iu"
+        is_integral = holds_integers(value)
     else:
         is_integral = isinstance(value, list | tuple) and not value
     return as_array(value, INT if is_integral else None)
+
+
+def holds_integers(items: GrowableList) -> bool:
+    kind = items.storage.item
+    return getattr(kind.as_number() or kind, "dtype", INT).kind in "iu"
 
 
 def as_integers(value: ArrayLike, casting: str = "same_kind") -> Array:
@@ -342,7 +415,12 @@ def as_sizes(shape: object) -> list[Size]:
     """The integers of a shape argument, unchecked."""
     if isinstance(shape, Array | JaxValue) and not shape.shape:
         return [as_index(shape)]
-    return [as_index(size) for size in ([shape] if is_number(shape) else natively(iter, shape))]
+    return [
+        as_index(size)
+        for size in (
+            [shape] if is_number(shape) or isinstance(shape, Mixed) else natively(iter, shape)
+        )
+    ]
 
 
 def as_shape(shape: object) -> list[Size]:

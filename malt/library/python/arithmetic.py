@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -16,8 +17,9 @@ from malt.ir.facts import INT_MAX, INT_MIN
 from malt.ir.simplify import cannot_overflow
 from malt.library.core import real_kernels
 from malt.library.core.algorithm import algorithm
+from malt.library.core.limbs import TOO_WIDE
 from malt.tracing.core import nests
-from malt.tracing.core.context import check, current, fail, trusted
+from malt.tracing.core.context import TooWide, Verbatim, check, current, fail, trusted
 from malt.tracing.core.scalar import (
     PYTHON_TYPES,
     Condition,
@@ -29,6 +31,7 @@ from malt.tracing.core.scalar import (
     at_least,
     cast,
     dtype_of,
+    is_python,
     known,
     python_value,
     select,
@@ -39,16 +42,30 @@ Real = float | Scalar
 """A Python `float`, or a `Scalar` that stands for one."""
 Complex = complex | Scalar
 
-TOO_WIDE = "the result does not fit in the 64 bits that malt gives an integer"
+NEGATIVE_POWER = (
+    "an integer to a negative power is a float, and this power was compiled as an integer"
+    "\nmake the base a float"
+)
 _EXACT = {"add": p.add, "sub": p.sub, "mul": p.mul}
 _MIRRORED = {"gt": "lt", "ge": "le"}
 _DIVISIONS = ("truediv", "floordiv", "mod", "divmod")
-_INTEGERS_ONLY = ("and", "or", "xor", "lshift", "rshift", "invert")
+INTEGERS_ONLY = ("and", "or", "xor", "lshift", "rshift", "invert")
 _EXACT_IN_FLOAT = 2**53
 
 
 def python_operator(name: str) -> Callable[..., Any]:
     return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
+@functools.cache
+def by_zero(name: str, dtype: np.dtype) -> str:
+    """What this version of Python says of a division by zero, or of zero to a negative power."""
+    kind = PYTHON_TYPES[dtype]
+    try:
+        python_operator(name)(kind(0), kind(-1 if name == "pow" else 0))
+    except ZeroDivisionError as error:
+        return Verbatim(error)
+    raise AssertionError(name)
 
 
 def _require(condition: object, kind: type[Exception], message: str) -> None:
@@ -70,13 +87,13 @@ def operate(name: str, *operands: NumberLike) -> NumberLike | tuple[NumberLike, 
     else:
         dtype = COMPLEX if COMPLEX in dtypes else FLOAT if FLOAT in dtypes else INT
     unordered = dtype == COMPLEX and name in ("lt", "le", "gt", "ge", *_DIVISIONS[1:])
-    if unordered or name == "matmul" or (dtype.kind in "fc" and name in _INTEGERS_ONLY):
+    if unordered or name == "matmul" or (dtype.kind in "fc" and name in INTEGERS_ONLY):
         fail(TypeError, f"unsupported operand type for {name}: '{PYTHON_TYPES[dtype].__name__}'")
     if name in COMPARISONS:
         return _compare(name, dtype, *operands)
     values = [cast(as_scalar(x) if dtype == INT else x, dtype) for x in operands]
     if name in _DIVISIONS:
-        _require(values[1] != 0, ZeroDivisionError, "division by zero")
+        _require(values[1] != 0, ZeroDivisionError, by_zero(name, dtype))
     if name == "pow":
         return _power(dtype, *values)
     if dtype == INT:
@@ -103,7 +120,7 @@ def _compare(name: str, dtype: np.dtype, a: NumberLike, b: NumberLike) -> Condit
         dtype == FLOAT
         and dtype_of(whole) == INT
         and _fits(whole)
-        and not _is_small(as_scalar(whole))
+        and not is_small(as_scalar(whole))
     ):
         # Rounding the integer may have made them equal; then the float is a whole number too.
         tied = (cast(a, FLOAT) == cast(b, FLOAT)) & (cast(a, FLOAT) < 2.0**63)
@@ -113,18 +130,23 @@ def _compare(name: str, dtype: np.dtype, a: NumberLike, b: NumberLike) -> Condit
     return as_python(result)
 
 
+def stays_pythons(left: NumberLike, right: NumberLike = False) -> bool:
+    """Python's `complex` takes an `np.float64` for the `float` that it is, and never asks NumPy."""
+    return is_python(left) and dtype_of(left).kind == "c" and dtype_of(right) == FLOAT
+
+
 def _fits(value: NumberLike) -> bool:
     return type(value) is not int or INT_MIN <= value <= INT_MAX
 
 
-def _is_small(value: Scalar) -> bool:
+def is_small(value: Scalar) -> bool:
     return at_least(value, -_EXACT_IN_FLOAT) and at_least(_EXACT_IN_FLOAT, value)
 
 
 def _checked(name: str, a: Scalar, b: Scalar) -> Size:
     trace, op = current(), _EXACT[name]
     if trace.checked and not cannot_overflow(trace.builder, op, a.atom, b.atom):
-        check(apply(p.not_, apply(p.overflows, a, b, op=name)), OverflowError, TOO_WIDE)
+        check(apply(p.not_, apply(p.overflows, a, b, op=name)), TooWide, TOO_WIDE)
         result = as_python(apply(op, a, b, exact=True))
         trace.builder.facts.assume_fits(as_scalar(result).atom)
         return result
@@ -141,19 +163,19 @@ def _integer(name: str, a: Scalar, b: Any = None) -> NumberLike | tuple[NumberLi
     if name == "truediv":
         return as_python(_true_quotient(a, b))
     if name in ("floordiv", "divmod"):
-        _require((a != INT_MIN) | (b != -1), OverflowError, TOO_WIDE)
+        _require((a != INT_MIN) | (b != -1), TooWide, TOO_WIDE)
     elif name in ("lshift", "rshift"):
-        _require(b >= 0, ValueError, "negative shift count")
+        _require(b >= 0, ValueError, Verbatim("negative shift count"))
     result = python_operator(name)(*([a] if b is None else [a, b]))
     if name == "lshift":
-        _require((cast(result, INT) >> b) == a, OverflowError, TOO_WIDE)
+        _require((cast(result, INT) >> b) == a, TooWide, TOO_WIDE)
     return as_python(result)
 
 
 def _true_quotient(a: Scalar, b: Scalar) -> Scalar:
     """`a / b`, rounded once even where the integers have more bits than a float."""
     x, y = cast(a, FLOAT), cast(b, FLOAT)
-    if not current().checked or (_is_small(a) and _is_small(b)):
+    if not current().checked or (is_small(a) and is_small(b)):
         return x / y
 
     def by_long_division() -> Scalar:
@@ -175,11 +197,7 @@ def _long_division(a: Scalar, b: Scalar) -> Scalar:
 
 def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> NumberLike:
     if dtype == INT and not _seems_negative(exponent):
-        message = (
-            "an integer to a negative power is a float, and this power was compiled as an integer"
-            "\nmake the base a float"
-        )
-        _require(exponent >= 0, CompileError, message)
+        _require(exponent >= 0, CompileError, NEGATIVE_POWER)
         count = known(as_python(exponent))
         if isinstance(count, int) and 0 < count < 64:
             return real_kernels.repeated_product(as_python(base), count)
@@ -190,7 +208,11 @@ def _power(dtype: np.dtype, base: Scalar, exponent: Scalar) -> NumberLike:
         is_pole = (exponent.real < 0) | (exponent.imag != 0)
     else:
         is_pole = (exponent < 0) & (exponent > -math.inf)
-    _require((base != 0) | ~is_pole, ZeroDivisionError, "zero to a negative or complex power")
+    _require(
+        (base != 0) | ~is_pole,
+        ZeroDivisionError,
+        by_zero("pow", COMPLEX if dtype == COMPLEX else FLOAT),
+    )
     if dtype != COMPLEX:
         is_real = ~(base < 0) | ~(np.floor(exponent) < exponent) | (base == -math.inf)
         _require(
@@ -225,6 +247,6 @@ def _integer_power(base: Size, exponent: Size) -> Size:
 
 def _product(a: Size, b: Size) -> Size:
     a, b = cast(as_scalar(a), INT), cast(as_scalar(b), INT)
-    check(apply(p.not_, apply(p.overflows, a, b, op="mul")), OverflowError, TOO_WIDE)
+    check(apply(p.not_, apply(p.overflows, a, b, op="mul")), TooWide, TOO_WIDE)
     with trusted():
         return as_python(a) * as_python(b)

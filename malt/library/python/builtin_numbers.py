@@ -10,11 +10,13 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
+from malt.library.core import limbs
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
-from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
+from malt.library.python.arithmetic import Complex, Real, as_python
+from malt.library.python.wide_integers import is_wide, modular_product
 from malt.signature import objects
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import truth
@@ -34,13 +36,18 @@ from malt.tracing.core.scalar import (
     select,
     static,
 )
-from malt.tracing.core.staged import Staged
+from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.wide import LIMB, Wide
 
 implements(bool, splits=False)(truth)
-implements(abs)(lambda x, /: natively(abs, x) if x is None else abs(x))
 implements(divmod)(lambda a, b, /: divmod(a, b))
-implements(operator.index)(as_index)
+implements(operator.index)(lambda a, /: a if isinstance(a, Wide) else as_index(a))
+
+
+@implements(abs, splits=False)
+def _abs(x: Any, /) -> object:
+    return x.operate("abs", x) if isinstance(x, Operand) else natively(abs, x)
 
 
 def number(value: object) -> Scalar:
@@ -50,6 +57,8 @@ def number(value: object) -> Scalar:
         if value.ndim:
             fail(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
         value = value.load()
+    if isinstance(value, Wide):
+        return Scalar(limbs.to_float(value).atom, python=True)
     if isinstance(value, Staged) and not isinstance(value, Scalar):
         value.needed("as a number")
     if not is_number(value):
@@ -72,10 +81,14 @@ def to_float(value: Any, /) -> Real:
 
 
 @implements(int)
-def to_int(value: Any, /) -> Size:
+def to_int(value: Any, /) -> Any:
+    if isinstance(value, Wide):
+        return value
     if objects.is_record(type(value)):
         return value.__int__()
     value = real_number(value)
+    if value.dtype == LIMB:
+        return Wide.of(value)
     return as_python(cast(value, INT) if np.can_cast(value.dtype, INT) else fitted(value, INT))
 
 
@@ -123,6 +136,8 @@ def _bit_count(n: Scalar) -> Size:
 
 @implements(round)
 def _round(number: object, ndigits: Size | None = None) -> object:
+    if isinstance(number, Wide):
+        return number if ndigits is None else _round(as_index(number), ndigits)
     if not isinstance(number, Scalar | JaxValue) and not is_number(number):
         if isinstance(number, Array):
             fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
@@ -153,10 +168,9 @@ def _round(number: object, ndigits: Size | None = None) -> object:
 def _pow(base: Any, exp: Any, mod: Any = None) -> object:
     if mod is None:
         return base**exp
-    base, exp, mod = map(as_index, (base, exp, mod))
+    base, exp, mod = (x if is_wide(x) else as_index(x) for x in (base, exp, mod))
     check(mod != 0, ValueError, "pow() 3rd argument cannot be 0")
     check(exp >= 0, CompileError, "a modular inverse is not supported\nuse a positive exponent")
-    check(abs(mod) <= 2**62, OverflowError, TOO_WIDE)
     return _modular_power(base % abs(mod), exp, abs(mod)) % mod
 
 
@@ -165,20 +179,7 @@ def _modular_power(base: Size, exponent: Size, modulus: Size) -> Size:
     result = 1 % modulus
     while exponent > 0:
         if exponent & 1:
-            result = _modular_product(result, base, modulus)
-        base = _modular_product(base, base, modulus)
+            result = modular_product(result, base, modulus)
+        base = modular_product(base, base, modulus)
         exponent >>= 1
-    return result
-
-
-@algorithm
-def _modular_product(a: Size, b: Size, modulus: Size) -> Size:
-    if modulus < 2**31:
-        return a * b % modulus
-    result: Size = 0
-    while b > 0:
-        if b & 1:
-            result = (result + a) % modulus
-        a = (a + a) % modulus
-        b >>= 1
     return result

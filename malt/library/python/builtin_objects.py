@@ -24,6 +24,7 @@ from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
 from malt.tracing.values.copies import original_of
+from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.lists import List
 from malt.tracing.values.text import text
 from malt.tracing.values.union import Union, split, unless_unbound
@@ -31,6 +32,8 @@ from malt.tracing.values.union import Union, split, unless_unbound
 
 @implements(type, folds=False)
 def type_of(value: object, /) -> type:
+    if value is FOREIGN:
+        FOREIGN.operate()
     if isinstance(value, Staged):
         kind = getattr(value, "python_type", None)
         return kind or value.needed("for its type")
@@ -41,6 +44,13 @@ def type_of(value: object, /) -> type:
 def _isinstance(value: object, classes: object, /) -> bool:
     classes = walk.mapped(original_of, classes)
     return natively(issubclass, type_of(value), classes)
+
+
+@implements(issubclass, folds=False)
+def _issubclass(cls: object, classes: object, /) -> bool:
+    if cls is FOREIGN:
+        FOREIGN.operate()
+    return natively(issubclass, cls, walk.mapped(original_of, classes))
 
 
 @implements(hasattr, folds=False)

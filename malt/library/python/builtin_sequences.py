@@ -20,7 +20,7 @@ from malt.library.python.builtin_numbers import item
 from malt.library.python.iterators import mapped
 from malt.library.python.tables import GrowableSet
 from malt.signature import objects
-from malt.tracing.control import iteration
+from malt.tracing.control import iteration, resuming
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
@@ -42,6 +42,7 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values import walk
 from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.cursors import Cursor, nothing_sent
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.union import Union, split
@@ -59,7 +60,7 @@ def length(value: Any, /) -> Size:
         return value.length
     if objects.is_record(type(value)) and hasattr(value, "__len__"):
         return value.__len__()
-    if isinstance(value, Scalar | Stream):
+    if isinstance(value, Scalar | Stream | Cursor):
         fail(TypeError, "object of this type has no len()")
     return natively(len, value)
 
@@ -91,6 +92,12 @@ def repeat_list(items: List, times: Size) -> GrowableList:
 
 @implements(next, folds=False)
 def _next(iterator: object, default: object = _MISSING, /) -> object:
+    if isinstance(iterator, Cursor):
+        return resuming.next_item(iterator, nothing_sent, *[default] * (default is not _MISSING))
+    if iteration.is_users_iterator(iterator):
+        if default is _MISSING:
+            return resuming.call_next(iterator)
+        return _next(resuming.cursor_of(iterator), default)
     if not isinstance(iterator, Stream):
         iteration.require_fresh(iterator)
         if default is _MISSING:

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from malt.ir.dtypes import INT
 from malt.ir.facts import INT_MAX
 from malt.library.core.coercion import ArrayLike, ShapeLike, as_index, as_shape
 from malt.library.core.registry import implements
-from malt.tracing.control import loops
+from malt.library.python.cursors import cursor_maker, slice_of_items
+from malt.tracing.control import loops, origins
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
@@ -37,6 +38,7 @@ from malt.tracing.control.iteration import (
     length_of,
     pulled,
 )
+from malt.tracing.control.resuming import cursor_of
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, trusted
@@ -80,6 +82,15 @@ def _or(test: Callable[[], Condition], until: Until) -> Callable[[], Condition]:
     return test if until is None else lambda: test() | truth(until())
 
 
+@implements(iter, folds=False)
+def _iter(items: Any, /, *sentinel: object) -> object:
+    if sentinel:
+        return cursor_maker(iter)(items, *sentinel)
+    if isinstance(items, Stream) and not isinstance(items, Range):
+        return items
+    return cursor_of(items) if isinstance(items, Staged) else pulled(items)
+
+
 @_lazy(enumerate)
 def _enumerate(iterable: Iterable[object], start: Size = 0) -> Stream:
     start = as_index(start)
@@ -103,6 +114,10 @@ def _enumerate(iterable: Iterable[object], start: Size = 0) -> Stream:
 
 @_lazy(zip)
 def _zip(*iterables: Iterable[object], strict: bool = False) -> Iterable[object]:
+    if not all(map(_is_plain, iterables)):
+        for each in iterables:
+            if isinstance(each, Iterator) and origins.has_origin(each):
+                origins.needs_cursor(each, "this iterator cannot be zipped with a run-time one")
     if all(map(_is_plain, iterables)) or any(isinstance(each, Iterator) for each in iterables):
         return zip(*map(pulled, iterables), strict=strict)
     found = [indexed(each) for each in iterables]
@@ -330,11 +345,7 @@ def _takewhile(predicate: Callable[..., object], iterable: Iterable[object], /) 
 def _islice(
     iterable: Iterable[object], first: Size | None, /, *rest: Size | None
 ) -> Iterable[object]:
-    bounds = slice(*(None if each is None else as_index(each) for each in (first, *rest)))
-    start, step = (d if v is None else v for v, d in ((bounds.start, 0), (bounds.step, 1)))
-    stop = bounds.stop
-    is_valid = (start >= 0) & (step > 0) & (stop is None or stop >= 0)
-    check(is_valid, ValueError, "islice() takes bounds from 0 up, and a step from 1 up")
+    start, stop, step = slice_of_items(first, *rest)
 
     def pull() -> Iterator[object]:
         fixed = (v if v is None else static(v, "a bound of `islice`") for v in (start, stop, step))

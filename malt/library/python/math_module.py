@@ -19,7 +19,7 @@ from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
 from malt.library.python.builtin_numbers import number, real_number, to_int
 from malt.tracing.control.iteration import Range, for_each
 from malt.tracing.control.truth import truth
-from malt.tracing.core.context import check, fail
+from malt.tracing.core.context import TooWide, Verbatim, check, fail
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -31,7 +31,7 @@ from malt.tracing.core.scalar import (
     select,
 )
 
-_DOMAIN, _RANGE = "math domain error", "math range error"
+_DOMAIN, _RANGE = Verbatim("math domain error"), Verbatim("math range error")
 
 
 def _real(value: object) -> Scalar:
@@ -145,7 +145,7 @@ def _gcd(*integers: Size) -> Size:
     result = functools.reduce(
         real_kernels.gcd, (cast(as_index(n), INT) for n in integers), cast(0, INT)
     )
-    check(result >= 0, OverflowError, TOO_WIDE)
+    check(result >= 0, TooWide, TOO_WIDE)
     return as_python(result)
 
 

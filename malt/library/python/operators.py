@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import enum
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from malt.library.core import registry
+from malt.ir.dtypes import BOOL
+from malt.library.core import float_errors, limbs, registry
+from malt.library.core.arguments import prepared
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths import ufuncs
-from malt.library.python import arithmetic
+from malt.library.python import arithmetic, mixed_operators, wide_integers
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail, natively
-from malt.tracing.core.scalar import Scalar, is_number, is_python, known
-from malt.tracing.core.staged import BINARY
-from malt.tracing.values.jax_value import is_jax
+from malt.tracing.core.scalar import (
+    Scalar,
+    as_numpy_is_told,
+    as_scalar,
+    cast,
+    dtype_of,
+    is_number,
+    is_python,
+    known,
+)
+from malt.tracing.core.staged import BINARY, COMPARISONS, Staged
+from malt.tracing.values.jax_value import JaxValue, is_jax
 from malt.tracing.values.lists import List
+from malt.tracing.values.mixed import Mixed
 from malt.tracing.values.text import text
+from malt.tracing.values.union import split
+from malt.tracing.values.wide import Wide, is_integer
 
 UFUNCS = {
     "add": np.add,
@@ -49,26 +65,42 @@ UFUNCS = {
 
 
 def operate(name: str, *operands: Any) -> Any:
+    again = functools.partial(operate, name)
     in_place = name[0] == "i" and name[1:] in BINARY
     name = name[1:] if in_place else name
+    if any(isinstance(each, Mixed) for each in operands):
+        return _with_mixed(name, operands, again, in_place)
+    if any(map(wide_integers.is_wide, operands)) and any(
+        isinstance(each, Staged) for each in operands
+    ):
+        if (result := _with_wide(name, operands, again)) is not None:
+            return result
     out = operands[0] if in_place and isinstance(operands[0], Array) else None
     if any(isinstance(each, enum.Enum) and isinstance(each, int) for each in operands):
         kind: Any = int if any(map(is_python, operands)) else np.int64  # only a plain `int` is weak
         operands = tuple(kind(x) if isinstance(x, enum.Enum) else x for x in operands)
     if all(map(is_number, operands)):
         values = [known(each) for each in operands]
+        if arithmetic.stays_pythons(*values) and any(isinstance(x, Scalar) for x in values):
+            values[1] = arithmetic.as_python(as_scalar(values[1]))
         if not any(isinstance(each, Scalar) for each in values):
-            with np.errstate(all="ignore"):
+            with as_numpy_is_told():
                 return natively(arithmetic.python_operator(name), *values)
         if all(map(is_python, values)):
-            return arithmetic.operate(name, *values)
+            if wide_integers.becomes_wide(name, *values):
+                return wide_integers.operate(name, *values)
+            with float_errors.ignored():
+                return arithmetic.operate(name, *values)
     elif out is None and any(map(is_jax, operands)):
         return current().jax.operate(name, *operands)
     elif not all(isinstance(x, Array | np.ndarray) or is_number(x) or is_jax(x) for x in operands):
         if (special := _with_other_types(name, *operands)) is not None:
             return special
     if name == "matmul":
-        return into(out, registry.FUNCTIONS[np.matmul].function(*operands))
+        return into(
+            out,
+            float_errors.of_function("matmul", registry.FUNCTIONS[np.matmul].function, *operands),
+        )
     if (
         name == "pow"
         and isinstance(operands[0], Array)
@@ -76,7 +108,45 @@ def operate(name: str, *operands: Any) -> Any:
         and operands[1] == 2
     ):
         return ufuncs.call(np.square, operands[0], out=out)
-    return ufuncs.call(UFUNCS[name], *operands, out=out)
+    return ufuncs.call(UFUNCS[name], *operands, out=out, _is_operator=True)
+
+
+def _with_mixed(
+    name: str, operands: Sequence[Any], again: Callable[..., Any], in_place: bool
+) -> Any:
+    if all(isinstance(each, Mixed | Array | Wide) or is_number(each) for each in operands):
+        return mixed_operators.operate(name, UFUNCS.get(name), operands, again)
+    if any(map(is_jax, operands)):
+        return split(again, *prepared(np.add, list(operands)))
+    function = arithmetic.python_operator(f"i{name}" if in_place else name)
+    return split(function, *operands)
+
+
+def _with_wide(name: str, operands: Sequence[Any], again: Callable[..., Any]) -> Any:
+    """None if the operands need no help."""
+    if all(map(is_integer, operands)):
+        return wide_integers.operate(name, *operands)
+    other = next(each for each in operands if not wide_integers.is_wide(each))
+    if not any(isinstance(each, Wide) for each in operands):
+        return None
+    if not is_number(other) and not isinstance(other, Array):
+        if isinstance(other, list | tuple | str | JaxValue):
+            return again(*(limbs.narrowed(x) if isinstance(x, Wide) else x for x in operands))
+        return name == "ne" if name in ("eq", "ne") and other is None else NotImplemented
+    dtype = np.result_type(dtype_of(other), 0.0 if name == "truediv" else 0)
+    if name in COMPARISONS and dtype.kind in "iu" and is_number(other):
+        return known(cast(wide_integers.operate(name, *operands), BOOL))
+    if name in COMPARISONS and (dtype.kind in "iu" or is_python(other)):
+        return again(
+            *(wide_integers.compared(x, other) if isinstance(x, Wide) else x for x in operands)
+        )
+    is_weak = is_python(other)
+    return again(
+        *(
+            Scalar(limbs.as_dtype(x, dtype).atom, is_weak) if isinstance(x, Wide) else x
+            for x in operands
+        )
+    )
 
 
 def _with_other_types(name: str, left: Any, right: Any) -> object:

@@ -33,7 +33,7 @@ from malt.tracing.control.iteration import (
 )
 from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, negation, truth
-from malt.tracing.core.context import check, natively, refuse, trusted
+from malt.tracing.core.context import Verbatim, check, natively, refuse, trusted
 from malt.tracing.core.scalar import Condition, Size, maximum, select
 from malt.tracing.values import walk
 from malt.tracing.values.containers import Collection
@@ -113,7 +113,9 @@ class GrowableDeque(Collection):
 
     def _position(self, key: Size) -> Size:
         index, length = as_index(key), self.length
-        check((index >= -length) & (index < length), IndexError, "deque index out of range")
+        check(
+            (index >= -length) & (index < length), IndexError, Verbatim("deque index out of range")
+        )
         return self._head + select(index < 0, index + length, index)
 
     def __getitem__(self, key: Size) -> object:

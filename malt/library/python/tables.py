@@ -13,6 +13,7 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, INT
+from malt.library.core import limbs
 from malt.library.core.algorithm import algorithm
 from malt.signature import objects
 from malt.tracing.control.branches import branch
@@ -43,11 +44,11 @@ from malt.tracing.core.scalar import (
     dtype_of,
     is_number,
 )
-from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import GrowableList, List, share
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.wide import Wide
 
 _Pick = Callable[[object, object], object]
 """Makes an item of a loop from an entry's key and value."""
@@ -59,17 +60,19 @@ _FIRST_BUCKETS = 16
 _ODD = 0x2545F4914F6CDD1D
 
 
-def _hash(key: object) -> Scalar:
+def _hash(key: Any) -> Scalar:
     """An `int64`. Numbers are hashed as floats, so that equal ones of different types agree."""
     if isinstance(key, Union):
         return split(_hash, key)
+    if isinstance(key, Wide):
+        return _hash(limbs.to_float(key))
     if isinstance(key, tuple):
         total = as_scalar(np.int64(len(key)))
         for part in key:
             total = _mixed(total + _hash(part))
         return total
     if is_number(key) and dtype_of(key).kind != "c":
-        number = cast(as_scalar(key), FLOAT) + np.float64(0)  # which turns -0.0 into 0.0
+        number = cast(key, FLOAT) + np.float64(0)  # which turns -0.0 into 0.0
         if dtype_of(key).kind == "f":
             check(number == number, CompileError, "NaN as a key is not supported\nleave it out")
         return _mixed(apply(p.bitcast, number, dtype=INT))
@@ -148,7 +151,8 @@ class _Table(Collection):
         return result
 
     def _locate(self, key: object) -> tuple[Size, Size, Scalar]:
-        code = _hash(key)
+        with trusted():
+            code = _hash(key)
         if self._keys.is_untouched:
             return _END, _END, code
         return (*_search(self, key, code), code)
@@ -164,8 +168,6 @@ class _Table(Collection):
         return branch(entry >= 0, lambda: self._values.storage.get(entry), missing)
 
     def _write(self, key: object, value: object) -> None:
-        if isinstance(key, str) and is_number(value):
-            _require_one_dtype(self._values.storage.item, value)
         share(value)
         entry, _, code = self._locate(key)
 
@@ -242,16 +244,6 @@ class _Table(Collection):
 
 
 _CHANGED = "the keys of a dict change in a loop over it\nloop over a list of its keys"
-
-
-def _require_one_dtype(held: Kind, value: object) -> None:
-    """Named entries are unrelated to each other, so one must not promote the rest."""
-    for option in getattr(held, "options", [held]):
-        if isinstance(option, Number) and option.dtype != dtype_of(value):
-            refuse(
-                "this dict gains keys at run time, and its numbers are of several types",
-                "give it all its keys beforehand",
-            )
 
 
 def _absent(key: object) -> None:

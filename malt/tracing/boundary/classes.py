@@ -18,10 +18,11 @@ import numpy as np
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
-from malt.tracing.core.context import catching, current, state
+from malt.tracing.core.context import Catcher, catching, current, state
 from malt.tracing.values import walk
-from malt.tracing.values.copies import Originals
+from malt.tracing.values.copies import LocalClasses, Originals
 from malt.tracing.values.jax_value import is_jax
+from malt.tracing.values.snapshot import Roots
 from malt.tracing.values.union import unless_unbound
 
 _LEFT_ALONE = frozenset(
@@ -52,7 +53,7 @@ def _cached(name: str, function: Callable[..., object]) -> property:
 
 def _advancing(function: Callable[..., object]) -> Callable[..., object]:
     def advance(self: object) -> object:
-        with catching(StopIteration):
+        with catching(Catcher(StopIteration)):
             return current().control.call(function, self)
 
     return advance
@@ -62,7 +63,7 @@ def _by_position(self: Sequence[object]) -> Iterator[object]:
     """How Python iterates over an object that has only `__getitem__`."""
     for position in itertools.count():
         try:
-            with catching(IndexError):
+            with catching(Catcher(IndexError)):
                 item = self[position]
         except IndexError:
             return
@@ -106,6 +107,13 @@ class Classes:
             subclass, source = self._unfinished.pop(0)
             value = self._watched[id(subclass)][1][source.name] = capture(source)
             type.__setattr__(subclass, source.name, value)
+
+    def define(self, cls: type) -> None:
+        """Take a class that traced code has made, whose methods are rewritten already."""
+        state(Originals).add(cls, cls)
+        state(LocalClasses).add(cls)
+        state(Roots).extend(vars(cls).values())
+        self._watched[id(cls)] = (cls, dict(vars(cls)))
 
     def watch(self, owner: _Owner) -> None:
         """Depend on the attributes of a class or a function, and forbid changing them."""

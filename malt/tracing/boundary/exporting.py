@@ -12,6 +12,8 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from malt.errors import Location
+from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import Atom, Aval, Handle, is_literal
 from malt.runtime.native.layout import Boxed
@@ -25,15 +27,25 @@ from malt.tracing.core.context import (
     state,
 )
 from malt.tracing.core.scalar import Scalar, known
-from malt.tracing.core.staged import MARKER, Staged
+from malt.tracing.core.staged import MARKER, Deferred, Staged
 from malt.tracing.values import lists, walk
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.copies import Copies, Delivery, Recipe, is_local, locator, original_of
+from malt.tracing.values.copies import (
+    Copies,
+    Delivery,
+    LocalClasses,
+    Recipe,
+    is_local,
+    locator,
+    original_of,
+)
+from malt.tracing.values.cursors import Cursor
+from malt.tracing.values.exceptions import FOREIGN, Wording
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.storage import Storage
-from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union
+from malt.tracing.values.wide import Wide, from_limbs
 
 _Contents = Callable[[Delivery], Mapping[Hashable, object]]
 """A recipe for the slots of a mutable object."""
@@ -54,20 +66,38 @@ class Message:
     direct: str | None = None
     """"none", "value" or "tuple" if the result is just that, so that no Python need run."""
 
-    def deliver(self, values: Sequence[object], outside: Sequence[object]) -> Any:
-        return self.recipe(Delivery(values, outside, {}))
+    def deliver(
+        self,
+        values: Sequence[object],
+        outside: Sequence[object],
+        caught: object,
+        callers: Sequence[Location],
+    ) -> Any:
+        return self.recipe(Delivery(values, outside, {}, caught, callers))
 
     def __repr__(self) -> str:
         return self.label
 
 
+@dataclass(frozen=True)
+class CallSite:
+    """The message of a `call`, which only a traceback uses."""
+
+    lines: tuple[Location, ...]
+    boxes = ()
+    direct = None
+
+    def __repr__(self) -> str:
+        return "lines"
+
+
 class Exporter:
     """Collects the atoms of one message."""
 
-    def __init__(self, by_value: bool = False) -> None:
+    def __init__(self, by_value: bool = False, raises: bool = False) -> None:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
-        self._by_value = by_value
+        self._by_value, self._raises = by_value, raises
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
     def leaf(
@@ -108,21 +138,30 @@ class Exporter:
         if isinstance(value, Union):
             tag, options = self.export(value._tag), [self.export(each) for each in value._options]
             return lambda delivery: options[tag(delivery)](delivery)
+        if value is FOREIGN:
+            return lambda delivery: delivery.caught
+        if isinstance(value, Wide):
+            value = Deferred((from_limbs, value.low < 0, *value.limbs))
         if isinstance(value, Collection):
-            value = Text(value.exported())  # which is any call that Python makes on delivery
-        if isinstance(value, tuple | Text):
+            value = Deferred(value.exported())
+        if isinstance(value, Wording) and not self._raises:
+            refuse(
+                "the text of this exception would be malt's, and not that of Python or NumPy",
+                "use its class, or a text of your own",
+            )
+        if isinstance(value, tuple | Deferred):
             items = [self.export(item) for item in walk.children(value)]
-            if isinstance(value, Text):
+            if isinstance(value, Deferred):
                 return lambda d: items[0](d)(*(item(d) for item in items[1:]))
-            cls = tuple if type(value) is Shape else original_of(type(value))
+            cls = tuple if type(value) is Shape else _real_class(type(value))
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
         if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
             position = value.position
             return lambda delivery: delivery.outside[position]
-        if isinstance(value, BaseException):
-            return self._exception(value)
-        if objects.is_mutable(value):
+        if objects.is_mutable(value) and not isinstance(value, Cursor):
             found = None if self._by_value else locator(value)
+            if isinstance(value, BaseException):
+                return found or self._exception(value)
             return found or self._fresh(value)
         return self._constant(value)
 
@@ -136,18 +175,12 @@ class Exporter:
         return lambda delivery: jax.random.wrap_key_data(np.array(recipe(delivery)), impl=impl)
 
     def _exception(self, error: BaseException) -> Recipe:
-        cls, args, attributes = type(error), self.export(error.args), self._fresh(dict(vars(error)))
-        cause = self.export(error.__cause__)
-        names = [name for name in getattr(cls, "__slots__", ()) if hasattr(error, name)]
-        slots = self.export(tuple(getattr(error, name) for name in names))
+        slots = objects.slots(error)
+        cls, contents = _real_class(type(error)), self._fresh(slots)
 
         def recipe(delivery: Delivery) -> BaseException:
-            result = cls.__new__(cls, *args(delivery))
-            result.args = args(delivery)
-            vars(result).update(attributes(delivery))
-            for name, value in zip(names, slots(delivery)):
-                setattr(result, name, value)
-            result.__cause__ = cause(delivery)
+            found = contents(delivery)
+            objects.set_slots(result := cls.__new__(cls, *found[len(error.args)]), found)
             return result
 
         return recipe
@@ -170,7 +203,7 @@ class Exporter:
     def _fresh(self, value: object) -> Callable[[Delivery], Any]:
         contents = self.contents(lists.unshared(value))
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
-        cls = list if is_list else original_of(type(value))
+        cls = list if is_list else _real_class(type(value))
         like = objects.blank(value, cls)
         if isinstance(like, collections.defaultdict):
             like.default_factory = original_of(like.default_factory)
@@ -211,6 +244,17 @@ class Exporter:
         return Message(label, self.boxes, recipe, direct)
 
 
+def _real_class(cls: type) -> Any:
+    for base in state(LocalClasses).intersection(cls.__mro__):
+        members = (getattr(each, "fget", each) for each in vars(base).values())
+        if any(is_local(getattr(each, "__func__", each)) for each in members):
+            refuse(
+                f"a `{cls.__name__}`, whose methods are compiled code, cannot leave that code",
+                "define the class at module level",
+            )
+    return original_of(cls)
+
+
 def _reader(
     atom: Atom, box: Boxed, parameters: Sequence[Atom]
 ) -> Callable[[list[np.ndarray]], Iterable[object]]:
@@ -218,6 +262,8 @@ def _reader(
     if box.form == "rows":
         refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
     made = None if is_literal(atom) else current().builder.definitions.get(atom)
+    if made is not None and made.primitive is p.convert:  # the tag of a number
+        return _reader(made.invars[0], box, parameters)
     if made is not None:  # a JAX scalar
         if "body" not in made.params:
             refuse("these growing inner lists cannot leave compiled code", "make each an array")

@@ -50,6 +50,7 @@ from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage
+from malt.tracing.values.wide import of_limbs
 
 T = TypeVar("T")
 
@@ -174,6 +175,10 @@ class Outside:
     def _build(self, structure: Structure, leaf: Stager) -> Any:
         if structure[0] == "number" or structure[0] == "array":
             return leaf(structure)
+        if structure[0] == "wide":
+            return of_limbs(
+                structure[1], [leaf(("number", np.uint64)) for _ in range(structure[2])]
+            )
         if structure[0] == "constant":
             return self._constant(structure[1].value)
         if structure[0] == "unsupported":

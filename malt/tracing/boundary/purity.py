@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import heapq
 import inspect
@@ -30,9 +31,11 @@ _MOVING_NAMES = frozenset(
     builtins.setattr builtins.delattr builtins.callable builtins.issubclass
     builtins.iter builtins.staticmethod functools.partial functools.wraps functools.update_wrapper
     dataclasses.replace dataclasses.fields dataclasses.is_dataclass types.SimpleNamespace
+    functools.lru_cache dataclasses.dataclass dataclasses.field enum.auto contextlib.closing
     typing.cast warnings.catch_warnings contextlib.nullcontext contextlib.suppress
-    contextlib.contextmanager contextlib.helper""".split()
+    contextlib.contextmanager""".split()
 )
+_MAKES_A_MANAGER = contextlib.contextmanager(iter).__code__
 _CONTAINERS = (list, dict, tuple, set, frozenset, collections.deque, BaseException)
 _CALLING = (
     *(iter, operator.call, collections.defaultdict, heapq.merge, heapq.nlargest, heapq.nsmallest),
@@ -109,7 +112,8 @@ def only_moves_values(function: Any) -> bool:
     if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
         return True
     return (
-        isinstance(owner, _CONTAINERS)
+        getattr(function, "__code__", None) is _MAKES_A_MANAGER
+        or isinstance(owner, _CONTAINERS)
         or owner is dict
         or module.partition(".")[0] in _MOVING_MODULES
         or module.startswith("namedtuple_")

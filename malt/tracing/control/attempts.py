@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.builder import Builder
+from malt.ir.costs import weight
 from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.linking import bodies_of, link
 from malt.ir.types import Atom
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
-from malt.tracing.boundary import messages
+from malt.tracing.boundary import messages, raising
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control.calls import Calls
+from malt.tracing.control import memoised
+from malt.tracing.control.calls import Rewritings
+from malt.tracing.control.functions import Functions
 from malt.tracing.control.iteration import SHORT
 from malt.tracing.control.loops import UNROLLING, LoopSites, Site
 from malt.tracing.control.operators import TracingControl
@@ -34,10 +39,14 @@ from malt.tracing.core.context import (
 from malt.tracing.core.policy import Policy
 from malt.tracing.core.protocols import JaxBridge, Library
 from malt.tracing.core.scalar import Scalar
+from malt.tracing.core.work import Work
 from malt.tracing.values import walk
 from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.union import Union
+
+_CHOICES = "pinned unrolled in_memory unrolls_short_loops outlined inlined memoised".split()
+"""What a compilation that fails leaves as it was in the policy."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Traced:
     """It has no outputs: a call ends at an `exit`, which carries the results or the error."""
     assumptions: Assumptions
     rewritten: list[Rewritten]
+    raised_flags: frozenset[str]
     holds_gil: bool
     generators: set[int]
 
@@ -59,45 +69,86 @@ def trace_function(
     jax: JaxBridge,
 ) -> Traced:
     """Trace `run` on stand-ins for the arguments."""
-    first_error, before = None, (set(policy.pinned), set(policy.unrolled))
-    in_memory, may_unroll, unroll_first = set(policy.in_memory), False, False
-
-    policy.shared_items = None
-
-    def start_over(containers: set[Hashable]) -> None:
-        policy.pinned, policy.unrolled = map(set, before)
-        policy.in_memory = set(containers)
-
+    attempts, work = _Attempts(policy), Work(options.max_work)
     while True:
-        trace = Trace(options, policy, Builder(user_location), TracingControl(), library, jax)
+        work.start_trace()
+        trace = Trace(options, policy, Builder(user_location), TracingControl(), library, jax, work)
+        trace.raised_flags = policy.raised_flags
         try:
             with tracing(trace), jax.receiving():
                 return _trace(trace, run, arguments)
         except TraceAgain:
             continue
         except NeedsValue as need:
-            first_error = first_error or need.error
-            pins, sites = _remedies(trace, need.source)
-            is_stuck = pins <= policy.pinned and sites <= policy.unrolled
-            if need.container_site and not unroll_first and (is_stuck or any(map(_is_long, sites))):
-                start_over(policy.in_memory | {need.container_site})
-                first_error, may_unroll = None, may_unroll or not is_stuck
-                continue
-            if not is_stuck:
-                policy.pinned |= pins
-                policy.unrolled |= sites
-                continue
-            failure = first_error if need.error.cause.endswith(UNROLLING) else need.error
+            failure = attempts.supply(trace, need)
         except CompileError as error:
             failure = error
         finally:
             trace.state(Outside).classes.undo_changes()
-        start_over(in_memory)
-        if not unroll_first:
-            reported = failure
-        if unroll_first or not may_unroll:
-            raise reported
-        unroll_first = True  # Python's own containers can do more than those in memory
+        if failure is not None:
+            attempts.fall_back(trace, failure)
+
+
+class _Attempts:
+    """Changes the policy after a trace has failed."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._before = (
+            policy,
+            {name: copy.copy(getattr(policy, name)) for name in _CHOICES},
+        )
+        self._first_need: CompileError | None = None
+        self._first_failure: CompileError | None = None
+        self._may_unroll = self._unrolls_first = False
+        policy.shared_items = None
+
+    def supply(self, trace: Trace, need: NeedsValue) -> CompileError | None:
+        """Make the value known in the next trace; or else give the error."""
+        policy, self._first_need = self._policy, self._first_need or need.error
+        pins, sites, callees = _remedies(trace, need.source)
+        is_stuck = pins <= policy.pinned and sites <= policy.unrolled
+        if callees:
+            self._first_failure = self._first_failure or need.error
+            policy.inlined |= callees
+        elif (
+            need.container_site
+            and not self._unrolls_first
+            and (is_stuck or any(map(_is_long, sites)))
+        ):
+            self._forget("pinned", "unrolled")
+            policy.in_memory.add(need.container_site)
+            self._first_need, self._may_unroll = None, self._may_unroll or not is_stuck
+        elif not is_stuck:
+            policy.pinned |= pins
+            policy.unrolled |= sites
+        else:
+            return self._first_need if need.error.cause.endswith(UNROLLING) else need.error
+        return None
+
+    def fall_back(self, trace: Trace, failure: CompileError) -> None:
+        """Choose a slower way of tracing that can do more; or raise the first failure."""
+        policy, self._first_failure = self._policy, self._first_failure or failure
+        self._forget("pinned", "unrolled", "in_memory")
+        outlined = [code for code in policy.outlined if code not in policy.inlined]
+        helpers = [code for code in outlined if not policy.outlined[code]]
+        if trace.work.is_too_much:
+            pass
+        elif (failed := trace.state(Functions).failed) in outlined:
+            return policy.inlined.add(failed)
+        elif self._may_unroll and not self._unrolls_first:
+            self._unrolls_first = True  # Python's own containers can do more than those in memory
+            return
+        elif trace.state(LoopSites).has_spared_a_short_loop:
+            policy.unrolls_short_loops = True
+            return
+        elif outlined:
+            return policy.inlined.update(helpers or outlined)
+        self._forget(*self._before)
+        raise self._first_failure
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            setattr(self._policy, name, copy.copy(self._before[name]))
 
 
 def _is_long(site: Site) -> bool:
@@ -111,6 +162,7 @@ def _trace(
 
     def body() -> None:
         values = outside.arguments(arguments)
+        memoised.start_tables()
 
         def version() -> None:
             result = run(list(values))
@@ -120,19 +172,27 @@ def _trace(
         in_versions(version)
 
     try:
-        messages.staging_errors(body)
+        raising.staging_errors(body)
     except Unreachable:
         pass
     outside.check_unchanged()
-    jaxpr = trace.builder.root.finish([])
-    rewritten = list(trace.state(Calls).rewritten.values())
-    return Traced(jaxpr, outside.assumptions(), rewritten, outside.holds_gil, outside.generators)
+    jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
+    trace.spend(weight=sum(weight(each.eqns) for each in bodies_of(jaxpr)))
+    rewritten = list(trace.state(Rewritings).values())
+    return Traced(
+        jaxpr,
+        outside.assumptions(),
+        rewritten,
+        trace.policy.raised_flags,
+        outside.holds_gil,
+        outside.generators,
+    )
 
 
-def _remedies(trace: Trace, source: object) -> tuple[set[Hashable], set[Site]]:
-    """The arguments to pin and the loops to unroll, so that a value is known at compile time."""
+def _remedies(trace: Trace, source: object) -> tuple[set[Hashable], set[Site], set[Hashable]]:
+    """The arguments to pin, loops to unroll and code to inline, so that a value is a constant."""
     if isinstance(source, Site):
-        return set(), {source}
+        return set(), {source}, set()
     pins: set[Hashable] = set()
     sites: set[Site] = set()
     names, seen = trace.state(Outside).parameters.names, set()
@@ -149,12 +209,14 @@ def _remedies(trace: Trace, source: object) -> tuple[set[Hashable], set[Site]]:
         elif var in trace.state(LookedUp):
             pending.append(trace.state(LookedUp)[var])
         elif (eqn := trace.builder.definitions.get(var)) is None:
-            return set(), set()  # the contents of an array
+            return set(), set(), set()  # the contents of an array
+        elif eqn.primitive is p.call:
+            return set(), set(), {trace.state(Functions).code_of[eqn.params["callee"]]}
         else:
             pending += eqn.invars
             if eqn.primitive is p.if_:
                 pending += [arm.outvars[eqn.outvars.index(var)] for arm in regions(eqn)]
-    return pins, sites
+    return pins, sites, set()
 
 
 def _atoms(value: object) -> Iterator[Atom]:

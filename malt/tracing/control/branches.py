@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import Atom
-from malt.tracing.boundary import messages
+from malt.tracing.boundary import raising
 from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known, nonzero
 from malt.tracing.values import containers, kinds, lists
@@ -34,7 +34,6 @@ class Path:
     values: dict[Slot, object] = field(default_factory=dict)
     kinds: dict[Slot, Kind] = field(default_factory=dict)
     restructured: list[object] = field(default_factory=list)
-    has_aliases: bool = False
 
     def finish(self, carried: dict[Slot, Kind], snapshot: Snapshot) -> list[Atom]:
         """The atoms that the region yields."""
@@ -61,7 +60,7 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
     try:
         with trace.builder.inside(path.block):
             try:
-                result = messages.staging_errors(body)
+                result = raising.staging_errors(body)
             except Unreachable:
                 path.raises = True
             else:
@@ -69,8 +68,7 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
                 path.values[RESULT] = result
                 if not path.restructured:
                     scope = Scope(trace.builder.is_outer, snapshot.is_old)
-                    path.kinds = {s: kinds.describe(v, scope) for s, v in path.values.items()}
-                    path.has_aliases = scope.has_aliases
+                    path.kinds = kinds.describe_all(path.values, scope)
     finally:
         trace.depth = outer
     snapshot.restore()
@@ -91,8 +89,16 @@ def restructuring_error(container: object) -> CompileError:
     )
 
 
+def move_into_memory(nodes: Iterable[object], source: object = None) -> None:
+    """Let containers change their structure at run time; or else ask for what decides that."""
+    for node in nodes:
+        if not lists.make_growable(node):
+            with containers.using(node):
+                raise NeedsValue(source, restructuring_error(node))
+
+
 def install(
-    snapshot: Snapshot, carried: dict[Slot, Kind], atoms: Sequence[Atom], shared: bool
+    snapshot: Snapshot, carried: dict[Slot, Kind], atoms: Sequence[Atom]
 ) -> dict[Slot, Any]:
     """Put the values that the atoms stand for into their slots."""
     remaining = iter(atoms)
@@ -100,8 +106,6 @@ def install(
     for slot, value in values.items():
         if slot != RESULT:
             snapshot.set(slot, value)
-    if shared:
-        kinds.freeze(tuple(values.values()), snapshot.is_old)
     return values
 
 
@@ -135,10 +139,7 @@ def branch(condition: object, then: Callable[[], A], otherwise: Callable[[], B])
         builder.emit(p.if_, [test], then=paths[0].block.finish([]), otherwise=Block().finish([]))
         return assuming(False, otherwise)()
     if restructured := [node for path in paths for node in path.restructured]:
-        for node in restructured:
-            if not lists.make_growable(node):
-                with containers.using(node):
-                    raise NeedsValue(condition, restructuring_error(node))
+        move_into_memory(restructured, condition)
         return branch(condition, then, otherwise)
 
     live = [path for path in paths if not path.raises]
@@ -151,7 +152,7 @@ def branch(condition: object, then: Callable[[], A], otherwise: Callable[[], B])
     results = builder.emit(p.if_, [test], avals, then=yes, otherwise=no)
     if paths[1].raises:
         builder.assume(test)
-    return install(snapshot, carried, results, any(path.has_aliases for path in live))[RESULT]
+    return install(snapshot, carried, results)[RESULT]
 
 
 def switch(index: Size, arms: Sequence[Callable[[], T]], first: int = 0) -> T:

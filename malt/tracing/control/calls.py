@@ -13,7 +13,6 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,33 +23,44 @@ from malt.signature.source import Source
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control.iteration import Stream, as_one_sequence, collect, pulled, require_fresh
+from malt.tracing.control import origins, outlining
+from malt.tracing.control.iteration import (
+    Stream,
+    as_one_sequence,
+    collect,
+    is_users_iterator,
+    pulled,
+    require_fresh,
+)
 from malt.tracing.control.memoised import remembered
-from malt.tracing.core import nests
-from malt.tracing.core.context import UserGlobals, current, natively, refuse, state
+from malt.tracing.core import callers, nests
+from malt.tracing.core.context import (
+    UserGlobals,
+    current,
+    natively,
+    refuse,
+    state,
+)
 from malt.tracing.core.protocols import Implementation
-from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.scalar import Scalar, as_numpy_is_told, known
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers, walk
+from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.mixed import as_promoted
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.text import GIVE_STRINGS, call_method, text
-from malt.tracing.values.union import Union, split
+from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import leaves
 
 _CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
 _PULLED = (Stream, List, containers.Collection)
 _UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_MAX_RECURSION = 12
-"""How often a function may call itself under conditions that are known only at run time."""
 
 
-@dataclass
-class Calls:
-    open: list[tuple[types.CodeType, int]] = field(default_factory=list)
-    """The user's functions that are being traced, each with the depth at which it was called."""
-    rewritten: dict[types.CodeType, rewriter.Rewritten] = field(default_factory=dict)
+class Rewritings(dict[types.CodeType, rewriter.Rewritten]):
+    """Those of the user's functions that the trace has called."""
 
 
 class _Asked:
@@ -63,6 +73,16 @@ class _Asked:
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, Staged):
         return function(*args, **kwargs)  # type: ignore[operator]
+    if (maker := current().library.cursor_maker(function)) is None:
+        return _call(function, args, kwargs)
+    cursor = functools.partial(maker, *args, **kwargs)
+    is_pythons = current().library.lookup(function) is None  # whose items could not be staged
+    if any(isinstance(x, Staged if is_pythons else Cursor) or is_users_iterator(x) for x in args):
+        return cursor()
+    return origins.made(lambda: _call(function, args, kwargs), cursor)
+
+
+def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     entry = current().library.lookup(function)
     if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
         is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
@@ -92,7 +112,9 @@ def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, type) and not objects.is_library(function.__module__):
         return _instantiate(function, args, kwargs)
     if purity.is_jax_code(function):
-        return current().jax.call(function, *args, **kwargs)
+        values = current().library.prepared(function, [*args, *kwargs.values()])
+        named = dict(zip(kwargs, map(as_promoted, values[len(args) :])))
+        return current().jax.call(function, *values[: len(args)], **named)
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
         return remembered(function, (*args, kwargs) if kwargs else args, run)
@@ -150,11 +172,17 @@ def invoke(
         is_split = any(a is not b for a, b in zip(chosen, values))
         if fold and is_split and not _needs_tracing(chosen):
             return apply(fold, chosen)
-        return apply(entry.function, chosen)
+        return current().library.watched(
+            original, lambda *given: apply(entry.function, given), *chosen
+        )
 
     if entry.iterates:
         values = [*map(as_one_sequence, args), *values[len(args) :]]
-    return split(run, *values) if entry.splits else run(*values)
+    if not entry.splits:
+        return run(*values)
+    return split_unions(
+        lambda *chosen: split(run, *current().library.prepared(original, list(chosen))), *values
+    )
 
 
 def _needs_tracing(values: object) -> bool:
@@ -189,7 +217,7 @@ def _folded(function: Callable[..., object], /, *args: object, **kwargs: object)
             else value
         )
 
-    with np.errstate(all="ignore"):
+    with as_numpy_is_told():
         return lifted(natively(function, *args, **kwargs))
 
 
@@ -208,14 +236,14 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         and function.__name__ in GIVE_STRINGS
         and walk.holds_staged((args, kwargs))
     ):
-        args = tuple(collect(each) if isinstance(each, Stream) else each for each in args)
+        args = tuple(collect(each) if isinstance(each, Stream | Cursor) else each for each in args)
         return text(call_method, owner, function.__name__, args, kwargs)
     if purity.only_moves_values(function):
         for value in args:
             if isinstance(value, Iterator):
                 require_fresh(value)
         if any(isinstance(value, Union) for value in args) and not isinstance(owner, list | dict):
-            return split(lambda *chosen: natively(function, *chosen, **kwargs), *args)
+            return split_unions(lambda *chosen: natively(function, *chosen, **kwargs), *args)
         if purity.calls_its_arguments(function):
             args = tuple(map(purity.routed, args))
             kwargs = {key: purity.routed(value) for key, value in kwargs.items()}
@@ -305,26 +333,31 @@ def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object])
 def _call_user(
     function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object], convert: bool
 ) -> object:
-    trace, code = current(), function.__code__
-    trace.step()
-    depths = {depth for each, depth in state(Calls).open if each is code}
-    if len(depths) > _MAX_RECURSION:
-        refuse(
-            f"`{code.co_name}` calls itself, and when it stops depends on run-time values",
-            "write the recursion as a loop, or make its depth static with static_argnames",
-        )
+    current().step()
     if is_synthesised(function):
         return natively(_with_routed_factories(function, args), *args, **kwargs)
+    run = _run_converted if convert else _run_unconverted
+    return outlining.call(run, function, args, kwargs)
+
+
+def _run_user(
+    function: types.FunctionType, args: tuple[object, ...], kwargs: dict[str, object], convert: bool
+) -> object:
     traced = traced_version(function, convert)
-    state(Calls).open.append((code, trace.depth))
+    is_users = isinstance(traced.__globals__, UserGlobals)
     try:
-        return traced(*args, **kwargs)
+        with callers.inside(
+            callers.new_call(function.__code__.co_name) if is_users else callers.innermost()
+        ):
+            return traced(*args, **kwargs)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments do not fit
-            trace.genuine.append(error)
+            current().genuine.append(error)
         raise
-    finally:
-        state(Calls).open.pop()
+
+
+_run_converted = functools.partial(_run_user, convert=True)
+_run_unconverted = functools.partial(_run_user, convert=False)
 
 
 def _with_routed_factories(
@@ -363,7 +396,7 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     namespace = outside.namespace(function.__globals__)
     if convert:
         rewritten = rewriter.rewrite(function)
-        state(Calls).rewritten.setdefault(rewritten.code, rewritten)
+        state(Rewritings).setdefault(rewritten.code, rewritten)
         result = rewritten.instantiate(namespace, trace.control.operators, cell)
     else:
         result = types.FunctionType(code, namespace, closure=tuple(map(cell, code.co_freevars)))

@@ -6,16 +6,26 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sized
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from malt.errors import CompileError
 from malt.rewriter.operators import Pattern, unpacked
 from malt.signature import objects
-from malt.tracing.control import loops
+from malt.tracing.control import loops, origins
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
+from malt.tracing.core import callers
 from malt.tracing.core.array import Array, Value
-from malt.tracing.core.context import check, current, fail, natively, refuse, state, trusted
+from malt.tracing.core.context import (
+    Verbatim,
+    check,
+    current,
+    fail,
+    natively,
+    refuse,
+    state,
+    trusted,
+)
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
@@ -26,10 +36,11 @@ from malt.tracing.core.scalar import (
     select,
     static,
 )
-from malt.tracing.core.staged import Composite, Staged
+from malt.tracing.core.staged import Composite, Deferred, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.snapshot import OpenSnapshots
@@ -70,10 +81,15 @@ class Stream(Composite):
     def __bool__(self) -> bool:
         return True
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("send", "throw", "close") and not isinstance(self, Range):
+            origins.needs_cursor(self, f"`{name}` of this {self.description} is not supported")
+        raise AttributeError(name)
+
     def claim(self) -> None:
         """An iterator runs once. It may be traced again, but only with the region that made it."""
         if self._is_used:
-            refuse("an iterator over run-time values is used twice", "make a new one, or a list")
+            origins.needs_cursor(self, "an iterator over run-time values is used twice")
         require_fresh(self, self._lent_at)
         self._is_used = True
 
@@ -83,10 +99,8 @@ class Stream(Composite):
 
     def pull(self) -> Iterator[object]:
         """One of Python's own iterators, which traces each item when it is asked for."""
-        refuse(
-            f"this {self.description} can be used only by a loop or by what takes all its items",
-            "make a `list` of it first",
-        )
+        cause = f"this {self.description} can be used only by a loop or by what takes all its items"
+        origins.needs_cursor(self, cause)
 
 
 class Indexed(Stream):
@@ -136,20 +150,30 @@ class Indexed(Stream):
             self.require_same_lengths()
 
 
-class Range(Indexed):
+class Range(Indexed, Deferred):
     description, python_type = "range", range
 
     def __init__(self, start: Size, stop: Size, step: Size) -> None:
-        self.start, self.stop, self.step = start, stop, step
         check(step != 0, ValueError, "range() arg 3 must not be zero")
+        self._span(start, stop, step)
+
+    @classmethod
+    def of(cls, parts: tuple[Any, ...]) -> Range:
+        result = cls.__new__(cls)
+        with trusted():  # it was checked when it was first made
+            result._span(*parts[1:])
+        return result
+
+    def _span(self, start: Size, stop: Size, step: Size) -> None:
+        self.start, self.stop, self.step = start, stop, step
         if isinstance(step, int) and abs(step) == 1:
             length = maximum(stop - start if step == 1 else start - stop, 0)
         else:
             span = select(step > 0, stop, start) - select(step > 0, start, stop)
             with trusted():
-                stride = step.__abs__()
+                stride = maximum(step.__abs__(), 1)  # an option not taken has a step of 0
                 length = select(span > 0, (maximum(span, 1) - 1) // stride + 1, 0)
-        super().__init__(length, self._at)
+        super().__init__(length, self._at, range, start, stop, step)
 
     def _at(self, index: Size) -> Size:
         with trusted():
@@ -183,7 +207,7 @@ class Range(Indexed):
         check(
             (position >= -self.length) & (position < self.length),
             IndexError,
-            "range object index out of range",
+            Verbatim("range object index out of range"),
         )
         return self.start + select(position < 0, position + self.length, position) * self.step
 
@@ -224,11 +248,11 @@ class Generator(Stream):
         nested: bool = False,
     ) -> None:
         self.parts = (items, element, where)
-        self._unpack, self._nested = unpack, nested
+        self.unpack, self.nested = unpack, nested
         self.is_one_to_one = where is None and not nested
 
     def _names(self, item: object) -> list[object]:
-        return unpacked(fitted(item, self._unpack), self._unpack)
+        return names_in(item, self.unpack)
 
     def element_for(self, item: object) -> object:
         return self.parts[1](*self._names(item))
@@ -239,9 +263,9 @@ class Generator(Stream):
             current().step()
             is_kept = where is None or known(truth(where(*names)))
             if isinstance(is_kept, Scalar):
-                is_kept.needed("to filter items that no loop takes", "make a `list` of them first")
+                origins.needs_cursor(self, "a run-time value filters items that no loop takes")
             if is_kept:
-                yield from pulled(element(*names)) if self._nested else [element(*names)]
+                yield from pulled(element(*names)) if self.nested else [element(*names)]
 
     def run(self, body: Body, until: Until, code: Hashable, eager: bool) -> None:
         items, element, where = self.parts
@@ -251,7 +275,7 @@ class Generator(Stream):
 
             def produce() -> None:
                 value = element(*names)
-                if self._nested:
+                if self.nested:
                     for_each(value, body, until, code, eager)
                 else:
                     body(value)
@@ -274,15 +298,27 @@ class Pushed(Stream):
         self.pull = pull or self.pull  # type: ignore[method-assign]
 
 
+class _Emit(Composite):
+    """Runs the body of a loop from inside a generator, with the loop's own lines as its callers."""
+
+    def __init__(self, body: Body) -> None:
+        self.parts, self._consumer = (body,), callers.innermost()
+
+    def __call__(self, item: object) -> None:
+        with callers.inside(self._consumer):
+            self.parts[0](item)
+
+
+def _never() -> bool:
+    return False
+
+
 def generator(produce: object, *args: object) -> Stream:
     """What a generator function gives. `produce` passes each item to its first argument."""
 
     def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
-        def emit(item: object) -> object:
-            body(item)
-            return until is not None and until()
-
-        current().control.call(produce, emit, *args)
+        emit = body if isinstance(body, _Emit) else _Emit(body)
+        current().control.call(produce, emit, until or _never, *args)
 
     stream = Pushed(run, produce, *args)
     stream.description = "generator"
@@ -291,7 +327,7 @@ def generator(produce: object, *args: object) -> Stream:
 
 def pulled(items: object) -> Iterator[Any]:
     """`iter(items)`, for one of Python's own iterators to take items from as it needs them."""
-    items = items.stream() if isinstance(items, Collection) else _behind(items)
+    items = items.stream() if isinstance(items, Collection) else behind(items)
     if isinstance(items, Stream):
         items.claim()
         return items.pull()
@@ -310,14 +346,11 @@ def _items_of(items: List) -> Iterator[object]:
 
 def require_fresh(iterator: object, outermost: int = 0) -> None:
     if any(snapshot.is_old(iterator) for snapshot in state(OpenSnapshots)[outermost:]):
-        refuse(
-            "an iterator is advanced inside a branch or a loop that runs at run time",
-            "index a list or an array instead",
-        )
+        cause = "this iterator is advanced inside a branch or a loop that runs at run time"
+        origins.needs_cursor(iterator, cause)
     if id(iterator) in state(_Unrolling).overrun:
-        refuse(
-            "an iterator is used after a loop over it that may have ended early",
-            "index a list or an array instead",
+        origins.needs_cursor(
+            iterator, "this iterator is used after a loop that may have ended early"
         )
 
 
@@ -364,7 +397,7 @@ def fitted(value: object, pattern: Pattern) -> object:
         return value
     if isinstance(value, Union):
         return split(lambda option: fitted(option, pattern), value)
-    if isinstance(value, Generator):
+    if isinstance(value, Generator | Cursor):
         value = collect(value)
     if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
         source = indexed(value)
@@ -376,6 +409,11 @@ def fitted(value: object, pattern: Pattern) -> object:
     if type(value) is tuple and len(value) == len(pattern):
         return tuple(map(fitted, value, pattern))
     return value
+
+
+def names_in(item: object, pattern: Pattern) -> list[object]:
+    """What the target of a comprehension binds."""
+    return unpacked(fitted(item, pattern), pattern)
 
 
 def _row(items: Array | JaxValue, index: Size) -> Value | JaxValue:
@@ -392,11 +430,14 @@ def for_each(
     eager: bool = True,
 ) -> None:
     """Run `body` on each item, and stop after one that makes `until()` true."""
-    items, code = _behind(adopt(items)), code or getattr(body, "__code__", None)
+    items, until = behind(adopt(items)), None if until is _never else until
+    code = code or getattr(body.parts[0] if isinstance(body, _Emit) else body, "__code__", None)
     if isinstance(items, Union):
         split(lambda option: for_each(option, body, until, code, eager), items)
     elif isinstance(items, Collection):
         for_each(items.stream(), body, until, code, eager)
+    elif isinstance(items, Cursor) or is_users_iterator(items):
+        current().control.loop_over(items, body, until, code)
     elif isinstance(items, Stream):
         items.claim()
         items.run(body, until, code, eager)
@@ -415,7 +456,11 @@ def for_each(
             state(_Unrolling).overrun[id(items)] = items
 
 
-def _behind(items: Any) -> Any:
+def is_users_iterator(value: object) -> bool:
+    return objects.is_record(type(value)) and hasattr(type(value), "__next__")
+
+
+def behind(items: Any) -> Any:
     """What the `__iter__` of a user's object gives."""
     is_own = objects.is_record(type(items)) and not isinstance(items, Staged | Iterator)
     return items.__iter__() if is_own and getattr(items, "__iter__", None) else items
@@ -442,6 +487,8 @@ def _unrolled(items: Iterator[object], body: Body, until: Until) -> None:
     for count in itertools.count():
         steps, item = trace.steps, next(items, _END)
         if isinstance(done, Scalar) and trace.steps != steps:
+            if origins.has_origin(items):
+                origins.needs_cursor(items, "a loop may leave an iterator that runs your code")
             done.needed("to leave a loop over an iterator that runs your code", "make a `list`")
         if item is _END:
             return

@@ -12,16 +12,21 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.builder import Block
+from malt.ir.costs import weight
 from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Var
 from malt.ir.types import literal, scalar
+from malt.passes.interrupts import needs_polls
 from malt.signature.objects import UNBOUND
+from malt.tracing.boundary import interruptions
 from malt.tracing.control.branches import (
     RESULT,
     Path,
     branch,
     install,
     kind_before,
+    move_into_memory,
     restructuring_error,
     trace_path,
 )
@@ -48,17 +53,19 @@ from malt.tracing.core.scalar import (
     known,
 )
 from malt.tracing.core.staged import Composite
-from malt.tracing.values import containers, kinds, lists
+from malt.tracing.core.work import Inlined
+from malt.tracing.values import containers, kinds
 from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Number
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.mixed import Numbers, narrowed
 from malt.tracing.values.snapshot import Slot, Snapshot
 from malt.tracing.values.storage import Storage
 from malt.tracing.values.union import Union
 
 MAX_UNROLLED = 2000
 UNROLLING = "to end a loop that has to be unrolled"
-_SHORT = 16
-"""A loop of up to this many trips is unrolled if that lets a list keep a fixed length."""
+_SHORT, _MOST_COPIED = 16, 300
+"""A short loop is unrolled so that a list keeps a fixed length, if all its trips weigh little."""
 _MAX_TRACES, _MAX_OPTIONS = 12, 100
 _MAX_PEELED = 300
 """A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
@@ -79,6 +86,8 @@ class Site:
 
 class LoopSites(dict[Var, Site]):
     """The loop that each index and each carried variable belongs to."""
+
+    has_spared_a_short_loop = False
 
 
 class _Outlines(dict[Hashable, list[tuple[list[_Signature], dict[Slot, Kind]]]]):
@@ -175,14 +184,16 @@ class _Loop:
         self, site: Site, count: Size | None, trip: Callable[..., object], breaks: bool
     ) -> None:
         self.site, self.count, self.trip, self.breaks = site, count, trip, breaks
-        self.shared = False
 
     def stage(self, may_peel: bool) -> bool:
         """Emit the loop, unless it is better with its first trip peeled off."""
+        inlined = state(Inlined)
+        mark = inlined.mark()
         with Snapshot(self.trip) as snapshot:
             context = [_signature(value) for value in snapshot.values()]
             carried = self._remembered(snapshot, context)
             for _ in range(_MAX_TRACES):
+                inlined.rewind(mark)
                 size = -len(current().builder.definitions)
                 path = trace_path(snapshot, lambda: self._body(snapshot, carried))
                 size += len(current().builder.definitions)
@@ -194,19 +205,16 @@ class _Loop:
                     if slot != RESULT
                 }
                 widened = {**carried, **widened}
-                if widened == carried and (self.shared or not path.has_aliases):
+                if widened == carried:
                     break
                 if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
                     raise NeedsValue(self.site, _no_single_type())
-                carried, self.shared = widened, self.shared or path.has_aliases
+                carried = widened
             else:
                 raise NeedsValue(self.site, _no_single_type())
         if path.restructured:
-            short = self.site.count is not None and self.site.count <= _SHORT
-            for node in path.restructured:
-                if short or not lists.make_growable(node):
-                    with containers.using(node):
-                        raise NeedsValue(self.site, restructuring_error(node))
+            inlined.rewind(mark)
+            self._restructure(path)
             return self.stage(may_peel)
         outline = {slot: kind.outline() for slot, kind in carried.items()}
         state(_Outlines).setdefault(self.site.code, []).append((context, outline))
@@ -218,9 +226,19 @@ class _Loop:
                 for slot, kind in carried.items()
             )
         ):
+            inlined.rewind(mark)
             return False
         self._emit(snapshot, carried, path)
         return True
+
+    def _restructure(self, path: Path) -> None:
+        count, trace = self.site.count, current()
+        if count is not None and count <= _SHORT:
+            if trace.policy.unrolls_short_loops or count * weight(path.block.eqns) <= _MOST_COPIED:
+                with containers.using(path.restructured[0]):
+                    raise NeedsValue(self.site, restructuring_error(path.restructured[0]))
+            trace.state(LoopSites).has_spared_a_short_loop = True
+        move_into_memory(path.restructured, self.site)
 
     def _remembered(self, snapshot: Snapshot, context: list[_Signature]) -> dict[Slot, Kind]:
         """What this loop carried when it last met such state. Without this, nests cost 2^depth."""
@@ -246,9 +264,14 @@ class _Loop:
                 inputs.append(builder.parameter(scalar(BOOL)))
         values = [builder.parameter(aval) for kind in carried.values() for aval in kind.avals()]
         state(LoopSites).update(dict.fromkeys(inputs + values, self.site))
-        install(snapshot, carried, values, self.shared)
+        install(snapshot, carried, values)
         go_on = self.trip(index)
+        if interruptions.are_awaited() and self._may_be_long(builder.block):
+            interruptions.poll()
         return go_on if self.breaks else None
+
+    def _may_be_long(self, block: Block) -> bool:
+        return self.count is None or needs_polls(atom_of(self.count), block.finish([]))
 
     def _emit(self, snapshot: Snapshot, carried: dict[Slot, Kind], path: Path) -> None:
         trace = current()
@@ -272,9 +295,10 @@ class _Loop:
         always_runs = self.count is None or at_least(self.count, 1)
         if path.raises and always_runs:
             raise Unreachable
-        for slot, value in install(snapshot, carried, results, self.shared).items():
+        for slot, value in install(snapshot, carried, results).items():
             if always_runs and slot in path.values:
-                snapshot.set(slot, _bound_if(value, path.values[slot]))
+                value = _bound_if(value, path.values[slot])
+                snapshot.set(slot, narrowed(value, kinds.loosened(path.kinds[slot])))
 
 
 def _bound_if(value: object, last: object) -> object:
@@ -289,7 +313,7 @@ def _bound_if(value: object, last: object) -> object:
 def _numeric_options(kind: Kind) -> int:
     options = kind.options if isinstance(kind, kinds.Either) else (kind,)
     loose = map(kinds.loosened, options)
-    return sum(isinstance(each, Number | Buffer | Jax) for each in loose)
+    return sum(isinstance(each, Number | Numbers | Buffer | Jax) for each in loose)
 
 
 def _signature(value: object) -> _Signature:

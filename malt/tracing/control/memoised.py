@@ -1,25 +1,66 @@
-"""Calls of a function under `functools.cache` or `lru_cache`. Compiled code computes them again."""
+"""Calls of a function under `functools.cache` or `lru_cache`. The cache itself is not used.
+
+A function that calls itself at run time has a table instead, which lasts for one compiled call.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import region
 from malt.ir.walk import equations
-from malt.tracing.core.context import current, refuse, state
+from malt.tracing.control.branches import branch
+from malt.tracing.core.context import TraceAgain, current, refuse, state
 from malt.tracing.values import walk
+from malt.tracing.values.copies import is_local
+from malt.tracing.values.snapshot import Memos, Roots
 
 
 class _Results(dict[Hashable, object]):
     """The constant results so far, by function and arguments."""
 
 
-def remembered(
-    function: Callable[..., object], args: tuple[object, ...], run: Callable[[], object]
-) -> object:
+class Cached(set[Hashable]):
+    """The code of the cached functions that have been called."""
+
+
+def start_tables() -> None:
+    """Those of the functions from outside."""
+    for function in filter(None, current().policy.memoised.values()):
+        state(Roots).append(give_table(function))
+
+
+def give_table(function: Any) -> object:
+    if getattr(function.__wrapped__, "__code__", None) in current().policy.memoised:
+        state(Memos)[id(function)] = current().library.collection(dict)
+        state(Cached).add(function)  # which keeps its identity its own
+    return state(Memos).get(id(function))
+
+
+def _through(table: Any, args: tuple[object, ...], run: Callable[[], object]) -> object:
+    if args and isinstance(named := args[-1], dict):
+        args = (*args[:-1], *named.items())
+    # Python keeps a lone `int` apart from the floats that equal it.
+    key = (*args, len(args) == 1 and current().control.call(isinstance, args[0], int))
+
+    def compute() -> object:
+        table[key] = result = run()
+        return result
+
+    return branch(table.has(key), lambda: table[key], compute)
+
+
+def remembered(function: Any, args: tuple[object, ...], run: Callable[[], object]) -> object:
     """`run()`, or what it gave before if that was a constant: recursion needs this to be quick."""
-    trace = current()
+    trace, code = current(), getattr(function.__wrapped__, "__code__", None)
+    if (table := state(Memos).get(id(function))) is not None:
+        return _through(table, args, run)
+    if trace.policy.outlined.get(code) and code not in trace.policy.memoised:
+        trace.policy.memoised[code] = None if is_local(function.__wrapped__) else function
+        raise TraceAgain
+    state(Cached).add(code)
     is_constant = all(type(each) in (int, str) for each in args)
     if is_constant and (function, args) in state(_Results):
         return state(_Results)[function, args]

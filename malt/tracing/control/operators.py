@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import math
 import operator
-import warnings
+import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -14,16 +14,28 @@ import numpy as np
 
 from malt.ir.dtypes import BOOL
 from malt.rewriter.operators import Operators, Pattern, Thunk, unbound_error
+from malt.signature import objects
 from malt.signature.objects import UNBOUND
-from malt.tracing.boundary.messages import raise_unless
-from malt.tracing.control import calls, iteration, loops, truth
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.boundary.raising import raise_unless
+from malt.tracing.control import (
+    calls,
+    iteration,
+    loops,
+    memoised,
+    origins,
+    resuming,
+    statements,
+    truth,
+)
 from malt.tracing.control.branches import branch, switch
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, current, natively, refuse, trusted
+from malt.tracing.core.context import Verbatim, check, current, natively, refuse, state, trusted
 from malt.tracing.core.scalar import Condition, Scalar, Size, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers
 from malt.tracing.values.constant_tables import table_of
+from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.text import Text, text
@@ -80,15 +92,23 @@ def item_of(container: Any, key: object) -> Any:
         return container[key]  # type: ignore[index]
     if not isinstance(key, Staged):
         return natively(operator.getitem, container, key)
-    if isinstance(key, Union):
+    if isinstance(key, Union) and not (
+        key.is_numeric and isinstance(container, list | tuple | str)
+    ):
         return split(item_of, container, key)
     if isinstance(container, range):
         return iteration.Range(container.start, container.stop, container.step)[key]
     if not isinstance(container, list | tuple | str):
         return container[key]
     position, length = current().library.as_index(key), len(container)
-    name = "list" if isinstance(container, list) else type(container).__name__
-    check((position >= -length) & (position < length), IndexError, f"{name} index out of range")
+    name = (
+        "list" if isinstance(container, list) else "string" if type(container) is str else "tuple"
+    )
+    check(
+        (position >= -length) & (position < length),
+        IndexError,
+        Verbatim(f"{name} index out of range"),
+    )
     with trusted():
         position = select(position < 0, position + length, position)
     if (look_up := table_of(container, _SWITCHED)) is not None:
@@ -129,7 +149,13 @@ class TracingOperators(Operators):
     is_ = staticmethod(truth.identity)
     in_ = staticmethod(truth.membership)
     compare = staticmethod(truth.compare)
-    generator = staticmethod(iteration.generator)
+    try_stmt = staticmethod(statements.try_stmt)
+    with_stmt = staticmethod(statements.with_stmt)
+    raised = staticmethod(statements.raised)
+    chained = staticmethod(statements.chained)
+    context = statements.Context
+    iterate = staticmethod(resuming.cursor_of)
+    advance = staticmethod(resuming.advance)
     fitted = staticmethod(iteration.fitted)
 
     def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
@@ -167,24 +193,44 @@ class TracingOperators(Operators):
         )
 
     def statement(self, keyword: str) -> None:
-        refuse(
-            f"a `{keyword}` statement cannot be compiled",
-            "test for the condition with `if`, or put it around the call of the compiled function",
-        )
+        refuse(f"`{keyword}` cannot be compiled", "put it around the call of the compiled function")
 
-    def context(self, manager: object) -> object:
-        if isinstance(manager, np.errstate) and {"raise", "call"}.isdisjoint(
-            getattr(manager, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")
-        ):
-            return contextlib.nullcontext()  # compiled code issues no floating-point warnings
-        if type(manager).__name__ == "ExtendNameStackContextManager":  # jax.named_scope
-            return contextlib.nullcontext()
-        if isinstance(manager, contextlib.nullcontext | warnings.catch_warnings):
-            return manager
-        refuse(
-            f"`with` on a `{type(manager).__name__}` cannot be compiled",
-            "put it around the call of the compiled function",
-        )
+    def generator(
+        self,
+        start: Callable[..., Any],
+        *args: object,
+        produce: object = None,
+        has_cleanup: bool = False,
+        **_: object,
+    ) -> object:
+        def cursor() -> Cursor:
+            return resuming.coroutine(start(*args), has_cleanup)
+
+        if produce is None:
+            return cursor()
+        return origins.made(lambda: iteration.generator(produce, *args), cursor)
+
+    def decorator(self, function: Callable[[Any], object]) -> Callable[[Any], object]:
+        is_users = isinstance(function, types.FunctionType) and objects.is_user_function(function)
+
+        def decorate(target: object) -> object:
+            result = calls.call(function, target) if is_users else function(target)
+            if isinstance(result, functools._lru_cache_wrapper):
+                memoised.give_table(result)
+            return result
+
+        return decorate
+
+    def defined(self, cls: Any) -> Any:
+        if isinstance(cls, type):
+            state(Outside).classes.define(cls)
+        return cls
+
+    def wide(self, name: str, left: object, right: object) -> object:
+        return current().library.wide(name, left, right)
+
+    def narrow(self, name: str, left: object, right: object) -> object:
+        return current().library.narrow(name, left, right)
 
     def bound(self, read: Thunk) -> object:
         value = super().bound(read)
@@ -241,14 +287,17 @@ class TracingOperators(Operators):
         where: Callable[..., object] | None = None,
         unpack: Pattern = "name",
         nested: bool = False,
-    ) -> iteration.Generator:
-        return iteration.Generator(items, element, where, unpack, nested)
+    ) -> object:
+        stream = iteration.Generator(items, element, where, unpack, nested)
+        return origins.made(
+            lambda: stream, lambda: current().library.cursor_maker(iteration.Generator)(stream)
+        )
 
     def list_of(self, items: Iterable[object]) -> List:
         return List(items) if type(items) is list else iteration.collect(items)
 
     def spread(self, items: Iterable[object]) -> List:
-        is_open = isinstance(items, GrowableList | Union | iteration.Generator) or (
+        is_open = isinstance(items, GrowableList | Union | iteration.Generator | Cursor) or (
             isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
         )
         return iteration.collect(items) if is_open else List(items)
@@ -286,6 +335,7 @@ class TracingControl:
     captured = staticmethod(calls.captured_callable)
     switch = staticmethod(switch)
     for_each = staticmethod(iteration.for_each)
+    loop_over = staticmethod(resuming.loop_over)
     item_of = staticmethod(item_of)
     compare = staticmethod(truth.compare)
     raise_unless = staticmethod(raise_unless)

@@ -25,6 +25,7 @@ from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.branches import trace_path
 from malt.tracing.core.context import current, state, trusted
 from malt.tracing.core.scalar import Condition, Size, atom_of, maximum, minimum, python_value, same
+from malt.tracing.core.work import Inlined, Shared
 from malt.tracing.values.snapshot import Snapshot
 
 _SHORT, _LARGE = 16, 1000
@@ -57,6 +58,14 @@ class Speculation:
 
 def _examples() -> dict[Var, int]:
     return state(Outside).parameters.examples
+
+
+def example_of(value: Size) -> int | None:
+    """What an integer is in the call that is being compiled, if that follows from its arguments."""
+    form, examples = current().builder.facts.form(atom_of(value)), _examples()
+    if not form.terms.keys() <= examples.keys():
+        return None
+    return form.constant + sum(examples[var] * factor for var, factor in form.terms.items())
 
 
 def expect(larger: Size, smaller: Size, margin: int = 0) -> bool:
@@ -149,7 +158,8 @@ def _with_lengths(lengths: dict[Var, int], body: Callable[[], None]) -> None:
 
 
 def _traced_apart(body: Callable[[], None], version: Callable[[], object]) -> Block:
-    with Snapshot(body) as snapshot:
+    trace = current()
+    with Snapshot(body) as snapshot, trace.without(Shared), trace.without(Inlined):
         return trace_path(snapshot, version, is_conditional=False).block
 
 

@@ -30,11 +30,15 @@ from malt.tracing.core.scalar import (
     python_value,
 )
 from malt.tracing.core.staged import Operand, Staged
+from malt.tracing.values import kinds
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
-from malt.tracing.values.union import Union, split
+from malt.tracing.values.mixed import Mixed, dtypes_of
+from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import has_staged
+from malt.tracing.values.wide import Wide
 
 
 def truth(value: object) -> Condition:
@@ -52,8 +56,12 @@ def truth(value: object) -> Condition:
         value = value.load(*[0] * value.ndim)
     if isinstance(value, Scalar):
         return python_value(nonzero(value).atom)
+    if isinstance(value, Mixed) and len(dtypes_of(value)) == 1:
+        return truth(value._options[0])
     if isinstance(value, Union):
         return split(truth, value)
+    if isinstance(value, Wide):
+        return value != 0
     if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (list, range):
         return value.length > 0  # type: ignore[attr-defined]
     if isinstance(value, Collection):
@@ -75,6 +83,10 @@ def identity(left: object, right: object) -> Condition:
     left, right = known(left), known(right)
     if left is right:
         return True
+    if (left is FOREIGN or right is FOREIGN) and left is not None and right is not None:
+        FOREIGN.operate()
+    if (isinstance(left, Mixed) and right is None) or (left is None and isinstance(right, Mixed)):
+        return False
     if isinstance(left, Union) or isinstance(right, Union):
         union, other = (left, right) if isinstance(left, Union) else (right, left)
         answers = [identity(option, other) for option in union._options] if other is None else None
@@ -88,6 +100,11 @@ def identity(left: object, right: object) -> Condition:
         if len(types) == 1 and as_scalar(left).dtype.kind != "b":
             refuse("`is` compares two numbers by identity", "use `==`")
         return len(types) == 1 and truth(left == right)
+    if type(left) is type(right) and kinds.is_copy(left) and kinds.is_copy(right):
+        refuse(
+            "`is` compares two objects that compiled code has had to copy",
+            "compare an attribute that tells them apart",
+        )
     return False
 
 
@@ -140,7 +157,10 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         if all(type(each) is str for each in words):
             ranks = {word: n for n, word in enumerate(sorted(set(words)))}
             return COMPARISONS[symbol](_rank(left, ranks), _rank(right, ranks))
-        return split(lambda a, b: compare(a, symbol, b), left, right)
+        if not all(
+            isinstance(each, Mixed) or not isinstance(each, Union) for each in (left, right)
+        ):
+            return split_unions(lambda a, b: compare(a, symbol, b), left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
         if isinstance(method, types.FunctionType) and objects.is_user_function(method):

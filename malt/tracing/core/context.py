@@ -14,8 +14,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from malt.errors import CompileError, Location
-from malt.limits import MOST_STEPS, too_large
 from malt.rewriter.operators import Operators
+from malt.tracing.core.work import Work
 
 if TYPE_CHECKING:
     from malt.ir.builder import Builder
@@ -54,6 +54,30 @@ class TraceAgain(BaseException):
     """The policy has learned something that the trace needed from its start."""
 
 
+class TooWide(OverflowError):
+    """An integer has passed malt's own limit. Python would go on, so no `except` may take this."""
+
+
+class Verbatim(str):
+    """A template for `check` that gives the very text of Python's or NumPy's own error."""
+
+
+class FromHost(BaseException):
+    """Stands for what a signal handler or a callback has raised, of a class not yet known."""
+
+
+class Catcher:
+    """Code of Python's own that will catch these exceptions, if they are raised while tracing."""
+
+    def __init__(self, *classes: type[BaseException]) -> None:
+        self.classes = classes
+        self.named = tuple(cls for cls in classes if cls is not FromHost)
+
+    def takes(self, kind: type[BaseException]) -> bool:
+        """No class that a program names is known to be that of an exception from the host."""
+        return kind in self.classes if kind is FromHost else issubclass(kind, self.classes)
+
+
 @dataclass(eq=False)
 class Trace:
     options: Options
@@ -62,6 +86,7 @@ class Trace:
     control: Control
     library: Library
     jax: JaxBridge
+    work: Work
     checked: bool = True
     """Off in malt's own index arithmetic, which neither overflows nor leaves its arrays."""
     in_kernel: bool = False
@@ -70,11 +95,16 @@ class Trace:
     """How many of the program's branches and loops are open."""
     differentiating: int = 0
     """How many differentiations what is being traced will go through."""
-    caught: tuple[type[Exception], ...] = ()
-    """What Python's own code further out will catch, and so must be raised while tracing."""
+    is_captured: bool = False
+    """On while a function is traced for a transformation, which knows no calls."""
+    raised_flags: frozenset[str] = frozenset()
+    """The floating-point errors for which NumPy is to raise."""
+    catchers: tuple[Catcher, ...] = ()
+    """What is waiting for exceptions, from the innermost outwards."""
     genuine: list[BaseException] = field(default_factory=list)
     """The exceptions raised while tracing that plain Python would raise too."""
     steps: int = 0
+    _counted: int = 0
     _states: dict[type, Any] = field(default_factory=dict)
 
     def state(self, kind: type[T]) -> T:
@@ -93,11 +123,23 @@ class Trace:
         finally:
             self._states[kind] = outer
 
+    def catcher_of(self, kind: type[BaseException]) -> Catcher | None:
+        if issubclass(kind, CompileError | TooWide):
+            return None
+        return next((each for each in self.catchers if each.takes(kind)), None)
+
     def step(self) -> None:
         """Count a call that is inlined, or a trip that is unrolled."""
         self.steps += 1
-        if self.steps > MOST_STEPS:
-            raise too_large(f"{MOST_STEPS:,} calls and trips", user_location())
+        self.work.step(user_location())
+        self.spend()
+
+    def spend(self, objects: int = 0, weight: int = 0) -> None:
+        self.work.add(equations=self.builder.count - self._counted, objects=objects, weight=weight)
+        self._counted = self.builder.count
+        if self.work.is_too_much:
+            stack = [frame_location(frame, frame.f_lineno) for frame in user_frames()]
+            raise self.work.refusal([*filter(None, reversed(stack))], self.policy.origin)
 
 
 class _Active(threading.local):
@@ -151,19 +193,38 @@ def trusted(kernel: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def catching(kind: type[Exception]) -> Iterator[None]:
+def capturing() -> Iterator[None]:
     trace = current()
-    outer, trace.caught = trace.caught, (*trace.caught, kind)
+    outer, trace.is_captured = trace.is_captured, True
     try:
         yield
     finally:
-        trace.caught = outer
+        trace.is_captured = outer
+
+
+@contextlib.contextmanager
+def catching(catcher: Catcher) -> Iterator[None]:
+    trace = current()
+    outer, trace.catchers = trace.catchers, (catcher, *trace.catchers)
+    try:
+        yield
+    finally:
+        trace.catchers = outer
 
 
 def frame_location(frame: FrameType, line: int) -> Location | None:
     if not isinstance(frame.f_globals, UserGlobals):
         return None
     return Location(frame.f_code.co_filename, line, frame.f_code.co_name)
+
+
+def user_frames() -> Iterator[FrameType]:
+    """Those of the user's code that is being traced, from the innermost outwards."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if isinstance(frame.f_globals, UserGlobals):
+            yield frame
+        frame = frame.f_back
 
 
 def user_location() -> Location | None:

@@ -146,7 +146,18 @@ def with_rule(
     """`function(*operands)`, which writes none of them and depends on no other real number."""
     if not is_differentiating():
         return function(*operands)
-    builder, inputs = current().builder, [Port.of(each) for each in operands]
+    trace = current()
+    if (
+        trace.catchers
+    ):  # no error can jump out of a `derived`, so it first runs for its checks alone
+        with differentiating(0):
+            function(*operands)
+        catchers, trace.catchers = trace.catchers, ()
+        try:
+            return with_rule(function, operands, rule)
+        finally:
+            trace.catchers = catchers
+    builder, inputs = trace.builder, [Port.of(each) for each in operands]
     atoms = [port.atom(each) for port, each in zip(inputs, operands)]
     with builder.inside(Block()) as block, differentiating(0):
         stand_ins = [

@@ -14,11 +14,23 @@ from malt.signature.assumptions import LeafName
 @dataclass
 class Policy:
     dynamic: bool | None
+    raised_flags: frozenset[str] = frozenset()
+    """The floating-point errors for which the caller has told NumPy to raise."""
     pinned: set[Hashable] = field(default_factory=set)
     """Scalars, and (leaf, axis) pairs, that the code needs as Python values."""
     unrolled: set[Hashable] = field(default_factory=set)
     in_memory: set[Hashable] = field(default_factory=set)
     """The lines whose dicts, sets and deques hold what only run time decides."""
+    unrolls_short_loops: bool = False
+    """Whether every short loop is unrolled rather than have a list that grows in it move."""
+    pulled: set[Hashable] = field(default_factory=set)
+    """The places whose iterators are advanced one item at a time."""
+    outlined: dict[Hashable, bool] = field(default_factory=dict)
+    """The code that becomes functions of the IR, each with whether it calls itself."""
+    inlined: set[Hashable] = field(default_factory=set)
+    """The code that has turned out not to work as such."""
+    memoised: dict[Hashable, object] = field(default_factory=dict)
+    """The cached code that needs a table at run time, with its function if that is from outside."""
     shared_items: dict[Hashable, list[Any]] | None = None
     """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
     origin: Location | None = None
@@ -29,13 +41,14 @@ class Policy:
     def fixes_axis(self, leaf: LeafName, axis: int, shape: tuple[int, ...]) -> bool:
         if (leaf, axis) in self.pinned or self.dynamic is False:
             return True
-        return not self.dynamic and self._is_steady((leaf, axis, len(shape)), shape[axis])
+        return not self.dynamic and self.is_steady((leaf, axis, len(shape)), shape[axis])
 
     def fixes_number(self, leaf: LeafName, value: object, captured: bool) -> bool:
         """An argument is a run-time value. A global is a constant until it is seen to change."""
-        return leaf in self.pinned or (captured and self._is_steady(leaf, value))
+        return leaf in self.pinned or (captured and self.is_steady(leaf, value))
 
-    def _is_steady(self, key: Hashable, value: object) -> bool:
+    def is_steady(self, key: Hashable, value: object) -> bool:
+        """Whether every value so far for this key has been the same."""
         if not objects.identical(self._first.setdefault(key, value), value):
             self._varying.add(key)
         return key not in self._varying

@@ -7,7 +7,7 @@ written in terms of arrays and unions, so the stand-ins reach them through these
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,6 +69,15 @@ class Control(Protocol):
         eager: bool = True,
     ) -> None: ...
 
+    def loop_over(
+        self,
+        cursor: object,
+        body: Callable[[Any], object],
+        until: Callable[[], object] | None,
+        code: Hashable,
+        /,
+    ) -> None: ...
+
     def item_of(self, container: object, key: object, /) -> Any: ...
 
     def compare(self, left: object, symbol: str, right: object, /) -> Any: ...
@@ -92,6 +101,20 @@ class Library(Protocol):
         """What traced code sees in place of an object such as `np.mgrid`; or else the object."""
 
     def operate(self, name: str, /, *operands: object) -> Any: ...
+
+    def wide(self, name: str, left: object, right: object, /) -> object:
+        """An operation whose result goes to `wide` or `narrow`."""
+
+    def narrow(self, name: str, left: object, right: object, /) -> object: ...
+
+    def prepared(self, function: object, arguments: list[Any], /) -> list[Any]:
+        """The arguments, with fewer types for a number where the function treats those alike."""
+
+    def watched(self, function: object, run: Callable[..., Any], /, *arguments: Any) -> Any:
+        """Run a function's implementation, and raise the floating-point errors that NumPy would."""
+
+    def cursor_maker(self, function: object, /) -> Any:
+        """For a function that gives an iterator, one that gives it as a cursor; or else None."""
 
     def get_item(self, value: Any, key: object, /) -> Any: ...
 

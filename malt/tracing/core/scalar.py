@@ -10,7 +10,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, COMPLEX, DTYPES, FLOAT, INT, part_of
 from malt.ir.operations import Op
 from malt.ir.types import Atom, is_literal, literal
-from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.context import TooWide, current, fail, refuse
 from malt.tracing.core.staged import Numeric
 
 PYTHON_DTYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
@@ -92,6 +92,11 @@ def is_python(value: object) -> bool:
     return value.python if isinstance(value, Scalar) else type(value) in PYTHON_DTYPES
 
 
+def is_too_wide(value: object) -> bool:
+    """Whether it is a known integer of Python's that a `Scalar` cannot hold."""
+    return type(value) is int and not -(2**63) <= value < 2**63
+
+
 def dtype_of(value: Any) -> np.dtype:
     return PYTHON_DTYPES.get(type(value)) or value.dtype
 
@@ -99,8 +104,8 @@ def dtype_of(value: Any) -> np.dtype:
 def as_scalar(value: object) -> Scalar:
     if isinstance(value, Scalar):
         return value
-    if type(value) is int and not -(2**63) <= value < 2**63:
-        fail(OverflowError, f"the integer {value} does not fit in the 64 bits that malt gives it")
+    if is_too_wide(value):
+        fail(TooWide, f"the integer {value} does not fit in the 64 bits that malt gives it")
     if not is_number(value):
         refuse(f"a value of type `{type(value).__name__}` is used as a number")
     return Scalar(literal(value, dtype_of(value)), is_python(value))
@@ -109,6 +114,11 @@ def as_scalar(value: object) -> Scalar:
 def python_value(atom: Atom) -> Any:
     """The Python number that an atom holds: a plain one if it is known."""
     return atom.val.item() if is_literal(atom) else Scalar(atom, python=True)
+
+
+def as_numpy_is_told() -> np.errstate:
+    """For NumPy's own code, at compile time. It issues no warnings, as compiled code does not."""
+    return np.errstate(all="ignore", **dict.fromkeys(current().raised_flags, "raise"))  # type: ignore[arg-type]
 
 
 def known(value: object) -> Any:

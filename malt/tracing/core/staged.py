@@ -64,6 +64,20 @@ class Composite(Staged):
     """Those values, so that changes to them are found."""
 
 
+class Deferred(Composite):
+    """The immutable value `parts[0](*parts[1:])`, which Python makes if it leaves compiled code."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: tuple[object, ...]) -> None:
+        self.parts = parts
+
+    @classmethod
+    def of(cls, parts: tuple[Any, ...]) -> Deferred:
+        """The same value, where paths have met."""
+        return cls(parts)
+
+
 class Operand(Staged):
     """A stand-in whose operators all go to `operate`."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from malt.tracing.core.scalar import (
     atom_of,
     cast,
     dtype_of,
+    is_number,
     is_python,
+    is_too_wide,
     known,
     python_value,
 )
@@ -61,6 +64,17 @@ class Kind:
         """As much of this kind as means something in another trace of the same code."""
         return self
 
+    def inner(self) -> tuple[Kind, ...]:
+        """The kinds that it is made of."""
+        return ()
+
+    def constants(self) -> Iterator[object]:
+        return (value for kind in self.inner() for value in kind.constants())
+
+    def as_number(self) -> Number | None:
+        """For numbers, the one type that JAX or C would give them all."""
+        return None
+
 
 class SelfDescribing:
     """A value that gives its own kind."""
@@ -86,31 +100,46 @@ class Same(Kind):
     value: object
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and objects.identical(self.value, other.value)
+        return isinstance(other, Same) and _is_alike(self.value, other.value)
 
     def build(self, atoms: Iterator[Atom]) -> object:
         return self.value
+
+    def constants(self) -> Iterator[object]:
+        yield self.value
 
     def outline(self) -> Kind:
         lasting = self.value is None or isinstance(self.value, str | bool | int | float)
         return self if lasting else Never()
 
 
+def _is_alike(a: object, b: object) -> bool:
+    """Tracing the same code again makes new objects for the same scalar, or the same closure."""
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return a.atom is b.atom and a.python == b.python
+    if isinstance(a, FunctionType) and isinstance(b, FunctionType):
+        return list(map(id, _makings(a))) == list(map(id, _makings(b)))
+    return objects.identical(a, b)
+
+
+def _makings(function: FunctionType) -> list[object]:
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return [function.__code__, function.__globals__, *(function.__closure__ or ()), *defaults]
+
+
 @dataclass(frozen=True)
 class Number(Kind):
+    """Numbers of one type. `mixed` has the kind for several."""
+
     dtype: np.dtype
     python: bool
     natural: bool = False
     counter: bool = False
-    range: tuple[int, int] | None = field(default=None, compare=False)
-    """For a Python integer, bounds on its value."""
 
     @staticmethod
     def of(value: NumberLike) -> Number:
         if dtype_of(value) != INT:
             return Number(dtype_of(value), is_python(value))
-        if type(value) is int and not -(2**63) <= value < 2**63:
-            return Number(INT, True, range=(value, value))
         trace = current()
         facts = trace.builder.facts
         form = facts.form(atom_of(value))
@@ -120,7 +149,7 @@ class Number(Kind):
             for var, factor in form.terms.items()
             if var in trace.state(_Counters) and abs(factor) == 1
         )
-        return Number(INT, is_python(value), facts.holds(form), counter, (low, high))
+        return Number(INT, is_python(value), facts.holds(form), counter)
 
     def avals(self) -> list[Aval]:
         return [scalar(self.dtype)]
@@ -138,26 +167,28 @@ class Number(Kind):
         return known(Scalar(atom, self.python))
 
     def merge(self, other: Kind) -> Number | None:
-        if not isinstance(other, Number):
+        if not isinstance(other, Number) or (self.dtype, self.python) != (
+            other.dtype,
+            other.python,
+        ):
             return None
-        if self.python == other.python:
-            dtype = np.promote_types(self.dtype, other.dtype)
-        else:
-            weak, strong = (self, other) if self.python else (other, self)
-            dtype = np.result_type(strong.dtype, weak.dtype.type(0).item())
-            if weak.dtype == INT and dtype.kind in "iu" and dtype != INT:
-                limits, (low, high) = np.iinfo(dtype), weak.range or (-(2**63), 2**63)
-                if low < limits.min or high > limits.max:
-                    return None  # promotion would lose the Python integer's value
-        both = dtype == self.dtype == other.dtype == INT
-        ranges = [each.range for each in (self, other) if each.range]
-        return Number(
-            dtype,
-            self.python and other.python,
-            both and self.natural and other.natural,
-            both and self.counter and other.counter,
-            (min(r[0] for r in ranges), max(r[1] for r in ranges)) if len(ranges) == 2 else None,
+        return replace(
+            self, natural=self.natural and other.natural, counter=self.counter and other.counter
         )
+
+    def holds(self, value: object) -> bool:
+        if not is_number(value) or is_too_wide(value):
+            return False
+        return (dtype_of(value), is_python(value)) == (self.dtype, self.python)
+
+    def as_number(self) -> Number:
+        return self
+
+
+def promoted(*kinds: Number) -> Number:
+    """The type that NumPy gives a result of these."""
+    examples = [kind.dtype.type(0).item() if kind.python else kind.dtype for kind in kinds]
+    return Number(np.result_type(*examples), all(kind.python for kind in kinds))
 
 
 ANY_SIZE = "any"
@@ -256,15 +287,17 @@ class Jax(Kind):
             other = Jax(
                 Buffer(dense, tuple(sorted(other.order)), other.sizes, True, dense), False, None
             )
-        elif isinstance(other, Number):
-            other = Jax(replace(other, python=False), other.python, None)
+        elif (number := other.as_number()) is not None:
+            other = Jax(replace(number, python=False), number.python, None)
         if not isinstance(other, Jax) or other.key_dtype != self.key_dtype:
             return None
         data: Kind | None = None
         if isinstance(self.data, Number) and isinstance(other.data, Number):
-            own = replace(self.data, python=self.weak)
-            if number := own.merge(replace(other.data, python=other.weak)):
-                data = replace(number, python=False)
+            own, theirs = (
+                replace(self.data, python=self.weak),
+                replace(other.data, python=other.weak),
+            )
+            data = replace(own.merge(theirs) or promoted(own, theirs), python=False)
         elif isinstance(self.data, Buffer):
             data = self.data.merge_in_any_order(other.data)
         return None if data is None else Jax(data, self.weak and other.weak, self.key_dtype)
@@ -282,5 +315,5 @@ class Scope:
     loosens: bool = False
     """Whether the kind is for a list's items: then constants travel too, and arrays as they are."""
     seen: dict[int, object] = field(default_factory=dict)
-    has_aliases: bool = False
-    """Whether one new mutable object was met twice, so that copies would come apart."""
+    shared: set[int] = field(default_factory=set)
+    """The new mutable objects that were met twice, so that their copies would come apart."""

@@ -7,13 +7,11 @@ traced again, and the line that made it makes a `Collection` instead.
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Hashable, Iterator
-from types import FrameType
 from typing import Any, NoReturn
 
 from malt.signature import objects
-from malt.tracing.core.context import NeedsValue, UserGlobals, current, refuse, state
+from malt.tracing.core.context import NeedsValue, current, refuse, state, user_frames
 from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Staged
 
@@ -79,9 +77,7 @@ class _Sites(dict[int, tuple[object, Hashable]]):
 
 
 def _site(cls: type) -> Hashable:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not isinstance(frame.f_globals, UserGlobals):
-        frame = frame.f_back
+    frame = next(user_frames(), None)
     return frame and (frame.f_code, frame.f_lineno, cls)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from malt.errors import Location
 from malt.tracing.core.context import UserGlobals, current, state
 from malt.tracing.values.opaque import Opaque
 
@@ -19,6 +20,10 @@ class Delivery:
     outside: Sequence[object]
     """The caller's mutable objects, in the order in which the arguments were flattened."""
     made: dict[int, object]
+    caught: Any = None
+    """The last exception that the call has taken from the host."""
+    callers: Sequence[Location] = ()
+    """The lines that have called the function of the IR from which an error comes."""
 
 
 Recipe = Callable[[Delivery], object]
@@ -43,6 +48,10 @@ class Originals(dict[int, tuple[object, object]]):
 
     def add(self, substitute: object, original: object) -> None:
         self[id(substitute)] = (substitute, original)
+
+
+class LocalClasses(set[type]):
+    """Those that `class` statements in traced code have made."""
 
 
 class Routed(functools.partial[object]):

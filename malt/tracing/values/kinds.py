@@ -7,9 +7,10 @@ and `Kind.build` the value that some atoms stand for.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,10 +26,13 @@ from malt.tracing.core.context import current, state, user_location
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
+    atom_of,
     is_number,
+    is_too_wide,
     known,
     python_value,
 )
+from malt.tracing.core.staged import Deferred
 from malt.tracing.values import walk
 from malt.tracing.values.basic_kinds import (
     ANY_SIZE,
@@ -43,18 +47,23 @@ from malt.tracing.values.basic_kinds import (
     SelfDescribing,
 )
 from malt.tracing.values.jax_value import JaxValue, adopt
-from malt.tracing.values.text import Text
+from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.union import Union
+from malt.tracing.values.wide import WideKind
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
 class Record(Kind):
-    """A tuple, a string in the making, or a mutable object that was made inside the region."""
+    """A tuple, a deferred value, or a mutable object that was made inside the region."""
 
     cls: type
     keys: tuple[Hashable, ...]
     items: tuple[Kind, ...]
     sample: object = field(compare=False, default=None)
+    is_frozen: bool = False
+    """Whether the object is reached in two ways, so that its copies may not change."""
 
     def avals(self) -> list[Aval]:
         return [aval for item in self.items for aval in item.avals()]
@@ -65,21 +74,92 @@ class Record(Kind):
 
     def build(self, atoms: Iterator[Atom]) -> object:
         items = [item.build(atoms) for item in self.items]
-        if self.cls is Text:
-            return Text(tuple(items))
+        if issubclass(self.cls, Deferred):
+            return self.cls.of(tuple(items))
         if issubclass(self.cls, tuple):
             return walk.make_tuple(self.cls, items)
         result = objects.blank(self.sample, self.cls)
         objects.set_slots(result, dict(zip(self.keys, items)))
+        if self.is_frozen:
+            freeze_one(result)
         return result
 
     def merge(self, other: Kind) -> Kind | None:
         if not isinstance(other, Record) or (other.cls, other.keys) != (self.cls, self.keys):
             return None
-        return replace(self, items=tuple(map(join, self.items, other.items)))
+        items = tuple(map(join, self.items, other.items))
+        return replace(self, items=items, is_frozen=self.is_frozen or other.is_frozen)
 
     def outline(self) -> Kind:
         return replace(self, items=tuple(item.outline() for item in self.items))
+
+    def inner(self) -> tuple[Kind, ...]:
+        return self.items
+
+
+@dataclass(frozen=True)
+class Closure(Kind):
+    """A function that a call inside the region has made, with cells of its own."""
+
+    code: CodeType
+    namespace: int
+    items: tuple[Kind, ...]
+    sample: FunctionType = field(compare=False)
+
+    def avals(self) -> list[Aval]:
+        return [aval for item in self.items for aval in item.avals()]
+
+    def atoms(self, value: FunctionType) -> list[Atom]:
+        return [a for item, part in zip(self.items, _parts(value)) for a in flatten(item, part)]
+
+    def build(self, atoms: Iterator[Atom]) -> FunctionType:
+        defaults, *cells = (item.build(atoms) for item in self.items)
+        result = FunctionType(self.code, self.sample.__globals__, None, defaults, tuple(cells))
+        result.__name__, result.__doc__ = self.sample.__name__, self.sample.__doc__
+        return result
+
+    def merge(self, other: Kind) -> Kind | None:
+        if not isinstance(other, Closure) or not self.holds(other.sample):
+            return None
+        items = tuple(map(join, self.items, other.items))
+        return (
+            None if any(isinstance(each, Either) for each in items) else replace(self, items=items)
+        )
+
+    def holds(self, value: object) -> bool:
+        if not isinstance(value, FunctionType) or value.__code__ is not self.code:
+            return False
+        shared = (
+            item.value is part
+            for item, part in zip(self.items[1:], _parts(value)[1:])
+            if isinstance(item, Same)
+        )
+        return id(value.__globals__) == self.namespace and all(shared)
+
+    def outline(self) -> Kind:
+        return Never()
+
+    def inner(self) -> tuple[Kind, ...]:
+        return self.items
+
+
+def _parts(function: FunctionType) -> tuple[object, ...]:
+    return function.__defaults__ or (), *(function.__closure__ or ())
+
+
+def _is_copied(function: FunctionType, scope: Scope) -> bool:
+    """Whether it holds run-time values of the region, and nothing leads back to it."""
+
+    def inner(value: object) -> Iterable[object]:
+        if scope.is_old(value):
+            return ()
+        return _parts(value) if isinstance(value, FunctionType) else walk.children(value)
+
+    if scope.loosens or function.__kwdefaults__ or vars(function):
+        return False
+    reached = list(walk.reachable(_parts(function), inner))
+    is_local = (isinstance(x, Scalar | Array | Union) and not _lasts(x, scope) for x in reached)
+    return not any(each is function for each in reached) and any(is_local)
 
 
 @dataclass(frozen=True)
@@ -106,9 +186,12 @@ class Either(Kind):
     def outline(self) -> Kind:
         return join(*(option.outline() for option in self.options))
 
+    def inner(self) -> tuple[Kind, ...]:
+        return self.options
+
 
 def _contents(value: object) -> dict[Hashable, object]:
-    return walk.items_of(value.parts if isinstance(value, Text) else value)
+    return walk.items_of(value.parts if isinstance(value, Deferred) else value)
 
 
 def _holds(kind: Kind, value: object) -> bool:
@@ -131,18 +214,37 @@ def describe(value: object, scope: Scope) -> Kind:
     if isinstance(value, np.ndarray):
         value = current().library.as_array(value)
     if objects.is_mutable(value) and not scope.is_old(value):
-        if id(value) in scope.seen or _is_frozen(value):
-            scope.has_aliases = True
-        scope.seen[id(value)] = value
+        _meet(value, scope)
         return _varying(value, scope)
+    if isinstance(value, FunctionType) and not scope.is_old(value):
+        if _is_copied(value, scope):
+            parts = tuple(describe(each, scope) for each in _parts(value))
+            return Closure(value.__code__, id(value.__globals__), parts, value)
+        for cell in value.__closure__ or ():  # it goes on using these, and not their copies
+            _meet(cell, scope)
     return Same(value) if _lasts(value, scope) else _varying(value, scope)
+
+
+def describe_all(values: Mapping[K, object], scope: Scope) -> dict[K, Kind]:
+    """The kinds of values that may share objects."""
+    found = {key: describe(value, scope) for key, value in values.items()}
+    if not scope.shared:
+        return found
+    scope.seen.clear()
+    return {key: describe(value, scope) for key, value in values.items()}
+
+
+def _meet(value: object, scope: Scope) -> None:
+    if id(value) in scope.seen or is_copy(value):
+        scope.shared.add(id(value))
+    scope.seen[id(value)] = value
 
 
 class Frozen(list[tuple[object, dict[Hashable, object], Location | None]]):
     """The objects that have been copied, each with the slots that it must keep, and where."""
 
 
-def _is_frozen(value: object) -> bool:
+def is_copy(value: object) -> bool:
     """Whether this is a copy already, so that a further copy of it must not change either."""
     return not isinstance(value, SelfDescribing) and any(
         node is value for node, _, _ in state(Frozen)
@@ -156,15 +258,21 @@ def _lasts(value: object, scope: Scope) -> bool:
         return all(map(scope.outlives, value.atoms()))
     if isinstance(value, JaxValue):
         return _lasts(value.data, scope)
-    if isinstance(value, tuple | Text):
+    if isinstance(value, tuple | Deferred):
         return False
+    if isinstance(value, Mixed):
+        return all(scope.outlives(atom_of(each)) for each in (value._tag, *value._options))
     if isinstance(value, Union):
-        return _lasts(value._tag, scope)
+        parts = () if scope.is_old(value) else walk.reachable(value)
+        held = (each for each in parts if isinstance(each, Scalar | Array | Mixed))
+        return _lasts(value._tag, scope) and all(_lasts(each, scope) for each in held)
     return not isinstance(value, SelfDescribing)
 
 
 def _varying(value: Any, scope: Scope) -> Kind:
     """The kind of the values that are like this one."""
+    if is_too_wide(value):
+        return WideKind.between(value, value)
     if is_number(value):
         kind = Number.of(value)
         return replace(kind, natural=False, counter=False) if scope.loosens else kind
@@ -173,12 +281,19 @@ def _varying(value: Any, scope: Scope) -> Kind:
     if isinstance(value, JaxValue):
         return Jax(_varying(value.data, scope), value.weak, value.key_dtype)
     if isinstance(value, Union):
-        return join(*(describe(option, scope) for option in value._options))
+        scopes = [replace(scope, seen=dict(scope.seen)) for _ in value._options]
+        found = list(map(describe, value._options, scopes))  # only one of them will exist
+        for each in scopes:
+            scope.seen.update(each.seen)
+        return join(*found)
     if isinstance(value, SelfDescribing):
         return value.kind_in(scope)
     contents = _contents(value)
     items = tuple(describe(item, scope) for item in contents.values())
-    return Record(tuple if type(value) is Shape else type(value), tuple(contents), items, value)
+    cls = tuple if type(value) is Shape else type(value)
+    return Record(
+        cls, tuple(contents), items, value, id(value) in scope.shared and not scope.loosens
+    )
 
 
 def loosened(kind: Kind) -> Kind:
@@ -204,7 +319,7 @@ def join(*kinds: Kind) -> Kind:
             continue
         for position, option in enumerate(options):
             other = loosened(option)
-            merged = option if option == kind else other.merge(loose) or loose.merge(other)
+            merged = option if option == kind else _merged(other, loose)
             if merged is not None:
                 options[position] = merged
                 break
@@ -213,13 +328,31 @@ def join(*kinds: Kind) -> Kind:
     return options[0] if len(options) == 1 else Either(tuple(options))
 
 
+def _merged(a: Kind, b: Kind) -> Kind | None:
+    merged = a.merge(b) or b.merge(a)
+    if merged is None and isinstance(a, Number) and isinstance(b, Number):
+        return Numbers.of([a, b])
+    return merged
+
+
+def mapped(kind: Kind, function: Callable[[Kind], Kind]) -> Kind:
+    """The kind with `function` of each part that does not nest."""
+    if isinstance(kind, Record | Closure):
+        return replace(kind, items=tuple(mapped(item, function) for item in kind.items))
+    if isinstance(kind, Either):
+        return Either(tuple(mapped(option, function) for option in kind.options))
+    return function(kind)
+
+
 def is_complete(kind: Kind) -> bool:
     """Whether nothing of an outline is left in a kind."""
     if isinstance(kind, Buffer):
         return ANY_SIZE not in kind.sizes
     if isinstance(kind, Jax):
         return is_complete(kind.data)
-    return all(map(is_complete, getattr(kind, "options", None) or getattr(kind, "items", ())))
+    if isinstance(kind, Record) and Never() in kind.items:
+        return False
+    return all(map(is_complete, kind.inner()))
 
 
 def flatten(kind: Kind, value: object) -> list[Atom]:
@@ -230,11 +363,15 @@ def flatten(kind: Kind, value: object) -> list[Atom]:
         return list(map(_placeholder, kind.avals()))
     if isinstance(value, np.ndarray):
         value = current().library.as_array(value)
-    return (
-        _flatten_union(kind, value._tag, value._options)
-        if isinstance(value, Union)
-        else kind.atoms(value)
-    )
+    if isinstance(value, Mixed):
+        options = kind.options if isinstance(kind, Either) else [kind]
+        if Same(value) in options or any(
+            isinstance(k, Numbers) and k.holds(value) for k in options
+        ):
+            return kind.atoms(value)
+    if isinstance(value, Union):
+        return _flatten_union(kind, value._tag, value._options)
+    return kind.atoms(value)
 
 
 def _flatten_union(kind: Kind, tag: Size, options: Sequence[object], first: int = 0) -> list[Atom]:
@@ -253,8 +390,11 @@ def _placeholder(aval: Aval) -> Atom:
     return literal(0, aval.dtype)
 
 
-def freeze(value: object, is_old: Callable[[object], bool] = lambda _: False) -> None:
+def freeze(value: object) -> None:
     """Forbid changes to the mutable objects in a value, which are copies of shared ones."""
-    for each in walk.reachable(value):
-        if objects.is_mutable(each) and not is_old(each):
-            state(Frozen).append((each, objects.slots(each), user_location()))
+    for each in filter(objects.is_mutable, walk.reachable(value)):
+        freeze_one(each)
+
+
+def freeze_one(node: object) -> None:
+    state(Frozen).append((node, objects.slots(node), user_location()))

@@ -16,6 +16,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
     TraceAgain,
+    Verbatim,
     check,
     current,
     natively,
@@ -166,7 +167,7 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         if not isinstance(key, slice):
-            return self.storage.get(self._position(key, "list index out of range"))
+            return self.storage.get(self._position(key, Verbatim("list index out of range")))
         start, length, step = current().library.slice_bounds(key, self.length)
         source = self.storage
         result = source.moved(source.item, length, length=0)
@@ -176,7 +177,7 @@ class GrowableList(List, Staged, objects.Stateful):
     def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
         if isinstance(key, slice):
             return self._splice(key, value) if key.step is None else self._scatter(key, value)
-        position = self._position(key, "list assignment index out of range")
+        position = self._position(key, Verbatim("list assignment index out of range"))
         storage = self.storage.holding(_item_kind(value))
         storage.put(position, value)
         # New storage is what marks a caller's list as changed, so that it is written back.
@@ -238,8 +239,11 @@ class GrowableList(List, Staged, objects.Stateful):
             storage.put(last - count, value)
 
     def pop(self, position: SupportsIndex = -1) -> Any:
-        check(self.length > 0, IndexError, "pop from empty list")
-        storage, position = self.storage, self._position(position, "pop index out of range")
+        check(self.length > 0, IndexError, Verbatim("pop from empty list"))
+        storage, position = (
+            self.storage,
+            self._position(position, Verbatim("pop index out of range")),
+        )
         value = storage.get(position)
         with trusted():
             self.storage = replace(storage, length=storage.length - 1)

@@ -7,13 +7,14 @@ in the same way as local variables, whatever code changes them.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
-from malt.tracing.core.context import UserGlobals, refuse, state
+from malt.tracing.core.context import UserGlobals, current, refuse, state
 from malt.tracing.values import walk
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.kinds import Frozen
@@ -22,7 +23,21 @@ Slot = tuple[int, Hashable]
 """The position of an object in the snapshot, and a key in it."""
 
 
-def _children(value: object) -> Iterable[object]:
+class Roots(list[object]):
+    """State that any code may reach, other than the caller's objects."""
+
+
+class Memos(dict[int, object]):
+    """By its identity, the table of each cached function that has one."""
+
+
+def referents(value: object) -> Iterable[object]:
+    if isinstance(value, property):
+        return value.fget, value.fset, value.fdel
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, functools._lru_cache_wrapper):
+        return value.__wrapped__, state(Memos).get(id(value))
     if not isinstance(value, types.FunctionType):
         return walk.children(value)
     if isinstance(value.__globals__, UserGlobals) or (value.__module__ or "").startswith("malt."):
@@ -45,14 +60,29 @@ def _inherited(cls: type, name: str) -> object:
     return UNBOUND if is_stored else value
 
 
+def value_in(node: object, contents: Mapping[Hashable, object], key: Hashable) -> object:
+    """What reading a slot gives while an object has these contents."""
+    if key in contents:
+        return contents[key]
+    if isinstance(node, UserGlobals):
+        return node.original(key)  # type: ignore[attr-defined]
+    return _inherited(type(node), str(key)) if objects.is_record(type(node)) else UNBOUND
+
+
+def has_open_keys(node: object) -> bool:
+    """Whether a slot may be added to it under a run-time condition."""
+    return objects.is_record(type(node)) or isinstance(node, UserGlobals | BaseException)
+
+
 class Snapshot:
     def __init__(self, *roots: object) -> None:
         self.nodes: list[tuple[object, type, dict[Hashable, object]]] = []
         self._seen: dict[int, object] = {}
-        self.add((*roots, *(copy.value for copy in state(Copies).values())))
+        self.add((*(copy.value for copy in state(Copies).values()), *state(Roots), *roots))
+        current().spend(objects=len(self._seen))
 
     def add(self, root: object) -> None:
-        for each in walk.reachable(root, _children):
+        for each in walk.reachable(root, referents):
             if id(each) not in self._seen:
                 self._seen[id(each)] = each
                 if objects.is_mutable(each):
@@ -68,13 +98,12 @@ class Snapshot:
     def is_old(self, value: object) -> bool:
         return id(value) in self._seen
 
+    def reached(self) -> Iterable[object]:
+        return self._seen.values()
+
     def before(self, slot: Slot) -> object:
         node, _, contents = self.nodes[slot[0]]
-        if isinstance(node, UserGlobals) and slot[1] not in contents:
-            return node.original(slot[1])  # type: ignore[attr-defined]
-        if slot[1] not in contents and objects.is_record(type(node)):
-            return _inherited(type(node), str(slot[1]))
-        return contents.get(slot[1], UNBOUND)
+        return value_in(node, contents, slot[1])
 
     def set(self, slot: Slot, value: object) -> None:
         objects.set_slot(self.nodes[slot[0]][0], slot[1], value)
@@ -90,11 +119,10 @@ class Snapshot:
             after = objects.slots(node)
             if type(node) is cls and objects.same_slots(before, after):
                 continue
-            open_keys = objects.is_record(cls) or isinstance(node, UserGlobals)
             if (
                 type(node) is not cls
                 or isinstance(node, objects.UNMERGEABLE)
-                or (not open_keys and before.keys() != after.keys())
+                or (not has_open_keys(node) and before.keys() != after.keys())
             ):
                 restructured.append(node)
                 continue

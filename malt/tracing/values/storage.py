@@ -10,6 +10,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, Handle, scalar
 from malt.runtime.native.layout import descriptor_words
+from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
@@ -21,12 +22,17 @@ _FIRST_CAPACITY = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Storage(SelfDescribing):
+class Storage(SelfDescribing, objects.Stateless):
     """The items of a growable list: one column for each atom of their kind."""
 
     item: Kind
     length: Size
     columns: tuple[Array, ...]
+
+    @property
+    def traced_functions(self) -> Iterator[object]:
+        """The items, or parts of them, that no column holds."""
+        return self.item.constants()
 
     def get(self, position: Size) -> Any:
         builder = current().builder
@@ -126,6 +132,9 @@ class StorageKind(Kind):
 
     def outline(self) -> Kind:
         return StorageKind(self.item.outline())
+
+    def inner(self) -> tuple[Kind, ...]:
+        return (self.item,)
 
 
 def from_array(values: Array, item: Kind) -> Storage:

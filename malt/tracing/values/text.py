@@ -12,21 +12,16 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, natively, refuse
 from malt.tracing.core.scalar import known
-from malt.tracing.core.staged import Composite, Staged
+from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.union import Union, split
 
 _IMMUTABLE: tuple[Any, ...] = (int, float, complex, str, bytes)
 
 
-class Text(Composite):
-    """The string `parts[0](*parts[1:])`."""
-
-    __slots__ = ("parts",)
+class Text(Deferred):
+    __slots__ = ()
     python_type = str
-
-    def __init__(self, parts: tuple[object, ...]) -> None:
-        self.parts = parts
 
     def __add__(self, other: object) -> str | Text:
         return text(operator.add, self, other)

@@ -22,6 +22,7 @@ class Union(Operand):
     __slots__ = ("_options", "_tag")
     _options: tuple[object, ...]
     _tag: Size
+    is_numeric = False
     __array_ufunc__ = None  # so that NumPy's scalars leave binary operators to this class
 
     def __init__(self, tag: Size, options: Sequence[object]) -> None:
@@ -33,7 +34,7 @@ class Union(Operand):
         if len(counts) > 1 and math.prod(counts) > _MOST_PAIRS:
             self.needed("with another, and each may be one of many things", "number those things")
         function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
-        return split(function, *operands)
+        return split_unions(function, *operands)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -86,14 +87,23 @@ def _is_method(owner: Any, name: str) -> bool:
 
 def split(function: Callable[..., T], *args: object) -> T:
     """`function(*args)`, on each combination of the options of the arguments that are unions."""
+    return _split(function, args, keeps_numbers=False)
+
+
+def split_unions(function: Callable[..., T], *args: object) -> T:
+    """Like `split`, for a function that itself takes a number of several types."""
+    return _split(function, args, keeps_numbers=True)
+
+
+def _split(function: Callable[..., T], args: Sequence[object], keeps_numbers: bool) -> T:
     for union in args:
         if union is UNBOUND:
             fail(AttributeError, "an attribute that is set on some paths only has no value")
-        if isinstance(union, Union):
+        if isinstance(union, Union) and not (keeps_numbers and union.is_numeric):
 
             def arm(option: object) -> Callable[[], T]:
                 chosen = [option if each is union else each for each in args]
-                return lambda: split(function, *chosen)
+                return lambda: _split(function, chosen, keeps_numbers)
 
             return current().control.switch(union._tag, [arm(each) for each in union._options])
     return natively(function, *args) if isinstance(function, type | type(len)) else function(*args)

@@ -156,14 +156,14 @@ def test_inner_list_reached_through_a_branch_still_grows():
     run(f)
 
 
-def test_named_entries_of_several_types_are_refused():
+def test_named_entries_keep_their_types():
     def f(keys):
         found = {}
         if keys[0]:
             found["count"], found["mean"] = 3, 2.5
         return found
 
-    assert "several types" in str(refusal(f, *KEYS[0]))
+    check(f, (np.ones(1),), (np.zeros(1),))
 
 
 def test_tuples_in_variables_are_compared():

@@ -177,20 +177,25 @@ def test_generator_functions():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: list(zip(positive(x), positive(-x))), "only by a loop"),
-        (lambda x: [*it.zip_longest(v for v in x if v > 0)], "to filter items"),
-        (lambda x: (next(g := positive(x)), next(g)), "used twice"),
-        (
-            lambda x: (x[0] in (r := iter([1, 2])), list(r)),
-            "ended early",
-        ),
         (lambda x: positive(x), "generator"),
-        (lambda x: x[0] in it.cycle(print(v) or v + 1 for v in x), "runs your code"),
         (lambda x: collections.deque(x).rotate(int(x[0])), "run time"),
     ],
 )
 def test_what_cannot_be_done_in_order_is_refused(function, cause):
     assert cause in refusal(function, X).cause
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: list(zip(positive(x), positive(-x))),
+        lambda x: [*it.zip_longest(v for v in x if v > 0)],
+        lambda x: (next(g := positive(x)), next(g)),
+        lambda x: (x[0] in (r := iter([1, 2])), list(r)),
+    ],
+)
+def test_iterators_that_no_single_loop_takes(function):
+    check(function, (X,))
 
 
 class Positive:
@@ -229,15 +234,15 @@ def test_objects_that_can_be_looped_over():
         return sum(Positive(x)), list(Doubled(x)), a - b, list(Countdown(3))
 
     check_both(f, (X,), (Y,))
-    assert "ends an iteration" in refusal(lambda x: sum(Countdown(x[0])), np.array([3])).cause
+    check(lambda x: sum(Countdown(x[0])), (np.array([3]),))
     assert refusal(lambda x: tuple(Positive(x)), X).location.filename == __file__
 
 
-def test_the_value_of_a_yield_is_refused():
+def test_the_value_of_a_yield():
     def echo(x):
         x = yield x
 
-    assert "value of `yield`" in refusal(lambda x: list(echo(x)), X).cause
+    check(lambda x: list(echo(x)), (X,))
 
 
 def test_an_argument_can_be_a_deques_length():

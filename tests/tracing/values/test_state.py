@@ -346,14 +346,14 @@ def test_callers_dict_that_gains_keys_at_run_time_is_refused():
     assert "key of a dict" in str(refusal(f, X, {}))
 
 
-def test_iterator_advanced_in_a_run_time_loop_is_refused():
+def test_iterator_advanced_in_a_run_time_loop():
     def f(n):
         numbers, total = iter([1, 2, 3]), 0
         for _ in range(n):
             total += next(numbers)
         return total
 
-    assert "iterator" in str(refusal(f, 2))
+    check(f, (2,), (4,), raises=StopIteration)
 
 
 def test_attributes_that_only_some_paths_set():

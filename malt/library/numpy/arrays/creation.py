@@ -48,6 +48,7 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.union import split
+from malt.tracing.values.wide import Wide
 
 
 def axis_order(order: str | None, ndim: int, like: Array | None = None) -> list[int]:
@@ -223,7 +224,7 @@ def astype(
 def _register_scalar_type(dtype: np.dtype) -> None:
     @implements(dtype.type)
     def convert(value: ArrayLike, /) -> Operand:
-        if is_number(value):
+        if is_number(value) or isinstance(value, Wide):
             return known(stored(value, dtype))
         result = array(value, dtype, copy=None)
         return result if result.ndim else result.load()

@@ -18,7 +18,15 @@ from malt.library.core.broadcasting import (
     require_writeable,
     shape_of,
 )
-from malt.library.core.coercion import ArrayLike, Operand, as_array, operand, stored, unwrapped
+from malt.library.core.coercion import (
+    ArrayLike,
+    Operand,
+    as_array,
+    as_index,
+    operand,
+    stored,
+    unwrapped,
+)
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.indexing import (
     OUT_OF_BOUNDS,
@@ -44,7 +52,10 @@ from malt.tracing.core.scalar import (
     python_value,
     select,
 )
+from malt.tracing.values import mixed
+from malt.tracing.values.mixed import Mixed
 from malt.tracing.values.union import Union, split
+from malt.tracing.values.wide import Wide
 
 T = TypeVar("T")
 
@@ -204,6 +215,14 @@ def _split_key(function: Callable[[tuple[object, ...]], T], key: object) -> T:
     return split(lambda *parts: function(parts), *(key if isinstance(key, tuple) else (key,)))
 
 
+def _with_plain_integers(key: object) -> object:
+    """Integers index alike, whatever their types."""
+    if type(key) is tuple:
+        return tuple(map(_with_plain_integers, key))
+    is_integral = isinstance(key, Mixed) and all(d.kind in "iu" for d in mixed.dtypes_of(key))
+    return as_index(key) if is_integral or isinstance(key, Wide) else key
+
+
 def _has_union(key: object) -> bool:
     return any(isinstance(part, Union) for part in (key if isinstance(key, tuple) else (key,)))
 
@@ -211,7 +230,7 @@ def _has_union(key: object) -> bool:
 def get_item(value: object, key: object) -> Operand:
     if isinstance(value, Scalar) and value.python:
         fail(TypeError, f"'{value.python_type.__name__}' object is not subscriptable")
-    if _has_union(key):
+    if _has_union(key := _with_plain_integers(key)):
         return _split_key(lambda parts: get_item(value, parts), key)
     array = as_array(value)
     parts, has_ellipsis = parse(key, array.ndim)
@@ -232,9 +251,9 @@ def get_item(value: object, key: object) -> Operand:
 
 
 def set_item(array: Array, key: object, value: object) -> None:
-    if _has_union(key):
+    if _has_union(key := _with_plain_integers(key)):
         return _split_key(lambda parts: set_item(array, parts, value), key)
-    if isinstance(value, Union):
+    if isinstance(value, Union) and not isinstance(value, Mixed):
         return split(lambda option: set_item(array, key, option), value)
     require_writeable(array)
     parts, has_ellipsis = parse(key, array.ndim)
@@ -243,8 +262,9 @@ def set_item(array: Array, key: object, value: object) -> None:
         value = natively(np.array, None, array.dtype)[()]  # NaN, False or a TypeError
     view = basic_view(array, parts) if is_basic else array  # NumPy checks the index first
     is_list = isinstance(value, list | tuple)
-    value = as_array(value, array.dtype) if is_list else operand(value)
-    if isinstance(value, Union):
+    if not isinstance(value, Mixed | Wide):
+        value = as_array(value, array.dtype) if is_list else operand(value)
+    if isinstance(value, Union) and not isinstance(value, Mixed):
         return set_item(array, key, value)
     if not isinstance(value, Array):
         value = stored(value, array.dtype, strict=is_basic)

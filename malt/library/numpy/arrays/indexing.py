@@ -10,12 +10,12 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL
 from malt.ir.types import Atom
-from malt.library.core.coercion import as_array, as_index
+from malt.library.core.coercion import as_array, as_index, holds_integers
 from malt.library.core.scalar_math import magnitude
 from malt.tracing.control.speculation import expect, expect_in_bounds
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Source
-from malt.tracing.core.context import Unreachable, check, current, fail, refuse, trusted
+from malt.tracing.core.context import Unreachable, Verbatim, check, current, fail, refuse, trusted
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -38,7 +38,7 @@ from malt.tracing.values.lists import GrowableList
 Part = Size | slice | Array | EllipsisType | None
 """One part of an index. An array holds integers or booleans."""
 
-OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
+OUT_OF_BOUNDS = Verbatim("index {} is out of bounds for axis {} with size {}")
 _FAR = 2**60
 _UNSIGNED = np.dtype(np.uint64)
 
@@ -176,7 +176,7 @@ def _part(value: object) -> Part:
 
 def _holds_integers(items: object) -> bool:
     if isinstance(items, GrowableList):
-        return getattr(items.storage.item, "dtype", np.dtype(int)).kind in "iu"
+        return holds_integers(items)
     return not items
 
 

@@ -55,7 +55,7 @@ class _Pieces:
             check(bool(self.samples), ValueError, "need at least one array to concatenate")
 
     def _piece(self, value: ArrayLike) -> Array:
-        if isinstance(value := unless_empty(value), Union):
+        if isinstance(value := unless_empty(value), Union) and not value.is_numeric:
             refuse(
                 "an array to be joined has a type that depends on the path taken",
                 "give it one dtype and rank",

@@ -13,7 +13,7 @@ from malt.library.numpy.linalg import portable
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
-from malt.tracing.core.context import check, current, refuse, trusted
+from malt.tracing.core.context import TooWide, check, current, refuse, trusted
 from malt.tracing.core.scalar import Size, as_scalar, cast, is_python, maximum, minimum, select
 
 PREFIXES = {np.dtype(code): prefix for code, prefix in zip(("f4", "f8", "c8", "c16"), "sdcz")}
@@ -53,7 +53,7 @@ def _boxed(value: str | Size | np.generic) -> Array:
     elif not isinstance(value, np.generic) and is_python(value):
         check(
             value <= np.iinfo(INTEGER).max,
-            OverflowError,
+            TooWide,
             "a size of {} is too large for BLAS and LAPACK",
             value,
         )

@@ -18,7 +18,7 @@ from malt.library.numpy.linalg import decomposition_rules as rules
 from malt.library.numpy.linalg import lapack
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, fail, refuse
+from malt.tracing.core.context import Verbatim, check, fail, refuse
 from malt.tracing.core.derivatives import with_rule
 from malt.tracing.core.scalar import (
     Condition,
@@ -59,7 +59,7 @@ def _cholesky(a: Array, upper: bool) -> Array:
         status = lapack.call(
             "potrf", "U" if upper else "L", a.sizes[-1], *lapack.stored(matrix), writes=[matrix]
         )
-        check(status == 0, LinAlgError, "Matrix is not positive definite")
+        check(status == 0, LinAlgError, Verbatim("Matrix is not positive definite"))
 
     lapack.for_each_matrix(factorise, factors)
     return triangles(factors, dtype, upper)
@@ -123,7 +123,7 @@ def _eigh(a: Array, triangle: str, job: str) -> list[Array]:
             writes=[matrix, spectrum],
             spaces=[*spaces, lapack.INTEGER],
         )
-        check(status == 0, LinAlgError, "Eigenvalues did not converge")
+        check(status == 0, LinAlgError, Verbatim("Eigenvalues did not converge"))
 
     lapack.for_each_matrix(decompose, vectors, values)
     values = lapack.result(values, part_of(dtype))
@@ -176,7 +176,7 @@ def _svd(a: Array, job: str) -> list[Array]:
             writes=[matrix, left, spectrum, right],
             last=spaces,
         )
-        check(status == 0, LinAlgError, "SVD did not converge")
+        check(status == 0, LinAlgError, Verbatim("SVD did not converge"))
 
     lapack.for_each_matrix(decompose, lapack.column_major(a, working), lefts, values, rights)
     values = lapack.result(values, part_of(dtype))

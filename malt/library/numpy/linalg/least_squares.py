@@ -21,7 +21,7 @@ from malt.library.numpy.maths.reductions import count_nonzero, total
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
-from malt.tracing.core.context import check, fail
+from malt.tracing.core.context import Verbatim, check, fail
 from malt.tracing.core.derivatives import with_rule
 from malt.tracing.core.scalar import (
     Condition,
@@ -73,7 +73,7 @@ def _lstsq(a: Array, b: Array, rcond: Scalar | None) -> tuple[Array, Array, Scal
         spaces=[FLOAT, lapack.INTEGER] if working.kind == "c" else [lapack.INTEGER],
         sized=False,
     )
-    check(status == 0, LinAlgError, "SVD did not converge in Linear Least Squares")
+    check(status == 0, LinAlgError, Verbatim("SVD did not converge in Linear Least Squares"))
     is_overdetermined = (as_index(rank.load()) == columns) & (rows > columns)
     excess = solutions.narrow(0, columns, maximum(rows - columns, 0))
     residuals = total(squared_sizes(excess.narrow(1, 0, select(is_overdetermined, count, 0))), 0)

@@ -18,7 +18,7 @@ from malt.library.numpy.linalg.products import adjoint, matmul
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
-from malt.tracing.core.context import check, fail
+from malt.tracing.core.context import Verbatim, check, fail
 from malt.tracing.core.derivatives import Rule, is_differentiating, with_rule
 from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, select, static
 
@@ -98,7 +98,7 @@ def _gesv(a: Array, b: Array) -> list[Array]:
             *(size, sides.sizes[1], *lapack.stored(matrix), pivots, *lapack.stored(sides)),
             writes=[matrix, pivots, sides],
         )
-        check(status == 0, LinAlgError, "Singular matrix")
+        check(status == 0, LinAlgError, Verbatim("Singular matrix"))
 
     lapack.for_each_matrix(solve_one, factors, solutions)
     return [lapack.result(solutions, dtype)]

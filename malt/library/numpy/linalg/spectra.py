@@ -15,7 +15,7 @@ from malt.library.numpy.linalg import lapack
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check
+from malt.tracing.core.context import Verbatim, check
 from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.scalar import Scalar, Size, cast, make_complex, maximum, minimum, select
 from malt.tracing.values.union import Union
@@ -57,7 +57,7 @@ def _geev(a: Array, job: str) -> list[Array]:
             writes=[matrix, right, *spectrum],
             last=spaces,
         )
-        check(status == 0, LinAlgError, "Eigenvalues did not converge")
+        check(status == 0, LinAlgError, Verbatim("Eigenvalues did not converge"))
 
     lapack.for_each_matrix(decompose, lapack.column_major(a, working), vectors, *parts)
     if working == COMPLEX:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from malt.ir.dtypes import BOOL, FLOAT, INT
-from malt.library.core import complex_kernels, masked, real_kernels, slopes
+from malt.library.core import complex_kernels, float_errors, masked, real_kernels, slopes
 from malt.library.core.broadcasting import assign, broadcast_to, elementwise, require_writeable
 from malt.library.core.coercion import ArrayLike, Operand, as_dtype, operand, weak_cast
 from malt.library.core.real_kernels import Kernel
@@ -143,6 +143,7 @@ def call(
     where: ArrayLike = True,
     dtype: DTypeLike | None = None,
     casting: str = "same_kind",
+    _is_operator: bool = False,
 ) -> Any:
     if not ufunc.nin <= len(args) <= ufunc.nargs:
         fail(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(args)} were given")
@@ -158,6 +159,7 @@ def call(
     mask = operand(where)
     if dtype_of(mask) != BOOL:
         fail(TypeError, "the `where` of a ufunc must be boolean")
+    raise_errors = float_errors.of_ufunc(ufunc, inputs, results[0], mask, _is_operator)
     for position, (target, result) in enumerate(zip(outputs, results)):
         if target is None:
             if mask is not True:  # the other elements are not set
@@ -177,6 +179,7 @@ def call(
             result = broadcast_to(result, target.sizes, message)
         assign(target, result)
         results[position] = target
+    raise_errors()
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 

@@ -1,4 +1,4 @@
-"""Emits a closed jaxpr again, where the trace now stands. The other passes build on this."""
+"""Emits a closed jaxpr again, where the trace now stands. Derivatives build on this."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
+from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.types import Atom, Aval, as_var, is_literal
+from malt.ir.types import Atom, Aval, as_var, is_literal, literal
 from malt.ir.walk import body_of, region_names
 from malt.tracing.core.context import current
 
@@ -98,3 +99,5 @@ class _Muted(Copier):
             self.bind(eqn.outvars, self.builder.imitate(eqn, inputs, body=body))
         elif eqn.primitive is not p.send or eqn.params.get("writes"):
             super().equation(eqn)
+        else:
+            self.bind(eqn.outvars, [literal(False, BOOL)])

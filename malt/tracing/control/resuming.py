@@ -1,0 +1,305 @@
+"""Makes cursors: of sequences, of the user's iterators, and of generators."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
+from typing import Any, ClassVar, NoReturn
+
+from malt.errors import CompileError, Location
+from malt.rewriter.operators import Operators
+from malt.signature import objects
+from malt.tracing.boundary.raising import Raised
+from malt.tracing.control import iteration, loops, origins, trying
+from malt.tracing.control.branches import branch
+from malt.tracing.control.truth import identity, negation
+from malt.tracing.core import callers
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import (
+    UserGlobals,
+    check,
+    current,
+    fail,
+    natively,
+    refuse,
+    state,
+    trusted,
+    user_location,
+)
+from malt.tracing.core.scalar import Condition, Size
+from malt.tracing.core.staged import Numeric
+from malt.tracing.values.basic_kinds import NOTHING
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.copies import original_of
+from malt.tracing.values.cursors import Cursor, Step, nothing_sent
+from malt.tracing.values.exceptions import InFlight
+from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.union import Union, split
+
+_ENDED = Operators.ENDED
+_SEQUENCES = (list, tuple, str, range, iteration.Range, Array, JaxValue)
+_UNINDEXED = (dict, KeysView, ValuesView, ItemsView, set, frozenset, bytes, Collection)
+_MOST_NESTED = 6
+"""How often a generator may advance another of its kind under run-time conditions."""
+
+
+def ended() -> Step:
+    return False, NOTHING, None
+
+
+def cursor_of(items: Any) -> Any:
+    """`iter(items)`, as a cursor or a union of those."""
+    items = iteration.behind(adopt(items))
+    if isinstance(items, Cursor):
+        return items
+    if isinstance(items, Union):
+        return split(cursor_of, items)
+    if isinstance(items, Numeric) and not getattr(items, "shape", ()):
+        fail(TypeError, "an object without axes is not iterable")
+    if isinstance(items, _SEQUENCES + _UNINDEXED):
+        return _Position(items)
+    if iteration.is_users_iterator(items):
+        return _Calling(items)
+    if not isinstance(items, iteration.Stream):
+        natively(iter, items)
+    origins.needs_cursor(items, "this iterator cannot be advanced at run time")
+
+
+def advance(
+    cursor: Any, received: Callable[[], object] = nothing_sent, is_resumed: Condition = True
+) -> Step:
+    return split(
+        lambda each: each.advance(lambda: branch(is_resumed, received, nothing_sent)), cursor
+    )
+
+
+def thrown(error: object) -> Callable[[], NoReturn]:
+    def throw() -> NoReturn:
+        raise current().control.operators.raised(error)
+
+    return throw
+
+
+def _sequence(items: Any) -> iteration.Indexed:
+    if isinstance(items, Collection):
+        return items.by_position()
+    found = iteration.indexed(tuple(items) if isinstance(items, _UNINDEXED) else items)
+    assert found is not None
+    return found
+
+
+class _Position(Cursor):
+    def __init__(self, items: Any) -> None:
+        self.items = items
+        self.position: Size = 0
+        self.is_over: Condition = False
+        """Only a list could grow again after its end."""
+        self.length: Size = _sequence(items).length if isinstance(items, _UNINDEXED) else 0
+        """That which a dict or a set must keep."""
+
+    def step(self) -> Step:
+        return split(self._step, self.items)
+
+    def _step(self, items: object) -> Step:
+        sequence = _sequence(items)
+        if isinstance(items, _UNINDEXED):
+            is_same = sequence.length == self.length
+            check(is_same, RuntimeError, "container changed size during iteration")
+
+        def take() -> Step:
+            item = sequence.item(self.position)
+            with trusted():
+                self.position += 1
+            return True, item, None
+
+        def end() -> Step:
+            self.is_over = isinstance(items, list)
+            return ended()
+
+        return branch((self.position < sequence.length) & negation(self.is_over), take, end)
+
+
+class _Calling(Cursor):
+    def __init__(self, iterator: object) -> None:
+        self.iterator = iterator
+
+    def step(self) -> Step:
+        found = ended()
+
+        def take() -> None:
+            nonlocal found
+            found = True, call_next(self.iterator), None
+
+        trying.attempt(take, trying.ignoring(StopIteration))
+        return found
+
+
+def call_next(iterator: object) -> object:
+    return current().control.call(original_of(type(iterator)).__next__, iterator)
+
+
+class _Running(list[tuple[Cursor, int]]):
+    """The generators that are being advanced, each with the depth of that."""
+
+
+class Coroutine(Cursor):
+    """A generator, with a subclass for each generator function. Its variables are cells."""
+
+    description = "generator"
+    python_type = types.GeneratorType
+    resume: ClassVar[types.FunctionType]
+    has_cleanup: ClassVar[bool]
+
+    def __init__(self, resume: types.FunctionType) -> None:
+        self.place: Size = 0
+        self.cells = tuple(cell for cell in resume.__closure__ or () if not _holds_operators(cell))
+
+    def step(self) -> Step:
+        return self.advance()
+
+    def advance(self, received: Callable[[], object] = nothing_sent) -> Step:
+        place = self.place
+
+        def without_yield() -> None:
+            is_none = identity(received(), None)
+            message = "can't send non-None value to a just-started generator"
+            check(is_none | (place != 0), TypeError, message)
+
+        self._require_progress()
+        self.place = _ENDED  # if it raises
+        branch(place <= 0, without_yield, nothing_sent)
+        return branch(place != _ENDED, lambda: self._run(place, received), ended)
+
+    def _require_progress(self) -> None:
+        if any(each is self for each, _ in state(_Running)):
+            fail(ValueError, "generator already executing")
+        if (
+            len({depth for each, depth in state(_Running) if type(each) is type(self)})
+            > _MOST_NESTED
+        ):
+            refuse(
+                "a generator that calls itself can only be looped over, and only yield from itself",
+                "make a `list` of it first",
+            )
+
+    def _run(self, place: Size, received: Callable[[], object]) -> Step:
+        like, own = type(self).resume, iter(self.cells)
+        cells = tuple(
+            cell if _holds_operators(cell) else next(own) for cell in like.__closure__ or ()
+        )
+        resume = types.FunctionType(like.__code__, like.__globals__, closure=cells)
+        step = ended()
+
+        def run() -> None:
+            nonlocal step
+            self.place, item, result = resume(place, received)
+            step = self.place != _ENDED, item, result
+
+        def instead(raised: Raised) -> None:
+            raise current().control.operators.escaped(raised[0])
+
+        trace = current()
+        trace.step()
+        is_users = isinstance(like.__globals__, UserGlobals)
+        state(_Running).append((self, trace.depth))
+        try:
+            with callers.inside(
+                callers.new_call(like.__name__) if is_users else callers.innermost()
+            ):
+                trying.attempt(run, trying.Handler((StopIteration,), instead))
+        finally:
+            state(_Running).pop()
+        return step
+
+    # The methods of Python's generators
+
+    def send(self, value: object) -> object:
+        return next_item(self, lambda: value)
+
+    def throw(self, error: object) -> object:
+        return next_item(self, thrown(error))
+
+    def close(self) -> None:
+        def run() -> None:
+            more, _, _ = self.advance(thrown(GeneratorExit))
+            check(negation(more), RuntimeError, "generator ignored GeneratorExit")
+
+        trying.attempt(run, trying.ignoring(GeneratorExit))
+
+
+def _holds_operators(cell: types.CellType) -> bool:
+    return isinstance(objects.slots(cell)[0], Operators)
+
+
+class _Classes(dict[tuple[types.CodeType, int], type[Coroutine]]):
+    """For the code and the globals of each generator function."""
+
+
+class _MadeAt(dict[int, tuple[Coroutine, Location | None]]):
+    """By its identity, each generator that has a cleanup, with the line that called for it."""
+
+
+def coroutine(resume: types.FunctionType, has_cleanup: bool) -> Coroutine:
+    key = (resume.__code__, id(resume.__globals__))
+    if key not in state(_Classes):
+        members = {"resume": resume, "has_cleanup": has_cleanup}
+        state(_Classes)[key] = type("Generator", (Coroutine,), members)
+    result = state(_Classes)[key](resume)
+    if has_cleanup:
+        state(_MadeAt)[id(result)] = (result, callers.innermost().callers.last)
+    return result
+
+
+_UNFINISHED = (
+    "a generator that yields inside `finally` or `with` is left unfinished, and Python would "
+    "close it when it is freed"
+)
+
+
+def next_item(
+    cursor: Cursor, received: Callable[[], object] = nothing_sent, *default: object
+) -> object:
+    """`next`, or what sends or throws."""
+    if isinstance(cursor, Coroutine) and cursor.has_cleanup:
+        refuse(_UNFINISHED.replace(" is left", " may be left"), "use it in a `for` statement")
+    more, item, result = cursor.advance(received)
+
+    def stop() -> object:
+        if default:
+            return default[0]
+        error = split(
+            lambda value: StopIteration() if value is None else StopIteration(value), result
+        )
+        raise InFlight(error)
+
+    return branch(more, lambda: item, stop)
+
+
+def loop_over(items: object, body: iteration.Body, until: iteration.Until, code: Hashable) -> None:
+    """`for_each` for a cursor, or for an iterator of the user's."""
+    cursor = cursor_of(items)
+
+    def use(item: object) -> Condition:
+        body(item)
+        return until is None or negation(until())
+
+    def trip() -> Condition:
+        more, item, _ = cursor.step()
+        return branch(more, lambda: use(item), lambda: False)
+
+    def loop() -> None:
+        loops.conditional(lambda: True, trip, code)
+
+    if not isinstance(cursor, Coroutine) or not cursor.has_cleanup:
+        return loop()
+    _, made_at = state(_MadeAt).get(id(cursor), (None, None))
+    here = user_location()
+
+    def finish() -> None:
+        """Python closes a generator when the loop ends, if no variable refers to it."""
+        if made_at and here and (made_at.filename, made_at.line) == (here.filename, here.line):
+            return cursor.close()
+        hint = "call the generator function in the `for` statement itself"
+        check(cursor.place == _ENDED, CompileError, f"{_UNFINISHED}\n{hint}")
+
+    current().control.operators.try_stmt(loop, final=finish)

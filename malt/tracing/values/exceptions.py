@@ -1,0 +1,54 @@
+"""What stands in for the parts of an exception that exist only at run time."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from malt.errors import CompileError
+from malt.tracing.core.callers import Lines
+from malt.tracing.core.context import check
+from malt.tracing.core.staged import Operand, Staged
+from malt.tracing.values.text import Text
+from malt.tracing.values.union import Union
+
+
+class Wording(Text):
+    """malt's text for an error of Python's or NumPy's. It is not theirs, so it is only raised."""
+
+    __slots__ = ()
+
+
+class Foreign(Operand):
+    """What a handler holds for an exception from the host. It can be raised again, or printed."""
+
+    __slots__ = ()
+
+    def operate(self, *_: object) -> NoReturn:
+        check(False, CompileError, _LOOKED_AT)
+        raise AssertionError
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__") and name != "__name__":
+            raise AttributeError(name)
+        self.operate()
+
+
+FOREIGN = Foreign()
+_LOOKED_AT = (
+    "compiled code looks into an exception that a signal handler or a callback has raised"
+    "\ncatch it by its class alone, or around the call"
+)
+
+
+class InFlight(Staged, BaseException):
+    """Carries what a `raise` statement raises, which may be a union, to where it is staged."""
+
+    def __init__(self, error: object, lines: Lines | Union | None = None) -> None:
+        """`lines` are those of its first raising, if it is raised again."""
+        super().__init__(error)
+        self.lines = lines
+
+    __hash__ = BaseException.__hash__
+
+    def unwrapped(self) -> Any:
+        return self.args[0]
