@@ -38,7 +38,16 @@ INTEGERS, FLOATS = [np.int8, np.uint8, np.int32, np.uint16, np.bool_], [np.float
 CALLS = 12
 BATCH = 250
 MOST_REFUSED = 0.02
-ERRORS = (AssertionError, IndexError, OverflowError, TypeError, UnboundLocalError, ValueError)
+ERRORS = (
+    AssertionError,
+    IndexError,
+    OverflowError,
+    StopIteration,
+    TypeError,
+    UnboundLocalError,
+    ValueError,
+    ZeroDivisionError,
+)
 FAULTS = {
     "fusion": (fusion._Analysis, "_spares", lambda *_: True),
     "aliasing": (aliasing.Aliasing, "may_alias", lambda _, a, b: a is b),

@@ -25,6 +25,38 @@ def drain(v, w):
             return i
     return -1
 """,
+    "halves": """\
+def halves(v, depth):
+    if len(v) < 2 or depth <= 0:
+        return v[0] if depth == 1 else 0
+    v[0] += 1
+    return (halves(v[: len(v) // 2], depth - 1) - halves(v[len(v) // 2 :], depth - 1)) % 7
+""",
+    "ping": """\
+def ping(n, log):
+    log.append(float(n))
+    return (0, n) if n <= 0 else pong(n - 1, log)
+
+def pong(n, log):
+    if n == 3:
+        raise Odd(n)
+    first, second = ping(n - 1, log)
+    return second + 1, first
+""",
+    "rising": """\
+def rising(v):
+    last = -9
+    for e in v:
+        if e > last:
+            last = (yield e) or e
+    yield from range(len(v) % 3)
+""",
+    "Odd": """\
+class Odd(ValueError):
+    def __init__(self, code):
+        super().__init__(code)
+        self.code = code
+""",
 }
 # How each variable starts, if the program names it. Later entries may use earlier ones.
 VARIABLES = {
@@ -34,6 +66,15 @@ VARIABLES = {
     "i": "i = 0",
     "j": "j = 1",
     "y": "y = 2.0",
+    "z": "z = 0",
+    "w": "w = 0.5",
+    "source": "source = rising(b)",
+    "fold": """\
+def fold(e):
+    nonlocal y
+    if e > 0:
+        y = (y + fold(e - 1)) % 5
+    return e""",
     "late": "if n != 2:\n    late = k",
     "items": "items = [1.0]",
     "rows": "rows = [a[:]]",
@@ -56,6 +97,7 @@ LONGEST = 600
 GRAMMAR = {
     "int_name": "i | j | n | k",
     "float_name": "x | y",
+    "number_name": "z | w",
     "vector_name": "a | b | c | d",
     "matrix_name": "m | q",
     "small": "0 | 1 | 1 | 2 | 3 | -1 | -2",
@@ -71,7 +113,16 @@ GRAMMAR = {
         | (i := <int>) | state["count"] | state["pair"][<int> % 2] | (0 if best is None else best)
         | sum(e for e in range(<int_name> % 4) if e != $I) | len(range(<int>, <int>, <step>))
         | int(u[<int> % max(len(u), 1)]) | int(np.count_nonzero(<mixed>))
-        | len($V[<slice>]) | (<int> & <int>) | (<int> % (abs(<int>) + 1)) | int(<test>)""",
+        | len($V[<slice>]) | (<int> & <int>) | (<int> % (abs(<int>) + 1)) | int(<test>)
+        | fold(<int> % 4) | ping(<int> % 6, items)[1] | (<int> // <int_name>)""",
+    "number": """<number_name> | <number_name> | <small> | 0.25 | True | x | (n % 100) | $V[<index>]
+        | u[0] | f[-1] | np.float32(3) | (<number> + <number>) | (<number> * <small>)
+        | (<number> / 2) | (<number> // <number_name>) | (<number> if <test> else <number>)
+        | max(<number>, <number>) | abs(<number>) | (<number> or <number>) | (-<number_name>)
+        | halves($V, <int> % 4) | next(source) | next(source, <number>) | source.send(<small>)
+        | sum(rising($V)) | [z, w, 1][<int> % 3] | (<number> <compare> <number>)""",
+    "caught": """IndexError | ValueError | (ZeroDivisionError, StopIteration) | LookupError
+        | (AssertionError, UnboundLocalError) | Exception""",
     "index": "$I % max(len($V), 1) | <int> % max(len($V), 1) | $I | 0 | -1 | <int>",
     "row": "<int> % max(len($M), 1) | $I | 0 | -1",
     "column": "<int> % max($M.shape[1], 1) | $I | 0 | -1",
@@ -85,7 +136,8 @@ GRAMMAR = {
     "test": """<int> <compare> <int> | <int> <compare> <int> | <float> <compare> <float>
         | (<test> and <test>) | (<test> or <test>) | (not <test>) | <int> < <int> <= <int>
         | <mask>.any() | (0 <= $I < len($V) and $V[$I] > 0) | <int> % 2
-        | (best is None or best < <int>) | <int> in (1, k) | (<int>, i) < (<int>, j)""",
+        | (best is None or best < <int>) | <int> in (1, k) | (<int>, i) < (<int>, j)
+        | <number> <compare> <number> | isinstance(<number_name>, float)""",
     "mask": "($V > 0) | ($V > 0) | (<same> <compare> <float>) | (<mask> & <mask>) | (~<mask>)",
     "same": """$V | $V | $V[::-1] | (<same> + <same>) | (<same> - <float>) | (<same> * 2)
         | np.where(<mask>, <same>, <float>) | np.arange(len($V), dtype=float) | <same>.copy()
@@ -129,9 +181,11 @@ GRAMMAR = {
         | items = [e + y for e in items if e != x] | assert <test> or <test>
         | np.add(<same>, <same>, out=$V) | u += <mixed> | f[:] = <mixed> | u[1:] <update> u[:-1]
         | f[<mixed> > 0] <update> 1 | u[<int>] = <int> | u[::-1] = u * 3""",
+    "mixing": """<number_name> = <number> | <number_name> += <number> | z, w = w, z
+        | $V[<index>] <update> <number> | items.append(<number>) | source = rising(<vector>)""",
     "result": """a, c, i, y | c, d, q | i, j, n, k, x, y, best, state | np.array(items), rows[-1], d
         | a, b, c, d, m, q, i, j, x, y | a, b, c, d, m, q, i, j, x, y | <float>, <vector>
-        | <mixed>, c, j""",
+        | <mixed>, c, j | z, w, i | z, w, <number>, items""",
     "alias": """$V if <test> else $V.copy() | $V[::-1] if <test> else $V | bump($V, 0, x)
         | [$V, $V + 1][<int> % 2] | (a, b)[<int> % 2]""",
     "crossing": """$V[::-1] <update> other | other[1:] <update> <same>[:-1] | other[::-1] = <same>
@@ -214,7 +268,9 @@ class _Writer:
         assume(len(body) < LONGEST)
         for name, start in reversed(VARIABLES.items()):
             body = f"{start}\n{body}" if re.search(rf"\b{name}\b", body) else body
-        helpers = [text for name, text in HELPERS.items() if name in body]
+        helpers = []
+        for name, text in HELPERS.items():
+            helpers += [text] * (name in "".join([body, *helpers]))
         function = f"def program({PARAMETERS}):\n    " + body.replace("\n", "\n    ")
         return "\n".join(["import numpy as np\n", *helpers, function, ""])
 
@@ -250,12 +306,21 @@ class _Writer:
                 [f"for {name} in <range>:"],
                 [f"for {name} in <range>:"],
                 [f"for {name}, y in enumerate(<vector>[:5]):"],
+                [f"for {name}, (z, w) in enumerate(zip(rising($V), source)):"],
                 [f"{name} = -1", f"while {name} < 3 and <test>:", f"    {name} += 1"],
             ]
             header = self.fill(self.pick(headers), counters)
             return [*header, *suite([*counters, name], True), *otherwise(0.15)]
+        if depth < 3 and self.chance(0.12):
+            handlers = [["except <caught>:"], ["except Odd as error:", "    j = error.code % 5"]]
+            lines = ["try:", *suite()]
+            if is_handled := self.chance(0.8):
+                lines += [*self.fill(self.pick(handlers), counters), *suite(), *otherwise(0.2)]
+            return [*lines, "finally:", *suite()] if not is_handled or self.chance(0.2) else lines
+        if self.chance(0.2):
+            return self.fill(["<mixing>"], counters)
         if depth and self.chance(0.2):
-            jumps = ["break", "break", "continue"] if in_loop else []
+            jumps = ["raise Odd(<int>)", *(["break", "break", "continue"] if in_loop else [])]
             return self.fill(
                 ["if <test>:", f"    {self.pick([*jumps, f'return {self.result}'])}"], counters
             )
