@@ -13,15 +13,12 @@ import gast
 
 from malt.rewriter.nodes import (
     Pass,
-    assign,
     constant,
     direct_call,
     function,
     load,
-    mentioned,
     parameter_names,
     parameters,
-    store,
     walk_scope,
 )
 from malt.rewriter.resumption import YIELDS, has_yield, starter
@@ -67,7 +64,7 @@ class _Pushing:
 
     def _statement(self, node: gast.stmt) -> list[gast.stmt]:
         if not has_yield(node):
-            return [self._without_stop(node)]
+            return [node]
         if (source := _passed_on(node, self._read)) is not None:
             # The callback goes on as it is, so a generator that calls itself is plain recursion.
             passing = self._owner.operator(
@@ -75,27 +72,14 @@ class _Pushing:
             )
             return [gast.Expr(passing), self._unless_stopped()]
         if isinstance(node, gast.Expr) and isinstance(node.value, gast.Yield):
-            item, before = node.value.value or constant(None), []
-            if _may_stop(item):
-                name = self._owner.names.fresh("item")
-                item, before = load(name), [self._without_stop(assign(name, item))]
-            return [*before, gast.Expr(direct_call(load(self._emit), item)), self._unless_stopped()]
+            emit = direct_call(load(self._emit), node.value.value or constant(None))
+            return [gast.Expr(emit), self._unless_stopped()]
         assert isinstance(node, gast.If | gast.For | gast.While)
         node.body, node.orelse = self._block(node.body), self._block(node.orelse)
         return [node]
 
     def _unless_stopped(self) -> gast.stmt:
         return gast.If(direct_call(load(self._stopped)), [gast.Return(None)], [])
-
-    def _without_stop(self, node: gast.stmt) -> gast.stmt:
-        """A `StopIteration` does not leave a generator as itself."""
-        if not _may_stop(node):
-            return node
-        owner, error = self._owner, self._owner.names.fresh("error")
-        instead = gast.Raise(owner.operator("escaped", load(error)), None)
-        return gast.Try(
-            [node], [gast.ExceptHandler(owner.member("STOP"), store(error), [instead])], [], []
-        )
 
 
 def _read_outside_loops(root: gast.AST) -> set[str]:
@@ -106,10 +90,6 @@ def _read_outside_loops(root: gast.AST) -> set[str]:
         inside = set().union(*map(_read_outside_loops, root.body)) - {root.target.id}
         return inside.union(*map(_read_outside_loops, (root.iter, *root.orelse)))
     return set().union(*map(_read_outside_loops, gast.iter_child_nodes(root)))
-
-
-def _may_stop(node: gast.AST) -> bool:
-    return not mentioned(node).isdisjoint(["next", "StopIteration"])
 
 
 def _passed_on(node: gast.stmt, read: set[str]) -> gast.expr | None:

@@ -53,7 +53,7 @@ def _relation(symbol: str) -> Callable[[Operators, object, object], object]:
 
 class Operators:
     NOTHING = _Nothing()
-    ANY, STOP = BaseException, StopIteration
+    ANY = BaseException
     ENDED = -1
     """The place of a generator that has returned or raised."""
     key = _Key()
@@ -141,10 +141,6 @@ class Operators:
         if cause and isinstance(error, BaseException):
             error.__cause__ = cause[0]
         return error
-
-    def escaped(self, stop: object) -> Any:
-        """What is raised in place of a `StopIteration` that would leave a generator."""
-        return self.raised(RuntimeError("generator raised StopIteration"), stop)
 
     def chained(self, error: object, name: str) -> object:
         return getattr(error, name)

@@ -6,9 +6,11 @@ reduction may also be the next statement, as in `h *= prime` and then `h &= MASK
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import gast
 
-from malt.rewriter.nodes import N, Pass, assign, constant, load, mentioned
+from malt.rewriter.nodes import N, Pass, assign, constant, load, mentioned, walk_scope
 
 _GROWING = {
     gast.Add: "add",
@@ -24,7 +26,34 @@ _Operation = gast.BinOp | gast.AugAssign
 
 
 class Residues(Pass):
+    _is_guarded = False
+    """Whether a handler may read a variable after an error."""
+    _declared: Collection[str] = ()
+    """The variables that outlast an error in any case."""
+
     def generic_visit(self, node: N) -> N:
+        outer = self._is_guarded
+        self._is_guarded |= isinstance(node, gast.Try | gast.With)
+        try:
+            return self._with_pairs(node)
+        finally:
+            self._is_guarded = outer
+
+    def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
+        outer, self._declared = (
+            self._declared,
+            {
+                name
+                for each in walk_scope(node.body)
+                if isinstance(each, gast.Global | gast.Nonlocal)
+                for name in each.names
+            },
+        )
+        self.generic_visit(node)
+        self._declared = outer
+        return node
+
+    def _with_pairs(self, node: N) -> N:
         for field in ("body", "orelse"):
             if isinstance(block := getattr(node, field, None), list):
                 for position in range(1, len(block)):
@@ -52,6 +81,9 @@ class Residues(Pass):
         name = getattr(second.target, "id", "")
         is_simple = not any(isinstance(n, gast.Call | gast.Subscript) for n in gast.walk(second))
         targets = getattr(first, "targets", None) or [getattr(first, "target", None)]
+        may_raise = not isinstance(second.op, gast.BitAnd) and mentioned(second.value)
+        if may_raise and (self._is_guarded or name in self._declared):
+            return [first, second]
         if not is_simple or name in mentioned(second.value):
             return [first, second]
         if [getattr(each, "id", None) for each in targets] != [name]:

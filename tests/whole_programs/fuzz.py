@@ -40,6 +40,7 @@ BATCH = 250
 MOST_REFUSED = 0.02
 ERRORS = (
     AssertionError,
+    AttributeError,
     IndexError,
     OverflowError,
     StopIteration,

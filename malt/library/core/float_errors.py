@@ -22,7 +22,7 @@ from malt.tracing.boundary import purity
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, trusted
-from malt.tracing.core.scalar import Condition, as_scalar, cast, dtype_of, is_number
+from malt.tracing.core.scalar import Condition, Scalar, as_scalar, cast, dtype_of, is_number
 from malt.tracing.values import walk
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.wide import Wide
@@ -37,18 +37,20 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.fmod, np.divmod, np.r
 _POLES = (np.log, np.log2, np.log10, np.log1p, np.arctanh)
 _POWERS = (np.power, np.float_power)
 _SHRINKING = (np.multiply, np.divide, np.square, np.reciprocal, np.exp, np.exp2, np.ldexp, *_POWERS)
-_EXACT: dict[np.ufunc, Callable[[Wide, Wide], Wide]] = {
+_EXACT: dict[np.ufunc, Callable[..., Wide]] = {
     np.add: limbs.add,
     np.subtract: limbs.subtract,
     np.multiply: limbs.multiply,
+    np.negative: lambda a: limbs.subtract(Wide.of(0), a),
+    np.absolute: limbs.magnitude,
 }
 _ARITHMETIC = frozenset(
-    "astype average cumprod cumsum diff dot inner matmul mean outer prod std sum trace var".split()
+    """array asarray astype average cumprod cumsum diff dot inner matmul mean outer prod std sum
+    trace var""".split()
 )
 """Functions in which NumPy raises just when a NaN or an infinity comes about."""
-_SILENT = frozenset(
-    "array asarray cholesky eigh eigvalsh empty empty_like inv qr solve svd".split()
-)
+_CASTS = ("array", "asarray", "astype")
+_SILENT = frozenset("cholesky eigh eigvalsh empty empty_like inv qr solve svd".split())
 
 
 @contextlib.contextmanager
@@ -116,10 +118,10 @@ def _sets(flag: str, ufunc: np.ufunc, result: Any, inputs: Sequence[Any]) -> Any
             return inputs[-1] == 0
         exact = _EXACT[ufunc](*map(Wide.of, inputs))
         return ~limbs.is_zero(limbs.subtract(exact, Wide.of(result)))
+    are_finite = _all(np.isfinite(x) for x in inputs)
     inputs = [cast(x, result.dtype) if x.dtype.kind != "c" else x for x in inputs]
     if flag == "invalid":
         return np.isnan(result) & _all(~np.isnan(x) for x in inputs)
-    are_finite = _all(np.isfinite(x) for x in inputs)
     if flag == "under":
         is_tiny = abs(result) < np.finfo(result.dtype).tiny
         return (
@@ -139,6 +141,19 @@ def _is_rounded(ufunc: np.ufunc, result: Any, inputs: Sequence[Any]) -> Any:
     return (result == 0) | (ufunc(inputs[0] * scale, inputs[1]) != result * scale)
 
 
+def of_store(values: Operand, dtype: np.dtype) -> None:
+    """Raise for floats that do not fit the array which they are to be stored in."""
+    flags, source = current().raised_flags, dtype_of(values)
+    if not flags or not current().checked or source.kind != "f":
+        return
+    if dtype.kind in "iu" and "invalid" in flags and isinstance(values, Array):
+        is_lost = _any(lambda x: ~(abs(x) < 2.0**63), values)
+        check(~is_lost, FloatingPointError, Verbatim("invalid value encountered in cast"))
+    elif dtype.kind == "f" and "over" in flags and dtype.itemsize < source.itemsize:
+        is_lost = _any(lambda x: np.isfinite(x) & np.isinf(cast(x, dtype)), values)
+        check(~is_lost, FloatingPointError, Verbatim("overflow encountered in cast"))
+
+
 def of_function(function: object, run: Callable[..., Any], *arguments: Any) -> Any:
     """Run a function of the library, whose own steps are not NumPy's."""
     flags = current().raised_flags
@@ -155,8 +170,8 @@ def of_function(function: object, run: Callable[..., Any], *arguments: Any) -> A
         return result
     has_nan, has_infinity = _unusual(result)
     is_spoilt = has_nan & ~as_scalar(np.False_ | had_nan)
-    is_infinite = has_infinity & ~as_scalar(np.False_ | had_infinity | had_nan)
-    if name == "astype" and dtype_of(result).kind in "iu":
+    is_infinite = has_infinity & ~as_scalar(np.False_ | had_infinity)
+    if name in _CASTS and isinstance(result, Array | Scalar) and dtype_of(result).kind in "iu":
         is_spoilt = np.False_ | had_nan | had_infinity
     for flag, is_set in ("over", is_infinite), ("invalid", is_spoilt):
         if name in _ARITHMETIC and flag in flags:

@@ -114,14 +114,12 @@ def _compare(name: str, dtype: np.dtype, a: NumberLike, b: NumberLike) -> Condit
         if name in _MIRRORED:
             name, a, b = _MIRRORED[name], b, a
         return as_python(apply(getattr(p, name), cast(a, INT), cast(b, INT)))
+    whole, other = (a, b) if dtype_of(a) == INT else (b, a)
+    is_mixed = dtype == FLOAT and dtype_of(whole) == INT and _fits(whole)
+    if is_mixed and isinstance(other, float) and not -(2.0**63) <= other < 2.0**63:
+        return relation(*(0 if x is whole else x for x in (a, b)))
     result = relation(cast(a, dtype), cast(b, dtype))
-    whole = a if dtype_of(a) == INT else b
-    if (
-        dtype == FLOAT
-        and dtype_of(whole) == INT
-        and _fits(whole)
-        and not is_small(as_scalar(whole))
-    ):
+    if is_mixed and not is_small(as_scalar(whole)):
         # Rounding the integer may have made them equal; then the float is a whole number too.
         tied = (cast(a, FLOAT) == cast(b, FLOAT)) & (cast(a, FLOAT) < 2.0**63)
         result = select(tied, relation(cast(a, INT), cast(b, INT)), result)

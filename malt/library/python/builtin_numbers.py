@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core import limbs
@@ -18,10 +17,11 @@ from malt.library.core.registry import implements
 from malt.library.python.arithmetic import Complex, Real, as_python
 from malt.library.python.wide_integers import is_wide, modular_product
 from malt.signature import objects
+from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import truth
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, fail, natively, refuse
+from malt.tracing.core.context import Verbatim, check, fail, natively, refuse
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -170,8 +170,25 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> object:
         return base**exp
     base, exp, mod = (x if is_wide(x) else as_index(x) for x in (base, exp, mod))
     check(mod != 0, ValueError, "pow() 3rd argument cannot be 0")
-    check(exp >= 0, CompileError, "a modular inverse is not supported\nuse a positive exponent")
-    return _modular_power(base % abs(mod), exp, abs(mod)) % mod
+    base = branch(
+        exp >= 0,
+        lambda: base % abs(mod),
+        lambda: _inverse(as_index(base % abs(mod)), as_index(abs(mod))),
+    )
+    return _modular_power(base, abs(exp), abs(mod)) % mod
+
+
+@algorithm
+def _inverse(number: Size, modulus: Size) -> Size:
+    """By Euclid's algorithm."""
+    rest, divisor = modulus, number
+    factor: Size = 0
+    next_factor: Size = 1
+    while divisor != 0:
+        factor, next_factor = next_factor, factor - rest // divisor * next_factor
+        rest, divisor = divisor, rest % divisor
+    check(rest == 1, ValueError, Verbatim("base is not invertible for the given modulus"))
+    return factor % modulus
 
 
 @algorithm

@@ -28,6 +28,7 @@ from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.lists import List
 from malt.tracing.values.text import text
 from malt.tracing.values.union import Union, split, unless_unbound
+from malt.tracing.values.wide import Wide
 
 
 @implements(type, folds=False)
@@ -72,7 +73,7 @@ def _getattr(value: object, name: str, /, *default: object) -> object:
     return split(read, value, name)
 
 
-implements(np.isscalar)(lambda element: is_number(element))
+implements(np.isscalar)(lambda element: is_number(element) or isinstance(element, Wide))
 
 
 def _formatting(function: Callable[..., str]) -> Callable[..., object]:

@@ -20,7 +20,7 @@ from malt.library.python.builtin_numbers import item
 from malt.library.python.iterators import mapped
 from malt.library.python.tables import GrowableSet
 from malt.signature import objects
-from malt.tracing.control import iteration, resuming
+from malt.tracing.control import iteration, origins, resuming
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
@@ -101,7 +101,10 @@ def _next(iterator: object, default: object = _MISSING, /) -> object:
     if not isinstance(iterator, Stream):
         iteration.require_fresh(iterator)
         if default is _MISSING:
-            return natively(next, iterator)
+            if (item := natively(next, iterator, _MISSING)) is _MISSING:
+                origins.stopping()
+                check(False, StopIteration, "the iterator is empty")
+            return item
         return natively(next, iterator, default)
     found, first = False, NOTHING if default is _MISSING else default
 
@@ -110,6 +113,8 @@ def _next(iterator: object, default: object = _MISSING, /) -> object:
         found, first = True, value
 
     for_each(iterator, take, lambda: found)
+    if default is _MISSING and found is not True:
+        origins.stopping()
     check(found | (default is not _MISSING), StopIteration, "the iterator is empty")
     return first
 

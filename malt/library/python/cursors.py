@@ -37,20 +37,25 @@ def cursor_maker(function: object) -> Any:
 
 
 class _Resuming(TracingOperators):
+    def __init__(self, is_built_in: bool) -> None:
+        self._is_built_in = is_built_in
+
     def generator(self, start: Callable[..., Any], *args: object, **forms: Any) -> object:
-        return resuming.coroutine(start(*args), has_cleanup=False)
+        return resuming.coroutine(start(*args), False, self._is_built_in)
 
 
-_OPERATORS = _Resuming()
+_BUILT_IN, _AS_GENERATOR = _Resuming(is_built_in=True), _Resuming(is_built_in=False)
 
 
-def _generator(function: Callable[..., object], *iterables: int) -> Callable[..., object]:
+def _generator(
+    function: Callable[..., object], *iterables: int, operators: _Resuming = _BUILT_IN
+) -> Callable[..., object]:
     """Its arguments at these positions become cursors at once, as they would become iterators."""
     assert isinstance(function, FunctionType)
 
     def make(*args: object, **kwargs: object) -> object:
         given = [cursor_of(each) if n in iterables else each for n, each in enumerate(args)]
-        return converted(function, _OPERATORS)(*given, **kwargs)
+        return converted(function, operators)(*given, **kwargs)
 
     return make
 
@@ -112,7 +117,7 @@ class _ZipLongest(Cursor):
 
 def _expression(generator: Generator) -> object:
     items, element, where = generator.parts
-    return _generator(_nested if generator.nested else _flat, 0)(
+    return _generator(_nested if generator.nested else _flat, 0, operators=_AS_GENERATOR)(
         items, generator.unpack, element, where
     )
 

@@ -30,6 +30,7 @@ from malt.tracing.core.scalar import (
     minimum,
     select,
 )
+from malt.tracing.values.wide import Wide
 
 _DOMAIN, _RANGE = Verbatim("math domain error"), Verbatim("math range error")
 
@@ -93,8 +94,19 @@ _register(
 
 for _name in "fabs degrees radians isnan isinf isfinite modf".split():
     _register_ufunc(_name, _real, as_python)
+
+
+def _register_rounding(name: str) -> None:
+    @implements(getattr(math, name))
+    def rounded(x: NumberLike | Wide, /) -> object:
+        if isinstance(x, Wide):
+            return x
+        value = real_number(x)
+        return to_int(getattr(np, name)(value) if value.dtype.kind == "f" else value)
+
+
 for _name in ("floor", "ceil", "trunc"):
-    _register_ufunc(_name, real_number, to_int)
+    _register_rounding(_name)
 
 
 @implements(math.log)

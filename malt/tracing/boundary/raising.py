@@ -38,7 +38,7 @@ from malt.tracing.core.scalar import Scalar, apply, as_scalar, known, nonzero
 from malt.tracing.core.staged import MARKER
 from malt.tracing.values import lists, walk
 from malt.tracing.values.copies import Delivery
-from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight, Wording
+from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight, Wording, link_context
 from malt.tracing.values.mixed import Mixed, converted
 from malt.tracing.values.text import Text, text
 from malt.tracing.values.union import Union, split
@@ -65,7 +65,7 @@ def raise_unless(condition: object, kind: type[Exception], template: str, *value
     if catcher is None:
         _end_unless(condition, OverflowError if kind is TooWide else kind, lines, template, values)
     else:
-        error = _made(kind, template, values)
+        link_context(error := _made(kind, template, values))
         if not isinstance(condition, Scalar):
             trace.genuine.append(error)
             raise error

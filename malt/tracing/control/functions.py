@@ -27,7 +27,7 @@ from malt.tracing.boundary import interruptions, raising
 from malt.tracing.boundary.exporting import CallSite
 from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised
-from malt.tracing.control import trying
+from malt.tracing.control import origins, trying
 from malt.tracing.control.branches import move_into_memory
 from malt.tracing.control.entries import Kinds, count_options, general, joined
 from malt.tracing.control.reach import ARGUMENTS, Name, Place, Reach, is_transparent
@@ -50,7 +50,7 @@ from malt.tracing.core.work import Inlined, Shared
 from malt.tracing.values import kinds, walk
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Number, Scope
 from malt.tracing.values.copies import Copies
-from malt.tracing.values.exceptions import FOREIGN, InFlight
+from malt.tracing.values.exceptions import FOREIGN, InFlight, handling
 from malt.tracing.values.snapshot import Snapshot, referents, value_in
 from malt.tracing.values.storage import Storage, StorageKind
 from malt.tracing.values.union import split
@@ -151,13 +151,14 @@ def call(
 def _manner() -> Hashable:
     """All that the tracing of a call depends on, other than the state that it reaches."""
     trace = current()
-    waiting = frozenset(
+    waiting = tuple(
         (cls, each.wants(cls))
         for each in trace.catchers
         if isinstance(each, Try)
         for cls in each.classes
     )
-    return trace.checked, trace.differentiating, trace.is_captured, trace.raised_flags, waiting
+    flags = trace.checked, trace.differentiating, trace.is_captured, trace.raised_flags
+    return *flags, *waiting, origins.is_producing()
 
 
 def _is_looped() -> bool:
@@ -258,6 +259,8 @@ def _is_recursive(function: _Function) -> bool:
 
 def _raise_here(raised: Raised | None, callers: Lines) -> None:
     if raised is not None:
+        if any(isinstance(each, StopIteration) for each in walk.reachable(raised[0])):
+            origins.stopping()
         raise InFlight(raised[0], split(lambda own: Lines(*callers.lines, *own.lines), raised[1]))
 
 
@@ -307,7 +310,12 @@ class _Tracer:
         builder.shares_reals &= not trace.differentiating
         base = callers.innermost() if _is_looped() and _is_recursive(self._function) else None
         try:
-            with builder.apart(), builder.inside(Block()) as block, callers.anew(base):
+            with (
+                builder.apart(),
+                builder.inside(Block()) as block,
+                callers.anew(base),
+                handling(None),
+            ):
                 with Snapshot(self._function.reach.node(ARGUMENTS)) as before:
                     try:
                         return block.finish(self._body())

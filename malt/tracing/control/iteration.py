@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sized
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from malt.errors import CompileError
 from malt.rewriter.operators import Pattern, unpacked
@@ -46,6 +46,7 @@ from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.union import Union, split
 
+T = TypeVar("T")
 Body = Callable[[object], object]
 Until = Callable[[], object] | None
 
@@ -71,6 +72,8 @@ class Stream(Composite):
 
     description = "iterator"
     parts: tuple[Any, ...] = ()
+    is_comprehension = False
+    """Whether it is no iterator in Python, and so lets a `StopIteration` pass."""
     _is_used = False
     _lent_at = 0
     """How many of the open regions may use it although it is older than they are."""
@@ -276,13 +279,25 @@ class Generator(Stream):
             def produce() -> None:
                 value = element(*names)
                 if self.nested:
-                    for_each(value, body, until, code, eager)
+                    for_each(
+                        comprehended(value) if self.is_comprehension else value,
+                        body,
+                        until,
+                        code,
+                        eager,
+                    )
                 else:
                     body(value)
 
             branch(where is None or truth(where(*names)), produce, lambda: None)
 
         for_each(items, step, until, (code, getattr(element, "__code__", None)), eager)
+
+
+def comprehended(items: T) -> T:
+    if isinstance(items, Generator):
+        items.is_comprehension = True
+    return items
 
 
 class Pushed(Stream):
@@ -299,14 +314,19 @@ class Pushed(Stream):
 
 
 class _Emit(Composite):
-    """Runs the body of a loop from inside a generator, with the loop's own lines as its callers."""
+    """Runs the body of a loop from inside a stream, as it would run outside that."""
 
     def __init__(self, body: Body) -> None:
         self.parts, self._consumer = (body,), callers.innermost()
+        self._producer = origins.producer()
 
     def __call__(self, item: object) -> None:
-        with callers.inside(self._consumer):
+        with callers.inside(self._consumer), origins.producing(*self._producer):
             self.parts[0](item)
+
+
+def _emitting(body: Body) -> _Emit:
+    return body if isinstance(body, _Emit) else _Emit(body)
 
 
 def _never() -> bool:
@@ -317,8 +337,7 @@ def generator(produce: object, *args: object) -> Stream:
     """What a generator function gives. `produce` passes each item to its first argument."""
 
     def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
-        emit = body if isinstance(body, _Emit) else _Emit(body)
-        current().control.call(produce, emit, until or _never, *args)
+        current().control.call(produce, _emitting(body), until or _never, *args)
 
     stream = Pushed(run, produce, *args)
     stream.description = "generator"
@@ -398,7 +417,9 @@ def fitted(value: object, pattern: Pattern) -> object:
     if isinstance(value, Union):
         return split(lambda option: fitted(option, pattern), value)
     if isinstance(value, Generator | Cursor):
-        value = collect(value)
+        items = List()  # Python takes one more than it needs
+        for_each(value, lambda item: items.append(item), lambda: length_of(items) > len(pattern))
+        value = items
     if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
         source = indexed(value)
         assert source is not None
@@ -440,7 +461,11 @@ def for_each(
         current().control.loop_over(items, body, until, code)
     elif isinstance(items, Stream):
         items.claim()
-        items.run(body, until, code, eager)
+        if items.is_comprehension or not origins.has_origin(items):
+            return items.run(body, until, code, eager)
+        body = _emitting(body)
+        with origins.producing(items, current().catcher_of(StopIteration)):
+            items.run(body, until, code, eager)
     elif isinstance(items, list) and (isinstance(items, GrowableList) or len(items) <= SHORT):
         _over_list(items, body, until, code)
     elif isinstance(items, str) and len(items) <= SHORT:

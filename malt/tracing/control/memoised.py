@@ -39,11 +39,15 @@ def give_table(function: Any) -> object:
     return state(Memos).get(id(function))
 
 
-def _through(table: Any, args: tuple[object, ...], run: Callable[[], object]) -> object:
+def _through(
+    table: Any, args: tuple[object, ...], run: Callable[[], object], is_typed: bool
+) -> object:
     if args and isinstance(named := args[-1], dict):
         args = (*args[:-1], *named.items())
     # Python keeps a lone `int` apart from the floats that equal it.
     key = (*args, len(args) == 1 and current().control.call(isinstance, args[0], int))
+    if is_typed:
+        key += tuple(current().control.call(type, each).__name__ for each in walk.leaves(args))
 
     def compute() -> object:
         table[key] = result = run()
@@ -56,7 +60,7 @@ def remembered(function: Any, args: tuple[object, ...], run: Callable[[], object
     """`run()`, or what it gave before if that was a constant: recursion needs this to be quick."""
     trace, code = current(), getattr(function.__wrapped__, "__code__", None)
     if (table := state(Memos).get(id(function))) is not None:
-        return _through(table, args, run)
+        return _through(table, args, run, function.cache_parameters()["typed"])
     if trace.policy.outlined.get(code) and code not in trace.policy.memoised:
         trace.policy.memoised[code] = None if is_local(function.__wrapped__) else function
         raise TraceAgain

@@ -29,6 +29,7 @@ from malt.tracing.control import (
     truth,
 )
 from malt.tracing.control.branches import branch, switch
+from malt.tracing.control.iteration import comprehended
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, natively, refuse, state, trusted
 from malt.tracing.core.scalar import Condition, Scalar, Size, known, select
@@ -294,7 +295,7 @@ class TracingOperators(Operators):
         )
 
     def list_of(self, items: Iterable[object]) -> List:
-        return List(items) if type(items) is list else iteration.collect(items)
+        return List(items) if type(items) is list else iteration.collect(comprehended(items))
 
     def spread(self, items: Iterable[object]) -> List:
         is_open = isinstance(items, GrowableList | Union | iteration.Generator | Cursor) or (
@@ -303,11 +304,13 @@ class TracingOperators(Operators):
         return iteration.collect(items) if is_open else List(items)
 
     def set_of(self, items: Iterable[object]) -> object:
+        comprehended(items)
         return containers.make(
             set, lambda: items if type(items) is set else set(iter(items)), items
         )
 
     def dict_of(self, pairs: Iterable[tuple[object, object]]) -> object:
+        comprehended(pairs)
         return containers.make(
             dict, lambda: pairs if type(pairs) is dict else dict(iter(pairs)), pairs
         )

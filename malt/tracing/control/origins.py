@@ -6,10 +6,12 @@ be used in another way, the function is traced again, and the place that made it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from typing import NoReturn
 
-from malt.tracing.core.context import TraceAgain, current, refuse, state, user_frames
+from malt.tracing.core.context import Catcher, TraceAgain, current, refuse, state, user_frames
 
 
 class _Origins(dict[int, tuple[object, Hashable]]):
@@ -35,3 +37,38 @@ def needs_cursor(iterator: object, cause: str, hint: str = "make a `list` of it 
         pulled.add(site)
         raise TraceAgain
     refuse(cause, hint)
+
+
+@dataclass
+class _Producer:
+    """The stream whose own code is being traced, and what waits for a `StopIteration` around it."""
+
+    stream: object = None
+    catcher: Catcher | None = None
+
+
+@contextlib.contextmanager
+def producing(stream: object, catcher: Catcher | None) -> Iterator[None]:
+    producer = state(_Producer)
+    outer = producer.stream, producer.catcher
+    producer.stream, producer.catcher = stream, catcher
+    try:
+        yield
+    finally:
+        producer.stream, producer.catcher = outer
+
+
+def producer() -> tuple[object, Catcher | None]:
+    return state(_Producer).stream, state(_Producer).catcher
+
+
+def is_producing() -> bool:
+    return state(_Producer).stream is not None
+
+
+def stopping() -> None:
+    """A `StopIteration` may be raised here. Only a cursor knows what that does to an iterator."""
+    stream, catcher = producer()
+    if stream is not None and current().catcher_of(StopIteration) is catcher:
+        cause = "a `StopIteration` may be raised inside this iterator"
+        needs_cursor(stream, cause, "give `next` a default")

@@ -19,6 +19,7 @@ from malt.tracing.values import kinds, walk
 from malt.tracing.values.basic_kinds import Kind, Same, Scope
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.snapshot import Roots, Snapshot, has_open_keys, referents, value_in
+from malt.tracing.values.storage import Storage
 from malt.tracing.values.union import Union
 
 Name = int | tuple[int]
@@ -116,7 +117,7 @@ def _is_open(node: object) -> bool:
 
 def is_transparent(value: object) -> bool:
     """Whether its kind tells all that it refers to."""
-    return objects.is_mutable(value) or isinstance(value, tuple | Union | Deferred)
+    return objects.is_mutable(value) or isinstance(value, tuple | Union | Deferred | Storage)
 
 
 def _outline(value: object) -> Hashable:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
+from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, ValuesView
 from typing import Any, ClassVar, NoReturn
 
-from malt.errors import CompileError, Location
+from malt.errors import CompileError
 from malt.rewriter.operators import Operators
 from malt.signature import objects
 from malt.tracing.boundary.raising import Raised
@@ -24,16 +24,18 @@ from malt.tracing.core.context import (
     refuse,
     state,
     trusted,
-    user_location,
+    user_frames,
 )
 from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Numeric
+from malt.tracing.values import walk
 from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor, Step, nothing_sent
 from malt.tracing.values.exceptions import InFlight
 from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.union import Union, split
 
 _ENDED = Operators.ENDED
@@ -93,7 +95,7 @@ class _Position(Cursor):
         self.items = items
         self.position: Size = 0
         self.is_over: Condition = False
-        """Only a list could grow again after its end."""
+        """Set only for what could grow again after its end."""
         self.length: Size = _sequence(items).length if isinstance(items, _UNINDEXED) else 0
         """That which a dict or a set must keep."""
 
@@ -103,7 +105,7 @@ class _Position(Cursor):
     def _step(self, items: object) -> Step:
         sequence = _sequence(items)
         if isinstance(items, _UNINDEXED):
-            is_same = sequence.length == self.length
+            is_same = (sequence.length == self.length) | self.is_over
             check(is_same, RuntimeError, "container changed size during iteration")
 
         def take() -> Step:
@@ -113,7 +115,7 @@ class _Position(Cursor):
             return True, item, None
 
         def end() -> Step:
-            self.is_over = isinstance(items, list)
+            self.is_over = isinstance(items, (list, *_UNINDEXED))
             return ended()
 
         return branch((self.position < sequence.length) & negation(self.is_over), take, end)
@@ -149,6 +151,9 @@ class Coroutine(Cursor):
     python_type = types.GeneratorType
     resume: ClassVar[types.FunctionType]
     has_cleanup: ClassVar[bool]
+    is_built_in: ClassVar[bool]
+    """Whether it acts as `map` and its kin do: an error leaves it usable, and may just end it."""
+    lets_stop_out = False
 
     def __init__(self, resume: types.FunctionType) -> None:
         self.place: Size = 0
@@ -166,7 +171,7 @@ class Coroutine(Cursor):
             check(is_none | (place != 0), TypeError, message)
 
         self._require_progress()
-        self.place = _ENDED  # if it raises
+        self.place = place if self.is_built_in else _ENDED  # if it raises
         branch(place <= 0, without_yield, nothing_sent)
         return branch(place != _ENDED, lambda: self._run(place, received), ended)
 
@@ -196,7 +201,9 @@ class Coroutine(Cursor):
             step = self.place != _ENDED, item, result
 
         def instead(raised: Raised) -> None:
-            raise current().control.operators.escaped(raised[0])
+            if not self.is_built_in:
+                error = RuntimeError("generator raised StopIteration")
+                raise current().control.operators.raised(error, raised[0])
 
         trace = current()
         trace.step()
@@ -206,7 +213,11 @@ class Coroutine(Cursor):
             with callers.inside(
                 callers.new_call(like.__name__) if is_users else callers.innermost()
             ):
-                trying.attempt(run, trying.Handler((StopIteration,), instead))
+                with origins.producing(None, None):
+                    handler = trying.Handler(
+                        (StopIteration,), instead, lambda _: not self.is_built_in
+                    )
+                    run() if self.lets_stop_out else trying.attempt(run, handler)
         finally:
             state(_Running).pop()
         return step
@@ -235,19 +246,14 @@ class _Classes(dict[tuple[types.CodeType, int], type[Coroutine]]):
     """For the code and the globals of each generator function."""
 
 
-class _MadeAt(dict[int, tuple[Coroutine, Location | None]]):
-    """By its identity, each generator that has a cleanup, with the line that called for it."""
-
-
-def coroutine(resume: types.FunctionType, has_cleanup: bool) -> Coroutine:
+def coroutine(
+    resume: types.FunctionType, has_cleanup: bool, is_built_in: bool = False
+) -> Coroutine:
     key = (resume.__code__, id(resume.__globals__))
     if key not in state(_Classes):
-        members = {"resume": resume, "has_cleanup": has_cleanup}
+        members = {"resume": resume, "has_cleanup": has_cleanup, "is_built_in": is_built_in}
         state(_Classes)[key] = type("Generator", (Coroutine,), members)
-    result = state(_Classes)[key](resume)
-    if has_cleanup:
-        state(_MadeAt)[id(result)] = (result, callers.innermost().callers.last)
-    return result
+    return state(_Classes)[key](resume)
 
 
 _UNFINISHED = (
@@ -256,17 +262,55 @@ _UNFINISHED = (
 )
 
 
+def _with_cleanup(cursor: object) -> list[Coroutine]:
+    """The generators that have a cleanup, among a cursor and those that it advances."""
+
+    def inner(value: object) -> Iterable[object]:
+        return (
+            walk.children(value)
+            if isinstance(value, Cursor | Union | tuple | types.CellType)
+            else ()
+        )
+
+    found = walk.reachable(cursor, inner)
+    return [each for each in found if isinstance(each, Coroutine) and each.has_cleanup]
+
+
+def _is_held(cursor: Cursor) -> bool:
+    """Whether a variable of the user's leads to it."""
+    variables = [value for frame in user_frames() for value in frame.f_locals.values()]
+    return Snapshot(*variables).is_old(cursor)
+
+
+def _finish(value: object, seen: tuple[object, ...] = ()) -> None:
+    """Python closes a generator as soon as nothing refers to it."""
+    if not _with_cleanup(value) or any(value is each for each in seen):
+        return
+    if isinstance(value, Union):
+        return split(lambda option: _finish(option, seen), value)
+    if not isinstance(value, Coroutine) or not value.has_cleanup:
+        for each in [*walk.children(value)]:
+            _finish(each, (*seen, value))
+    elif _is_held(value):
+        hint = "call the generator function in the `for` statement itself"
+        check(value.place == _ENDED, CompileError, f"{_UNFINISHED}\n{hint}")
+    else:
+        value.close()
+        _finish(value.cells, (*seen, value))
+
+
 def next_item(
     cursor: Cursor, received: Callable[[], object] = nothing_sent, *default: object
 ) -> object:
     """`next`, or what sends or throws."""
-    if isinstance(cursor, Coroutine) and cursor.has_cleanup:
+    if _with_cleanup(cursor):
         refuse(_UNFINISHED.replace(" is left", " may be left"), "use it in a `for` statement")
     more, item, result = cursor.advance(received)
 
     def stop() -> object:
         if default:
             return default[0]
+        origins.stopping()
         error = split(
             lambda value: StopIteration() if value is None else StopIteration(value), result
         )
@@ -290,16 +334,7 @@ def loop_over(items: object, body: iteration.Body, until: iteration.Until, code:
     def loop() -> None:
         loops.conditional(lambda: True, trip, code)
 
-    if not isinstance(cursor, Coroutine) or not cursor.has_cleanup:
-        return loop()
-    _, made_at = state(_MadeAt).get(id(cursor), (None, None))
-    here = user_location()
-
-    def finish() -> None:
-        """Python closes a generator when the loop ends, if no variable refers to it."""
-        if made_at and here and (made_at.filename, made_at.line) == (here.filename, here.line):
-            return cursor.close()
-        hint = "call the generator function in the `for` statement itself"
-        check(cursor.place == _ENDED, CompileError, f"{_UNFINISHED}\n{hint}")
-
-    current().control.operators.try_stmt(loop, final=finish)
+    if _with_cleanup(cursor):
+        return current().control.operators.try_stmt(loop, final=lambda: _finish(cursor))
+    loop()
+    _finish(cursor)  # it may have started such a generator

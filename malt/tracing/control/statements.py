@@ -12,7 +12,7 @@ import numpy as np
 from malt.rewriter.operators import Clause, Thunk
 from malt.signature import objects
 from malt.tracing.boundary.raising import Error, Raised
-from malt.tracing.control import resuming, trying
+from malt.tracing.control import origins, resuming, trying
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import negation, truth
@@ -21,16 +21,12 @@ from malt.tracing.core.context import Catcher, check, current, fail, natively, r
 from malt.tracing.core.scalar import Condition
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.copies import original_of
-from malt.tracing.values.exceptions import FOREIGN, InFlight
+from malt.tracing.values.exceptions import FOREIGN, Handled, InFlight, handling, link_context
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.union import Union, split
 
 _FLAGS = ("divide", "over", "under", "invalid")
 _TRACEBACK = Opaque("a traceback", "use the exception and its class")
-
-
-class Handled(list[Raised | None]):
-    """The exceptions of the clauses that are being traced; None if a clause has no use for it."""
 
 
 def _nothing() -> None:
@@ -54,7 +50,8 @@ def try_stmt(
         return protected()
 
     def clean_up(raised: Raised) -> None:
-        final()
+        with handling(raised):
+            final()
         branch(truth(until()), _nothing, lambda: _raise_again(raised))
 
     trying.attempt(protected, Handler((BaseException,), clean_up), orelse=final)
@@ -65,11 +62,8 @@ def _handler(clause: Clause) -> Handler:
     takes_error = body.__code__.co_argcount > 0
 
     def run(raised: Raised | None) -> None:
-        state(Handled).append(raised if takes_error else None)
-        try:
+        with handling(raised if takes_error else None):
             body(raised[0]) if raised and takes_error else body()
-        finally:
-            state(Handled).pop()
 
     return Handler(_classes(classes), run, lambda _: takes_error)
 
@@ -118,8 +112,9 @@ def raised(*given: object) -> BaseException:
 
     def linked(value: object) -> Error:
         error = _instance(value)
-        if error is not FOREIGN and handled and not _has_context(handled[0]):
-            objects.set_slot(error, "__context__", handled[0])
+        link_context(error)
+        if isinstance(error, StopIteration):
+            origins.stopping()
         if error is not FOREIGN and len(given) > 1:
             cause = split(lambda option: option if option is None else _instance(option), given[1])
             objects.set_slot(error, "__cause__", cause)
@@ -127,12 +122,6 @@ def raised(*given: object) -> BaseException:
         return error
 
     return _in_flight(split(linked, given[0]))
-
-
-def _has_context(error: Error) -> bool:
-    """A chain of contexts is cut short, as it could grow with each level of a recursion."""
-    options = error._options if isinstance(error, Union) else [error]
-    return any(isinstance(each, BaseException) and each.__context__ is not None for each in options)
 
 
 def _instance(value: object) -> Any:
@@ -166,7 +155,9 @@ def with_stmt(manager: Any, body: Callable[[object], object]) -> None:
         value = context.enter()
 
         def leave_with(raised: Raised) -> None:
-            branch(context.fail(raised[0]), _nothing, lambda: _raise_again(raised))
+            with handling(raised):
+                is_dealt_with = context.fail(raised[0])
+            branch(is_dealt_with, _nothing, lambda: _raise_again(raised))
 
         trying.attempt(
             lambda: body(value), Handler((BaseException,), leave_with), orelse=context.leave
@@ -226,6 +217,7 @@ class Context(objects.Stateful):
 
     def _exit(self, error: object) -> Condition:
         if isinstance(self.manager, resuming.Coroutine):
+            self.manager.lets_stop_out = isinstance(error, StopIteration)
             more, _, _ = self.manager.advance(_nothing if error is None else resuming.thrown(error))
             check(negation(more), RuntimeError, "generator didn't stop")
             return True

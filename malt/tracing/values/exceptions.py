@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from malt.errors import CompileError
+from malt.signature import objects
 from malt.tracing.core.callers import Lines
-from malt.tracing.core.context import check
+from malt.tracing.core.context import check, state
 from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union
@@ -38,6 +41,28 @@ _LOOKED_AT = (
     "compiled code looks into an exception that a signal handler or a callback has raised"
     "\ncatch it by its class alone, or around the call"
 )
+
+
+class Handled(list[Any]):
+    """Those of the clauses that are being traced, with their lines; None if a clause has no use."""
+
+
+@contextlib.contextmanager
+def handling(raised: object) -> Iterator[None]:
+    state(Handled).append(raised)
+    try:
+        yield
+    finally:
+        state(Handled).pop()
+
+
+def link_context(error: object) -> None:
+    """A chain of contexts is cut short, as it could grow with each level of a recursion."""
+    context = state(Handled)[-1][0] if state(Handled) and state(Handled)[-1] else None
+    options = context._options if isinstance(context, Union) else [context]
+    is_long = any(getattr(each, "__context__", None) is not None for each in options)
+    if context is not None and not is_long and not any(error is x for x in (FOREIGN, *options)):
+        objects.set_slot(error, "__context__", context)
 
 
 class InFlight(Staged, BaseException):

@@ -16,6 +16,9 @@ FORMULAS = {
     "sum": lambda x: np.sum(x * 1e308),
     "integers": lambda x: 7 // x.astype(int),
     "wrapping": lambda x: np.int8(x[0] * 100) + np.int8(100),
+    "store": lambda x: np.zeros(2, np.float32).__setitem__(..., x * 1e300),
+    "cast": lambda x: np.asarray(x * 1e300, np.float32),
+    "after a NaN": lambda x: np.cumsum(np.append(x * 1e308, np.nan)),
     "math": lambda x: math.exp(-1000 * x[0]),
 }
 

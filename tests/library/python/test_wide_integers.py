@@ -1,6 +1,7 @@
 """Python integers beyond 64 bits."""
 
 import itertools
+import math
 import operator
 import random
 
@@ -119,3 +120,30 @@ def test_what_is_still_too_wide():
     with pytest.raises(OverflowError, match=r"64 bits.*test_wide_integers.py:\d+"):
         malt.compile(lambda a: a * a)(2**40)
     check(lambda n: np.zeros(1, np.int64) + n, (MASK,), raises=OverflowError)
+
+
+def test_rounding_a_wide_integer_keeps_it():
+    check(lambda k: (math.floor(h := k * 0x9E3779B97F4A7C15 & MASK), np.isscalar(h)), (2,))
+
+
+def test_a_modular_inverse():
+    check(lambda a, m: pow(a, -2, m), (3, 2**61 - 1), (4, -7), (6, 9), (5, 1), raises=ValueError)
+
+
+def test_an_integer_beside_a_float_that_none_reaches():
+    def f(n):
+        return n < math.inf, -math.inf >= n, n == math.nan, n > 1e19, n < 2.0**63, n <= -(2.0**63)
+
+    check(f, (2**63 - 1,), (-(2**63),), (0,))
+
+
+def test_a_handler_sees_a_product_that_was_not_reduced():
+    def f(a, m):
+        try:
+            h = a * a
+            h %= m
+        except ZeroDivisionError:
+            h += 1
+        return h
+
+    check(f, (3, 0), (3, 5))

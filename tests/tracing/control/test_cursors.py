@@ -1,5 +1,6 @@
 """Iterators and generators as run-time values."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -233,3 +234,95 @@ def span_of(k, n):
 
 def test_a_range_is_a_value():
     check(span_of, (1, 5), (-2, 7))
+
+
+@pytest.mark.parametrize(
+    "wrap", [enumerate, lambda g: map(abs, g), lambda g: zip(g, "ab"), lambda g: (v for v in g)]
+)
+def test_a_wrapped_generator_is_closed_too(wrap):
+    def f(x, log):
+        for _ in wrap(guarded(x, log)):
+            if x[0] > 0:
+                break
+        return log[0]
+
+    check(f, (np.ones(4), np.zeros(1)), (-np.ones(4), np.zeros(1)))
+
+
+def test_a_generator_that_a_variable_holds_is_not_closed():
+    def f(x):
+        for _ in (items := guarded(x, x)):
+            break
+        return list(items)
+
+    assert "unfinished" in refusal(f, np.ones(3)).cause
+
+
+def goes_on_after_an_error(n):
+    items, found = filter(lambda v: 1 // (v - 1) != 5, range(n)), []
+    while True:
+        try:
+            found.append(next(items))
+        except ZeroDivisionError:
+            pass
+        except StopIteration:
+            return found
+
+
+def unpacks_too_many(n):
+    items = iter(range(n))
+    with contextlib.suppress(ValueError):
+        _, _ = items
+    return list(items)
+
+
+def ended_by_its_function(n):
+    items, others = iter(range(n)), iter(range(n))
+    return list(iter(lambda: next(items), 99)), [v for v in map(lambda _: next(others), range(9))]  # noqa: C416, C417
+
+
+@contextlib.contextmanager
+def idle():
+    yield
+
+
+def stopped_in_each_way(n):
+    def below(items):
+        while take(items, 1) < 9:
+            yield 1
+
+    def in_with(items):
+        with idle():
+            take(items, 9)
+
+    found = []
+    for use in (
+        lambda items: list(below(items)),
+        lambda items: sum(next(items) for _ in range(9)),
+        lambda items: [next(items) for _ in range(9) for _ in range(2)],
+        in_with,
+    ):
+        try:
+            use(iter(range(n)))
+        except (StopIteration, RuntimeError) as error:
+            found.append(type(error))
+    return found
+
+
+def exhausted_before_it_grows(n):
+    table = {k: k for k in range(n)}
+    keys = iter(table)
+    total = next(keys) + sum(keys)
+    table[99] = 1
+    return total, next(keys, -1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(goes_on_after_an_error, unpacks_too_many, ended_by_its_function, stopped_in_each_way),
+        exhausted_before_it_grows,
+    ],
+)
+def test_errors_inside_iterators(function):
+    check(function, (5,), (2,))

@@ -412,3 +412,38 @@ def with_jax(x, d):
 
 def test_jax_inside():
     assert [malt.compile(with_jax)(np.ones(3), d) for d in (1, 0)] == [3, 0]
+
+
+def test_the_order_of_clauses_counts_for_each_call_of_a_function():
+    def f(n):
+        def descend(k):
+            return 1 // k if k == 0 else descend(k - 1)
+
+        with contextlib.suppress(ZeroDivisionError), contextlib.suppress(Exception):
+            descend(n)
+        try:
+            descend(n)
+        except ZeroDivisionError:
+            return 1
+        except Exception:
+            return 2
+
+    check(f, (5,))
+
+
+def test_finally_handles_what_is_pending():
+    def f(n, is_bare):
+        try:
+            try:
+                raise KeyError(n)
+            except KeyError as first:
+                try:
+                    first.args[0] // n
+                finally:
+                    if is_bare:
+                        raise
+                    raise IndexError
+        except IndexError as error:
+            return type(error.__context__)
+
+    check(f, (0, True), (1, True), (1, False), raises=(ZeroDivisionError, KeyError))

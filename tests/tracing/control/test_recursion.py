@@ -144,9 +144,15 @@ def lattice(a, b):
     return 1 if a == 0 or b == 0 else lattice(a - 1, b) + lattice(a, b - 1)
 
 
+@functools.lru_cache(None, typed=True)
+def last(n, value):
+    return value if n < 1 else last(n - 1, value)
+
+
 def test_memoised():
     check(memoised, (80,))
     check(lambda n: lattice(n, n), (30,))
+    check(lambda n: (last(n, 1), last(n, 1.0)), (9,))
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.facts import INT_MAX, INT_MIN, MAX_SIZE
-from malt.library.core import folding, masked
+from malt.library.core import float_errors, folding, masked
 from malt.library.core.broadcasting import (
     assign,
     broadcast_shapes,
@@ -264,6 +264,8 @@ def set_item(array: Array, key: object, value: object) -> None:
     is_list = isinstance(value, list | tuple)
     if not isinstance(value, Mixed | Wide):
         value = as_array(value, array.dtype) if is_list else operand(value)
+        if not isinstance(value, Union):
+            float_errors.of_store(value, array.dtype)
     if isinstance(value, Union) and not isinstance(value, Mixed):
         return set_item(array, key, value)
     if not isinstance(value, Array):
