@@ -15,7 +15,7 @@ _BORROWING = (p.load, p.store, p.dim, p.stride, p.address, p.extern)
 def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
     """The small buffers of fixed size that never leave the region that makes them."""
     parents: dict[Var, Var] = {}
-    escaping: set[Var] = set()
+    escaping = set(filter(is_handle, jaxpr.outvars))
     candidates = []
     for eqn in equations(jaxpr):
         op = eqn.primitive

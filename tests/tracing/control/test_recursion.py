@@ -407,3 +407,12 @@ def test_only_a_function_whose_arrays_never_overlap_is_told_so():
     for function, is_disjoint in (overlapping, False), (alone, True):
         passes = malt.compile(function).lower("f64[n]", "f64[n]", "i64").passes
         assert ("disjoint=False" not in passes) == is_disjoint
+
+
+def running(v, n):
+    return np.cumsum(v if n == 0 else running(v, n - 1)[::-1])
+
+
+def test_a_small_array_that_a_function_gives_is_not_on_its_stack():
+    compiled = check(running, (np.arange(4.0), 5))
+    assert "alloca" not in compiled.lower(np.arange(4.0), 5).mlir
