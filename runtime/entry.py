@@ -14,7 +14,7 @@ from malt.runtime import error_state, loader
 from malt.runtime.native import cpython as py
 from malt.runtime.native import signals, threads
 from malt.runtime.native.dispatch import Box, Guard, Input, Message, Table
-from malt.runtime.native.layout import SPARES, Boxed, descriptor_words, scalar_words
+from malt.runtime.native.layout import SPARES, WORD, Boxed, Context, descriptor_words, scalar_words
 from malt.runtime.tracebacks import hide_own_frames
 
 MISSING = object()
@@ -27,7 +27,7 @@ TRUSTED_PREFIX = 2
 _SPARES = (ctypes.c_int64 * SPARES)()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_SPARES))  # results may be freed after this module is
 _PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
-_FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "rows": Box.ROWS}
+_FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "raw": Box.RAW}
 _SHAPES = {
     None: Message.DELIVERED,
     "none": Message.NONE,
@@ -90,6 +90,9 @@ class _Writer:
         return self.words([record.get(field, 0) for record in records for field in range(size)])
 
 
+_LASTING = _Writer()
+
+
 def make_entry(
     executable: Executable,
     inputs: Sequence[Expected],
@@ -145,15 +148,20 @@ def _deliver(
     values: object,
     outside: object,
     caught: object,
-    trail: int,
+    context: int,
+    is_final: bool | None,
 ) -> object:
     """`caught` is the last exception that the call has taken from Python."""
-    callers = []
+    callers, trail = [], ctypes.c_int64.from_address(context + WORD * Context.TRAIL).value
     while trail:
         trail, call = (ctypes.c_int64 * 2).from_address(trail)
         callers += messages[call].lines
+
+    def array_at(handle: int, box: Boxed) -> np.ndarray:
+        return _box_array()(context, _box_address(box), handle, bool(is_final))
+
     try:
-        return messages[number].deliver(values, outside, caught, callers)
+        return messages[number].deliver(values, outside, caught, callers, array_at)
     except BaseException as error:
         hide_own_frames(error)
         raise
@@ -200,23 +208,35 @@ def _guard(holder: Any, name: str, value: Any, writer: _Writer) -> dict[int, int
 
 
 def _words(box: Boxed) -> int:
-    if box.form in ("array", "rows"):
-        return descriptor_words(box.rank if box.form == "array" else 2)
+    if box.form in ("array", "raw"):
+        return descriptor_words(box.rank)
     return scalar_words(box.dtype)
 
 
+def _box(box: Boxed, writer: _Writer) -> dict[int, int]:
+    return {
+        Box.FORM: _FORMS[box.form] if box.form in _FORMS else _PYTHON_FORMS[box.dtype.kind],
+        Box.DTYPE: writer.object(box.dtype),
+        Box.RANK: box.rank,
+        Box.ITEM_BYTES: box.dtype.itemsize,
+        Box.FLAGS: py.WRITEABLE if box.writeable else 0,
+        Box.WORDS: _words(box),
+    }
+
+
+@functools.cache
+def _box_address(box: Boxed) -> int:
+    return _LASTING.records(Box.SIZE, [_box(box, _LASTING)])
+
+
+@functools.cache
+def _box_array() -> Callable[[int, int, int, bool], np.ndarray]:
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_int64] * 4)
+    return signature(loader.runtime_symbol("malt_box_array"))
+
+
 def _message(message: Any, writer: _Writer) -> dict[int, int]:
-    boxes = [
-        {
-            Box.FORM: _FORMS[box.form] if box.form in _FORMS else _PYTHON_FORMS[box.dtype.kind],
-            Box.DTYPE: writer.object(box.dtype),
-            Box.RANK: box.rank,
-            Box.ITEM_BYTES: box.dtype.itemsize,
-            Box.FLAGS: py.WRITEABLE if box.writeable else 0,
-            Box.WORDS: _words(box),
-        }
-        for box in message.boxes
-    ]
+    boxes = [_box(box, writer) for box in message.boxes]
     return {
         Message.SHAPE: _SHAPES[message.direct],
         Message.COUNT: len(boxes),

@@ -21,6 +21,7 @@ _RUNTIME = (
     memory.release,
     memory.is_unique,
     memory.hold_references,
+    memory.new_record,
     threads.run_in_parts,
     threads.run_separately,
     signals.poll,
@@ -30,6 +31,7 @@ _RUNTIME = (
     frames.note_caller,
     dispatch.send,
     dispatch.catch,
+    dispatch.box_array,
     dispatch.dispatch,
 )
 

@@ -19,11 +19,12 @@ from malt.ir import primitives as p
 from malt.ir.callee import Callee
 from malt.ir.dtypes import BOOL
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linking import functions_of
+from malt.ir.linking import every_equation, functions_of
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
 from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal
 from malt.ir.walk import FreeVariables, equations, handle_of, location_of
+from malt.lowering.mlir import counting
 from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
 
 Rule = Callable[["Emitter", JaxprEqn], str | list[str] | None]
@@ -98,6 +99,7 @@ class Emitter(Writer):
         self.dying: list[Var] = []
         """What the current equation uses for the last time. A rule removes what it hands on."""
         self.free = FreeVariables()
+        self._counts_in_line = any(eqn.primitive is p.fetch for eqn in every_equation(jaxpr))
         self._enter(jaxpr, owns_nothing=jaxpr.invars)
         for number, eqn in enumerate(functions_of(jaxpr)):
             name = re.sub(r"\W", "", eqn.params["callee"].name, flags=re.ASCII)
@@ -229,9 +231,14 @@ class Emitter(Writer):
         return self.value(field), "!llvm.ptr"
 
     def retain(self, name: str, aval: Aval) -> None:
+        if self._counts_in_line:
+            return counting.retain(self, CONTEXT, self.owner_pointer(name, aval)[0])
         self.call("malt_retain", [self.owner_pointer(name, aval)])
 
     def release(self, handle: Var) -> None:
+        if self._counts_in_line:
+            owner, _ = self.owner_pointer(self.names[handle], handle.aval)
+            return counting.release(self, CONTEXT, owner)
         self.line(f"memref.dealloc {self.names[handle]} : {type_of(handle.aval)}")
 
     def expected(self, condition: str, truth: bool) -> str:

@@ -311,31 +311,3 @@ def _grow(emitter: Emitter, eqn: JaxprEqn) -> str:
     ):
         fields = emitter.value(f"llvm.insertvalue {value}, {fields}[{position}] : {kind}")
     return emitter.from_descriptor(fields, aval)
-
-
-def _row(emitter: Emitter, rows: Atom, position: Atom) -> str:
-    row = f"!llvm.array<{rows.aval.shape[1]} x i64>"
-    address = f"{pointer_to(emitter, rows)}[{emitter.name(position)}]"
-    return emitter.value(f"llvm.getelementptr {address} : (!llvm.ptr, i64) -> !llvm.ptr, {row}")
-
-
-@lowers(p.stash)
-def _stash(emitter: Emitter, eqn: JaxprEqn) -> None:
-    rows, handle, position = eqn.invars
-    row, name = _row(emitter, rows, position), emitter.name(handle)
-    emitter.retain(name, handle.aval)
-    old = emitter.value(f"llvm.load {row} : !llvm.ptr -> !llvm.ptr")
-    emitter.call("malt_release", [(CONTEXT, "!llvm.ptr"), (old, "!llvm.ptr")])
-    fields = emitter.descriptor(name, handle.aval)
-    emitter.line(f"llvm.store {fields}, {row} : {descriptor_type(handle.aval)}, !llvm.ptr")
-
-
-@lowers(p.fetch)
-def _fetch(emitter: Emitter, eqn: JaxprEqn) -> str:
-    aval = eqn.outvars[0].aval
-    fields = emitter.value(
-        f"llvm.load {_row(emitter, *eqn.invars)} : !llvm.ptr -> {descriptor_type(aval)}"
-    )
-    name = emitter.from_descriptor(fields, aval)
-    emitter.retain(name, aval)
-    return name

@@ -22,7 +22,7 @@ def workspace_bytes(jaxpr: Jaxpr) -> int | None:
     """None if a size is known only at run time, so that the code needs a heap."""
     on_stack, sizes = stack_buffers(jaxpr), {}
     for eqn in equations(jaxpr):
-        if eqn.primitive in (p.grow, p.stash, p.fetch):
+        if eqn.primitive in (p.grow, p.record, p.stash, p.fetch):
             return None
         if eqn.primitive.allocates and (var := eqn.outvars[0]) not in on_stack:
             if (size := fixed_bytes(var.aval)) is None:

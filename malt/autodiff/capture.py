@@ -22,7 +22,7 @@ from malt.tracing.core.context import Unreachable, capturing, check, current, tr
 from malt.tracing.core.copying import inline
 from malt.tracing.core.derivatives import Port, differentiating, is_dense, sizes_of
 from malt.tracing.core.scalar import Scalar
-from malt.tracing.values import containers, lists
+from malt.tracing.values import containers, heap, lists
 from malt.tracing.values.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ def capture(
     with Snapshot(run) as snapshot:
         path = trace_path(snapshot, body, is_conditional=False)
     for node in path.restructured:
-        if not lists.make_growable(node):
+        if not heap.move_again(node) and not lists.make_growable(node):
             with containers.using(node):
                 raise restructuring_error(node)
     if path.restructured:

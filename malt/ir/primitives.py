@@ -183,15 +183,41 @@ grow = Op(
     Effect.READ,
     storage=Storage.OWNED,
 )
+record = Op(
+    "record",
+    "",
+    "A new object on the heap. A `view` of it gives its words.",
+    rules.record,
+    Effect.READ,
+    parameters=[
+        _required("words", int, "its size"),
+        _required("owners", int, "how many of its first words are for `stash`"),
+    ],
+    storage=Storage.OWNED,
+)
+_OWNER = Parameter(
+    "owner",
+    int,
+    "for a record in place of the rows: the word for the handle's owner. `row` is then the word "
+    "for the rest of it, or -1 if it is a record too",
+)
 stash = Op(
     "stash",
     "rows, handle, row",
     "Puts a handle in memory, and keeps its buffer alive.",
     rules.stash,
     Effect.WRITE,
+    parameters=[_OWNER],
     writes=(0,),
 )
-fetch = Op("fetch", "rows, row", "The handle that was stashed there.", rules.fetch, Effect.READ)
+fetch = Op(
+    "fetch",
+    "rows, row",
+    "The handle that was stashed there.",
+    rules.fetch,
+    Effect.READ,
+    parameters=[_OWNER],
+)
 
 # Control. Regions take and give the values that change.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from malt.ir.dtypes import BOOL, FLOAT, INT, part_of
 from malt.ir.jax_api import Jaxpr, JaxprEqn
-from malt.ir.types import Atom, Aval, Handle, is_literal, scalar
+from malt.ir.types import RECORD, Atom, Aval, Handle, is_literal, scalar
 
 Rule = Callable[[JaxprEqn], None]
 
@@ -202,12 +202,20 @@ def grow(eqn: JaxprEqn) -> None:
 _ROWS = Handle.dense_of(INT, [None, None])
 
 
+def record(eqn: JaxprEqn) -> None:
+    _signature(eqn, [], [RECORD])
+
+
+def _table(eqn: JaxprEqn) -> Handle:
+    return RECORD if "owner" in eqn.params else _ROWS
+
+
 def stash(eqn: JaxprEqn) -> None:
-    _signature(eqn, [_ROWS, _handle(eqn.invars[1:]), scalar(INT)], [])
+    _signature(eqn, [_table(eqn), _handle(eqn.invars[1:]), scalar(INT)], [])
 
 
 def fetch(eqn: JaxprEqn) -> None:
-    _signature(eqn, [_ROWS, scalar(INT)], [_handle(eqn.outvars)])
+    _signature(eqn, [_table(eqn), scalar(INT)], [_handle(eqn.outvars)])
 
 
 # Control

@@ -117,3 +117,7 @@ def fixed_bytes(aval: Aval) -> int | None:
     """How many bytes the elements take, if every size is known."""
     sizes = [size for size in aval.shape if size is not None]
     return math.prod(sizes) * aval.dtype.itemsize if len(sizes) == len(aval.shape) else None
+
+
+RECORD = Handle.dense_of(INT, ())
+"""The type of an object on the heap."""

@@ -20,7 +20,17 @@ from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.linear import VariableForms
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
-from malt.ir.types import Atom, Aval, Handle, handle_type, is_handle, is_literal, literal, scalar
+from malt.ir.types import (
+    Atom,
+    Aval,
+    Handle,
+    as_var,
+    handle_type,
+    is_handle,
+    is_literal,
+    literal,
+    scalar,
+)
 from malt.ir.walk import (
     FreeVariables,
     body_of,
@@ -181,6 +191,8 @@ class _Planner:
                 return False
             if op is p.send or (op in (p.stash, p.fetch) and is_shared(handle_of(each))):
                 return False
+            if op is p.stash and "owner" in each.params and is_shared(as_var(each.invars[1])):
+                return False  # a thread borrows such a handle, without its owner
             if op is p.extern and not each.params.get("reentrant"):
                 return False
             if op is p.extern and any(is_handle(a) and is_shared(a) for a in each.invars):

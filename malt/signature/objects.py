@@ -29,6 +29,7 @@ _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 UNMERGEABLE = (set, collections.deque, bytearray)
 """Containers that may change, but not under a condition that is known only at run time."""
 _MUTABLE = (list, dict, types.CellType, BaseException, *UNMERGEABLE)
+HEAP_KEY = "__heap_key__"
 _LINKS = ("__cause__", "__context__")
 
 
@@ -100,7 +101,13 @@ _IMMUTABLE_TYPE = 1 << 8
 
 
 def is_mutable(value: object) -> bool:
-    return isinstance(value, _MUTABLE) or is_record(type(value))
+    """Whether it has slots."""
+    return (isinstance(value, _MUTABLE) or is_record(type(value))) and not is_on_heap(value)
+
+
+def is_on_heap(value: object) -> bool:
+    """Whether it stands for an object whose attributes are in memory, and not in slots."""
+    return HEAP_KEY in type(value).__dict__
 
 
 @_per_class
@@ -141,6 +148,8 @@ USE_AN_ATTRIBUTE = "keep a plain container in an attribute of an ordinary class"
 
 
 def slots(node: object) -> dict[Hashable, Any]:
+    if is_on_heap(node):
+        return {}
     if what := own_behaviour(node):
         raise CompileError(f"{what} is not supported", USE_AN_ATTRIBUTE)
     if isinstance(node, types.CellType):
@@ -247,13 +256,21 @@ def blank(like: object, cls: type | None = None) -> Any:
     return builtin.__new__(cls)  # type: ignore[call-overload]
 
 
+def watches_subclasses(cls: type) -> bool:
+    """Whether the first `__init_subclass__`, which alone Python calls, is the user's."""
+    first = next(base for base in cls.__mro__ if "__init_subclass__" in vars(base))
+    return not is_library(first.__module__)
+
+
 def subclass(cls: type, members: Mapping[str, object]) -> type:
     """One of the same name, made without the user's `__init_subclass__` and metaclass's hooks."""
     body = {"__slots__": (), "__module__": cls.__module__}
     bases: tuple[type, ...] = (cls,)
-    own = (base for base in cls.__mro__ if not is_library(base.__module__))
-    if any("__init_subclass__" in vars(base) for base in own):  # Python calls only the first
-        bases = (type(cls.__name__, (), {**body, "__init_subclass__": lambda _: None}), cls)
+    if watches_subclasses(cls):
+        bases = (
+            type(cls.__name__, (), {"__slots__": (), "__init_subclass__": lambda _: None}),
+            cls,
+        )
     new: Any = abc.ABCMeta.__new__ if isinstance(cls, abc.ABCMeta) else type.__new__
     return new(type(cls), cls.__name__, bases, {**body, "__hash__": cls.__hash__, **members})
 
@@ -274,9 +291,10 @@ def identical(a: object, b: object) -> bool:
 
 
 def become(node: object, cls: type) -> None:
-    """Give one of the tracer's lists another representation, without any attribute of the old.
+    """Give one of the tracer's objects another representation, without any attribute of the old.
 
-    Any number of variables may refer to the list, so it has to stay the same object.
+    Any number of variables may refer to it, so it has to stay the same object.
     """
-    vars(node).clear()
-    node.__class__ = cls
+    if not is_on_heap(node):
+        set_slots(node, {})
+    vars(object)["__class__"].__set__(node, cls)

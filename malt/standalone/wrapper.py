@@ -50,6 +50,7 @@ _CALLED_BY_KERNELS = (
     memory.is_unique,
     memory.grow,
     memory.hold_references,
+    memory.new_record,
     hooks.send,
 )
 _THROUGH_HOOKS = {

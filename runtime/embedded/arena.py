@@ -6,12 +6,12 @@ asked for. `lowering/workspace.py` works out how much that can take.
 
 from __future__ import annotations
 
-from malt.runtime.native.layout import Context
+from malt.runtime.native.layout import Context, Header
 from malt.runtime.native.words import Word, native
 
 ALIGNMENT = 16
 """Also the size of a block's header."""
-_REFERENCES, _BYTES = -2, -1
+_REFERENCES, _BYTES = Header.REFERENCES, -2
 
 
 @native("vppl")

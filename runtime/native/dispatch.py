@@ -95,7 +95,7 @@ class Message:
 
 class Box:
     FORM, DTYPE, RANK, ITEM_BYTES, FLAGS, WORDS, SIZE = range(7)
-    BOOL, INT, FLOAT, COMPLEX, SCALAR, ARRAY, ROWS = range(7)
+    BOOL, INT, FLOAT, COMPLEX, SCALAR, ARRAY, RAW = range(7)
 
 
 @native("lpp")
@@ -311,7 +311,7 @@ def _give_owner(context: Word, array: Word, owner: Word) -> Word:
 
 
 @native("ppppl")
-def _box_array(context: Word, box: Word, handle: Word, is_final: Word) -> Word:
+def box_array(context: Word, box: Word, handle: Word, is_final: Word) -> Word:
     if not handle[Descriptor.OWNER]:
         return _new_reference(address_of(py.none))
     rank = box[Box.RANK]
@@ -336,26 +336,12 @@ def _box_array(context: Word, box: Word, handle: Word, is_final: Word) -> Word:
 
 
 @native("ppppl")
-def _box_rows(context: Word, box: Word, handle: Word, is_final: Word) -> Word:
-    count = handle[Descriptor.SIZES] if handle[Descriptor.OWNER] else 0
-    result = py.new_tuple(count)
-    for position in range(count if result else 0):
-        row = handle[Descriptor.DATA] + WORD * position * handle[Descriptor.SIZES + 1]
-        item = _box_array(context, box, row, is_final)
-        if not item:
-            py.decref(result)
-            return 0
-        py.set_tuple_item(result, position, item)
-    return result
-
-
-@native("ppppl")
 def _box(context: Word, box: Word, slot: Word, is_final: Word) -> Word:
     form = box[Box.FORM]
     if form == Box.ARRAY:
-        return _box_array(context, box, slot, is_final)
-    if form == Box.ROWS:
-        return _box_rows(context, box, slot, is_final)
+        return box_array(context, box, slot, is_final)
+    if form == Box.RAW:
+        return py.new_long(slot)
     if form == Box.SCALAR:
         return py.new_scalar(slot, box[Box.DTYPE], 0)
     if form == Box.FLOAT:
@@ -386,13 +372,14 @@ def _read_message(context: Word, number: Word, is_final: Word) -> Word:
         slot += WORD * box[Box.WORDS]
     if not values or message[Message.SHAPE] == Message.TUPLE:
         return values
-    arguments = stack_words(5)
+    arguments = stack_words(6)
     arguments[0] = py.new_long(number)
     arguments[1] = values
     arguments[2] = context[Context.OUTSIDE]
     arguments[3] = context[Context.CAUGHT] if context[Context.CAUGHT] else address_of(py.none)
-    arguments[4] = py.new_long(context[Context.TRAIL])
-    result = py.vectorcall(table[Table.DELIVER], arguments, 5, 0)
+    arguments[4] = py.new_long(context)
+    arguments[5] = address_of(py.true) if is_final else address_of(py.none)
+    result = py.vectorcall(table[Table.DELIVER], arguments, 6, 0)
     py.decref(arguments[0])
     py.decref(arguments[4])
     py.decref(values)

@@ -39,18 +39,27 @@ class Context:
 
     LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
     TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE, LOCKS = range(8, 15)
-    DEEPEST, FLOOR, TRAIL, CAUGHT = range(15, 19)
-    OUTBOX = 19
+    DEEPEST, FLOOR, TRAIL, CAUGHT, RECORDS = range(15, 20)
+    OUTBOX = 20
     """Where the values of a message start."""
 
 
 class Header:
     """Precedes a buffer's data; the fields are counted back from there."""
 
-    REFERENCES, NEXT, PREVIOUS, CAPACITY, BLOCK, ROW_WORDS, BYTES, CAPSULE = range(-8, 0)
+    NEXT, PREVIOUS, CAPACITY, BLOCK, BYTES, CAPSULE, ROW_WORDS, REFERENCES = range(-8, 0)
     SIZE = 64
     # In a result that Python holds, `NEXT` is the table of spares.
     # `ROW_WORDS` is positive for a table of handles. For a tape it is -1 less its spare's number.
+
+
+class Record:
+    """An object on the heap. Its first words are owners, which are released with it.
+
+    Its header is the last two words of a buffer's, with `MARK + owners * LONGEST + words` for rows.
+    """
+
+    HEADER_WORDS, LONGEST, MARK = 2, 256, 1 << 32
 
 
 class Descriptor:
@@ -62,7 +71,7 @@ class Boxed:
     """How one value of a message becomes a Python object."""
 
     form: str
-    """"python" or "scalar" for a number, "array", or "rows" for a list of arrays."""
+    """"python" or "scalar" for a number, "array", or "raw" for the address of a handle."""
     dtype: np.dtype
     rank: int
     writeable: bool = True

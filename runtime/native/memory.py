@@ -7,13 +7,14 @@ released ones, so that a loop in its steady state allocates nothing.
 from __future__ import annotations
 
 from malt.runtime.native import host
-from malt.runtime.native.layout import MAX_ARGUMENTS, WORD, Context, Descriptor, Header
+from malt.runtime.native.layout import MAX_ARGUMENTS, WORD, Context, Descriptor, Header, Record
 from malt.runtime.native.words import Word, native
 
 _POOL_LENGTH = 32
 _SMALL = 256
 _SLACK = 1 << 20
 _PATIENCE = 16
+_LARGEST_SLAB = 1 << 16
 
 
 @native("vp")
@@ -161,17 +162,78 @@ def retain(owner: Word) -> None:
         owner[Header.REFERENCES] += 1
 
 
-@native("vpp")
-def release(context: Word, owner: Word) -> None:
+@native("ppp")
+def _let_go(dead: Word, owner: Word) -> Word:
+    """Drop a reference. What has none left joins the list `dead`, which runs through the counts."""
     if owner < MAX_ARGUMENTS:
-        return
+        return dead
     owner[Header.REFERENCES] -= 1
     if owner[Header.REFERENCES]:
-        return
-    row = owner
-    while owner[Header.ROW_WORDS] > 0 and row < owner + owner[Header.BYTES]:
-        release(context, row[Descriptor.OWNER])
-        row += WORD * owner[Header.ROW_WORDS]
+        return dead
+    owner[Header.REFERENCES] = dead
+    return owner
+
+
+@native("vpp")
+def release(context: Word, owner: Word) -> None:
+    """It is a loop, as a chain of objects may be longer than any stack."""
+    dead = _let_go(0, owner)
+    while dead:
+        owner = dead
+        dead = owner[Header.REFERENCES]
+        shape = owner[Header.ROW_WORDS]
+        if shape >= Record.MARK:
+            for word in range((shape - Record.MARK) // Record.LONGEST):
+                dead = _let_go(dead, owner[word])
+            _free_record(context[Context.RECORDS], owner, shape & (Record.LONGEST - 1))
+        else:
+            row = owner
+            while shape > 0 and row < owner + owner[Header.BYTES]:
+                dead = _let_go(dead, row[Descriptor.OWNER])
+                row += WORD * shape
+            _free_buffer(context, owner)
+
+
+@native("vppl")
+def _free_record(lists: Word, record: Word, words: Word) -> None:
+    record[0] = lists[words]
+    lists[words] = record
+
+
+@native("lpl")
+def _more_records(context: Word, words: Word) -> Word:
+    """Cut a new buffer into free records. It stays until the call ends, and so do cycles."""
+    if not context[Context.RECORDS]:
+        context[Context.RECORDS] = allocate(context, WORD * Record.LONGEST)
+        if not context[Context.RECORDS]:
+            return 0
+        for word in range(Record.LONGEST):
+            context[Context.RECORDS][word] = 0
+    lists = context[Context.RECORDS]
+    lists[0] += lists[0] // 4 + _SMALL if lists[0] < _LARGEST_SLAB else 0
+    size = WORD * (Record.HEADER_WORDS + words)
+    count = lists[0] // size + 1
+    slab = allocate(context, count * size)
+    for number in range(count if slab else 0):
+        _free_record(lists, slab + (count - number) * size - WORD * words, words)
+    return slab
+
+
+@native("ppll")
+def new_record(context: Word, words: Word, owners: Word) -> Word:
+    """One with a single reference, or 0. There is a list of the free ones of each size."""
+    if not context[Context.RECORDS] or not context[Context.RECORDS][words]:
+        if not _more_records(context, words):
+            return 0
+    record = context[Context.RECORDS][words]
+    context[Context.RECORDS][words] = record[0]
+    record[Header.REFERENCES] = 1
+    record[Header.ROW_WORDS] = Record.MARK + owners * Record.LONGEST + words
+    return record
+
+
+@native("vpp")
+def _free_buffer(context: Word, owner: Word) -> None:
     disown(context, owner)
     if owner[Header.ROW_WORDS] < 0:
         if not host.leave_spare(context, owner, -1 - owner[Header.ROW_WORDS]):

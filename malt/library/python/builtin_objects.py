@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 import sys
@@ -13,16 +12,14 @@ from typing import Any, TextIO
 import numpy as np
 
 from malt.library.core.registry import implements
-from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary import messages, plain_messages
 from malt.tracing.control.calls import call
-from malt.tracing.core import nests
-from malt.tracing.core.array import Array, Shape, memory_order
+from malt.tracing.core.array import Shape
 from malt.tracing.core.context import current, natively, refuse, user_location
 from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import walk
+from malt.tracing.values import heap, walk
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.lists import List
@@ -38,7 +35,9 @@ def type_of(value: object, /) -> type:
     if isinstance(value, Staged):
         kind = getattr(value, "python_type", None)
         return kind or value.needed("for its type")
-    return list if type(value) is List else tuple if type(value) is Shape else type(value)
+    return (
+        list if type(value) is List else tuple if type(value) is Shape else heap.plain_class(value)
+    )
 
 
 @implements(isinstance, folds=False)
@@ -58,7 +57,7 @@ def _issubclass(cls: object, classes: object, /) -> bool:
 def _hasattr(value: object, name: str, /) -> Condition:
     if isinstance(value, Staged):
         return hasattr(type_of(value), name)
-    found = getattr(value, name, UNBOUND)
+    found = heap.attribute(value, name)
     if isinstance(found, Union) and any(option is UNBOUND for option in found._options):
         return found._tag != [option is UNBOUND for option in found._options].index(True)
     return found is not UNBOUND
@@ -67,8 +66,9 @@ def _hasattr(value: object, name: str, /) -> Condition:
 @implements(getattr, folds=False, splits=False)
 def _getattr(value: object, name: str, /, *default: object) -> object:
     def read(value: object, name: str) -> object:
-        found = natively(getattr, value, name, *[UNBOUND] * len(default))
-        return unless_unbound(found, lambda: default[0]) if default else found
+        if not default:
+            return natively(getattr, value, name)
+        return unless_unbound(heap.attribute(value, name), lambda: default[0])
 
     return split(read, value, name)
 
@@ -125,36 +125,9 @@ def _warn(
     )
 
 
-@implements(copy.copy, folds=False)
-def _copy(x: object) -> object:
-    return (
-        nests.copy(x, memory_order([x]))
-        if isinstance(x, Array)
-        else walk.copied(x, lambda item: item)
-    )
-
-
-@implements(copy.deepcopy, folds=False)
-def _deepcopy(x: object) -> object:
-    copies: dict[int, object] = {}
-
-    def deep(value: object) -> object:
-        if isinstance(value, Union | objects.Stateful) and walk.holds_mutable(
-            tuple(walk.children(value))
-        ):
-            refuse("`deepcopy` of this value is not supported", "copy its arrays one by one")
-        if id(value) not in copies:
-            copies[id(value)] = (
-                _copy(value) if isinstance(value, Array) else walk.copied(value, deep)
-            )
-        return copies[id(value)]
-
-    return deep(x)
-
-
 @implements(dataclasses.replace, folds=False)
 def _replace(obj: Any, /, **changes: object) -> object:
     fields = {
         field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init
     }
-    return call(type(obj), **{**fields, **changes})
+    return call(heap.plain_class(obj), **{**fields, **changes})

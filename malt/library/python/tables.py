@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+import enum
 import operator
 import zlib
 from collections.abc import Callable, Hashable, Iterable
@@ -15,7 +17,9 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core import limbs
 from malt.library.core.algorithm import algorithm
+from malt.library.core.registry import implements
 from malt.signature import objects
+from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
@@ -29,10 +33,10 @@ from malt.tracing.control.iteration import (
     for_each,
 )
 from malt.tracing.control.operators import item_of
-from malt.tracing.control.truth import compare, truth
+from malt.tracing.control.truth import matches, truth
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, fail, refuse, trusted
+from malt.tracing.core.context import check, fail, natively, refuse, state, trusted
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -44,8 +48,11 @@ from malt.tracing.core.scalar import (
     dtype_of,
     is_number,
 )
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import escapes, heap, walk
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.lists import GrowableList, List, share
+from malt.tracing.values.copies import Copies, locator
+from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.wide import Wide
@@ -78,13 +85,51 @@ def _hash(key: Any) -> Scalar:
         return _mixed(apply(p.bitcast, number, dtype=INT))
     if key is None or isinstance(key, str):
         return as_scalar(np.int64(zlib.crc32(ascii(key).encode())))
-    if isinstance(key, Array | list | dict | set):
+    if objects.is_record(type(key)) and not isinstance(key, Staged):
+        return _hash_of_object(key)
+    if isinstance(key, enum.Enum):
+        return _hash(key.value if isinstance(key, int | float | str) else key.name)
+    if isinstance(key, Array | list | dict | set | Collection):
         fail(TypeError, "unhashable type")
     name = "str that holds run-time values" if isinstance(key, Text) else type(key).__name__
     refuse(
         f"a `{name}` cannot be a key of a dict or a set that changes at run time",
         "use numbers, constant strings and tuples of them",
     )
+
+
+def _hash_of_object(key: Any) -> Scalar:
+    cls = heap.plain_class(key)
+    if cls.__hash__ is None:
+        fail(TypeError, f"unhashable type: '{cls.__name__}'")
+    if cls.__hash__ is object.__hash__:
+        if objects.is_on_heap(key):
+            return _mixed(heap.address_of(key))
+        if locator(key) is None or not escapes.is_chosen(escapes.CALLERS):
+            escapes.needs_identity(key, f"this `{cls.__name__}` cannot be a key")
+        return as_scalar(np.int64(list(state(Copies)).index(id(key))))
+    if dataclasses.is_dataclass(cls) and is_synthesised(cls.__hash__):  # type: ignore[arg-type]
+        fields = (each for each in dataclasses.fields(cls) if each.compare)
+        return _hash(tuple(getattr(key, each.name) for each in fields))
+    outer, state(_Hashing).is_on = state(_Hashing).is_on, True
+    try:
+        return _hash(call(cls.__hash__, key))
+    finally:
+        state(_Hashing).is_on = outer
+
+
+class _Hashing:
+    is_on = False
+    """Whether a `__hash__` of the user's is being traced for a table, which needs just any hash."""
+
+
+@implements(hash, folds=False, splits=False)
+def _builtin_hash(value: object, /) -> object:
+    if state(_Hashing).is_on:
+        return Scalar(_hash(value).atom, python=True)
+    if walk.holds_staged(value) or walk.holds_mutable(value):
+        refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
+    return natively(hash, value)
 
 
 def _mixed(bits: Scalar) -> Scalar:
@@ -96,7 +141,7 @@ def _mixed(bits: Scalar) -> Scalar:
 def _search(table: _Table, key: object, code: Scalar) -> tuple[Size, Size]:
     """A key's entry, and the entry before that in its chain."""
     entry, previous = int(table._buckets[code & (len(table._buckets) - 1)]), _END
-    while entry >= 0 and not truth(compare(table._keys.storage.get(entry), "==", key)):
+    while entry >= 0 and not matches(table._keys.storage.get(entry), key):
         entry, previous = table._next.storage.get(entry), entry
     return entry, previous
 
@@ -143,8 +188,8 @@ class _Table(Collection):
         self.length: Size = 0
 
     def copy(self) -> _Table:
-        result = objects.blank(self)
-        vars(result).update(vars(self), _buckets=nests.copy(self._buckets))
+        result = heap.shallow_copy(self)
+        result._buckets = nests.copy(self._buckets)
         result._keys, result._values, result._codes, result._next = (
             column.copy() for column in self._columns()
         )
@@ -168,7 +213,7 @@ class _Table(Collection):
         return branch(entry >= 0, lambda: self._values.storage.get(entry), missing)
 
     def _write(self, key: object, value: object) -> None:
-        share(value)
+        heap.share((key, value))
         entry, _, code = self._locate(key)
 
         def insert() -> None:
@@ -329,7 +374,7 @@ class GrowableDict(_Table):
             self._write(key, default)
             return default
 
-        share(default)
+        heap.share((key, default))
         return self._read(key, insert)
 
     def keys(self) -> _View:

@@ -91,7 +91,8 @@ class Classes:
             for base in cls.__mro__:
                 if not objects.is_library(base.__module__):
                     self.watch(base)
-            if objects.has_traced_methods(cls) and (overrides := self._overrides(cls)):
+            overrides = self._overrides(cls) if objects.has_traced_methods(cls) else {}
+            if overrides or (objects.is_record(cls) and objects.watches_subclasses(cls)):
                 methods = {k: v for k, v in overrides.items() if not isinstance(v, Source)}
                 self._substitutes[cls] = subclass = objects.subclass(cls, methods)
                 state(Originals).add(subclass, cls)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,22 +13,21 @@ import jax
 import numpy as np
 
 from malt.errors import Location
-from malt.ir import primitives as p
-from malt.ir.builder import Block
-from malt.ir.types import Atom, Aval, Handle, is_literal
-from malt.runtime.native.layout import Boxed
+from malt.ir.types import Atom, Aval, is_handle
+from malt.runtime.native.layout import Boxed, Descriptor
 from malt.signature import objects
+from malt.tracing.boundary.decoding import Decoder, filled, word_at
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
 from malt.tracing.core.context import (
     UserGlobals,
-    current,
     refuse,
     state,
 )
 from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import MARKER, Deferred, Staged
-from malt.tracing.values import lists, walk
+from malt.tracing.values import escapes, lists, walk
+from malt.tracing.values.basic_kinds import Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import (
     Copies,
@@ -43,10 +42,12 @@ from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.exceptions import FOREIGN, Wording
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.random_source import RandomSource
-from malt.tracing.values.storage import Storage
+from malt.tracing.values.references import Ref, key_of
+from malt.tracing.values.storage import StorageKind
 from malt.tracing.values.union import Union
 from malt.tracing.values.wide import Wide, from_limbs
 
+_CYCLIC = "an object that contains itself cannot leave compiled code"
 _Contents = Callable[[Delivery], Mapping[Hashable, object]]
 """A recipe for the slots of a mutable object."""
 
@@ -72,8 +73,9 @@ class Message:
         outside: Sequence[object],
         caught: object,
         callers: Sequence[Location],
+        array_at: Callable[[int, Boxed], np.ndarray],
     ) -> Any:
-        return self.recipe(Delivery(values, outside, {}, caught, callers))
+        return self.recipe(Delivery(values, outside, {}, caught, callers, array_at))
 
     def __repr__(self) -> str:
         return self.label
@@ -98,6 +100,7 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises = by_value, raises
+        self._decoder = Decoder(self.export, _real_class)
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
     def leaf(
@@ -125,7 +128,7 @@ class Exporter:
 
             self._recipes[key] = (value, once)
         elif self._recipes[id(value)][1] is _cyclic:
-            _cyclic(None)
+            escapes.needs_identity(value, _CYCLIC)
         return self._recipes[id(value)][1]
 
     def _export(self, value: object) -> Recipe:
@@ -142,6 +145,8 @@ class Exporter:
             return lambda delivery: delivery.caught
         if isinstance(value, Wide):
             value = Deferred((from_limbs, value.low < 0, *value.limbs))
+        if objects.is_on_heap(value):
+            return self._in_memory(Ref(key_of(value)), value)
         if isinstance(value, Collection):
             value = Deferred(value.exported())
         if isinstance(value, Wording) and not self._raises:
@@ -201,7 +206,9 @@ class Exporter:
         return lambda _: value
 
     def _fresh(self, value: object) -> Callable[[Delivery], Any]:
-        contents = self.contents(lists.unshared(value))
+        if isinstance(value, lists.GrowableList):
+            return self._in_memory(StorageKind(value.storage.item), value.storage)
+        contents = self.contents(value)
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else _real_class(type(value))
         like = objects.blank(value, cls)
@@ -212,31 +219,22 @@ class Exporter:
 
     def contents(self, node: object) -> _Contents:
         if isinstance(node, objects.Stateful):
-            return self._stored(node.storage)  # type: ignore[attr-defined]
+            storage = node.storage  # type: ignore[attr-defined]
+            items = self._in_memory(StorageKind(storage.item), storage)
+            return lambda delivery: dict(enumerate(items(delivery)))
         recipes = {key: self.export(item) for key, item in objects.slots(node).items()}
         return lambda delivery: {key: recipe(delivery) for key, recipe in recipes.items()}
 
-    def _stored(self, storage: Storage) -> _Contents:
-        """A list in memory leaves as whole columns, with the recipe of one item for each row."""
-        builder, avals = current().builder, storage.item.avals()
-        length = self.export(storage.length)
-        columns = [
-            self.leaf(column.buffer, "rows", aval)
-            if isinstance(aval, Handle)
-            else self.leaf(column.buffer, "array")
-            for column, aval in zip(storage.columns, avals)
-        ]
-        row = Exporter(by_value=True)
-        with builder.inside(Block()):
-            parameters = [builder.parameter(aval) for aval in avals]
-            item = row.export(storage.item.build(iter(parameters)))
-        readers = [_reader(atom, box, parameters) for atom, box in zip(row.atoms, row.boxes)]
+    def _in_memory(self, kind: Kind, value: object) -> Callable[[Delivery], Any]:
+        """For a record, or for the storage of a list."""
+        atoms, read = kind.atoms(value), self._decoder.reader(kind)
+        parts = [self.leaf(atom, "raw" if is_handle(atom) else "python") for atom in atoms]
 
-        def recipe(delivery: Delivery) -> dict[Hashable, object]:
-            count = length(delivery)
-            data = [read([column(delivery)[:count] for column in columns]) for read in readers]
-            rows = zip(*data) if data else [()] * count
-            return {n: item(Delivery(values, (), {})) for n, values in enumerate(rows)}
+        def recipe(delivery: Delivery) -> object:
+            row = [part(delivery) for part in parts]
+            if isinstance(kind, Ref):
+                row = [word_at(row[0], Descriptor.DATA)]
+            return filled(read(row, delivery), delivery)
 
         return recipe
 
@@ -255,26 +253,8 @@ def _real_class(cls: type) -> Any:
     return original_of(cls)
 
 
-def _reader(
-    atom: Atom, box: Boxed, parameters: Sequence[Atom]
-) -> Callable[[list[np.ndarray]], Iterable[object]]:
-    """Gives the values that one atom of a list's items takes, from the list's columns."""
-    if box.form == "rows":
-        refuse("a list of lists of arrays cannot leave compiled code", "stack the inner lists")
-    made = None if is_literal(atom) else current().builder.definitions.get(atom)
-    if made is not None and made.primitive is p.convert:  # the tag of a number
-        return _reader(made.invars[0], box, parameters)
-    if made is not None:  # a JAX scalar
-        if "body" not in made.params:
-            refuse("these growing inner lists cannot leave compiled code", "make each an array")
-        position = parameters.index(made.params["body"].outvars[0])
-        return lambda columns: [np.asarray(value) for value in columns[position]]
-    position = parameters.index(atom)
-    return lambda columns: columns[position].tolist() if box.form == "python" else columns[position]
-
-
 def _cyclic(_: object) -> NoReturn:
-    refuse("an object that contains itself cannot leave compiled code")
+    refuse(_CYCLIC)
 
 
 def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:

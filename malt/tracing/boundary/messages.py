@@ -12,6 +12,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL
 from malt.ir.operations import Op
 from malt.ir.types import Atom, literal, scalar
+from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -23,6 +24,7 @@ from malt.tracing.core.context import (
     refuse,
 )
 from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.values import walk
 from malt.tracing.values.copies import Delivery, Recipe
 from malt.tracing.values.exceptions import FOREIGN, Foreign
 from malt.tracing.values.jax_value import JaxValue
@@ -88,6 +90,9 @@ def exit_if(
 
 def finish(result: object) -> None:
     """Return from the compiled function."""
+    for each in walk.leaves(result):
+        if isinstance(each, Union) and any(option is UNBOUND for option in each._options):
+            split(lambda _: None, each)  # which raises for an attribute that is not set
     items = result if type(result) is tuple else (result,)
     counts = [len(each._options) for each in items if isinstance(each, Mixed)]
     if counts and math.prod(counts) <= _MOST_RETURNS:  # so that no Python need run to box them

@@ -18,7 +18,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES
 from malt.runtime.native.layout import SHARE
@@ -34,7 +33,6 @@ from malt.tracing.boundary.namespaces import Globals, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters, Stager
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
-    TraceAgain,
     UserGlobals,
     current,
     natively,
@@ -42,7 +40,7 @@ from malt.tracing.core.context import (
     state,
 )
 from malt.tracing.core.scalar import PYTHON_DTYPES
-from malt.tracing.values import kinds, lists
+from malt.tracing.values import escapes, lists
 from malt.tracing.values.basic_kinds import Number
 from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe, original_of
 from malt.tracing.values.jax_value import JaxValue
@@ -262,18 +260,7 @@ class Outside:
         return Opaque(f"an object of type `{type(value).__name__}`", hint, value)
 
     def check_unchanged(self) -> None:
-        for node, before, location in state(kinds.Frozen):
-            if not objects.same_slots(before, objects.slots(node)):
-                if isinstance(node, list) and current().policy.shared_items is None:
-                    current().policy.shared_items = {}
-                    raise TraceAgain
-                name = "list" if isinstance(node, list) else type(node).__name__
-                raise CompileError(
-                    f"a `{name}` is changed after compiled code has had to copy it here",
-                    "keep data that changes in arrays, instead of in objects that a run-time list "
-                    "or several variables share",
-                    location,
-                )
+        escapes.check_copies()
         for real, copy in self._copies.values():
             if isinstance(real, collections.defaultdict):
                 if original_of(copy.default_factory) is not real.default_factory:

@@ -21,6 +21,7 @@ from malt.signature.binding import Argument
 from malt.tracing.boundary import messages, raising
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import memoised
+from malt.tracing.control.branches import trace_path
 from malt.tracing.control.calls import Rewritings
 from malt.tracing.control.functions import Functions
 from malt.tracing.control.iteration import SHORT
@@ -33,19 +34,26 @@ from malt.tracing.core.context import (
     Trace,
     TraceAgain,
     Unreachable,
+    current,
+    refuse,
+    state,
     tracing,
     user_location,
 )
 from malt.tracing.core.policy import Policy
 from malt.tracing.core.protocols import JaxBridge, Library
 from malt.tracing.core.scalar import Scalar
-from malt.tracing.core.work import Work
-from malt.tracing.values import walk
+from malt.tracing.core.work import Inlined, Shared, Work
+from malt.tracing.values import escapes, walk
 from malt.tracing.values.constant_tables import LookedUp
+from malt.tracing.values.escapes import Frozen
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.references import Heap
+from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.union import Union
 
-_CHOICES = "pinned unrolled in_memory unrolls_short_loops outlined inlined memoised".split()
+_MOST_ROUNDS = 16
+_CHOICES = "pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap".split()
 """What a compilation that fails leaves as it was in the policy."""
 
 
@@ -100,7 +108,6 @@ class _Attempts:
         self._first_need: CompileError | None = None
         self._first_failure: CompileError | None = None
         self._may_unroll = self._unrolls_first = False
-        policy.shared_items = None
 
     def supply(self, trace: Trace, need: NeedsValue) -> CompileError | None:
         """Make the value known in the next trace; or else give the error."""
@@ -143,6 +150,9 @@ class _Attempts:
             return
         elif outlined:
             return policy.inlined.update(helpers or outlined)
+        elif policy.on_heap:
+            policy.on_heap = None
+            return
         self._forget(*self._before)
         raise self._first_failure
 
@@ -169,12 +179,15 @@ def _trace(
             outside.check_unchanged()
             messages.finish(result)
 
-        in_versions(version)
+        _until_settled(version, lambda: in_versions(version))
 
     try:
         raising.staging_errors(body)
     except Unreachable:
         pass
+    except (CompileError, NeedsValue):
+        escapes.escape_changed()  # which may be the cause
+        raise
     outside.check_unchanged()
     jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
     trace.spend(weight=sum(weight(each.eqns) for each in bodies_of(jaxpr)))
@@ -186,6 +199,31 @@ def _trace(
         trace.policy.raised_flags,
         outside.holds_gil,
         outside.generators,
+    )
+
+
+def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:
+    """Trace the whole function until the kinds of the objects on the heap stop widening."""
+    trace, heap = current(), state(Heap)
+    if not trace.policy.on_heap:
+        return run()
+    for _ in range(_MOST_ROUNDS):
+        heap.has_widened = False
+        with Snapshot(reach) as snapshot, trace.without(Shared), trace.without(Inlined):
+            try:
+                path = trace_path(snapshot, run, is_conditional=False)
+            except (CompileError, NeedsValue):
+                if not heap.has_widened:
+                    raise
+                snapshot.restore()
+        if not heap.has_widened:
+            trace.builder.absorb(path.block)
+            raise Unreachable
+        state(Frozen).clear()
+        state(Functions).failed = None
+    refuse(
+        "an attribute of an object, or an item of a list, has a new type each time that it is set",
+        "keep each tuple's length and each array's rank the same",
     )
 
 

@@ -13,7 +13,7 @@ from malt.ir.types import Atom
 from malt.tracing.boundary import raising
 from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known, nonzero
-from malt.tracing.values import containers, kinds, lists
+from malt.tracing.values import containers, heap, kinds, lists
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Scope
 from malt.tracing.values.snapshot import Slot, Snapshot
 
@@ -68,7 +68,7 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
                 path.values[RESULT] = result
                 if not path.restructured:
                     scope = Scope(trace.builder.is_outer, snapshot.is_old)
-                    path.kinds = kinds.describe_all(path.values, scope)
+                    path.kinds = heap.kinds_of(path.values, scope)
     finally:
         trace.depth = outer
     snapshot.restore()
@@ -92,7 +92,7 @@ def restructuring_error(container: object) -> CompileError:
 def move_into_memory(nodes: Iterable[object], source: object = None) -> None:
     """Let containers change their structure at run time; or else ask for what decides that."""
     for node in nodes:
-        if not lists.make_growable(node):
+        if not heap.move_again(node) and not lists.make_growable(node):
             with containers.using(node):
                 raise NeedsValue(source, restructuring_error(node))
 

@@ -44,7 +44,7 @@ from malt.tracing.core.context import (
 from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import Scalar, as_numpy_is_told, known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import containers, walk
+from malt.tracing.values import containers, heap, walk
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
@@ -327,6 +327,7 @@ def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object])
                 f"a `{cls.__name__}` cannot have attributes that hold run-time values",
                 "use a class that has no built-in base",
             )
+    heap.made(instance)
     return instance
 
 

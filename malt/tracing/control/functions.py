@@ -47,7 +47,7 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Size, atom_of, python_value
 from malt.tracing.core.work import Inlined, Shared
-from malt.tracing.values import kinds, walk
+from malt.tracing.values import escapes, kinds, walk
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Number, Scope
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.exceptions import FOREIGN, InFlight, handling
@@ -248,7 +248,7 @@ def _emit(function: _Function, reach: Reach, frames: int) -> object:
     for (name, key), value in given.items():
         objects.set_slot(reach.node(name), key, value)
     for name in function.frozen:
-        kinds.freeze_one(reach.node(name))
+        escapes.freeze(reach.node(name))
     split(lambda option: _raise_here(option, Lines() if function.is_open else lines), raised)
     return result
 
@@ -332,7 +332,7 @@ class _Tracer:
         for (name, key), kind in function.entry.items():
             atoms = iter([builder.parameter(aval) for aval in kind.avals()])
             objects.set_slot(reach.node(name), key, reach.resolved(kind).build(atoms))
-        first_frozen = len(state(kinds.Frozen))
+        first_frozen = len(state(escapes.Frozen))
         with Snapshot(reach.node(ARGUMENTS)) as inside:
             try:
                 outcome = raising.staging_errors(self._outcome)
@@ -417,7 +417,7 @@ class _Tracer:
 
     def _lift_frozen(self, first: int) -> None:
         """What the body has copied of its caller's objects is frozen after each call instead."""
-        frozen, names = state(kinds.Frozen), self._function.reach.names
+        frozen, names = state(escapes.Frozen), self._function.reach.names
         for entry in frozen[first:]:
             node, contents, _ = entry
             is_callers = id(node) in names or id(node) in state(Copies)

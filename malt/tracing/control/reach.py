@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from malt.signature import objects
 from malt.tracing.core.context import current, state
 from malt.tracing.core.staged import Deferred
-from malt.tracing.values import kinds, walk
+from malt.tracing.values import heap, kinds, walk
 from malt.tracing.values.basic_kinds import Kind, Same, Scope
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.snapshot import Roots, Snapshot, has_open_keys, referents, value_in
@@ -94,7 +94,7 @@ class Reach:
             name = self.names.get(id(kind.value)) if isinstance(kind, Same) else None
             return Reference(name) if isinstance(name, int) else kind
 
-        found = kinds.describe_all(values, scope)
+        found = heap.kinds_of(values, scope)
         return {place: kinds.mapped(kind, portable) for place, kind in found.items()}
 
     def kind_of(self, place: Place, value: object) -> Kind:

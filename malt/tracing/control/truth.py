@@ -30,7 +30,7 @@ from malt.tracing.core.scalar import (
     python_value,
 )
 from malt.tracing.core.staged import Operand, Staged
-from malt.tracing.values import kinds
+from malt.tracing.values import escapes, heap
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.jax_value import JaxValue, adopt
@@ -100,11 +100,10 @@ def identity(left: object, right: object) -> Condition:
         if len(types) == 1 and as_scalar(left).dtype.kind != "b":
             refuse("`is` compares two numbers by identity", "use `==`")
         return len(types) == 1 and truth(left == right)
-    if type(left) is type(right) and kinds.is_copy(left) and kinds.is_copy(right):
-        refuse(
-            "`is` compares two objects that compiled code has had to copy",
-            "compare an attribute that tells them apart",
-        )
+    if objects.is_on_heap(left) or objects.is_on_heap(right):
+        return heap.are_same(left, right)
+    if type(left) is type(right) and escapes.is_copy(left) and escapes.is_copy(right):
+        escapes.needs_identity(left, "two objects are compared that compiled code has had to copy")
     return False
 
 
@@ -132,7 +131,8 @@ def membership(item: Any, container: Any) -> Condition:
         and not isinstance(container, Staged)
     ):
         return truth(container.__contains__(item))
-    if not has_staged(item) and (isinstance(container, dict) or not has_staged(container)):
+    is_plain = not has_staged(item) and not escapes.is_copy(item)
+    if is_plain and (isinstance(container, dict) or not has_staged(container)):
         return natively(operator.contains, container, item)
     if getattr(type(container), "python_type", type(container)) is range and is_number(item):
         start, stop, step = container.start, container.stop, container.step
@@ -144,10 +144,26 @@ def membership(item: Any, container: Any) -> Condition:
 
     def look(candidate: object) -> None:
         nonlocal found
-        found = candidate is item or truth(compare(candidate, "==", item))
+        found = matches(candidate, item)
 
     current().control.for_each(container, look, lambda: found)
     return found
+
+
+def matches(left: object, right: object) -> Condition:
+    """How containers compare their items: by identity, and then by `==`."""
+
+    def are_equal() -> Condition:
+        return left is right or truth(compare(left, "==", right))
+
+    if not objects.is_on_heap(left) or _is_equal_only_to_itself(left):
+        return are_equal()
+    return branch(identity(left, right), lambda: True, are_equal)
+
+
+def _is_equal_only_to_itself(value: object) -> bool:
+    cls = type(value)
+    return objects.is_record(cls) and cls.__eq__ is object.__eq__ and cls.__ne__ is object.__ne__
 
 
 def compare(left: Any, symbol: str, right: Any) -> Any:
@@ -165,7 +181,10 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
         if isinstance(method, types.FunctionType) and objects.is_user_function(method):
             return current().control.call(method, left, right)  # a named tuple's own
-    if type(left) is type(right) and (fields := _compared_fields(left, symbol)) is not None:
+    if symbol in ("==", "!=") and all(map(_is_equal_only_to_itself, (left, right))):
+        return identity(left, right) if symbol == "==" else negation(identity(left, right))
+    is_alike = heap.plain_class(left) is heap.plain_class(right)
+    if is_alike and (fields := _compared_fields(left, symbol)) is not None:
         return compare(_values(left, fields), symbol, _values(right, fields))
     if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
         return compare(tuple(left.values()), symbol, tuple(right[key] for key in left))
@@ -224,7 +243,7 @@ def _lexicographic(
         return COMPARISONS[symbol](len(left), len(right))
     a, b = left[position], right[position]
     return branch(
-        a is b or truth(compare(a, "==", b)),
+        matches(a, b),
         lambda: _lexicographic(left, symbol, right, position + 1),
         lambda: symbol == "!=" if symbol in ("==", "!=") else compare(a, symbol, b),
     )
@@ -240,7 +259,7 @@ def _compare_lists(left: Sequence[object], symbol: str, right: Sequence[object])
         result, is_settled = symbol == "!=" if is_equality else truth(compare(a, symbol, b)), True
 
     def look(pair: tuple[object, object]) -> None:
-        branch(truth(compare(pair[0], "==", pair[1])), lambda: None, lambda: settle(*pair))
+        branch(matches(*pair), lambda: None, lambda: settle(*pair))
 
     branch(
         is_settled,

@@ -23,7 +23,7 @@ from malt.tracing.control.branches import RESULT, branch, install, move_into_mem
 from malt.tracing.core.callers import Lines
 from malt.tracing.core.context import FromHost, TooWide, Unreachable, catching, current
 from malt.tracing.core.scalar import Size, python_value
-from malt.tracing.values import kinds
+from malt.tracing.values import heap, kinds
 from malt.tracing.values.basic_kinds import Kind, Scope
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight
@@ -183,7 +183,7 @@ class _Try(Try):
             raised = None
         values, restructured = self._snapshot.changes()
         values = {} if restructured else {**values, RESULT: raised}
-        found = kinds.describe_all(values, Scope(self._outlives, self._snapshot.is_old))
+        found = heap.kinds_of(values, Scope(self._outlives, self._snapshot.is_old))
         ending = _Ending(self, clause, found)
         ending.restructured = restructured
         atoms = [atom for slot, kind in found.items() for atom in kinds.flatten(kind, values[slot])]

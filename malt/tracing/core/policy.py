@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from malt.errors import Location
 from malt.signature import objects
@@ -31,8 +30,8 @@ class Policy:
     """The code that has turned out not to work as such."""
     memoised: dict[Hashable, object] = field(default_factory=dict)
     """The cached code that needs a table at run time, with its function if that is from outside."""
-    shared_items: dict[Hashable, list[Any]] | None = None
-    """Once an inner list is seen to grow: the kinds of the items, by the line that stores it."""
+    on_heap: set[Hashable] | None = field(default_factory=set)
+    """The keys of the objects that are not to be copied; None if that has failed."""
     origin: Location | None = None
     """Where the compiled function is defined."""
     _first: dict[Hashable, object] = field(default_factory=dict)

@@ -314,6 +314,8 @@ class Scope:
     is_old: Callable[[object], bool]
     loosens: bool = False
     """Whether the kind is for a list's items: then constants travel too, and arrays as they are."""
+    open: tuple[int, ...] = ()
+    """The objects that are being described."""
     seen: dict[int, object] = field(default_factory=dict)
     shared: set[int] = field(default_factory=set)
     """The new mutable objects that were met twice, so that their copies would come apart."""

@@ -95,12 +95,20 @@ def make(cls: type, plain: Callable[[], object], *args: object, **kwargs: object
     return container
 
 
+def site_of(container: object) -> Hashable:
+    return state(_Sites).get(id(container), (None, None))[1]
+
+
+def note_copy(copy: object, original: object) -> None:
+    if (site := site_of(original)) is not None:
+        state(_Sites)[id(copy)] = (copy, site)
+
+
 @contextlib.contextmanager
 def using(container: object) -> Iterator[None]:
     """Offer to move this container into memory, if the block needs a run-time value."""
     try:
         yield
     except NeedsValue as need:
-        _, site = state(_Sites).get(id(container), (None, None))
-        need.container_site = need.container_site or site
+        need.container_site = need.container_site or site_of(container)
         raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from malt.errors import Location
@@ -24,6 +24,14 @@ class Delivery:
     """The last exception that the call has taken from the host."""
     callers: Sequence[Location] = ()
     """The lines that have called the function of the IR from which an error comes."""
+    array_at: Any = None
+    """Gives the array for the address of a handle, and a `Boxed`."""
+    records: dict[int, object] = field(default_factory=dict)
+    """By its address, the object that has been made of each record."""
+    unfilled: list[Callable[[], object]] = field(default_factory=list)
+    """What gives those their contents."""
+    unhashed: list[Callable[[], object]] = field(default_factory=list)
+    """The same for dicts and sets."""
 
 
 Recipe = Callable[[Delivery], object]

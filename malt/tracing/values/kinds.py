@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
@@ -22,7 +21,7 @@ from malt.ir.types import Atom, Aval, Handle, literal, scalar
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
-from malt.tracing.core.context import current, state, user_location
+from malt.tracing.core.context import TraceAgain, current
 from malt.tracing.core.scalar import (
     Scalar,
     Size,
@@ -33,7 +32,7 @@ from malt.tracing.core.scalar import (
     python_value,
 )
 from malt.tracing.core.staged import Deferred
-from malt.tracing.values import walk
+from malt.tracing.values import containers, escapes, walk
 from malt.tracing.values.basic_kinds import (
     ANY_SIZE,
     NOTHING,
@@ -48,10 +47,12 @@ from malt.tracing.values.basic_kinds import (
 )
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.mixed import Mixed, Numbers
+from malt.tracing.values.references import Ref, handle_of, key_of
 from malt.tracing.values.union import Union
 from malt.tracing.values.wide import WideKind
 
 K = TypeVar("K")
+_MOST_NESTED = 3
 
 
 @dataclass(frozen=True)
@@ -80,15 +81,17 @@ class Record(Kind):
             return walk.make_tuple(self.cls, items)
         result = objects.blank(self.sample, self.cls)
         objects.set_slots(result, dict(zip(self.keys, items)))
+        containers.note_copy(result, self.sample)
         if self.is_frozen:
-            freeze_one(result)
+            escapes.freeze(result)
         return result
 
     def merge(self, other: Kind) -> Kind | None:
         if not isinstance(other, Record) or (other.cls, other.keys) != (self.cls, self.keys):
             return None
         items = tuple(map(join, self.items, other.items))
-        return replace(self, items=items, is_frozen=self.is_frozen or other.is_frozen)
+        is_frozen = self.is_frozen or other.is_frozen
+        return _require_finite(replace(self, items=items, is_frozen=is_frozen))
 
     def outline(self) -> Kind:
         return replace(self, items=tuple(item.outline() for item in self.items))
@@ -158,7 +161,7 @@ def _is_copied(function: FunctionType, scope: Scope) -> bool:
     if scope.loosens or function.__kwdefaults__ or vars(function):
         return False
     reached = list(walk.reachable(_parts(function), inner))
-    is_local = (isinstance(x, Scalar | Array | Union) and not _lasts(x, scope) for x in reached)
+    is_local = (_has_atoms(x) and not _lasts(x, scope) for x in reached)
     return not any(each is function for each in reached) and any(is_local)
 
 
@@ -214,8 +217,12 @@ def describe(value: object, scope: Scope) -> Kind:
     if isinstance(value, np.ndarray):
         value = current().library.as_array(value)
     if objects.is_mutable(value) and not scope.is_old(value):
+        if id(value) in scope.open:
+            escapes.needs_identity(
+                value, "an object that contains itself leaves a branch or a loop"
+            )
         _meet(value, scope)
-        return _varying(value, scope)
+        return _varying(value, replace(scope, open=(*scope.open, id(value))))
     if isinstance(value, FunctionType) and not scope.is_old(value):
         if _is_copied(value, scope):
             parts = tuple(describe(each, scope) for each in _parts(value))
@@ -235,25 +242,20 @@ def describe_all(values: Mapping[K, object], scope: Scope) -> dict[K, Kind]:
 
 
 def _meet(value: object, scope: Scope) -> None:
-    if id(value) in scope.seen or is_copy(value):
+    if id(value) in scope.seen or escapes.is_copy(value):
         scope.shared.add(id(value))
     scope.seen[id(value)] = value
 
 
-class Frozen(list[tuple[object, dict[Hashable, object], Location | None]]):
-    """The objects that have been copied, each with the slots that it must keep, and where."""
-
-
-def is_copy(value: object) -> bool:
-    """Whether this is a copy already, so that a further copy of it must not change either."""
-    return not isinstance(value, SelfDescribing) and any(
-        node is value for node, _, _ in state(Frozen)
-    )
+def _has_atoms(value: object) -> bool:
+    return isinstance(value, Scalar | Array | Mixed) or objects.is_on_heap(value)
 
 
 def _lasts(value: object, scope: Scope) -> bool:
     if is_number(value):
         return scope.outlives(value.atom) if isinstance(value, Scalar) else not scope.loosens
+    if objects.is_on_heap(value):
+        return scope.outlives(handle_of(value))
     if isinstance(value, Array):
         return all(map(scope.outlives, value.atoms()))
     if isinstance(value, JaxValue):
@@ -264,13 +266,15 @@ def _lasts(value: object, scope: Scope) -> bool:
         return all(scope.outlives(atom_of(each)) for each in (value._tag, *value._options))
     if isinstance(value, Union):
         parts = () if scope.is_old(value) else walk.reachable(value)
-        held = (each for each in parts if isinstance(each, Scalar | Array | Mixed))
+        held = filter(_has_atoms, parts)
         return _lasts(value._tag, scope) and all(_lasts(each, scope) for each in held)
     return not isinstance(value, SelfDescribing)
 
 
 def _varying(value: Any, scope: Scope) -> Kind:
     """The kind of the values that are like this one."""
+    if objects.is_on_heap(value):
+        return Ref(key_of(value))
     if is_too_wide(value):
         return WideKind.between(value, value)
     if is_number(value):
@@ -291,16 +295,16 @@ def _varying(value: Any, scope: Scope) -> Kind:
     contents = _contents(value)
     items = tuple(describe(item, scope) for item in contents.values())
     cls = tuple if type(value) is Shape else type(value)
-    return Record(
-        cls, tuple(contents), items, value, id(value) in scope.shared and not scope.loosens
-    )
+    is_frozen = id(value) in scope.shared and not scope.loosens
+    return _require_finite(Record(cls, tuple(contents), items, value, is_frozen))
 
 
 def loosened(kind: Kind) -> Kind:
     if not isinstance(kind, Same) or objects.is_mutable(kind.value):
         return kind
     value = kind.value
-    if is_number(value) or isinstance(value, Array | JaxValue | Union | SelfDescribing):
+    is_staged = isinstance(value, Array | JaxValue | Union | SelfDescribing)
+    if is_number(value) or is_staged or objects.is_on_heap(value):
         return _varying(value, Scope(current().builder.is_visible, lambda _: True))
     return kind
 
@@ -390,11 +394,17 @@ def _placeholder(aval: Aval) -> Atom:
     return literal(0, aval.dtype)
 
 
-def freeze(value: object) -> None:
-    """Forbid changes to the mutable objects in a value, which are copies of shared ones."""
-    for each in filter(objects.is_mutable, walk.reachable(value)):
-        freeze_one(each)
+def _require_finite(record: Record) -> Record:
+    """A class that holds a choice of its own instances would have a deeper kind with each trace."""
 
+    def depth(kind: Kind, is_choice: bool) -> int:
+        if isinstance(kind, Record):
+            is_own = is_choice and kind.cls is record.cls
+            return is_own + max((depth(item, is_choice) for item in kind.items), default=0)
+        return max((depth(inner, True) for inner in kind.inner()), default=0)
 
-def freeze_one(node: object) -> None:
-    state(Frozen).append((node, objects.slots(node), user_location()))
+    if objects.is_mutable(record.sample) and current().policy.on_heap is not None:
+        most = 0 if escapes.can_escape(record.cls) else _MOST_NESTED
+        if depth(record, False) > most and escapes.escape(record.sample):
+            raise TraceAgain
+    return record

@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self, SupportsIndex, TypeVar
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 
-from malt.ir.builder import Block
-from malt.ir.types import Atom, Aval
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
-    TraceAgain,
     Verbatim,
     check,
     current,
     natively,
     refuse,
-    state,
     trusted,
-    user_location,
 )
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import kinds, walk
-from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope, SelfDescribing
+from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.copies import locator
+from malt.tracing.values.heap import stored_kind
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.snapshot import OpenSnapshots
-from malt.tracing.values.storage import Storage, StorageKind, from_array, loose_kind, new_column
+from malt.tracing.values.storage import Storage, from_array, new_column
 from malt.tracing.values.walk import has_staged
-
-T = TypeVar("T")
 
 _LONG = 2000
 """Numbers repeated more often than this go straight into memory."""
@@ -128,18 +121,6 @@ def _as_list(other: object) -> list[object]:
     return natively(operator.add, [], other)
 
 
-def _item_kind(value: object) -> Kind:
-    """The kind under which a value is stored. Objects are copied, so they may no longer change.
-
-    An inner list keeps its items in memory that the copy shares, so those can still be assigned.
-    """
-    for inner in walk.reachable(value):
-        share(inner)
-        make_growable(inner)
-    kinds.freeze(value)
-    return loose_kind(value)
-
-
 class GrowableList(List, Staged, objects.Stateful):
     """A list whose length is a run-time value. All its items have one kind."""
 
@@ -178,10 +159,12 @@ class GrowableList(List, Staged, objects.Stateful):
         if isinstance(key, slice):
             return self._splice(key, value) if key.step is None else self._scatter(key, value)
         position = self._position(key, Verbatim("list assignment index out of range"))
-        storage = self.storage.holding(_item_kind(value))
+        kind = stored_kind(value)
+        storage = (before := self.storage).holding(kind)
         storage.put(position, value)
         # New storage is what marks a caller's list as changed, so that it is written back.
-        self.storage = replace(storage) if locator(self) else storage
+        if storage is not before or locator(self):
+            self.storage = replace(storage)
 
     def __delitem__(self, key: SupportsIndex | slice) -> None:
         if isinstance(key, slice):
@@ -225,7 +208,8 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def append(self, value: object) -> None:
         with trusted():
-            storage = self.storage.holding(_item_kind(value)).with_room()
+            kind = stored_kind(value)  # which may move this very list
+            storage = self.storage.holding(kind).with_room()
             storage.put(storage.length, value)
             self.storage = replace(storage, length=storage.length + 1)
 
@@ -330,7 +314,7 @@ def make_growable(node: object) -> bool:
     if type(node) is not List:
         return isinstance(node, GrowableList)
     items = list(node)
-    item = kinds.join(*map(_item_kind, items))
+    item = kinds.join(*map(stored_kind, items))
     if isinstance(item, Number) and not has_staged(items):
         values = nests.constant(np.array(items, item.dtype))
         storage = from_array(values, item)
@@ -345,87 +329,3 @@ def make_growable(node: object) -> bool:
     assert isinstance(node, GrowableList)
     node.storage = storage
     return True
-
-
-_MAX_WIDENINGS = 6
-
-
-@dataclass(frozen=True)
-class _SharedKind(Kind):
-    site: Hashable
-    contents: StorageKind
-
-    def avals(self) -> list[Aval]:
-        return StorageKind(self.contents).avals()[1:]
-
-    def atoms(self, value: SharedList) -> list[Atom]:
-        return [column.buffer for column in value.box.columns]
-
-    def build(self, atoms: Iterator[Atom]) -> SharedList:
-        result = SharedList()
-        result.kind = self
-        result.box = Storage(self.contents, 1, tuple(Array(next(atoms)) for _ in self.avals()))
-        return result
-
-    def holds(self, value: object) -> bool:
-        return isinstance(value, SharedList) and value.kind == self
-
-
-class SharedList(GrowableList, SelfDescribing):
-    """A list inside a list or a dict in memory, which can grow through any reference to it.
-
-    It keeps its length and its columns in a box that all references share. So the kind of its items
-    cannot widen in place: the function is traced again, with the wider kind from the start.
-    """
-
-    kind: _SharedKind
-    box: Storage
-
-    @property
-    def storage(self) -> Storage:
-        return self.box.get(0)
-
-    @storage.setter
-    def storage(self, storage: Storage) -> None:
-        known = self.kind.contents.item
-        if (wider := kinds.join(known, storage.item)) != known:
-            history = (current().policy.shared_items or {})[self.kind.site]
-            if len(history) > _MAX_WIDENINGS:
-                refuse("the items of this inner list have no single type", "use numbers or tuples")
-            history.append(wider)
-            raise TraceAgain
-        self.box.put(0, storage)
-
-    def kind_in(self, scope: Scope) -> Kind:
-        return self.kind
-
-
-def share(items: Any) -> None:
-    """Box a list that is about to be stored, if an earlier trace found that such lists grow."""
-    trace = current()
-    if trace.policy.shared_items is None or type(items) not in (List, GrowableList):
-        return
-    if locator(items) or any(each.is_old(items) for each in state(OpenSnapshots)):
-        return
-    storage, site = items.growable().storage, user_location()
-    contents = StorageKind(trace.policy.shared_items.setdefault(site, [storage.item])[-1])
-    objects.become(items, SharedList)
-    items.kind = _SharedKind(site, contents)
-    items.box = Storage(Never(), 1, ()).moved(contents, 1)
-    items.storage = storage
-
-
-def unshared(items: T) -> T | GrowableList:
-    """A list like this one, whose inner lists have left their boxes."""
-    if not isinstance(items, GrowableList) or not isinstance(items.storage.item, _SharedKind):
-        return items
-    source = items.storage
-
-    def plain(position: Size) -> GrowableList:
-        return GrowableList.over(source.get(position).storage)
-
-    with current().builder.inside(Block()):
-        kind = loose_kind(plain(0))
-    result = Storage(Never(), source.length, ()).moved(kind, source.length)
-    nests.for_each([source.length], lambda position: result.put(position, plain(position)))
-    return GrowableList.over(result)

@@ -17,7 +17,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import UserGlobals, current, refuse, state
 from malt.tracing.values import walk
 from malt.tracing.values.copies import Copies
-from malt.tracing.values.kinds import Frozen
+from malt.tracing.values.escapes import Frozen
 
 Slot = tuple[int, Hashable]
 """The position of an object in the snapshot, and a key in it."""

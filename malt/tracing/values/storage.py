@@ -15,7 +15,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import Scalar, Size, atom_of, maximum
-from malt.tracing.values import kinds
+from malt.tracing.values import heap, kinds
 from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope, SelfDescribing
 
 _FIRST_CAPACITY = 8
@@ -43,7 +43,7 @@ class Storage(SelfDescribing, objects.Stateless):
             else:
                 atoms.append(column.load(position).atom)
         value = self.item.build(iter(atoms))
-        kinds.freeze(value)
+        heap.freeze(value)
         return value
 
     def put(self, position: Size, value: object) -> None:
@@ -100,10 +100,6 @@ def new_column(aval: Aval, capacity: Size) -> Array:
     return Array(
         current().builder.emit(p.alloc, sizes, [_column_type(aval)], references=references)[0]
     )
-
-
-def loose_kind(value: object) -> Kind:
-    return kinds.describe(value, Scope(lambda _: False, lambda _: False, loosens=True))
 
 
 @dataclass(frozen=True)

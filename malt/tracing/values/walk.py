@@ -76,7 +76,7 @@ def mapped(
 
 def has_staged(value: object) -> bool:
     """Whether a stand-in is among the leaves. One in an object's attribute does not count."""
-    return any(isinstance(leaf, Staged) for leaf in leaves(value))
+    return any(isinstance(leaf, Staged) or objects.is_on_heap(leaf) for leaf in leaves(value))
 
 
 def copied(value: object, copy_item: Callable[[object], object]) -> Any:
@@ -125,8 +125,13 @@ def reachable(
 
 
 def holds_staged(value: object) -> bool:
-    return any(isinstance(each, Staged | Tracer) for each in reachable(value))
+    return any(
+        isinstance(each, Staged | Tracer) or objects.is_on_heap(each) for each in reachable(value)
+    )
 
 
 def holds_mutable(value: object) -> bool:
-    return any(isinstance(each, Array) or objects.is_mutable(each) for each in reachable(value))
+    return any(
+        isinstance(each, Array) or objects.is_mutable(each) or objects.is_on_heap(each)
+        for each in reachable(value)
+    )

@@ -1,0 +1,165 @@
+"""`copy.copy` and `copy.deepcopy`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from malt.library.core.registry import implements
+from malt.library.python.tables import GrowableDict, GrowableSet
+from malt.signature import objects
+from malt.tracing.control import outlining
+from malt.tracing.control.branches import branch
+from malt.tracing.control.calls import call
+from malt.tracing.control.iteration import for_each
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.context import refuse, state
+from malt.tracing.values import heap, walk
+from malt.tracing.values.basic_kinds import Buffer, Kind
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.references import Heap, key_of
+from malt.tracing.values.union import Union, split
+
+_PICKLING = "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"
+
+
+def _has_own(value: object, method: str) -> bool:
+    if objects.is_users_method(type(value), method):
+        return True
+    for name in _PICKLING:
+        if objects.is_users_method(type(value), name):
+            refuse(
+                f"copying an object that has its own `{name}` is not supported",
+                f"give it `{method}`",
+            )
+    return False
+
+
+@implements(copy.copy, folds=False)
+def _copy(x: Any) -> object:
+    if _has_own(x, "__copy__"):
+        return call(x.__copy__)
+    if isinstance(x, Array):
+        return nests.copy(x, memory_order([x]))
+    is_record = objects.is_on_heap(x) and not isinstance(x, objects.Stateful)
+    heap.made(result := heap.shallow_copy(x) if is_record else walk.copied(x, lambda item: item))
+    return result
+
+
+class _Memo(objects.Stateful):
+    """The copies so far: while tracing by identity, and at run time in a table for each kind."""
+
+    def __init__(self) -> None:
+        layouts = [species.layout for species in state(Heap).species.values()]
+        arrays = [
+            each
+            for layout in layouts
+            for kind in layout.kinds.values()
+            for each in _arrays_in(kind)
+        ]
+        self.tables = {key: GrowableDict() for key in (*state(Heap).species, *arrays)}
+
+
+def _arrays_in(kind: Kind) -> Iterator[Hashable]:
+    if isinstance(kind, Buffer):
+        yield kind.handle.dtype, len(kind.order)
+    for inner in kind.inner():
+        yield from _arrays_in(inner)
+
+
+@implements(copy.deepcopy, folds=False, splits=False)
+def _deepcopy(x: object, memo: object = None) -> object:
+    """A `__deepcopy__` gets a dict, which it may only pass on."""
+    known = memo.get(_Memo) if isinstance(memo, dict) else None
+    has_records = walk.holds_staged(x) and state(Heap).species
+    return _deep(x, known or (_Memo() if has_records else None), {})
+
+
+def _deep(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, object]]) -> object:
+    if isinstance(value, Union) and not value.is_numeric:
+        return split(lambda option: _deep(option, memo, dict(seen)), value)
+    if id(value) not in seen:
+        seen[id(value)] = value, _deep_once(value, memo, seen)
+    return seen[id(value)][1]
+
+
+def _deep_once(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, object]]) -> object:
+    if _has_own(value, "__deepcopy__"):
+        return call(value.__deepcopy__, {_Memo: memo})
+    if objects.is_on_heap(value):
+        copier = _copier(list(state(Heap).species).index(key_of(value)))
+        return outlining.call(_run, copier, (value, memo), {})
+    if isinstance(value, Array):
+        return _of_array(value, memo)
+    if isinstance(value, GrowableList | Collection):
+        _fill(result := _emptied(value), value, memo)
+        return result
+    if not objects.is_mutable(value) or isinstance(value, set):
+        return walk.copied(value, lambda item: _deep(item, memo, seen))
+    seen[id(value)] = value, (result := objects.blank(value))
+    items = objects.slots(value).items()
+    objects.set_slots(result, {_deep(k, memo, seen): _deep(v, memo, seen) for k, v in items})
+    heap.made(result)
+    return result
+
+
+@functools.cache
+def _copier(number: int) -> types.FunctionType:
+    """Each key gets a function of its own, whose result has just that kind."""
+    return types.FunctionType(_of_record.__code__.replace(co_name=f"deepcopy{number}"), globals())
+
+
+def _run(function: types.FunctionType, args: tuple[object, ...], _: object) -> object:
+    return function(*args)
+
+
+def _of_array(array: Array, memo: _Memo | None) -> object:
+    if memo is None or (table := memo.tables.get((array.dtype, array.ndim))) is None:
+        return _copy(array)
+    key = (array.address(), *array.sizes, *array.element_strides())
+    return branch(table.has(key), lambda: table[key], lambda: table.setdefault(key, _copy(array)))
+
+
+def _of_record(value: Any, memo: _Memo) -> object:
+    table = memo.tables[key_of(value)]
+
+    def new() -> object:
+        is_container = isinstance(value, objects.Stateful)
+        heap.move(
+            result := _emptied(value) if is_container else heap.shallow_copy(value), key_of(value)
+        )
+        table[heap.address_of(value)] = result
+        if is_container:
+            _fill(result, value, memo)
+            return result
+        for name, item in heap.contents(value).items():
+            heap.write(result, name, _deep(item, memo, {}))
+        return result
+
+    address = heap.address_of(value)
+    return branch(table.has(address), lambda: table[address], new)
+
+
+def _emptied(container: GrowableList | Collection) -> Any:
+    if isinstance(container, GrowableList):
+        return List().growable()
+    result: Any = container.copy()
+    result.clear()
+    return result
+
+
+def _fill(result: Any, container: Any, memo: _Memo | None) -> None:
+    def deep(item: object) -> Any:
+        return _deep(item, memo, {})
+
+    if isinstance(container, GrowableDict):
+        for_each(container.items(), lambda pair: result.__setitem__(*deep(pair)))
+    elif isinstance(container, GrowableSet):
+        for_each(container.unordered(), lambda item: result.add(deep(item)))
+    else:
+        for_each(container, lambda item: result.append(deep(item)))

@@ -1,0 +1,109 @@
+"""Decides which objects live on the heap.
+
+None does at first. An object that is stored in memory, or that leaves a branch by two ways, is
+copied instead, which costs nothing. If a trace then shows that a copy could be told from it, or
+that it has no finite kind, the next trace puts all the objects of its class on the heap.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable
+from typing import NoReturn
+
+from malt.errors import CompileError, Location
+from malt.signature import objects
+from malt.tracing.core.context import TraceAgain, current, state, user_location
+from malt.tracing.values import containers
+from malt.tracing.values.copies import LocalClasses, original_of
+
+CONTAINERS = "containers"
+"""The key under which lists, dicts, sets and deques go on the heap, when they are stored."""
+CALLERS = "the caller's objects"
+"""The key under which these are stored as themselves, as one option of a union each."""
+_CONTAINERS = (list, dict, set, collections.deque, containers.Collection)
+
+
+class Frozen(list[tuple[object, dict[Hashable, object], Location | None]]):
+    """The objects that have been copied, each with the slots that it must keep, and where."""
+
+
+def freeze(node: object) -> None:
+    state(Frozen).append((node, objects.slots(node), user_location()))
+
+
+def is_copy(value: object) -> bool:
+    """Whether this is a copy already, so that a further copy of it must not change either."""
+    return any(node is value for node, _, _ in state(Frozen))
+
+
+def is_chosen(key: Hashable) -> bool:
+    return key in (current().policy.on_heap or ())
+
+
+def class_key(cls: type) -> Hashable:
+    """It is the same in every trace, also for a class that the traced code defines."""
+    cls = original_of(cls)
+    return (cls.__module__, cls.__qualname__) if cls in state(LocalClasses) else cls
+
+
+def can_escape(cls: type) -> bool:
+    """Whether it is a class of the user's whose attributes can be kept in a record."""
+    if not objects.is_record(cls) or issubclass(cls, objects.Stateful):
+        return False
+    hooks = "__setattr__", "__getattribute__", "__delattr__", "__del__"
+    return not any(objects.is_users_method(cls, name) and not _is_frozen(cls) for name in hooks)
+
+
+def _is_frozen(cls: type) -> bool:
+    return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+
+
+def escape(node: object) -> bool:
+    """Change the policy so that such an object is not copied. Gives whether there was a way."""
+    policy = current().policy
+    if policy.on_heap is None:
+        return False
+    keys: list[Hashable] = [CALLERS]
+    if isinstance(node, _CONTAINERS):
+        if (site := containers.site_of(node)) is not None and site not in policy.in_memory:
+            policy.in_memory.add(site)
+            policy.on_heap.add(CONTAINERS)
+            return True
+        keys.insert(0, CONTAINERS)
+    elif can_escape(type(node)):
+        keys.insert(0, class_key(type(node)))
+    missing = [key for key in keys if key not in policy.on_heap]
+    policy.on_heap.update(missing[:1])
+    return bool(missing)
+
+
+def needs_identity(node: object, cause: str, location: Location | None = None) -> NoReturn:
+    if escape(node):
+        raise TraceAgain
+    hint = "make it inside the compiled function, as an instance of a plain class"
+    raise CompileError(cause, hint, location or user_location())
+
+
+def _changed() -> list[tuple[object, Location | None]]:
+    return [
+        (node, location)
+        for node, before, location in state(Frozen)
+        if not objects.same_slots(before, objects.slots(node))
+    ]
+
+
+def escape_changed() -> None:
+    """Trace again, if that can keep a changed object from being copied."""
+    one_of_each = {(type(node), containers.site_of(node)): node for node, _ in _changed()}
+    if sum(map(escape, one_of_each.values())):
+        raise TraceAgain
+
+
+def check_copies() -> None:
+    """Require that no object which has been copied has changed."""
+    escape_changed()
+    for node, location in _changed():
+        cls = getattr(node, "python_type", list if isinstance(node, list) else type(node))
+        cause = f"a `{cls.__name__}` is changed after compiled code has had to copy it here"
+        needs_identity(node, cause, location)

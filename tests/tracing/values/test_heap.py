@@ -1,0 +1,386 @@
+"""Objects that are made in compiled code, linked, shared and changed."""
+
+import copy
+import heapq
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from oracle import check, check_both, refusal, sample
+
+import malt
+
+KEYS = sample(40, np.int64), sample(1, np.int64), sample(25)
+
+
+class Node:
+    def __init__(self, key):
+        self.key, self.left, self.right = key, None, None
+
+
+def insert(node, key):
+    if node is None:
+        return Node(key)
+    if key < node.key:
+        node.left = insert(node.left, key)
+    else:
+        node.right = insert(node.right, key)
+    return node
+
+
+def in_order(node):
+    if node is not None:
+        yield from in_order(node.left)
+        yield node.key
+        yield from in_order(node.right)
+
+
+def search_tree(keys):
+    root = None
+    for key in keys:
+        root = insert(root, key)
+    return list(in_order(root)), root
+
+
+def without_recursion(keys):
+    root, height = Node(keys[0]), 0
+    for key in keys[1:]:
+        node, depth = root, 1
+        while (child := node.left if key < node.key else node.right) is not None:
+            node, depth = child, depth + 1
+        if key < node.key:
+            node.left = Node(key)
+        else:
+            node.right = Node(key)
+        height = max(height, depth)
+    return height
+
+
+@dataclass
+class Link:
+    value: float
+    next: "Link | None" = None
+
+
+def reversed_chain(keys):
+    head = None
+    for key in keys:
+        head = Link(key, head)
+    previous = None
+    while head:
+        head.next, previous, head = previous, head, head.next
+    return previous
+
+
+class Ring:
+    __slots__ = ("after", "before", "number")
+
+    def __init__(self, number):
+        self.number = number
+        self.before = self.after = self
+
+
+def josephus(keys):
+    first = Ring(0)
+    for number in range(1, len(keys)):
+        new = Ring(number)
+        new.before, new.after = first.before, first
+        first.before.after = new
+        first.before = new
+    node = first
+    for _ in keys:
+        node = node.after.after
+        node.before.after, node.after.before = node.after, node.before
+    return node.number, node is first, node == first.after
+
+
+@dataclass
+class Agent:
+    wealth: float
+    position: np.ndarray
+    history: list = field(default_factory=list)
+
+    @property
+    def is_rich(self):
+        return self.wealth > 3
+
+    def pay(self, other, amount):
+        self.wealth -= amount
+        other.wealth += amount
+        other.history.append(amount)
+
+
+def economy(keys):
+    agents = [Agent(1.0, np.zeros(2)) for _ in range(len(keys) + 1)]
+    for key in keys:
+        payer, payee = agents[int(key) % len(agents)], agents[int(key * key) % 2]
+        payer.pay(payee, 0.5)
+        payee.position += 1
+        if payee.is_rich:
+            agents.append(Agent(payee.wealth / 2, payee.position))
+    return agents, payee is agents[0]
+
+
+class Shape:
+    sides = 0
+
+    def grow(self):
+        self.size += 1
+
+
+class Square(Shape):
+    sides = 4
+
+    def __init__(self, size):
+        self.size = size
+
+    def area(self):
+        return self.size**2
+
+
+class Frame(Shape):
+    def __init_subclass__(cls):
+        raise AssertionError
+
+    def __init__(self, inner):
+        self.size, self.inner = 1, inner
+
+    def area(self):
+        return self.size + self.inner.area()
+
+    def grow(self):
+        super().grow()
+        self.inner.grow()
+
+
+def dispatch(keys):
+    shapes = [Square(1.0)]
+    for key in keys:
+        shapes.append(Square(key) if key > 0 else Frame(shapes[-1]))
+    for shape in shapes:
+        shape.grow()
+    return [(s.area(), s.sides, isinstance(s, Frame), type(s) is Square) for s in shapes]
+
+
+class Vertex:
+    def __init__(self, number):
+        self.number, self.edges = number, []
+
+
+def breadth_first(keys):
+    vertices = [Vertex(n) for n in range(len(keys))]
+    for vertex, key in zip(vertices, keys):
+        vertex.edges += [vertices[int(key) % len(keys)], vertices[vertex.number // 2]]
+    start = vertices[-1]
+    distance, waiting = {start: 0}, deque([start])
+    while waiting:
+        vertex = waiting.popleft()
+        for other in vertex.edges:
+            if other not in distance:
+                distance[other] = distance[vertex] + 1
+                waiting.append(other)
+    return [(v.number, d) for v, d in distance.items()], vertices.index(start), start in start.edges
+
+
+def trie(keys):
+    root = {}
+    for key in keys:
+        node = root
+        for digit in range(3):
+            node = node.setdefault(int(key * 7) >> digit & 1, {})
+    return root
+
+
+class Prefix:
+    def __init__(self):
+        self.children, self.count = {}, 0
+
+
+def trie_of_objects(keys):
+    root = Prefix()
+    for key in keys:
+        node = root
+        for digit in range(3):
+            bit = int(key * 7) >> digit & 1
+            if bit not in node.children:
+                node.children[bit] = Prefix()
+            node = node.children[bit]
+            node.count += 1
+    return root
+
+
+def groups(keys):
+    found = defaultdict(set)
+    for position, key in enumerate(keys):
+        found[int(key) % 3].add(position)
+    return found
+
+
+@dataclass(order=True)
+class Event:
+    time: float
+    repeats: int = field(compare=False, default=0)
+
+
+def events(keys):
+    waiting, log = [], []
+    for key in keys:
+        heapq.heappush(waiting, Event(key))
+    while waiting:
+        event = heapq.heappop(waiting)
+        log.append((event.time, event.repeats))
+        if event.repeats < 1:
+            event.time, event.repeats = event.time + 2, event.repeats + 1
+            heapq.heappush(waiting, event)
+    return log
+
+
+def late_attributes(keys):
+    nodes = [Node(key) for key in keys]
+    for node in nodes:
+        if node.key > 0:
+            node.mark = np.float32(node.key) * 1j
+        if node.key > 4:
+            del node.mark
+    return [(hasattr(node, "mark"), getattr(node, "mark", None)) for node in nodes], nodes[0].mark
+
+
+def copies(keys):
+    root = search_tree(keys)[1]
+    root.right = root.left
+    shallow, deep = copy.copy(root), copy.deepcopy(root)
+    insert(root, -99)
+    return list(in_order(shallow)), list(in_order(deep)), deep.left is deep.right, deep is root
+
+
+def copied_agents(keys):
+    agents = economy(keys)[0]
+    twins = copy.deepcopy(agents)
+    for agent in twins:
+        agent.position += 1
+        agent.history.append(1.0)
+    return agents, twins
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: int
+    column: int
+
+
+class Named:
+    def __init__(self, number):
+        self.number = number
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+    def __hash__(self):
+        return hash((self.number, "named"))
+
+
+def keys_by_value(keys):
+    cells, names = {}, set()
+    for key in keys:
+        cell = Cell(int(key) % 2, int(key) % 3)
+        cells[cell] = cells.get(cell, 0) + 1
+        names.add(Named(int(key)))
+    return cells, len(names)
+
+
+def shared_after_a_branch(keys):
+    if keys[0] > 0:
+        a = b = [1.0]
+    else:
+        a, b = [2.0], [3.0]
+    a.append(4.0)
+    return a, b, a is b
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(search_tree, without_recursion, reversed_chain, josephus, economy, dispatch),
+        *(breadth_first, trie, trie_of_objects, groups, events, copies, copied_agents),
+        *(keys_by_value, shared_after_a_branch),
+    ],
+)
+def test_programs(function):
+    check(function, (KEYS[0],), (KEYS[1],), (-KEYS[0],), dynamic=True)
+
+
+def test_attributes_that_only_some_have():
+    calls = (np.array([1, -1, 7]),), (np.array([-1, 1, 7]),)
+    check_both(late_attributes, *calls, raises=AttributeError)
+
+
+def test_what_leaves_keeps_its_identity():
+    def f(x, n):
+        first = last = Ring(x)
+        for _ in range(n):
+            last.after = Ring(np.zeros(2))
+            last = last.after
+        last.after = first
+        return first, [last, last]
+
+    x = np.ones(2)
+    first, (last, again) = malt.compile(f)(x, 1)
+    assert type(first) is Ring and first.number is x
+    assert last is again and last.after is first and first.before is first
+
+
+def chain(n):
+    head = None
+    for value in range(n):
+        head = Link(value, head)
+    return head
+
+
+def test_a_long_chain_is_freed_and_returned_without_recursion():
+    assert malt.compile(lambda n: chain(n).value + chain(n).value)(10**6) == 2 * 10**6 - 2
+    head = malt.compile(chain)(20_000)
+    assert head.next.next.value == 19_997
+    while head:
+        head = head.next
+
+
+def test_memory_is_freed_as_a_loop_goes():
+    def f(n):
+        total = 0
+        for k in range(n):
+            total += chain(10 + k % 3).next.value
+        return total
+
+    assert check(f, (10,))(10**6) > 0
+    (compiled := malt.compile(f))(10**6)
+    assert compiled.stats.allocations < 10
+
+
+def test_an_object_that_does_not_escape_is_not_on_the_heap():
+    def f(x):
+        total = Link(0.0)
+        for v in x:
+            total = Link(total.value + v)
+        return total.value
+
+    assert "record" not in check(f, (sample(5),)).lower("f64[5]").jaxpr
+
+
+def test_the_callers_objects_in_a_run_time_list():
+    def f(agents, limit):
+        rich = [agent for agent in agents if agent.wealth > limit]
+        for agent in rich:
+            agent.wealth -= 1
+        return agents[1] in rich, rich[0] is agents[0]
+
+    check(f, *(lambda v=v: ([Agent(w, np.ones(1)) for w in (1.0, 3.0)], v) for v in (0.0, 2.0)))
+
+
+def test_a_closure_in_a_field_is_refused():
+    def f(x):
+        head = chain(x[0])
+        head.value = lambda: x
+        return head.next.value
+
+    assert "holds a function" in refusal(f, np.array([3])).cause
