@@ -42,7 +42,7 @@ def _places(emitter: Emitter, eqn: JaxprEqn) -> tuple[str, str | None]:
     """Where the owner is kept, and where the whole descriptor is, if anywhere."""
     table, position = eqn.invars[0], eqn.invars[-1]
     if "owner" not in eqn.params:
-        row = _at(emitter, table, emitter.name(position), table.aval.shape[1])
+        row = _at(emitter, table, emitter.name(position), table.aval.shape[1] or 0)
         return row, row
     owner = _at(emitter, table, emitter.constant(eqn.params["owner"]))
     is_record = is_literal(position) and position.val < 0

@@ -62,6 +62,8 @@ class _Version:
 
     def expected(self, number: int, value: object, position: int | None) -> Expected:
         leaf = self.assumptions.leaves[number]
+        if leaf.structure[0] == "text" and leaf.is_passed:
+            return Expected(value, position, True, "C", (None,))
         layout = leaf.structure[3] if leaf.structure[0] == "array" else "any"
         return Expected(value, position, leaf.is_passed, layout, leaf.shape)
 
@@ -132,15 +134,19 @@ class Variants:
             with progress.shown(function.name):
                 traced = self._trace(positional, named)
                 inputs = traced.assumptions.first_inputs(arguments)
-                version = _Version(function, traced, inputs.leaves)
+                version = _Version(function, traced, traced.assumptions.passed(inputs.leaves))
         self.latest, self._structures = version.traced, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         if not inputs.objects and all(
-            each[0] in ("number", "array", "constant") for each in structures
+            each[0] in ("number", "array", "constant", "text") for each in structures
         ):
             self._install(version, args, kwargs, values, structures, inputs.leaves)
         used = [inputs.objects[position] for position in version.traced.generators]
-        return version.entry, [inputs.objects, generators.locks_of(used), *inputs.leaves]
+        return version.entry, [
+            inputs.objects,
+            generators.locks_of(used),
+            *version.assumptions.passed(inputs.leaves),
+        ]
 
     def _trace(self, positional: tuple[object, ...], named: dict[str, object]) -> Traced:
         function, start = self._function, time.perf_counter()
@@ -190,8 +196,13 @@ class Variants:
         guards = [(source.holder, source.name, source.read()) for source, _ in assumptions.sources]
         key = (version, len(args), *kwargs, *(id(value) for _, _, value in guards))
         own = sum(structure[0] != "constant" for structure in structures)
-        if key in self._installed or any(
-            leaf.is_passed and leaf.structure[0] == "number" for leaf in assumptions.leaves[own:]
+        if (
+            assumptions.strings
+            or key in self._installed
+            or any(
+                leaf.is_passed and leaf.structure[0] == "number"
+                for leaf in assumptions.leaves[own:]
+            )
         ):
             return  # a global that keeps changing would need a new entry for every call
         marks = [_Position(n) for n in range(len(args) + len(kwargs))]

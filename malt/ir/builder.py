@@ -98,6 +98,10 @@ class Builder:
             for block in stack:
                 block.is_open = True
 
+    def can_reach(self, block: Block) -> bool:
+        """Whether `at` can append to it."""
+        return block in self._stack
+
     def is_outermost(self, atom: Atom) -> bool:
         return is_literal(atom) or self._home.get(atom) is self.root
 

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from malt.library.core import arguments, coercion, float_errors, registry
 from malt.library.numpy.arrays import applying, gather, indexing, reshaping
-from malt.library.python import builtin_sequences, cursors, operators, queues, wide_integers
+from malt.library.python import (
+    builtin_sequences,
+    cursors,
+    operators,
+    queues,
+    spelling,
+    string_methods,
+    wide_integers,
+)
 
 
 class Catalogue:
@@ -27,6 +35,8 @@ class Catalogue:
     narrow = staticmethod(wide_integers.narrow)
     prepared = staticmethod(arguments.prepared)
     watched = staticmethod(float_errors.of_function)
+    as_string = staticmethod(spelling.as_string)
+    on_strings = staticmethod(string_methods.on_strings)
     cursor_maker = staticmethod(cursors.cursor_maker)
     transposed = staticmethod(queues.transposed)
     collection = staticmethod(queues.collection)

@@ -1,7 +1,7 @@
 """Lets lists grow, and sequences be indexed, by run-time values.
 
 A list display that may be kept becomes `ag.list_of([...])`, and `x[i]` becomes `ag.at(x)[i]`
-unless the index is a constant or has a slice, which Python's own containers need no help for.
+unless the index is constant, or is a tuple with a slice, which only an array takes.
 An assignment to `x.default_factory` goes through `ag.at` too.
 Dict and set displays go through `ag.dict_of` and `ag.set_of`, and what is unpacked through
 `ag.fitted`. `[*a, x]` becomes `ag.spread(a) + ag.list_of([x])`.
@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import gast
 
@@ -34,12 +35,25 @@ class Containers(Pass):
         joined = parts or [self.operator("list_of", node)]
         return functools.reduce(lambda a, b: gast.BinOp(a, gast.Add(), b), joined)
 
+    def visit_Tuple(self, node: gast.Tuple) -> gast.expr:
+        is_spread = any(isinstance(each, gast.Starred) for each in node.elts)
+        if not is_spread or not isinstance(node.ctx, gast.Load):
+            return self.generic_visit(node)
+        items = gast.copy_location(gast.List(node.elts, gast.Load()), node)
+        return self.operator("tuple_of", self.visit_List(items))
+
     def visit_Assign(self, node: gast.Assign) -> gast.stmt:
         pattern = _pattern(node.targets[0]) if len(node.targets) == 1 else None
         unpacks = isinstance(pattern, tuple) and not isinstance(node.value, gast.Tuple)
         self.generic_visit(node)
         if unpacks:
             node.value = self.operator("fitted", node.value, constant(pattern))
+        if unpacks and isinstance(pattern, tuple) and "*" in pattern:
+            target: Any = node.targets[0]
+            star = pattern.index("*")
+            target.elts[star] = target.elts[star].value
+            counts = constant(star), constant(len(pattern) - star - 1)
+            node.value = self.operator("starred", node.value, *counts)
         return node
 
     def visit_Set(self, node: gast.Set) -> gast.expr:
@@ -56,8 +70,9 @@ class Containers(Pass):
     def visit_Subscript(self, node: gast.Subscript) -> gast.expr:
         self.generic_visit(node)
         index = node.slice.operand if isinstance(node.slice, gast.UnaryOp) else node.slice
-        plain = isinstance(index, gast.Constant) or any(
-            isinstance(part, gast.Slice) for part in getattr(index, "elts", [index])
+        has_slice = any(isinstance(part, gast.Slice) for part in getattr(index, "elts", []))
+        plain = has_slice or (
+            isinstance(index, gast.Constant | gast.Slice) and _are_literal([index])
         )
         if not plain and not is_generated(node):
             node.value = self.operator("at", node.value)

@@ -249,6 +249,17 @@ class Operators:
     def spread(self, items: Iterable[object]) -> object:
         return [*items]
 
+    def tuple_of(self, items: Iterable[object]) -> object:
+        return tuple(items)
+
+    def starred(self, items: Iterable[object], before: int, after: int) -> tuple[object, ...]:
+        """What each target takes, where one between so many others has a star."""
+        found = list(items)
+        if (end := len(found) - after) < before:
+            least = f"expected at least {before + after}, got {len(found)}"
+            raise ValueError(f"not enough values to unpack ({least})")
+        return *found[:before], self.list_of(found[before:end]), *found[end:]
+
     def set_of(self, items: Iterable[object]) -> object:
         return set(items)
 

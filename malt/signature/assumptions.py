@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from malt.errors import CompileError
 from malt.ir.dtypes import Extent
 from malt.signature import objects
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Identity, Structure
+from malt.signature.structure import Flattener, Identity, Structure, codes_of
 
 LeafName = tuple[str, int]
-"""An argument or a captured variable, and the position of a number or an array inside it."""
+"""An argument or a captured variable, and the position of a number or an array inside it.
+
+Strings count down from -1.
+"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,22 @@ class Assumptions:
     """What it reads outside."""
     roots: list[tuple[bool, Structure]]
     """What the tracer flattened, in its order."""
+
+    @cached_property
+    def strings(self) -> list[int]:
+        """The positions of the strings that are passed."""
+        return [
+            n
+            for n, leaf in enumerate(self.leaves)
+            if leaf.is_passed and leaf.structure[0] == "text"
+        ]
+
+    def passed(self, leaves: list[object]) -> list[object]:
+        """The leaves as compiled code takes them."""
+        found: list[Any] = leaves.copy()
+        for position in self.strings:
+            found[position] = codes_of(found[position])
+        return found
 
     def match(self, arguments: Flattener) -> Flattener | None:
         """The arguments with all that the code captured, if the code is right for those."""

@@ -276,7 +276,7 @@ def subclass(cls: type, members: Mapping[str, object]) -> type:
 
 
 def same_slots(a: Mapping[Hashable, object], b: Mapping[Hashable, object]) -> bool:
-    return len(a) == len(b) and all(key in b and identical(a[key], b[key]) for key in a)
+    return list(a) == list(b) and all(map(identical, a.values(), b.values()))
 
 
 def identical(a: object, b: object) -> bool:

@@ -18,6 +18,8 @@ def _described(structure: Structure) -> str:
         order = {"C": "", "F": " in Fortran order"}.get(layout, " with gaps")
         access = "" if writeable else "read-only "
         return f"a {access}{rank}-d {short_name(dtype)} array{order}"
+    if structure[0] == "text":
+        return "a `str`"
     if structure[0] == "wide":
         return "an integer beyond `int64`"
     if structure[0] == "constant":
@@ -61,5 +63,7 @@ def reason(
             name = leaf.name[0].partition("@")[0].replace("cell_contents", "a closure variable")
             if leaf.is_passed:
                 return f"the shape of `{name}` was {leaf.shape}, and is {value.shape}"
+            if leaf.structure[0] == "text":
+                return f"`{name}` was {leaf.value!r:.60}, and is {value!r:.60}"
             return f"`{name}` was compiled in as {leaf.value!r}, and is {value!r}"
     return "the call has other keywords"

@@ -11,6 +11,7 @@ import functools
 import sys
 import types
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ _NUMBERS = frozenset(
 )
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
 _OPERATORS = {*vars(int), *vars(float)} - {*vars(object), "__getnewargs__"} | {"__eq__", "__lt__"}
+_PLAIN_KEYS = frozenset([str, int, float, bool])
 _LONG = 32
 """A longer list of numbers of one type is passed as an array."""
 
@@ -54,7 +56,7 @@ Unsupported = tuple[Literal["unsupported"], str, str]
 """What it is, and a hint."""
 MutableStructure = (
     tuple[Literal["numbers"], type]
-    | tuple[Literal["set"], frozenset[object]]
+    | tuple[Literal["set"], tuple[Hashable, ...]]
     | tuple[Literal["object"], type, "_Keys", object, tuple["Structure", ...]]
 )
 Structure = (
@@ -64,6 +66,7 @@ Structure = (
     | MutableStructure
     | tuple[Literal["constant"], Constant]
     | tuple[Literal["seen"], int]
+    | tuple[Literal["text"]]
     | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
     | tuple[Literal["jax"], bool, object, ArrayStructure | Unsupported]
@@ -74,6 +77,13 @@ Identity = tuple[Literal["is"], object]
 """In place of a structure: all that matters is that the value is this very object."""
 _Keys = tuple[tuple[Hashable, ...], tuple[type, ...]]
 """The keys of an object's slots, and for a dict their types."""
+
+
+@dataclass(frozen=True)
+class KeyObject:
+    """In place of a key of a dict or a set."""
+
+    structure: Structure
 
 
 class Flattener:
@@ -103,6 +113,9 @@ class Flattener:
             count = -(-(value.bit_length() + (value < 0)) // 64)
             self.leaves += [np.uint64(value >> 64 * n & 2**64 - 1) for n in range(count)]
             return ("wide", value < 0, count)
+        if cls is str:
+            self.leaves.append(value)
+            return ("text",)
         if cls in _NUMBERS:
             self.leaves.append(value)
             return ("number", cls)
@@ -178,12 +191,29 @@ class Flattener:
                 return ("numbers", cls)
         slots = objects.slots(value)
         if isinstance(value, set):
-            return ("set", frozenset(value))
+            return ("set", tuple(map(self._key, value)))
         # The keys' types matter too: 1, 1.0 and True are equal.
-        keys = tuple(slots), tuple(map(type, slots)) if isinstance(value, dict) else ()
-        setting = value.default_factory if isinstance(value, collections.defaultdict) else None
+        classes = tuple(map(type, slots)) if isinstance(value, dict) else ()
+        keys = tuple(slots if _PLAIN_KEYS.issuperset(classes) else map(self._key, slots)), classes
+        setting: object = (
+            value.default_factory if isinstance(value, collections.defaultdict) else None
+        )
+        setting = value.maxlen if isinstance(value, collections.deque) else setting
         items = tuple(self._flatten(item, captured) for item in slots.values())
         return ("object", type(value), keys, setting, items)
+
+    def _key(self, key: Hashable) -> Hashable:
+        """An object that is equal only to itself must be the very one that other slots hold."""
+        if type(key) is tuple:
+            return tuple(map(self._key, key))
+        if objects.is_mutable(key) and type(key).__hash__ is object.__hash__:
+            return KeyObject(self._object(key, captured=True))
+        return key
+
+
+def codes_of(text: str) -> np.ndarray:
+    """A string as compiled code takes it: a 0, and then its code points."""
+    return np.frombuffer(bytearray(f"\0{text}", "utf-32-le", "surrogatepass"), np.uint32)
 
 
 def _fit(numbers: list[Any], cls: type) -> bool:
@@ -210,6 +240,8 @@ def _parts(value: object, captured: bool) -> tuple[object, ...] | None:
         return (value.__func__, value.__self__)
     if isinstance(value, types.MethodType) and type(value.__self__) in generators.CLASSES:
         return (value.__func__, value.__self__)
+    if isinstance(value, types.BuiltinMethodType) and objects.is_mutable(value.__self__):
+        return (getattr(type(value.__self__), value.__name__), value.__self__)
     if type(value) is functools.partial:
         return (value.func, value.args, tuple(value.keywords.items()))
     if type(value) is np.vectorize:  # its set is mutable, so every call looks at it anew

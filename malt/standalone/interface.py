@@ -107,9 +107,9 @@ def interface_of(trace: Callable[[Callable[[object], None]], Traced]) -> Interfa
         names[name] += 1
         return name if names[name] == 1 else unique(f"{name}_")
 
-    counts = Counter(leaf.name[0] for leaf in traced.assumptions.leaves)
-    named = []
-    for leaf in traced.assumptions.leaves:
+    leaves = [leaf for leaf in traced.assumptions.leaves if leaf.structure[0] != "text"]
+    counts, named = Counter(leaf.name[0] for leaf in leaves), []
+    for leaf in leaves:
         root, position = leaf.name
         named.append((leaf, f"{root}_{position}" if counts[root] > 1 else root))
     passed = [(leaf, unique(name)) for leaf, name in named if leaf.is_passed]

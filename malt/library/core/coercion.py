@@ -56,6 +56,7 @@ from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 from malt.tracing.values.wide import Wide
@@ -111,6 +112,8 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, Collection):
         value = value.as_list()
+    if isinstance(value, StoredTuple):
+        value = value.items
     if isinstance(value, collections.deque):
         value = list(value)
     if dtype is None and promotion.holds_mixed(value):

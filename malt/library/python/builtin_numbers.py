@@ -14,6 +14,7 @@ from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
+from malt.library.python import spelling, string_methods
 from malt.library.python.arithmetic import Complex, Real, as_python
 from malt.library.python.wide_integers import is_wide, modular_product
 from malt.signature import objects
@@ -38,6 +39,7 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.strings import is_string
 from malt.tracing.values.wide import LIMB, Wide
 
 implements(bool, splits=False)(truth)
@@ -75,13 +77,19 @@ def real_number(value: object) -> Scalar:
 
 @implements(float)
 def to_float(value: Any, /) -> Real:
+    if is_string(value):
+        return spelling.number_by_host(float, float, value)
     if objects.is_record(type(value)):
         return value.__float__()
     return as_python(cast(real_number(value), FLOAT))
 
 
 @implements(int)
-def to_int(value: Any, /) -> Any:
+def to_int(value: Any, /, base: Size | None = None) -> Any:
+    if is_string(value):
+        return string_methods.parsed(value, 10 if base is None else as_index(base))
+    if base is not None:
+        fail(TypeError, "int() can't convert non-string with explicit base")
     if isinstance(value, Wide):
         return value
     if objects.is_record(type(value)):

@@ -85,7 +85,7 @@ def _formatting(function: Callable[..., str]) -> Callable[..., object]:
     return run
 
 
-for _function in (str, repr, format, ascii, bin, hex, oct, chr):
+for _function in (str, repr, format, ascii, bin, hex, oct):
     implements(_function, folds=False)(_formatting(_function))
 
 

@@ -18,14 +18,15 @@ from malt.library.core.registry import implements
 from malt.library.numpy.arrays.flat_iterator import FlatIterator
 from malt.library.python.builtin_numbers import item
 from malt.library.python.iterators import mapped
-from malt.library.python.tables import GrowableSet
+from malt.library.python.sets import GrowableSet
+from malt.library.python.spelling import as_string
 from malt.signature import objects
 from malt.tracing.control import iteration, origins, resuming
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
 from malt.tracing.control.operators import item_of, lookup
-from malt.tracing.control.truth import compare, negation, truth
+from malt.tracing.control.truth import compare, matches, negation, truth
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.scalar import (
@@ -39,12 +40,14 @@ from malt.tracing.core.scalar import (
     minimum,
     select,
 )
-from malt.tracing.values import walk
+from malt.tracing.values import containers, walk
 from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor, nothing_sent
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.strings import Characters, is_string_kind
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 
@@ -56,8 +59,10 @@ _TIED = "items of a set tie, and its order is not reproduced\nuse `sorted(...)` 
 def length(value: Any, /) -> Size:
     if isinstance(value, Array | JaxValue):
         return value.shape[0] if value.shape else fail(TypeError, "len() of unsized object")
-    if isinstance(value, GrowableList | Collection | Range | FlatIterator):
+    if isinstance(value, GrowableList | Collection | Range | FlatIterator | StoredTuple):
         return value.length
+    if isinstance(value, Characters):
+        return as_string(value).length
     if objects.is_record(type(value)) and hasattr(value, "__len__"):
         return value.__len__()
     if isinstance(value, Scalar | Stream | Cursor):
@@ -72,7 +77,15 @@ def _range(first: Size, /, *rest: Size) -> Range:
 
 
 implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
-implements(tuple, folds=False)(lambda iterable=(), /: natively(tuple, iterable))
+
+
+@implements(tuple, folds=False)
+def _tuple(iterable: Any = (), /) -> object:
+    return (
+        iterable
+        if isinstance(iterable, StoredTuple)
+        else containers.make(tuple, lambda: natively(tuple, iterable), iterable)
+    )
 
 
 @implements(method="tolist")
@@ -83,9 +96,10 @@ def _tolist(a: Value) -> object:
 
 
 def repeat_list(items: List, times: Size) -> GrowableList:
-    result, times = List(items).growable(), maximum(as_index(times), 0)
-    check(times <= MAX_SIZE // len(items), MemoryError, "the list would be too long")
-    result.storage = result.storage.moved(result.storage.item, times * len(items), length=0)
+    result, times = items.copy().growable(), maximum(as_index(times), 0)
+    count = result.length
+    check(times <= MAX_SIZE // maximum(count, 1), MemoryError, "the list would be too long")
+    result.storage = result.storage.moved(result.storage.item, times * count, length=0)
     for_each(Range(0, times, 1), lambda _: result.extend(items))
     return result
 
@@ -231,6 +245,11 @@ def _sorted(
             for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
         )
     for_each(keys, _require_ordered, eager=False)
+    keys = (
+        collect(mapped(as_string, keys))
+        if isinstance(keys, GrowableList) and is_string_kind(keys.storage.item)
+        else keys
+    )
     order = _stable_order(
         List(keys).growable() if type(keys) is List else keys, ">" if reverse else "<"
     )
@@ -281,7 +300,7 @@ def _sort_list(items: List, /, **options: Any) -> None:
 
 @implements(list.count, tuple.count)
 def _count(items: Sequence[object], value: object, /) -> Size:
-    return _sum(mapped(lambda item: item is value or truth(compare(item, "==", value)), items))
+    return _sum(mapped(lambda item: matches(item, value), items))
 
 
 @implements(list.index, tuple.index)
@@ -291,7 +310,7 @@ def _index(items: Sequence[object], value: object, /) -> Size:
 
     def look(item: object) -> None:
         nonlocal position, found
-        position, found = position + 1, item is value or truth(compare(item, "==", value))
+        position, found = position + 1, matches(item, value)
 
     for_each(items, look, lambda: found)
     check(found, ValueError, "{} is not in the sequence", value)

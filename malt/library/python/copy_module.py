@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from malt.library.core.registry import implements
-from malt.library.python.tables import GrowableDict, GrowableSet
+from malt.library.python.sets import GrowableSet
+from malt.library.python.tables import GrowableDict
 from malt.signature import objects
 from malt.tracing.control import outlining
 from malt.tracing.control.branches import branch
@@ -21,6 +22,7 @@ from malt.tracing.core.context import refuse, state
 from malt.tracing.values import heap, walk
 from malt.tracing.values.basic_kinds import Buffer, Kind
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import Union, split
@@ -29,10 +31,10 @@ _PICKLING = "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"
 
 
 def _has_own(value: object, method: str) -> bool:
-    if objects.is_users_method(type(value), method):
+    if objects.is_users_method(original_of(type(value)), method):
         return True
     for name in _PICKLING:
-        if objects.is_users_method(type(value), name):
+        if objects.is_users_method(original_of(type(value)), name):
             refuse(
                 f"copying an object that has its own `{name}` is not supported",
                 f"give it `{method}`",
@@ -93,7 +95,7 @@ def _deep_once(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, obj
         return call(value.__deepcopy__, {_Memo: memo})
     if objects.is_on_heap(value):
         copier = _copier(list(state(Heap).species).index(key_of(value)))
-        return outlining.call(_run, copier, (value, memo), {})
+        return outlining.shared(copier, value, memo)
     if isinstance(value, Array):
         return _of_array(value, memo)
     if isinstance(value, GrowableList | Collection):
@@ -112,10 +114,6 @@ def _deep_once(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, obj
 def _copier(number: int) -> types.FunctionType:
     """Each key gets a function of its own, whose result has just that kind."""
     return types.FunctionType(_of_record.__code__.replace(co_name=f"deepcopy{number}"), globals())
-
-
-def _run(function: types.FunctionType, args: tuple[object, ...], _: object) -> object:
-    return function(*args)
 
 
 def _of_array(array: Array, memo: _Memo | None) -> object:

@@ -33,7 +33,6 @@ from malt.tracing.core.staged import BINARY, COMPARISONS, Staged
 from malt.tracing.values.jax_value import JaxValue, is_jax
 from malt.tracing.values.lists import List
 from malt.tracing.values.mixed import Mixed
-from malt.tracing.values.text import text
 from malt.tracing.values.union import split
 from malt.tracing.values.wide import Wide, is_integer
 
@@ -154,7 +153,7 @@ def _with_other_types(name: str, left: Any, right: Any) -> object:
     own, other = (left, right) if isinstance(left, Scalar | Array) else (right, left)
     if isinstance(own, Scalar) and name == "mul" and own.dtype.kind in "iub":
         if isinstance(other, str):
-            return text(arithmetic.python_operator(name), left, right)
+            return current().library.on_strings(name, left, right)
         if isinstance(other, tuple):
             return other * int(as_index(own))
         if isinstance(other, list):

@@ -13,11 +13,12 @@ from malt.errors import CompileError
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
 from malt.library.core.registry import F, implements
+from malt.library.python.sets import GrowableSet
 from malt.library.python.tables import (
     GrowableCounter,
     GrowableDefaultDict,
     GrowableDict,
-    GrowableSet,
+    GrowableOrderedDict,
 )
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
@@ -39,6 +40,7 @@ from malt.tracing.values import walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.storage import Storage
+from malt.tracing.values.tuples import StoredTuple
 
 
 def _skip() -> None:
@@ -200,13 +202,16 @@ def transposed(rows: GrowableList) -> object:
 _IN_MEMORY: tuple[type[Collection], ...] = (
     GrowableDict,
     GrowableDefaultDict,
+    GrowableOrderedDict,
     GrowableCounter,
     GrowableSet,
     GrowableDeque,
 )
 
 
-def collection(cls: type, /, *args: object, **kwargs: object) -> Collection:
+def collection(cls: type, /, *args: object, **kwargs: object) -> object:
+    if cls is tuple:
+        return StoredTuple.over(*args)  # type: ignore[arg-type]
     return next(each for each in _IN_MEMORY if each.python_type is cls)(*args, **kwargs)
 
 

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
-import enum
 import operator
-import zlib
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
 from malt.errors import CompileError
-from malt.ir import primitives as p
-from malt.ir.dtypes import FLOAT, INT
-from malt.library.core import limbs
 from malt.library.core.algorithm import algorithm
 from malt.library.core.registry import implements
-from malt.signature import objects
-from malt.tracing.boundary.classes import is_synthesised
+from malt.library.python.hashing import hash_key
+from malt.library.python.spelling import as_string
+from malt.tracing.control import outlining
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
@@ -32,113 +27,33 @@ from malt.tracing.control.iteration import (
     collect,
     for_each,
 )
-from malt.tracing.control.operators import item_of
-from malt.tracing.control.truth import matches, truth
+from malt.tracing.control.operators import OPERATORS, item_of
+from malt.tracing.control.truth import matches, negation, truth
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, fail, natively, refuse, state, trusted
+from malt.tracing.core.context import check, trusted
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
     Scalar,
     Size,
-    apply,
     as_scalar,
-    cast,
-    dtype_of,
-    is_number,
 )
-from malt.tracing.core.staged import Staged
-from malt.tracing.values import escapes, heap, walk
+from malt.tracing.values import heap
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.copies import Copies, locator
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.text import Text
-from malt.tracing.values.union import Union, split
-from malt.tracing.values.wide import Wide
 
 _Pick = Callable[[object, object], object]
 """Makes an item of a loop from an entry's key and value."""
 
 _MISSING = object()
-_END, _REMOVED = -1, -2
+_END, REMOVED = -1, -2
 """In place of the next entry of a chain."""
 _FIRST_BUCKETS = 16
-_ODD = 0x2545F4914F6CDD1D
-
-
-def _hash(key: Any) -> Scalar:
-    """An `int64`. Numbers are hashed as floats, so that equal ones of different types agree."""
-    if isinstance(key, Union):
-        return split(_hash, key)
-    if isinstance(key, Wide):
-        return _hash(limbs.to_float(key))
-    if isinstance(key, tuple):
-        total = as_scalar(np.int64(len(key)))
-        for part in key:
-            total = _mixed(total + _hash(part))
-        return total
-    if is_number(key) and dtype_of(key).kind != "c":
-        number = cast(key, FLOAT) + np.float64(0)  # which turns -0.0 into 0.0
-        if dtype_of(key).kind == "f":
-            check(number == number, CompileError, "NaN as a key is not supported\nleave it out")
-        return _mixed(apply(p.bitcast, number, dtype=INT))
-    if key is None or isinstance(key, str):
-        return as_scalar(np.int64(zlib.crc32(ascii(key).encode())))
-    if objects.is_record(type(key)) and not isinstance(key, Staged):
-        return _hash_of_object(key)
-    if isinstance(key, enum.Enum):
-        return _hash(key.value if isinstance(key, int | float | str) else key.name)
-    if isinstance(key, Array | list | dict | set | Collection):
-        fail(TypeError, "unhashable type")
-    name = "str that holds run-time values" if isinstance(key, Text) else type(key).__name__
-    refuse(
-        f"a `{name}` cannot be a key of a dict or a set that changes at run time",
-        "use numbers, constant strings and tuples of them",
-    )
-
-
-def _hash_of_object(key: Any) -> Scalar:
-    cls = heap.plain_class(key)
-    if cls.__hash__ is None:
-        fail(TypeError, f"unhashable type: '{cls.__name__}'")
-    if cls.__hash__ is object.__hash__:
-        if objects.is_on_heap(key):
-            return _mixed(heap.address_of(key))
-        if locator(key) is None or not escapes.is_chosen(escapes.CALLERS):
-            escapes.needs_identity(key, f"this `{cls.__name__}` cannot be a key")
-        return as_scalar(np.int64(list(state(Copies)).index(id(key))))
-    if dataclasses.is_dataclass(cls) and is_synthesised(cls.__hash__):  # type: ignore[arg-type]
-        fields = (each for each in dataclasses.fields(cls) if each.compare)
-        return _hash(tuple(getattr(key, each.name) for each in fields))
-    outer, state(_Hashing).is_on = state(_Hashing).is_on, True
-    try:
-        return _hash(call(cls.__hash__, key))
-    finally:
-        state(_Hashing).is_on = outer
-
-
-class _Hashing:
-    is_on = False
-    """Whether a `__hash__` of the user's is being traced for a table, which needs just any hash."""
-
-
-@implements(hash, folds=False, splits=False)
-def _builtin_hash(value: object, /) -> object:
-    if state(_Hashing).is_on:
-        return Scalar(_hash(value).atom, python=True)
-    if walk.holds_staged(value) or walk.holds_mutable(value):
-        refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
-    return natively(hash, value)
-
-
-def _mixed(bits: Scalar) -> Scalar:
-    bits = (bits ^ (bits >> 32)) * _ODD
-    return bits ^ (bits >> 29)
 
 
 @algorithm
-def _search(table: _Table, key: object, code: Scalar) -> tuple[Size, Size]:
+def _search(table: Table, key: object, code: Scalar) -> tuple[Size, Size]:
     """A key's entry, and the entry before that in its chain."""
     entry, previous = int(table._buckets[code & (len(table._buckets) - 1)]), _END
     while entry >= 0 and not matches(table._keys.storage.get(entry), key):
@@ -154,7 +69,7 @@ def _rehash(table: Any) -> None:
         size *= 2
     buckets, links, codes = np.full(size, _END), table._next.storage, table._codes.storage
     for entry in range(links.length):
-        if links.get(entry) != _REMOVED:
+        if links.get(entry) != REMOVED:
             bucket = codes.get(entry) & (size - 1)
             table._move(entry, kept)
             links.put(kept, int(buckets[bucket]))
@@ -164,7 +79,7 @@ def _rehash(table: Any) -> None:
     table._buckets = buckets
 
 
-class _Table(Collection):
+class Table(Collection):
     """Entries in the order of their insertion. Those of one bucket form a chain."""
 
     def __init__(self) -> None:
@@ -187,7 +102,7 @@ class _Table(Collection):
         self._buckets = nests.generate([_FIRST_BUCKETS], lambda _: as_scalar(np.int64(_END)))
         self.length: Size = 0
 
-    def copy(self) -> _Table:
+    def copy(self) -> Table:
         result = heap.shallow_copy(self)
         result._buckets = nests.copy(self._buckets)
         result._keys, result._values, result._codes, result._next = (
@@ -197,7 +112,7 @@ class _Table(Collection):
 
     def _locate(self, key: object) -> tuple[Size, Size, Scalar]:
         with trusted():
-            code = _hash(key)
+            code = hash_key(key)
         if self._keys.is_untouched:
             return _END, _END, code
         return (*_search(self, key, code), code)
@@ -213,7 +128,10 @@ class _Table(Collection):
         return branch(entry >= 0, lambda: self._values.storage.get(entry), missing)
 
     def _write(self, key: object, value: object) -> None:
-        heap.share((key, value))
+        heap.share((key := as_string(key) if isinstance(key, Text) else key, value))
+        outlining.shared(Table._put, self, key, value)
+
+    def _put(self, key: object, value: object) -> None:
         entry, _, code = self._locate(key)
 
         def insert() -> None:
@@ -237,7 +155,7 @@ class _Table(Collection):
                 lambda: links.put(previous, links.get(entry)),
                 lambda: self._buckets.store([self._bucket(code)], links.get(entry)),
             )
-            links.put(entry, _REMOVED)
+            links.put(entry, REMOVED)
             self.length -= 1
             return self._values.storage.get(entry)
 
@@ -254,7 +172,7 @@ class _Table(Collection):
     def _by_position(self, pick: _Pick) -> Indexed:
         length, used = self.length, self._next.length
         everything = Range(0, used, 1)
-        live = collect(Generator(everything, lambda n: n, lambda n: self._next[n] != _REMOVED))
+        live = collect(Generator(everything, lambda n: n, lambda n: self._next[n] != REMOVED))
 
         def item(position: Size) -> object:
             check((self.length == length) & (self._next.length == used), CompileError, _CHANGED)
@@ -273,7 +191,7 @@ class _Table(Collection):
                 )
                 check(self._next.length == used, CompileError, _CHANGED)
                 branch(
-                    self._next.storage.get(entry) != _REMOVED,
+                    self._next.storage.get(entry) != REMOVED,
                     lambda: body(self._picked(pick, entry)),
                     lambda: None,
                 )
@@ -296,7 +214,7 @@ def _absent(key: object) -> None:
 
 
 class _View(Collection):
-    def __init__(self, table: _Table, cls: type, pick: _Pick) -> None:
+    def __init__(self, table: Table, cls: type, pick: _Pick) -> None:
         self._table, self.python_type, self._pick = table, cls, pick
 
     @property
@@ -330,12 +248,30 @@ def _plain_dict(
 ) -> dict[object, object]:
     result = empty()
     for key, value, link in zip(keys, values, links):
-        if link != _REMOVED:
+        if link != REMOVED:
             result[key] = value
     return result
 
 
-class GrowableDict(_Table):
+@algorithm
+def _next_entry(table: Table, entry: Size, step: int) -> Size:
+    """The first that is in use, from this one on."""
+    while table._next.storage.get(entry) == REMOVED:
+        entry += step
+    return entry
+
+
+@algorithm
+def _have_same_items(a: Any, b: Any) -> Any:
+    return len(a) == len(b) and all(key in a and matches(a[key], value) for key, value in b.items())
+
+
+@algorithm
+def _counts_agree(a: Any, b: Any) -> Any:
+    return all(a[key] == b[key] for key in a) and all(a[key] == b[key] for key in b)
+
+
+class GrowableDict(Table):
     python_type: type = dict
 
     def __init__(self, items: object = (), /, **more: object) -> None:
@@ -377,6 +313,37 @@ class GrowableDict(_Table):
         heap.share((key, default))
         return self._read(key, insert)
 
+    def popitem(self) -> tuple[object, object]:
+        check(self.length > 0, KeyError, "{}", "popitem(): dictionary is empty")
+        last = _next_entry(self, self._next.length - 1, -1)
+        key = self._keys.storage.get(last)
+        value = self._take(key)
+        self._truncate(last)
+        return key, value
+
+    def __or__(self, other: object) -> Any:
+        if not isinstance(other, dict | GrowableDict) or self.python_type is collections.Counter:
+            return self._unsupported("this `|` of")
+        return self.copy().__ior__(other)
+
+    def __ior__(self, other: object) -> Any:
+        if self.python_type is collections.Counter:
+            self._unsupported("`|=` of")
+        self.update(other)
+        return self
+
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, dict | GrowableDict):
+            return False
+        if collections.Counter is self.python_type is call(type, other):
+            return _counts_agree(self, other)
+        return _have_same_items(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return negation(self == other)
+
+    __hash__ = Collection.__hash__
+
     def keys(self) -> _View:
         return _View(self, type({}.keys()), _key)
 
@@ -394,6 +361,11 @@ class GrowableDict(_Table):
 
     def exported(self) -> tuple[object, ...]:
         return _plain_dict, self.python_type, self._keys, self._values, self._next
+
+
+@implements(dict.fromkeys, folds=False)
+def _from_keys(keys: object, value: object = None, /) -> object:
+    return OPERATORS.dict_of(Generator(keys, lambda key: (key, value)))
 
 
 class GrowableDefaultDict(GrowableDict):
@@ -421,6 +393,38 @@ def _plain_default_dict(
     return _plain_dict(lambda: collections.defaultdict(factory), *columns)
 
 
+class GrowableOrderedDict(GrowableDict):
+    python_type = collections.OrderedDict
+
+    def _truncate(self, length: Size) -> None:
+        super()._truncate(length)
+        self._oldest: Size = 0
+        """No entry before this one is in use."""
+
+    def move_to_end(self, key: object, last: Condition = True) -> None:
+        if last is not True:
+            self._unsupported("moving a key to the start of")
+        stored = self._keys.storage.get
+        entry = self._locate(key)[0]
+        branch(
+            entry >= 0, lambda: self._write(stored(entry), self._take(key)), lambda: _absent(key)
+        )
+
+    def popitem(self, last: Condition = True) -> tuple[object, object]:
+        def first() -> tuple[object, object]:
+            check(self.length > 0, KeyError, "{}", "dictionary is empty")
+            self._oldest = _next_entry(self, self._oldest, 1)
+            key = self._keys.storage.get(self._oldest)
+            return key, self._take(key)
+
+        return branch(truth(last), super().popitem, first)
+
+    def __eq__(self, other: object) -> Any:
+        return self._unsupported("`==` of")
+
+    __hash__ = Collection.__hash__
+
+
 class GrowableCounter(GrowableDict):
     python_type = collections.Counter
 
@@ -446,42 +450,3 @@ class GrowableCounter(GrowableDict):
     def most_common(self, n: Size | None = None) -> object:
         ranked = call(sorted, self.items(), key=operator.itemgetter(1), reverse=True)
         return item_of(ranked, slice(None if n is None else call(max, n, 0)))
-
-
-def _plain_set(keys: list, links: list) -> set[object]:
-    return {key for key, link in zip(keys, links) if link != _REMOVED}
-
-
-class GrowableSet(_Table):
-    """Python orders a set by the details of its own table, so nothing may depend on the order."""
-
-    python_type = set
-
-    def __init__(self, items: Iterable[object] = (), /) -> None:
-        super().__init__()
-        self.update(items)
-
-    def add(self, item: object, /) -> None:
-        self._write(item, None)
-
-    def update(self, *others: Iterable[object]) -> None:
-        for other in others:
-            for_each(other.unordered() if isinstance(other, GrowableSet) else other, self.add)
-
-    def remove(self, item: object, /) -> None:
-        self._take(item)
-
-    def discard(self, item: object, /) -> None:
-        self._take(item, None)
-
-    def unordered(self) -> Pushed:
-        return self._entries(_key)
-
-    def stream(self) -> NoReturn:
-        refuse(
-            "the order of a set that changes at run time is not reproduced",
-            "loop over `sorted(...)` of it",
-        )
-
-    def exported(self) -> tuple[object, ...]:
-        return _plain_set, self._keys, self._next

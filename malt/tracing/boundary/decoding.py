@@ -7,6 +7,7 @@ later, so neither a cycle nor a long chain leads to any recursion.
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import itertools
 import struct
@@ -26,10 +27,13 @@ from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Never, Number, Sa
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Delivery, Recipe, original_of
 from malt.tracing.values.cursors import Cursor
+from malt.tracing.values.growth import AnyLength
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.mixed import Numbers
 from malt.tracing.values.references import Heap, Layout, Place, Ref
 from malt.tracing.values.storage import StorageKind
+from malt.tracing.values.strings import CODE, CharKind, StrKind, decoded
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.wide import WideKind, from_limbs
 
 Row = Sequence[Any]
@@ -75,6 +79,13 @@ class Decoder:
             return _by_tag(list(map(self.reader, kind.types, places)), at)
         if isinstance(kind, Either):
             return _by_tag(self._readers(kind.options, at + 1), at)
+        if isinstance(kind, CharKind):
+            return lambda row, _: chr(row[at])
+        if isinstance(kind, StrKind):
+            return lambda row, _: _string(*row[at : at + 3])
+        if isinstance(kind, AnyLength):
+            items, cls = self.reader(kind.storage, at), tuple if tuple in kind.classes else list
+            return lambda row, delivery: cls(items(row, delivery))
         if isinstance(kind, Buffer):
             return _array_reader(kind, at)
         if isinstance(kind, Jax):
@@ -102,6 +113,8 @@ class Decoder:
 
     def _record_reader(self, kind: Record, at: int) -> Reader:
         readers, cls, keys = self._readers(kind.items, at), kind.cls, kind.keys
+        if cls is StoredTuple:
+            return lambda row, delivery: tuple(readers[1](row, delivery))
         if issubclass(cls, Deferred):
             function, *parts = readers
             return lambda row, d: function(row, d)(*[filled(part(row, d), d) for part in parts])
@@ -131,7 +144,7 @@ class Decoder:
             else self._real_class(cls)
         )
         like = objects.blank(sample, real)
-        if hasattr(like, "default_factory") and isinstance(like, dict):
+        if isinstance(like, collections.defaultdict):
             like.default_factory = original_of(like.default_factory)
         return lambda: objects.blank(like), objects.set_slots
 
@@ -208,6 +221,11 @@ def _collection(cls: type, contents: dict[Hashable, Any], delivery: Delivery) ->
     result = plain({k: [] if isinstance(v, list) else v for k, v in contents.items()})
     delivery.unhashed.append(lambda: objects.set_slots(result, objects.slots(plain(contents))))
     return result
+
+
+def _string(handle: int, start: int, length: int) -> str:
+    address = word_at(handle, Descriptor.DATA) + CODE.itemsize * start
+    return decoded(ctypes.string_at(address, CODE.itemsize * length))
 
 
 def _array_reader(kind: Buffer, at: int) -> Reader:

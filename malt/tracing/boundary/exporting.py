@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from malt.errors import Location
+from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, is_handle
 from malt.runtime.native.layout import Boxed, Descriptor
 from malt.signature import objects
@@ -24,7 +25,7 @@ from malt.tracing.core.context import (
     refuse,
     state,
 )
-from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.scalar import Scalar, cast, known
 from malt.tracing.core.staged import MARKER, Deferred, Staged
 from malt.tracing.values import escapes, lists, walk
 from malt.tracing.values.basic_kinds import Kind
@@ -43,7 +44,8 @@ from malt.tracing.values.exceptions import FOREIGN, Wording
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.references import Ref, key_of
-from malt.tracing.values.storage import StorageKind
+from malt.tracing.values.storage import Storage, StorageKind
+from malt.tracing.values.strings import Char, CharKind, Str, StrKind
 from malt.tracing.values.union import Union
 from malt.tracing.values.wide import Wide, from_limbs
 
@@ -143,6 +145,10 @@ class Exporter:
             return lambda delivery: options[tag(delivery)](delivery)
         if value is FOREIGN:
             return lambda delivery: delivery.caught
+        if isinstance(value, Storage):
+            return self._in_memory(StorageKind(value.item), value)
+        if isinstance(value, Str):
+            return self._in_memory(CharKind() if isinstance(value, Char) else StrKind(), value)
         if isinstance(value, Wide):
             value = Deferred((from_limbs, value.low < 0, *value.limbs))
         if objects.is_on_heap(value):
@@ -207,7 +213,7 @@ class Exporter:
 
     def _fresh(self, value: object) -> Callable[[Delivery], Any]:
         if isinstance(value, lists.GrowableList):
-            return self._in_memory(StorageKind(value.storage.item), value.storage)
+            return self._export(value.storage)
         contents = self.contents(value)
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else _real_class(type(value))
@@ -219,16 +225,18 @@ class Exporter:
 
     def contents(self, node: object) -> _Contents:
         if isinstance(node, objects.Stateful):
-            storage = node.storage  # type: ignore[attr-defined]
-            items = self._in_memory(StorageKind(storage.item), storage)
+            items: Any = self._export(node.storage)  # type: ignore[attr-defined]
             return lambda delivery: dict(enumerate(items(delivery)))
-        recipes = {key: self.export(item) for key, item in objects.slots(node).items()}
-        return lambda delivery: {key: recipe(delivery) for key, recipe in recipes.items()}
+        pairs = [(self.export(key), self.export(item)) for key, item in objects.slots(node).items()]
+        return lambda delivery: {key(delivery): item(delivery) for key, item in pairs}
 
     def _in_memory(self, kind: Kind, value: object) -> Callable[[Delivery], Any]:
-        """For a record, or for the storage of a list."""
+        """For a record, a string, or the storage of a list."""
         atoms, read = kind.atoms(value), self._decoder.reader(kind)
-        parts = [self.leaf(atom, "raw" if is_handle(atom) else "python") for atom in atoms]
+        parts = [
+            self.leaf(a, "raw") if is_handle(a) else self.leaf(cast(Scalar(a), INT).atom, "python")
+            for a in atoms
+        ]
 
         def recipe(delivery: Delivery) -> object:
             row = [part(delivery) for part in parts]
@@ -265,7 +273,11 @@ def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
         after = objects.slots(node)
         if objects.same_slots(before, after):
             continue
-        keeps_its_keys = not isinstance(node, list | set) and before.keys() <= after.keys()
+        keeps_its_keys = not isinstance(node, (list, *objects.UNMERGEABLE)) and (
+            list(after)[: len(before)] == list(before)
+            if isinstance(node, dict)
+            else before.keys() <= after.keys()
+        )
         if keeps_its_keys or isinstance(node, UserGlobals | types.CellType):
             changed = {
                 key: value

@@ -12,6 +12,7 @@ import collections
 import enum
 import functools
 import numbers
+import operator
 import types
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Identity, MutableStructure, Structure
+from malt.signature.structure import Flattener, Identity, KeyObject, MutableStructure, Structure
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.namespaces import Globals, Module, stand_in
@@ -40,7 +41,7 @@ from malt.tracing.core.context import (
     state,
 )
 from malt.tracing.core.scalar import PYTHON_DTYPES
-from malt.tracing.values import escapes, lists
+from malt.tracing.values import escapes, lists, walk
 from malt.tracing.values.basic_kinds import Number
 from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe, original_of
 from malt.tracing.values.jax_value import JaxValue
@@ -171,7 +172,7 @@ class Outside:
         self.classes.finish(self.capture)
 
     def _build(self, structure: Structure, leaf: Stager) -> Any:
-        if structure[0] == "number" or structure[0] == "array":
+        if structure[0] == "number" or structure[0] == "array" or structure[0] == "text":
             return leaf(structure)
         if structure[0] == "wide":
             return of_limbs(
@@ -212,7 +213,11 @@ class Outside:
             copy: object = lists.GrowableList.over(Storage(item, values.sizes[0], (values,)))
             self._objects.append(copy)
         elif structure[0] == "set":
-            self._objects.append(copy := set(real))
+            self._objects.append(members := set(real))
+            keys = [self._key(each, leaf) for each in structure[1]]
+            if any(map(operator.is_not, keys, real)):
+                objects.set_slots(members, dict(enumerate(keys)))
+            copy = members
         else:
             copy = objects.blank(
                 real, lists.List if type(real) is list else self.classes.substitute(type(real))
@@ -220,13 +225,29 @@ class Outside:
             if isinstance(copy, collections.defaultdict):
                 copy.default_factory = purity.routed(copy.default_factory)
             self._objects.append(copy)
+            keys = [self._key(each, leaf) for each in structure[2][0]]
             items = [self._build(item, leaf) for item in structure[4]]
-            objects.set_slots(copy, dict(zip(structure[2][0], items)))
+            objects.set_slots(copy, dict(zip(keys, items)))
         self._copy_of(real, copy)
         return copy
 
+    def _key(self, key: Any, leaf: Stager) -> object:
+        """What traced code will look for in place of a key."""
+        if isinstance(key, KeyObject):
+            return self._build(key.structure, leaf)
+        if isinstance(key, type):
+            return self.classes.substitute(key)
+        if type(key) is tuple:
+            parts = tuple(self._key(each, leaf) for each in key)
+            return parts if any(map(operator.is_not, parts, key)) else key
+        if objects.is_mutable(key) and (cls := self.classes.substitute(type(key))) is not type(key):
+            return walk.with_items(key, objects.slots(key), cls)
+        return key
+
     def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> object:
         if cls is types.MethodType and isinstance(parts[1], RandomSource):
+            return getattr(parts[1], parts[0].__name__)
+        if cls is types.BuiltinMethodType:
             return getattr(parts[1], parts[0].__name__)
         if cls is functools.partial:
             return functools.partial(parts[0], *parts[1], **dict(parts[2]))

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
-from malt.ir.types import Handle, scalar
+from malt.ir.types import Handle, is_handle, scalar
 from malt.signature.assumptions import Leaf, LeafName
 from malt.signature.binding import Argument
 from malt.signature.structure import ArrayStructure, NumberStructure
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, current
-from malt.tracing.core.scalar import NumberLike, Scalar, Size, dtype_of, is_python, python_value
+from malt.tracing.core.context import check, current, trusted
+from malt.tracing.core.scalar import (
+    NumberLike,
+    Scalar,
+    Size,
+    dtype_of,
+    is_python,
+    maximum,
+    python_value,
+)
+from malt.tracing.values.strings import CODE, Str
+
+_SMALL = 32
+_Staged = NumberStructure | ArrayStructure | tuple[Literal["text"]]
 
 
 class Stager(Protocol):
     """Gives the stand-in for each of a root's leaves in turn."""
 
-    def __call__(self, structure: NumberStructure | ArrayStructure, is_open: bool = False) -> Any:
+    def __call__(self, structure: _Staged, is_open: bool = False) -> Any:
         """If an array `is_open`, its sizes are run-time values whatever the options say."""
 
 
@@ -37,15 +50,26 @@ class Parameters:
         """The values that integer arguments and open sizes have in the call being compiled."""
         self.count = 0
         """How many leaves have stand-ins."""
+        self.has_strings = False
         self._named_sizes: dict[str, Size] = {}
 
-    def stager(self, root: Argument, values: Sequence[Any], captured: bool) -> Stager:
-        pending = iter(enumerate(values))
+    def is_data(self, pins: set[Hashable]) -> bool:
+        """Whether one of these is a string or a large number, and so is likely to change."""
+        return any(
+            self.examples.get(var, 0) > _SMALL or is_handle(var)
+            for var, name in self.names.items()
+            if name in pins
+        )
 
-        def stage(structure: NumberStructure | ArrayStructure, is_open: bool = False) -> object:
-            position, value = next(pending)
-            name = (root.name, position)
+    def stager(self, root: Argument, values: Sequence[Any], captured: bool) -> Stager:
+        pending, positions, texts = iter(values), itertools.count(), itertools.count(-1, -1)
+
+        def stage(structure: _Staged, is_open: bool = False) -> object:
+            value = next(pending)
+            name = (root.name, next(texts if structure[0] == "text" else positions))
             self.count += 1
+            if structure[0] == "text":
+                return self._text(name, value, captured, root.is_static)
             if structure[0] == "number":
                 return self._number(name, structure, value, captured, root.is_static)
             if current().options.standalone and (captured or root.is_static):
@@ -68,6 +92,21 @@ class Parameters:
         if dtype_of(value) == INT:
             self.examples[var] = int(value)
         return Scalar(var, is_python(value))
+
+    def _text(self, name: LeafName, value: str, captured: bool, fixed: bool) -> str | Str:
+        trace = current()
+        is_fixed = (
+            fixed or trace.options.standalone or trace.policy.fixes_text(name, value, captured)
+        )
+        self.leaves.append(
+            Leaf(name, ("text",), is_passed=not is_fixed, value=value if is_fixed else None)
+        )
+        if is_fixed:
+            return value
+        codes = Array(trace.builder.parameter(Handle.dense_of(CODE, [None])))
+        self.names[codes.buffer], self.has_strings = name, True
+        with trusted():
+            return Str(codes, 1, maximum(codes.sizes[0] - 1, 0))
 
     def _array(
         self,

@@ -50,10 +50,12 @@ from malt.tracing.values.escapes import Frozen
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
 from malt.tracing.values.snapshot import Snapshot
+from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.union import Union
 
 _MOST_ROUNDS = 16
-_CHOICES = "pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap".split()
+_CHOICES = """pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap
+    fixes_all_text""".split()
 """What a compilation that fails leaves as it was in the policy."""
 
 
@@ -120,7 +122,11 @@ class _Attempts:
         elif (
             need.container_site
             and not self._unrolls_first
-            and (is_stuck or any(map(_is_long, sites)))
+            and (
+                is_stuck
+                or any(map(_is_long, sites))
+                or trace.state(Outside).parameters.is_data(pins)
+            )
         ):
             self._forget("pinned", "unrolled")
             policy.in_memory.add(need.container_site)
@@ -140,6 +146,9 @@ class _Attempts:
         helpers = [code for code in outlined if not policy.outlined[code]]
         if trace.work.is_too_much:
             pass
+        elif trace.state(Outside).parameters.has_strings:
+            policy.fixes_all_text = True
+            return
         elif (failed := trace.state(Functions).failed) in outlined:
             return policy.inlined.add(failed)
         elif self._may_unroll and not self._unrolls_first:
@@ -266,6 +275,8 @@ def _atoms(value: object) -> Iterator[Atom]:
         yield from _atoms(value._tag)
     elif isinstance(value, Array):
         yield value.buffer
+    elif isinstance(value, Str):
+        yield value.code().atom if isinstance(value, Char) else value.codes.buffer
     else:
         for part in walk.children(value):
             yield from _atoms(part)

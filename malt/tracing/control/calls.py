@@ -27,7 +27,6 @@ from malt.tracing.control import origins, outlining
 from malt.tracing.control.iteration import (
     Stream,
     as_one_sequence,
-    collect,
     is_users_iterator,
     pulled,
     require_fresh,
@@ -50,11 +49,18 @@ from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import as_promoted
 from malt.tracing.values.opaque import Opaque
-from malt.tracing.values.text import GIVE_STRINGS, call_method, text
+from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import leaves
 
-_CONTAINERS = (dict, set, collections.defaultdict, collections.Counter, collections.deque)
+_CONTAINERS = (
+    dict,
+    set,
+    collections.defaultdict,
+    collections.Counter,
+    collections.OrderedDict,
+    collections.deque,
+)
 _PULLED = (Stream, List, containers.Collection)
 _UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
@@ -86,7 +92,9 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     entry = current().library.lookup(function)
     if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
         is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
-        if isinstance(args[0], containers.Collection) or (is_plain and entry is None):
+        if isinstance(args[0], containers.Collection | Characters | Union) or (
+            is_plain and entry is None
+        ):
             return call(getattr(args[0], function.__name__), *args[1:], **kwargs)
     if entry is not None:
         return invoke(entry, function, args, kwargs)
@@ -231,13 +239,8 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return function(*args, **kwargs)
     if purity.is_builtin_new(function):
         return natively(function, *args, **kwargs)
-    if (
-        isinstance(owner, str)
-        and function.__name__ in GIVE_STRINGS
-        and walk.holds_staged((args, kwargs))
-    ):
-        args = tuple(collect(each) if isinstance(each, Stream | Cursor) else each for each in args)
-        return text(call_method, owner, function.__name__, args, kwargs)
+    if isinstance(owner, str) and walk.holds_staged((args, kwargs)):
+        return current().library.on_strings(function.__name__, owner, *args, **kwargs)
     if purity.only_moves_values(function):
         for value in args:
             if isinstance(value, Iterator):
@@ -338,7 +341,12 @@ def _call_user(
     if is_synthesised(function):
         return natively(_with_routed_factories(function, args), *args, **kwargs)
     run = _run_converted if convert else _run_unconverted
-    return outlining.call(run, function, args, kwargs)
+    trace = current()
+    outer, trace.checked = trace.checked, trace.checked or not trace.in_kernel
+    try:  # one of malt's own algorithms, which are unchecked, may be calling a `__lt__`
+        return outlining.call(run, function, args, kwargs)
+    finally:
+        trace.checked = outer
 
 
 def _run_user(

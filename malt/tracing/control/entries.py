@@ -13,6 +13,7 @@ from malt.tracing.core.context import (
 from malt.tracing.core.scalar import Scalar, is_number
 from malt.tracing.values import kinds
 from malt.tracing.values.basic_kinds import Buffer, Kind, Scope
+from malt.tracing.values.growth import generalised
 
 Kinds = dict[Place, Kind]
 
@@ -69,3 +70,10 @@ def joined(first: Kinds, second: Kinds, reach: Reach) -> Kinds:
 
 def count_options(entry: Kinds) -> int:
     return sum(len(getattr(kind, "options", getattr(kind, "types", ()))) for kind in entry.values())
+
+
+def grown(before: Kinds, after: Kinds) -> Kinds:
+    return {
+        place: kind if kind == before.get(place) else generalised(kind)
+        for place, kind in after.items()
+    }

@@ -29,7 +29,7 @@ from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised
 from malt.tracing.control import origins, trying
 from malt.tracing.control.branches import move_into_memory
-from malt.tracing.control.entries import Kinds, count_options, general, joined
+from malt.tracing.control.entries import Kinds, count_options, general, grown, joined
 from malt.tracing.control.reach import ARGUMENTS, Name, Place, Reach, is_transparent
 from malt.tracing.control.recursion_loops import as_loop
 from malt.tracing.core import callers
@@ -53,6 +53,7 @@ from malt.tracing.values.copies import Copies
 from malt.tracing.values.exceptions import FOREIGN, InFlight, handling
 from malt.tracing.values.snapshot import Snapshot, referents, value_in
 from malt.tracing.values.storage import Storage, StorageKind
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import split
 
 _MOST_TRACES, _MOST_OPEN, _MOST_VERSIONS = 12, 24, 8
@@ -117,7 +118,7 @@ def call(
         own = {place: reach.kind_of(place, value) for place, value in reach.values.items()}
         if (found := _fitting(versions, reach, own)) is not None:
             return _emit(found, reach, frames)
-        if not _make_alike(versions, reach):
+        if not _make_alike(versions, reach) and not _store_tuples(versions, arguments):
             break
     if not is_recursive and len(versions) >= _MOST_VERSIONS:
         return run(function, args, kwargs)
@@ -198,6 +199,26 @@ def _make_alike(versions: list[_Function], reach: Reach) -> bool:
             move_into_memory([new])
             return True
     return False
+
+
+def _store_tuples(versions: list[_Function], arguments: dict[Hashable, object]) -> bool:
+    """Put the tuples into memory that have another length at each level. Gives whether any has."""
+    levels = [each.reach.values for each in versions if each.is_open]
+    grown_keys = [
+        key
+        for key, value in arguments.items()
+        if type(value) is tuple
+        and len(
+            {
+                len(each)
+                for each in (value, *(v.get((ARGUMENTS, key)) for v in levels))
+                if type(each) is tuple
+            }
+        )
+        > 2
+    ]
+    arguments.update({key: StoredTuple.over(arguments[key]) for key in grown_keys})  # type: ignore[arg-type]
+    return bool(grown_keys)
 
 
 def _was_in_memory(reach: Reach, node: object) -> bool:
@@ -298,7 +319,8 @@ class _Tracer:
                 return
             new = table.bodies.keys() - known_callees
             _forget(new if function.wider else _callers_among(new, function.callee))
-            function.entry = joined(function.wider or function.entry, own, function.reach)
+            wider = joined(function.wider or function.entry, own, function.reach)
+            function.entry = grown(function.entry, wider)
         raise _no_single_type(code)
 
     def _trace(self) -> Jaxpr:
@@ -410,6 +432,7 @@ class _Tracer:
                 place: kinds.join(earlier.get(place) or self._unchanged(place), kind)
                 for place, kind in found.items()
             }
+            function.gives = grown(earlier, function.gives)
 
     def _unchanged(self, place: Place) -> Kind:
         entry, reach = self._function.entry, self._function.reach

@@ -44,6 +44,8 @@ from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.snapshot import OpenSnapshots
+from malt.tracing.values.strings import Char, Characters
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 
 T = TypeVar("T")
@@ -384,6 +386,11 @@ def indexed(items: object) -> Indexed | None:
         if not items.shape:
             fail(TypeError, "iteration over a 0-d array")
         return Indexed(items.shape[0], lambda i: _row(items, i), items)
+    if isinstance(items, StoredTuple):
+        return Indexed(items.length, items.items.storage.get, items)
+    if isinstance(items, Characters):
+        string = current().library.as_string(items)
+        return Indexed(string.length, lambda i: Char(string.code(i)), string)
     if not isinstance(items, list | tuple | str):
         return None
     item_of = current().control.item_of
@@ -420,7 +427,8 @@ def fitted(value: object, pattern: Pattern) -> object:
         items = List()  # Python takes one more than it needs
         for_each(value, lambda item: items.append(item), lambda: length_of(items) > len(pattern))
         value = items
-    if isinstance(value, GrowableList) or (isinstance(value, Array) and value.ndim):
+    is_stored = isinstance(value, GrowableList | StoredTuple | Characters)
+    if is_stored or (isinstance(value, Array) and value.ndim):
         source = indexed(value)
         assert source is not None
         count = len(pattern)

@@ -56,6 +56,7 @@ from malt.tracing.core.staged import Composite
 from malt.tracing.core.work import Inlined
 from malt.tracing.values import containers, kinds
 from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Number
+from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.mixed import Numbers, narrowed
 from malt.tracing.values.snapshot import Slot, Snapshot
@@ -192,7 +193,7 @@ class _Loop:
         with Snapshot(self.trip) as snapshot:
             context = [_signature(value) for value in snapshot.values()]
             carried = self._remembered(snapshot, context)
-            for _ in range(_MAX_TRACES):
+            for count in range(_MAX_TRACES):
                 inlined.rewind(mark)
                 size = -len(current().builder.definitions)
                 path = trace_path(snapshot, lambda: self._body(snapshot, carried))
@@ -207,6 +208,8 @@ class _Loop:
                 widened = {**carried, **widened}
                 if widened == carried:
                     break
+                for slot, kind in widened.items() if count else ():
+                    widened[slot] = kind if kind == carried.get(slot) else generalised(kind)
                 if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
                     raise NeedsValue(self.site, _no_single_type())
                 carried = widened

@@ -36,10 +36,14 @@ from malt.tracing.core.scalar import Condition, Scalar, Size, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers
 from malt.tracing.values.constant_tables import table_of
+from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor
+from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.text import Text, text
+from malt.tracing.values.strings import Characters
+from malt.tracing.values.text import text
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 
@@ -91,6 +95,8 @@ def item_of(container: Any, key: object) -> Any:
         container = current().library.as_array(container)
     if isinstance(container, Staged):
         return container[key]  # type: ignore[index]
+    if isinstance(key, slice) and has_staged(key) and type(container) is str:
+        return current().library.on_strings("getitem", container, key)
     if not isinstance(key, Staged):
         return natively(operator.getitem, container, key)
     if isinstance(key, Union) and not (
@@ -244,10 +250,10 @@ class TracingOperators(Operators):
         with trusted():
             return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
 
-    def f_string(self, template: str, *values: object) -> str | Text:
+    def f_string(self, template: str, *values: object) -> object:
         return text(str.format, template, *values)
 
-    def percent(self, template: str, values: object) -> str | Text:
+    def percent(self, template: str, values: object) -> object:
         return text(operator.mod, template, values)
 
     def at(self, container: object) -> object:
@@ -298,10 +304,29 @@ class TracingOperators(Operators):
         return List(items) if type(items) is list else iteration.collect(comprehended(items))
 
     def spread(self, items: Iterable[object]) -> List:
-        is_open = isinstance(items, GrowableList | Union | iteration.Generator | Cursor) or (
-            isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int)
-        )
+        is_open = isinstance(
+            items,
+            GrowableList
+            | Union
+            | iteration.Generator
+            | Cursor
+            | Characters
+            | StoredTuple
+            | Collection,
+        ) or (isinstance(items, Array) and items.ndim and not isinstance(items.sizes[0], int))
         return iteration.collect(items) if is_open else List(items)
+
+    def tuple_of(self, items: Iterable[object]) -> object:
+        return calls.call(tuple, items)
+
+    def starred(self, items: Iterable[object], before: int, after: int) -> tuple[object, ...]:
+        found = self.spread(items)
+        if not isinstance(found, GrowableList):
+            return super().starred(found, before, after)
+        template = f"not enough values to unpack (expected at least {before + after}, got {{}})"
+        check(found.length >= before + after, ValueError, Verbatim(template), found.length)
+        ends = [found[n] for n in range(before)], [found[n] for n in range(-after, 0)]
+        return *ends[0], found[before : found.length - after], *ends[1]
 
     def set_of(self, items: Iterable[object]) -> object:
         comprehended(items)
@@ -338,6 +363,7 @@ class TracingControl:
     captured = staticmethod(calls.captured_callable)
     switch = staticmethod(switch)
     for_each = staticmethod(iteration.for_each)
+    generalised = staticmethod(generalised)
     loop_over = staticmethod(resuming.loop_over)
     item_of = staticmethod(item_of)
     compare = staticmethod(truth.compare)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from malt.ir.costs import weight
 from malt.tracing.boundary.messages import Try
@@ -66,6 +67,15 @@ def call(
     finally:
         calls.count -= 1
         outer.pop()
+
+
+def shared(function: Any, *args: object) -> object:
+    """`call`, for one of malt's own functions that needs no rewriting."""
+    return call(_as_it_is, function, args, {})
+
+
+def _as_it_is(function: types.FunctionType, args: tuple[object, ...], _: object) -> object:
+    return function(*args)
 
 
 def _is_outlined(code: types.CodeType, outer: list[_Activation]) -> bool:

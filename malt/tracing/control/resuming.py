@@ -36,10 +36,12 @@ from malt.tracing.values.cursors import Cursor, Step, nothing_sent
 from malt.tracing.values.exceptions import InFlight
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.snapshot import Snapshot
+from malt.tracing.values.strings import Characters
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 
 _ENDED = Operators.ENDED
-_SEQUENCES = (list, tuple, str, range, iteration.Range, Array, JaxValue)
+_SEQUENCES = (list, tuple, str, range, iteration.Range, Array, JaxValue, Characters, StoredTuple)
 _UNINDEXED = (dict, KeysView, ValuesView, ItemsView, set, frozenset, bytes, Collection)
 _MOST_NESTED = 6
 """How often a generator may advance another of its kind under run-time conditions."""

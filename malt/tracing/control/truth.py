@@ -36,6 +36,8 @@ from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, dtypes_of
+from malt.tracing.values.strings import Characters, is_string
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import has_staged
 from malt.tracing.values.wide import Wide
@@ -62,10 +64,16 @@ def truth(value: object) -> Condition:
         return split(truth, value)
     if isinstance(value, Wide):
         return value != 0
-    if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (list, range):
+    if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (
+        list,
+        tuple,
+        range,
+    ):
         return value.length > 0  # type: ignore[attr-defined]
     if isinstance(value, Collection):
         return value.length > 0
+    if isinstance(value, Characters):
+        return current().library.as_string(value).length > 0
     if objects.is_record(type(value)):
         for name in ("__bool__", "__len__"):
             if method := getattr(value, name, None):
@@ -100,6 +108,8 @@ def identity(left: object, right: object) -> Condition:
         if len(types) == 1 and as_scalar(left).dtype.kind != "b":
             refuse("`is` compares two numbers by identity", "use `==`")
         return len(types) == 1 and truth(left == right)
+    if is_string(left) and is_string(right) and has_staged((left, right)):
+        refuse("`is` compares two strings by identity", "use `==`")
     if objects.is_on_heap(left) or objects.is_on_heap(right):
         return heap.are_same(left, right)
     if type(left) is type(right) and escapes.is_copy(left) and escapes.is_copy(right):
@@ -123,6 +133,8 @@ def membership(item: Any, container: Any) -> Condition:
         return split(membership, item, container)
     if isinstance(container, Collection):
         return container.has(item)
+    if is_string(container) and has_staged((item, container)):
+        return current().library.on_strings("contains", container, item)
     if isinstance(container, Array | JaxValue):
         return truth((container == item).any())
     if (
@@ -188,6 +200,12 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         return compare(_values(left, fields), symbol, _values(right, fields))
     if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
         return compare(tuple(left.values()), symbol, tuple(right[key] for key in left))
+    if isinstance(left, StoredTuple) or isinstance(right, StoredTuple):
+        if all(isinstance(each, tuple | StoredTuple) for each in (left, right)):
+            return _compare_lists(left, symbol, right)
+        return natively(
+            COMPARISONS[symbol], *(() if isinstance(x, StoredTuple) else x for x in (left, right))
+        )
     for kind in (tuple, list):
         if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
             if isinstance(left, GrowableList) or isinstance(right, GrowableList):
@@ -256,7 +274,7 @@ def _compare_lists(left: Sequence[object], symbol: str, right: Sequence[object])
 
     def settle(a: object, b: object) -> None:
         nonlocal result, is_settled
-        result, is_settled = symbol == "!=" if is_equality else truth(compare(a, symbol, b)), True
+        result, is_settled = symbol == "!=" if is_equality else compare(a, symbol, b), True
 
     def look(pair: tuple[object, object]) -> None:
         branch(matches(*pair), lambda: None, lambda: settle(*pair))

@@ -9,6 +9,8 @@ from malt.errors import Location
 from malt.signature import objects
 from malt.signature.assumptions import LeafName
 
+_LONGEST_SETTING, _MOST_SETTINGS = 32, 4
+
 
 @dataclass
 class Policy:
@@ -22,6 +24,8 @@ class Policy:
     """The lines whose dicts, sets and deques hold what only run time decides."""
     unrolls_short_loops: bool = False
     """Whether every short loop is unrolled rather than have a list that grows in it move."""
+    fixes_all_text: bool = False
+    """Whether the code has turned out to need its strings as constants."""
     pulled: set[Hashable] = field(default_factory=set)
     """The places whose iterators are advanced one item at a time."""
     outlined: dict[Hashable, bool] = field(default_factory=dict)
@@ -35,6 +39,7 @@ class Policy:
     origin: Location | None = None
     """Where the compiled function is defined."""
     _first: dict[Hashable, object] = field(default_factory=dict)
+    _texts: dict[LeafName, set[str]] = field(default_factory=dict)
     _varying: set[Hashable] = field(default_factory=set)
 
     def fixes_axis(self, leaf: LeafName, axis: int, shape: tuple[int, ...]) -> bool:
@@ -45,6 +50,15 @@ class Policy:
     def fixes_number(self, leaf: LeafName, value: object, captured: bool) -> bool:
         """An argument is a run-time value. A global is a constant until it is seen to change."""
         return leaf in self.pinned or (captured and self.is_steady(leaf, value))
+
+    def fixes_text(self, leaf: LeafName, value: str, captured: bool) -> bool:
+        """A string is taken for a setting, unless it is long or has had many values."""
+        if leaf in self.pinned or self.fixes_all_text:
+            return True
+        (seen := self._texts.setdefault(leaf, set())).add(value)
+        if len(value) > _LONGEST_SETTING:
+            return captured and len(seen) == 1
+        return len(seen) <= _MOST_SETTINGS
 
     def is_steady(self, key: Hashable, value: object) -> bool:
         """Whether every value so far for this key has been the same."""

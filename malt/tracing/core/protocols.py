@@ -69,6 +69,9 @@ class Control(Protocol):
         eager: bool = True,
     ) -> None: ...
 
+    def generalised(self, kind: Any) -> Any:
+        """A kind that has room for the strings, lists and tuples in this one to grow."""
+
     def loop_over(
         self,
         cursor: object,
@@ -112,6 +115,12 @@ class Library(Protocol):
 
     def watched(self, function: object, run: Callable[..., Any], /, *arguments: Any) -> Any:
         """Run a function's implementation, and raise the floating-point errors that NumPy would."""
+
+    def as_string(self, value: object) -> Any:
+        """Any string, with its characters in memory."""
+
+    def on_strings(self, name: str, /, *operands: object, **keywords: object) -> Any:
+        """An operator, by its name in the `operator` module, or a method of `str`."""
 
     def cursor_maker(self, function: object, /) -> Any:
         """For a function that gives an iterator, one that gives it as a cursor; or else None."""

@@ -52,7 +52,9 @@ def can_escape(cls: type) -> bool:
     if not objects.is_record(cls) or issubclass(cls, objects.Stateful):
         return False
     hooks = "__setattr__", "__getattribute__", "__delattr__", "__del__"
-    return not any(objects.is_users_method(cls, name) and not _is_frozen(cls) for name in hooks)
+    return not any(
+        objects.is_users_method(original_of(cls), name) and not _is_frozen(cls) for name in hooks
+    )
 
 
 def _is_frozen(cls: type) -> bool:

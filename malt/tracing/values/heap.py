@@ -59,7 +59,7 @@ def share(value: object, site: Hashable = None) -> None:
         if isinstance(each, Collection) or hasattr(type(each), "growable"):
             if is_chosen(CONTAINERS):
                 each = each if isinstance(each, Collection) else each.growable()  # type: ignore[attr-defined]
-                move(each, (type(each), site, number))
+                move(each, (type(each).__name__, site, number))
         else:
             made(each)
 
@@ -245,6 +245,7 @@ def write(node: object, name: Hashable, value: object, is_first: bool = False) -
     before = species.layout.kinds.get(name)
     kind = kinds.join(before or (Never() if is_first else Same(UNBOUND)), kind)
     if kind != before:
+        kind = current().control.generalised(kind)
         _require_lasting(kind, species, name)
         species.layout, state(Heap).has_widened = Layout({**species.layout.kinds, name: kind}), True
         _add_property(species, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn, Self, SupportsIndex
 
@@ -22,7 +22,7 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import kinds, walk
+from malt.tracing.values import kinds
 from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.copies import locator
 from malt.tracing.values.heap import stored_kind
@@ -52,7 +52,7 @@ class List(list[Any]):
         if _is_numpys(times := known(times)) and not is_number(times):
             return NotImplemented
         is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
-        if (is_long or isinstance(times, Scalar)) and self and not walk.holds_mutable(tuple(self)):
+        if (is_long or isinstance(times, Scalar)) and self:
             return current().library.repeat_list(self, times)
         return List(list.__mul__(self, operator.index(times)))
 
@@ -273,7 +273,7 @@ class GrowableList(List, Staged, objects.Stateful):
     def __mul__(self, times: SupportsIndex) -> List:
         if _is_numpys(times) and not is_number(times):
             return NotImplemented
-        _unsupported("repeating")
+        return self.repeated(times)  # type: ignore[arg-type, return-value]
 
     __rmul__ = __mul__
 
@@ -288,6 +288,9 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __reversed__(self) -> Iterator[object]:
         return reversed(list(iter(self)))
+
+    def __contains__(self, item: object) -> bool:
+        return bool(current().control.operators.in_(item, self))
 
     def __bool__(self) -> bool:
         return len(self) > 0
@@ -305,8 +308,12 @@ def _unsupported(action: str) -> NoReturn:
     )
 
 
-for _name in "__contains__ __lt__ __le__ __gt__ __ge__".split():
-    setattr(GrowableList, _name, lambda *_, name=_name: _unsupported(f"`{name.strip('_')}` of"))
+def _comparison(symbol: str) -> Callable[[GrowableList, object], object]:
+    return lambda self, other: current().control.compare(self, symbol, other)
+
+
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+    setattr(GrowableList, f"__{_name}__", _comparison(_symbol))
 
 
 def make_growable(node: object) -> bool:

@@ -122,7 +122,7 @@ class Snapshot:
             if (
                 type(node) is not cls
                 or isinstance(node, objects.UNMERGEABLE)
-                or (not has_open_keys(node) and before.keys() != after.keys())
+                or (not has_open_keys(node) and list(before) != list(after))
             ):
                 restructured.append(node)
                 continue

@@ -3,66 +3,41 @@
 from __future__ import annotations
 
 import enum
-import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from malt.signature import objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, natively, refuse
+from malt.tracing.core.context import current, natively
 from malt.tracing.core.scalar import known
 from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
+from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split
 
 _IMMUTABLE: tuple[Any, ...] = (int, float, complex, str, bytes)
 
 
-class Text(Deferred):
-    __slots__ = ()
-    python_type = str
+class Text(Characters, Deferred):
+    """It is spelled out only if compiled code looks at its characters."""
 
-    def __add__(self, other: object) -> str | Text:
-        return text(operator.add, self, other)
+    __slots__ = ("home",)
 
-    def __radd__(self, other: object) -> str | Text:
-        return text(operator.add, other, self)
-
-    def __eq__(self, other: object) -> bool:
-        self.needed("in a comparison of strings", "compare the numbers instead")
-
-    __hash__ = Staged.__hash__
-
-    def __getitem__(self, *_: object) -> NoReturn:
-        refuse(
-            "the characters of a string that holds run-time values cannot be used",
-            "work on the numbers themselves",
-        )
-
-    __iter__ = __len__ = __getitem__
-
-    def __getattr__(self, name: str) -> Callable[..., str | Text]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name not in GIVE_STRINGS:
-            refuse(f"`str.{name}` is not supported on a string that holds run-time values")
-        return lambda *args: text(getattr(str, name), self, *args)
-
-
-GIVE_STRINGS = (
-    "center format join ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
-)
+    def __init__(self, parts: tuple[object, ...]) -> None:
+        self.parts, self.home = parts, current().builder.block
 
 
 def call_method(owner: str, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
     return getattr(owner, name)(*args, **kwargs)
 
 
-def text(function: Callable[..., str], *args: object) -> str | Text:
+def text(function: Callable[..., str], *args: object) -> str | Characters:
     """The string that `function(*args)` gives with the arguments as they are now."""
     if not walk.holds_staged(args):
         return natively(function, *map(_shown, args))
+    if any(map(objects.is_on_heap, walk.reachable(args))):  # which cannot be copied as it is now
+        return current().library.as_string(Text((function, *args)))
     return Text((function, *(_as_now(each) for each in args)))
 
 

@@ -56,6 +56,12 @@ class Union(Operand):
     def __setitem__(self, key: object, value: object) -> None:
         split(lambda owner: natively(operator.setitem, owner, key, value), self)
 
+    def __delitem__(self, key: object) -> None:
+        split(lambda owner: natively(operator.delitem, owner, key), self)
+
+    def __delattr__(self, name: str) -> None:
+        split(lambda owner: natively(delattr, owner, name), self)
+
     def __call__(self, *args: object, **kwargs: object) -> Any:
         return split(lambda function: current().control.call(function, *args, **kwargs), self)
 

@@ -1,0 +1,87 @@
+"""Lists and tuples whose lengths depend on the trips of a loop, or on the depth of a recursion."""
+
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+from oracle import check, sample
+
+
+def in_front(keys):
+    path = []
+    for key in keys:
+        path = [key] + path
+    return path, path * 2, path < [0]
+
+
+def longer_tuple(keys):
+    seen = ()
+    for key in keys:
+        seen += (key,)
+    return seen, seen[1:], seen == (), 3 in seen
+
+
+def tuples_as_keys(keys):
+    counts = {(): 9}
+    for key in keys:
+        state = tuple(k for k in keys[:4] if k > key)
+        counts[state] = counts.get(state, 0) + 1
+    return counts, sorted(counts)
+
+
+def quicksort(items):
+    if not items:
+        return []
+    pivot, *rest = items
+    smaller = quicksort([v for v in rest if v < pivot])
+    return [*smaller, pivot, *quicksort([v for v in rest if v >= pivot])]
+
+
+def choices(keys, prefix=()):
+    if len(prefix) == min(len(keys), 4):
+        return [prefix]
+    return choices(keys, (*prefix, 0)) + choices(keys, prefix + (keys[len(prefix)],))
+
+
+def sets(keys):
+    a, b = {int(k) for k in keys}, {int(k) // 2 for k in keys}
+    c = a.copy()
+    c ^= b
+    c -= {0, 1}
+    relations = a <= a | b, a == b, a.isdisjoint(c), a > a & b, a != set(keys)
+    return a & b, a | b, {1, 2, 3} - a, c, a.intersection(range(3), b), relations
+
+
+def dicts(keys):
+    first = {int(k): n for n, k in enumerate(keys)}
+    second = first | {0: -1}
+    return second.popitem(), first == second, first != first.copy(), second
+
+
+def recently_used(keys):
+    cache = OrderedDict()
+    for key in keys:
+        if key in cache:
+            cache.move_to_end(key)
+        elif len(cache) == 5:
+            cache.popitem(last=False)
+        cache[key] = len(cache)
+    return cache, dict.fromkeys(keys, 0)
+
+
+def repeated_rows(keys):
+    rows = [[0] * 2] * (len(keys) + 1)
+    rows[0][1] = 5
+    rows[-1].append(7)
+    return rows
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(in_front, longer_tuple, tuples_as_keys, lambda keys: quicksort(list(keys)), choices),
+        *(sets, dicts, recently_used, repeated_rows),
+    ],
+)
+def test_programs(function):
+    check(function, *((sample(n, np.int64),) for n in (40, 0, 2)), dynamic=True)
