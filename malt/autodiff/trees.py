@@ -84,6 +84,11 @@ def normalised(tree: Tree, stacks_lists: bool) -> Any:
         value = as_one_array(adopt(_as_one_number(value)), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
+        if objects.is_on_heap(value) and not stacks_lists:
+            refuse(
+                "a transformed function takes or gives a linked or shared object",
+                "give it numbers, arrays and small containers of them",
+            )
         if isinstance(value, np.ndarray) or (isinstance(value, GrowableList) and stacks_lists):
             return as_array(value)
         if isinstance(value, GrowableList):

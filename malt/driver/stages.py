@@ -39,7 +39,7 @@ class Stages:
     @lazy
     @deep_stack()
     def _pipeline(self) -> Pipeline:
-        return Pipeline(self._traced.jaxpr, self._options)
+        return Pipeline(self._traced.jaxpr, self._options, self._traced.has_hidden_arrays)
 
     @property
     @deep_stack()

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from malt.driver import frontend, progress
 from malt.driver.function import Function
@@ -22,12 +23,13 @@ from malt.runtime.entry import MISSING, TRUSTED_PREFIX, Entry, Executable, Expec
 from malt.runtime.error_state import raised_flags
 from malt.runtime.tracebacks import hide_own_frames
 from malt.signature import generators, recompilation
+from malt.signature.columns import CONTAINERS
 from malt.signature.objects import UNBOUND
-from malt.signature.structure import Flattener, Structure
+from malt.signature.structure import Columns, Flattener, Structure
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
 
-_MAX_ENTRIES = 8
+_MAX_ENTRIES, _MOST_LENGTHS = 8, 2
 _MAX_VERSIONS = 256
 """For arguments of one structure. Beyond this, the one that was used longest ago is dropped."""
 
@@ -46,6 +48,7 @@ class _Version:
     @deep_stack()
     def _load(self, arguments_overlap: bool) -> Executable:
         stats = self._function.stats
+        arguments_overlap |= self.traced.has_hidden_arrays
         pipeline = Pipeline(self.traced.jaxpr, self._function.options, arguments_overlap)
         executable = pipeline.load(
             stats._allocations, self.traced.holds_gil, self.traced.raised_flags
@@ -97,6 +100,7 @@ class Variants:
         self._policy = Policy(function.options.dynamic)
         self._versions: dict[Hashable, list[_Version]] = {}
         self._installed: set[Hashable] = set()
+        self._lengths: set[tuple[int, ...]] = set()
         self._structures: _Structures | None = None
         self.latest: Traced
 
@@ -106,9 +110,9 @@ class Variants:
 
     def has_version(self, args: tuple[object, ...]) -> bool:
         """Whether a call with these arguments, and the same callable, would compile nothing."""
-        arguments = Flattener()
+        arguments = Flattener(self._policy.columns)
         structures = tuple(map(arguments.flatten, (*args, self._function.python)))
-        versions = self._versions.get(((), structures, raised_flags()), ())
+        versions = self._versions.get(((), structures, raised_flags(), arguments.columns), ())
         return any(each.assumptions.match(arguments) for each in versions)
 
     def _call(self, /, *args: object, **kwargs: object) -> object:
@@ -117,14 +121,16 @@ class Variants:
         return entry(*inputs)
 
     def prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
-        function, arguments = self._function, Flattener()
+        function, arguments = self._function, Flattener(self._policy.columns)
         positional, named = function.binder.bind(args, kwargs)
         values = [*positional, *named.values()]
         if not function.is_plain:
             values.append(function.python)
         structures = tuple(map(arguments.flatten, values))
         self._policy.raised_flags = flags = raised_flags()
-        versions = self._versions.setdefault((tuple(named), structures, flags), [])
+        versions = self._versions.setdefault(
+            (tuple(named), structures, flags, arguments.columns), []
+        )
         for version in versions:
             if (inputs := version.assumptions.match(arguments)) is not None:
                 versions.remove(version)
@@ -133,12 +139,24 @@ class Variants:
             self._explain(positional, named, structures, arguments)
             with progress.shown(function.name):
                 traced = self._trace(positional, named)
+                if self._policy.columns is not arguments.columns:  # the trace has given them up
+                    arguments = Flattener(self._policy.columns)
+                    key = (
+                        tuple(named),
+                        tuple(map(arguments.flatten, values)),
+                        flags,
+                        arguments.columns,
+                    )
+                    versions = self._versions.setdefault(key, [])
                 inputs = traced.assumptions.first_inputs(arguments)
                 version = _Version(function, traced, traced.assumptions.passed(inputs.leaves))
+            self._note_lengths(inputs.objects)
         self.latest, self._structures = version.traced, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
-        if not inputs.objects and all(
-            each[0] in ("number", "array", "constant", "text") for each in structures
+        if (
+            not inputs.objects
+            and not inputs.objects.bulk.groups
+            and all(each[0] in ("number", "array", "constant", "text") for each in structures)
         ):
             self._install(version, args, kwargs, values, structures, inputs.leaves)
         used = [inputs.objects[position] for position in version.traced.generators]
@@ -147,6 +165,12 @@ class Variants:
             generators.locks_of(used),
             *version.assumptions.passed(inputs.leaves),
         ]
+
+    def _note_lengths(self, copied: Sequence[Any]) -> None:
+        """Containers whose lengths keep changing go in columns from now on."""
+        self._lengths.add(tuple(len(each) for each in copied if type(each) in CONTAINERS))
+        if len(self._lengths) >= _MOST_LENGTHS and self._policy.columns is Columns.LARGE:
+            self._policy.columns = Columns.MOST
 
     def _trace(self, positional: tuple[object, ...], named: dict[str, object]) -> Traced:
         function, start = self._function, time.perf_counter()

@@ -9,8 +9,9 @@ from typing import Any
 from malt.errors import CompileError
 from malt.ir.dtypes import Extent
 from malt.signature import objects
+from malt.signature.columns import codes_of
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Identity, Structure, codes_of
+from malt.signature.structure import Flattener, Identity, Structure
 
 LeafName = tuple[str, int]
 """An argument or a captured variable, and the position of a number or an array inside it.

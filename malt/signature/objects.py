@@ -100,6 +100,16 @@ _IMMUTABLE_TYPE = 1 << 8
 """Marks a type from an extension module, such as that of Cython's functions."""
 
 
+@_per_class
+def fits_a_record(cls: type) -> bool:
+    """Whether it is a class of the user's whose instances can live on the heap."""
+    if not is_record(cls) or issubclass(cls, (Stateful, *_NAMESPACES)):
+        return False
+    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    hooks = ["__getattribute__", "__del__", *([] if is_frozen else ["__setattr__", "__delattr__"])]
+    return not any(is_users_method(cls, name) for name in hooks)
+
+
 def is_mutable(value: object) -> bool:
     """Whether it has slots."""
     return (isinstance(value, _MUTABLE) or is_record(type(value))) and not is_on_heap(value)

@@ -7,6 +7,7 @@ structures can share compiled code.
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import sys
 import types
@@ -19,15 +20,16 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
 from malt.signature import generators, objects
+from malt.signature.columns import CONTAINERS, NUMBERS, Bulk, Description, Irregular, can_be_member
 
-_NUMBERS = frozenset(
-    [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
-)
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
 _OPERATORS = {*vars(int), *vars(float)} - {*vars(object), "__getnewargs__"} | {"__eq__", "__lt__"}
 _PLAIN_KEYS = frozenset([str, int, float, bool])
 _LONG = 32
-"""A longer list of numbers of one type is passed as an array."""
+"""A longer container is passed in columns; or as an array, if it lists numbers of one type."""
+_DEEPEST_COPIED = 150
+_MOST_COPIED, _DEEPEST = 200, 20
+"""How many objects and leaves a value may have, and how deep, before more of it goes in columns."""
 
 
 class Constant:
@@ -66,6 +68,8 @@ Structure = (
     | MutableStructure
     | tuple[Literal["constant"], Constant]
     | tuple[Literal["seen"], int]
+    | tuple[Literal["member"], int]
+    | tuple[Literal["bulk"], "Structure", tuple[Any, ...], tuple[Description, ...]]
     | tuple[Literal["text"]]
     | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
@@ -86,26 +90,87 @@ class KeyObject:
     structure: Structure
 
 
-class Flattener:
+class Columns(enum.Enum):
+    """Which containers and objects are passed in columns, and live on the heap in compiled code."""
+
+    NONE, LARGE, MOST = range(3)
+
+
+class _TooMuch(Exception):
+    pass
+
+
+class Objects(list[Any]):
+    """The mutable objects that are copied, and what is needed to change the caller's afterwards."""
+
     def __init__(self) -> None:
+        self.bulk = Bulk()
+        self.before: dict[int, list[object]] = {}
+        """By its identity, the items of each list among them."""
+
+
+class Flattener:
+    def __init__(self, columns: Columns = Columns.NONE) -> None:
+        self.columns = columns
         self.leaves: list[Any] = []
-        self.objects: list[Any] = []
-        """The mutable objects that were met."""
+        self.objects = Objects()
         self.roots: list[tuple[bool, Structure]] = []
         """For each value that was added: whether the code captured it, and its structure."""
         self._positions: dict[int, int] = {}
+        self._now, self._most = columns, 0
+        self._open: list[type] = []
+        """The classes of the objects that are being flattened."""
 
     def fork(self) -> Flattener:
-        other = Flattener()
-        other.leaves, other.objects = self.leaves.copy(), self.objects.copy()
-        other.roots, other._positions = self.roots.copy(), self._positions.copy()
+        other = Flattener(self.columns)
+        other.leaves, other.roots = self.leaves.copy(), self.roots.copy()
+        other.objects += self.objects
+        other.objects.bulk, other.objects.before = (
+            self.objects.bulk.fork(),
+            self.objects.before.copy(),
+        )
+        other._positions = self._positions.copy()
         return other
 
     def flatten(self, value: object, captured: bool = False) -> Structure:
         """Add an argument, or a value that the code reads from a global or a closure."""
-        structure = self._flatten(value, captured)
+        if self.columns is Columns.NONE or not (
+            isinstance(value, tuple) or objects.is_mutable(value) or callable(value)
+        ):
+            self._now = Columns.NONE
+            structure = self._flatten(value, captured)
+        else:
+            structure = self._in_some_way(value, captured)
         self.roots.append((captured, structure))
         return structure
+
+    def _in_some_way(self, value: object, captured: bool) -> Structure:
+        before, self._now = self.fork(), self.columns
+        while True:
+            self._most, self._open = len(self.leaves) + len(self.objects) + _MOST_COPIED, []
+            try:
+                structure = self._flatten(value, captured)
+                if not self.objects.bulk.has_new:
+                    return structure
+                others, groups, arrays = self.objects.bulk.finish(
+                    lambda each: id(each) in self._positions, lambda each: self._flatten(each, True)
+                )
+                self.leaves += arrays
+                return ("bulk", structure, others, groups)
+            except (_TooMuch, Irregular) as problem:
+                vars(self).update(vars(before.fork()))
+                self._now = Columns.MOST if isinstance(problem, _TooMuch) else Columns.NONE
+
+    def _goes_in_columns(self, value: Any) -> bool:
+        cls = type(value)
+        if self._now is Columns.NONE or not can_be_member(cls):
+            return False
+        if self._now is Columns.MOST:
+            is_settings = cls is dict and len(value) <= _LONG and set(map(type, value)) == {str}
+            return not is_settings if cls in CONTAINERS else cls in self._open
+        if len(self.leaves) + len(self.objects) > self._most or len(self._open) > _DEEPEST:
+            raise _TooMuch
+        return cls in CONTAINERS and len(value) > _LONG
 
     def _flatten(self, value: object, captured: bool) -> Structure:
         cls = type(value)
@@ -116,13 +181,13 @@ class Flattener:
         if cls is str:
             self.leaves.append(value)
             return ("text",)
-        if cls in _NUMBERS:
+        if cls in NUMBERS:
             self.leaves.append(value)
             return ("number", cls)
         if isinstance(value, np.ndarray):
             return self._array(value)
         if isinstance(value, tuple):
-            if len(value) > _LONG and captured and all(type(item) in _NUMBERS for item in value):
+            if len(value) > _LONG and captured and all(type(item) in NUMBERS for item in value):
                 return ("constant", Constant(value))
             return ("tuple", cls, tuple(self._flatten(item, captured) for item in value))
         if objects.is_mutable(value) or cls in generators.CLASSES:
@@ -178,28 +243,41 @@ class Flattener:
             return unsupported(what, objects.USE_AN_ATTRIBUTE)
         if id(value) in self._positions:
             return ("seen", self._positions[id(value)])
+        classes = set(map(type, value)) if type(value) is list and len(value) > _LONG else set()
+        is_array = len(classes) == 1 and (cls := classes.pop()) in NUMBERS and _fit(value, cls)
+        if id(value) in self.objects.bulk.places or (not is_array and self._goes_in_columns(value)):
+            group, position = self.objects.bulk.add(value, id(value))
+            self.leaves.append(position)
+            return ("member", group.number)
+        if len(self._open) > _DEEPEST_COPIED:
+            return unsupported("a chain of objects that is this long", "use a plain class for them")
         self._positions[id(value)] = len(self.objects)
         self.objects.append(value)
         if type(value) in generators.CLASSES:
             words = self._array(generators.words_of(value))
             assert words[0] == "array"
             return ("random", type(value), words)
-        if type(value) is list and len(value) > _LONG:
-            kinds = set(map(type, value))
-            if len(kinds) == 1 and (cls := kinds.pop()) in _NUMBERS and _fit(value, cls):
-                self.leaves.append(np.array(value, np.dtype(cls)))
-                return ("numbers", cls)
+        if type(value) is list:
+            self.objects.before[id(value)] = value.copy()
+        if is_array:
+            self.leaves.append(np.array(value, np.dtype(cls)))
+            return ("numbers", cls)
         slots = objects.slots(value)
         if isinstance(value, set):
             return ("set", tuple(map(self._key, value)))
         # The keys' types matter too: 1, 1.0 and True are equal.
-        classes = tuple(map(type, slots)) if isinstance(value, dict) else ()
-        keys = tuple(slots if _PLAIN_KEYS.issuperset(classes) else map(self._key, slots)), classes
+        key_types = tuple(map(type, slots)) if isinstance(value, dict) else ()
+        keys = (
+            tuple(slots if _PLAIN_KEYS.issuperset(key_types) else map(self._key, slots)),
+            key_types,
+        )
         setting: object = (
             value.default_factory if isinstance(value, collections.defaultdict) else None
         )
         setting = value.maxlen if isinstance(value, collections.deque) else setting
+        self._open.append(type(value))
         items = tuple(self._flatten(item, captured) for item in slots.values())
+        self._open.pop()
         return ("object", type(value), keys, setting, items)
 
     def _key(self, key: Hashable) -> Hashable:
@@ -209,11 +287,6 @@ class Flattener:
         if objects.is_mutable(key) and type(key).__hash__ is object.__hash__:
             return KeyObject(self._object(key, captured=True))
         return key
-
-
-def codes_of(text: str) -> np.ndarray:
-    """A string as compiled code takes it: a 0, and then its code points."""
-    return np.frombuffer(bytearray(f"\0{text}", "utf-32-le", "surrogatepass"), np.uint32)
 
 
 def _fit(numbers: list[Any], cls: type) -> bool:

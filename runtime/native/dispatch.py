@@ -298,6 +298,9 @@ def _give_owner(context: Word, array: Word, owner: Word) -> Word:
             return base
     elif owner[Header.CAPSULE]:
         base = _new_reference(owner[Header.CAPSULE])
+        if base[Object.TYPE] == address_of(py.array_type) and _same_view(array, base):
+            py.decref(array)
+            return base
     else:
         base = py.new_capsule(owner, 0, address_of(_free_capsule))
         if not base:

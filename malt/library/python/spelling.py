@@ -18,7 +18,7 @@ from malt.errors import CompileError
 from malt.ir.dtypes import INT
 from malt.library.core.algorithm import algorithm
 from malt.signature import objects
-from malt.signature.structure import codes_of
+from malt.signature.columns import codes_of
 from malt.tracing.boundary import messages
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call

@@ -150,14 +150,8 @@ class Decoder:
 
     def _maker(self, key: Hashable) -> _Maker:
         species = state(Heap).species[key]
-        cls, layout = species.plain, species.layout
-        readers = dict(zip(layout.kinds, self._readers(layout.kinds.values(), 0)))
-        row_at, (make, fill) = _record_rows(layout), self._builders(cls)
-
-        def contents(address: int, delivery: Delivery) -> dict[Hashable, Any]:
-            row = row_at(address)
-            found = ((name, each(row, delivery)) for name, each in readers.items())
-            return {name: value for name, value in found if value is not UNBOUND}
+        cls, contents = species.plain, self._contents(species.layout)
+        make, fill = self._builders(cls)
 
         def collection(address: int, delivery: Delivery) -> object:
             result = delivery.records[address] = _collection(
@@ -171,6 +165,27 @@ class Decoder:
             return result
 
         return collection if issubclass(cls, Collection) else other
+
+    def contents_of(self, key: Hashable) -> _Maker:
+        """Gives a new container like the one at an address, or the attributes of an object."""
+        species = state(Heap).species[key]
+        contents = self._contents(species.layout)
+        if issubclass(species.plain, Collection):
+            return lambda address, d: _collection(species.plain, contents(address, d), d)
+        if issubclass(species.plain, list):
+            return lambda address, delivery: contents(address, delivery)["storage"]
+        return contents
+
+    def _contents(self, layout: Layout) -> Callable[[int, Delivery], dict[Hashable, Any]]:
+        readers = dict(zip(layout.kinds, self._readers(layout.kinds.values(), 0)))
+        row_at = _record_rows(layout)
+
+        def contents(address: int, delivery: Delivery) -> dict[Hashable, Any]:
+            row = row_at(address)
+            found = ((name, each(row, delivery)) for name, each in readers.items())
+            return {name: value for name, value in found if value is not UNBOUND}
+
+        return contents
 
     def _list_reader(self, item: Kind, at: int) -> Reader:
         avals, items = item.avals(), self._items_reader(item, 0)

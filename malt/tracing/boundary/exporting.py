@@ -17,7 +17,9 @@ from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, is_handle
 from malt.runtime.native.layout import Boxed, Descriptor
 from malt.signature import objects
+from malt.tracing.boundary.changes import change
 from malt.tracing.boundary.decoding import Decoder, filled, word_at
+from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
 from malt.tracing.core.context import (
@@ -102,7 +104,7 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises = by_value, raises
-        self._decoder = Decoder(self.export, _real_class)
+        self.decoder = Decoder(self.export, _real_class)
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
     def leaf(
@@ -232,7 +234,7 @@ class Exporter:
 
     def _in_memory(self, kind: Kind, value: object) -> Callable[[Delivery], Any]:
         """For a record, a string, or the storage of a list."""
-        atoms, read = kind.atoms(value), self._decoder.reader(kind)
+        atoms, read = kind.atoms(value), self.decoder.reader(kind)
         parts = [
             self.leaf(a, "raw") if is_handle(a) else self.leaf(cast(Scalar(a), INT).atom, "python")
             for a in atoms
@@ -267,7 +269,7 @@ def _cyclic(_: object) -> NoReturn:
 
 def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
     """The changes that have been made so far to the caller's objects."""
-    found: list[Callable[[Delivery], None]] = []
+    found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
     for copy in list(state(Copies).values()):
         node, before = copy.value, copy.before
         after = objects.slots(node)
@@ -297,4 +299,7 @@ def _assign(locate: Recipe, changed: _Contents, delivery: Delivery) -> None:
 
 
 def _replace(locate: Recipe, contents: _Contents, delivery: Delivery) -> None:
-    objects.set_slots(locate(delivery), contents(delivery))
+    target, items = locate(delivery), contents(delivery)
+    if (before := delivery.outside.before.get(id(target))) is not None:  # type: ignore[attr-defined]
+        return change(target, before, items.values())
+    objects.set_slots(target, items)

@@ -27,9 +27,17 @@ from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
-from malt.signature.structure import Flattener, Identity, KeyObject, MutableStructure, Structure
+from malt.signature.structure import (
+    Columns,
+    Flattener,
+    Identity,
+    KeyObject,
+    MutableStructure,
+    Structure,
+)
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
+from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.namespaces import Globals, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters, Stager
 from malt.tracing.core.array import Array
@@ -64,7 +72,9 @@ _IMMUTABLE = (
 
 class Outside:
     def __init__(self) -> None:
-        self.flattener = Flattener()
+        self.flattener = Flattener(
+            Columns.NONE if current().options.standalone else current().policy.columns
+        )
         self.parameters = Parameters()
         self.sources: list[tuple[Source, Structure | Identity]] = []
         self.classes = Classes(self.guard)
@@ -83,7 +93,7 @@ class Outside:
     def arguments(self, given: Sequence[Argument]) -> list[object]:
         """Their stand-ins. Their leaves are the first parameters, as a call passes them first."""
         values = [self._enter(each, captured=False)[1] for each in given]
-        self._finish_classes()
+        self.finish_classes()
         return values
 
     def capture(self, source: Source) -> Any:
@@ -93,13 +103,13 @@ class Outside:
             with current().builder.at(current().builder.root):
                 structure, self._captured[key] = self._enter(root, captured=True)
             self.sources.append((source, structure))
-            self._finish_classes()
+            self.finish_classes()
         return self._captured[key]
 
     def substitute(self, cls: type) -> type:
         """What traced code sees of a class."""
         result = self.classes.substitute(cls)
-        self._finish_classes()
+        self.finish_classes()
         return result
 
     def share(self, words: Array) -> None:
@@ -155,7 +165,7 @@ class Outside:
         structure = flattener.flatten(root.value, captured)
         leaves = flattener.leaves[first_leaf:]
         counts = len(flattener.roots), len(flattener.leaves), len(flattener.objects)
-        value = self._build(structure, self.parameters.stager(root, leaves, captured))
+        value = self._build(structure, Stager(self.parameters, root, leaves, captured))
         if counts != (len(flattener.roots), self.parameters.count, len(self._objects)):
             raise AssertionError(f"the parameters for `{root.name}` are not its leaves")
         for position, copy in enumerate(self._objects[first_object:], first_object):
@@ -167,13 +177,23 @@ class Outside:
             value = current().control.captured(value)
         return structure, value
 
-    def _finish_classes(self) -> None:
+    def finish_classes(self) -> None:
         """Capture the arrays and containers of the classes that have been met."""
         self.classes.finish(self.capture)
 
     def _build(self, structure: Structure, leaf: Stager) -> Any:
         if structure[0] == "number" or structure[0] == "array" or structure[0] == "text":
             return leaf(structure)
+        if structure[0] == "bulk":
+            value = self._build(structure[1], leaf)
+            others = [self._build(each, leaf) for each in structure[2]]
+            state(Imports).add(structure[3], others, leaf.column)
+            return value
+        if structure[0] == "member":
+            group = self.flattener.objects.bulk.groups[structure[1]]
+            return state(Imports).member(
+                group.number, group.cls, group.setting, leaf(("number", int))
+            )
         if structure[0] == "wide":
             return of_limbs(
                 structure[1], [leaf(("number", np.uint64)) for _ in range(structure[2])]

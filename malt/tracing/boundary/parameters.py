@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Hashable, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,11 +34,39 @@ _SMALL = 32
 _Staged = NumberStructure | ArrayStructure | tuple[Literal["text"]]
 
 
-class Stager(Protocol):
+class Stager:
     """Gives the stand-in for each of a root's leaves in turn."""
+
+    def __init__(
+        self, parameters: Parameters, root: Argument, values: Sequence[Any], captured: bool
+    ) -> None:
+        self._parameters, self._root, self._captured = parameters, root, captured
+        self._pending = collections.deque(values)
+        self._positions, self._texts = itertools.count(), itertools.count(-1, -1)
+
+    def _next(self, positions: Iterator[int]) -> tuple[LeafName, Any]:
+        self._parameters.count += 1
+        return (self._root.name, next(positions)), self._pending.popleft()
 
     def __call__(self, structure: _Staged, is_open: bool = False) -> Any:
         """If an array `is_open`, its sizes are run-time values whatever the options say."""
+        parameters, root, captured = self._parameters, self._root, self._captured
+        if structure[0] == "text":
+            return parameters._text(*self._next(self._texts), captured, root.is_static)
+        name, value = self._next(self._positions)
+        if structure[0] == "number":
+            return parameters._number(name, structure, value, captured, root.is_static)
+        if current().options.standalone and (captured or root.is_static):
+            return _built_in(value)
+        return parameters._array(name, structure, value, root.axes, is_open)
+
+    def column(self) -> Array:
+        """Its length is never compiled in."""
+        name, value = self._next(self._positions)
+        shape = (None, *value.shape[1:])
+        structure: ArrayStructure = ("array", value.dtype, value.ndim, "C", True)
+        self._parameters.leaves.append(Leaf(name, structure, True, None, shape))
+        return Array(current().builder.parameter(Handle.dense_of(value.dtype, shape)))
 
 
 class Parameters:
@@ -60,23 +89,6 @@ class Parameters:
             for var, name in self.names.items()
             if name in pins
         )
-
-    def stager(self, root: Argument, values: Sequence[Any], captured: bool) -> Stager:
-        pending, positions, texts = iter(values), itertools.count(), itertools.count(-1, -1)
-
-        def stage(structure: _Staged, is_open: bool = False) -> object:
-            value = next(pending)
-            name = (root.name, next(texts if structure[0] == "text" else positions))
-            self.count += 1
-            if structure[0] == "text":
-                return self._text(name, value, captured, root.is_static)
-            if structure[0] == "number":
-                return self._number(name, structure, value, captured, root.is_static)
-            if current().options.standalone and (captured or root.is_static):
-                return _built_in(value)
-            return self._array(name, structure, value, root.axes, is_open)
-
-        return stage
 
     def _number(
         self, name: LeafName, structure: NumberStructure, value: Any, captured: bool, fixed: bool

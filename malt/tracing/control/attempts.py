@@ -18,7 +18,9 @@ from malt.options import Options
 from malt.rewriter.driver import Rewritten
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
+from malt.signature.structure import Columns
 from malt.tracing.boundary import messages, raising
+from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import memoised
 from malt.tracing.control.branches import trace_path
@@ -54,6 +56,8 @@ from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.union import Union
 
 _MOST_ROUNDS = 16
+_MOST_COPIED = 3000
+"""So many items may be copied one by one, if the code does not work with them in columns."""
 _CHOICES = """pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap
     fixes_all_text""".split()
 """What a compilation that fails leaves as it was in the policy."""
@@ -66,6 +70,8 @@ class Traced:
     assumptions: Assumptions
     rewritten: list[Rewritten]
     raised_flags: frozenset[str]
+    has_hidden_arrays: bool
+    """Whether some come in columns, and so may overlap any other."""
     holds_gil: bool
     generators: set[int]
 
@@ -107,6 +113,7 @@ class _Attempts:
             policy,
             {name: copy.copy(getattr(policy, name)) for name in _CHOICES},
         )
+        self._columns = policy.columns
         self._first_need: CompileError | None = None
         self._first_failure: CompileError | None = None
         self._may_unroll = self._unrolls_first = False
@@ -159,10 +166,15 @@ class _Attempts:
             return
         elif outlined:
             return policy.inlined.update(helpers or outlined)
-        elif policy.on_heap:
+        elif 0 < trace.state(Outside).flattener.objects.bulk.size <= _MOST_COPIED:
+            self._forget(*self._before)
+            policy.columns = Columns.NONE
+            return
+        elif policy.on_heap and not trace.state(Imports).groups:
             policy.on_heap = None
             return
         self._forget(*self._before)
+        policy.columns = self._columns
         raise self._first_failure
 
     def _forget(self, *names: str) -> None:
@@ -206,6 +218,7 @@ def _trace(
         outside.assumptions(),
         rewritten,
         trace.policy.raised_flags,
+        trace.state(Imports).has_arrays,
         outside.holds_gil,
         outside.generators,
     )
@@ -215,9 +228,16 @@ def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:
     """Trace the whole function until the kinds of the objects on the heap stop widening."""
     trace, heap = current(), state(Heap)
     if not trace.policy.on_heap:
-        return run()
+        try:
+            return run()
+        finally:
+            if trace.policy.on_heap and heap.has_widened:  # a global has come in columns
+                raise TraceAgain
     for _ in range(_MOST_ROUNDS):
         heap.has_widened = False
+        if state(Imports).groups:
+            state(Imports).emit()
+            state(Outside).finish_classes()
         with Snapshot(reach) as snapshot, trace.without(Shared), trace.without(Inlined):
             try:
                 path = trace_path(snapshot, run, is_conditional=False)

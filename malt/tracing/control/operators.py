@@ -364,6 +364,7 @@ class TracingControl:
     switch = staticmethod(switch)
     for_each = staticmethod(iteration.for_each)
     generalised = staticmethod(generalised)
+    substitute = staticmethod(lambda cls: state(Outside).classes.substitute(cls))
     loop_over = staticmethod(resuming.loop_over)
     item_of = staticmethod(item_of)
     compare = staticmethod(truth.compare)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from malt.errors import Location
 from malt.signature import objects
 from malt.signature.assumptions import LeafName
+from malt.signature.structure import Columns
 
 _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
 
@@ -26,6 +27,7 @@ class Policy:
     """Whether every short loop is unrolled rather than have a list that grows in it move."""
     fixes_all_text: bool = False
     """Whether the code has turned out to need its strings as constants."""
+    columns: Columns = Columns.LARGE
     pulled: set[Hashable] = field(default_factory=set)
     """The places whose iterators are advanced one item at a time."""
     outlined: dict[Hashable, bool] = field(default_factory=dict)

@@ -72,6 +72,9 @@ class Control(Protocol):
     def generalised(self, kind: Any) -> Any:
         """A kind that has room for the strings, lists and tuples in this one to grow."""
 
+    def substitute(self, cls: type) -> type:
+        """What traced code sees of a class."""
+
     def loop_over(
         self,
         cursor: object,

@@ -47,20 +47,6 @@ def class_key(cls: type) -> Hashable:
     return (cls.__module__, cls.__qualname__) if cls in state(LocalClasses) else cls
 
 
-def can_escape(cls: type) -> bool:
-    """Whether it is a class of the user's whose attributes can be kept in a record."""
-    if not objects.is_record(cls) or issubclass(cls, objects.Stateful):
-        return False
-    hooks = "__setattr__", "__getattribute__", "__delattr__", "__del__"
-    return not any(
-        objects.is_users_method(original_of(cls), name) and not _is_frozen(cls) for name in hooks
-    )
-
-
-def _is_frozen(cls: type) -> bool:
-    return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-
-
 def escape(node: object) -> bool:
     """Change the policy so that such an object is not copied. Gives whether there was a way."""
     policy = current().policy
@@ -73,7 +59,7 @@ def escape(node: object) -> bool:
             policy.on_heap.add(CONTAINERS)
             return True
         keys.insert(0, CONTAINERS)
-    elif can_escape(type(node)):
+    elif objects.fits_a_record(original_of(type(node))):
         keys.insert(0, class_key(type(node)))
     missing = [key for key in keys if key not in policy.on_heap]
     policy.on_heap.update(missing[:1])

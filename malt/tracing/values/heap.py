@@ -114,16 +114,27 @@ def kinds_of(values: Mapping[K, object], scope: Scope) -> dict[K, Kind]:
 
 
 def move(node: object, key: Hashable) -> None:
-    heap, contents, species = state(Heap), objects.slots(node), _species(key, type(node))
+    attributes = objects.slots(node)
+    allocate(node, key)
+    initialise(node, attributes)
+
+
+def allocate(node: object, key: Hashable) -> None:
+    """Make it stand for a new record, whose attributes are not set."""
+    heap, species = state(Heap), _species(key, type(node))
     sizes = {"words": species.layout.words, "owners": species.layout.owners}
     if sizes["words"] >= Record.LONGEST:
         refuse(f"a `{species.plain.__name__}` has too many attributes", "keep some in an array")
     (handle,) = current().builder.emit(p.record, [], [RECORD], **sizes)
     objects.become(node, species.cls)
     heap.handles[id(node)], heap.keys[id(node)] = (node, handle), key
+
+
+def initialise(node: object, attributes: Mapping[Any, object]) -> None:
+    species = state(Heap).species[key_of(node)]
     is_first, species.is_made = not species.is_made, True
-    for name, value in {**dict.fromkeys(species.layout.kinds, UNBOUND), **contents}.items():
-        write(node, name, value, is_first)
+    for name, value in {**dict.fromkeys(species.layout.kinds, UNBOUND), **attributes}.items():
+        _store_attribute(node, name, value, is_first)
 
 
 def _species(key: Hashable, plain: type) -> Species:
@@ -238,7 +249,14 @@ def _read(node: object, name: Hashable) -> object:
     return value
 
 
-def write(node: object, name: Hashable, value: object, is_first: bool = False) -> None:
+def write(node: object, name: Hashable, value: object) -> None:
+    heap = state(Heap)
+    heap.has_widened |= heap.has_imports and key_of(node) not in heap.written
+    heap.written.add(key_of(node))
+    _store_attribute(node, name, value, is_first=False)
+
+
+def _store_attribute(node: object, name: Hashable, value: object, is_first: bool) -> None:
     """With `is_first`, no other object of its key has been made, which might lack the name."""
     species = state(Heap).species[key_of(node)]
     kind = stored_kind(value, (original_of(species.plain), name, _owner_of(node)))

@@ -45,6 +45,7 @@ from malt.tracing.values.basic_kinds import (
     Scope,
     SelfDescribing,
 )
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.references import Ref, handle_of, key_of
@@ -404,7 +405,7 @@ def _require_finite(record: Record) -> Record:
         return max((depth(inner, True) for inner in kind.inner()), default=0)
 
     if objects.is_mutable(record.sample) and current().policy.on_heap is not None:
-        most = 0 if escapes.can_escape(record.cls) else _MOST_NESTED
+        most = 0 if objects.fits_a_record(original_of(record.cls)) else _MOST_NESTED
         if depth(record, False) > most and escapes.escape(record.sample):
             raise TraceAgain
     return record

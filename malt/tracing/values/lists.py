@@ -18,6 +18,7 @@ from malt.tracing.core.context import (
     current,
     natively,
     refuse,
+    state,
     trusted,
 )
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
@@ -27,6 +28,7 @@ from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.copies import locator
 from malt.tracing.values.heap import stored_kind
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.references import Heap
 from malt.tracing.values.storage import Storage, from_array, new_column
 from malt.tracing.values.walk import has_staged
 
@@ -163,7 +165,11 @@ class GrowableList(List, Staged, objects.Stateful):
         storage = (before := self.storage).holding(kind)
         storage.put(position, value)
         # New storage is what marks a caller's list as changed, so that it is written back.
-        if storage is not before or locator(self):
+        if (
+            storage is not before
+            or locator(self)
+            or (objects.is_on_heap(self) and state(Heap).has_imports)
+        ):
             self.storage = replace(storage)
 
     def __delitem__(self, key: SupportsIndex | slice) -> None:

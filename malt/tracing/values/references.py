@@ -80,6 +80,10 @@ class Heap:
     """By its identity, each stand-in with its record."""
     keys: dict[int, Hashable] = field(default_factory=dict)
     """By its identity, the key of each that has been put on the heap, even in an undone branch."""
+    written: set[Hashable] = field(default_factory=set)
+    """The keys of which the program changes an object."""
+    has_imports: bool = False
+    """Whether some are the caller's, so that each exit must know which keys are written."""
     has_widened: bool = False
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, Handle, scalar
-from malt.signature.structure import codes_of
+from malt.signature.columns import codes_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, state, trusted

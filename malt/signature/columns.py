@@ -1,0 +1,302 @@
+"""Turns a large graph of containers and objects into columns of numbers.
+
+The objects fall into groups: the instances of a class, or the containers that stand in one place.
+Each attribute of a group, and the items of all its containers, make one column. What is in the
+columns is described without regard to how much of it there is, so one compilation serves any size.
+Python's own iterators do the work, a column at a time.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from malt.ir.dtypes import DTYPES
+from malt.runtime.native.layout import Descriptor, Header, descriptor_words
+from malt.signature import objects
+
+NUMBERS = frozenset(
+    [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
+)
+MAPPINGS = (dict, collections.defaultdict, collections.Counter, collections.OrderedDict)
+CONTAINERS = frozenset([list, set, collections.deque, *MAPPINGS])
+
+_MOST_OTHERS, _MOST_LENGTHS, _LONGEST_TUPLE, _DEEPEST = 48, 3, 16, 6
+_FOR_EVER = 1 << 40
+"""A count of references that never falls to 0."""
+
+Option = (
+    tuple[Literal["number"], type]
+    | tuple[Literal["string"], bool]  # whether each has one character
+    | tuple[Literal["array"], np.dtype, int, bool, bool]  # the rank; writeable; without gaps
+    | tuple[Literal["tuple"], type, tuple["Column", ...]]
+    | tuple[Literal["ragged"], "Column"]  # tuples of many lengths
+    | tuple[Literal["member"], int]  # of the group with this number
+    | tuple[Literal["other"], int]  # the value with this number, which is flattened on its own
+)
+Column = tuple[Option, ...]
+"""With several options, its arrays start with each value's option and its place in that."""
+Description = tuple[type, object, tuple[tuple[str, Column], ...]]
+"""Of a group: its class, a container's factory or bound, and its columns by name."""
+
+
+class Irregular(Exception):
+    """The values are too unlike each other for columns."""
+
+
+def can_be_member(cls: type) -> bool:
+    return cls in CONTAINERS or objects.fits_a_record(cls)
+
+
+def codes_of(text: str) -> np.ndarray:
+    """A string as compiled code takes it: a 0, and then its code points."""
+    return np.frombuffer(bytearray(f"\0{text}", "utf-32-le", "surrogatepass"), np.uint32)
+
+
+@dataclass(eq=False)
+class Group:
+    number: int
+    cls: type
+    setting: object
+    depth: int
+    """How many containers lie between it and an object."""
+    members: list[Any] = field(default_factory=list)
+    before: list[Any] = field(default_factory=list)
+    """A shallow copy of the contents of each member that has been looked into."""
+    addresses: Any = None
+    """Compiled code puts those of the members' records here."""
+
+    def values(self, start: int = 0) -> dict[str, list[Any]]:
+        """The columns of the members from this one on."""
+        copies = self.before[start:]
+        if self.cls not in CONTAINERS:
+            names = dict.fromkeys(itertools.chain.from_iterable(copies))
+            return {
+                n: list(map(operator.methodcaller("get", n, objects.UNBOUND), copies))
+                for n in names
+            }
+        found = {"items": list(itertools.chain.from_iterable(copies))}
+        if self.cls in MAPPINGS:
+            found["values"] = list(itertools.chain.from_iterable(map(dict.values, copies)))
+        return found
+
+
+class Bulk:
+    """All that one call passes in columns."""
+
+    def __init__(self) -> None:
+        self.groups: list[Group] = []
+        self.places: dict[int, tuple[Group, int]] = {}
+        """By its identity, where each member is."""
+        self.kept: list[object] = []
+        """What must stay alive during the call."""
+        self._open: dict[Hashable, Group] = {}
+        self._done = 0
+
+    def fork(self) -> Bulk:
+        other = Bulk()
+        other.groups, other.places, other.kept = (
+            self.groups.copy(),
+            self.places.copy(),
+            self.kept.copy(),
+        )
+        other._done = self._done
+        return other
+
+    @property
+    def size(self) -> int:
+        return sum(1 + len(contents) for group in self.groups for contents in group.before)
+
+    @property
+    def has_new(self) -> bool:
+        return self._done < len(self.groups)
+
+    def add(self, value: Any, place: Hashable, depth: int = 0) -> tuple[Group, int]:
+        if id(value) not in self.places:
+            cls, setting = type(value), None
+            if cls in CONTAINERS:
+                setting = getattr(value, "default_factory", getattr(value, "maxlen", None))
+            key = (cls, setting, place if depth < _DEEPEST else None) if cls in CONTAINERS else cls
+            if key not in self._open:
+                self._open[key] = Group(len(self.groups), cls, setting, depth * (cls in CONTAINERS))
+                self.groups.append(self._open[key])
+            group = self._open[key]
+            self.places[id(value)] = group, len(group.members)
+            group.members.append(value)
+        return self.places[id(value)]
+
+    def finish(
+        self, is_copied: Callable[[object], bool], flatten: Callable[[object], Hashable]
+    ) -> tuple[tuple[Hashable, ...], tuple[Description, ...], list[np.ndarray]]:
+        """For the new groups: the structures of their other values, themselves, and the arrays."""
+        writer = _Writer(self, is_copied, flatten)
+        while waiting := [g for g in self.groups[self._done :] if len(g.before) < len(g.members)]:
+            for group in waiting:
+                start, copy = len(group.before), dict if group.cls in MAPPINGS else list
+                group.before += map(
+                    copy if group.cls in CONTAINERS else objects.slots, group.members[start:]
+                )
+                for name, values in group.values(start).items():
+                    writer.discover(values, (group.number, name), group.depth + 1)
+        new, self._done, self._open = self.groups[self._done :], len(self.groups), {}
+        described = tuple(map(writer.group, new))
+        return tuple(writer.others), described, writer.arrays
+
+
+class _Writer:
+    def __init__(
+        self, bulk: Bulk, is_copied: Callable[[object], bool], flatten: Callable[[object], Hashable]
+    ) -> None:
+        self._bulk, self._is_copied, self._flatten = bulk, is_copied, flatten
+        self.arrays: list[np.ndarray] = []
+        self.others: list[Hashable] = []
+        self._numbers: dict[int, int] = {}
+        """By its identity, the number of each other value."""
+
+    def discover(self, values: list[Any], place: Hashable, depth: int) -> None:
+        """Give each object among the values a group, and flatten what fits no column."""
+        for cls, same in _by(type, values).items():
+            if cls in NUMBERS or cls is str:
+                continue
+            if issubclass(cls, tuple):
+                for position, part in enumerate(_parts(same)):
+                    self.discover(part, (place, position), depth)
+                continue
+            for value in dict(zip(map(id, same), same)).values():
+                if can_be_member(cls) and not self._is_copied(value):
+                    self._bulk.add(value, place, depth)
+                elif _array_option(value) is None:
+                    self._other(value)
+
+    def _other(self, value: object) -> int:
+        if id(value) not in self._numbers:
+            if len(self.others) == _MOST_OTHERS:
+                raise Irregular
+            self._numbers[id(value)] = len(self.others)
+            self.others.append(self._flatten(value))
+        return self._numbers[id(value)]
+
+    def group(self, group: Group) -> Description:
+        group.addresses = np.zeros(len(group.members), np.int64)
+        self.arrays.append(group.addresses)
+        if group.cls in CONTAINERS:
+            self._offsets(group.before)
+        columns = tuple((name, self._column(values)) for name, values in group.values().items())
+        return group.cls, group.setting, columns
+
+    def _offsets(self, sequences: Iterable[Any]) -> None:
+        self.arrays.append(np.cumsum([0, *map(len, sequences)]))
+
+    def _column(self, values: list[Any]) -> Column:
+        classes = set(map(type, values))
+        if len(classes) == 1 and ((cls := classes.pop()) in NUMBERS or cls is str):
+            return (self._option(cls, values),)
+        keys = self._keys(values)
+        kinds = sorted(set(keys), key=repr)
+        if len(kinds) < 2:
+            return tuple(self._option(kind, values) for kind in kinds)
+        tags = np.fromiter(map({kind: n for n, kind in enumerate(kinds)}.get, keys), np.int64)
+        places = np.zeros_like(tags)
+        self.arrays += [tags, places]
+        options = []
+        for tag, kind in enumerate(kinds):
+            is_this = tags == tag
+            places[is_this] = np.arange(is_this.sum())
+            options.append(self._option(kind, list(itertools.compress(values, is_this.tolist()))))
+        return tuple(options)
+
+    def _keys(self, values: list[Any]) -> list[Any]:
+        """For each value, what it has in common with the others of its option."""
+        by_class = _by(type, values)
+        is_ragged = _are_ragged(by_class.get(tuple, []))
+        if len(by_class) == 1 and issubclass(cls := type(values[0]), tuple):
+            lengths = itertools.repeat(None) if is_ragged else map(len, values)
+            return list(zip(itertools.repeat(cls, len(values)), lengths))
+
+        def key(value: Any) -> object:
+            if (cls := type(value)) in NUMBERS or cls is str:
+                return cls
+            if isinstance(value, tuple):
+                return cls, None if is_ragged and cls is tuple else len(value)
+            if (place := self._bulk.places.get(id(value))) is not None:
+                return "member", place[0].number
+            return _array_option(value) or ("other", self._other(value))
+
+        return list(map(key, values))
+
+    def _option(self, key: Any, values: list[Any]) -> Option:
+        if key is str:
+            self.arrays.append(codes_of("".join(values)))
+            self._offsets(values)
+            return "string", set(map(len, values)) == {1}
+        if key in NUMBERS:
+            try:
+                self.arrays.append(np.array(values, np.dtype(key)))
+            except OverflowError:
+                raise Irregular from None
+            return "number", key
+        if key[0] == "member":
+            places = map(self._bulk.places.__getitem__, map(id, values))
+            self.arrays.append(np.fromiter(map(operator.itemgetter(1), places), np.int64))
+        elif key[0] == "array":
+            self.arrays.append(self._handles(values))
+        elif key[1] is None:
+            self._offsets(values)
+            return "ragged", self._column(list(itertools.chain.from_iterable(values)))
+        elif key[0] != "other":
+            parts = (list(map(operator.itemgetter(n), values)) for n in range(key[1]))
+            return "tuple", key[0], tuple(map(self._column, parts))
+        return key
+
+    def _handles(self, arrays: list[np.ndarray]) -> np.ndarray:
+        """Rows for `fetch`. The owner of each is a header alone, whose capsule is the array."""
+        rank, words = arrays[0].ndim, Header.SIZE // 8
+        headers = np.zeros((len(arrays), words), np.int64)
+        headers[:, Header.REFERENCES], headers[:, Header.CAPSULE] = _FOR_EVER, list(map(id, arrays))
+        rows = np.zeros((len(arrays), descriptor_words(rank)), np.int64)
+        rows[:, Descriptor.OWNER] = headers.ctypes.data + Header.SIZE * np.arange(
+            1, len(arrays) + 1
+        )
+        rows[:, Descriptor.DATA] = [each.ctypes.data for each in arrays]
+        extents = [
+            (*each.shape, *(step // each.itemsize for step in each.strides)) for each in arrays
+        ]
+        rows[:, Descriptor.SIZES :] = extents
+        self._bulk.kept += [headers, arrays]
+        return rows
+
+
+def _by(key: Callable[[Any], Hashable], values: list[Any]) -> dict[Any, list[Any]]:
+    keys = list(map(key, values))
+    if len(kinds := dict.fromkeys(keys)) == 1:
+        return {keys[0]: values}
+    return {
+        k: list(itertools.compress(values, map(operator.is_, keys, itertools.repeat(k))))
+        for k in kinds
+    }
+
+
+def _are_ragged(tuples: Sequence[tuple[object, ...]]) -> bool:
+    lengths = set(map(len, tuples))
+    return len(lengths) > _MOST_LENGTHS or max(lengths, default=0) > _LONGEST_TUPLE
+
+
+def _parts(tuples: list[tuple[object, ...]]) -> list[list[object]]:
+    """The items by position, if all the tuples are short and equally long; or else together."""
+    if len(set(map(len, tuples))) > 1 or _are_ragged(tuples):
+        return [list(itertools.chain.from_iterable(tuples))]
+    return [list(map(operator.itemgetter(n), tuples)) for n in range(len(tuples[0]))]
+
+
+def _array_option(value: Any) -> Option | None:
+    if type(value) is not np.ndarray or value.dtype not in DTYPES or not value.flags.c_contiguous:
+        return None
+    return (
+        ("array", value.dtype, value.ndim, value.flags.writeable) if value.flags.aligned else None
+    )
