@@ -122,7 +122,9 @@ class Bulk:
             cls, setting = type(value), None
             if cls in CONTAINERS:
                 setting = getattr(value, "default_factory", getattr(value, "maxlen", None))
-            key = (cls, setting, place if depth < _DEEPEST else None) if cls in CONTAINERS else cls
+            key: Any = (
+                (cls, setting, place if depth < _DEEPEST else None) if cls in CONTAINERS else cls
+            )
             if key not in self._open:
                 self._open[key] = Group(len(self.groups), cls, setting, depth * (cls in CONTAINERS))
                 self.groups.append(self._open[key])
@@ -294,7 +296,7 @@ def _parts(tuples: list[tuple[object, ...]]) -> list[list[object]]:
     return [list(map(operator.itemgetter(n), tuples)) for n in range(len(tuples[0]))]
 
 
-def _array_option(value: Any) -> Option | None:
+def _array_option(value: Any) -> Any:
     if type(value) is not np.ndarray or value.dtype not in DTYPES or not value.flags.c_contiguous:
         return None
     return (

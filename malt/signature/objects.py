@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import argparse
+import array
 import collections
 import enum
 import functools
@@ -26,7 +27,7 @@ _LIBRARIES = frozenset(
     "malt numpy scipy jax jaxlib ml_dtypes optax pandas matplotlib numba torch tqdm".split()
 )
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
-UNMERGEABLE = (set, collections.deque, bytearray)
+UNMERGEABLE = (set, collections.deque, bytearray, array.array)
 """Containers that may change, but not under a condition that is known only at run time."""
 _MUTABLE = (list, dict, types.CellType, BaseException, *UNMERGEABLE)
 HEAP_KEY = "__heap_key__"
@@ -235,11 +236,14 @@ def set_slots(node: object, contents: Mapping[Hashable, object]) -> None:
         else:
             node.update(contents)
     elif isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
-        node.clear()
         items: Iterable[Any] = contents.values()
         if isinstance(node, set):
+            node.clear()
             node.update(items)
+        elif isinstance(node, array.array):
+            node[:] = array.array(node.typecode, items)
         else:
+            node.clear()
             node.extend(items)
     else:
         for key, value in {**dict.fromkeys(slots(node), UNBOUND), **contents}.items():

@@ -18,8 +18,8 @@ def _described(structure: Structure) -> str:
         order = {"C": "", "F": " in Fortran order"}.get(layout, " with gaps")
         access = "" if writeable else "read-only "
         return f"a {access}{rank}-d {short_name(dtype)} array{order}"
-    if structure[0] == "text":
-        return "a `str`"
+    if structure[0] == "text" or structure[0] == "bytes":
+        return "a `str`" if structure[0] == "text" else "`bytes`"
     if structure[0] == "bulk":
         return "a large container"
     if structure[0] == "wide":

@@ -6,6 +6,7 @@ structures can share compiled code.
 
 from __future__ import annotations
 
+import array
 import collections
 import enum
 import functools
@@ -58,6 +59,7 @@ Unsupported = tuple[Literal["unsupported"], str, str]
 """What it is, and a hint."""
 MutableStructure = (
     tuple[Literal["numbers"], type]
+    | tuple[Literal["packed"], str]
     | tuple[Literal["set"], tuple[Hashable, ...]]
     | tuple[Literal["object"], type, "_Keys", object, tuple["Structure", ...]]
 )
@@ -71,6 +73,7 @@ Structure = (
     | tuple[Literal["member"], int]
     | tuple[Literal["bulk"], "Structure", tuple[Any, ...], tuple[Description, ...]]
     | tuple[Literal["text"]]
+    | tuple[Literal["bytes"]]
     | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
     | tuple[Literal["jax"], bool, object, ArrayStructure | Unsupported]
@@ -105,7 +108,7 @@ class Objects(list[Any]):
 
     def __init__(self) -> None:
         self.bulk = Bulk()
-        self.before: dict[int, list[object]] = {}
+        self.before: dict[int, Any] = {}
         """By its identity, the items of each list among them."""
 
 
@@ -181,6 +184,9 @@ class Flattener:
         if cls is str:
             self.leaves.append(value)
             return ("text",)
+        if type(value) is bytes and len(value) > _LONG and not captured:
+            self.leaves.append(np.frombuffer(bytearray(value), np.uint8))
+            return ("bytes",)
         if cls in NUMBERS:
             self.leaves.append(value)
             return ("number", cls)
@@ -249,6 +255,8 @@ class Flattener:
             group, position = self.objects.bulk.add(value, id(value))
             self.leaves.append(position)
             return ("member", group.number)
+        if isinstance(value, array.array) and value.typecode in "uw":
+            return unsupported("an `array` of characters", "pass a string")
         if len(self._open) > _DEEPEST_COPIED:
             return unsupported("a chain of objects that is this long", "use a plain class for them")
         self._positions[id(value)] = len(self.objects)
@@ -257,8 +265,12 @@ class Flattener:
             words = self._array(generators.words_of(value))
             assert words[0] == "array"
             return ("random", type(value), words)
-        if type(value) is list:
-            self.objects.before[id(value)] = value.copy()
+        if type(value) in (list, bytearray, array.array):
+            self.objects.before[id(value)] = value[:]
+        if type(value) in (bytearray, array.array):
+            typecode = getattr(value, "typecode", "")
+            self.leaves.append(np.array(value, np.dtype(typecode or "B").name))
+            return ("packed", typecode)
         if is_array:
             self.leaves.append(np.array(value, np.dtype(cls)))
             return ("numbers", cls)

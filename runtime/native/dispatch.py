@@ -145,11 +145,11 @@ def _guards_hold(table: Word) -> Word:
 
 @native("lpp")
 def _array_matches(spec: Word, value: Word) -> Word:
-    if (
-        value[Object.TYPE] != address_of(py.array_type)
-        or value[Object.DTYPE] != spec[Input.EXPECTED]
-    ):
+    if value[Object.TYPE] != address_of(py.array_type):
         return 0
+    if value[Object.DTYPE] != spec[Input.EXPECTED]:  # an unpickled array has a dtype of its own
+        if py.compare(value[Object.DTYPE], spec[Input.EXPECTED], py.PY_EQ) != 1:
+            return 0
     rank = spec[Input.RANK]
     if read_int(value + WORD * Object.RANK) != rank:
         return 0

@@ -19,6 +19,7 @@ from malt.tracing.values import mixed, walk
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed
+from malt.tracing.values.packed import PackedList
 
 _DEFAULTS = (BOOL, INT, FLOAT, COMPLEX)
 _CONVERTING = (int, float, range, operator.index)
@@ -26,6 +27,9 @@ _CONVERTING = (int, float, range, operator.index)
 
 def prepared(function: object, arguments: list[Any]) -> list[Any]:
     """`function` may be the name of a method of NumPy's."""
+    if any(isinstance(each, PackedList) for each in arguments):
+        if purity.name_of(function).startswith(("numpy", "scipy")):
+            arguments = [x.elements if isinstance(x, PackedList) else x for x in arguments]
     if not promotion.holds_mixed(arguments):
         return arguments
     package = purity.name_of(function).partition(".")[0]

@@ -56,6 +56,7 @@ from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.packed import PackedList
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
@@ -112,7 +113,9 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, Collection):
         value = value.as_list()
-    if isinstance(value, StoredTuple):
+    if isinstance(value, PackedList):
+        return as_array(value.elements, dtype)
+    if isinstance(value, StoredTuple) and value.python_type is tuple:
         value = value.items
     if isinstance(value, collections.deque):
         value = list(value)

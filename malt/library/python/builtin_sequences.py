@@ -83,7 +83,7 @@ implements(list, folds=False)(lambda iterable=(), /: collect(iterable))
 def _tuple(iterable: Any = (), /) -> object:
     return (
         iterable
-        if isinstance(iterable, StoredTuple)
+        if type(iterable) is StoredTuple
         else containers.make(tuple, lambda: natively(tuple, iterable), iterable)
     )
 

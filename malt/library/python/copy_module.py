@@ -24,6 +24,7 @@ from malt.tracing.values.basic_kinds import Buffer, Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.packed import PackedList
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import Union, split
 
@@ -98,6 +99,8 @@ def _deep_once(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, obj
         return outlining.shared(copier, value, memo)
     if isinstance(value, Array):
         return _of_array(value, memo)
+    if isinstance(value, PackedList):
+        return value.copy()
     if isinstance(value, GrowableList | Collection):
         _fill(result := _emptied(value), value, memo)
         return result
@@ -144,7 +147,7 @@ def _of_record(value: Any, memo: _Memo) -> object:
 
 
 def _emptied(container: GrowableList | Collection) -> Any:
-    if isinstance(container, GrowableList):
+    if isinstance(container, GrowableList) and not isinstance(container, PackedList):
         return List().growable()
     result: Any = container.copy()
     result.clear()

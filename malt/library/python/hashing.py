@@ -48,7 +48,7 @@ def hash_key(key: Any) -> Scalar:
         return split(hash_key, key)
     if isinstance(key, Wide):
         return hash_key(limbs.to_float(key))
-    if isinstance(key, tuple):
+    if isinstance(key, tuple | bytes):
         total = as_scalar(np.int64(len(key)))
         for part in key:
             total = _mixed(total + hash_key(part))

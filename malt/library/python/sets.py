@@ -2,31 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Set
-from typing import Any, NoReturn
+import ctypes
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Set
+from typing import Any
 
+import numpy as np
+
+from malt.errors import CompileError
 from malt.library.python.tables import REMOVED, Table
+from malt.signature import objects
+from malt.tracing.boundary import messages
+from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
+    Body,
     Generator,
     Pushed,
+    Until,
     for_each,
 )
-from malt.tracing.control.truth import negation
-from malt.tracing.core.context import refuse
+from malt.tracing.control.truth import negation, truth
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import Verbatim, check, current, refuse
 from malt.tracing.core.scalar import (
     Condition,
+    Size,
+    known,
+    select,
 )
+from malt.tracing.values.basic_kinds import Kind
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.references import Ref
 
 
 def _plain_set(keys: list, links: list) -> set[object]:
     return {key for key, link in zip(keys, links) if link != REMOVED}
 
 
+_REPLAYED, _AS_STORED, _UNKNOWN = range(3)
+_NO_ORDER = "the order of this set is not reproduced", "loop over `sorted(...)` of it"
+
+
 class GrowableSet(Table):
-    """Python orders a set by the details of its own table, so nothing may depend on the order."""
+    """Python orders a set by the whole history of its own table.
+
+    For one that has only been added to, Python is asked to add the same items. One of the caller's
+    is stored in Python's order, which lasts until it gains an item. No other has a known order.
+    """
 
     python_type = set
 
@@ -34,12 +58,38 @@ class GrowableSet(Table):
         super().__init__()
         self.update(items)
 
+    def clear(self) -> None:
+        super().clear()
+        self._order: Size = _REPLAYED
+
+    def copy(self) -> Table:
+        result: Any = super().copy()
+        result._order = _UNKNOWN
+        return result
+
+    def keep_order(self) -> None:
+        """Take note that its items were added in the order in which Python has them."""
+        self._order = _AS_STORED
+
     def add(self, item: object, /) -> None:
+        length = self.length
         self._write(item, None)
+        self._lose_order(_AS_STORED, length)
+
+    def _take(self, key: object, *default: object) -> None:
+        length = self.length
+        super()._take(key, *default)
+        self._lose_order(_REPLAYED, length)
+
+    def _lose_order(self, order: int, length: Size) -> None:
+        if (is_so := self._order == order) is not False:
+            self._order = select(is_so & (self.length != length), _UNKNOWN, self._order)
 
     def update(self, *others: Iterable[object]) -> None:
         for other in others:
             for_each(_in_any_order(other), self.add)
+            if issubclass(call(type, other), Set | dict):  # for which Python makes room first
+                self._order = select(self.length > 0, _UNKNOWN, self._order)
 
     def remove(self, item: object, /) -> None:
         self._take(item)
@@ -50,11 +100,44 @@ class GrowableSet(Table):
     def unordered(self) -> Pushed:
         return self._entries(lambda key, _: key)
 
-    def stream(self) -> NoReturn:
-        refuse(
-            "the order of a set that changes at run time is not reproduced",
-            "loop over `sorted(...)` of it",
-        )
+    def stream(self) -> Pushed:
+        is_replayable = not current().options.standalone and _is_pythons(self._keys.storage.item)
+        if (order := known(self._order)) is _UNKNOWN or (
+            order is not _AS_STORED and not is_replayable
+        ):
+            refuse(*_NO_ORDER)
+
+        def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
+            if self._keys.is_untouched:
+                return
+            is_known = (self._order != _UNKNOWN) | (self.length < 2)
+            check(is_known, CompileError, "\n".join(_NO_ORDER))
+            entries, length, used = self._entries_in_order(), self.length, self._next.length
+
+            def visit(entry: Size) -> None:
+                body(self._keys.storage.get(entry))
+                stops = until is not None and truth(until())
+                resized = Verbatim("Set changed size during iteration")
+                check(stops | (self.length == length), RuntimeError, resized)
+                check(stops | (self._next.length == used), CompileError, "\n".join(_NO_ORDER))
+
+            for_each(entries, visit, until, code, False)
+
+        return Pushed(run, self)
+
+    def _entries_in_order(self) -> Array:
+        entries = call(np.flatnonzero, call(np.array, self._next, int) != REMOVED)
+
+        def replay(keys: list[object], address: int, _: object) -> None:
+            places = dict(zip(keys, range(len(keys))))
+            order = np.array([places[key] for key in set(keys)], np.int64)
+            ctypes.memmove(address, order.ctypes.data, order.nbytes)
+
+        def ask() -> None:
+            messages.send("order", replay, self._keys, entries.address(), entries, fills=1)
+
+        branch((self._order == _REPLAYED) & (self.length > 1), ask, lambda: None)
+        return entries
 
     def exported(self) -> tuple[object, ...]:
         return _plain_set, self._keys, self._next
@@ -105,6 +188,18 @@ class GrowableSet(Table):
         return negation(call(any, Generator(_in_any_order(other), self.has)))
 
 
+def _is_pythons(kind: Kind) -> bool:
+    """Whether Python gives items of this kind the same hashes, and without the user's code."""
+    cls: Any = getattr(kind, "cls", tuple)
+    is_own = objects.is_record(cls) and not (
+        dataclasses.is_dataclass(cls) and is_synthesised(cls.__hash__)
+    )
+    is_callers = any(map(objects.is_mutable, kind.constants()))
+    return not (is_own or is_callers or isinstance(kind, Ref)) and all(
+        map(_is_pythons, kind.inner())
+    )
+
+
 def _in_any_order(items: Iterable[object]) -> object:
     return items.unordered() if isinstance(items, GrowableSet) else items
 
@@ -117,7 +212,9 @@ def _common(a: GrowableSet, b: GrowableSet) -> GrowableSet:
     """Of two equal items, such as 1 and 1.0, Python keeps that of the smaller set."""
 
     def of(smaller: GrowableSet, larger: GrowableSet) -> GrowableSet:
-        return GrowableSet(Generator(smaller.unordered(), lambda item: item, larger.has))
+        result = GrowableSet(Generator(smaller.unordered(), lambda item: item, larger.has))
+        result._order = _UNKNOWN
+        return result
 
     return branch(a.length < b.length, lambda: of(a, b), lambda: of(b, a))
 

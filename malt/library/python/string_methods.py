@@ -50,7 +50,7 @@ from malt.tracing.values.union import Union, split
 
 F = TypeVar("F", bound=Callable[..., object])
 
-_METHODS: dict[str, Callable[..., object]] = {}
+METHODS: dict[str, Callable[..., object]] = {}
 _RELATIONS = {function.__name__: function for function in COMPARISONS.values()}
 _FORMATTING = "capitalize center expandtabs format ljust rjust title translate zfill".split()
 """These give a text, which Python spells if that is ever needed."""
@@ -67,16 +67,16 @@ def on_strings(name: str, /, *operands: Any, **keywords: object) -> Any:
         return _compared(name, *operands)
     if name in _FORMATTING:
         return text(call_method, operands[0], name, operands[1:], keywords)
-    if name not in _METHODS:
+    if name not in METHODS:
         if not hasattr(str, name):
             return NotImplemented
         refuse(f"`str.{name}` is not supported on a run-time string", "write it with a loop")
-    natively(inspect.signature(_METHODS[name]).bind, *operands, **keywords)
-    return _METHODS[name](*operands, **keywords)
+    natively(inspect.signature(METHODS[name]).bind, *operands, **keywords)
+    return METHODS[name](*operands, **keywords)
 
 
 def _method(function: F) -> F:
-    _METHODS[function.__name__.strip("_")] = function
+    METHODS[function.__name__.strip("_")] = function
     return function
 
 
@@ -209,7 +209,7 @@ def _register_search(prefix: str, search: Callable[[Str, Str, Size, Size], Size]
         at = select(at < 0, 0 if prefix else s.length, at)
         return s.part(0, at), s.part(at, count), s.part(at + count, s.length - at - count)
 
-    _METHODS.update({f"{prefix}{each.__name__}": each for each in (find, index, partition)})
+    METHODS.update({f"{prefix}{each.__name__}": each for each in (find, index, partition)})
 
 
 _register_search("", _first)
@@ -240,7 +240,7 @@ def _register_affix(name: str, removal: str, is_at_end: bool) -> None:
         s, count = as_string(string), select(has(string, affix), as_string(affix).length, 0)
         return s.part(0 if is_at_end else count, s.length - count)
 
-    _METHODS.update({name: has, removal: without})
+    METHODS.update({name: has, removal: without})
 
 
 _register_affix("startswith", "removeprefix", is_at_end=False)
@@ -336,7 +336,7 @@ def _register_strip(name: str, left: bool, right: bool) -> None:
     def strip(string: object, characters: object = None, /) -> Str:
         return _stripped(as_string(string), characters, left, right)
 
-    _METHODS[name] = strip
+    METHODS[name] = strip
 
 
 _register_strip("strip", left=True, right=True)
@@ -428,7 +428,7 @@ def _register_test(name: str) -> None:
         s = as_string(string)
         return branch(_is_ascii(s), lambda: in_ascii(s), lambda: number_by_host(bool, method, s))
 
-    _METHODS[name] = test
+    METHODS[name] = test
 
 
 def _register_case(name: str) -> None:
@@ -446,14 +446,14 @@ def _register_case(name: str) -> None:
         s = as_string(string)
         return branch(_is_ascii(s), lambda: in_ascii(s), lambda: by_host(method, s))
 
-    _METHODS[name] = change
+    METHODS[name] = change
 
 
 for _name in "isalnum isalpha isdecimal isdigit islower isnumeric isspace isupper".split():
     _register_test(_name)
 for _name in "casefold lower swapcase upper".split():
     _register_case(_name)
-_METHODS["isascii"] = lambda string, /: _is_ascii(as_string(string))
+METHODS["isascii"] = lambda string, /: _is_ascii(as_string(string))
 
 
 # Numbers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 import operator
@@ -39,8 +40,8 @@ def change(target: Any, before: Any, after: Any) -> None:
     if isinstance(target, set):
         target.difference_update(set(before).difference(after))
         target.update(after)
-    elif isinstance(before, list):
-        _change_items(target, before, list(after))
+    elif not isinstance(before, dict):
+        _change_items(target, list(before), list(after))
     elif isinstance(target, dict) and list(after)[: len(before)] != list(before):
         objects.set_slots(target, after)
     else:
@@ -52,7 +53,11 @@ def change(target: Any, before: Any, after: Any) -> None:
 
 
 def _change_items(target: Any, before: list[Any], after: list[Any]) -> None:
-    if not isinstance(target, list) or len(after) < len(before) or len(target) < len(before):
+    if (
+        isinstance(target, collections.deque)
+        or len(after) < len(before)
+        or len(target) < len(before)
+    ):
         return objects.set_slots(target, dict(enumerate(after)))
     for position in _differences(before, after):
         target[position] = after[position]

@@ -30,6 +30,7 @@ from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.growth import AnyLength
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.mixed import Numbers
+from malt.tracing.values.packed import Packed
 from malt.tracing.values.references import Heap, Layout, Place, Ref
 from malt.tracing.values.storage import StorageKind
 from malt.tracing.values.strings import CODE, CharKind, StrKind, decoded
@@ -79,6 +80,8 @@ class Decoder:
             return _by_tag(list(map(self.reader, kind.types, places)), at)
         if isinstance(kind, Either):
             return _by_tag(self._readers(kind.options, at + 1), at)
+        if isinstance(kind, Packed):
+            return lambda row, _: row[at]
         if isinstance(kind, CharKind):
             return lambda row, _: chr(row[at])
         if isinstance(kind, StrKind):
@@ -113,8 +116,8 @@ class Decoder:
 
     def _record_reader(self, kind: Record, at: int) -> Reader:
         readers, cls, keys = self._readers(kind.items, at), kind.cls, kind.keys
-        if cls is StoredTuple:
-            return lambda row, delivery: tuple(readers[1](row, delivery))
+        if issubclass(cls, StoredTuple):
+            return lambda row, delivery: cls.python_type(readers[1](row, delivery))
         if issubclass(cls, Deferred):
             function, *parts = readers
             return lambda row, d: function(row, d)(*[filled(part(row, d), d) for part in parts])
@@ -137,7 +140,9 @@ class Decoder:
     ) -> tuple[Callable[[], Any], Callable[[Any, dict[Hashable, Any]], None]]:
         """What makes an empty object, and what fills it."""
         if issubclass(cls, list) and issubclass(cls, objects.Stateful):
-            return list, lambda result, contents: result.extend(contents["storage"])
+            return getattr(cls, "pythons", list), lambda result, contents: result.extend(
+                contents["storage"]
+            )
         real = (
             list
             if issubclass(cls, list) and objects.is_library(cls.__module__)
@@ -199,8 +204,10 @@ class Decoder:
 
     def _items_reader(self, kind: Kind, at: int) -> Callable[[list[Any], int, Delivery], Any]:
         """Numbers, and tuples of them, are read a column at a time."""
-        if isinstance(kind, Number):
-            return lambda columns, *_: columns[at].tolist() if kind.python else list(columns[at])
+        if isinstance(kind, Number) and not kind.python:
+            return lambda columns, *_: list(columns[at])
+        if isinstance(kind, Number | Packed):
+            return lambda columns, *_: columns[at].tolist()
         if isinstance(kind, Record) and kind.cls is tuple and kind.items:
             parts = list(map(self._items_reader, kind.items, _starts(kind.items, at)))
             return lambda *given: list(zip(*(part(*given) for part in parts)))

@@ -44,6 +44,7 @@ from malt.tracing.values.copies import (
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.exceptions import FOREIGN, Wording
 from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.packed import PackedList
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.references import Ref, key_of
 from malt.tracing.values.storage import Storage, StorageKind
@@ -215,7 +216,8 @@ class Exporter:
 
     def _fresh(self, value: object) -> Callable[[Delivery], Any]:
         if isinstance(value, lists.GrowableList):
-            return self._export(value.storage)
+            items: Any = self._export(value.storage)
+            return (lambda d: value.pythons(items(d))) if isinstance(value, PackedList) else items
         contents = self.contents(value)
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else _real_class(type(value))

@@ -185,6 +185,8 @@ def _fill(group: _Group) -> None:
 
         if item is not _no_value:
             _repeat(count, one)
+        if group.cls is set:
+            container.keep_order()
 
     _repeat(group.addresses.sizes[0], items if group.cls in CONTAINERS else attributes)
 
@@ -235,7 +237,7 @@ class _Reading:
         if option[0] == "ragged":
             return _tuple_reader(array, self.column(option[1]))
         self._imports.has_arrays = True
-        return _array_reader(array, *option[1:])
+        return _array_reader(array, option[1], option[2], option[3])
 
 
 def _string_reader(codes: Array, offsets: Array, is_single: bool) -> _Read:

@@ -54,6 +54,7 @@ from malt.tracing.values.basic_kinds import Number
 from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe, original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.packed import BYTE, Packed, StoredBytes, packed_list
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage
@@ -189,6 +190,8 @@ class Outside:
             others = [self._build(each, leaf) for each in structure[2]]
             state(Imports).add(structure[3], others, leaf.column)
             return value
+        if structure[0] == "bytes":
+            return StoredBytes((bytes, _packed(BYTE, leaf)))
         if structure[0] == "member":
             group = self.flattener.objects.bulk.groups[structure[1]]
             return state(Imports).member(
@@ -232,6 +235,9 @@ class Outside:
             item = Number(dtype, structure[1] in PYTHON_DTYPES)
             copy: object = lists.GrowableList.over(Storage(item, values.sizes[0], (values,)))
             self._objects.append(copy)
+        elif structure[0] == "packed":
+            cls = packed_list(structure[1])
+            self._objects.append(copy := cls.over(_packed(cls.dtype, leaf)))
         elif structure[0] == "set":
             self._objects.append(members := set(real))
             keys = [self._key(each, leaf) for each in structure[1]]
@@ -314,6 +320,11 @@ class Outside:
                 f"assigning to the attribute `{changed}` is not supported",
                 "keep it in an instance or a global",
             )
+
+
+def _packed(dtype: np.dtype, leaf: Stager) -> Storage:
+    values = leaf(("array", dtype, 1, "C", True), is_open=True)
+    return Storage(Packed(dtype), values.sizes[0], (values,))
 
 
 def _callers_object(position: int, delivery: Delivery) -> object:

@@ -386,6 +386,8 @@ def indexed(items: object) -> Indexed | None:
         if not items.shape:
             fail(TypeError, "iteration over a 0-d array")
         return Indexed(items.shape[0], lambda i: _row(items, i), items)
+    if isinstance(items, bytes):
+        return indexed(tuple(items))
     if isinstance(items, StoredTuple):
         return Indexed(items.length, items.items.storage.get, items)
     if isinstance(items, Characters):

@@ -41,6 +41,7 @@ from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.packed import StoredBytes
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.text import text
 from malt.tracing.values.tuples import StoredTuple
@@ -97,6 +98,8 @@ def item_of(container: Any, key: object) -> Any:
         return container[key]  # type: ignore[index]
     if isinstance(key, slice) and has_staged(key) and type(container) is str:
         return current().library.on_strings("getitem", container, key)
+    if isinstance(key, slice) and has_staged(key) and type(container) is bytes:
+        return StoredBytes.over(container)[key]
     if not isinstance(key, Staged):
         return natively(operator.getitem, container, key)
     if isinstance(key, Union) and not (
@@ -105,6 +108,8 @@ def item_of(container: Any, key: object) -> Any:
         return split(item_of, container, key)
     if isinstance(container, range):
         return iteration.Range(container.start, container.stop, container.step)[key]
+    if isinstance(container, bytes):
+        container = tuple(container)
     if not isinstance(container, list | tuple | str):
         return container[key]
     position, length = current().library.as_index(key), len(container)

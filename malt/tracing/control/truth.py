@@ -36,6 +36,7 @@ from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, dtypes_of
+from malt.tracing.values.packed import PackedList
 from malt.tracing.values.strings import Characters, is_string
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split, split_unions
@@ -43,7 +44,7 @@ from malt.tracing.values.walk import has_staged
 from malt.tracing.values.wide import Wide
 
 
-def truth(value: object) -> Condition:
+def truth(value: Any) -> Condition:
     """`bool(value)`."""
     value = adopt(value)
     if isinstance(value, JaxValue):
@@ -64,13 +65,9 @@ def truth(value: object) -> Condition:
         return split(truth, value)
     if isinstance(value, Wide):
         return value != 0
-    if isinstance(value, Staged) and getattr(type(value), "python_type", None) in (
-        list,
-        tuple,
-        range,
-    ):
-        return value.length > 0  # type: ignore[attr-defined]
-    if isinstance(value, Collection):
+    if getattr(type(value), "python_type", None) is range:
+        return value.length > 0
+    if isinstance(value, Collection | GrowableList | StoredTuple):
         return value.length > 0
     if isinstance(value, Characters):
         return current().library.as_string(value).length > 0
@@ -200,12 +197,11 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         return compare(_values(left, fields), symbol, _values(right, fields))
     if type(left) is type(right) is dict and symbol in ("==", "!=") and left.keys() == right.keys():
         return compare(tuple(left.values()), symbol, tuple(right[key] for key in left))
-    if isinstance(left, StoredTuple) or isinstance(right, StoredTuple):
-        if all(isinstance(each, tuple | StoredTuple) for each in (left, right)):
+    if any(isinstance(each, StoredTuple | PackedList) for each in (left, right)):
+        if len({_family(each) for each in (left, right)}) == 1:
             return _compare_lists(left, symbol, right)
-        return natively(
-            COMPARISONS[symbol], *(() if isinstance(x, StoredTuple) else x for x in (left, right))
-        )
+        if not any(isinstance(each, Operand | np.ndarray) for each in (left, right)):
+            return natively(COMPARISONS[symbol], object(), object())
     for kind in (tuple, list):
         if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
             if isinstance(left, GrowableList) or isinstance(right, GrowableList):
@@ -218,6 +214,12 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(left, GrowableList) and not isinstance(right, Staged):
         left = []
     return natively(COMPARISONS[symbol], left, right)
+
+
+def _family(value: object) -> type:
+    """Sequences of one family compare item by item."""
+    cls = getattr(type(value), "python_type", type(value))
+    return bytes if cls is bytearray else tuple if issubclass(cls, tuple) else cls
 
 
 def _compared_fields(value: object, symbol: str) -> list[str] | None:

@@ -26,7 +26,7 @@ from malt.tracing.core.staged import Staged
 from malt.tracing.values import kinds
 from malt.tracing.values.basic_kinds import Never, Number
 from malt.tracing.values.copies import locator
-from malt.tracing.values.heap import stored_kind
+from malt.tracing.values.heap import plain_class, stored_kind
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
 from malt.tracing.values.storage import Storage, from_array, new_column
@@ -127,15 +127,18 @@ class GrowableList(List, Staged, objects.Stateful):
     """A list whose length is a run-time value. All its items have one kind."""
 
     storage: Storage
-    python_type = list
+    python_type: type = list
     __hash__ = None  # type: ignore[assignment]
     __repr__ = Staged.__repr__
 
-    @staticmethod
-    def over(storage: Storage) -> GrowableList:
-        result = GrowableList()
+    @classmethod
+    def over(cls, storage: Storage) -> Self:
+        result = cls()
         result.storage = storage
         return result
+
+    def _like(self, storage: Storage) -> Any:
+        return plain_class(self).over(storage)  # type: ignore[attr-defined]
 
     @property
     def length(self) -> Size:
@@ -155,7 +158,7 @@ class GrowableList(List, Staged, objects.Stateful):
         source = self.storage
         result = source.moved(source.item, length, length=0)
         nests.for_each([length], lambda i: result.put(i, source.get(start + i * step)))
-        return GrowableList.over(replace(result, length=length))
+        return self._like(replace(result, length=length))
 
     def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
         if isinstance(key, slice):
@@ -264,13 +267,13 @@ class GrowableList(List, Staged, objects.Stateful):
         self.storage = current().control.call(sorted, self, **options).growable().storage
 
     def copy(self) -> GrowableList:
-        return GrowableList.over(self.storage.moved(self.storage.item, self.length))
+        return self._like(self.storage.moved(self.storage.item, self.length))
 
     def extend(self, items: Iterable[object]) -> None:
         super().extend(self.copy() if items is self else items)
 
     def __add__(self, other: Iterable[object]) -> GrowableList:
-        if not isinstance(other, list):
+        if getattr(other, "python_type", list) is not list or not isinstance(other, list):
             return NotImplemented
         result = self.copy()
         result.extend(other)

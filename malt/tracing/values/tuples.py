@@ -12,15 +12,15 @@ from malt.tracing.values.lists import GrowableList, List
 
 
 class StoredTuple(Deferred):
-    """Its parts are `tuple`, and the storage of its items."""
+    """Its parts are its class in Python, and the storage of its items."""
 
     __slots__ = ()
-    python_type = tuple
+    python_type: type = tuple
 
-    @staticmethod
-    def over(items: Iterable[object] = ()) -> StoredTuple:
+    @classmethod
+    def over(cls, items: Iterable[object] = ()) -> StoredTuple:
         (found := List()).extend(items)
-        return StoredTuple((tuple, found.growable().storage))
+        return cls((tuple, found.growable().storage))
 
     @property
     def items(self) -> GrowableList:
@@ -33,16 +33,24 @@ class StoredTuple(Deferred):
 
     def __getitem__(self, key: Any) -> Any:
         item = self.items[key]
-        return StoredTuple((tuple, item.storage)) if isinstance(key, slice) else item
+        return self._like(item) if isinstance(key, slice) else item
 
-    def __add__(self, other: object) -> Any:
-        if not isinstance(other, tuple | StoredTuple):
+    def __add__(self, other: Any) -> Any:
+        if not self.goes_with(other):
             return NotImplemented
         (result := self.items.copy()).extend(other)
-        return StoredTuple((tuple, result.storage))
+        return self._like(result)
 
-    def __radd__(self, other: object) -> Any:
-        return StoredTuple.over(other) + self if isinstance(other, tuple) else NotImplemented
+    def _like(self, items: GrowableList) -> StoredTuple:
+        return type(self)((self.python_type, items.storage))
+
+    def goes_with(self, other: object) -> bool:
+        """Whether Python can join or compare the two."""
+        cls = getattr(type(other), "python_type", type(other))
+        return issubclass(cls, tuple if self.python_type is tuple else bytes | bytearray)
+
+    def __radd__(self, other: Any) -> Any:
+        return self.over(other) + self if self.goes_with(other) else NotImplemented
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)

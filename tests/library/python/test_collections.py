@@ -78,8 +78,19 @@ def test_set():
     run(f)
 
 
+def test_a_set_that_has_only_grown_has_pythons_order():
+    def f(keys, given):
+        seen = set()
+        for key in keys:
+            seen.add((str(key), key / 2))
+        given.discard(16)
+        return list(set(keys)), [pair for pair in seen], list(given)  # noqa: C416
+
+    check(f, *(lambda keys=keys: (keys, set(range(0, 800, 16))) for (keys,) in KEYS))
+
+
 def test_order_of_a_set_is_refused():
-    assert "order of a set" in str(refusal(lambda keys: list(set(keys)), *KEYS[0]))
+    assert "order of this set" in str(refusal(lambda keys: list(set(keys) - {1}), *KEYS[0]))
     with pytest.raises(malt.CompileError, match="tie"):
         malt.compile(lambda keys: min(set(keys), key=lambda k: k % 2))(*KEYS[0])
 
