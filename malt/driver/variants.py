@@ -139,7 +139,7 @@ class Variants:
             self._explain(positional, named, structures, arguments)
             with progress.shown(function.name):
                 traced = self._trace(positional, named)
-                if self._policy.columns is not arguments.columns:  # the trace has given them up
+                if self._policy.columns is not arguments.columns:  # the trace has changed them
                     arguments = Flattener(self._policy.columns)
                     key = (
                         tuple(named),

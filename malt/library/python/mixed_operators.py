@@ -20,7 +20,17 @@ from malt.library.numpy.maths import ufuncs
 from malt.library.python import arithmetic
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
-from malt.tracing.core.scalar import Scalar, as_scalar, dtype_of, is_number, is_python, is_too_wide
+from malt.tracing.core.scalar import (
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    dtype_of,
+    is_number,
+    is_python,
+    is_too_wide,
+    select,
+)
 from malt.tracing.core.staged import COMPARISONS
 from malt.tracing.values import mixed
 from malt.tracing.values.mixed import Mixed
@@ -28,6 +38,7 @@ from malt.tracing.values.union import split
 
 _Plan = tuple[np.dtype, ...]
 """The dtypes in which an operation takes its operands."""
+_INTEGERS_OR_FLOATS = {(INT, INT), (FLOAT, FLOAT)}
 _NEVER_CHECKED = (*COMPARISONS, "pos", "and", "or", "xor", "invert")
 _CHECKED_FOR_INTEGERS = ("add", "sub", "mul", "neg")
 
@@ -38,6 +49,15 @@ def operate(
     """`again` applies the operator to other operands."""
     combinations = list(itertools.product(*map(_options, operands)))
     plans = {_plan(name, ufunc, each) for each in combinations}
+    if (
+        plans == _INTEGERS_OR_FLOATS
+        and name in _CHECKED_FOR_INTEGERS
+        and not current().raised_flags
+    ):
+        if all(
+            is_number(x) and dtype_of(x) in (INT, FLOAT) for x in itertools.chain(*combinations)
+        ):
+            return _in_both_channels(name, operands, combinations, again)
     if len(plans) > 1 or (plan := plans.pop()) is None or current().raised_flags:
         return _apart(operands, again)
     values = [in_dtype(x, dtype) if isinstance(x, Mixed) else x for x, dtype in zip(operands, plan)]
@@ -55,6 +75,39 @@ def operate(
     if name not in _NEVER_CHECKED and (plan[0] == INT or name not in _CHECKED_FOR_INTEGERS):
         only_if(is_pythons, lambda: arithmetic.operate(name, *pythons))
     return mixed.twin(result, is_pythons)
+
+
+def _in_both_channels(
+    name: str,
+    operands: Sequence[Any],
+    combinations: Sequence[Sequence[Any]],
+    again: Callable[..., Any],
+) -> Mixed:
+    """Where integers and floats meet, both results cost less than a branch."""
+
+    def in_channel(dtype: np.dtype) -> list[Any]:
+        return [
+            mixed.converted(x, dtype) if isinstance(x, Mixed) else cast(x, dtype) for x in operands
+        ]
+
+    def are_all(test: Callable[[Any], bool]) -> Any:
+        flags = (mixed.has_type(x, test) if isinstance(x, Mixed) else test(x) for x in operands)
+        return functools.reduce(operator.and_, flags)
+
+    are_whole, are_pythons = are_all(lambda x: dtype_of(x) != FLOAT), are_all(is_python)
+    integers = [mixed.whole(x) if isinstance(x, Mixed) else cast(x, INT) for x in operands]
+    pythons = [Scalar(each.atom, python=True) for each in integers]
+    only_if(are_whole & are_pythons, lambda: arithmetic.operate(name, *pythons))
+    whole = as_scalar(again(*integers))
+    real = as_scalar(select(are_whole, cast(whole, FLOAT), again(*in_channel(FLOAT))))
+    types = {(FLOAT not in map(dtype_of, each), all(map(is_python, each))) for each in combinations}
+    ordered = sorted(types, reverse=True)
+    tag: Size = 0
+    for number, (is_whole, is_pythons) in enumerate(ordered):
+        tag = select((are_whole == is_whole) & (are_pythons == is_pythons), number, tag)
+    return Mixed(
+        tag, [Scalar((whole if is_whole else real).atom, python) for is_whole, python in ordered]
+    )
 
 
 def _options(value: object) -> Sequence[Any]:

@@ -16,7 +16,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.callers import Lines
+from malt.tracing.core.callers import Lines, Numbered
 from malt.tracing.core.context import (
     Catcher,
     FromHost,
@@ -37,7 +37,7 @@ _MOST_RETURNS = 8
 class Try(Catcher):
     """A `try` statement that is being traced."""
 
-    def take(self, error: BaseException | Foreign, lines: Lines | Union) -> None:
+    def take(self, error: BaseException | Foreign, lines: Lines | Numbered) -> None:
         """End the current path, and go on at the clause for this exception."""
         raise NotImplementedError
 

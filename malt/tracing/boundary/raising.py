@@ -23,7 +23,7 @@ from malt.tracing.boundary import messages, plain_messages
 from malt.tracing.boundary.exporting import Exporter
 from malt.tracing.boundary.messages import Try
 from malt.tracing.core import callers, nests
-from malt.tracing.core.callers import Lines
+from malt.tracing.core.callers import Lines, Numbered, Numbering
 from malt.tracing.core.context import (
     FromHost,
     TooWide,
@@ -32,6 +32,7 @@ from malt.tracing.core.context import (
     current,
     frame_location,
     natively,
+    state,
     user_location,
 )
 from malt.tracing.core.scalar import Scalar, apply, as_scalar, known, nonzero
@@ -47,7 +48,7 @@ T = TypeVar("T")
 
 _USE_A_GENERATOR = "write `__iter__` as a generator function"
 Error = BaseException | Foreign | Union
-Raised = tuple[Error, Lines | Union]
+Raised = tuple[Error, Lines | Numbered]
 """An exception, and where it was raised."""
 RAISED = (Exception, InFlight)
 """What traced code may raise. The tracer's own signals are not among these."""
@@ -173,14 +174,15 @@ def class_of(error: BaseException | Foreign) -> type[BaseException]:
     return FromHost if isinstance(error, Foreign) else type(error)
 
 
-def raise_later(error: Error, lines: Lines | Union) -> None:
+def raise_later(error: Error, lines: Lines | Numbered) -> None:
     """Raise this when the code runs, and so end the current path."""
     if isinstance(error, Union):
         return split(lambda option: raise_later(option, lines), error)
     catcher = current().catcher_of(class_of(error))
     if isinstance(catcher, Try):
         return catcher.take(error, lines)
-    location = lines.last if isinstance(lines, Lines) else user_location()
+    last = callers.numbered(lines)[1]
+    location = list(state(Numbering))[last].last if isinstance(last, int) else user_location()
     if catcher is not None:
         cause = f"a run-time value decides when `{type(error).__name__}` ends an iteration"
         raise CompileError(cause, _USE_A_GENERATOR, location)
@@ -188,20 +190,21 @@ def raise_later(error: Error, lines: Lines | Union) -> None:
 
 
 def _end_with(
-    error: BaseException | Foreign, lines: Lines | Union, location: Location | None
+    error: BaseException | Foreign, lines: Lines | Numbered, location: Location | None
 ) -> None:
     always, label = literal(True, BOOL), type(error).__name__
     if current().options.standalone and isinstance(error, BaseException):
         detail = error.args[0] if len(error.args) == 1 else error.args or ""
         return plain_messages.raise_if(always, label, detail, location)
     exporter = Exporter(raises=True)
-    made: Callable[[Delivery], Any] = exporter.export((error, lines))
+    made: Callable[[Delivery], Any] = exporter.export((error, callers.numbered(lines)))
+    numbering = state(Numbering)
 
     def recipe(delivery: Delivery) -> None:
         raised, origin = made(delivery)
         if error is FOREIGN:
             raise raised
-        every = [*delivery.callers, *origin.lines]
+        every = [*delivery.callers, *(line for n in origin for line in list(numbering)[n].lines)]
         note = f"raised by compiled code at {every[-1] if every else location}"
         if note not in getattr(raised, "__notes__", ()):
             raised.add_note(note)

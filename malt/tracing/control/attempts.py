@@ -50,12 +50,12 @@ from malt.tracing.values import escapes, walk
 from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.escapes import Frozen
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.references import Heap
+from malt.tracing.values.references import Heap, NextRound
 from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.union import Union
 
-_MOST_ROUNDS = 16
+_MOST_ROUNDS = 40
 _MOST_COPIED = 3000
 """So many items may be copied one by one, if the code does not work with them in columns."""
 _CHOICES = """pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap
@@ -241,7 +241,7 @@ def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:
         with Snapshot(reach) as snapshot, trace.without(Shared), trace.without(Inlined):
             try:
                 path = trace_path(snapshot, run, is_conditional=False)
-            except (CompileError, NeedsValue):
+            except (CompileError, NeedsValue, NextRound):
                 if not heap.has_widened:
                     raise
                 snapshot.restore()

@@ -51,6 +51,7 @@ from malt.tracing.values import escapes, kinds, walk
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Number, Scope
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.exceptions import FOREIGN, InFlight, handling
+from malt.tracing.values.references import Heap, NextRound
 from malt.tracing.values.snapshot import Snapshot, referents, value_in
 from malt.tracing.values.storage import Storage, StorageKind
 from malt.tracing.values.tuples import StoredTuple
@@ -270,7 +271,7 @@ def _emit(function: _Function, reach: Reach, frames: int) -> object:
         objects.set_slot(reach.node(name), key, value)
     for name in function.frozen:
         escapes.freeze(reach.node(name))
-    split(lambda option: _raise_here(option, Lines() if function.is_open else lines), raised)
+    split(lambda option: _raise_here(option, lines), raised)
     return result
 
 
@@ -278,11 +279,11 @@ def _is_recursive(function: _Function) -> bool:
     return current().policy.outlined[state(Functions).code_of[function.callee]]
 
 
-def _raise_here(raised: Raised | None, callers: Lines) -> None:
+def _raise_here(raised: Raised | None, lines: Lines) -> None:
     if raised is not None:
         if any(isinstance(each, StopIteration) for each in walk.reachable(raised[0])):
             origins.stopping()
-        raise InFlight(raised[0], split(lambda own: Lines(*callers.lines, *own.lines), raised[1]))
+        raise InFlight(raised[0], (callers.number_of(lines), callers.numbered(raised[1])[1]))
 
 
 def _no_single_type(code: Any) -> CompileError:
@@ -302,6 +303,8 @@ class _Tracer:
         """Trace the body until it takes the kinds of all its calls, and gives what they expect."""
         function, table = self._function, state(Functions)
         mark, code = state(Inlined).mark(), table.code_of[function.callee]
+        if state(Heap).has_widened and not table.open:
+            raise NextRound
         for _ in range(_MOST_TRACES):
             state(Inlined).rewind(mark)
             before, known_callees = function.gives, set(table.bodies)
@@ -399,7 +402,9 @@ class _Tracer:
 
         def handler(cls: type[BaseException]) -> trying.Handler:
             def keep(raised: Raised | None) -> None:
-                outcome[_RAISED] = raised if raised and wants(cls) else (_blank(cls), Lines())
+                outcome[_RAISED] = (
+                    raised if raised and wants(cls) else (_blank(cls), callers.numbered(Lines()))
+                )
 
             return trying.Handler((cls,), keep, lambda _: wants(cls))
 

@@ -20,7 +20,7 @@ from malt.tracing.boundary import interruptions, raising
 from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised, class_of
 from malt.tracing.control.branches import RESULT, branch, install, move_into_memory, switch
-from malt.tracing.core.callers import Lines
+from malt.tracing.core.callers import Lines, Numbered, numbered
 from malt.tracing.core.context import FromHost, TooWide, Unreachable, catching, current
 from malt.tracing.core.scalar import Size, python_value
 from malt.tracing.values import heap, kinds
@@ -28,7 +28,7 @@ from malt.tracing.values.basic_kinds import Kind, Scope
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight
 from malt.tracing.values.snapshot import Slot, Snapshot
-from malt.tracing.values.union import Union, split
+from malt.tracing.values.union import split
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class _Try(Try):
             return raising.of_the_program(error)
         return None
 
-    def _dispatch(self, error: BaseException | Foreign, lines: Lines | Union) -> None:
+    def _dispatch(self, error: BaseException | Foreign, lines: Lines | Numbered) -> None:
         """For an exception that is certain to be raised, and that no jump has to carry."""
         if isinstance(error, TooWide) or not self.takes(class_of(error)):
             raise InFlight(error, lines)
@@ -173,14 +173,15 @@ class _Try(Try):
     def wants(self, kind: type[BaseException]) -> bool:
         return self._handlers[self._clause_for(kind)].wants(kind)
 
-    def take(self, error: BaseException | Foreign, lines: Lines | Union) -> None:
+    def take(self, error: BaseException | Foreign, lines: Lines | Numbered) -> None:
         self.jump(self._clause_for(class_of(error)), (error, lines))
 
     def jump(
-        self, clause: int | None, raised: tuple[BaseException | Foreign, object] | None
+        self, clause: int | None, raised: tuple[BaseException | Foreign, Lines | Numbered] | None
     ) -> None:
         if clause is not None and raised and not self._handlers[clause].wants(class_of(raised[0])):
             raised = None
+        raised = raised and (raised[0], numbered(raised[1]))
         values, restructured = self._snapshot.changes()
         values = {} if restructured else {**values, RESULT: raised}
         found = heap.kinds_of(values, Scope(self._outlives, self._snapshot.is_old))

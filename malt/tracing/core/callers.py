@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 from malt.errors import Location
@@ -25,6 +26,22 @@ class Lines:
     @property
     def last(self) -> Location | None:
         return self.lines[-1] if self.lines else None
+
+
+Numbered = tuple[Any, Any]
+"""Lines that depend on the path: the numbers of the outermost calls' and of the innermost."""
+
+
+class Numbering(dict[Lines, int]):
+    """Of the lines that have had to travel as numbers."""
+
+
+def number_of(lines: Lines) -> int:
+    return state(Numbering).setdefault(lines, len(state(Numbering)))
+
+
+def numbered(lines: Lines | Numbered) -> Numbered:
+    return (number_of(Lines()), number_of(lines)) if isinstance(lines, Lines) else lines
 
 
 class Call:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from malt.signature import objects
-from malt.tracing.core.context import current, fail, refuse
+from malt.tracing.core.context import check, current, refuse
 from malt.tracing.core.scalar import Condition, Scalar, known
 from malt.tracing.core.staged import Staged
 
@@ -30,8 +30,8 @@ class Cursor(Staged, objects.Stateful):
 
     def advance(self, received: Callable[[], object] = nothing_sent) -> Step:
         """`received` gives what is sent to it, or raises what is thrown into it."""
-        if current().control.operators.is_(received(), None) is not True:
-            fail(AttributeError, "this iterator has no attribute 'send'")
+        is_none = current().control.operators.is_(received(), None)
+        check(is_none, AttributeError, "this iterator has no attribute 'send'")
         return self.step()
 
     def __bool__(self) -> bool:

@@ -13,9 +13,10 @@ from typing import NoReturn
 
 from malt.errors import CompileError, Location
 from malt.signature import objects
+from malt.signature.structure import Columns
 from malt.tracing.core.context import TraceAgain, current, state, user_location
 from malt.tracing.values import containers
-from malt.tracing.values.copies import LocalClasses, original_of
+from malt.tracing.values.copies import LocalClasses, locator, original_of
 
 CONTAINERS = "containers"
 """The key under which lists, dicts, sets and deques go on the heap, when they are stored."""
@@ -64,6 +65,24 @@ def escape(node: object) -> bool:
     missing = [key for key in keys if key not in policy.on_heap]
     policy.on_heap.update(missing[:1])
     return bool(missing)
+
+
+def thin_out(options: list[object], most: int) -> None:
+    """Each use of a union is traced for each option. On the heap, those of one class are one."""
+    trace = current()
+    if trace.is_captured or trace.options.standalone or trace.policy.on_heap is None:
+        return
+    alike = collections.defaultdict(list)
+    for each in options:
+        if objects.is_mutable(each) and objects.fits_a_record(original_of(type(each))):
+            alike[type(each), locator(each) is None].append(each)
+    for (cls, is_own), found in alike.items():
+        if len(found) > most and is_own and not is_chosen(class_key(cls)):
+            escape(found[0])
+            raise TraceAgain
+        if len(found) > most and not is_own and trace.policy.columns is Columns.LARGE:
+            trace.policy.columns = Columns.MOST
+            raise TraceAgain
 
 
 def needs_identity(node: object, cause: str, location: Location | None = None) -> NoReturn:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from malt.errors import CompileError
 from malt.signature import objects
-from malt.tracing.core.callers import Lines
+from malt.tracing.core.callers import Lines, Numbered
 from malt.tracing.core.context import check, state
 from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values.text import Text
@@ -68,7 +68,7 @@ def link_context(error: object) -> None:
 class InFlight(Staged, BaseException):
     """Carries what a `raise` statement raises, which may be a union, to where it is staged."""
 
-    def __init__(self, error: object, lines: Lines | Union | None = None) -> None:
+    def __init__(self, error: object, lines: Lines | Numbered | None = None) -> None:
         """`lines` are those of its first raising, if it is raised again."""
         super().__init__(error)
         self.lines = lines

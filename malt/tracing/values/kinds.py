@@ -53,7 +53,7 @@ from malt.tracing.values.union import Union
 from malt.tracing.values.wide import WideKind
 
 K = TypeVar("K")
-_MOST_NESTED = 3
+_MOST_NESTED = _MOST_ALIKE = 3
 
 
 @dataclass(frozen=True)
@@ -330,6 +330,8 @@ def join(*kinds: Kind) -> Kind:
                 break
         else:
             options.append(kind)
+    if len(options) > _MOST_ALIKE:
+        escapes.thin_out([each.value for each in options if isinstance(each, Same)], _MOST_ALIKE)
     return options[0] if len(options) == 1 else Either(tuple(options))
 
 
@@ -379,14 +381,36 @@ def flatten(kind: Kind, value: object) -> list[Atom]:
     return kind.atoms(value)
 
 
-def _flatten_union(kind: Kind, tag: Size, options: Sequence[object], first: int = 0) -> list[Atom]:
-    if first == len(options) - 1:
-        return flatten(kind, options[first])
-    return nests.raw_if(
-        tag == first,
-        lambda: flatten(kind, options[first]),
-        lambda: _flatten_union(kind, tag, options, first + 1),
+def _flatten_union(kind: Kind, tag: Size, options: Sequence[object]) -> list[Atom]:
+    """Options that are constants of the kind need no branch, but only another tag."""
+    fixed = kind.options if isinstance(kind, Either) else ()
+    tags = [next((n for n, k in enumerate(fixed) if k == Same(each)), None) for each in options]
+    others = [number for number, new in enumerate(tags) if new is None]
+
+    def from_here(pending: list[int]) -> list[Atom]:
+        if not pending:
+            return [_renumbered(tag, [new or 0 for new in tags]), *flatten(kind, NOTHING)[1:]]
+        if len(pending) == 1 and len(others) == len(options):
+            return flatten(kind, options[pending[0]])
+        return nests.raw_if(
+            tag == pending[0],
+            lambda: flatten(kind, options[pending[0]]),
+            lambda: from_here(pending[1:]),
+        )
+
+    return from_here(others)
+
+
+def _renumbered(tag: Size, numbers: list[int]) -> Atom:
+    if len(set(numbers)) == 1:
+        return literal(numbers[0])
+    if numbers == list(range(len(numbers))):
+        return atom_of(tag)
+    table = np.array(numbers)
+    (handle,) = current().builder.emit(
+        p.constant, [], [Handle.dense_of(INT, table.shape)], value=table
     )
+    return Array(handle).load(tag).atom
 
 
 def _placeholder(aval: Aval) -> Atom:

@@ -86,6 +86,11 @@ def converted(value: Mixed, dtype: np.dtype) -> Scalar:
     return _channel(value, dtype, value._options)
 
 
+def whole(value: Mixed) -> Scalar:
+    """The value if it is an `int64` or an `int`, and otherwise any number."""
+    return _channel(value, INT, [option for option in value._options if option.dtype == INT])
+
+
 def _channel(value: Mixed, dtype: np.dtype, wanted: Sequence[Scalar]) -> Scalar:
     """In this dtype, the value if it is one of the wanted options, and otherwise any number."""
     for option in value._options:

@@ -14,7 +14,7 @@ from typing import Any
 from malt.ir.types import RECORD, Atom, Aval, Handle
 from malt.runtime.native.layout import descriptor_words, scalar_words
 from malt.signature import objects
-from malt.tracing.core.context import state
+from malt.tracing.core.context import TraceAgain, state
 from malt.tracing.values.basic_kinds import Kind
 
 
@@ -85,6 +85,10 @@ class Heap:
     has_imports: bool = False
     """Whether some are the caller's, so that each exit must know which keys are written."""
     has_widened: bool = False
+
+
+class NextRound(TraceAgain):
+    """A layout has widened, so what would be traced from here on would be thrown away."""
 
 
 def key_of(value: object) -> Hashable:

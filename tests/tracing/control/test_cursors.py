@@ -326,3 +326,13 @@ def exhausted_before_it_grows(n):
 )
 def test_errors_inside_iterators(function):
     check(function, (5,), (2,))
+
+
+def test_what_is_sent_does_not_reach_an_iterator_that_is_delegated_to_later():
+    def f(x):
+        items = delegating(x, range(2))
+        for _ in range(int(x[0])):
+            next(items)
+        return items.send(1)
+
+    check(f, (np.array([2.0]),), (np.array([3.0]),), raises=AttributeError)
