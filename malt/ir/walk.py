@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from malt.errors import Location
@@ -140,3 +140,10 @@ class FreeVariables:
                 used.pop(var, None)
             self._of_region[id(jaxpr)] = (jaxpr, used)
         return self._of_region[id(jaxpr)][1]
+
+
+def keep_quiet(eqns: Sequence[JaxprEqn]) -> None:
+    """Keep out of these loops the polls that would end the call at once."""
+    for eqn in equations(region([], eqns, [])):
+        if "quiet" in eqn.primitive.parameters:
+            eqn.params["quiet"] = True

@@ -19,13 +19,14 @@ from malt.tracing.control.iteration import for_each
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import refuse, state
-from malt.tracing.values import heap, walk
+from malt.tracing.values import escapes, heap, walk
 from malt.tracing.values.basic_kinds import Buffer, Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.packed import PackedList
 from malt.tracing.values.references import Heap, key_of
+from malt.tracing.values.storage import Storage
 from malt.tracing.values.union import Union, split
 
 _PICKLING = "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"
@@ -55,17 +56,18 @@ def _copy(x: Any) -> object:
 
 
 class _Memo(objects.Stateful):
-    """The copies so far: while tracing by identity, and at run time in a table for each kind."""
+    """The copies so far, at run time, in a table for each kind."""
 
-    def __init__(self) -> None:
-        layouts = [species.layout for species in state(Heap).species.values()]
-        arrays = [
-            each
-            for layout in layouts
-            for kind in layout.kinds.values()
-            for each in _arrays_in(kind)
-        ]
-        self.tables = {key: GrowableDict() for key in (*state(Heap).species, *arrays)}
+    def __init__(self, value: object) -> None:
+        stored = [each.item for each in walk.reachable(value) if isinstance(each, Storage)]
+        species = (
+            state(Heap).species
+            if any(map(objects.is_on_heap, walk.reachable(value))) or stored
+            else {}
+        )
+        stored += [kind for each in species.values() for kind in each.layout.kinds.values()]
+        arrays = [each for kind in stored for each in _arrays_in(kind)]
+        self.tables = {key: GrowableDict() for key in (*species, *arrays)}
 
 
 def _arrays_in(kind: Kind) -> Iterator[Hashable]:
@@ -77,13 +79,24 @@ def _arrays_in(kind: Kind) -> Iterator[Hashable]:
 
 @implements(copy.deepcopy, folds=False, splits=False)
 def _deepcopy(x: object, memo: object = None) -> object:
-    """A `__deepcopy__` gets a dict, which it may only pass on."""
-    known = memo.get(_Memo) if isinstance(memo, dict) else None
-    has_records = walk.holds_staged(x) and state(Heap).species
-    return _deep(x, known or (_Memo() if has_records else None), {})
+    """The dict that a `__deepcopy__` gets is only for passing on."""
+    if not isinstance(memo, dict) or _Memo not in memo:
+        (memo := memo if isinstance(memo, dict) else {})[_Memo] = _Seen(_Memo(x))
+    return _deep(x, memo[_Memo].memo, memo[_Memo].copies)
 
 
-def _deep(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, object]]) -> object:
+class _Seen:
+    """Holds what has been copied while tracing, where no snapshot looks for it."""
+
+    def __init__(self, memo: _Memo, copies: dict[int, tuple[object, object]] | None = None) -> None:
+        self.memo, self.copies = memo, {} if copies is None else copies
+
+    @property
+    def traced_functions(self) -> tuple[object, ...]:
+        return (self.memo,)
+
+
+def _deep(value: Any, memo: _Memo, seen: dict[int, tuple[object, object]]) -> object:
     if isinstance(value, Union) and not value.is_numeric:
         return split(lambda option: _deep(option, memo, dict(seen)), value)
     if id(value) not in seen:
@@ -91,12 +104,14 @@ def _deep(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, object]]
     return seen[id(value)][1]
 
 
-def _deep_once(value: Any, memo: _Memo | None, seen: dict[int, tuple[object, object]]) -> object:
+def _deep_once(value: Any, memo: _Memo, seen: dict[int, tuple[object, object]]) -> object:
     if _has_own(value, "__deepcopy__"):
-        return call(value.__deepcopy__, {_Memo: memo})
+        return call(value.__deepcopy__, {_Memo: _Seen(memo, seen)})
     if objects.is_on_heap(value):
         copier = _copier(list(state(Heap).species).index(key_of(value)))
         return outlining.shared(copier, value, memo)
+    if escapes.is_copy(value):
+        escapes.require_distinct(type(value), value)
     if isinstance(value, Array):
         return _of_array(value, memo)
     if isinstance(value, PackedList):
@@ -119,8 +134,8 @@ def _copier(number: int) -> types.FunctionType:
     return types.FunctionType(_of_record.__code__.replace(co_name=f"deepcopy{number}"), globals())
 
 
-def _of_array(array: Array, memo: _Memo | None) -> object:
-    if memo is None or (table := memo.tables.get((array.dtype, array.ndim))) is None:
+def _of_array(array: Array, memo: _Memo) -> object:
+    if (table := memo.tables.get((array.dtype, array.ndim))) is None:
         return _copy(array)
     key = (array.address(), *array.sizes, *array.element_strides())
     return branch(table.has(key), lambda: table[key], lambda: table.setdefault(key, _copy(array)))
@@ -154,7 +169,7 @@ def _emptied(container: GrowableList | Collection) -> Any:
     return result
 
 
-def _fill(result: Any, container: Any, memo: _Memo | None) -> None:
+def _fill(result: Any, container: Any, memo: _Memo) -> None:
     def deep(item: object) -> Any:
         return _deep(item, memo, {})
 

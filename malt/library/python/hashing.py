@@ -46,26 +46,33 @@ def hash_key(key: Any) -> Scalar:
     """An `int64`. Numbers are hashed as floats, so that equal ones of different types agree."""
     if isinstance(key, Union):
         return split(hash_key, key)
+    number = cast(_as_number(key), FLOAT) + np.float64(0)  # which turns -0.0 into 0.0
+    return _mixed(apply(p.bitcast, number, dtype=INT))
+
+
+def _as_number(key: Any) -> Any:
+    """A number that equal keys have in common. It is what `hash` gives inside a `__hash__`."""
+    if isinstance(key, Union):
+        return split(lambda option: cast(_as_number(option), FLOAT), key)
     if isinstance(key, Wide):
-        return hash_key(limbs.to_float(key))
+        return limbs.to_float(key)
     if isinstance(key, tuple | bytes):
         total = as_scalar(np.int64(len(key)))
         for part in key:
             total = _mixed(total + hash_key(part))
         return total
     if is_number(key) and dtype_of(key).kind != "c":
-        number = cast(key, FLOAT) + np.float64(0)  # which turns -0.0 into 0.0
         if dtype_of(key).kind == "f":
-            check(number == number, CompileError, "NaN as a key is not supported\nleave it out")
-        return _mixed(apply(p.bitcast, number, dtype=INT))
+            check(key == key, CompileError, "NaN as a key is not supported\nleave it out")
+        return key
     if key is None or isinstance(key, str | Characters):
-        return _mixed(hash_of("" if key is None else key))
+        return hash_of("" if key is None else key)
     if isinstance(key, StoredTuple):
         return _hash_of_items(key)
     if objects.is_record(type(key)) and not isinstance(key, Staged):
         return _hash_of_object(key)
     if isinstance(key, enum.Enum):
-        return hash_key(key.value if isinstance(key, int | float | str) else key.name)
+        return _as_number(key.value if isinstance(key, int | float) else key.name)
     if isinstance(key, Array | list | dict | set | Collection):
         fail(TypeError, "unhashable type")
     name = getattr(key, "python_type", type(key)).__name__
@@ -92,16 +99,16 @@ def _hash_of_object(key: Any) -> Scalar:
         fail(TypeError, f"unhashable type: '{cls.__name__}'")
     if cls.__hash__ is object.__hash__:
         if objects.is_on_heap(key):
-            return _mixed(heap.address_of(key))
+            return heap.address_of(key)
         if locator(key) is None or not escapes.is_chosen(escapes.CALLERS):
             escapes.needs_identity(key, f"this `{cls.__name__}` cannot be a key")
         return as_scalar(np.int64(list(state(Copies)).index(id(key))))
     if dataclasses.is_dataclass(cls) and is_synthesised(cls.__hash__):  # type: ignore[arg-type]
         fields = (each for each in dataclasses.fields(cls) if each.compare)
-        return hash_key(tuple(getattr(key, each.name) for each in fields))
+        return _as_number(tuple(getattr(key, each.name) for each in fields))
     outer, state(_Hashing).is_on = state(_Hashing).is_on, True
     try:
-        return hash_key(call(cls.__hash__, key))
+        return _as_number(call(cls.__hash__, key))
     finally:
         state(_Hashing).is_on = outer
 
@@ -114,7 +121,7 @@ class _Hashing:
 @implements(hash, folds=False, splits=False)
 def _builtin_hash(value: object, /) -> object:
     if state(_Hashing).is_on:
-        return Scalar(hash_key(value).atom, python=True)
+        return Scalar(cast(as_scalar(_as_number(value)), INT).atom, python=True)
     if walk.holds_staged(value) or walk.holds_mutable(value):
         refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
     return natively(hash, value)

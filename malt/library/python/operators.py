@@ -16,6 +16,7 @@ from malt.library.core.broadcasting import into
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths import ufuncs
 from malt.library.python import arithmetic, mixed_operators, wide_integers
+from malt.tracing.control.iteration import Generator, Range
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail, natively
@@ -30,6 +31,7 @@ from malt.tracing.core.scalar import (
     known,
 )
 from malt.tracing.core.staged import BINARY, COMPARISONS, Staged
+from malt.tracing.values import containers
 from malt.tracing.values.jax_value import JaxValue, is_jax
 from malt.tracing.values.lists import List
 from malt.tracing.values.mixed import Mixed
@@ -155,7 +157,12 @@ def _with_other_types(name: str, left: Any, right: Any) -> object:
         if isinstance(other, str):
             return current().library.on_strings(name, left, right)
         if isinstance(other, tuple):
-            return other * int(as_index(own))
+            times = as_index(own)
+            return containers.make(
+                tuple,
+                lambda: other * int(times),
+                Generator(Range(0, times, 1), lambda _: other, nested=True),
+            )
         if isinstance(other, list):
             items: Any = List(other) if type(other) is list else other
             return items * own

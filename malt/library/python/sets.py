@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Set
 from typing import Any
 
@@ -88,7 +87,9 @@ class GrowableSet(Table):
     def update(self, *others: Iterable[object]) -> None:
         for other in others:
             for_each(_in_any_order(other), self.add)
-            if issubclass(call(type, other), Set | dict):  # for which Python makes room first
+            if issubclass(
+                getattr(other, "python_type", type(other)), set | frozenset | dict
+            ):  # for which Python makes room first
                 self._order = select(self.length > 0, _UNKNOWN, self._order)
 
     def remove(self, item: object, /) -> None:
@@ -150,7 +151,9 @@ class GrowableSet(Table):
     def intersection(self, *others: Iterable[object]) -> GrowableSet:
         result = self if others else self.union()
         for other in others:
-            result = _common(result, _as_set(other))
+            result = _common(
+                result, _as_set(other), isinstance(other, set | frozenset | GrowableSet)
+            )
         return result
 
     def difference(self, *others: Iterable[object]) -> GrowableSet:
@@ -191,9 +194,8 @@ class GrowableSet(Table):
 def _is_pythons(kind: Kind) -> bool:
     """Whether Python gives items of this kind the same hashes, and without the user's code."""
     cls: Any = getattr(kind, "cls", tuple)
-    is_own = objects.is_record(cls) and not (
-        dataclasses.is_dataclass(cls) and is_synthesised(cls.__hash__)
-    )
+    method: Any = cls.__hash__
+    is_own = objects.is_record(cls) and not (hasattr(method, "__code__") and is_synthesised(method))
     is_callers = any(map(objects.is_mutable, kind.constants()))
     return not (is_own or is_callers or isinstance(kind, Ref)) and all(
         map(_is_pythons, kind.inner())
@@ -208,7 +210,7 @@ def _as_set(items: Iterable[object]) -> GrowableSet:
     return items if isinstance(items, GrowableSet) else GrowableSet(items)
 
 
-def _common(a: GrowableSet, b: GrowableSet) -> GrowableSet:
+def _common(a: GrowableSet, b: GrowableSet, may_swap: bool) -> GrowableSet:
     """Of two equal items, such as 1 and 1.0, Python keeps that of the smaller set."""
 
     def of(smaller: GrowableSet, larger: GrowableSet) -> GrowableSet:
@@ -216,18 +218,22 @@ def _common(a: GrowableSet, b: GrowableSet) -> GrowableSet:
         result._order = _UNKNOWN
         return result
 
-    return branch(a.length < b.length, lambda: of(a, b), lambda: of(b, a))
+    return branch(may_swap and a.length < b.length, lambda: of(a, b), lambda: of(b, a))
 
 
 def _set_operator(name: str, function: Callable[[GrowableSet, GrowableSet], object]) -> None:
     def method(self: GrowableSet, other: object) -> object:
-        if not isinstance(other, set | GrowableSet):
+        if not isinstance(other, set | GrowableSet) and not (
+            isinstance(other, frozenset) and name[0] != "r"
+        ):
             is_set_like = isinstance(other, Set | Collection)
             return self._unsupported(f"this `{name}` of") if is_set_like else NotImplemented
         operands = self, _as_set(other)
         result = function(
             *(operands[::-1] if name in ("rand", "ror", "rsub", "rxor") else operands)
         )
+        if name[0] != "i" and isinstance(result, GrowableSet):
+            result._order = _UNKNOWN
         return self if result is None else result
 
     setattr(GrowableSet, f"__{name}__", method)

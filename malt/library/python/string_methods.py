@@ -28,7 +28,8 @@ from malt.library.python.spelling import (
 )
 from malt.rewriter.operators import COMPARISONS
 from malt.tracing.control.branches import branch
-from malt.tracing.control.iteration import collect
+from malt.tracing.control.calls import call
+from malt.tracing.control.iteration import Generator, collect
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core import nests
 from malt.tracing.core.context import Verbatim, check, natively, refuse, trusted
@@ -44,8 +45,9 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.values import strings
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.strings import Char, Str, is_string
+from malt.tracing.values.strings import Char, Str, acts_as_string, is_string
 from malt.tracing.values.text import call_method, text
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -85,7 +87,7 @@ def _method(function: F) -> F:
 
 @_method
 def _add(left: object, right: object) -> object:
-    if not is_string(left) or not is_string(right):
+    if not acts_as_string(left) or not acts_as_string(right):
         return NotImplemented
     if isinstance(left, Str) or isinstance(right, Str):
         return joined([as_string(left), as_string(right)])
@@ -120,7 +122,7 @@ def _getitem(string: object, key: object) -> Str:
 
 
 def _compared(name: str, left: object, right: object) -> Any:
-    if not is_string(left) or not is_string(right):
+    if not acts_as_string(left) or not acts_as_string(right):
         return NotImplemented
     a, b = as_string(left), as_string(right)
     if isinstance(a, Char) and isinstance(b, Char):
@@ -228,6 +230,8 @@ def _register_affix(name: str, removal: str, is_at_end: bool) -> None:
     def has(
         string: object, affix: object, start: object = None, end: object = None, /
     ) -> Condition:
+        if isinstance(affix, StoredTuple):
+            return call(any, Generator(affix, lambda each: has(string, each, start, end)))
         if isinstance(affix, tuple):
             return functools.reduce(
                 operator.or_, (has(string, x, start, end) for x in affix), False
@@ -363,7 +367,7 @@ def _join(separator: object, items: Any, /) -> object:
     if isinstance(items := collect(items), GrowableList):
         return _all_joined(as_string(separator), items)
     for each in items:
-        if not is_string(each) and not isinstance(each, Union):
+        if not acts_as_string(each) and not isinstance(each, Union):
             as_string(each)  # which raises
     return text(str.join, separator, tuple(items))
 
@@ -472,11 +476,17 @@ def _chr(code: object, /) -> Char:
     return Char(number)
 
 
+def _narrow(string: str, base: int) -> int:
+    if not -(2**63) <= (number := int(string, base)) < 2**63:
+        raise OverflowError(f"{number} does not fit in the 64 bits that malt gives an integer")
+    return number
+
+
 def parsed(string: object, base: Size = 10) -> Size:
     """`int` of a string. Python takes those with spaces, a prefix or many digits, and errors."""
     s = as_string(string)
     value, is_plain = _digits_of(s, base)
-    return branch(is_plain, lambda: value, lambda: number_by_host(int, int, s, base))
+    return branch(is_plain, lambda: value, lambda: number_by_host(int, _narrow, s, base))
 
 
 @algorithm

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, ItemsView, KeysView
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from malt.tracing.control.iteration import (
 from malt.tracing.control.operators import OPERATORS, item_of
 from malt.tracing.control.truth import matches, negation, truth
 from malt.tracing.core import nests
-from malt.tracing.core.context import check, trusted
+from malt.tracing.core.context import check, current, trusted
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -56,7 +56,9 @@ _FIRST_BUCKETS = 16
 def _search(table: Table, key: object, code: Scalar) -> tuple[Size, Size]:
     """A key's entry, and the entry before that in its chain."""
     entry, previous = int(table._buckets[code & (len(table._buckets) - 1)]), _END
-    while entry >= 0 and not matches(table._keys.storage.get(entry), key):
+    while entry >= 0 and not (
+        table._codes.storage.get(entry) == code and matches(table._keys.storage.get(entry), key)
+    ):
         entry, previous = table._next.storage.get(entry), entry
     return entry, previous
 
@@ -227,8 +229,29 @@ class _View(Collection):
     def by_position(self) -> Indexed:
         return self._table._by_position(self._pick)
 
+    def as_set(self) -> Any:
+        return (
+            current().library.collection(set, self)
+            if self._pick is not _value
+            else self._unsupported("set algebra on")
+        )
+
     def has(self, item: object) -> Condition:
         return self._table.has(item) if self._pick is _key else super().has(item)
+
+
+def _through_a_set(name: str) -> Callable[[_View, object], object]:
+    def method(self: _View, other: Any) -> object:
+        is_view = isinstance(other, _View | KeysView | ItemsView)
+        return getattr(self.as_set(), name)(
+            current().library.collection(set, other) if is_view else other
+        )
+
+    return method
+
+
+for _name in "and rand or ror sub rsub xor rxor eq ne le lt ge gt".split():
+    setattr(_View, f"__{_name}__", _through_a_set(f"__{_name}__"))
 
 
 def _key(key: object, value: object) -> object:
@@ -322,7 +345,11 @@ class GrowableDict(Table):
         return key, value
 
     def __or__(self, other: object) -> Any:
-        if not isinstance(other, dict | GrowableDict) or self.python_type is collections.Counter:
+        is_alike = isinstance(other, dict | GrowableDict) and call(type, other) in (
+            dict,
+            self.python_type,
+        )
+        if not is_alike or self.python_type is collections.Counter:
             return self._unsupported("this `|` of")
         return self.copy().__ior__(other)
 

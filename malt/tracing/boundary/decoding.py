@@ -23,6 +23,7 @@ from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import refuse, state
 from malt.tracing.core.staged import Deferred
+from malt.tracing.values import escapes
 from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Never, Number, Same
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Delivery, Recipe, original_of
@@ -56,9 +57,13 @@ def filled(value: object, delivery: Delivery) -> object:
 
 class Decoder:
     def __init__(
-        self, constant: Callable[[object], Recipe], real_class: Callable[[type], type]
+        self,
+        constant: Callable[[object], Recipe],
+        real_class: Callable[[type], type],
+        keeps_identity: bool,
     ) -> None:
         self._constant, self._real_class = constant, real_class
+        self._keeps_identity = keeps_identity
         self._makers: dict[Hashable, _Maker] = {}
 
     def reader(self, kind: Kind, at: int = 0) -> Reader:
@@ -124,6 +129,8 @@ class Decoder:
         if issubclass(cls, tuple):
             real = self._real_class(cls)
             return lambda row, d: tuple.__new__(real, [each(row, d) for each in readers])
+        if self._keeps_identity:
+            escapes.require_distinct(cls, kind.sample)
         make, fill = self._builders(cls, kind.sample)
 
         def read(row: Row, delivery: Delivery) -> object:

@@ -105,7 +105,7 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises = by_value, raises
-        self.decoder = Decoder(self.export, _real_class)
+        self.decoder = Decoder(self.export, _real_class, keeps_identity=not by_value)
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
     def leaf(

@@ -16,9 +16,10 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import RECORD, Handle, literal
+from malt.ir.walk import keep_quiet
 from malt.signature import objects
 from malt.signature.columns import CONTAINERS, MAPPINGS, Column, Description, Option
-from malt.tracing.boundary import interruptions, purity
+from malt.tracing.boundary import purity
 from malt.tracing.boundary.changes import change
 from malt.tracing.boundary.decoding import Decoder, filled
 from malt.tracing.core.array import Array
@@ -97,7 +98,7 @@ class Imports:
                 found = self.groups[number].records.storage.get(position)
                 state(Heap).handles[id(stand_in)] = stand_in, handle_of(found)
             self._keep()
-        interruptions.keep_quiet(block.eqns)
+        keep_quiet(block.eqns)
         builder.adopt(block.eqns)
         self._emitted = block.eqns
         state(Heap).written, state(Heap).has_imports = written, True

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.jax_api import JaxprEqn, region
-from malt.ir.walk import equations
 from malt.tracing.boundary import messages
 from malt.tracing.core import nests
 from malt.tracing.core.context import current
@@ -42,13 +40,6 @@ def are_awaited() -> bool:
 
 def poll() -> None:
     messages.to_host(p.poll, [])
-
-
-def keep_quiet(eqns: Sequence[JaxprEqn]) -> None:
-    """Keep out of these loops the polls that would end the call at once."""
-    for eqn in equations(region([], eqns, [])):
-        if "quiet" in eqn.primitive.parameters:
-            eqn.params["quiet"] = True
 
 
 def first_to_take(clauses: Sequence[tuple[type[BaseException], ...]]) -> Size:

@@ -47,7 +47,7 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Size, atom_of, python_value
 from malt.tracing.core.work import Inlined, Shared
-from malt.tracing.values import escapes, kinds, walk
+from malt.tracing.values import escapes, heap, kinds, walk
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Number, Scope
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.exceptions import FOREIGN, InFlight, handling
@@ -113,6 +113,8 @@ def call(
     arguments: dict[Hashable, object] = {_FUNCTION: function}
     arguments.update([*enumerate(args), *kwargs.items()])
     is_recursive = trace.policy.outlined[code]
+    if is_recursive and escapes.is_chosen(escapes.CONTAINERS):
+        heap.share(tuple(each for each in arguments.values() if isinstance(each, list)), code)
     versions = state(Shared).setdefault((code, run, _manner()), [])
     while True:
         reach = Reach(arguments)

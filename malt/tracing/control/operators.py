@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+import string
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -256,6 +257,12 @@ class TracingOperators(Operators):
             return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
 
     def f_string(self, template: str, *values: object) -> object:
+        specs = (
+            spec for _, name, spec, _ in string.Formatter().parse(template) if name is not None
+        )
+        for value, spec in zip(values, specs if "!" not in template else ()):
+            if spec and "{" not in spec and isinstance(value, Union | Scalar):
+                split(functools.partial(_try_format, spec), value)
         return text(str.format, template, *values)
 
     def percent(self, template: str, values: object) -> object:
@@ -346,7 +353,17 @@ class TracingOperators(Operators):
         )
 
     def is_sequence(self, value: object, length: int, starred: bool) -> object:
-        return split(lambda option: Operators.is_sequence(self, option, length, starred), value)
+        def test(option: object) -> object:
+            option = option.items if type(option) is StoredTuple else option
+            return Operators.is_sequence(self, option, length, starred)
+
+        return split(test, value)
+
+
+def _try_format(spec: str, value: object) -> None:
+    """Raise now what Python would, as the text itself may be made later or never."""
+    if isinstance(value, Scalar | str | None):
+        natively(format, value.python_type(1) if isinstance(value, Scalar) else value, spec)
 
 
 def _given(value: object, truth_value: bool) -> object:

@@ -36,6 +36,9 @@ class Reference(Kind):
 
     name: Name
 
+    def is_storable(self) -> bool:
+        return False
+
 
 class Reach:
     def __init__(self, arguments: dict[Hashable, object]) -> None:

@@ -37,7 +37,7 @@ from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, dtypes_of
 from malt.tracing.values.packed import PackedList
-from malt.tracing.values.strings import Characters, is_string
+from malt.tracing.values.strings import Characters, acts_as_string, is_string
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import has_staged
@@ -130,7 +130,7 @@ def membership(item: Any, container: Any) -> Condition:
         return split(membership, item, container)
     if isinstance(container, Collection):
         return container.has(item)
-    if is_string(container) and has_staged((item, container)):
+    if acts_as_string(container) and has_staged((item, container)):
         return current().library.on_strings("contains", container, item)
     if isinstance(container, Array | JaxValue):
         return truth((container == item).any())

@@ -16,6 +16,7 @@ from malt.ir.builder import Block
 from malt.ir.dtypes import BOOL
 from malt.ir.jumps import Jump, jumps_in, without_jumps
 from malt.ir.types import Atom, Aval, literal
+from malt.ir.walk import keep_quiet
 from malt.tracing.boundary import interruptions, raising
 from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised, class_of
@@ -133,7 +134,7 @@ class _Try(Try):
             if endings:
                 self._end_in_jump(outcome)
             if interruptions.are_awaited():
-                interruptions.keep_quiet(block.eqns)
+                keep_quiet(block.eqns)
         if endings:
             self._snapshot.restore()
             return self._join(block)

@@ -141,7 +141,7 @@ class Library(Protocol):
     def slice_bounds(self, key: slice, length: Size, /) -> tuple[Size, Size, Size]:
         """The start, the count and the step."""
 
-    def repeat_list(self, items: Any, times: int | Scalar, /) -> object: ...
+    def repeat_list(self, items: Any, times: int | Scalar, /) -> Any: ...
 
     def collection(self, cls: type, /, *args: object, **kwargs: object) -> object:
         """A dict, a set or a deque that lives in memory."""

@@ -71,6 +71,10 @@ class Kind:
     def constants(self) -> Iterator[object]:
         return (value for kind in self.inner() for value in kind.constants())
 
+    def is_storable(self) -> bool:
+        """Whether the items of a list in memory can have this kind."""
+        return all(kind.is_storable() for kind in self.inner())
+
     def as_number(self) -> Number | None:
         """For numbers, the one type that JAX or C would give them all."""
         return None

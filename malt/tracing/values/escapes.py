@@ -38,6 +38,16 @@ def is_copy(value: object) -> bool:
     return any(node is value for node, _, _ in state(Frozen))
 
 
+class Repeated(set[type]):
+    """The classes of which one instance may have been copied into memory more than once."""
+
+
+def require_distinct(cls: type, sample: object) -> None:
+    """Copies of this class are about to become objects of their own."""
+    if cls in state(Repeated) and escape(sample):
+        raise TraceAgain
+
+
 def is_chosen(key: Hashable) -> bool:
     return key in (current().policy.on_heap or ())
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from malt.ir.types import Atom, Aval
-from malt.tracing.values import kinds
+from malt.tracing.values import escapes, kinds
 from malt.tracing.values.basic_kinds import Kind, Same
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.storage import StorageKind
+from malt.tracing.values.storage import StorageKind, from_items
 from malt.tracing.values.strings import StrKind, is_string_kind
 from malt.tracing.values.tuples import StoredTuple
 
@@ -26,30 +26,40 @@ class AnyLength(Kind):
 
     classes: tuple[type, ...]
     storage: StorageKind
+    is_frozen: bool = False
+    """Whether a list is reached in two ways, so that its copies may not change."""
 
     def avals(self) -> list[Aval]:
         return self.storage.avals()
 
     def atoms(self, value: Any) -> list[Atom]:
         items = value.items if isinstance(value, StoredTuple) else value
-        stored = items if isinstance(items, GrowableList) else List(items).growable()
-        return self.storage.atoms(stored.storage)
+        if isinstance(items, GrowableList):
+            return self.storage.atoms(items.storage)
+        return self.storage.atoms(from_items(items, self.storage.item))
 
     def build(self, atoms: Iterator[Atom]) -> object:
         storage = self.storage.build(atoms)
-        return (
-            GrowableList.over(storage) if self.classes is _LISTS else StoredTuple((tuple, storage))
-        )
+        if self.classes is _TUPLES:
+            return StoredTuple((tuple, storage))
+        result = GrowableList.over(storage)
+        if self.is_frozen:
+            escapes.freeze(result)
+        return result
 
     def merge(self, other: Kind) -> Kind | None:
         if isinstance(other, AnyLength) and other.classes is self.classes:
             items = [other.storage.item]
         elif isinstance(other, Record) and other.cls in self.classes:
+            if not other.is_storable():
+                cause = "a sequence that grows by recursion holds an object that was passed in"
+                escapes.needs_identity(other.sample, cause)
             is_stored = other.cls in (GrowableList, StoredTuple)
             items = list(other.items[-1].inner() if is_stored else map(_as_item, other.items))
         else:
             return None
-        return replace(self, storage=StorageKind(kinds.join(self.storage.item, *items)))
+        storage = StorageKind(kinds.join(self.storage.item, *items))
+        return AnyLength(self.classes, storage, self.is_frozen or other.is_frozen)
 
     def holds(self, value: object) -> bool:
         return type(value) in self.classes

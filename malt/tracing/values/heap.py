@@ -37,6 +37,7 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies, Originals, is_local, original_of
 from malt.tracing.values.escapes import CALLERS, CONTAINERS, is_chosen
 from malt.tracing.values.references import Heap, Layout, Place, Species, handle_of, key_of
+from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.union import unless_unbound
 
 K = TypeVar("K")
@@ -85,6 +86,9 @@ def stored_kind(value: object, site: Hashable = None) -> Kind:
     for each in walk.reachable(value, _copied_parts):
         if hasattr(type(each), "growable") and not _is_kept(each):
             each.growable()  # type: ignore[attr-defined]
+    for each in filter(objects.is_mutable, walk.reachable(value, _copied_parts)):
+        if escapes.is_copy(each) or any(loop.is_old(each) for loop in state(OpenSnapshots)):
+            state(escapes.Repeated).add(type(each))
     freeze(value)
     return kinds.describe(value, Scope(lambda _: False, _is_kept, loosens=True))
 

@@ -29,7 +29,7 @@ from malt.tracing.values.copies import locator
 from malt.tracing.values.heap import plain_class, stored_kind
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
-from malt.tracing.values.storage import Storage, from_array, new_column
+from malt.tracing.values.storage import Storage, from_array, from_items
 from malt.tracing.values.walk import has_staged
 
 _LONG = 2000
@@ -335,11 +335,7 @@ def make_growable(node: object) -> bool:
         values = nests.constant(np.array(items, item.dtype))
         storage = from_array(values, item)
     else:
-        storage = Storage(
-            item, len(items), tuple(new_column(aval, len(items)) for aval in item.avals())
-        )
-        for position, value in enumerate(items):
-            storage.put(position, value)
+        storage = from_items(items, item)
     list.clear(node)
     objects.become(node, GrowableList)
     assert isinstance(node, GrowableList)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -138,3 +138,10 @@ def from_array(values: Array, item: Kind) -> Storage:
     column = new_column(scalar(values.dtype), values.sizes[0])
     nests.fill(column.narrow(0, 0, values.sizes[0]), values.load)
     return Storage(item, values.sizes[0], (column,))
+
+
+def from_items(values: Sequence[object], item: Kind) -> Storage:
+    storage = Storage(item, len(values), tuple(new_column(a, len(values)) for a in item.avals()))
+    for position, value in enumerate(values):
+        storage.put(position, value)
+    return storage

@@ -14,6 +14,7 @@ import numpy as np
 
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, Handle, scalar
+from malt.signature import objects
 from malt.signature.columns import codes_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -23,6 +24,7 @@ from malt.tracing.core.staged import Operand
 from malt.tracing.values.basic_kinds import Kind, Number, Same, Scope, SelfDescribing
 
 CODE = np.dtype(np.uint32)
+_OPERATORS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __radd__ __contains__".split()
 _SIZE = Number(INT, python=True, natural=True, counter=True)
 
 
@@ -100,6 +102,12 @@ def constant(text: str) -> Str:
 
 def is_string(value: object) -> bool:
     return type(value) is str or isinstance(value, Characters)
+
+
+def acts_as_string(value: object) -> bool:
+    """Also for a subclass, such as an enum, unless that has operators of its own."""
+    is_own = any(objects.is_users_method(type(value), name) for name in _OPERATORS)
+    return isinstance(value, str | Characters) and not is_own
 
 
 def decoded(codes: np.ndarray | bytes) -> str:

@@ -52,6 +52,11 @@ class StoredTuple(Deferred):
     def __radd__(self, other: Any) -> Any:
         return self.over(other) + self if self.goes_with(other) else NotImplemented
 
+    def __mul__(self, times: Size) -> StoredTuple:
+        return self._like(current().library.repeat_list(self.items, times))
+
+    __rmul__ = __mul__
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
 

@@ -1,5 +1,6 @@
 """Strings whose characters are run-time values."""
 
+import enum
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -124,3 +125,30 @@ def test_identity_is_refused():
 def test_printing(capsys):
     malt.compile(lambda s: print(s[:3], f"{s[3]}!"))("abcd" * 10)
     assert capsys.readouterr().out == "abc d!\n"
+
+
+class Kind(enum.StrEnum):
+    FIVE = "5"
+
+
+def test_a_member_of_a_string_enum():
+    def f(x):
+        s = str(x[0])
+        return (
+            s == Kind.FIVE,
+            {Kind.FIVE: 1}.get(s),
+            s + Kind.FIVE,
+            s.startswith(tuple(map(str, x[x > 4]))),
+        )
+
+    check(f, (np.array([5, 3]),), (np.array([3, 7]),))
+
+
+def test_a_format_fails_where_it_stands():
+    def f(x):
+        try:
+            return f"{None if x > 3 else x:.2f}"
+        except TypeError:
+            return "none"
+
+    check(f, (1.0,), (5.0,))

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
-from oracle import check, sample
+from oracle import check, refusal, sample
 
 
 def in_front(keys):
@@ -85,3 +85,46 @@ def repeated_rows(keys):
 )
 def test_programs(function):
     check(function, *((sample(n, np.int64),) for n in (40, 0, 2)), dynamic=True)
+
+
+def one_list_by_two_names(x):
+    current = best = []
+    for v in x:
+        current = current + [v]
+        best = current if v > 0 else best
+    current.append(0)
+    return best, best is current
+
+
+def permutations(items):
+    if len(items) <= 1:
+        return [items]
+    others = (items[:i] + items[i + 1 :] for i in range(len(items)))
+    return [[first, *rest] for first, other in zip(items, others) for rest in permutations(other)]
+
+
+def matched(x):
+    match tuple(v for v in x if v > 0):
+        case (a, b):
+            return (a,) * b * 2
+
+
+def views(x):
+    a, b = {v: 1 for v in x}, {v + 2: 1 for v in x}  # noqa: C420
+    return (
+        a.keys() & b.keys(),
+        a.keys() == b.keys(),
+        set(x).intersection(x * 1.0),
+        set(x) == frozenset([3]),
+    )
+
+
+@pytest.mark.parametrize(
+    "function", [one_list_by_two_names, lambda x: permutations(list(x)), matched, views]
+)
+def test_corners(function):
+    check(function, (np.array([5, -1, 3]),), (np.array([1, 2, 4, -2]),), dynamic=True)
+
+
+def test_a_tuple_of_run_time_length_is_not_taken_for_a_list_of_indices():
+    assert refusal(lambda x: np.eye(9)[tuple(v for v in x if v > 0)], np.array([1, 2])).location

@@ -384,3 +384,48 @@ def test_a_closure_in_a_field_is_refused():
         return head.next.value
 
     assert "holds a function" in refusal(f, np.array([3])).cause
+
+
+def test_an_object_that_is_stored_many_times_leaves_as_one():
+    def f(x):
+        node, row = Node(1), [0, 0]
+        return [Link(node) for _ in range(x[0])], [row] * x[0]
+
+    links, rows = malt.compile(f)(np.array([3]))
+    assert links[0].value is links[2].value and rows[0] is rows[2]
+
+
+class Boxed:
+    def __init__(self, items):
+        self.items = items
+
+    def __deepcopy__(self, memo):
+        return Boxed(copy.deepcopy(self.items, memo))
+
+
+def test_a_deep_copy_keeps_what_is_shared():
+    def f(x):
+        row, vector = [0] * x[0], np.zeros(2)
+        twins = copy.deepcopy([(row, vector) for _ in range(x[0])])
+        a, b = copy.deepcopy((Boxed(row), Boxed(row)))
+        twins[0][0][0] = twins[0][1][0] = a.items[0] = 7
+        return twins[1], b.items
+
+    check(f, (np.array([3]),))
+
+
+class Near:
+    def __init__(self, value):
+        self.value = value
+
+    def __hash__(self):
+        return hash(self.value)
+
+    def __eq__(self, other):
+        return abs(self.value - getattr(other, "value", other)) < 99
+
+
+def test_only_keys_with_equal_hashes_are_compared():
+    check(
+        lambda x: (len({Near(v) for v in x}), Near(x[0]) in {int(v) for v in x}), (np.arange(50),)
+    )

@@ -54,6 +54,7 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.values import mixed
 from malt.tracing.values.mixed import Mixed
+from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.wide import Wide
 
@@ -216,6 +217,7 @@ def _split_key(function: Callable[[tuple[object, ...]], T], key: object) -> T:
 
 
 def _with_plain_integers(key: object) -> object:
+    key = tuple(iter(key)) if isinstance(key, StoredTuple) else key
     """Integers index alike, whatever their types."""
     if type(key) is tuple:
         return tuple(map(_with_plain_integers, key))
