@@ -93,10 +93,11 @@ class KeyObject:
     structure: Structure
 
 
-class Columns(enum.Enum):
+class Columns(enum.IntEnum):
     """Which containers and objects are passed in columns, and live on the heap in compiled code."""
 
-    NONE, LARGE, MOST = range(3)
+    NONE, LARGE, MOST, ALL = range(4)
+    """`MOST` leaves out a short dict with strings for keys, as it is likely to hold settings."""
 
 
 class _TooMuch(Exception):
@@ -168,9 +169,11 @@ class Flattener:
         cls = type(value)
         if self._now is Columns.NONE or not can_be_member(cls):
             return False
-        if self._now is Columns.MOST:
+        if self._now >= Columns.MOST:
+            if cls not in CONTAINERS:
+                return cls in self._open
             is_settings = cls is dict and len(value) <= _LONG and set(map(type, value)) == {str}
-            return not is_settings if cls in CONTAINERS else cls in self._open
+            return self._now is Columns.ALL or not is_settings
         if len(self.leaves) + len(self.objects) > self._most or len(self._open) > _DEEPEST:
             raise _TooMuch
         return cls in CONTAINERS and len(value) > _LONG

@@ -86,7 +86,7 @@ class Imports:
     def emit(self) -> None:
         """Build everything at the start of the program, in place of the last round's code."""
         builder, written = current().builder, set(state(Heap).written)
-        state(Heap).has_imports = False
+        state(Heap).has_imports, state(Heap).is_importing = False, True
         stale = set(map(id, self._emitted))
         builder.root.eqns[:] = [eqn for eqn in builder.root.eqns if id(eqn) not in stale]
         with builder.inside(Block()) as block, trusted():
@@ -102,6 +102,7 @@ class Imports:
         builder.adopt(block.eqns)
         self._emitted = block.eqns
         state(Heap).written, state(Heap).has_imports = written, True
+        state(Heap).is_importing = False
 
     def _keep(self) -> None:
         """A record that refers to itself is never released."""

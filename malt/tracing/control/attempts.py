@@ -48,6 +48,7 @@ from malt.tracing.core.scalar import Scalar
 from malt.tracing.core.work import Inlined, Shared, Work
 from malt.tracing.values import escapes, walk
 from malt.tracing.values.constant_tables import LookedUp
+from malt.tracing.values.containers import OUTSIDE
 from malt.tracing.values.escapes import Frozen
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap, NextRound
@@ -127,7 +128,7 @@ class _Attempts:
             self._first_failure = self._first_failure or need.error
             policy.inlined |= callees
         elif (
-            need.container_site
+            self._can_move(trace, need.container_site)
             and not self._unrolls_first
             and (
                 is_stuck
@@ -136,7 +137,10 @@ class _Attempts:
             )
         ):
             self._forget("pinned", "unrolled")
-            policy.in_memory.add(need.container_site)
+            if need.container_site is OUTSIDE:
+                policy.columns = Columns(policy.columns + 1)
+            else:
+                policy.in_memory.add(need.container_site)
             self._first_need, self._may_unroll = None, self._may_unroll or not is_stuck
         elif not is_stuck:
             policy.pinned |= pins
@@ -144,6 +148,13 @@ class _Attempts:
         else:
             return self._first_need if need.error.cause.endswith(UNROLLING) else need.error
         return None
+
+    def _can_move(self, trace: Trace, site: Hashable) -> bool:
+        """Whether the next trace can have the containers of this site in memory."""
+        if site is OUTSIDE:
+            is_left = self._policy.columns in (Columns.LARGE, Columns.MOST)
+            return is_left and not trace.options.standalone and not trace.is_captured
+        return site is not None
 
     def fall_back(self, trace: Trace, failure: CompileError) -> None:
         """Choose a slower way of tracing that can do more; or raise the first failure."""
@@ -236,7 +247,8 @@ def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:
     for _ in range(_MOST_ROUNDS):
         heap.has_widened = False
         if state(Imports).groups:
-            state(Imports).emit()
+            with trace.without(Shared), trace.without(Inlined):  # they were for other layouts
+                state(Imports).emit()
             state(Outside).finish_classes()
         with Snapshot(reach) as snapshot, trace.without(Shared), trace.without(Inlined):
             try:

@@ -305,7 +305,7 @@ class _Tracer:
         """Trace the body until it takes the kinds of all its calls, and gives what they expect."""
         function, table = self._function, state(Functions)
         mark, code = state(Inlined).mark(), table.code_of[function.callee]
-        if state(Heap).has_widened and not table.open:
+        if state(Heap).has_widened and not table.open and not state(Heap).is_importing:
             raise NextRound
         for _ in range(_MOST_TRACES):
             state(Inlined).rewind(mark)

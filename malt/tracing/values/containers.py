@@ -6,6 +6,7 @@ traced again, and the line that made it makes a `Collection` instead.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from malt.signature import objects
 from malt.tracing.core.context import NeedsValue, current, refuse, state, user_frames
 from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Staged
+from malt.tracing.values.copies import Copies
 
 
 class Collection(Staged, objects.Stateful):
@@ -72,6 +74,11 @@ for _name in (
     setattr(Collection, f"__{_name}__", _refusing(_name))
 
 
+OUTSIDE = "outside"
+"""The site of the caller's containers."""
+_PYTHONS = (dict, set, collections.deque)
+
+
 class _Sites(dict[int, tuple[object, Hashable]]):
     """By its identity, each of Python's own containers with the line that made it."""
 
@@ -110,5 +117,7 @@ def using(container: object) -> Iterator[None]:
     try:
         yield
     except NeedsValue as need:
-        need.container_site = need.container_site or site_of(container)
+        is_callers = isinstance(container, _PYTHONS) and id(container) in state(Copies)
+        site = OUTSIDE if is_callers else site_of(container)
+        need.container_site = need.container_site or site
         raise

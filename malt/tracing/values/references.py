@@ -84,6 +84,8 @@ class Heap:
     """The keys of which the program changes an object."""
     has_imports: bool = False
     """Whether some are the caller's, so that each exit must know which keys are written."""
+    is_importing: bool = False
+    """Whether the caller's objects are being built, which a round always does to the end."""
     has_widened: bool = False
 
 

@@ -231,3 +231,38 @@ def test_a_long_chain():
         return 0 if node is None else 1 + length(node.next)
 
     assert refusal(length, head).location.filename == __file__
+
+
+def tally(counts, x):
+    for v in x:
+        key = "large" if v > 2 else str(v)
+        counts[key] = counts.get(key, 0) + 1
+
+
+def keep_large(found, x):
+    for v in x:
+        if v > 2:
+            (found.add if isinstance(found, set) else found.append)(int(v))
+
+
+@pytest.mark.parametrize(
+    ("function", "container"),
+    [(tally, {"1": 5}), (keep_large, set()), (keep_large, collections.deque([1], 3))],
+)
+def test_a_short_container_of_the_callers_grows_at_run_time(function, container):
+    check(function, (container, np.arange(40) % 7), dynamic=True)
+
+
+def test_a_table_of_the_callers_remembers_a_recursion():
+    known = {}
+
+    def fibonacci(n):
+        if n not in known:
+            known[n] = n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        return known[n]
+
+    compiled = malt.compile(fibonacci)
+    assert compiled(80) == 23416728348467685
+    assert list(known) == [1, 0, *range(2, 81)]
+    known[80] = -1
+    assert compiled(81) == known[79] - 1
