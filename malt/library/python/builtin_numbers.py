@@ -14,7 +14,7 @@ from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index, fitted
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
-from malt.library.python import spelling, string_methods
+from malt.library.python import characters, spelling
 from malt.library.python.arithmetic import Complex, Real, as_python
 from malt.library.python.wide_integers import is_wide, modular_product
 from malt.signature import objects
@@ -87,7 +87,7 @@ def to_float(value: Any, /) -> Real:
 @implements(int)
 def to_int(value: Any, /, base: Size | None = None) -> Any:
     if is_string(value):
-        return string_methods.parsed(value, 10 if base is None else as_index(base))
+        return characters.parsed(value, 10 if base is None else as_index(base))
     if base is not None:
         fail(TypeError, "int() can't convert non-string with explicit base")
     if isinstance(value, Wide):

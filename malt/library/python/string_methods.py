@@ -1,7 +1,4 @@
-"""The operators and the methods of `str`, for run-time strings.
-
-Where the meaning of a character beyond ASCII counts, as for `upper`, Python itself is asked.
-"""
+"""The operators and the methods of `str`, for run-time strings."""
 
 from __future__ import annotations
 
@@ -16,15 +13,13 @@ import numpy as np
 from malt.ir.dtypes import INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
-from malt.library.core.registry import implements
 from malt.library.numpy.arrays.indexing import slice_bounds
+from malt.library.python.characters import OF_CHARACTERS
 from malt.library.python.spelling import (
     as_string,
-    by_host,
     generated,
     joined,
     new_string,
-    number_by_host,
 )
 from malt.rewriter.operators import COMPARISONS
 from malt.tracing.control.branches import branch
@@ -40,10 +35,8 @@ from malt.tracing.core.scalar import (
     cast,
     maximum,
     minimum,
-    python_value,
     select,
 )
-from malt.tracing.values import strings
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.strings import Char, Str, acts_as_string, is_string
 from malt.tracing.values.text import call_method, text
@@ -52,12 +45,12 @@ from malt.tracing.values.union import Union, split
 
 F = TypeVar("F", bound=Callable[..., object])
 
-METHODS: dict[str, Callable[..., object]] = {}
+METHODS: dict[str, Callable[..., object]] = dict(OF_CHARACTERS)
 _RELATIONS = {function.__name__: function for function in COMPARISONS.values()}
 _FORMATTING = "capitalize center expandtabs format ljust rjust title translate zfill".split()
 """These give a text, which Python spells if that is ever needed."""
 _SPACES = [code for code in range(0x3001) if chr(code).isspace()]
-_ASCII, _UNROLLED = 128, 8
+_UNROLLED = 8
 _FNV_START, _FNV_PRIME = 0x4BF29CE484222325, 0x100000001B3
 
 
@@ -395,114 +388,3 @@ def _replaced(string: Str, old: Str, new: Str, most: Size) -> Str:
         result = joined([result, string.part(done, found - done), new])
         done, start, most = found + old.length, found + max(old.length, 1), most - 1
     return joined([result, string.part(done, string.length - done)])
-
-
-# Classes of characters
-
-
-def _all(string: Str, test: Callable[[Scalar], Any]) -> Condition:
-    if isinstance(string, Char):
-        return truth(test(string.code()))
-    found = nests.fold(
-        [string.length], [np.True_], lambda i, so_far: [so_far & test(string.code(*i))]
-    )
-    return truth(found[0])
-
-
-def _is_ascii(string: Str) -> Condition:
-    return _all(string, lambda code: code < _ASCII)
-
-
-def _table(function: Callable[[str], object]) -> Callable[[Scalar], Scalar]:
-    """For the characters of ASCII."""
-    table = nests.constant(np.array([function(chr(code)) for code in range(_ASCII)]))
-    return lambda code: table.load(cast(code, INT))
-
-
-def _register_test(name: str) -> None:
-    method = getattr(str, name)
-
-    def in_ascii(s: Str) -> Condition:
-        if name not in ("islower", "isupper"):
-            return (s.length > 0) & _all(s, _table(method))
-        has_no_other = _all(s, _table(lambda c: method(c) or not c.isalpha()))
-        return has_no_other & negation(_all(s, _table(lambda c: not c.isalpha())))
-
-    def test(string: object, /) -> Condition:
-        s = as_string(string)
-        return branch(_is_ascii(s), lambda: in_ascii(s), lambda: number_by_host(bool, method, s))
-
-    METHODS[name] = test
-
-
-def _register_case(name: str) -> None:
-    method = getattr(str, name)
-
-    def in_ascii(s: Str) -> Str:
-        changed = _table(lambda c: ord(method(c)))
-        if isinstance(s, Char):
-            return strings.constant("".join(method(chr(n)) for n in range(_ASCII))).part(
-                python_value(cast(s.code(), INT).atom), 1
-            )
-        return generated(s.length, lambda n: changed(s.code(n)))
-
-    def change(string: object, /) -> Str:
-        s = as_string(string)
-        return branch(_is_ascii(s), lambda: in_ascii(s), lambda: by_host(method, s))
-
-    METHODS[name] = change
-
-
-for _name in "isalnum isalpha isdecimal isdigit islower isnumeric isspace isupper".split():
-    _register_test(_name)
-for _name in "casefold lower swapcase upper".split():
-    _register_case(_name)
-METHODS["isascii"] = lambda string, /: _is_ascii(as_string(string))
-
-
-# Numbers
-
-
-@implements(ord)
-def _ord(character: object, /) -> Size:
-    check((s := as_string(character)).length == 1, TypeError, "ord() expected a character")
-    return python_value(cast(s.code(0), INT).atom)
-
-
-@implements(chr)
-def _chr(code: object, /) -> Char:
-    number = as_index(code)
-    check((number >= 0) & (number < 0x110000), ValueError, "chr() arg not in range(0x110000)")
-    return Char(number)
-
-
-def _narrow(string: str, base: int) -> int:
-    if not -(2**63) <= (number := int(string, base)) < 2**63:
-        raise OverflowError(f"{number} does not fit in the 64 bits that malt gives an integer")
-    return number
-
-
-def parsed(string: object, base: Size = 10) -> Size:
-    """`int` of a string. Python takes those with spaces, a prefix or many digits, and errors."""
-    s = as_string(string)
-    value, is_plain = _digits_of(s, base)
-    return branch(is_plain, lambda: value, lambda: number_by_host(int, _narrow, s, base))
-
-
-@algorithm
-def _digits_of(string: Str, base: Size) -> tuple[Size, Condition]:
-    is_negative = string.length > 1 and bool(string.code(0) == ord("-"))
-    value: Size = 0
-    is_plain = string.length > 0 and 2 <= base <= 36
-    for n in range(int(is_negative), string.length):
-        code = int(string.code(n))
-        digit = (
-            code - ord("0")
-            if code <= ord("9")
-            else (code | 32) - ord("a") + 10
-            if code >= ord("A")
-            else -1
-        )
-        is_plain = is_plain and 0 <= digit < base and value < 2**57
-        value = value * base + digit if is_plain else 0
-    return -value if is_negative else value, is_plain
