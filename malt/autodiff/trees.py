@@ -10,8 +10,10 @@ import numpy as np
 from malt.errors import CompileError
 from malt.library.core.coercion import Operand, as_array
 from malt.signature import objects
+from malt.tracing.boundary.importing import Imports
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, extent
-from malt.tracing.core.context import check, current, fail, refuse
+from malt.tracing.core.context import check, current, fail, refuse, state
 from malt.tracing.core.scalar import Condition, Scalar, as_scalar, cast, is_number, static
 from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue, adopt
@@ -45,14 +47,42 @@ def mapped(function: Callable[[object], object], tree: Tree) -> Any:
 
 
 def as_one_array(value: object, if_empty: Callable[[Array], object]) -> object:
-    """The `np.array` of a list is a vector of floats if that is empty. Replace it on that path."""
-    if not isinstance(value, Union):
+    """Give the `np.array` of a list one type.
+
+    It is a vector of floats if the list is empty, which is replaced on that path. It has integers
+    if the list happens to hold no float, and those are promoted as a number would be.
+    """
+    if not isinstance(value, Union) or not all(isinstance(each, Array) for each in value._options):
         return value
-    arrays = [each for each in value._options if isinstance(each, Array)]
+    arrays: list[Any] = list(value._options)
     full = [each for each in arrays if 0 not in map(extent, each.sizes)]
-    if len(arrays) < len(value._options) or len(full) != 1:
+    floats = [each for each in full if each.dtype.kind == "f"]
+    if len(floats or full) != 1:
         return value
-    return split(lambda option: option if option is full[0] else if_empty(full[0]), value)
+    (chosen,) = floats or full
+    if any(each.ndim != chosen.ndim or each.dtype.kind == "c" for each in full if floats):
+        return value
+
+    def converted(option: Array) -> object:
+        if option is chosen:
+            return option
+        if not any(option is each for each in full):
+            return if_empty(chosen)
+        result = nests.allocate(option.sizes, chosen.dtype)
+        nests.fill(result, lambda *index: _exactly(option.load(*index), chosen.dtype))
+        return result
+
+    return split(converted, value)
+
+
+def _exactly(integer: Scalar, dtype: np.dtype) -> Scalar:
+    _require_digits(cast(number := cast(integer, dtype), integer.dtype) == integer, dtype)
+    return number
+
+
+def _require_digits(is_kept: Condition, dtype: np.dtype) -> None:
+    message = f"this integer is a {dtype} on other paths, and has too many digits for one"
+    check(is_kept, OverflowError, message)
 
 
 def _refuse_empty(_: Array) -> None:
@@ -72,8 +102,7 @@ def _as_one_number(value: object) -> object:
         is_rounded = option.dtype.kind in "iu" and number.dtype.kind == "f"
         return not is_rounded or cast(number, option.dtype) == option
 
-    message = f"this integer is a {number.dtype} on other paths, and has too many digits for one"
-    check(split(lambda option: is_kept(as_scalar(option)), value), OverflowError, message)
+    _require_digits(split(lambda option: is_kept(as_scalar(option)), value), number.dtype)
     return number
 
 
@@ -84,7 +113,7 @@ def normalised(tree: Tree, stacks_lists: bool) -> Any:
         value = as_one_array(adopt(_as_one_number(value)), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
-        if objects.is_on_heap(value) and not stacks_lists:
+        if objects.is_on_heap(value) and (not stacks_lists or state(Imports).has(value)):
             refuse(
                 "a transformed function takes or gives a linked or shared object",
                 "give it numbers, arrays and small containers of them",

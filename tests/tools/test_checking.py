@@ -15,7 +15,7 @@ EXPECTED = {
     "alignment.py": (
         "score",
         "score",
-        {"compare_all": "`try`", "read_fasta": "generator", "checksum": "64 bits"},
+        {"compare_all": "`MemoryError`", "read_fasta": "generator", "checksum": "64 bits"},
     ),
     "fit_decay.py": (
         "integrate rates residuals",

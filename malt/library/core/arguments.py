@@ -12,6 +12,8 @@ from malt.ir.dtypes import BOOL, COMPLEX, FLOAT, INT
 from malt.library.core import promotion
 from malt.library.core.coercion import as_array, stored
 from malt.tracing.boundary import purity
+from malt.tracing.control.branches import branch
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import dtype_of, is_number
@@ -78,6 +80,11 @@ def _with_one_dtype(value: Any) -> object:
         return walk.mapped(lambda x: stored(x, dtypes[0]) if isinstance(x, Mixed) else x, value)
     if len(dtypes) == 1:
         return value
-    return current().control.switch(
-        index, [lambda each=each: as_array(value, each) for each in dtypes]
-    )
+
+    def filled() -> object:
+        options = [lambda each=each: as_array(value, each) for each in dtypes]
+        return current().control.switch(index, options)
+
+    if not isinstance(value, GrowableList):
+        return filled()
+    return branch(value.length > 0, filled, lambda: nests.allocate([0], FLOAT))

@@ -28,7 +28,7 @@ from malt.tracing.core.scalar import PYTHON_DTYPES, Scalar, Size, atom_of, maxim
 from malt.tracing.values import escapes, heap
 from malt.tracing.values.copies import Delivery
 from malt.tracing.values.lists import List
-from malt.tracing.values.references import Heap, handle_of
+from malt.tracing.values.references import Heap, handle_of, key_of
 from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.tuples import StoredTuple
 
@@ -58,6 +58,10 @@ class Imports:
 
     def key_for(self, number: int, cls: type) -> Hashable:
         return ("group", number) if cls in CONTAINERS else cls
+
+    def has(self, value: object) -> bool:
+        """Whether an object on the heap may be one of the caller's."""
+        return any(group.key == key_of(value) for group in self.groups)
 
     def member(self, number: int, cls: type, setting: object, position: Size) -> object:
         """Its record is not there before the next round."""

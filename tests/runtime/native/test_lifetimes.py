@@ -95,9 +95,11 @@ def test_dropped_functions_are_freed():
             assert compiled(1) == 1 + n % 5
         return in_use(), weakref.ref(compiled)
 
-    (before, _), (after, last) = run(50), run(1000)
+    uses, references = zip(run(50), run(500), run(500))
     gc.collect()
-    assert (after - before < [1000 * 1000, 1000]).all() and last() is None
+    # A table of the process may double in one batch. A leak shows in both.
+    assert (np.diff(uses, axis=0).min(axis=0) < [500 * 1000, 500]).all()
+    assert references[-1]() is None
 
 
 def test_results_outlive_their_function():

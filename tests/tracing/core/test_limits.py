@@ -62,10 +62,11 @@ def test_limits(programs, tmp_path):
 
 def many_formulas(x, k):
     y = x.copy()
-    for name in dict.fromkeys(string.ascii_letters):
-        y = y[::-1] * 0.5 + x * ord(name)
-        x[1:] += y[:-1] % 3
-        y[k] = 0
+    for letters in string.ascii_lowercase, string.ascii_uppercase:  # short enough to be unrolled
+        for name in letters:
+            y = y[::-1] * 0.5 + x * ord(name)
+            x[1:] += y[:-1] % 3
+            y[k] = 0
     return y
 
 

@@ -142,3 +142,14 @@ def ten_sums(x):
 
 def test_many_such_variables_do_not_multiply():
     check(ten_sums, (sample(9),), (sample(0),), (-np.ones(2),), dynamic=True, max_work=2)
+
+
+def test_the_array_of_an_empty_list_of_mixed_numbers():
+    def rows(x):
+        return np.array([[i, x[i]] for i in range(len(x)) if x[i] > 0])
+
+    def integers(x):
+        return np.array([np.int8(1) if v > 1 else 2 for v in x if v > 0])
+
+    for function in rows, integers:
+        check(function, (np.zeros(2),), (np.ones(2),), (np.full(2, 2.0),), dynamic=True)

@@ -229,10 +229,11 @@ def _cumulative(weights: Array) -> Array:
 
 @algorithm
 def _first_above(cumulative: Array, value: Scalar) -> Size:
-    start, count = 0, cumulative.shape[0]
+    start: Size = 0
+    count = cumulative.shape[0]
     while count > 1:
         half = count >> 1
-        start += half * (cumulative[start + half - 1] <= value)
+        start += half * int(cumulative[start + half - 1] <= value)
         count -= half
     return start
 
