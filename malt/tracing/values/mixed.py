@@ -153,8 +153,11 @@ class Numbers(Kind):
     def atoms(self, value: NumberLike | Mixed) -> list[Atom]:
         if not isinstance(value, Mixed):
             value = Mixed(0, [as_scalar(value)])
-        tag = _by_tag(value, [_TAG.type(self._tag_of(option)) for option in value._options])
-        atoms = [as_scalar(tag).atom]
+        tags = [self._tag_of(option) for option in value._options]
+        if tags == list(range(len(tags))):  # LLVM takes cubic time over a chain of selects
+            atoms = [cast(value._tag, _TAG).atom]
+        else:
+            atoms = [as_scalar(_by_tag(value, list(map(_TAG.type, tags)))).atom]
         for dtype in self._channels:
             wanted = [option for option in value._options if _widens(_type_of(option), dtype)]
             atoms.append(_channel(value, dtype, wanted).atom)
