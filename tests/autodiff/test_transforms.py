@@ -388,6 +388,7 @@ def test_inside_jax():
             jax.config.update("jax_enable_x64", False)
 
 
+@pytest.mark.slow
 def test_inside_jax_in_single_precision():
     @malt.compile
     def grow(x, key):

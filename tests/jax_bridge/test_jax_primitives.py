@@ -13,6 +13,7 @@ from oracle import ROUNDING, sample
 MATRIX, INDICES = sample((4, 5)), np.array([3, -1, 0, 7, -9, 0])
 
 
+@pytest.mark.slow
 def test_gather():
     def read(x, i):
         x = jnp.asarray(x)

@@ -150,6 +150,7 @@ def _scaled(x, factor, power):
     return x**power * factor
 
 
+@pytest.mark.slow
 def test_transformations():
     def loss(x):
         y = _doubled_slope(x) + _clipped_slope(x) + jax.checkpoint(jnp.tanh)(x)

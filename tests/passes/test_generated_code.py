@@ -229,6 +229,7 @@ def test_results_outlive_their_function():
     assert result.tolist() == [0, 2, 4, 6]
 
 
+@pytest.mark.slow
 def test_selections_by_one_mask_are_never_gathered():
     def f(a, b):
         a[a > 0] = np.sqrt(a[a > 0]) + b[a > 0]

@@ -88,6 +88,7 @@ print(twice(2.0))
 """
 
 
+@pytest.mark.slow
 def test_the_programs_small_stacks_are_not_the_imports(tmp_path):
     (script := tmp_path / "script.py").write_text(SMALL_STACKS)
     assert subprocess.check_output([sys.executable, script], text=True) == "2.0 65536\n"

@@ -226,6 +226,7 @@ def depth_of(n):
     return 0 if n == 0 else 1 + depth_of(n - 1)
 
 
+@pytest.mark.slow
 def test_recursion_exceptions_and_generators(tmp_path):
     def f(x, n):
         items = (v for v in merge_sorted(x) if v > 0)

@@ -49,6 +49,7 @@ def test_code_in_the_manual(page, tmp_path, capsys):
     assert printed == "".join(output for _, output in blocks)
 
 
+@pytest.mark.slow
 def test_list_of_supported_functions_is_current():
     listing = subprocess.check_output([sys.executable, ROOT / "docs/list_supported.py"], text=True)
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/supported.md").read_text()))

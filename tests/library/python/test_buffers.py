@@ -3,11 +3,11 @@
 from array import array
 
 import numpy as np
-import pytest
 from oracle import check
+from tiers import sweep
 
 
-@pytest.mark.parametrize("code", "bHiqQfd")
+@sweep("code", "bHiqQfd", quick="bd")
 def test_an_array_of_each_type(code):
     def f(given, n):
         made = array(code, [1]) * n + given[:2]

@@ -78,6 +78,7 @@ def test_set():
     run(f)
 
 
+@pytest.mark.slow
 def test_a_set_that_has_only_grown_has_pythons_order():
     def f(keys, given):
         seen = set()

@@ -70,6 +70,7 @@ def test_a_loop_that_changes_what_its_iterator_reads(name):
     assert check(f, *calls, dynamic=True, cache=False).stats.compilations == 1
 
 
+@pytest.mark.slow
 def test_pythons_own_iterators_read_an_array_as_they_go():
     def f(x):
         rest = iter(x)
@@ -144,6 +145,7 @@ def test_zip_draws_no_number_that_python_would_not():
     check(f, *(lambda n=n: (np.random.default_rng(0), n) for n in (0, 2, 4, 7)))
 
 
+@pytest.mark.slow
 def test_generator_functions():
     class Grid:
         def __init__(self, cells):

@@ -4,8 +4,8 @@ import enum
 from collections import Counter, defaultdict
 
 import numpy as np
-import pytest
 from oracle import check, refusal
+from tiers import sweep
 
 import malt
 
@@ -37,7 +37,7 @@ EXPRESSIONS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPRESSIONS)
+@sweep("name", EXPRESSIONS, quick=list(EXPRESSIONS)[::3])
 def test_expressions(name):
     function = EXPRESSIONS[name]
     compiled = check(lambda s, n: function(s[:n]), *((s.ljust(40), len(s)) for s in TEXTS))

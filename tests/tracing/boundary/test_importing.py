@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from oracle import ROUNDING, check, refusal, sample
+from tiers import sweep
 
 import malt
 
@@ -82,7 +83,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("function", PROGRAMS)
+@sweep("function", PROGRAMS, quick=[relax, rotate])
 def test_one_compilation_serves_any_size(function):
     calls = [lambda n=n: (PROGRAMS[function](n),) for n in (40, 77)]
     assert versions(check(function, *calls)) == 1
@@ -118,7 +119,7 @@ def country(count):
     return towns
 
 
-@pytest.mark.parametrize("is_start_first", [False, True])
+@sweep("is_start_first", [False, True], quick=[False])
 def test_a_graph_keeps_its_identities(is_start_first):
     compiled = malt.compile(
         (lambda start, towns: explore(towns, start)) if is_start_first else explore
@@ -219,6 +220,7 @@ def test_code_that_needs_copies_still_gets_them():
     )
 
 
+@pytest.mark.slow
 def test_a_long_chain():
     head = None
     for n in range(5000):
@@ -253,6 +255,7 @@ def test_a_short_container_of_the_callers_grows_at_run_time(function, container)
     check(function, (container, np.arange(40) % 7), dynamic=True)
 
 
+@pytest.mark.slow
 def test_a_table_of_the_callers_remembers_a_recursion():
     known = {}
 

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from oracle import check, check_both, refusal, sample
+from tiers import sweep
 
 
 def rising(x):
@@ -144,12 +145,13 @@ def made_in_a_loop(a, b):
     return total
 
 
-@pytest.mark.parametrize(
+@sweep(
     "function",
     [
         *(merge, zipped, passed_on, chosen, resumed_after_break, in_pairs, delegated, sent),
         *(returned, own_iterator, made_in_a_loop),
     ],
+    quick=[merge, zipped, delegated],
 )
 def test_programs(function):
     a, b = np.sort(sample(40)), sample(35, seed=3)
@@ -186,7 +188,7 @@ def advanced(make, x, count):
     return [next(items, None) for _ in range(count)]
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@sweep("name", MAKERS, quick=list(MAKERS)[::3])
 def test_next_in_a_loop(name):
     check(advanced, (MAKERS[name], sample(7), 9), dynamic=True)
 
@@ -249,6 +251,7 @@ def test_a_wrapped_generator_is_closed_too(wrap):
     check(f, (np.ones(4), np.zeros(1)), (-np.ones(4), np.zeros(1)))
 
 
+@pytest.mark.slow
 def test_a_generator_that_a_variable_holds_is_not_closed():
     def f(x):
         for _ in (items := guarded(x, x)):

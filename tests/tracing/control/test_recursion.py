@@ -149,6 +149,7 @@ def last(n, value):
     return value if n < 1 else last(n - 1, value)
 
 
+@pytest.mark.slow
 def test_memoised():
     check(memoised, (80,))
     check(lambda n: lattice(n, n), (30,))
@@ -210,6 +211,7 @@ def loss(x, levels):
     return np.sum(smoothed(x.copy(), levels) ** 2)
 
 
+@pytest.mark.slow
 def test_gradients():
     check(area, (1.5,), rtol=1e-14)
     assert malt.compile(malt.grad(area))(1.0) == pytest.approx(1, 1e-6)
@@ -273,6 +275,7 @@ def first_positive(x, count, seen):
         return found.args[0]
 
 
+@pytest.mark.slow
 def test_exceptions_leave_a_recursion():
     calls = [(np.arange(9.0) - k, n, [0, 0]) for k, n in [(4, 9), (20, 9), (20, 12)]]
     check(first_positive, *calls, raises=IndexError)
@@ -302,6 +305,7 @@ def test_a_type_that_grows_is_refused():
     )
 
 
+@pytest.mark.slow
 def test_constants():
     assert "call" not in str(check(lambda: fib(12), ()).lower().jaxpr)
     assert "call" in str(check(lambda: fib(25), ()).lower().jaxpr)
@@ -342,6 +346,7 @@ def many_uses(a, b, k):
     return total
 
 
+@pytest.mark.slow
 def test_a_large_helper_is_compiled_once():
     calls = [(sample(9), sample(9, seed=1), k) for k in (2, 20)]
     check_both(many_uses, *calls, raises=IndexError, rtol=ROUNDING)

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 
 import numpy as np
-import pytest
 from oracle import check, refusal, sample
+from tiers import sweep
 
 
 def in_front(keys):
@@ -76,12 +76,13 @@ def repeated_rows(keys):
     return rows
 
 
-@pytest.mark.parametrize(
+@sweep(
     "function",
     [
         *(in_front, longer_tuple, tuples_as_keys, lambda keys: quicksort(list(keys)), choices),
         *(sets, dicts, recently_used, repeated_rows),
     ],
+    quick=[in_front, longer_tuple, dicts],
 )
 def test_programs(function):
     check(function, *((sample(n, np.int64),) for n in (40, 0, 2)), dynamic=True)
@@ -119,8 +120,10 @@ def views(x):
     )
 
 
-@pytest.mark.parametrize(
-    "function", [one_list_by_two_names, lambda x: permutations(list(x)), matched, views]
+@sweep(
+    "function",
+    [one_list_by_two_names, lambda x: permutations(list(x)), matched, views],
+    quick=[matched],
 )
 def test_corners(function):
     check(function, (np.array([5, -1, 3]),), (np.array([1, 2, 4, -2]),), dynamic=True)

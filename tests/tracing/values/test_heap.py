@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 from oracle import check, check_both, refusal, sample
+from tiers import sweep
 
 import malt
 
@@ -298,13 +299,14 @@ def shared_after_a_branch(keys):
     return a, b, a is b
 
 
-@pytest.mark.parametrize(
+@sweep(
     "function",
     [
         *(search_tree, without_recursion, reversed_chain, josephus, economy, dispatch),
         *(breadth_first, trie, trie_of_objects, groups, events, copies, copied_agents),
         *(keys_by_value, shared_after_a_branch),
     ],
+    quick=[search_tree, josephus, dispatch, groups],
 )
 def test_programs(function):
     check(function, (KEYS[0],), (KEYS[1],), (-KEYS[0],), dynamic=True)
@@ -403,6 +405,7 @@ class Boxed:
         return Boxed(copy.deepcopy(self.items, memo))
 
 
+@pytest.mark.slow
 def test_a_deep_copy_keeps_what_is_shared():
     def f(x):
         row, vector = [0] * x[0], np.zeros(2)

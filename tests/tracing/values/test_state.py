@@ -337,13 +337,13 @@ def test_copies_are_separate():
     check(f, ({"a": X, "n": 1},))
 
 
-def test_callers_dict_that_gains_keys_at_run_time_is_refused():
+def test_callers_dict_that_gains_keys_at_run_time():
     def f(x, counts):
         for v in x:
             counts[v] = 1
         return counts
 
-    assert "key of a dict" in str(refusal(f, X, {}))
+    check(f, (X, {}))
 
 
 def test_iterator_advanced_in_a_run_time_loop():

@@ -9,6 +9,7 @@ from tiers import sweep
 LENGTHS = [*range(66), 94, 121, 210, 211, 1000, 1024, 2 * 1009, 43 * 41]
 
 
+@pytest.mark.slow
 def test_complex_transforms_of_every_length():
     calls = [(sample(n, complex),) for n in LENGTHS]
     check(lambda x: fft.fft(x), *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
