@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from tiers import sweep
 
@@ -46,7 +47,10 @@ def test_code_in_the_manual(page, tmp_path, capsys):
     script.write_text("".join(code for code, _ in blocks))
     runpy.run_path(str(script))
     printed = capsys.readouterr().out.replace(str(script), "fit.py")
-    assert printed == "".join(output for _, output in blocks)
+    shown = "".join(output for _, output in blocks)
+    if jax.__version_info__ >= (0, 11):  # its printer puts all of a region's inputs after the `;`
+        shown = re.sub(r"lambda ([^;\n]+); ", r"lambda ; \1 ", shown).replace(" . let", ". let")
+    assert printed == shown
 
 
 @pytest.mark.slow
