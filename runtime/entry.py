@@ -4,54 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from malt.runtime import error_state, loader
-from malt.runtime.native import cpython as py
+from malt.runtime import error_state, forms, inputs, loader
+from malt.runtime.forms import Writer
+from malt.runtime.inputs import MISSING, Expected, Place
 from malt.runtime.native import signals, threads
-from malt.runtime.native.dispatch import Box, Guard, Input, Message, Table
-from malt.runtime.native.layout import SPARES, WORD, Boxed, Context, descriptor_words, scalar_words
+from malt.runtime.native.layout import SPARES, WORD, Boxed, Context
+from malt.runtime.native.tables import Box, Guard, Input, Message, Table
+from malt.runtime.tally import Tally
 from malt.runtime.tracebacks import hide_own_frames
-
-MISSING = object()
-"""What a guard expects of a dict that must not have the key."""
 
 Entry = Callable[..., object]
 TRUSTED_PREFIX = 2
-"""How many arguments of an entry without guards come before its inputs."""
+"""How many arguments of an entry without checks come before its inputs."""
 
 _SPARES = (ctypes.c_int64 * SPARES)()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_SPARES))  # results may be freed after this module is
-_PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
-_FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "raw": Box.RAW}
-_SHAPES = {
-    None: Message.DELIVERED,
-    "none": Message.NONE,
-    "value": Message.VALUE,
-    "tuple": Message.TUPLE,
-}
-_LAYOUTS = {
-    "C": (py.C_CONTIGUOUS, Input.ANY),
-    "F": (py.F_CONTIGUOUS, Input.TRANSPOSED),
-    "rows": (0, Input.ROWS),
-    "any": (0, Input.ANY),
-}
-
-
-@dataclass(frozen=True)
-class Expected:
-    """One input of an entry: the argument at `position`, or always `example` if that is None."""
-
-    example: Any
-    position: int | None
-    is_passed: bool = True
-    """If not, the input must be the example, and the code does not receive it."""
-    layout: str = "any"
-    shape: tuple[int | None, ...] = ()
+_LASTING = Writer()
 
 
 @dataclass(frozen=True)
@@ -60,96 +35,102 @@ class Executable:
 
     library: loader.Library
     messages: Sequence[Any]
-    """Each has `boxes`, `direct` and `deliver`; or, if it stands for a call, its `lines`."""
+    """Each is a `Message` of the tracer's; or, if it stands for a call, has its `lines`."""
     apart: Sequence[tuple[int, int]]
     """The pairs of parameters whose memory must not overlap."""
     releases_gil: bool
-    allocations: ctypes.c_int64
+    tally: Tally
     raised_flags: frozenset[str]
     """Those of NumPy's floating-point errors for which it raises."""
+    _writer: Writer = field(default_factory=Writer)
+
+    @functools.cached_property
+    def fields(self) -> dict[int, int]:
+        """Those that the tables of all its entries share."""
+        messages = [_message(each, self._writer) for each in self.messages]
+        sizes = [sum(map(forms.words_of, each.boxes)) for each in self.messages]
+        sizes += [each.get(Message.ANSWER_WORDS, 0) for each in messages]
+        return {
+            Table.CODE: self.library.entry,
+            Table.MESSAGES: self._writer.records(Message.SIZE, messages),
+            Table.OUTBOX_WORDS: max(sizes, default=0),
+            Table.RELEASES_GIL: self.releases_gil,
+            Table.THREADS: threads.pool_address(),
+            Table.WATCH: signals.watch_address(),
+            Table.ERRORS: error_state.errors_address(),
+            Table.RAISED_FLAGS: error_state.as_number(self.raised_flags),
+            Table.SPARES: ctypes.addressof(_SPARES),
+            Table.ALLOCATOR: id(_allocator()),
+            Table.TALLY: self.tally.address,
+        }
 
 
-class _Writer:
-    """Lays records out in memory, and keeps alive whatever they point to."""
+@dataclass(frozen=True)
+class Checks:
+    """What an entry needs in order to test a call, and to take it apart."""
 
-    def __init__(self) -> None:
-        self.kept: list[Any] = []
-
-    def object(self, value: Any) -> int:
-        self.kept.append(value)
-        return id(value)
-
-    def words(self, values: Sequence[int]) -> int:
-        return self.buffer((ctypes.c_int64 * (len(values) or 1))(*values))
-
-    def buffer(self, array: Any) -> int:
-        self.kept.append(array)
-        return ctypes.addressof(array)
-
-    def records(self, size: int, records: Sequence[dict[int, int]]) -> int:
-        return self.words([record.get(field, 0) for record in records for field in range(size)])
-
-
-_LASTING = _Writer()
+    guards: Sequence[tuple[Any, str, Any]]
+    """A dict or an object, a name, and the value that it must have."""
+    objects: Sequence[int]
+    """The numbers of the inputs that are the caller's mutable objects."""
+    gather: Callable[[tuple[object, ...]], object]
+    """Gives what `deliver` takes as `outside`, from the values of all the inputs."""
 
 
 def make_entry(
     executable: Executable,
-    inputs: Sequence[Expected],
+    expected: Sequence[tuple[Place, Expected]],
     fallback: Entry,
     positional: int,
-    keywords: tuple[str, ...] | None = None,
-    guards: Sequence[tuple[Any, str, Any]] | None = None,
+    keywords: tuple[str, ...] = (),
+    checks: Checks | None = None,
 ) -> Entry:
-    """A native callable. A guard is a dict or an object, a name, and the value that it must have.
+    """A native callable.
 
-    With no `guards` the inputs are trusted to match, and a call starts with two other arguments:
+    With no `checks` the inputs are trusted to match, and a call starts with two other arguments:
     what `deliver` gets as `outside`, and the locks that it holds, as `locks.take` wants them.
     """
-    writer, specs, slot = _Writer(), [], 0
-    for expected in inputs:
-        spec, words = _input(expected, writer)
-        specs.append({**spec, Input.SLOT: slot})
-        slot += words
-    passed = [number for number, expected in enumerate(inputs) if expected.is_passed]
-    messages = executable.messages
-    checks = [_guard(*guard, writer) for guard in guards or ()]
+    writer = Writer()
+    slots = list(itertools.accumulate((each.words for _, each in expected), initial=0))
+    specs = [
+        {**inputs.record(each, writer, place), Input.SLOT: slot}
+        for (place, each), slot in zip(expected, slots)
+    ]
+    passed = [number for number, (_, each) in enumerate(expected) if each.words]
+    guards = [_guard(*guard, writer) for guard in checks.guards] if checks else []
+    objects = checks.objects if checks else ()
+    deliver = functools.partial(_deliver, executable.messages, checks and checks.gather)
     table = {
-        Table.CODE: executable.library.entry,
+        **executable.fields,
         Table.POSITIONAL: positional,
         Table.KEYWORDS: writer.object(keywords) if keywords else 0,
         Table.INPUT_COUNT: len(specs),
         Table.INPUTS: writer.records(Input.SIZE, specs),
-        Table.GUARD_COUNT: len(checks),
-        Table.GUARDS: writer.records(Guard.SIZE, checks),
+        Table.GUARD_COUNT: len(guards),
+        Table.GUARDS: writer.records(Guard.SIZE, guards),
         Table.PAIR_COUNT: len(executable.apart),
         Table.PAIRS: writer.words([passed[each] for pair in executable.apart for each in pair]),
-        Table.MESSAGES: writer.records(Message.SIZE, [_message(m, writer) for m in messages]),
-        Table.FRAME_WORDS: slot,
-        Table.OUTBOX_WORDS: max((sum(map(_words, m.boxes)) for m in messages), default=0),
-        Table.RELEASES_GIL: executable.releases_gil,
-        Table.IS_CHECKED: guards is not None,
+        Table.OBJECT_COUNT: len(objects),
+        Table.OBJECTS: writer.words(objects),
+        Table.FRAME_WORDS: slots[-1],
+        Table.IS_CHECKED: checks is not None,
+        Table.HAS_PARTS: any(place.access > Input.FIXED for place, _ in expected),
         Table.FALLBACK: writer.object(fallback),
-        Table.DELIVER: writer.object(functools.partial(_deliver, messages)),
-        Table.THREADS: threads.pool_address(),
-        Table.WATCH: signals.watch_address(),
-        Table.ERRORS: error_state.errors_address(),
-        Table.RAISED_FLAGS: error_state.as_number(executable.raised_flags),
-        Table.SPARES: writer.buffer(_SPARES),
-        Table.ALLOCATIONS: ctypes.addressof(executable.allocations),
+        Table.DELIVER: writer.object(deliver),
     }
-    holder = (writer.records(len(table), [table]), writer.kept, executable)
+    holder = (writer.records(Table.SIZE, [table]), writer.kept, executable)
     return _new_function(ctypes.byref(_method()), holder, None)
 
 
 def _deliver(
     messages: Sequence[Any],
+    gather: Callable[[Any], object] | None,
     number: int,
     values: object,
     outside: object,
     caught: object,
     context: int,
-    is_final: bool | None,
+    shares: bool | None,
 ) -> object:
     """`caught` is the last exception that the call has taken from Python."""
     callers, trail = [], ctypes.c_int64.from_address(context + WORD * Context.TRAIL).value
@@ -158,47 +139,17 @@ def _deliver(
         callers += messages[call].lines
 
     def array_at(handle: int, box: Boxed) -> np.ndarray:
-        return _box_array()(context, _box_address(box), handle, bool(is_final))
+        return _box_array()(context, _box_address(box), handle, bool(shares))
 
     try:
+        outside = gather(outside) if gather else outside
         return messages[number].deliver(values, outside, caught, callers, array_at)
     except BaseException as error:
         hide_own_frames(error)
         raise
 
 
-def _input(expected: Expected, writer: _Writer) -> tuple[dict[int, int], int]:
-    """An input's record, and how many words it takes in the frame."""
-    value = expected.example
-    if expected.position is None:
-        spec = {Input.FIXED: writer.object(value)}
-    else:
-        spec = {Input.POSITION: expected.position}
-    if not expected.is_passed:
-        kind = Input.EQUAL if type(value) in (int, str) else Input.SAME
-        return {**spec, Input.KIND: kind, Input.EXPECTED: writer.object(value)}, 0
-    if not isinstance(value, np.ndarray):
-        dtype = np.dtype(type(value))
-        spec[Input.KIND] = {int: Input.INTEGER, bool: Input.BOOLEAN}.get(type(value), Input.VALUE)
-        spec |= {Input.EXPECTED: writer.object(type(value)), Input.ITEM_BYTES: dtype.itemsize}
-        return spec, scalar_words(dtype)
-    contiguity, layout = _LAYOUTS[expected.layout]
-    spec |= {
-        Input.KIND: Input.ARRAY,
-        Input.EXPECTED: writer.object(value.dtype),
-        Input.RANK: value.ndim,
-        Input.SHAPE: writer.words([-1 if size is None else size for size in expected.shape]),
-        Input.ITEM_BYTES: value.itemsize,
-        Input.FLAG_MASK: (contiguity or py.C_CONTIGUOUS | py.F_CONTIGUOUS)
-        | py.ALIGNED
-        | py.WRITEABLE,
-        Input.FLAGS: contiguity | py.ALIGNED | (py.WRITEABLE if value.flags.writeable else 0),
-        Input.LAYOUT: layout,
-    }
-    return spec, descriptor_words(value.ndim)
-
-
-def _guard(holder: Any, name: str, value: Any, writer: _Writer) -> dict[int, int]:
+def _guard(holder: Any, name: str, value: Any, writer: Writer) -> dict[int, int]:
     return {
         Guard.HOLDER: writer.object(holder),
         Guard.NAME: writer.object(name),
@@ -207,26 +158,9 @@ def _guard(holder: Any, name: str, value: Any, writer: _Writer) -> dict[int, int
     }
 
 
-def _words(box: Boxed) -> int:
-    if box.form in ("array", "raw"):
-        return descriptor_words(box.rank)
-    return scalar_words(box.dtype)
-
-
-def _box(box: Boxed, writer: _Writer) -> dict[int, int]:
-    return {
-        Box.FORM: _FORMS[box.form] if box.form in _FORMS else _PYTHON_FORMS[box.dtype.kind],
-        Box.DTYPE: writer.object(box.dtype),
-        Box.RANK: box.rank,
-        Box.ITEM_BYTES: box.dtype.itemsize,
-        Box.FLAGS: py.WRITEABLE if box.writeable else 0,
-        Box.WORDS: _words(box),
-    }
-
-
 @functools.cache
 def _box_address(box: Boxed) -> int:
-    return _LASTING.records(Box.SIZE, [_box(box, _LASTING)])
+    return _LASTING.form(forms.Leaf(0), [box])
 
 
 @functools.cache
@@ -235,13 +169,49 @@ def _box_array() -> Callable[[int, int, int, bool], np.ndarray]:
     return signature(loader.runtime_symbol("malt_box_array"))
 
 
-def _message(message: Any, writer: _Writer) -> dict[int, int]:
-    boxes = [_box(box, writer) for box in message.boxes]
-    return {
-        Message.SHAPE: _SHAPES[message.direct],
-        Message.COUNT: len(boxes),
-        Message.BOXES: writer.records(Box.SIZE, boxes),
+def _message(message: Any, writer: Writer) -> dict[int, int]:
+    if hasattr(message, "lines"):
+        return {}
+    form = message.form or forms.Node(Box.TUPLE, tuple(map(forms.Leaf, range(len(message.boxes)))))
+    fields = {
+        Message.BOX: writer.form(form, message.boxes),
+        Message.IS_DELIVERED: message.form is None,
     }
+    if answers := message.answers:
+        slots = list(itertools.accumulate((each.words for each in answers), initial=1))
+        specs = [{**inputs.record(each, writer), Input.SLOT: n} for each, n in zip(answers, slots)]
+        fields |= {
+            Message.ANSWER_COUNT: len(specs),
+            Message.ANSWERS: writer.records(Input.SIZE, specs),
+            Message.ANSWER_WORDS: slots[-1],
+            Message.COUNTER: writer.buffer(message.counter) if message.counter else 0,
+        }
+    return fields
+
+
+class _Allocator(ctypes.Structure):
+    """NumPy's `PyDataMem_Handler`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("context", ctypes.c_void_p),
+        ("functions", ctypes.c_void_p * 4),
+    )
+
+
+@functools.cache
+def _allocator() -> object:
+    """That of the arrays which own a buffer of compiled code's. It lasts as long as the process."""
+    names = ("malloc", "calloc", "realloc", "free")
+    functions = tuple(loader.runtime_symbol(f"malt_array_{name}") for name in names)
+    parts = _Allocator(b"malt", 1, ctypes.addressof(_SPARES), functions), b"mem_handler"
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+    )
+    capsule = signature(("PyCapsule_New", ctypes.pythonapi))(ctypes.byref(parts[0]), parts[1], None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((parts, capsule)))
+    return capsule
 
 
 class _MethodDef(ctypes.Structure):

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from malt.runtime.native.dispatch import Errors
+from malt.runtime.native.tables import Errors
 
 _FLAGS = ("divide", "over", "under", "invalid")
 _VARIABLE = _multiarray_umath._extobj_contextvar

@@ -11,7 +11,18 @@ from typing import Any
 
 from malt.runtime import cache, llvm
 from malt.runtime.handlers import uninterrupted
-from malt.runtime.native import cpython, dispatch, frames, memory, signals, threads, translator
+from malt.runtime.native import (
+    boxing,
+    cpython,
+    dispatch,
+    frames,
+    memory,
+    sharing,
+    signals,
+    threads,
+    translator,
+    unboxing,
+)
 from malt.runtime.native.layout import ENTRY
 
 _RUNTIME = (
@@ -31,7 +42,12 @@ _RUNTIME = (
     frames.note_caller,
     dispatch.send,
     dispatch.catch,
-    dispatch.box_array,
+    boxing.box_array,
+    unboxing.take_numbers,
+    sharing.array_malloc,
+    sharing.array_calloc,
+    sharing.array_realloc,
+    sharing.array_free,
     dispatch.dispatch,
 )
 

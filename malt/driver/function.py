@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 import types
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from malt.errors import Location
 from malt.options import Options, is_set
 from malt.rewriter import display
+from malt.runtime.tally import Tally
 from malt.signature.binding import Argument, Binder
 
 if TYPE_CHECKING:
@@ -29,12 +29,17 @@ class Stats:
         """How many have been loaded from the disk cache instead."""
         self.reasons: list[str] = []
         """Why each version after the first was needed."""
-        self._allocations = ctypes.c_int64()
+        self._tally = Tally()
 
     @property
     def allocations(self) -> int:
         """How many buffers the last call took from the heap."""
-        return self._allocations.value
+        return self._tally.allocations
+
+    @property
+    def python_calls(self) -> dict[Location, int]:
+        """How often the last call went into the interpreter, by source line."""
+        return self._tally.python_calls
 
     def __repr__(self) -> str:
         names = ("compilations", "cache_hits", "allocations")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import time
 from collections.abc import Iterator
@@ -31,6 +30,7 @@ from malt.passes.sequence import BEFORE_LOWERING, PARALLEL, Settings, run_passes
 from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
 from malt.runtime.native.layout import Header
+from malt.runtime.tally import Tally
 
 _LONG_CALL = 2000
 """From about this many operations, a call releases the GIL."""
@@ -157,9 +157,7 @@ class Pipeline:
         code = self.object_code
         return " ".join(self._kernels).encode() + b"\n" + code
 
-    def load(
-        self, allocations: ctypes.c_int64, holds_gil: bool, raised_flags: frozenset[str]
-    ) -> Executable:
+    def load(self, tally: Tally, holds_gil: bool, raised_flags: frozenset[str]) -> Executable:
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
             key = (self._text, str(self._arguments_overlap), repr(self._target))
@@ -178,9 +176,7 @@ class Pipeline:
                 "define it in the module, or call it with `malt.extend.c_function`",
             ) from None
         releases_gil = not holds_gil and most_work(self.jaxpr) > _LONG_CALL
-        return Executable(
-            library, self.messages, self.apart, releases_gil, allocations, raised_flags
-        )
+        return Executable(library, self.messages, self.apart, releases_gil, tally, raised_flags)
 
 
 @functools.cache

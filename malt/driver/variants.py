@@ -1,7 +1,7 @@
 """The compiled versions of one function, and the choice among them.
 
-A call is first offered to a chain of native entries, which take plain numbers and arrays. What they
-decline comes here: it is flattened, matched to a version or compiled, and run.
+A call is first offered to a chain of native entries, one for each version that has been used.
+What they decline comes here: it is flattened, matched to a version or compiled, and run.
 """
 
 from __future__ import annotations
@@ -9,22 +9,24 @@ from __future__ import annotations
 import sys
 import time
 import warnings
+import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from malt.driver import frontend, progress
+from malt.driver import entries, frontend, progress
 from malt.driver.function import Function
 from malt.driver.pipeline import Pipeline
 from malt.driver.stages import Stages
 from malt.limits import deep_stack
 from malt.options import is_set
-from malt.runtime.entry import MISSING, TRUSTED_PREFIX, Entry, Executable, Expected, make_entry
+from malt.runtime.entry import TRUSTED_PREFIX, Entry, Executable, make_entry
 from malt.runtime.error_state import raised_flags
+from malt.runtime.inputs import Place
+from malt.runtime.native.tables import Input
 from malt.runtime.tracebacks import hide_own_frames
 from malt.signature import generators, recompilation
 from malt.signature.columns import CONTAINERS
-from malt.signature.objects import UNBOUND
 from malt.signature.structure import Columns, Flattener, Structure
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
@@ -39,36 +41,31 @@ _Structures = tuple[Structure, ...]
 
 
 class _Version:
-    def __init__(self, function: Function, traced: Traced, leaves: Sequence[object]) -> None:
+    def __init__(self, function: Function, traced: Traced) -> None:
         self._function, self.traced, self.assumptions = function, traced, traced.assumptions
-        self.executable = self._load(arguments_overlap=False)
+        self.executables = [self._load(arguments_overlap=False)]
+        """The second, if there is one, is for arguments that share memory."""
         self._overlapping: Entry | None = None
-        self.entry = self._trusting_entry(self.executable, leaves)
+        self.entry = self._trusting_entry(self.executables[0])
 
     @deep_stack()
     def _load(self, arguments_overlap: bool) -> Executable:
         stats = self._function.stats
         arguments_overlap |= self.traced.has_hidden_arrays
         pipeline = Pipeline(self.traced.jaxpr, self._function.options, arguments_overlap)
-        executable = pipeline.load(
-            stats._allocations, self.traced.holds_gil, self.traced.raised_flags
-        )
+        executable = pipeline.load(stats._tally, self.traced.holds_gil, self.traced.raised_flags)
         if pipeline.was_cached:
             stats.cache_hits += 1
         else:
             stats.compilations += 1
         return executable
 
-    def _trusting_entry(self, executable: Executable, leaves: Sequence[object]) -> Entry:
-        inputs = [self.expected(n, value, TRUSTED_PREFIX + n) for n, value in enumerate(leaves)]
-        return make_entry(executable, inputs, self._call_overlapping, TRUSTED_PREFIX + len(leaves))
-
-    def expected(self, number: int, value: object, position: int | None) -> Expected:
-        leaf = self.assumptions.leaves[number]
-        if leaf.structure[0] == "text" and leaf.is_passed:
-            return Expected(value, position, True, "C", (None,))
-        layout = leaf.structure[3] if leaf.structure[0] == "array" else "any"
-        return Expected(value, position, leaf.is_passed, layout, leaf.shape)
+    def _trusting_entry(self, executable: Executable) -> Entry:
+        inputs = [
+            (Place(Input.ARGUMENT, TRUSTED_PREFIX + number), entries.expected_of(leaf))
+            for number, leaf in enumerate(self.assumptions.leaves)
+        ]
+        return make_entry(executable, inputs, self._call_overlapping, TRUSTED_PREFIX + len(inputs))
 
     def _call_overlapping(self, *inputs: object) -> object:
         """Arguments share memory, so run a version that was compiled to allow for that."""
@@ -81,8 +78,8 @@ class _Version:
         with self._function.lock:
             if self._overlapping is None:
                 with progress.shown(self._function.name):
-                    executable = self._load(arguments_overlap=True)
-                self._overlapping = self._trusting_entry(executable, leaves)
+                    self.executables.append(self._load(arguments_overlap=True))
+                self._overlapping = self._trusting_entry(self.executables[1])
         try:
             return self._overlapping(*inputs)
         except BaseException as error:
@@ -100,6 +97,8 @@ class Variants:
         self._policy = Policy(function.options.dynamic)
         self._versions: dict[Hashable, list[_Version]] = {}
         self._installed: set[Hashable] = set()
+        self._declined = weakref.WeakSet[_Version]()
+        """The versions whose inputs only Python can take apart."""
         self._lengths: set[tuple[int, ...]] = set()
         self._structures: _Structures | None = None
         self.latest: Traced
@@ -149,16 +148,11 @@ class Variants:
                     )
                     versions = self._versions.setdefault(key, [])
                 inputs = traced.assumptions.first_inputs(arguments)
-                version = _Version(function, traced, traced.assumptions.passed(inputs.leaves))
+                version = _Version(function, traced)
             self._note_lengths(inputs.objects)
         self.latest, self._structures = version.traced, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
-        if (
-            not inputs.objects
-            and not inputs.objects.bulk.groups
-            and all(each[0] in ("number", "array", "constant", "text") for each in structures)
-        ):
-            self._install(version, args, kwargs, values, structures, inputs.leaves)
+        self._install(version, args, kwargs, values, structures)
         used = [inputs.objects[position] for position in version.traced.generators]
         return version.entry, [
             inputs.objects,
@@ -213,46 +207,31 @@ class Variants:
         kwargs: dict[str, object],
         values: list[object],
         structures: _Structures,
-        leaves: list[object],
     ) -> None:
         """Put a native entry for calls like this one at the head of the chain."""
-        assumptions = version.assumptions
-        guards = [(source.holder, source.name, source.read()) for source, _ in assumptions.sources]
-        key = (version, len(args), *kwargs, *(id(value) for _, _, value in guards))
-        own = sum(structure[0] != "constant" for structure in structures)
-        if (
-            assumptions.strings
-            or key in self._installed
-            or any(
-                leaf.is_passed and leaf.structure[0] == "number"
-                for leaf in assumptions.leaves[own:]
-            )
-        ):
-            return  # a global that keeps changing would need a new entry for every call
+        key = (version, len(version.executables), len(args), *kwargs)
+        if key in self._installed or version in self._declined:
+            return
         marks = [_Position(n) for n in range(len(args) + len(kwargs))]
         positional, named = self._function.binder.bind(
             tuple(marks[: len(args)]), dict(zip(kwargs, marks[len(args) :]))
         )
         places = [
-            each.number if isinstance(each, _Position) else None
-            for each in (*positional, *named.values())
+            Place(Input.ARGUMENT, mark.number)
+            if isinstance(mark, _Position)
+            else Place(Input.FIXED, value)
+            for mark, value in zip((*positional, *named.values(), None), values)
         ]
-        inputs, numbers = [], iter(range(len(leaves)))
-        for value, structure, place in zip(values, structures, [*places, None]):
-            if structure[0] == "constant":
-                inputs.append(Expected(value, place, is_passed=False))
-            else:
-                inputs.append(version.expected(next(numbers), value, place))
-        inputs += [version.expected(n, leaves[n], None) for n in numbers]
+        found = entries.describe(version.assumptions, zip(places, values, structures))
+        if found is None:
+            return self._declined.add(version)
         if len(self._installed) == _MAX_ENTRIES:
             self._installed.clear()
             self.front = self._slow_path
-        guards = [
-            (holder, name, MISSING if value is UNBOUND else value) for holder, name, value in guards
-        ]
-        self.front = make_entry(
-            version.executable, inputs, self.front, len(args), tuple(kwargs), guards
-        )
+        for executable in reversed(version.executables):
+            self.front = make_entry(
+                executable, found[0], self.front, len(args), tuple(kwargs), found[1]
+            )
         self._installed.add(key)
 
 

@@ -24,6 +24,8 @@ from malt.signature import objects
 NUMBERS = frozenset(
     [bool, int, float, complex, np.longlong, np.ulonglong, *(d.type for d in DTYPES)]
 )
+CODE = np.dtype(np.uint32)
+"""Of the characters of a string."""
 MAPPINGS = (dict, collections.defaultdict, collections.Counter, collections.OrderedDict)
 CONTAINERS = frozenset([list, set, collections.deque, *MAPPINGS])
 
@@ -56,7 +58,7 @@ def can_be_member(cls: type) -> bool:
 
 def codes_of(text: str) -> np.ndarray:
     """A string as compiled code takes it: a 0, and then its code points."""
-    return np.frombuffer(bytearray(f"\0{text}", "utf-32-le", "surrogatepass"), np.uint32)
+    return np.frombuffer(bytearray(f"\0{text}", "utf-32-le", "surrogatepass"), CODE)
 
 
 @dataclass(eq=False)
@@ -257,10 +259,10 @@ class _Writer:
         return key
 
     def _handles(self, arrays: list[np.ndarray]) -> np.ndarray:
-        """Rows for `fetch`. The owner of each is a header alone, whose capsule is the array."""
+        """Rows for `fetch`. The owner of each is a header alone, whose object is the array."""
         rank, words = arrays[0].ndim, Header.SIZE // 8
         headers = np.zeros((len(arrays), words), np.int64)
-        headers[:, Header.REFERENCES], headers[:, Header.CAPSULE] = _FOR_EVER, list(map(id, arrays))
+        headers[:, Header.REFERENCES], headers[:, Header.OBJECT] = _FOR_EVER, list(map(id, arrays))
         rows = np.zeros((len(arrays), descriptor_words(rank)), np.int64)
         rows[:, Descriptor.OWNER] = headers.ctypes.data + Header.SIZE * np.arange(
             1, len(arrays) + 1

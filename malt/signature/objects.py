@@ -122,7 +122,7 @@ def is_on_heap(value: object) -> bool:
 
 
 @_per_class
-def _slot_descriptors(cls: type) -> dict[Hashable, types.MemberDescriptorType]:
+def slot_descriptors(cls: type) -> dict[Hashable, types.MemberDescriptorType]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return {
         name: member
@@ -173,7 +173,7 @@ def slots(node: object) -> dict[Hashable, Any]:
     if isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
         return dict(enumerate(node))
     found = dict(getattr(node, "__dict__", {}))
-    for name, member in _slot_descriptors(type(node)).items():
+    for name, member in slot_descriptors(type(node)).items():
         try:
             found[name] = member.__get__(node)
         except AttributeError:
@@ -182,7 +182,7 @@ def slots(node: object) -> dict[Hashable, Any]:
 
 
 def _exception_slots(error: BaseException, found: dict[Hashable, Any]) -> dict[Hashable, Any]:
-    for name, member in _slot_descriptors(type(error)).items():
+    for name, member in slot_descriptors(type(error)).items():
         # A built-in member that is not set reads as None, and `obj` is only for Python's hints.
         if member.__objclass__.__module__ == "builtins" and (found[name] is None or name == "obj"):
             del found[name]
@@ -214,7 +214,7 @@ def set_slot(node: object, key: Any, value: object) -> None:
     elif isinstance(node, BaseException) and isinstance(key, int):
         if isinstance(value, tuple):
             node.args = value
-    elif member := _slot_descriptors(type(node)).get(key):
+    elif member := slot_descriptors(type(node)).get(key):
         member.__set__(node, value)
         if value is UNBOUND:
             member.__delete__(node)

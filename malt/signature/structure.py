@@ -20,6 +20,7 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
+from malt.runtime.inputs import as_vector
 from malt.signature import generators, objects
 from malt.signature.columns import CONTAINERS, NUMBERS, Bulk, Description, Irregular, can_be_member
 
@@ -102,6 +103,18 @@ class Columns(enum.IntEnum):
 
 class _TooMuch(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The items of a list, which are all of one class."""
+
+    cls: type
+    vector: np.ndarray
+
+    def items(self, chosen: np.ndarray | slice = np.s_[:]) -> list[Any]:
+        part = self.vector[chosen]
+        return list(part) if issubclass(self.cls, np.generic) else part.tolist()
 
 
 class Objects(list[Any]):
@@ -252,9 +265,10 @@ class Flattener:
             return unsupported(what, objects.USE_AN_ATTRIBUTE)
         if id(value) in self._positions:
             return ("seen", self._positions[id(value)])
-        classes = set(map(type, value)) if type(value) is list and len(value) > _LONG else set()
-        is_array = len(classes) == 1 and (cls := classes.pop()) in NUMBERS and _fit(value, cls)
-        if id(value) in self.objects.bulk.places or (not is_array and self._goes_in_columns(value)):
+        is_long = type(value) is list and len(value) > _LONG and type(value[0]) in NUMBERS
+        vector = as_vector(value) if is_long else None
+        is_member = id(value) in self.objects.bulk.places
+        if is_member or (vector is None and self._goes_in_columns(value)):
             group, position = self.objects.bulk.add(value, id(value))
             self.leaves.append(position)
             return ("member", group.number)
@@ -268,15 +282,16 @@ class Flattener:
             words = self._array(generators.words_of(value))
             assert words[0] == "array"
             return ("random", type(value), words)
+        if vector is not None:
+            self.leaves.append(vector)
+            self.objects.before[id(value)] = Numbers(type(value[0]), vector.copy())
+            return ("numbers", type(value[0]))
         if type(value) in (list, bytearray, array.array):
             self.objects.before[id(value)] = value[:]
         if type(value) in (bytearray, array.array):
             typecode = getattr(value, "typecode", "")
             self.leaves.append(np.array(value, np.dtype(typecode or "B").name))
             return ("packed", typecode)
-        if is_array:
-            self.leaves.append(np.array(value, np.dtype(cls)))
-            return ("numbers", cls)
         slots = objects.slots(value)
         if isinstance(value, set):
             return ("set", tuple(map(self._key, value)))
@@ -302,10 +317,6 @@ class Flattener:
         if objects.is_mutable(key) and type(key).__hash__ is object.__hash__:
             return KeyObject(self._object(key, captured=True))
         return key
-
-
-def _fit(numbers: list[Any], cls: type) -> bool:
-    return cls is not int or (min(numbers) >= -(2**63) and max(numbers) < 2**63)
 
 
 def is_jax_array(value: object) -> bool:

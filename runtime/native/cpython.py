@@ -33,12 +33,17 @@ new_tuple = Native("PyTuple_New", "pl")
 tuple_size = Native("PyTuple_Size", "lp")
 tuple_item = Native("PyTuple_GetItem", "ppl")
 set_tuple_item = Native("PyTuple_SetItem", "iplp")
+new_list = Native("PyList_New", "pl")
+list_item = Native("PyList_GetItem", "ppl")
+new_string = Native("PyUnicode_FromKindAndData", "pipl")
+string_length = Native("PyUnicode_GetLength", "lp")
+write_codes = Native("PyUnicode_AsUCS4", "pppli")
+next_entry = Native("PyDict_Next", "ipppp")
+stored_attribute = Native("PyObject_GenericGetAttr", "ppp")
 dict_item = Native("PyDict_GetItem", "ppp")
 get_attribute = Native("PyObject_GetAttr", "ppp")
 compare = Native("PyObject_RichCompareBool", "ippi")
 vectorcall = Native("PyObject_Vectorcall", "ppplp")
-new_capsule = Native("PyCapsule_New", "pppp")
-capsule_pointer = Native("PyCapsule_GetPointer", "ppp")
 release_gil = Native("PyEval_SaveThread", "p")
 restore_gil = Native("PyEval_RestoreThread", "vp")
 ensure_gil = Native("PyGILState_Ensure", "i")
@@ -56,7 +61,7 @@ _NUMPY_API = {array_type: 2, new_scalar: 60, copy_array: 85, new_array: 94, set_
 _GET_ARRAY_FUNCTIONS = 365
 _ARRAY_FUNCTIONS = {"sort": 33, "argsort": 36}
 """Word offsets in a dtype's `PyArray_ArrFuncs`."""
-C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
+C_CONTIGUOUS, F_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 KEEP_ORDER = 2
 
 _HEAD = object.__basicsize__ // 8
@@ -67,6 +72,9 @@ class Object:
 
     TYPE, VALUE = _HEAD - 1, _HEAD
     DATA, RANK, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(_HEAD, _HEAD + 7)
+    ALLOCATOR = _HEAD + 9
+    LENGTH, ITEMS = _HEAD, _HEAD + 1
+    """A tuple, a list and a dict have the first, and a list has the second."""
 
 
 def symbols() -> dict[str, int]:
@@ -107,6 +115,7 @@ def _check_layout() -> None:
         and ctypes.sizeof(ctypes.c_void_p) == 8
         and (words[Object.TYPE], words[Object.DATA]) == (id(np.ndarray), probe.ctypes.data)
         and words[Object.DTYPE] == id(probe.dtype)
+        and "mem_handler" in repr(ctypes.cast(words[Object.ALLOCATOR], ctypes.py_object).value)
         and ctypes.c_int64.from_address(id(number) + 8 * Object.VALUE).value == 7
     ):
         raise RuntimeError("malt needs 64-bit CPython, and the object layout of NumPy 2")

@@ -39,17 +39,17 @@ class Context:
 
     LIVE, POOL, POOLED, LIVE_BYTES, POOL_BYTES, PEAK_BYTES, ALLOCATIONS, EVICTIONS = range(8)
     TABLE, HELD, THREADS, SPARES, WATCH, OUTSIDE, LOCKS = range(8, 15)
-    DEEPEST, FLOOR, TRAIL, CAUGHT, RECORDS = range(15, 20)
-    OUTBOX = 20
+    DEEPEST, FLOOR, TRAIL, CAUGHT, RECORDS, SHARED, DROPPED = range(15, 22)
+    OUTBOX = 22
     """Where the values of a message start."""
 
 
 class Header:
     """Precedes a buffer's data; the fields are counted back from there."""
 
-    NEXT, PREVIOUS, CAPACITY, BLOCK, BYTES, CAPSULE, ROW_WORDS, REFERENCES = range(-8, 0)
+    NEXT, PREVIOUS, CAPACITY, BLOCK, BYTES, OBJECT, ROW_WORDS, REFERENCES = range(-8, 0)
     SIZE = 64
-    # In a result that Python holds, `NEXT` is the table of spares.
+    # `OBJECT` is for `sharing`.
     # `ROW_WORDS` is positive for a table of handles. For a tape it is -1 less its spare's number.
 
 
@@ -71,7 +71,7 @@ class Boxed:
     """How one value of a message becomes a Python object."""
 
     form: str
-    """"python" or "scalar" for a number, "array", or "raw" for the address of a handle."""
+    """"python" or "scalar" for a number, "array", "reference", or "raw" for a handle's address."""
     dtype: np.dtype
     rank: int
     writeable: bool = True

@@ -84,12 +84,12 @@ def _new_buffer(context: Word, size: Word) -> Word:
 
 
 @native("vppl")
-def _adopt(context: Word, data: Word, size: Word) -> None:
+def adopt(context: Word, data: Word, size: Word) -> None:
     """Put a buffer on the call's list, with one reference."""
     data[Header.REFERENCES] = 1
     data[Header.ROW_WORDS] = 0
     data[Header.BYTES] = size
-    data[Header.CAPSULE] = 0
+    data[Header.OBJECT] = 0
     data[Header.PREVIOUS] = 0
     following = context[Context.LIVE]
     data[Header.NEXT] = following
@@ -106,7 +106,7 @@ def allocate(context: Word, size: Word) -> Word:
     if not data:
         data = _new_buffer(context, size)
     if data:
-        _adopt(context, data, size)
+        adopt(context, data, size)
     return data
 
 
@@ -151,7 +151,7 @@ def grow(context: Word, data: Word, size: Word, spare: Word) -> Word:
     if not data or data[Header.CAPACITY] < size:
         data = _enlarged(context, data, 2 * size + _SMALL)
     if data:
-        _adopt(context, data, size)
+        adopt(context, data, size)
         data[Header.ROW_WORDS] = -1 - spare
     return data
 
@@ -233,7 +233,18 @@ def new_record(context: Word, words: Word, owners: Word) -> Word:
 
 
 @native("vpp")
+def drop(context: Word, owner: Word) -> None:
+    """Leave an owner to `sharing`, as only a thread with the GIL can give up its object."""
+    disown(context, owner)
+    owner[Header.NEXT] = context[Context.DROPPED]
+    context[Context.DROPPED] = owner
+
+
+@native("vpp")
 def _free_buffer(context: Word, owner: Word) -> None:
+    if owner[Header.OBJECT]:
+        drop(context, owner)
+        return
     disown(context, owner)
     if owner[Header.ROW_WORDS] < 0:
         if not host.leave_spare(context, owner, -1 - owner[Header.ROW_WORDS]):
@@ -249,7 +260,7 @@ def _free_buffer(context: Word, owner: Word) -> None:
 
 @native("lp")
 def is_unique(owner: Word) -> Word:
-    return owner[Header.REFERENCES] == 1 if owner >= MAX_ARGUMENTS else 0
+    return owner >= MAX_ARGUMENTS and owner[Header.REFERENCES] == 1 and not owner[Header.OBJECT]
 
 
 @native("vpl")

@@ -353,6 +353,8 @@ class _Body:
             case ast.Compare(left, [relation], [right]) if type(relation) in _RELATIONS:
                 a, b = self._expression(left), self._expression(right)
                 return builder.to_word(builder.icmp_signed(_RELATIONS[type(relation)], a, b))
+            case ast.BoolOp():
+                return self._choice(node, ast.Constant(1), ast.Constant(0))
             case ast.IfExp(test, chosen, otherwise):
                 return self._choice(test, chosen, otherwise)
             case ast.Call(ast.Name("ord"), [ast.Constant(str(letter))]):

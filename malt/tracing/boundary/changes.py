@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.signature import objects
+from malt.signature.structure import Numbers
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -37,7 +38,9 @@ def _differences(before: list[Any], after: list[Any]) -> list[int]:
 
 def change(target: Any, before: Any, after: Any) -> None:
     """`before` and `after` are its contents: a list of items, or a dict of items or attributes."""
-    if isinstance(target, set):
+    if isinstance(before, Numbers):
+        _change_items(target, before.items(), list(after))
+    elif isinstance(target, set):
         target.difference_update(set(before).difference(after))
         target.update(after)
     elif not isinstance(before, dict):
@@ -62,3 +65,15 @@ def _change_items(target: Any, before: list[Any], after: list[Any]) -> None:
     for position in _differences(before, after):
         target[position] = after[position]
     target.extend(after[len(before) :])
+
+
+def change_numbers(target: list[Any], before: object, after: Numbers) -> None:
+    """Like `change`, without a Python object for each item that is as it was."""
+    is_alike = isinstance(before, Numbers) and before.cls is after.cls
+    if not is_alike or (count := len(before.vector)) > min(len(target), len(after.vector)):
+        return change(target, before, after.items())
+    old, new = (each.vector[:count].view(f"V{each.vector.itemsize}") for each in (before, after))
+    edges = np.flatnonzero(np.diff(old != new, prepend=False, append=False)).tolist()
+    for start, stop in zip(edges[::2], edges[1::2]):
+        target[start:stop] = after.items(np.s_[start:stop])
+    target.extend(after.items(np.s_[count:]))

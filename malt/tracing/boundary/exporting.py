@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,9 +15,12 @@ import numpy as np
 from malt.errors import Location
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, is_handle
+from malt.runtime.forms import Form
+from malt.runtime.inputs import Expected
 from malt.runtime.native.layout import Boxed, Descriptor
 from malt.signature import objects
-from malt.tracing.boundary.changes import change
+from malt.signature.structure import Numbers
+from malt.tracing.boundary.changes import change, change_numbers
 from malt.tracing.boundary.decoding import Decoder, filled, word_at
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
@@ -27,13 +30,14 @@ from malt.tracing.core.context import (
     refuse,
     state,
 )
-from malt.tracing.core.scalar import Scalar, cast, known
+from malt.tracing.core.scalar import PYTHON_TYPES, Scalar, cast, known
 from malt.tracing.core.staged import MARKER, Deferred, Staged
 from malt.tracing.values import escapes, lists, walk
-from malt.tracing.values.basic_kinds import Kind
+from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import (
     Copies,
+    Copy,
     Delivery,
     LocalClasses,
     Recipe,
@@ -69,8 +73,12 @@ class Message:
     label: str
     boxes: list[Boxed]
     recipe: Recipe
-    direct: str | None = None
-    """"none", "value" or "tuple" if the result is just that, so that no Python need run."""
+    form: Form | None = None
+    """How machine code makes the result, if it can. The recipe is not used then."""
+    answers: Sequence[Expected] = ()
+    """What the result of a `send` may be, if compiled code takes it."""
+    counter: object = None
+    """What counts it as a call into the interpreter."""
 
     def deliver(
         self,
@@ -92,7 +100,6 @@ class CallSite:
 
     lines: tuple[Location, ...]
     boxes = ()
-    direct = None
 
     def __repr__(self) -> str:
         return "lines"
@@ -105,7 +112,7 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises = by_value, raises
-        self.decoder = Decoder(self.export, _real_class, keeps_identity=not by_value)
+        self.decoder = Decoder(self.export, real_class, keeps_identity=not by_value)
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
     def leaf(
@@ -167,7 +174,7 @@ class Exporter:
             items = [self.export(item) for item in walk.children(value)]
             if isinstance(value, Deferred):
                 return lambda d: items[0](d)(*(item(d) for item in items[1:]))
-            cls = tuple if type(value) is Shape else _real_class(type(value))
+            cls = tuple if type(value) is Shape else real_class(type(value))
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
         if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
             position = value.position
@@ -177,7 +184,8 @@ class Exporter:
             if isinstance(value, BaseException):
                 return found or self._exception(value)
             return found or self._fresh(value)
-        return self._constant(value)
+        original = self.constant(value)
+        return lambda _: original
 
     def _jax(self, value: JaxValue) -> Recipe:
         data = value.data
@@ -190,7 +198,7 @@ class Exporter:
 
     def _exception(self, error: BaseException) -> Recipe:
         slots = objects.slots(error)
-        cls, contents = _real_class(type(error)), self._fresh(slots)
+        cls, contents = real_class(type(error)), self._fresh(slots)
 
         def recipe(delivery: Delivery) -> BaseException:
             found = contents(delivery)
@@ -199,7 +207,7 @@ class Exporter:
 
         return recipe
 
-    def _constant(self, value: object) -> Recipe:
+    def constant(self, value: object) -> object:
         value = original_of(value)
         if isinstance(value, str) and MARKER in value:
             refuse(
@@ -212,7 +220,7 @@ class Exporter:
                 f"a `{name}` made in compiled code cannot leave it",
                 "return numbers, arrays and containers of them",
             )
-        return lambda _: value
+        return value
 
     def _fresh(self, value: object) -> Callable[[Delivery], Any]:
         if isinstance(value, lists.GrowableList):
@@ -220,7 +228,7 @@ class Exporter:
             return (lambda d: value.pythons(items(d))) if isinstance(value, PackedList) else items
         contents = self.contents(value)
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
-        cls = list if is_list else _real_class(type(value))
+        cls = list if is_list else real_class(type(value))
         like = objects.blank(value, cls)
         if isinstance(like, collections.defaultdict):
             like.default_factory = original_of(like.default_factory)
@@ -250,11 +258,11 @@ class Exporter:
 
         return recipe
 
-    def message(self, label: str, recipe: Recipe, direct: str | None = None) -> Message:
-        return Message(label, self.boxes, recipe, direct)
+    def message(self, label: str, recipe: Recipe) -> Message:
+        return Message(label, self.boxes, recipe)
 
 
-def _real_class(cls: type) -> Any:
+def real_class(cls: type) -> Any:
     for base in state(LocalClasses).intersection(cls.__mro__):
         members = (getattr(each, "fget", each) for each in vars(base).values())
         if any(is_local(getattr(each, "__func__", each)) for each in members):
@@ -269,9 +277,8 @@ def _cyclic(_: object) -> NoReturn:
     refuse(_CYCLIC)
 
 
-def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
-    """The changes that have been made so far to the caller's objects."""
-    found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
+def changes() -> Iterator[tuple[Copy, dict[Hashable, object] | None]]:
+    """Each changed copy of a caller's object, with its new slots if it has kept its keys."""
     for copy in list(state(Copies).values()):
         node, before = copy.value, copy.before
         after = objects.slots(node)
@@ -282,15 +289,29 @@ def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
             if isinstance(node, dict)
             else before.keys() <= after.keys()
         )
-        if keeps_its_keys or isinstance(node, UserGlobals | types.CellType):
-            changed = {
-                key: value
-                for key, value in after.items()
-                if not objects.identical(value, before.get(key, objects.UNBOUND))
-            }
-            found.append(functools.partial(_assign, copy.locate, exporter.export(changed)))
+        changed = {
+            key: value
+            for key, value in after.items()
+            if not objects.identical(value, before.get(key, objects.UNBOUND))
+        }
+        is_open = isinstance(node, UserGlobals | types.CellType)
+        yield copy, changed if keeps_its_keys or is_open else None
+
+
+def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
+    """The changes that have been made so far to the caller's objects."""
+    found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
+    for copy, changed in changes():
+        item = copy.value.storage.item if type(copy.value) is lists.GrowableList else None
+        if isinstance(item, Number):
+            storage = copy.value.storage
+            vector = exporter.export(storage.columns[0].narrow(0, 0, storage.length))
+            cls = PYTHON_TYPES[item.dtype] if item.python else item.dtype.type
+            found.append(functools.partial(_renumber, copy.locate, cls, vector))
+        elif changed is None:
+            found.append(functools.partial(_replace, copy.locate, exporter.contents(copy.value)))
         else:
-            found.append(functools.partial(_replace, copy.locate, exporter.contents(node)))
+            found.append(functools.partial(_assign, copy.locate, exporter.export(changed)))
     return found
 
 
@@ -305,3 +326,11 @@ def _replace(locate: Recipe, contents: _Contents, delivery: Delivery) -> None:
     if (before := delivery.outside.before.get(id(target))) is not None:  # type: ignore[attr-defined]
         return change(target, before, items.values())
     objects.set_slots(target, items)
+
+
+def _renumber(
+    locate: Recipe, cls: type, vector: Callable[[Delivery], Any], delivery: Delivery
+) -> None:
+    target: Any = locate(delivery)
+    before = delivery.outside.before.get(id(target), target)  # type: ignore[attr-defined]
+    change_numbers(target, before, Numbers(cls, vector(delivery)))

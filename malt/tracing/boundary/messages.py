@@ -5,7 +5,6 @@ The code hands over atoms. A message holds the recipe that makes Python values o
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from malt.ir import primitives as p
@@ -14,8 +13,8 @@ from malt.ir.operations import Op
 from malt.ir.types import Atom, literal, scalar
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.exporting import Exporter, updates
+from malt.tracing.boundary.forming import Former, NoForm
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
 from malt.tracing.core.callers import Lines, Numbered
 from malt.tracing.core.context import (
     Catcher,
@@ -23,15 +22,11 @@ from malt.tracing.core.context import (
     current,
     refuse,
 )
-from malt.tracing.core.scalar import Scalar, known
+from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import walk
 from malt.tracing.values.copies import Delivery, Recipe
 from malt.tracing.values.exceptions import FOREIGN, Foreign
-from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.mixed import Mixed
 from malt.tracing.values.union import Union, split
-
-_MOST_RETURNS = 8
 
 
 class Try(Catcher):
@@ -72,11 +67,8 @@ def to_host(op: Op, atoms: Sequence[Atom], **params: object) -> None:
     nests.when(Scalar(has_raised), lambda: catcher.take(FOREIGN, Lines()))
 
 
-def exit_if(
-    condition: Atom, label: str, exporter: Exporter, recipe: Recipe, direct: str | None = None
-) -> None:
+def exit_if(condition: Atom, label: str, exporter: Exporter, recipe: Recipe) -> None:
     """End the call if the condition holds, after changing the caller's objects as the code did."""
-    trace = current()
     changes = updates(exporter)
 
     def finish(delivery: Delivery) -> object:
@@ -84,8 +76,8 @@ def exit_if(
             update(delivery)
         return recipe(delivery)
 
-    message = exporter.message(label, finish, None if changes else direct)
-    trace.builder.emit(p.exit_, [condition, *exporter.atoms], message=message)
+    message = exporter.message(label, finish)
+    current().builder.emit(p.exit_, [condition, *exporter.atoms], message=message)
 
 
 def finish(result: object) -> None:
@@ -93,22 +85,10 @@ def finish(result: object) -> None:
     for each in walk.leaves(result):
         if isinstance(each, Union) and any(option is UNBOUND for option in each._options):
             split(lambda _: None, each)  # which raises for an attribute that is not set
-    items = result if type(result) is tuple else (result,)
-    counts = [len(each._options) for each in items if isinstance(each, Mixed)]
-    if counts and math.prod(counts) <= _MOST_RETURNS:  # so that no Python need run to box them
-        return split(lambda *chosen: finish(chosen if items is result else chosen[0]), *items)
-    exporter = Exporter()
-    recipe = exporter.export(result)
-    plain = len(items) == len(exporter.atoms) and all(map(_is_one_leaf, items))
-    direct = None
-    if result is None:
-        direct = "none"
-    elif plain:
-        direct = "tuple" if items is result else "value"
-    exit_if(literal(True, BOOL), "return", exporter, recipe, direct)
-
-
-def _is_one_leaf(value: object) -> bool:
-    if isinstance(value, JaxValue):
-        return value.key_dtype is None
-    return isinstance(known(value), Scalar | Array)
+    always, former = literal(True, BOOL), Former()
+    try:
+        message = former.message("return", former.after_updates(former.form(result)))
+    except NoForm:
+        exporter = Exporter()
+        return exit_if(always, "return", exporter, exporter.export(result))
+    current().builder.emit(p.exit_, [always, *former.atoms], message=message)

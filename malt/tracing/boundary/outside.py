@@ -51,7 +51,7 @@ from malt.tracing.core.context import (
 from malt.tracing.core.scalar import PYTHON_DTYPES
 from malt.tracing.values import escapes, lists, walk
 from malt.tracing.values.basic_kinds import Number
-from malt.tracing.values.copies import Copies, Copy, Delivery, Recipe, original_of
+from malt.tracing.values.copies import Copies, Copy, original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.packed import BYTE, Packed, StoredBytes, packed_list
@@ -133,9 +133,7 @@ class Outside:
         if isinstance(real, UserGlobals):
             return real
         if id(real) not in self._copies:
-            self._track(
-                self._copy_of(real, Globals(real, self.builtins, self.capture)), lambda _: real
-            )
+            self._track(self._copy_of(real, Globals(real, self.builtins, self.capture)), real)
         return self._copies[id(real)][1]
 
     def cell(self, real: types.CellType) -> types.CellType:
@@ -144,15 +142,15 @@ class Outside:
         if id(real) not in self._copies:
             copy = self._copy_of(real, types.CellType())
             objects.set_slot(copy, 0, self.capture(Source(real, "cell_contents")))
-            self._track(copy, lambda _: real)
+            self._track(copy, real)
         return self._copies[id(real)][1]
 
     def _copy_of(self, real: object, copy: T) -> T:
         self._copies[id(real)], self._originals[id(copy)] = (real, copy), real
         return copy
 
-    def _track(self, copy: object, locate: Recipe) -> None:
-        state(Copies)[id(copy)] = Copy(copy, objects.slots(copy), locate)
+    def _track(self, copy: object, origin: object) -> None:
+        state(Copies)[id(copy)] = Copy(copy, objects.slots(copy), origin)
         for snapshot in state(OpenSnapshots):
             snapshot.add(copy)
 
@@ -171,7 +169,7 @@ class Outside:
             raise AssertionError(f"the parameters for `{root.name}` are not its leaves")
         for position, copy in enumerate(self._objects[first_object:], first_object):
             if not isinstance(copy, RandomSource):
-                self._track(copy, functools.partial(_callers_object, position))
+                self._track(copy, position)
         if isinstance(value, type):
             value = self.classes.substitute(value)
         elif callable(value) and structure[0] == "constant" and not isinstance(value, Opaque):
@@ -325,7 +323,3 @@ class Outside:
 def _packed(dtype: np.dtype, leaf: Stager) -> Storage:
     values = leaf(("array", dtype, 1, "C", True), is_open=True)
     return Storage(Packed(dtype), values.sizes[0], (values,))
-
-
-def _callers_object(position: int, delivery: Delivery) -> object:
-    return delivery.outside[position]

@@ -43,8 +43,11 @@ class Copy:
     value: object
     before: dict[Hashable, object]
     """Its slots when it was made."""
-    locate: Recipe
-    """Gives the caller's own object."""
+    origin: Any
+    """The position of the caller's own object among those that a call passes, or else itself."""
+
+    def locate(self, delivery: Delivery) -> object:
+        return delivery.outside[self.origin] if type(self.origin) is int else self.origin
 
 
 class Copies(dict[int, Copy]):

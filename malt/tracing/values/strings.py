@@ -15,7 +15,7 @@ import numpy as np
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, Handle, scalar
 from malt.signature import objects
-from malt.signature.columns import codes_of
+from malt.signature.columns import CODE, codes_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, state, trusted
@@ -23,7 +23,6 @@ from malt.tracing.core.scalar import Scalar, Size, atom_of, cast
 from malt.tracing.core.staged import Operand
 from malt.tracing.values.basic_kinds import Kind, Number, Same, Scope, SelfDescribing
 
-CODE = np.dtype(np.uint32)
 _OPERATORS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __radd__ __contains__".split()
 _SIZE = Number(INT, python=True, natural=True, counter=True)
 

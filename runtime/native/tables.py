@@ -1,0 +1,49 @@
+"""The records that the dispatcher follows, as word offsets. `entry` and `forms` write them."""
+
+from __future__ import annotations
+
+
+class Table:
+    """All that an entry needs."""
+
+    CODE, POSITIONAL, KEYWORDS, FALLBACK, DELIVER, MESSAGES = range(6)
+    INPUT_COUNT, INPUTS, GUARD_COUNT, GUARDS, PAIR_COUNT, PAIRS, OBJECT_COUNT, OBJECTS = range(
+        6, 14
+    )
+    FRAME_WORDS, OUTBOX_WORDS, RELEASES_GIL, IS_CHECKED, HAS_PARTS = range(14, 19)
+    TALLY, THREADS, SPARES, ALLOCATOR, WATCH, ERRORS, RAISED_FLAGS, SIZE = range(19, 27)
+
+
+class Input:
+    """One value that comes from Python: how it is found, what it must be, and where it goes."""
+
+    ACCESS, PARENT, HOLDER, KEY, KIND, EXPECTED, SLOT, COUNT = range(8)
+    SHAPE, ITEM_BYTES, FLAG_MASK, FLAGS, LAYOUT, SIZE = range(8, 14)
+
+    ARGUMENT, FIXED, TUPLE_ITEM, LIST_ITEM, NEXT_ENTRY, LOOKUP, ATTRIBUTE = range(7)
+    """The accesses. The last five look into `HOLDER`, or else into the input `PARENT`."""
+    SAME, EQUAL, BITS, SEEN, CONTAINER, INTEGER, BOOLEAN, VALUE, ARRAY, REFERENCE, TEXT = range(11)
+    ANY, TRANSPOSED, ROWS = range(3)
+
+
+class Guard:
+    HOLDER, NAME, EXPECTED, IS_ITEM, SIZE = range(5)
+
+
+class Errors:
+    """NumPy's variable for its error state, what gives that as a number, and the last of both."""
+
+    VARIABLE, ASK, SETTING, FLAGS, SIZE = range(5)
+
+
+class Message:
+    BOX, IS_DELIVERED, ANSWER_COUNT, ANSWERS, ANSWER_WORDS, COUNTER, SIZE = range(7)
+
+
+class Box:
+    """How one Python object is made."""
+
+    FORM, SLOT, ROW_BYTES, OBJECT, COUNT, PARTS, ITEM_BYTES, FLAGS, SIZE = range(9)
+
+    BOOL, INT, FLOAT, COMPLEX, SCALAR, ARRAY, RAW, REFERENCE = range(8)
+    CONSTANT, OUTSIDE, CAUGHT, TUPLE, LIST, ROWS, CALL, EITHER, STRING = range(8, 17)
