@@ -30,6 +30,7 @@ class Options:
     keep_intermediate: bool | str | os.PathLike[str] = False
     show_transformed: bool = False
     max_work: float = 30
+    nopython: bool = False
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""
 

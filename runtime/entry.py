@@ -27,6 +27,7 @@ TRUSTED_PREFIX = 2
 _SPARES = (ctypes.c_int64 * SPARES)()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_SPARES))  # results may be freed after this module is
 _LASTING = Writer()
+_REFERENCE = Boxed("reference", np.dtype(np.int64), 0)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Executable:
     tally: Tally
     raised_flags: frozenset[str]
     """Those of NumPy's floating-point errors for which it raises."""
+    sources: Sequence[tuple[Any, str, Any]]
+    """What it has read outside: a dict or an object, a name, and for a container its class."""
     _writer: Writer = field(default_factory=Writer)
 
     @functools.cached_property
@@ -61,6 +64,10 @@ class Executable:
             Table.RAISED_FLAGS: error_state.as_number(self.raised_flags),
             Table.SPARES: ctypes.addressof(_SPARES),
             Table.ALLOCATOR: id(_allocator()),
+            Table.SOURCE_COUNT: len(self.sources),
+            Table.SOURCES: self._writer.records(
+                Guard.SIZE, [_guard(*each, self._writer) for each in self.sources]
+            ),
             Table.TALLY: self.tally.address,
         }
 
@@ -139,11 +146,15 @@ def _deliver(
         callers += messages[call].lines
 
     def array_at(handle: int, box: Boxed) -> np.ndarray:
-        return _box_array()(context, _box_address(box), handle, bool(shares))
+        return _box_at()(context, _box_address(box), handle, bool(shares))
+
+    def object_at(owner: int) -> object:
+        handle = ctypes.c_int64(owner)
+        return _box_at()(context, _box_address(_REFERENCE), ctypes.addressof(handle), True)
 
     try:
         outside = gather(outside) if gather else outside
-        return messages[number].deliver(values, outside, caught, callers, array_at)
+        return messages[number].deliver(values, outside, caught, callers, array_at, object_at)
     except BaseException as error:
         hide_own_frames(error)
         raise
@@ -164,9 +175,9 @@ def _box_address(box: Boxed) -> int:
 
 
 @functools.cache
-def _box_array() -> Callable[[int, int, int, bool], np.ndarray]:
+def _box_at() -> Callable[[int, int, int, bool], Any]:
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_int64] * 4)
-    return signature(loader.runtime_symbol("malt_box_array"))
+    return signature(loader.runtime_symbol("malt_box_handle"))
 
 
 def _message(message: Any, writer: Writer) -> dict[int, int]:
@@ -177,14 +188,18 @@ def _message(message: Any, writer: Writer) -> dict[int, int]:
         Message.BOX: writer.form(form, message.boxes),
         Message.IS_DELIVERED: message.form is None,
     }
-    if answers := message.answers:
+    if request := message.request:
+        answers = request.answers
         slots = list(itertools.accumulate((each.words for each in answers), initial=1))
         specs = [{**inputs.record(each, writer), Input.SLOT: n} for each, n in zip(answers, slots)]
         fields |= {
             Message.ANSWER_COUNT: len(specs),
             Message.ANSWERS: writer.records(Input.SIZE, specs),
             Message.ANSWER_WORDS: slots[-1],
-            Message.COUNTER: writer.buffer(message.counter) if message.counter else 0,
+            Message.COUNTER: writer.buffer(request.counter) if request.counter else 0,
+            Message.WATCHES: request.watches,
+            Message.NOTICES: request.notices,
+            Message.HOOK: writer.object(request.tell),
         }
     return fields
 

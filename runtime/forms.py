@@ -13,6 +13,7 @@ from malt.runtime.native.layout import WORD, Boxed, descriptor_words, scalar_wor
 from malt.runtime.native.tables import Box
 
 _PYTHON_FORMS = {"b": Box.BOOL, "i": Box.INT, "f": Box.FLOAT, "c": Box.COMPLEX}
+_WITH_A_WORD = (Box.ROWS, Box.EITHER, Box.KEEP, Box.AGAIN)
 _FORMS = {"scalar": Box.SCALAR, "array": Box.ARRAY, "raw": Box.RAW, "reference": Box.REFERENCE}
 
 
@@ -24,9 +25,13 @@ class Leaf:
     cell: Boxed | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Node:
-    """A `Box` of this form. The first part of `ROWS` and `EITHER` is their length or their tag."""
+    """A `Box` of this form.
+
+    The first part of `ROWS` is their length, and that of `EITHER` its tag. That of `KEEP` is the
+    word in which it leaves its object, for an `AGAIN` with the same first part.
+    """
 
     form: int
     parts: tuple[Form, ...] = ()
@@ -91,10 +96,12 @@ class Writer:
                 Box.ITEM_BYTES: box.dtype.itemsize,
                 Box.FLAGS: py.WRITEABLE if box.writeable else 0,
             }
+        if form.form == Box.KEEP and len(form.parts) == 1:  # nothing needs it again
+            return self._record(form.parts[0], boxes, slots)
         if form.form == Box.OUTSIDE:
             return {Box.FORM: form.form, Box.COUNT: form.value}
         parts = [self._record(each, boxes, slots) for each in form.parts]
-        record = parts.pop(0) if form.form in (Box.ROWS, Box.EITHER) else {}
+        record = parts.pop(0) if form.form in _WITH_A_WORD else {}
         has_value = form.form == Box.CONSTANT or form.value
         return record | {
             Box.FORM: form.form,

@@ -17,6 +17,7 @@ from malt.runtime.native import (
     dispatch,
     frames,
     memory,
+    sending,
     sharing,
     signals,
     threads,
@@ -40,9 +41,10 @@ _RUNTIME = (
     frames.more_stack,
     frames.less_stack,
     frames.note_caller,
-    dispatch.send,
-    dispatch.catch,
-    boxing.box_array,
+    sending.send,
+    sending.catch,
+    cpython.run_loop,
+    boxing.box_handle,
     unboxing.take_numbers,
     sharing.array_malloc,
     sharing.array_calloc,
@@ -92,6 +94,8 @@ def runtime_symbol(name: str) -> int:
 def _external(symbol: str) -> int:
     """The address of `module:name`, a function that a Cython module or a shared library exports."""
     path, _, name = symbol.rpartition(":")
+    if path.startswith("runtime"):  # the rest tells apart the signatures that it is declared with
+        return runtime_symbol(name)
     if path == "numpy.dtype":
         return cpython.dtype_function(name)
     if path.startswith("/"):  # a user's library; or, if that is all, the process itself

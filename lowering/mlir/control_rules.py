@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from malt.ir.types import Atom, Aval, is_handle, is_literal
 from malt.ir.walk import equations, regions
 from malt.lowering.mlir import custom
 from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, Part, lowers
-from malt.lowering.mlir.memory_rules import lent, pointer_to, to_memory
+from malt.lowering.mlir.memory_rules import from_memory, lent, pointer_to, to_memory
 from malt.lowering.mlir.writer import (
     POINTER,
     descriptor_type,
@@ -179,17 +181,26 @@ def _parallel(emitter: Emitter, eqn: JaxprEqn) -> None:
         emitter.call(EXIT_MARKER, [(status, "i32")])
 
 
+def _offsets(values: Sequence[Atom]) -> Iterator[int]:
+    """Where in the context each value of a message is."""
+    sizes = (
+        descriptor_words(len(each.aval.shape)) if is_handle(each) else scalar_words(each.aval.dtype)
+        for each in values
+    )
+    return (WORD * words for words in itertools.accumulate(sizes, initial=Context.OUTBOX))
+
+
+def _in_outbox(emitter: Emitter, offset: int) -> str:
+    return emitter.value(f"llvm.getelementptr {CONTEXT}[{offset}] : (!llvm.ptr) -> !llvm.ptr, i8")
+
+
 def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:
     """Write values to the outbox, and give the number of their message."""
 
     def put(name: str, kind: str, offset: int) -> None:
-        place = emitter.value(
-            f"llvm.getelementptr {CONTEXT}[{offset}] : (!llvm.ptr) -> !llvm.ptr, i8"
-        )
-        emitter.line(f"llvm.store {name}, {place} : {kind}, !llvm.ptr")
+        emitter.line(f"llvm.store {name}, {_in_outbox(emitter, offset)} : {kind}, !llvm.ptr")
 
-    offset = WORD * Context.OUTBOX
-    for atom in values:
+    for atom, offset in zip(values, _offsets(values)):
         name, aval = emitter.name(atom), atom.aval
         if is_handle(atom):
             put(emitter.descriptor(name, aval), descriptor_type(aval), offset)
@@ -200,9 +211,6 @@ def _post(emitter: Emitter, eqn: JaxprEqn, values: Sequence[Atom]) -> int:
                 put(piece, scalar_type(part), offset + position * part.itemsize)
         else:
             put(to_memory(emitter, name, aval.dtype), element_type(aval.dtype), offset)
-        offset += WORD * (
-            descriptor_words(len(aval.shape)) if is_handle(atom) else scalar_words(aval.dtype)
-        )
     emitter.messages.append(eqn.params["message"])
     return len(emitter.messages) - 1
 
@@ -220,7 +228,27 @@ def _exit(emitter: Emitter, eqn: JaxprEqn) -> None:
 def _send(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     number = emitter.constant(_post(emitter, eqn, eqn.invars), _INT32)
     raised = emitter.call("malt_send", [(CONTEXT, "!llvm.ptr"), (number, "i32")], "i32")
-    return _after_host(emitter, raised, is_caught=bool(eqn.outvars))
+    has_raised = _after_host(emitter, raised, is_caught=bool(eqn.outvars))
+    answer = eqn.outvars[1:]
+    return [*has_raised, *map(functools.partial(_take, emitter), answer, _offsets(answer))]
+
+
+def _take(emitter: Emitter, var: Atom, offset: int) -> str:
+    """Read a value from the outbox."""
+
+    def get(kind: str, shift: int = 0) -> str:
+        return emitter.value(
+            f"llvm.load {_in_outbox(emitter, offset + shift)} : {POINTER} -> {kind}"
+        )
+
+    aval = var.aval
+    if is_handle(var):
+        return emitter.from_descriptor(get(descriptor_type(aval)), aval)
+    if aval.dtype.kind != "c":
+        return from_memory(emitter, get(element_type(aval.dtype)), aval.dtype)
+    part = part_of(aval.dtype)
+    real, imag = get(scalar_type(part)), get(scalar_type(part), part.itemsize)
+    return emitter.value(f"complex.create {real}, {imag} : {type_of(aval)}")
 
 
 def _after_host(emitter: Emitter, raised: str, is_caught: bool) -> list[str]:

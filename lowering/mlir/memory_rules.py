@@ -34,7 +34,7 @@ def to_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
     return emitter.value(f"arith.extui {name} : i1 to i8") if dtype.kind == "b" else name
 
 
-def _from_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
+def from_memory(emitter: Emitter, name: str, dtype: np.dtype) -> str:
     if dtype.kind != "b":
         return name
     return emitter.value(f"arith.cmpi ne, {name}, {emitter.constant(0, _BYTE)} : i8")
@@ -115,7 +115,7 @@ def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Aval) -> None:
             f"^bb0({', '.join(f'{e}: {element_type(d)}' for e, d in zip(elements, dtypes))}):"
         )
         for load, element, dtype in zip(inputs.values(), elements, dtypes):
-            emitter.names[load.outvars[0]] = _from_memory(emitter, element, dtype)
+            emitter.names[load.outvars[0]] = from_memory(emitter, element, dtype)
         used = {
             var
             for n, inner in enumerate(body.eqns)
@@ -244,7 +244,7 @@ def _place(emitter: Emitter, handle: Atom, index: Sequence[Atom]) -> str:
 @lowers(p.load)
 def _load(emitter: Emitter, eqn: JaxprEqn) -> str:
     handle, *index = eqn.invars
-    return _from_memory(
+    return from_memory(
         emitter, emitter.value(f"memref.load {_place(emitter, handle, index)}"), handle.aval.dtype
     )
 

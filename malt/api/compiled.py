@@ -48,7 +48,7 @@ class CompiledFunction:
         if self._function.shows_source and options.autograph and plain:
             from malt.rewriter.driver import rewrite
 
-            _briefly(lambda: self._function.show([rewrite(plain)]))
+            _briefly(lambda: self._function.show([rewrite(plain, gates=True)]))
 
     def _call(self, /, *args: object, **kwargs: object) -> Any:
         """Every call that no native entry takes."""
@@ -169,6 +169,7 @@ def compile(
     keep_intermediate: bool | str | os.PathLike[str] = False,
     show_transformed: bool = False,
     max_work: float = 30,
+    nopython: bool = False,
 ) -> Any:
     """Compile a function to machine code, as `@compile` or `@compile(...)`.
 
@@ -186,6 +187,7 @@ def compile(
         keep_intermediate: Write every stage to files, in this folder or in `malt_stages`.
         show_transformed: Print the rewritten source.
         max_work: How much work one compilation may take. It is counted, in units of about a second.
+        nopython: Refuse every line that would call into the interpreter.
     """
     _warn_of_namesake()
     passes = (passes,) if isinstance(passes, str) or callable(passes) else tuple(passes)
@@ -211,6 +213,7 @@ def compile(
         keep_intermediate=keep_intermediate,
         show_transformed=show_transformed,
         max_work=max_work,
+        nopython=nopython,
     )
 
     def decorate(function: object) -> Any:

@@ -21,6 +21,7 @@ from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import Mixed, as_promoted
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import items_of
 from malt.tracing.values.wide import Wide
@@ -113,6 +114,8 @@ def normalised(tree: Tree, stacks_lists: bool) -> Any:
         value = as_one_array(adopt(_as_one_number(value)), _refuse_empty)
         if isinstance(value, Opaque):
             value.needed()
+        if isinstance(value, Remote):
+            refuse("an object that the interpreter holds has no derivative", "pass an array")
         if objects.is_on_heap(value) and (not stacks_lists or state(Imports).has(value)):
             refuse(
                 "a transformed function takes or gives a linked or shared object",

@@ -47,9 +47,12 @@ class Stats:
 
 
 class Function:
-    def __init__(self, python: Callable[..., object], options: Options) -> None:
-        self.python, self.options = python, options
-        self.name: str = getattr(python, "__name__", "function")
+    def __init__(
+        self, python: Callable[..., object], options: Options, place: Location | None = None
+    ) -> None:
+        """A part of another function, which is compiled apart, has the `place` of that part."""
+        self.python, self.options, self._place = python, options, place
+        self.name: str = place.function if place else getattr(python, "__name__", "function")
         self.binder = Binder(python, options)
         self.stats = Stats()
         self.lock = threading.RLock()
@@ -64,6 +67,8 @@ class Function:
 
     @property
     def definition(self) -> Location | None:
+        if self._place is not None:
+            return self._place
         function: Any = self.python
         while not hasattr(function, "__code__"):
             inner = (getattr(function, name, None) for name in ("__wrapped__", "fun", "func"))

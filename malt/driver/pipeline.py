@@ -31,6 +31,7 @@ from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
 from malt.runtime.native.layout import Header
 from malt.runtime.tally import Tally
+from malt.tracing.control.attempts import Traced
 
 _LONG_CALL = 2000
 """From about this many operations, a call releases the GIL."""
@@ -157,7 +158,7 @@ class Pipeline:
         code = self.object_code
         return " ".join(self._kernels).encode() + b"\n" + code
 
-    def load(self, tally: Tally, holds_gil: bool, raised_flags: frozenset[str]) -> Executable:
+    def load(self, tally: Tally, traced: Traced) -> Executable:
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
             key = (self._text, str(self._arguments_overlap), repr(self._target))
@@ -175,8 +176,11 @@ class Pipeline:
                 f"the code calls a function that this process does not have ({error})",
                 "define it in the module, or call it with `malt.extend.c_function`",
             ) from None
-        releases_gil = not holds_gil and most_work(self.jaxpr) > _LONG_CALL
-        return Executable(library, self.messages, self.apart, releases_gil, tally, raised_flags)
+        releases_gil = not traced.holds_gil and most_work(self.jaxpr) > _LONG_CALL
+        sources = traced.assumptions.watched() if traced.python_lines else []
+        return Executable(
+            library, self.messages, self.apart, releases_gil, tally, traced.raised_flags, sources
+        )
 
 
 @functools.cache

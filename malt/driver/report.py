@@ -11,8 +11,9 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.linking import bodies_of, every_equation
 from malt.ir.placement import stack_buffers
-from malt.ir.walk import location_of
+from malt.ir.walk import has_answer, location_of
 from malt.lowering.mlir.writer import FIRST_NUMBER
+from malt.runtime.native.layout import SHARE
 
 _VECTOR_INSTRUCTION = re.compile(r"^  .*<\d+ x \w+>.*!dbg (!\d+)", re.MULTILINE)
 _DEBUG_LOCATION = re.compile(r"^(!\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.MULTILINE)
@@ -61,8 +62,12 @@ def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
         yield f"calls `{eqn.params['callee']}`, which is compiled apart"
     elif op is p.unshare:
         yield "copied unless it is the only reference"
-    elif op is p.extern:
+    elif op is p.extern and eqn.params["symbol"] != SHARE:
         name = eqn.params["symbol"].rpartition(":")[2]
         yield f"calls {name.removeprefix('scipy_').removesuffix('_64_')}"
+    elif has_answer(eqn) and eqn.params["message"].request.counter:
+        yield "calls into the interpreter"
+    elif op is p.exit_ and eqn.params["message"].label == "Foreign":
+        return
     elif op is p.exit_ and eqn.params["message"].label != "return":
         yield f"checked for {eqn.params['message'].label}"

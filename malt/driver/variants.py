@@ -11,6 +11,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from malt.driver import entries, frontend, progress
 from malt.driver.function import Function
 from malt.driver.pipeline import Pipeline
 from malt.driver.stages import Stages
+from malt.driver.workshop import Parts
+from malt.errors import Location
 from malt.limits import deep_stack
 from malt.options import is_set
 from malt.runtime.entry import TRUSTED_PREFIX, Entry, Executable, make_entry
@@ -28,6 +31,7 @@ from malt.runtime.tracebacks import hide_own_frames
 from malt.signature import generators, recompilation
 from malt.signature.columns import CONTAINERS
 from malt.signature.structure import Columns, Flattener, Structure
+from malt.tracing.control import calls
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
 
@@ -53,7 +57,7 @@ class _Version:
         stats = self._function.stats
         arguments_overlap |= self.traced.has_hidden_arrays
         pipeline = Pipeline(self.traced.jaxpr, self._function.options, arguments_overlap)
-        executable = pipeline.load(stats._tally, self.traced.holds_gil, self.traced.raised_flags)
+        executable = pipeline.load(stats._tally, self.traced)
         if pipeline.was_cached:
             stats.cache_hits += 1
         else:
@@ -87,14 +91,21 @@ class _Version:
             raise
 
 
+def _call_first(function: object, /, *args: object, **kwargs: object) -> object:
+    """What is traced for a part that is compiled apart."""
+    return calls.call(function, *args, **kwargs)
+
+
 class Variants:
-    def __init__(self, function: Function, slow_path: Entry | None = None) -> None:
+    def __init__(
+        self, function: Function, slow_path: Entry | None = None, policy: Policy | None = None
+    ) -> None:
         """A call that no native entry takes goes to `slow_path`, which is to `prepare` it."""
         self._function = function
         self._slow_path = slow_path or self._call
         self.front = self._slow_path
         """The head of the chain."""
-        self._policy = Policy(function.options.dynamic)
+        self._policy = policy or Policy(function.options.dynamic, workshop=self._new_workshop())
         self._versions: dict[Hashable, list[_Version]] = {}
         self._installed: set[Hashable] = set()
         self._declined = weakref.WeakSet[_Version]()
@@ -102,6 +113,20 @@ class Variants:
         self._lengths: set[tuple[int, ...]] = set()
         self._structures: _Structures | None = None
         self.latest: Traced
+
+    def _new_workshop(self) -> Parts:
+        options = self._function.options.for_other_arguments()
+
+        def new_variants(place: Location | None, has_learned: bool, slow_path: Entry) -> Variants:
+            policy = Policy(options.dynamic, has_learned=has_learned, workshop=workshop)
+            return Variants(Function(_call_first, options, place), slow_path, policy)
+
+        workshop = Parts(self._function.stats._tally, new_variants)
+        return workshop
+
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        return self._function.lock
 
     @property
     def has_native_entry(self) -> bool:
@@ -140,12 +165,8 @@ class Variants:
                 traced = self._trace(positional, named)
                 if self._policy.columns is not arguments.columns:  # the trace has changed them
                     arguments = Flattener(self._policy.columns)
-                    key = (
-                        tuple(named),
-                        tuple(map(arguments.flatten, values)),
-                        flags,
-                        arguments.columns,
-                    )
+                    structures = tuple(map(arguments.flatten, values))
+                    key = (tuple(named), structures, flags, arguments.columns)
                     versions = self._versions.setdefault(key, [])
                 inputs = traced.assumptions.first_inputs(arguments)
                 version = _Version(function, traced)

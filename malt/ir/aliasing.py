@@ -8,7 +8,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.types import as_var, handle_type, is_handle, scalar
-from malt.ir.walk import equations, handle_of, regions, state_of, written_by
+from malt.ir.walk import equations, handle_of, has_answer, regions, state_of, written_by
 
 
 class Aliasing:
@@ -24,7 +24,7 @@ class Aliasing:
         self._tables: dict[Var, Var] = {}
         self._repeating: set[Var] = set()
         self._unknown: set[Var] = set()
-        """The results of calls that may give any handle which is in a table."""
+        """The results of calls and sends that may give any handle which is in a table."""
         self._made: dict[int, dict[int, Var]] = {}
         self._writes_items = False
         self._count = 0
@@ -54,6 +54,9 @@ class Aliasing:
                 self._tables[eqn.outvars[0]] = handle_of(eqn)
             elif op is p.call:
                 self._scan_call(eqn)
+            elif has_answer(eqn):  # the host is like a table
+                self._stashed += filter(is_handle, eqn.invars)
+                self._unknown.update(filter(is_handle, eqn.outvars))
             elif op is p.if_:
                 then, otherwise = regions(eqn)
                 for result, yes, no in zip(eqn.outvars, then.outvars, otherwise.outvars):

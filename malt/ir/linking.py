@@ -14,7 +14,7 @@ from malt.ir.callee import Callee
 from malt.ir.costs import typical_work
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.types import is_handle
-from malt.ir.walk import FreeVariables, body_of, equations, location_of, with_regions
+from malt.ir.walk import FreeVariables, body_of, equations, has_answer, location_of, with_regions
 from malt.runtime.native.layout import PART_OUTBOX
 
 Bodies = Mapping[Callee, Jaxpr]
@@ -103,7 +103,9 @@ def _summarise(bodies: Bodies) -> None:
         callee.parameters = [var.aval for var in body.invars]
         callee.origins = [frozenset() for _ in callee.results]
         callee.is_recursive = callee in reached
-        callee.has_tables = any(eqn.primitive in (p.stash, p.fetch) for eqn in inside)
+        callee.has_tables = any(
+            eqn.primitive in (p.stash, p.fetch) or has_answer(eqn) for eqn in inside
+        )
         callee.is_reentrant = all(map(_is_reentrant, inside))
         callee.work = typical_work(body)
     while any([_widen(callee, body) for callee, body in bodies.items()]):  # noqa: C419

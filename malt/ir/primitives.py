@@ -314,7 +314,8 @@ send = Op(
     "send",
     "*values",
     "Hands values to the host in the middle of a call, and ends that if the host raises. With a "
-    "result, it gives whether the host raised instead.",
+    "result, it gives whether the host raised instead. Further results are the host's answer; the "
+    "host then shares the arrays, and may use them in any later `send`.",
     rules.send,
     Effect.WRITE,
     parameters=[_MESSAGE, _WRITES],

@@ -267,7 +267,7 @@ def exit_(eqn: JaxprEqn) -> None:
 
 
 def send(eqn: JaxprEqn) -> None:
-    _match(eqn.outvars, [scalar(BOOL)][: len(eqn.outvars)], "its results")
+    _match(eqn.outvars[:1], [scalar(BOOL)][: len(eqn.outvars)], "its first result")
 
 
 def poll(eqn: JaxprEqn) -> None:

@@ -63,6 +63,11 @@ def written_by(eqn: JaxprEqn) -> list[Var]:
     return [as_var(eqn.invars[position]) for position in positions]
 
 
+def has_answer(eqn: JaxprEqn) -> bool:
+    """Whether it is a `send` that shares its arrays with the host."""
+    return eqn.primitive is p.send and len(eqn.outvars) > 1
+
+
 def trip_counts(eqn: JaxprEqn) -> list[Atom]:
     """The lengths of the counted loops that an equation is."""
     counts = eqn.primitive.counts

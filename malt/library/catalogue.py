@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from malt.library.core import arguments, coercion, float_errors, registry
 from malt.library.numpy.arrays import applying, gather, indexing, reshaping
+from malt.library.numpy.maths import compiled_ufuncs
 from malt.library.python import (
     builtin_sequences,
     cursors,
@@ -13,20 +19,41 @@ from malt.library.python import (
     string_methods,
     wide_integers,
 )
+from malt.tracing.control import interpreter
+from malt.tracing.core.protocols import Implementation
+from malt.tracing.values.union import Union, split_unions
+
+
+def _unless_remote(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*operands: object) -> Any:
+        if not interpreter.holds_remote(operands):
+            return own(*operands)
+        if any(isinstance(each, Union) and not each.is_numeric for each in operands):
+            return split_unions(run, *operands)
+        return interpreter.operate(name, *operands)
+
+    return run
+
+
+def _lookup(function: object) -> Implementation | None:
+    found = registry.lookup(function)
+    is_other_ufunc = found is None and isinstance(function, np.ufunc)
+    return compiled_ufuncs.implementation(function) if is_other_ufunc else found
 
 
 class Catalogue:
     """The `Library` of every trace."""
 
-    lookup = staticmethod(registry.lookup)
+    lookup = staticmethod(_lookup)
     method = staticmethod(registry.METHODS.get)
     attribute = staticmethod(registry.ATTRIBUTES.get)
     stand_in = staticmethod(registry.stand_in)
+    remote_attribute = staticmethod(registry.remote_attribute)
     as_array = staticmethod(coercion.as_array)
     as_index = staticmethod(coercion.as_index)
     vectorized = staticmethod(applying.invoke_vectorized)
-    get_item = staticmethod(gather.get_item)
-    set_item = staticmethod(gather.set_item)
+    get_item = staticmethod(_unless_remote("getitem", gather.get_item))
+    set_item = staticmethod(_unless_remote("setitem", gather.set_item))
     slice_bounds = staticmethod(indexing.slice_bounds)
     reshape_in_place = staticmethod(reshaping.reshape_in_place)
     repeat_list = staticmethod(builtin_sequences.repeat_list)

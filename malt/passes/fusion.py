@@ -22,6 +22,7 @@ from malt.ir.walk import (
     body_of,
     equations,
     handle_of,
+    has_answer,
     index_of,
     is_array_operation,
     regions,
@@ -126,6 +127,7 @@ class _Analysis:
             else:
                 self._escaping.update(atom for atom in eqn.invars if is_handle(atom))
             targets = [handle_of(eqn)] if op is p.unshare else written_by(eqn)
+            targets += eqn.outvars[-1:] if has_answer(eqn) else ()  # which may be any shared array
             self._writes += [(position, target, eqn) for target in targets]
             if op is p.generate and not any(loop.eqn.primitive is p.generate for loop in loops):
                 self._producers.append(eqn)

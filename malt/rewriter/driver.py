@@ -15,7 +15,7 @@ import gast
 
 from malt.errors import CompileError, Location
 from malt.limits import deep_stack, too_deep
-from malt.rewriter import nodes, source, syntax
+from malt.rewriter import attributes, nodes, source, syntax
 from malt.rewriter.calls import Calls
 from malt.rewriter.classes import Classes
 from malt.rewriter.comprehensions import Comprehensions
@@ -79,22 +79,25 @@ class Rewritten:
         return FunctionType(self.code, namespace, closure=closure)
 
 
-_cache: weakref.WeakKeyDictionary[CodeType, dict[tuple[str, bool], Rewritten]] = (
+_cache: weakref.WeakKeyDictionary[CodeType, dict[tuple[str, bool, bool], Rewritten]] = (
     weakref.WeakKeyDictionary()
 )
 _outputs: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
-def rewrite(function: FunctionType, watches_views: bool = False) -> Rewritten:
+def rewrite(function: FunctionType, watches_views: bool = False, gates: bool = False) -> Rewritten:
     """Rewrite a function. Raises `CompileError` if it has no source or cannot be rewritten.
 
-    With `watches_views`, every subscript and `.T` goes through an operator.
+    With `watches_views`, every subscript and `.T` goes through an operator. With `gates`, the
+    owner of every attribute does.
     """
     code = function.__code__
     versions = _cache.setdefault(code, {})
-    if (key := (code.co_filename, watches_views)) not in versions:  # two files' code can be equal
+    if (
+        key := (code.co_filename, watches_views, gates)
+    ) not in versions:  # two files' code can be equal
         named = source.with_its_file(code)
-        versions[key] = _rewrite_if_shallow(named, function.__globals__, watches_views)
+        versions[key] = _rewrite_if_shallow(named, function.__globals__, watches_views, gates)
     return versions[key]
 
 
@@ -104,9 +107,11 @@ def is_rewritten(code: CodeType) -> bool:
 
 
 @deep_stack()
-def _rewrite_if_shallow(code: CodeType, namespace: dict[str, object], views: bool) -> Rewritten:
+def _rewrite_if_shallow(
+    code: CodeType, namespace: dict[str, object], views: bool, gates: bool
+) -> Rewritten:
     try:
-        return _rewrite(code, namespace, views)
+        return _rewrite(code, namespace, views, gates)
     except RecursionError:
         raise too_deep(Location(code.co_filename, code.co_firstlineno, code.co_name)) from None
     except CompileError as error:  # the passes know only the line
@@ -114,7 +119,9 @@ def _rewrite_if_shallow(code: CodeType, namespace: dict[str, object], views: boo
         raise
 
 
-def _rewrite(code: CodeType, namespace: dict[str, object], watches_views: bool) -> Rewritten:
+def _rewrite(
+    code: CodeType, namespace: dict[str, object], watches_views: bool, gates: bool
+) -> Rewritten:
     definition = copy.copy(source.find_definition(code, namespace))
     # The function object already holds what its decorators and defaults evaluated to.
     if not isinstance(definition, ast.Lambda):
@@ -132,7 +139,8 @@ def _rewrite(code: CodeType, namespace: dict[str, object], watches_views: bool) 
         nodes.fill_positions(tree)
     tree.args.defaults, tree.args.kw_defaults = signature.defaults, signature.kw_defaults
     result = gast.gast_to_ast(tree)
-    compiled = _named_after(_compile(result, code, names.operators), code.co_name, names.made)
+    final = attributes.gated(result, names.operators) if gates else result
+    compiled = _named_after(_compile(final, code, names.operators), code.co_name, names.made)
     _outputs.update((id(each), each) for each in source.nested_code(compiled))
     return Rewritten(result, compiled, names.operators)
 

@@ -210,6 +210,10 @@ class Operators:
 
     # Containers
 
+    def owner(self, value: object) -> object:
+        """What stands for a value whose attribute is about to be read or assigned."""
+        return value
+
     def at(self, container: object) -> object:
         return container
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,7 +37,7 @@ class Leaf:
     def accepts(self, value: object) -> bool:
         if not self.is_passed:
             return objects.identical(self.value, value)
-        return all(
+        return not self.shape or all(
             want in (None, have) for want, have in zip(self.shape, getattr(value, "shape", ()))
         )
 
@@ -65,6 +66,16 @@ class Assumptions:
         found: list[Any] = leaves.copy()
         for position in self.strings:
             found[position] = codes_of(found[position])
+        return found
+
+    def watched(self) -> list[tuple[object, str, object]]:
+        """Where the code has read data outside, and for a list or a dict its class."""
+        found = []
+        for source, structure in self.sources:
+            value = source.read()
+            if structure[0] != "is" and not callable(value) and not inspect.ismodule(value):
+                is_sized = type(value) in (list, dict) and structure[0] != "reference"
+                found.append((source.holder, source.name, type(value) if is_sized else None))
         return found
 
     def match(self, arguments: Flattener) -> Flattener | None:

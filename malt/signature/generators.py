@@ -89,3 +89,14 @@ def locks_of(objects: Iterable[object]) -> tuple[Callable[[], object], ...]:
             locks[id(each._bit_generator.lock)] = each._bit_generator.lock
     _LOCKS.update(locks.values())
     return tuple(m for _, lock in sorted(locks.items()) for m in (lock.acquire, lock.release))
+
+
+def words_keeping(source: np.random.Generator | np.random.RandomState) -> np.ndarray:
+    """Like `words_of`, and they keep the source alive."""
+    words = words_of(source)
+    words.base.obj.source = source  # type: ignore[union-attr]
+    return words
+
+
+def owner_of(words: Any) -> object:
+    return words.base.obj.source

@@ -12,6 +12,8 @@ import array
 import collections
 import enum
 import functools
+import inspect
+import numbers
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -20,6 +22,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import DTYPES
 
 T = TypeVar("T")
 
@@ -106,9 +109,47 @@ def fits_a_record(cls: type) -> bool:
     """Whether it is a class of the user's whose instances can live on the heap."""
     if not is_record(cls) or issubclass(cls, (Stateful, *_NAMESPACES)):
         return False
-    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-    hooks = ["__getattribute__", "__del__", *([] if is_frozen else ["__setattr__", "__delattr__"])]
+    hooks = [
+        "__getattribute__",
+        "__del__",
+        *([] if is_frozen(cls) else ["__setattr__", "__delattr__"]),
+    ]
     return not any(is_users_method(cls, name) for name in hooks)
+
+
+def is_frozen(cls: type) -> bool:
+    return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+
+
+_UNCHANGING = (
+    *(str, bytes, range, frozenset, types.NoneType, types.EllipsisType, types.CodeType, type),
+    *(np.dtype, np.finfo, np.iinfo, np.ufunc, enum.Enum, numbers.Number, types.ModuleType),
+    *(types.MethodWrapperType, types.GenericAlias, types.UnionType, types.NotImplementedType),
+)
+_OF_CONSTANTS = ("jax", "typing", "malt", "operator", "optax", "flax", "equinox", "chex")
+_OF_FUNCTIONS = ("cache_info", "recompile", "cast_python_value")
+"""What marks a cached function, one under Numba, and one of Numba's types."""
+_TOOLS = {
+    "numpy.lib._index_tricks_impl",
+    "scipy.stats._continuous_distns",
+    "scipy.stats._discrete_distns",
+}
+
+
+def has_hidden_state(value: object) -> bool:
+    """Whether it is another library's object, whose contents malt cannot follow."""
+    if isinstance(value, np.generic):
+        return value.dtype not in DTYPES and not isinstance(value, str | bytes)
+    module = type(value).__module__
+    if (
+        isinstance(value, _UNCHANGING)
+        or module.partition(".")[0].removesuffix("lib") in _OF_CONSTANTS
+    ):
+        return False
+    is_function = inspect.isroutine(value) or any(
+        hasattr(type(value), name) for name in _OF_FUNCTIONS
+    )
+    return not is_function and module not in _TOOLS
 
 
 def is_mutable(value: object) -> bool:
@@ -205,6 +246,9 @@ def set_slot(node: object, key: Any, value: object) -> None:
             del node.cell_contents
     elif isinstance(node, dict | list) and not isinstance(node, Stateful):
         node[key] = value
+    elif isinstance(node, type):
+        if value is not UNBOUND:
+            setattr(node, key, value)
     elif isinstance(node, BaseException) and key in _LINKS:
         if value is not linked(node, key):
             is_plain = value is None or isinstance(value, BaseException)

@@ -20,6 +20,8 @@ def _described(structure: Structure) -> str:
         return f"a {access}{rank}-d {short_name(dtype)} array{order}"
     if structure[0] == "text" or structure[0] == "bytes":
         return "a `str`" if structure[0] == "text" else "`bytes`"
+    if structure[0] == "reference":
+        return structure[2]
     if structure[0] == "bulk":
         return "a large container"
     if structure[0] == "wide":

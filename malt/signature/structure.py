@@ -27,6 +27,7 @@ from malt.signature.columns import CONTAINERS, NUMBERS, Bulk, Description, Irreg
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
 _OPERATORS = {*vars(int), *vars(float)} - {*vars(object), "__getnewargs__"} | {"__eq__", "__lt__"}
 _PLAIN_KEYS = frozenset([str, int, float, bool])
+TAKE_OUT = "take the numbers and arrays out of it before calling the compiled function"
 _LONG = 32
 """A longer container is passed in columns; or as an array, if it lists numbers of one type."""
 _DEEPEST_COPIED = 150
@@ -49,7 +50,7 @@ class Constant:
         if not isinstance(other, Constant):
             return False
         a, b = self.value, other.value
-        return a is b or (isinstance(a, _BY_VALUE) and type(a) is type(b) and a == b)
+        return a is b or (isinstance(a, _BY_VALUE) and _types_in(a) == _types_in(b) and a == b)
 
 
 # Structures are plain tuples, which are the quickest to make and to compare.
@@ -61,7 +62,7 @@ Unsupported = tuple[Literal["unsupported"], str, str]
 MutableStructure = (
     tuple[Literal["numbers"], type]
     | tuple[Literal["packed"], str]
-    | tuple[Literal["set"], tuple[Hashable, ...]]
+    | tuple[Literal["set"], tuple[Hashable, ...], Hashable]
     | tuple[Literal["object"], type, "_Keys", object, tuple["Structure", ...]]
 )
 Structure = (
@@ -74,6 +75,7 @@ Structure = (
     | tuple[Literal["member"], int]
     | tuple[Literal["bulk"], "Structure", tuple[Any, ...], tuple[Description, ...]]
     | tuple[Literal["text"]]
+    | tuple[Literal["reference"], type, str, str]
     | tuple[Literal["bytes"]]
     | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
@@ -83,7 +85,7 @@ Structure = (
 )
 Identity = tuple[Literal["is"], object]
 """In place of a structure: all that matters is that the value is this very object."""
-_Keys = tuple[tuple[Hashable, ...], tuple[type, ...]]
+_Keys = tuple[tuple[Hashable, ...], tuple[Hashable, ...]]
 """The keys of an object's slots, and for a dict their types."""
 
 
@@ -97,8 +99,11 @@ class KeyObject:
 class Columns(enum.IntEnum):
     """Which containers and objects are passed in columns, and live on the heap in compiled code."""
 
-    NONE, LARGE, MOST, ALL = range(4)
-    """`MOST` leaves out a short dict with strings for keys, as it is likely to hold settings."""
+    HOSTED, NONE, LARGE, MOST, ALL = range(5)
+    """`MOST` leaves out a short dict with strings for keys, as it is likely to hold settings.
+
+    With `HOSTED` nothing is copied either: compiled code only has references.
+    """
 
 
 class _TooMuch(Exception):
@@ -151,7 +156,7 @@ class Flattener:
 
     def flatten(self, value: object, captured: bool = False) -> Structure:
         """Add an argument, or a value that the code reads from a global or a closure."""
-        if self.columns is Columns.NONE or not (
+        if self.columns <= Columns.NONE or not (
             isinstance(value, tuple) or objects.is_mutable(value) or callable(value)
         ):
             self._now = Columns.NONE
@@ -207,25 +212,48 @@ class Flattener:
             self.leaves.append(value)
             return ("number", cls)
         if isinstance(value, np.ndarray):
-            return self._array(value)
+            return self._or_reference(value, self._array(value))
         if isinstance(value, tuple):
             if len(value) > _LONG and captured and all(type(item) in NUMBERS for item in value):
                 return ("constant", Constant(value))
             return ("tuple", cls, tuple(self._flatten(item, captured) for item in value))
         if objects.is_mutable(value) or cls in generators.CLASSES:
-            return self._object(value, captured)
+            if self.columns is Columns.HOSTED and _can_be_hosted(value):
+                return self._reference(value)
+            return self._or_reference(value, self._object(value, captured))
         if is_jax_array(value) or _is_tracer(value):
             return self._jax(value)
         if isinstance(value, int | float | complex | np.number) and _has_own_arithmetic(cls):
-            return unsupported(f"a `{cls.__name__}`, which has its own arithmetic,", "convert it")
+            return self._reference(
+                value, f"a `{cls.__name__}`, which has its own arithmetic,", "convert it"
+            )
         parts = _parts(value, captured)
         if parts is None:
-            return ("constant", Constant(value))
+            return (
+                self._reference(value)
+                if objects.has_hidden_state(value)
+                else ("constant", Constant(value))
+            )
         return (
             "callable",
             cls,
             Constant(getattr(value, "__globals__", None) if cls is types.FunctionType else None),
             self._flatten(parts, captured),
+        )
+
+    def _reference(self, value: object, what: str = "", hint: str = TAKE_OUT) -> Structure:
+        """For what only the interpreter can use. `what` and `hint` are for where there is none."""
+        self.leaves.append(value)
+        return (
+            "reference",
+            type(value),
+            what or f"an object of type `{type(value).__name__}`",
+            hint,
+        )
+
+    def _or_reference(self, value: object, structure: Structure) -> Structure:
+        return (
+            self._reference(value, *structure[1:]) if structure[0] == "unsupported" else structure
         )
 
     def _array(self, value: np.ndarray) -> ArrayStructure | Unsupported:
@@ -294,9 +322,9 @@ class Flattener:
             return ("packed", typecode)
         slots = objects.slots(value)
         if isinstance(value, set):
-            return ("set", tuple(map(self._key, value)))
+            return ("set", tuple(map(self._key, value)), _types_in(value))
         # The keys' types matter too: 1, 1.0 and True are equal.
-        key_types = tuple(map(type, slots)) if isinstance(value, dict) else ()
+        key_types = tuple(map(_types_in, slots)) if isinstance(value, dict) else ()
         keys = (
             tuple(slots if _PLAIN_KEYS.issuperset(key_types) else map(self._key, slots)),
             key_types,
@@ -317,6 +345,18 @@ class Flattener:
         if objects.is_mutable(key) and type(key).__hash__ is object.__hash__:
             return KeyObject(self._object(key, captured=True))
         return key
+
+
+def _types_in(value: Any) -> Hashable:
+    """Equal keys may still differ in these, as 2 and 2.0 do."""
+    return (
+        tuple(map(_types_in, value)) if isinstance(value, tuple | set | frozenset) else type(value)
+    )
+
+
+def _can_be_hosted(value: object) -> bool:
+    is_fixed = isinstance(value, (types.CellType, *generators.CLASSES))
+    return not is_fixed and not objects.is_frozen(type(value))
 
 
 def is_jax_array(value: object) -> bool:

@@ -71,7 +71,7 @@ def _with_owner(context: Word, box: Word, array: Word, owner: Word) -> Word:
 
 
 @native("ppppl")
-def box_array(context: Word, box: Word, handle: Word, shares: Word) -> Word:
+def _array(context: Word, box: Word, handle: Word, shares: Word) -> Word:
     """A view of compiled code's memory if it `shares` that, and otherwise a copy."""
     rank = box[Box.COUNT]
     sizes = handle + WORD * Descriptor.SIZES
@@ -94,6 +94,14 @@ def box_array(context: Word, box: Word, handle: Word, shares: Word) -> Word:
     copy = py.copy_array(array, py.KEEP_ORDER)
     py.decref(array)
     return copy
+
+
+@native("ppppl")
+def box_handle(context: Word, box: Word, handle: Word, shares: Word) -> Word:
+    if box[Box.FORM] == Box.ARRAY:
+        return _array(context, box, handle, shares)
+    owner = handle[Descriptor.OWNER]
+    return new_reference(sharing.object_of(context, owner) if owner else address_of(py.none))
 
 
 @native("pppl")
@@ -185,13 +193,15 @@ def boxed(context: Word, box: Word, row: Word, shares: Word) -> Word:
         return py.new_long(slot[0])
     if form == Box.SCALAR:
         return py.new_scalar(slot, box[Box.OBJECT], 0)
-    if form == Box.ARRAY:
-        return box_array(context, box, slot, shares)
+    if form == Box.ARRAY or form == Box.REFERENCE:
+        return box_handle(context, box, slot, shares)
     if form == Box.EITHER:
         return boxed(context, _part(box, read_byte(slot) & 255), row, shares)
-    if form == Box.REFERENCE:
-        owner = slot[Descriptor.OWNER]
-        return new_reference(sharing.object_of(context, owner) if owner else address_of(py.none))
+    if form == Box.KEEP:
+        slot[0] = boxed(context, _part(box, 0), row, shares)
+        return slot[0]
+    if form == Box.AGAIN:
+        return new_reference(slot[0])
     if form == Box.RAW:
         return py.new_long(slot)
     return py.new_bool(read_byte(slot)) if form == Box.BOOL else py.new_complex(slot[0], slot[1])

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from malt.runtime.native.words import Native
+from malt.runtime.native.words import Indirect, Native, Word, native
 
 incref = Native("Py_IncRef", "vp")
 decref = Native("Py_DecRef", "vp")
 none = Native("_Py_NoneStruct", "v")
 true = Native("_Py_TrueStruct", "v")
 no_memory = Native("PyErr_NoMemory", "p")
+has_error = Native("PyErr_Occurred", "p")
 clear_error = Native("PyErr_Clear", "v")
 fetch_error = Native("PyErr_Fetch", "vppp")
 restore_error = Native("PyErr_Restore", "vppp")
@@ -77,6 +78,15 @@ class Object:
     """A tuple, a list and a dict have the first, and a list has the second."""
 
 
+_call_loop = Indirect("call_loop", "vppppp")
+
+
+@native("vppl")
+def run_loop(loop: Word, table: Word, count: Word) -> None:
+    """Of a ufunc. The table has the addresses of so many arrays, their length, and their steps."""
+    _call_loop(loop[0], table, table + 8 * count, table + 8 * (count + 1), loop[1])
+
+
 def symbols() -> dict[str, int]:
     """The address of everything above."""
     table = _numpy_table()
@@ -85,7 +95,7 @@ def symbols() -> dict[str, int]:
         if each in _NUMPY_API
         else ctypes.cast(ctypes.pythonapi[each.name], ctypes.c_void_p).value or 0
         for each in globals().values()
-        if isinstance(each, Native)
+        if type(each) is Native and each.source is None
     }
 
 

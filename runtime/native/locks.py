@@ -57,6 +57,8 @@ def take(locks: Word) -> Word:
 @native("lp")
 def take_back(locks: Word) -> Word:
     """Take them whatever happens. Gives whether an exception is set, from before or meanwhile."""
+    if not locks:
+        return py.has_error() != 0
     error = stack_words(3)
     py.fetch_error(error, error + WORD, error + 2 * WORD)
     while not take(locks):

@@ -11,7 +11,9 @@ class Table:
         6, 14
     )
     FRAME_WORDS, OUTBOX_WORDS, RELEASES_GIL, IS_CHECKED, HAS_PARTS = range(14, 19)
-    TALLY, THREADS, SPARES, ALLOCATOR, WATCH, ERRORS, RAISED_FLAGS, SIZE = range(19, 27)
+    TALLY, THREADS, SPARES, ALLOCATOR, WATCH, ERRORS, RAISED_FLAGS = range(19, 26)
+    SOURCE_COUNT, SOURCES, SIZE = range(26, 29)
+    """What a call into the interpreter must not change, as guards that expect a class."""
 
 
 class Input:
@@ -37,7 +39,12 @@ class Errors:
 
 
 class Message:
-    BOX, IS_DELIVERED, ANSWER_COUNT, ANSWERS, ANSWER_WORDS, COUNTER, SIZE = range(7)
+    BOX, IS_DELIVERED, ANSWER_COUNT, ANSWERS, ANSWER_WORDS = range(5)
+    COUNTER, WATCHES, NOTICES, HOOK, SIZE = range(5, 10)
+
+    GAVE, RAISED, STALE, IS_HOT = range(4)
+    """What the hook is told: one of the first results, an exception, a name, or a count."""
+    OFTEN = 1_000_000
 
 
 class Box:
@@ -46,4 +53,4 @@ class Box:
     FORM, SLOT, ROW_BYTES, OBJECT, COUNT, PARTS, ITEM_BYTES, FLAGS, SIZE = range(9)
 
     BOOL, INT, FLOAT, COMPLEX, SCALAR, ARRAY, RAW, REFERENCE = range(8)
-    CONSTANT, OUTSIDE, CAUGHT, TUPLE, LIST, ROWS, CALL, EITHER, STRING = range(8, 17)
+    CONSTANT, OUTSIDE, CAUGHT, TUPLE, LIST, ROWS, CALL, EITHER, STRING, KEEP, AGAIN = range(8, 19)

@@ -6,7 +6,7 @@ from malt.runtime.native import cpython as py
 from malt.runtime.native import host, memory, sharing
 from malt.runtime.native.cpython import Object
 from malt.runtime.native.layout import WORD, Context, Descriptor
-from malt.runtime.native.tables import Input, Message, Table
+from malt.runtime.native.tables import Guard, Input, Message, Table
 from malt.runtime.native.words import Word, address_of, native, read_int, stack_words
 
 _CODE_BYTES = 4
@@ -19,6 +19,19 @@ def _are_equal(value: Word, expected: Word) -> Word:
     if value[Object.TYPE] != expected[Object.TYPE]:
         return 0
     return py.compare(value, expected, py.PY_EQ) == 1
+
+
+@native("pp")
+def guarded(guard: Word) -> Word:
+    """What is now at the place of a guard, as a borrowed reference; or 0."""
+    if guard[Guard.IS_ITEM]:
+        return py.dict_item(guard[Guard.HOLDER], guard[Guard.NAME])
+    found = py.get_attribute(guard[Guard.HOLDER], guard[Guard.NAME])
+    if found:
+        py.decref(found)
+    else:
+        py.clear_error()
+    return found
 
 
 @native("ppppp")
@@ -236,6 +249,8 @@ def take_answer(context: Word, message: Word, value: Word) -> None:
                 slot[Descriptor.OWNER] = _take_text(context, value, slot)
             elif kind == Input.ARRAY or kind == Input.REFERENCE:
                 slot[Descriptor.OWNER] = sharing.hold(context, value)
+                if kind == Input.REFERENCE:
+                    slot[Descriptor.DATA] = slot[Descriptor.OWNER]
             else:
                 return
             if not slot[Descriptor.OWNER]:

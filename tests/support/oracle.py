@@ -178,9 +178,9 @@ def check_both(function, *calls, **options):
 
 
 def refusal(function, *args, **options):
-    """The `CompileError` that calling the compiled function must raise."""
+    """The `CompileError` that the compiled function must raise, by default under `nopython`."""
     with pytest.raises(malt.CompileError) as caught:
-        malt.compile(function, **options)(*args)
+        malt.compile(function, **{"nopython": True, **options})(*args)
     return caught.value
 
 

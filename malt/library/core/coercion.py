@@ -57,6 +57,7 @@ from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.packed import PackedList
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
@@ -109,6 +110,8 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return value if dtype is None or dtype == value.dtype else converted(value, dtype)
     if isinstance(value, Opaque):
         value.needed()
+    if isinstance(value, Remote):
+        value.needed("as an array, and the interpreter has it")
     if isinstance(value, np.ndarray):  # from code that is not rewritten, and may hold it still
         return as_array(_read_only(nests.constant(value)), dtype)
     if isinstance(value, Collection):
@@ -368,6 +371,8 @@ def as_index(value: object, error: type[Exception] = TypeError) -> Size:
     value = known(adopt(value))
     if isinstance(value, Wide):
         return limbs.narrowed(value)
+    if isinstance(value, Remote):
+        return current().control.interpreter.convert(operator.index, value)
     if isinstance(value, Mixed) and all(
         np.can_cast(d, INT) and d.kind != "b" for d in mixed.dtypes_of(value)
     ):

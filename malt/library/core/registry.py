@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 import threading
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from malt.runtime.handlers import uninterrupted
 from malt.tracing.core.protocols import Implementation
+from malt.tracing.values.remote import Remote
 
 F = TypeVar("F", bound=Callable[..., object])
 Key = TypeVar("Key")
@@ -21,6 +23,8 @@ FUNCTIONS: dict[object, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 """The methods of arrays, which NumPy scalars share."""
 ATTRIBUTES: dict[str, Callable[[Any], object]] = {}
+REMOTE_METHODS: dict[tuple[type, str], Callable[..., object]] = {}
+"""By class and name, those of objects that stay with the interpreter."""
 STAND_INS: dict[int, object] = {}
 """What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
 DEFERRED: dict[str, Registrar] = {}
@@ -64,6 +68,23 @@ def attribute(name: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def remote_method(cls: type, name: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        method: Callable[..., object] = function
+        _add(REMOTE_METHODS, (cls, name), method)
+        return function
+
+    return register
+
+
+def remote_attribute(owner: Remote, name: str) -> object:
+    lookup(None)
+    for cls in (owner._reference.cls or object).__mro__:
+        if (cls, name) in REMOTE_METHODS:
+            return functools.partial(REMOTE_METHODS[cls, name], owner)
+    return None
 
 
 def once_imported(module: str) -> Callable[[Registrar], Registrar]:

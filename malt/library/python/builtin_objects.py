@@ -12,8 +12,10 @@ from typing import Any, TextIO
 import numpy as np
 
 from malt.library.core.registry import implements
+from malt.signature import objects
 from malt.signature.objects import UNBOUND
-from malt.tracing.boundary import messages, plain_messages
+from malt.tracing.boundary import messages, plain_messages, requests
+from malt.tracing.control import attributes, interpreter
 from malt.tracing.control.calls import call
 from malt.tracing.core.array import Shape
 from malt.tracing.core.context import current, natively, refuse, user_location
@@ -21,7 +23,6 @@ from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import heap, walk
 from malt.tracing.values.copies import original_of
-from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.lists import List
 from malt.tracing.values.text import text
 from malt.tracing.values.union import Union, split, unless_unbound
@@ -30,8 +31,6 @@ from malt.tracing.values.wide import Wide
 
 @implements(type, folds=False)
 def type_of(value: object, /) -> type:
-    if value is FOREIGN:
-        FOREIGN.operate()
     if isinstance(value, Staged):
         kind = getattr(value, "python_type", None)
         return kind or value.needed("for its type")
@@ -48,16 +47,24 @@ def _isinstance(value: object, classes: object, /) -> bool:
 
 @implements(issubclass, folds=False)
 def _issubclass(cls: object, classes: object, /) -> bool:
-    if cls is FOREIGN:
-        FOREIGN.operate()
     return natively(issubclass, cls, walk.mapped(original_of, classes))
+
+
+def _attribute(value: object, name: str) -> object:
+    """It may be `UNBOUND`, or a union with that."""
+    if objects.is_on_heap(value) and attributes.is_own(value, name):
+        return heap.attribute(value, name)
+    try:
+        return attributes.read(value, name)
+    except AttributeError:
+        return UNBOUND
 
 
 @implements(hasattr, folds=False)
 def _hasattr(value: object, name: str, /) -> Condition:
     if isinstance(value, Staged):
         return hasattr(type_of(value), name)
-    found = heap.attribute(value, name)
+    found = _attribute(value, name)
     if isinstance(found, Union) and any(option is UNBOUND for option in found._options):
         return found._tag != [option is UNBOUND for option in found._options].index(True)
     return found is not UNBOUND
@@ -67,8 +74,8 @@ def _hasattr(value: object, name: str, /) -> Condition:
 def _getattr(value: object, name: str, /, *default: object) -> object:
     def read(value: object, name: str) -> object:
         if not default:
-            return natively(getattr, value, name)
-        return unless_unbound(heap.attribute(value, name), lambda: default[0])
+            return attributes.read(value, name)
+        return unless_unbound(_attribute(value, name), lambda: default[0])
 
     return split(read, value, name)
 
@@ -97,6 +104,11 @@ def _print(
     file: TextIO | None = None,
     flush: Condition = False,
 ) -> None:
+    if interpreter.holds_remote(file) and requests.is_allowed():
+        options = {"sep": sep, "end": end, "file": file, "flush": flush}
+        return interpreter.show(
+            print, values, options, ("`print` needs a file here", "leave it out")
+        )
     file = original_of(file)
     stream = next((name for name in ("stdout", "stderr") if file is getattr(sys, name)), None)
     if current().options.standalone and (stream or file is None):

@@ -34,6 +34,7 @@ from malt.tracing.core.staged import Staged
 from malt.tracing.values import escapes, heap, walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies, locator
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
@@ -54,6 +55,8 @@ def _as_number(key: Any) -> Any:
     """A number that equal keys have in common. It is what `hash` gives inside a `__hash__`."""
     if isinstance(key, Union):
         return split(lambda option: cast(_as_number(option), FLOAT), key)
+    if isinstance(key, Remote):
+        key.needed("as a key of a dict or a set", "convert it with `int` or `str`")
     if isinstance(key, Wide):
         return limbs.to_float(key)
     if isinstance(key, tuple | bytes):

@@ -16,6 +16,8 @@ from malt.library.core.broadcasting import into
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths import ufuncs
 from malt.library.python import arithmetic, mixed_operators, wide_integers
+from malt.tracing.boundary import purity
+from malt.tracing.control import interpreter
 from malt.tracing.control.iteration import Generator, Range
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -30,12 +32,12 @@ from malt.tracing.core.scalar import (
     is_python,
     known,
 )
-from malt.tracing.core.staged import BINARY, COMPARISONS, Staged
+from malt.tracing.core.staged import BINARY, COMPARISONS, Numeric, Staged
 from malt.tracing.values import containers
 from malt.tracing.values.jax_value import JaxValue, is_jax
 from malt.tracing.values.lists import List
 from malt.tracing.values.mixed import Mixed
-from malt.tracing.values.union import split
+from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.wide import Wide, is_integer
 
 UFUNCS = {
@@ -67,6 +69,13 @@ UFUNCS = {
 
 def operate(name: str, *operands: Any) -> Any:
     again = functools.partial(operate, name)
+    if not all(isinstance(each, Numeric) or is_number(each) for each in operands):
+        if any(isinstance(x, Union) and interpreter.holds_remote(x) for x in operands):
+            return split_unions(again, *operands)
+        if interpreter.holds_remote(operands) or any(map(purity.is_other_number, operands)):
+            is_repeated = name in ("mul", "imul") and isinstance(operands[0], list | tuple)
+            if not is_repeated and not (name == "mul" and isinstance(operands[1], list | tuple)):
+                return interpreter.operate(name, *operands)
     in_place = name[0] == "i" and name[1:] in BINARY
     name = name[1:] if in_place else name
     if any(isinstance(each, Mixed) for each in operands):

@@ -6,47 +6,63 @@ import ctypes
 import functools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from malt.errors import CompileError
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import ArrayLike, as_index
-from malt.library.core.registry import implements
+from malt.library.core.registry import FUNCTIONS, implements, remote_method
 from malt.library.numpy.maths.sorting import as_vector
 from malt.library.python.arithmetic import Real
+from malt.runtime.inputs import Expected
+from malt.runtime.native.tables import Input
 from malt.signature.source import Source
-from malt.tracing.boundary import messages
+from malt.tracing.boundary import messages, requests
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control.calls import call
+from malt.tracing.boundary.requests import Manner, ask
+from malt.tracing.control import interpreter
+from malt.tracing.control.calls import call, invoke
 from malt.tracing.control.iteration import Range
 from malt.tracing.control.operators import item_of
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, refuse, state
+from malt.tracing.core.context import check, current, refuse, state
 from malt.tracing.core.scalar import Size, maximum
+from malt.tracing.values.remote import Remote
 
 _WORDS, _REACH = 624, 397
 _GENERATOR: random.Random = random.random.__self__  # type: ignore[attr-defined]
 
 
+def _view(generator: random.Random) -> np.ndarray:
+    """The position of its next word, and then its words."""
+    memory = (ctypes.c_uint32 * (_WORDS + 1)).from_address(id(generator) + object.__basicsize__)
+    memory.generator = generator  # type: ignore[attr-defined]
+    return np.frombuffer(memoryview(memory), np.uint32)
+
+
 @functools.cache
 def _holder() -> dict[str, np.ndarray]:
-    """A view of the generator: the position of its next word, and then its words."""
-    memory = (ctypes.c_uint32 * (_WORDS + 1)).from_address(id(_GENERATOR) + object.__basicsize__)
-    state = np.frombuffer(memoryview(memory), np.uint32)
     *words, position = _GENERATOR.getstate()[1]
-    if state.tolist() != [position, *words]:  # the layout is not public
+    if _view(_GENERATOR).tolist() != [position, *words]:  # the layout is not public
         refuse("`random` is not supported with this version of Python", "use np.random")
-    return {"state": state}
+    return {"state": _view(_GENERATOR)}
+
+
+class _Views(dict[Hashable, Array]):
+    """By its handle, the state of each `Random`."""
+
+    chosen: Array | None = None
+    """That of the one whose method is being traced."""
 
 
 def _state() -> Array:
-    state(Outside).holds_gil = True  # which is the only lock that this generator has
-    words: Array = state(Outside).capture(Source(_holder(), "state"))
-    state(Outside).share(words)
+    state(Outside).holds_gil = True  # which is the only lock that a generator has
+    if (words := state(_Views).chosen) is None:
+        words = state(Outside).capture(Source(_holder(), "state"))
+        state(Outside).share(words)
     return words
 
 
@@ -82,13 +98,15 @@ def _fraction(state: Array) -> Real:
 
 @algorithm
 def _below(state: Array, bound: Size) -> Size:
-    check(bound < 2**32, CompileError, "`random` is not supported on 2**32 choices\nuse np.random")
-    spare = 32
-    while bound >> (32 - spare):
-        spare -= 1
+    bits = 1
+    while bound >> bits:
+        bits += 1
     drawn = bound
     while drawn >= bound:
-        drawn = _word(state) >> spare
+        if bits <= 32:
+            drawn = _word(state) >> (32 - bits)
+        else:
+            drawn = _word(state) | (_word(state) >> (64 - bits)) << 32
     return drawn
 
 
@@ -250,3 +268,50 @@ def _choices(
         check(np.isfinite(totals[-1]), ValueError, "Total of weights must be finite")
     check((length > 0) | (count == 0), IndexError, "list index out of range")
     return _items_at(population, _places_by_weight(_state(), length, count, totals))
+
+
+@implements(random.Random, folds=False)
+def _new_generator(x: object = None) -> Remote:
+    why = ("`random.Random` cannot be compiled", "use the functions of `random`, or np.random")
+    manner = Manner(why, [Expected(Input.REFERENCE, random.Random)], is_exact=True)
+    generator: Remote = ask(random.Random, [x], manner=manner)
+    _view_of(generator)
+    return generator
+
+
+def _view_of(generator: Remote) -> Array:
+    """For an argument it is made once, at the start of the call."""
+    views, handle = state(_Views), generator._reference.handle
+    if handle not in views or not current().builder.is_visible(views[handle].buffer):
+        _holder()
+        answers = [requests.array(np.uint32, 1)]
+        views[handle] = requests.ask_early(_view, generator, answers)
+    return views[handle]
+
+
+def _method(name: str) -> Callable[..., object]:
+    def method(generator: Remote, /, *args: object, **kwargs: object) -> object:
+        function = getattr(random, name)
+        if generator._reference.cls is not random.Random or interpreter.holds_remote(
+            (args, kwargs)
+        ):
+            return interpreter.call_method(name, (generator, *args), kwargs, None)
+        if name == "gauss":  # whose spare normal is an attribute
+            return call(float, interpreter.call_method(name, (generator, *args), kwargs, None))
+        requests.note(
+            generator._reference.why or ("a `Random` cannot be compiled", "use np.random")
+        )
+        state(_Views).chosen = _view_of(generator)
+        try:
+            return invoke(FUNCTIONS[function], f"Random.{name}", args, kwargs)
+        finally:
+            state(_Views).chosen = None
+
+    return method
+
+
+for (
+    _name
+) in """choice choices expovariate gauss lognormvariate normalvariate randint random randrange
+sample shuffle uniform""".split():
+    remote_method(random.Random, _name)(_method(_name))

@@ -70,7 +70,7 @@ def _by_position(self: Sequence[object]) -> Iterator[object]:
         yield item
 
 
-def _namespace(owner: _Owner) -> dict[str, object]:
+def namespace_of(owner: object) -> dict[str, object]:
     """The dict behind a class or a function."""
     return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
 
@@ -119,10 +119,11 @@ class Classes:
     def watch(self, owner: _Owner) -> None:
         """Depend on the attributes of a class or a function, and forbid changing them."""
         if id(owner) not in self._watched:
-            namespace = _namespace(owner)
+            namespace = namespace_of(owner)
             self._watched[id(owner)] = (owner, dict(namespace))
             for name, value in namespace.items():
-                if not name.startswith("__") or callable(value):
+                is_assigned = (owner, name) in current().policy.assigned
+                if (not name.startswith("__") or callable(value)) and not is_assigned:
                     self._guard(Source(namespace, name))
 
     def _overrides(self, cls: type) -> dict[str, object]:
@@ -149,7 +150,9 @@ class Classes:
                 and name != "_field_defaults"
                 and any(map(_holds_state, walk.reachable(value)))
             ):
-                overrides[name] = Source(_namespace(base), name)
+                overrides[name] = Source(namespace_of(base), name)
+        if "__del__" in members:
+            overrides["__del__"] = lambda copy: None
         if "__getitem__" in overrides and getattr(cls, "__iter__", _INHERITED) is _INHERITED:
             overrides["__iter__"] = _by_position
         return overrides

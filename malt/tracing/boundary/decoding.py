@@ -33,6 +33,7 @@ from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.mixed import Numbers
 from malt.tracing.values.packed import Packed
 from malt.tracing.values.references import Heap, Layout, Place, Ref
+from malt.tracing.values.remote import RemoteKind
 from malt.tracing.values.storage import StorageKind
 from malt.tracing.values.strings import CODE, CharKind, StrKind, decoded
 from malt.tracing.values.tuples import StoredTuple
@@ -94,6 +95,8 @@ class Decoder:
         if isinstance(kind, AnyLength):
             items, cls = self.reader(kind.storage, at), tuple if tuple in kind.classes else list
             return lambda row, delivery: cls(items(row, delivery))
+        if isinstance(kind, RemoteKind):
+            return lambda row, delivery: delivery.object_at(row[at])
         if isinstance(kind, Buffer):
             return _array_reader(kind, at)
         if isinstance(kind, Jax):

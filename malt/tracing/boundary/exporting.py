@@ -15,10 +15,10 @@ import numpy as np
 from malt.errors import Location
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, is_handle
+from malt.rewriter.operators import Operators
 from malt.runtime.forms import Form
-from malt.runtime.inputs import Expected
 from malt.runtime.native.layout import Boxed, Descriptor
-from malt.signature import objects
+from malt.signature import generators, objects
 from malt.signature.structure import Numbers
 from malt.tracing.boundary.changes import change, change_numbers
 from malt.tracing.boundary.decoding import Decoder, filled, word_at
@@ -27,12 +27,13 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
 from malt.tracing.core.context import (
     UserGlobals,
+    current,
     refuse,
     state,
 )
 from malt.tracing.core.scalar import PYTHON_TYPES, Scalar, cast, known
 from malt.tracing.core.staged import MARKER, Deferred, Staged
-from malt.tracing.values import escapes, lists, walk
+from malt.tracing.values import escapes, lists, remote, walk
 from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import (
@@ -41,6 +42,7 @@ from malt.tracing.values.copies import (
     Delivery,
     LocalClasses,
     Recipe,
+    Routed,
     is_local,
     locator,
     original_of,
@@ -51,11 +53,13 @@ from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.packed import PackedList
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.references import Ref, key_of
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.storage import Storage, StorageKind
 from malt.tracing.values.strings import Char, CharKind, Str, StrKind
 from malt.tracing.values.union import Union
 from malt.tracing.values.wide import Wide, from_limbs
 
+_PLAIN = Operators()
 _CYCLIC = "an object that contains itself cannot leave compiled code"
 _Contents = Callable[[Delivery], Mapping[Hashable, object]]
 """A recipe for the slots of a mutable object."""
@@ -75,10 +79,8 @@ class Message:
     recipe: Recipe
     form: Form | None = None
     """How machine code makes the result, if it can. The recipe is not used then."""
-    answers: Sequence[Expected] = ()
-    """What the result of a `send` may be, if compiled code takes it."""
-    counter: object = None
-    """What counts it as a call into the interpreter."""
+    request: Any = None
+    """For a call into the interpreter, its `Request`."""
 
     def deliver(
         self,
@@ -87,8 +89,9 @@ class Message:
         caught: object,
         callers: Sequence[Location],
         array_at: Callable[[int, Boxed], np.ndarray],
+        object_at: Callable[[int], object],
     ) -> Any:
-        return self.recipe(Delivery(values, outside, {}, caught, callers, array_at))
+        return self.recipe(Delivery(values, outside, {}, caught, callers, array_at, object_at))
 
     def __repr__(self) -> str:
         return self.label
@@ -108,10 +111,11 @@ class CallSite:
 class Exporter:
     """Collects the atoms of one message."""
 
-    def __init__(self, by_value: bool = False, raises: bool = False) -> None:
+    def __init__(self, by_value: bool = False, raises: bool = False, lends: bool = False) -> None:
+        """If it `lends`, functions that compiled code has made can leave too."""
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
-        self._by_value, self._raises = by_value, raises
+        self._by_value, self._raises, self._lends = by_value, raises, lends
         self.decoder = Decoder(self.export, real_class, keeps_identity=not by_value)
         self._recipes: dict[int, tuple[object, Recipe]] = {}
 
@@ -129,6 +133,8 @@ class Exporter:
         value = known(adopt(value))
         if isinstance(value, Scalar):
             return self.leaf(value.atom, "python" if value.python else "scalar")
+        if isinstance(value, types.CellType) and id(value) not in self._recipes:
+            return locator(value) or self._cell(value)
         if id(value) not in self._recipes:
             self._recipes[id(value)] = (value, _cyclic)
             recipe, key = self._export(value), id(value)
@@ -139,11 +145,27 @@ class Exporter:
                 return delivery.made[key]
 
             self._recipes[key] = (value, once)
+        elif self._recipes[id(value)][1] is _cyclic and isinstance(value, types.FunctionType):
+            return lambda delivery: self._recipes[id(value)][1](delivery)  # through a cell
         elif self._recipes[id(value)][1] is _cyclic:
             escapes.needs_identity(value, _CYCLIC)
         return self._recipes[id(value)][1]
 
+    def _cell(self, cell: types.CellType) -> Recipe:
+        """It is made before its contents, as a function may refer to itself."""
+
+        def recipe(delivery: Delivery) -> object:
+            if id(cell) not in delivery.made:
+                delivery.made[id(cell)] = new = types.CellType()
+                objects.set_slot(new, 0, contents(delivery))
+            return delivery.made[id(cell)]
+
+        self._recipes[id(cell)] = (cell, recipe)
+        contents = self.export(objects.slots(cell)[0])
+        return recipe
+
     def _export(self, value: object) -> Recipe:
+        value = deferred(value, self._lends)
         if isinstance(value, np.ndarray):
             value = nests.constant(value)
         if isinstance(value, Array):
@@ -155,6 +177,8 @@ class Exporter:
             return lambda delivery: options[tag(delivery)](delivery)
         if value is FOREIGN:
             return lambda delivery: delivery.caught
+        if isinstance(value, Remote) and value._reference.handle is not None:
+            return self.leaf(value._reference.handle, "reference")
         if isinstance(value, Storage):
             return self._in_memory(StorageKind(value.item), value)
         if isinstance(value, Str):
@@ -176,7 +200,7 @@ class Exporter:
                 return lambda d: items[0](d)(*(item(d) for item in items[1:]))
             cls = tuple if type(value) is Shape else real_class(type(value))
             return lambda d: tuple.__new__(cls, [item(d) for item in items])
-        if isinstance(value, RandomSource) and value.position is not None and not self._by_value:
+        if isinstance(value, RandomSource) and value.position is not None:
             position = value.position
             return lambda delivery: delivery.outside[position]
         if objects.is_mutable(value) and not isinstance(value, Cursor):
@@ -262,6 +286,41 @@ class Exporter:
         return Message(label, self.boxes, recipe)
 
 
+def deferred(value: Any, lends: bool) -> object:
+    """For a value that Python makes by a call, that call. Any other stays as it is."""
+    if isinstance(value, RandomSource) and value.is_real:
+        return Deferred((generators.owner_of, value.words))
+    if isinstance(value, slice):
+        return Deferred((slice, value.start, value.stop, value.step))
+    if not lends:
+        return value
+    if isinstance(value, Operators):
+        return _PLAIN
+    if isinstance(value, types.FunctionType) and is_local(value):
+        start = (value.__code__, remote.constant(value.__globals__.real), value.__name__)  # type: ignore[attr-defined]
+        plain = Deferred((types.FunctionType, *start, value.__defaults__, value.__closure__))
+        is_bare = not value.__kwdefaults__ and not vars(value)
+        return (
+            plain if is_bare else Deferred((_completed, plain, value.__kwdefaults__, vars(value)))
+        )
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        if objects.is_mutable(value.__self__) or walk.holds_staged(value.__self__):
+            return Deferred((getattr, value.__self__, value.__name__))
+    if isinstance(value, functools.partial) and not isinstance(value, Routed):
+        return Deferred((_partial, value.func, value.args, value.keywords))
+    return value
+
+
+def _completed(function: Any, defaults: dict[str, object], attributes: dict[str, object]) -> object:
+    function.__kwdefaults__ = defaults
+    vars(function).update(attributes)
+    return function
+
+
+def _partial(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> object:
+    return functools.partial(function, *args, **keywords)
+
+
 def real_class(cls: type) -> Any:
     for base in state(LocalClasses).intersection(cls.__mro__):
         members = (getattr(each, "fget", each) for each in vars(base).values())
@@ -282,7 +341,8 @@ def changes() -> Iterator[tuple[Copy, dict[Hashable, object] | None]]:
     for copy in list(state(Copies).values()):
         node, before = copy.value, copy.before
         after = objects.slots(node)
-        if objects.same_slots(before, after):
+        flushed = [key for key in after if (copy.name, key) in current().policy.flushed]
+        if objects.same_slots(before, after) and not flushed:
             continue
         keeps_its_keys = not isinstance(node, (list, *objects.UNMERGEABLE)) and (
             list(after)[: len(before)] == list(before)
@@ -292,7 +352,7 @@ def changes() -> Iterator[tuple[Copy, dict[Hashable, object] | None]]:
         changed = {
             key: value
             for key, value in after.items()
-            if not objects.identical(value, before.get(key, objects.UNBOUND))
+            if key in flushed or not objects.identical(value, before.get(key, objects.UNBOUND))
         }
         is_open = isinstance(node, UserGlobals | types.CellType)
         yield copy, changed if keeps_its_keys or is_open else None

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from malt.ir.dtypes import INT
-from malt.ir.types import Atom
+from malt.ir.types import Atom, literal
 from malt.runtime import forms
 from malt.runtime.forms import Form, Leaf, Node
 from malt.runtime.native.layout import Boxed
 from malt.runtime.native.tables import Box
 from malt.signature import objects
-from malt.tracing.boundary.exporting import Exporter, Found, Message, changes, real_class
+from malt.tracing.boundary.exporting import Exporter, Found, Message, changes, deferred, real_class
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
@@ -34,6 +34,8 @@ from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import Numbers
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.remote import Remote, RemoteKind
 from malt.tracing.values.storage import Storage
 from malt.tracing.values.strings import Char, CharKind, Str, StrKind
 from malt.tracing.values.union import Union
@@ -48,11 +50,12 @@ class NoForm(Exception):
 class Former:
     """Collects the atoms of one message."""
 
-    def __init__(self, by_value: bool = False) -> None:
-        self._exporter, self._by_value = Exporter(by_value), by_value
+    def __init__(self, by_value: bool = False, lends: bool = False) -> None:
+        self._exporter, self._by_value, self._lends = Exporter(by_value), by_value, lends
         self.atoms = self._exporter.atoms
-        self._made: dict[int, object] = {}
-        """The values whose identity matters, as a second form for one would make another."""
+        self._made: dict[int, tuple[object, Node | None]] = {}
+        """The values whose identity matters, each with its form if that is sure to be used."""
+        self._is_optional = False
 
     def message(self, label: str, form: Form) -> Message:
         return Message(label, self._exporter.boxes, _no_recipe, form)
@@ -62,15 +65,16 @@ class Former:
         return Leaf(len(self.atoms) - 1)
 
     def form(self, value: object) -> Form:
-        value = known(adopt(value))
+        value = deferred(known(adopt(value)), self._lends)
         if isinstance(value, Scalar):
             return self._leaf(value.atom, "python" if value.python else "scalar")
         if isinstance(value, Union) and len(value._options) <= _MOST_OPTIONS:
-            return Node(Box.EITHER, (self.form(value._tag), *map(self.form, value._options)))
+            outer, self._is_optional = self._is_optional, True
+            options = tuple(map(self.form, (value._tag, *value._options)))
+            self._is_optional = outer
+            return Node(Box.EITHER, options)
         if isinstance(value, tuple):
             return _tuple(type(value), *map(self.form, value))
-        if isinstance(value, slice):
-            return forms.call(slice, *map(self.form, walk.items_of(value).values()))
         if isinstance(value, Deferred) and not isinstance(value, Wording):
             return Node(Box.CALL, tuple(map(self.form, value.parts)))
         if isinstance(value, Char):
@@ -80,18 +84,40 @@ class Former:
             return Node(Box.STRING, (self._leaf(value.codes.buffer, "raw"), *extent))
         if value is FOREIGN:
             return Node(Box.CAUGHT)
+        if isinstance(value, Remote):
+            if (handle := value._reference.handle) is None:
+                return forms.constant(value._reference.constant)
+            return self._leaf(handle, "reference")
+        if isinstance(value, RandomSource) and value.position is not None:
+            return Node(Box.OUTSIDE, value=value.position)
         if not self._by_value and id(value) in state(Copies):
             return _original(state(Copies)[id(value)])
         if isinstance(value, np.ndarray | Staged | Storage) or objects.is_mutable(value):
-            return self._new_object(value)
+            return self._once(value)
         if objects.is_on_heap(value) or isinstance(value, Found):
             raise NoForm
         return forms.constant(self._exporter.constant(value))
 
-    def _new_object(self, value: Any) -> Form:
-        if id(value) in self._made or objects.is_on_heap(value):
+    def _once(self, value: object) -> Form:
+        if id(value) not in self._made:
+            self._made[id(value)] = value, None
+            first = Node(Box.KEEP, (self._new_object(value),))
+            self._made[id(value)] = value, None if self._is_optional else first
+            return first
+        if (kept := self._made[id(value)][1]) is None:
             raise NoForm
-        self._made[id(value)] = value
+        if len(kept.parts) == 1:
+            kept.parts = (self._leaf(literal(0), "python"), *kept.parts)
+        return Node(Box.AGAIN, kept.parts[:1])
+
+    def _new_object(self, value: Any) -> Form:
+        if objects.is_on_heap(value):
+            raise NoForm
+        if isinstance(value, types.CellType):
+            contents = objects.slots(value)[0]
+            return forms.call(
+                _cell if _may_be_unbound(contents) else types.CellType, self.form(contents)
+            )
         if isinstance(value, np.ndarray):
             value = nests.constant(value)
         if isinstance(value, Array):
@@ -134,6 +160,8 @@ class Former:
             return Node(
                 Box.EITHER, (cell("python"), *(self._item(k, columns) for k in kind.options))
             )
+        if isinstance(kind, RemoteKind):
+            return cell("reference")
         if isinstance(kind, CharKind):
             return forms.call(chr, cell("scalar", kind.avals()[0].dtype))
         if isinstance(kind, StrKind):
@@ -142,8 +170,8 @@ class Former:
             return _tuple(kind.cls, *(self._item(each, columns) for each in kind.items))
         raise NoForm
 
-    def after_updates(self, result: Form) -> Form:
-        """The same, after making the changes so far to the caller's objects."""
+    def after_updates(self, value: object) -> Form:
+        """Like `form`, after making the changes so far to the caller's objects."""
         if state(Imports).groups:
             raise NoForm
         steps = []
@@ -151,6 +179,7 @@ class Former:
             if changed is None or any(map(_may_be_unbound, changed.values())):
                 raise NoForm
             steps += [self._assignment(copy, *each) for each in changed.items()]
+        result = self.form(value)
         if not steps:
             return result
         return forms.call(operator.getitem, Node(Box.TUPLE, (*steps, result)), forms.constant(-1))
@@ -159,6 +188,8 @@ class Former:
         node, target, new = copy.value, _original(copy), self.form(value)
         if isinstance(node, types.CellType):
             return forms.call(setattr, target, forms.constant("cell_contents"), new)
+        if isinstance(copy.origin, type):
+            return forms.call(setattr, target, self.form(key), new)
         if not isinstance(node, dict):
             if not objects.is_record(type(node)):
                 raise NoForm
@@ -171,6 +202,10 @@ class Former:
 def _may_be_unbound(value: object) -> bool:
     options = value._options if isinstance(value, Union) else [value]
     return any(each is objects.UNBOUND for each in options)
+
+
+def _cell(contents: object) -> types.CellType:
+    return types.CellType() if contents is objects.UNBOUND else types.CellType(contents)
 
 
 def _original(copy: Copy) -> Form:

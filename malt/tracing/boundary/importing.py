@@ -83,6 +83,7 @@ class Imports:
         for cls, setting, columns in groups:
             chosen.update(() if cls in CONTAINERS else [cls])
             key, addresses = self.key_for(len(self.groups), cls), take()
+            state(Heap).imported.add(key)
             offsets = take() if cls in CONTAINERS else None
             readers = {name: reading.column(column) for name, column in columns}
             self.groups.append(_Group(key, cls, setting, addresses, offsets, readers))

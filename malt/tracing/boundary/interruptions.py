@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
+from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.tracing.boundary import messages
@@ -46,7 +47,9 @@ def first_to_take(clauses: Sequence[tuple[type[BaseException], ...]]) -> Size:
     """0 if the host's exception is just Ctrl-C; else the number from 1 of a clause, or one more."""
 
     def find(error: BaseException, address: int, copy: object) -> None:
-        takes = [type(error) is KeyboardInterrupt, *(isinstance(error, each) for each in clauses)]
+        is_malts = isinstance(error, CompileError)
+        takes = [isinstance(error, each) and not is_malts for each in clauses]
+        takes.insert(0, type(error) is KeyboardInterrupt)
         ctypes.c_int64.from_address(address).value = [*takes, True].index(True)
 
     answer, trace = nests.allocate([1], INT), current()

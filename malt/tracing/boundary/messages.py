@@ -87,7 +87,7 @@ def finish(result: object) -> None:
             split(lambda _: None, each)  # which raises for an attribute that is not set
     always, former = literal(True, BOOL), Former()
     try:
-        message = former.message("return", former.after_updates(former.form(result)))
+        message = former.message("return", former.after_updates(result))
     except NoForm:
         exporter = Exporter()
         return exit_if(always, "return", exporter, exporter.export(result))

@@ -11,7 +11,7 @@ import numpy as np
 from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
 from malt.tracing.boundary import purity
-from malt.tracing.core.context import UserGlobals, current, fail, natively, state
+from malt.tracing.core.context import UserGlobals, current, fail, state
 from malt.tracing.values.copies import Originals
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
@@ -59,21 +59,20 @@ class Module:
         self._namespace[name] = value
 
 
-class NumericalModule:
-    """NumPy or `math`, whose attributes do not change."""
-
-    def __init__(self, module: types.ModuleType) -> None:
+class LibraryModule:
+    def __init__(self, module: types.ModuleType, member: Callable[..., object]) -> None:
         state(Originals).add(self, module)
-        self._module = module
+        vars(self).update(_module=module, _member=member)
 
     def __getattr__(self, name: str) -> object:
-        return stand_in(natively(getattr, self._module, name))
+        return self._member(self._module, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        current().control.interpreter.call(setattr, (self._module, name, value), {})
 
 
 def stand_in(value: object) -> object:
     """What traced code sees of something from a numerical module."""
-    if isinstance(value, types.ModuleType):
-        return NumericalModule(value)
     is_function = isinstance(value, _FUNCTIONS) or purity.is_random(value)
     if is_function and not current().options.autograph:
         return functools.partial(current().control.call, value)  # no rewritten call does this

@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import builtins
 import collections
-import enum
 import functools
-import numbers
 import operator
 import types
 from collections.abc import Sequence
@@ -20,12 +18,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import DTYPES
+from malt.ir.jax_api import equation
+from malt.rewriter.operators import Operators
 from malt.runtime.native.layout import SHARE
 from malt.signature import objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
-from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
 from malt.signature.structure import (
     Columns,
@@ -38,10 +36,11 @@ from malt.signature.structure import (
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.importing import Imports
-from malt.tracing.boundary.namespaces import Globals, Module, stand_in
+from malt.tracing.boundary.namespaces import Globals, LibraryModule, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters, Stager
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
+    TraceAgain,
     UserGlobals,
     current,
     natively,
@@ -49,13 +48,15 @@ from malt.tracing.core.context import (
     state,
 )
 from malt.tracing.core.scalar import PYTHON_DTYPES
-from malt.tracing.values import escapes, lists, walk
+from malt.tracing.core.staged import Staged
+from malt.tracing.values import escapes, lists, remote, walk
 from malt.tracing.values.basic_kinds import Number
 from malt.tracing.values.copies import Copies, Copy, original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.packed import BYTE, Packed, StoredBytes, packed_list
 from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage
 from malt.tracing.values.wide import of_limbs
@@ -64,10 +65,6 @@ T = TypeVar("T")
 
 _PLAIN_MODULES = frozenset(
     "scipy jax malt operator itertools functools builtins dataclasses".split()
-)
-_IMMUTABLE = (
-    *(str, bytes, range, frozenset, tuple, types.NoneType, types.EllipsisType, types.CodeType),
-    *(np.dtype, np.finfo, np.iinfo, enum.Enum, numbers.Number, BaseException),
 )
 
 
@@ -120,6 +117,14 @@ class Outside:
             with current().builder.at(current().builder.root):
                 current().builder.emit(p.extern, [words.handle()], [], symbol=SHARE, writes=())
 
+    def share_arrays(self) -> None:
+        """Allow for the interpreter's using any array from outside, whenever the code calls it."""
+        eqns = current().builder.root.eqns
+        params = {"symbol": SHARE, "writes": ()}
+        eqns[:0] = [
+            equation(p.extern, [x.buffer], [], params, None) for x in self.parameters.arrays
+        ]
+
     def assumptions(self) -> Assumptions:
         return Assumptions(self.parameters.leaves, self.sources, self.flattener.roots)
 
@@ -129,11 +134,14 @@ class Outside:
             self._captured[key] = source.read()
             self.sources.append((source, ("is", source.read())))
 
-    def namespace(self, real: dict[str, object]) -> UserGlobals:
+    def namespace(self, real: dict[str, object], owner: type | None = None) -> UserGlobals:
+        """`owner` is the class whose dict this is, if any."""
         if isinstance(real, UserGlobals):
             return real
         if id(real) not in self._copies:
-            self._track(self._copy_of(real, Globals(real, self.builtins, self.capture)), real)
+            self._track(
+                self._copy_of(real, Globals(real, self.builtins, self.capture)), owner or real
+            )
         return self._copies[id(real)][1]
 
     def cell(self, real: types.CellType) -> types.CellType:
@@ -172,7 +180,7 @@ class Outside:
                 self._track(copy, position)
         if isinstance(value, type):
             value = self.classes.substitute(value)
-        elif callable(value) and structure[0] == "constant" and not isinstance(value, Opaque):
+        elif callable(value) and structure[0] == "constant" and not isinstance(value, Staged):
             value = current().control.captured(value)
         return structure, value
 
@@ -188,6 +196,9 @@ class Outside:
             others = [self._build(each, leaf) for each in structure[2]]
             state(Imports).add(structure[3], others, leaf.column)
             return value
+        if structure[0] == "reference":
+            _, cls, what, hint = structure
+            return leaf.reference(structure, cls, (f"{what} cannot be used in compiled code", hint))
         if structure[0] == "bytes":
             return StoredBytes((bytes, _packed(BYTE, leaf)))
         if structure[0] == "member":
@@ -271,6 +282,8 @@ class Outside:
     def _callable(self, cls: type, namespace: Any, parts: tuple[Any, ...]) -> object:
         if cls is types.MethodType and isinstance(parts[1], RandomSource):
             return getattr(parts[1], parts[0].__name__)
+        if cls is types.BuiltinMethodType and isinstance(parts[1], Remote):
+            return types.MethodType(parts[0], parts[1])
         if cls is types.BuiltinMethodType:
             return getattr(parts[1], parts[0].__name__)
         if cls is functools.partial:
@@ -282,27 +295,44 @@ class Outside:
         function.__kwdefaults__ = dict(keywords)
         return function
 
+    def member(self, module: types.ModuleType, name: str) -> object:
+        """An attribute of a library's module."""
+        value, source = natively(getattr, module, name), Source(vars(module), name)
+        if isinstance(value, np.ndarray | int | float) or objects.is_mutable(value):
+            if name in vars(module) and not purity.is_jax_code(value):
+                return self.capture(source)
+        if objects.has_hidden_state(value) and not callable(value) and current().control.may_ask():
+            return current().control.interpreter.call(getattr, (module, name), {})
+        self.guard(source)
+        is_numerical = module.__name__.partition(".")[0] in ("numpy", "math", "cmath")
+        return stand_in(value) if is_numerical and callable(value) else self._constant(value)
+
     def _constant(self, value: object) -> object:
         if current().library.stand_in(value) is not value:
             return stand_in(value)
         if isinstance(value, types.ModuleType):
-            if value.__name__.partition(".")[0] in ("numpy", "math", "cmath"):
-                return stand_in(value)
             if value.__name__.partition(".")[0] in _PLAIN_MODULES:
                 return value
+            if objects.is_library(value.__name__):
+                return LibraryModule(value, self.member)
             return Module(value, self.namespace(vars(value)))
-        if callable(value):
-            return value
-        if isinstance(value, np.generic) and value.dtype not in DTYPES:
-            return Opaque(f"a scalar of dtype `{value.dtype}`", "use a numeric dtype", value)
-        if (
-            value is UNBOUND
-            or isinstance(value, _IMMUTABLE)
-            or type(value).__module__.startswith(("jax", "typing"))
-        ):
-            return value
-        hint = "take the numbers and arrays out of it before calling the compiled function"
-        return Opaque(f"an object of type `{type(value).__name__}`", hint, value)
+        if isinstance(value, Operators):
+            return current().control.operators
+        return remote.constant(value) if objects.has_hidden_state(value) else value
+
+    def _expect_changes(self) -> None:
+        """A number that the code itself assigns would have it compiled again on the next call."""
+        assigned = {
+            (f"{name}@{id(copy.value.real)}", 0)
+            for copy in state(Copies).values()
+            if isinstance(copy.value, Globals)
+            for name in copy.value.keys() - copy.before.keys()
+        }
+        fixed = {
+            x.name for x in self.parameters.leaves if x.structure[0] == "number" and not x.is_passed
+        }
+        if not current().options.standalone and current().policy.let_vary(assigned & fixed):
+            raise TraceAgain
 
     def check_unchanged(self) -> None:
         escapes.check_copies()
@@ -313,6 +343,7 @@ class Outside:
                         "assigning to the `default_factory` of a caller's dict is not supported",
                         "assign it outside the compiled function",
                     )
+        self._expect_changes()
         if changed := self.classes.undo_changes():
             refuse(
                 f"assigning to the attribute `{changed}` is not supported",

@@ -12,10 +12,10 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
-from malt.ir.types import Handle, is_handle, scalar
+from malt.ir.types import RECORD, Handle, is_handle, scalar
 from malt.signature.assumptions import Leaf, LeafName
 from malt.signature.binding import Argument
-from malt.signature.structure import ArrayStructure, NumberStructure
+from malt.signature.structure import ArrayStructure, NumberStructure, Structure
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, trusted
@@ -28,6 +28,7 @@ from malt.tracing.core.scalar import (
     maximum,
     python_value,
 )
+from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.strings import CODE, Str
 
 _SMALL = 32
@@ -59,6 +60,16 @@ class Stager:
         if current().options.standalone and (captured or root.is_static):
             return _built_in(value)
         return parameters._array(name, structure, value, root.axes, is_open)
+
+    def reference(self, structure: Structure, cls: type, why: tuple[str, str]) -> Remote:
+        name, value = self._next(self._positions)
+        is_passed = not current().options.standalone
+        self._parameters.leaves.append(
+            Leaf(name, structure, is_passed, None if is_passed else value)
+        )
+        if not is_passed:
+            return Remote(Reference(None, cls, value, why))
+        return Remote(Reference(current().builder.parameter(RECORD), cls, why=why))
 
     def column(self) -> Array:
         """Its length is never compiled in."""

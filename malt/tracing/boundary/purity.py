@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import decimal
+import fractions
 import functools
 import heapq
 import inspect
@@ -12,7 +14,7 @@ import operator
 import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -34,6 +36,30 @@ _MOVING_NAMES = frozenset(
     functools.lru_cache dataclasses.dataclass dataclasses.field enum.auto contextlib.closing
     typing.cast warnings.catch_warnings contextlib.nullcontext contextlib.suppress
     contextlib.contextmanager""".split()
+)
+_READING = frozenset(
+    """builtins cmath csv datetime decimal fractions hashlib json math matplotlib numpy os pandas
+    pathlib posixpath re scipy sklearn statistics string textwrap time""".split()
+)
+_KEEPING = (setattr, iter, next, np.random.shuffle)
+_SHOWING = frozenset(
+    """builtins.format builtins.isinstance builtins.print builtins.repr builtins.str json.dump
+    json.dumps pickle.dump pickle.dumps pprint.pformat pprint.pprint dataclasses.asdict
+    dataclasses.astuple""".split()
+)
+_OF_FRAMES = (
+    eval,
+    exec,
+    globals,
+    locals,
+    vars,
+    dir,
+    breakpoint,
+    sys._getframe,
+    inspect.currentframe,
+    inspect.stack,
+    sys.exc_info,
+    sys.exception,
 )
 _MAKES_A_MANAGER = contextlib.contextmanager(iter).__code__
 _CONTAINERS = (list, dict, tuple, set, frozenset, collections.deque, BaseException)
@@ -110,7 +136,9 @@ def only_moves_values(function: Any) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException):
         return True
     if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
-        return True
+        return not isinstance(owner, Iterator)
+    if isinstance(owner, Iterator):
+        return False
     return (
         getattr(function, "__code__", None) is _MAKES_A_MANAGER
         or isinstance(owner, _CONTAINERS)
@@ -119,6 +147,28 @@ def only_moves_values(function: Any) -> bool:
         or module.startswith("namedtuple_")
         or f"{module}.{getattr(function, '__name__', '')}" in _MOVING_NAMES
     )
+
+
+def only_reads_containers(function: Any) -> bool:
+    """Whether it neither changes nor keeps a list or a dict that it is given."""
+    module = _module_of(function).lstrip("_")
+    return module.partition(".")[0] in _READING and not any(function is each for each in _KEEPING)
+
+
+def only_shows_values(function: Any) -> bool:
+    """Whether it does not even give back an object that it is given."""
+    name = f"{_module_of(function).lstrip('_')}.{getattr(function, '__name__', '')}"
+    return name in _SHOWING
+
+
+def needs_its_caller(function: object) -> bool:
+    """Whether it looks into the frame that calls it, which compiled code does not have."""
+    return any(function is each for each in _OF_FRAMES)
+
+
+def is_other_number(value: object) -> bool:
+    """Whether it is a constant with arithmetic that malt has no code for."""
+    return isinstance(value, decimal.Decimal | fractions.Fraction)
 
 
 def takes_items_later(function: Any) -> bool:

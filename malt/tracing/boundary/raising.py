@@ -18,7 +18,7 @@ from malt.ir.types import literal
 from malt.limits import too_deep
 from malt.rewriter import operators
 from malt.runtime.handlers import is_from_handler
-from malt.runtime.tracebacks import raise_at
+from malt.runtime.tracebacks import add_callers, raise_at
 from malt.tracing.boundary import messages, plain_messages
 from malt.tracing.boundary.exporting import Exporter
 from malt.tracing.boundary.messages import Try
@@ -203,6 +203,7 @@ def _end_with(
     def recipe(delivery: Delivery) -> None:
         raised, origin = made(delivery)
         if error is FOREIGN:
+            add_callers(raised, delivery.callers)
             raise raised
         every = [*delivery.callers, *(line for n in origin for line in list(numbering)[n].lines)]
         note = f"raised by compiled code at {every[-1] if every else location}"

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
-from malt.errors import CompileError
+from malt.errors import CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.builder import Builder
 from malt.ir.costs import weight
@@ -19,12 +19,13 @@ from malt.rewriter.driver import Rewritten
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.structure import Columns
-from malt.tracing.boundary import messages, raising
+from malt.tracing.boundary import messages, raising, requests
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control import memoised
+from malt.tracing.boundary.requests import Requests
+from malt.tracing.control import lending, memoised
 from malt.tracing.control.branches import trace_path
-from malt.tracing.control.calls import Rewritings
+from malt.tracing.control.calls import Refused, Rewritings
 from malt.tracing.control.functions import Functions
 from malt.tracing.control.iteration import SHORT
 from malt.tracing.control.loops import UNROLLING, LoopSites, Site
@@ -52,6 +53,7 @@ from malt.tracing.values.containers import OUTSIDE
 from malt.tracing.values.escapes import Frozen
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap, NextRound
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.union import Union
@@ -75,6 +77,8 @@ class Traced:
     """Whether some come in columns, and so may overlap any other."""
     holds_gil: bool
     generators: set[int]
+    python_lines: list[Location]
+    """Those that call into the interpreter."""
 
 
 def trace_function(
@@ -98,8 +102,9 @@ def trace_function(
             continue
         except NeedsValue as need:
             failure = attempts.supply(trace, need)
+            attempts.note_refusal(trace, need, failure)
         except CompileError as error:
-            failure = error
+            attempts.note_refusal(trace, error, failure := error)
         finally:
             trace.state(Outside).classes.undo_changes()
         if failure is not None:
@@ -118,12 +123,20 @@ class _Attempts:
         self._first_need: CompileError | None = None
         self._first_failure: CompileError | None = None
         self._may_unroll = self._unrolls_first = False
+        self._refused: dict[Hashable, tuple[str, str]] = {}
+        """The first call for which the interpreter could stand in."""
+
+    def note_refusal(self, trace: Trace, raised: BaseException, error: CompileError | None) -> None:
+        if error and not self._refused and (found := trace.state(Refused).get(id(raised))):
+            self._refused = {found[1]: (error.cause, error.hint)}
 
     def supply(self, trace: Trace, need: NeedsValue) -> CompileError | None:
         """Make the value known in the next trace; or else give the error."""
         policy, self._first_need = self._policy, self._first_need or need.error
         pins, sites, callees = _remedies(trace, need.source)
         is_stuck = pins <= policy.pinned and sites <= policy.unrolled
+        if isinstance(need.source, Remote):
+            return None if self._host_tables(trace, need.container_site) else need.error
         if callees:
             self._first_failure = self._first_failure or need.error
             policy.inlined |= callees
@@ -148,6 +161,21 @@ class _Attempts:
         else:
             return self._first_need if need.error.cause.endswith(UNROLLING) else need.error
         return None
+
+    def _host_tables(self, trace: Trace, site: Hashable) -> bool:
+        """Leave the dicts and sets that may have such a key to the interpreter, if that is new."""
+        policy = self._policy
+        if trace.options.nopython or trace.options.standalone:
+            return False
+        sites = {site} if site is not None else {x for x in policy.in_memory if x[2] is not tuple}  # type: ignore[index]
+        if new := sites - policy.hosted - {OUTSIDE}:
+            policy.hosted |= new
+            return True
+        has_tables = site is OUTSIDE or bool(trace.state(Imports).groups)
+        if has_tables and policy.columns is not Columns.HOSTED:
+            policy.columns = Columns.HOSTED
+            return True
+        return False
 
     def _can_move(self, trace: Trace, site: Hashable) -> bool:
         """Whether the next trace can have the containers of this site in memory."""
@@ -185,7 +213,12 @@ class _Attempts:
             policy.on_heap = None
             return
         self._forget(*self._before)
-        policy.columns = self._columns
+        policy.columns = Columns.HOSTED if policy.columns is Columns.HOSTED else self._columns
+        if self._refused and not trace.work.is_too_much:
+            policy.interpreted |= self._refused
+            self._first_need = self._first_failure = None
+            self._may_unroll = self._unrolls_first = False
+            return self._refused.clear()
         raise self._first_failure
 
     def _forget(self, *names: str) -> None:
@@ -209,6 +242,7 @@ def _trace(
         def version() -> None:
             result = run(list(values))
             outside.check_unchanged()
+            lending.settle_terms()
             messages.finish(result)
 
         _until_settled(version, lambda: in_versions(version))
@@ -219,8 +253,14 @@ def _trace(
         pass
     except (CompileError, NeedsValue):
         escapes.escape_changed()  # which may be the cause
+        if refusal := requests.refusal():
+            raise refusal from None
         raise
     outside.check_unchanged()
+    if lines := [*filter(None, state(Requests).lines)]:
+        outside.share_arrays()
+    if refusal := requests.refusal():
+        raise refusal
     jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
     trace.spend(weight=sum(weight(each.eqns) for each in bodies_of(jaxpr)))
     rewritten = list(trace.state(Rewritings).values())
@@ -230,8 +270,9 @@ def _trace(
         rewritten,
         trace.policy.raised_flags,
         trace.state(Imports).has_arrays,
-        outside.holds_gil,
+        outside.holds_gil or bool(lines),
         outside.generators,
+        lines,
     )
 
 

@@ -8,23 +8,28 @@ compile time. Anything else is refused, so that a clock or a file is never froze
 from __future__ import annotations
 
 import collections
+import dataclasses
 import enum
 import functools
 import operator
+import re
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from malt.errors import CompileError
+from malt.ir.dtypes import DTYPES
 from malt.rewriter import driver as rewriter
 from malt.signature import objects
 from malt.signature.source import Source
-from malt.tracing.boundary import purity
+from malt.tracing.boundary import purity, requests
 from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control import origins, outlining
+from malt.tracing.control import apart, attributes, interpreter, jitted, origins, outlining
 from malt.tracing.control.iteration import (
+    Generator,
     Stream,
     as_one_sequence,
     is_users_iterator,
@@ -34,21 +39,25 @@ from malt.tracing.control.iteration import (
 from malt.tracing.control.memoised import remembered
 from malt.tracing.core import callers, nests
 from malt.tracing.core.context import (
+    NeedsValue,
     UserGlobals,
     current,
     natively,
     refuse,
     state,
+    user_frames,
 )
 from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import Scalar, as_numpy_is_told, known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import containers, heap, walk
+from malt.tracing.values import containers, heap, hosting, remote, walk
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import as_promoted
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split, split_unions
 from malt.tracing.values.walk import leaves
@@ -62,6 +71,9 @@ _CONTAINERS = (
     collections.deque,
 )
 _PULLED = (Stream, List, containers.Collection)
+_CONSUMERS = (list, sum, min, max, any, all, sorted)
+_VIEWS = ("items", "keys", "values")
+_ITERATING = (functools.reduce, print, dataclasses.replace)
 _UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -77,19 +89,50 @@ class _Asked:
 
 
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
+    if any(isinstance(each, Spread) for each in args):
+        return interpreter.call(function, args, kwargs)
+    if len(args) == 1 and isinstance(args[0], Generator) and not kwargs:
+        if any(function is each for each in _CONSUMERS):
+            result = apart.run(apart.CONSUMER, args[0].parts[1].__code__, args[0], function)
+            return containers.new_list(result) if function is list else result
+    result = call_here(function, *args, **kwargs)
+    if isinstance(result, List) and _makes_a_list(function):
+        return containers.new_list(result)
+    return result
+
+
+def _makes_a_list(function: object) -> bool:
+    name = getattr(function, "__name__", "")
+    return any(function is each for each in (list, sorted)) or name in ("copy", "tolist", "split")
+
+
+def call_here(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(function, Staged):
-        return function(*args, **kwargs)  # type: ignore[operator]
+        result = function(*args, **kwargs)  # type: ignore[operator]
+        if (method := interpreter.method_of(function)) and method[1] in _VIEWS and not args:
+            apart.note_iterator(result, apart.method, method, {})
+        return result
     if (maker := current().library.cursor_maker(function)) is None:
         return _call(function, args, kwargs)
     cursor = functools.partial(maker, *args, **kwargs)
     is_pythons = current().library.lookup(function) is None  # whose items could not be staged
-    if any(isinstance(x, Staged if is_pythons else Cursor) or is_users_iterator(x) for x in args):
-        return cursor()
-    return origins.made(lambda: _call(function, args, kwargs), cursor)
+    needing_cursors = Staged if is_pythons else Cursor | Remote
+    if function is reversed and isinstance(args[0], Remote):
+        result = interpreter.call(function, args, kwargs)
+    elif any(isinstance(x, needing_cursors) or is_users_iterator(x) for x in args):
+        result = cursor()
+    else:
+        result = origins.made(lambda: _call(function, args, kwargs), cursor)
+    apart.note_iterator(result, function, args, kwargs)
+    return result
 
 
 def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     entry = current().library.lookup(function)
+    if isinstance(function, type) and hosting.is_hosted(original_of(function)):
+        return interpreter.call(function, args, kwargs)
+    if isinstance(function, _UNBOUND_METHODS) and args and isinstance(args[0], Remote):
+        return interpreter.call(function, args, kwargs)
     if isinstance(function, _UNBOUND_METHODS) and args:  # as in `list.append(items, x)`
         is_plain = isinstance(args[0], List) or type(args[0]) in _CONTAINERS
         if isinstance(args[0], containers.Collection | Characters | Union) or (
@@ -103,7 +146,7 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         function = getattr(owner, function.__name__)
     if isinstance(function, types.MethodType):
         with containers.using(function.__self__):
-            return call(function.__func__, function.__self__, *args, **kwargs)
+            return call_here(function.__func__, function.__self__, *args, **kwargs)
     if isinstance(function, types.MethodWrapperType) and function.__name__ == "__call__":
         return call(function.__self__, *args, **kwargs)
     if isinstance(function, types.WrapperDescriptorType) and function.__name__ == "__call__":
@@ -114,7 +157,7 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if type(function) is np.vectorize:
         return current().library.vectorized(function, *args, **kwargs)
     if isinstance(function, functools.partial):
-        return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
+        return call_here(function.func, *function.args, *args, **{**function.keywords, **kwargs})
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
         return _call_user(function, args, kwargs, convert=current().options.autograph)
     if isinstance(function, type) and not objects.is_library(function.__module__):
@@ -126,6 +169,9 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
         return remembered(function, (*args, kwargs) if kwargs else args, run)
+    if jitted.is_jitted(function):
+        inline = functools.partial(call, function.py_func, *args, **kwargs)
+        return jitted.call(function, args, kwargs, inline)
     if (wrapped := _unwrapped(function)) is not None:
         converts = getattr(getattr(function, "_options", None), "autograph", True)
         if (
@@ -138,6 +184,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if objects.is_record(type(function)):
         return natively(function, *args, **kwargs)
     if any(function is cls for cls in _CONTAINERS):
+        if any(isinstance(each, Remote) for each in args):
+            return interpreter.call(function, args, kwargs)
         plain = functools.partial(_call_library, function, args, kwargs)
         return containers.make(function, plain, *args, **kwargs)
     with containers.using(getattr(function, "__self__", None)):
@@ -164,19 +212,30 @@ def invoke(
     def apply(function: Callable[..., object], chosen: Sequence[object]) -> object:
         return function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
 
+    def elsewhere(chosen: Sequence[object], why: tuple[str, str] | None = None) -> object:
+        given, named = chosen[: len(args)], dict(zip(kwargs, chosen[len(args) :]))
+        if isinstance(original, str):
+            return interpreter.call_method(original.rpartition(".")[2], given, named, why)
+        return interpreter.call(original, given, named, why)
+
     if fold and not _needs_tracing(values):
         return apply(fold, values)
+    if (why := current().policy.interpreted.get(site := _site(original))) is not None:
+        return elsewhere(values, why)
     try:
         entry.signature.bind(*args, **kwargs)
     except TypeError as error:
         unknown = [key for key in kwargs if key not in entry.signature.parameters]
         detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
-        refuse(f"`{purity.name_of(original)}` is not supported with {detail}", "call it without")
+        cause = f"`{purity.name_of(original)}` is not supported with {detail}"
+        return elsewhere(values, (cause, "call it without"))
 
     def run(*chosen: object) -> object:
         for value in chosen:
             if isinstance(value, Opaque) and entry.splits:
                 value.needed()
+        if _needs_the_interpreter(entry, original, chosen):
+            return elsewhere(chosen)
         is_split = any(a is not b for a, b in zip(chosen, values))
         if fold and is_split and not _needs_tracing(chosen):
             return apply(fold, chosen)
@@ -186,11 +245,55 @@ def invoke(
 
     if entry.iterates:
         values = [*map(as_one_sequence, args), *values[len(args) :]]
-    if not entry.splits:
-        return run(*values)
-    return split_unions(
-        lambda *chosen: split(run, *current().library.prepared(original, list(chosen))), *values
+    try:
+        if not entry.splits:
+            return run(*values)
+        return split_unions(
+            lambda *chosen: split(run, *current().library.prepared(original, list(chosen))), *values
+        )
+    except (CompileError, NeedsValue) as error:
+        if _may_fall_back(original, values):
+            state(Refused).setdefault(id(error), (error, site))
+        raise
+
+
+class Refused(dict[int, tuple[BaseException, Hashable]]):
+    """By its identity, each refusal by malt's code for a function, with the place of that call."""
+
+
+def _site(function: object) -> Hashable:
+    frame = next(user_frames(), None)
+    return frame and (frame.f_code, frame.f_lasti, purity.name_of(function))
+
+
+def _is_numerical(function: Callable[..., object] | str) -> bool:
+    name = purity.name_of(function)
+    return isinstance(function, str | np.ufunc) or name.startswith(
+        ("numpy.", "scipy.", "math.", "cmath.", "random.")
     )
+
+
+def _may_fall_back(function: Callable[..., object] | str, values: Sequence[object]) -> bool:
+    is_users = any(map(interpreter.is_users, values))
+    is_own_generator = purity.name_of(function).startswith("Random.")
+    return (
+        _is_numerical(function) and not is_users and not is_own_generator and requests.is_allowed()
+    )
+
+
+def _needs_the_interpreter(
+    entry: Implementation, function: Callable[..., object] | str, values: Sequence[object]
+) -> bool:
+    if _is_numerical(function):
+        return interpreter.holds_remote(tuple(values))
+    if not any(isinstance(each, Remote) for each in values) or entry.iterates:
+        return False
+    if function is getattr and len(values) == 2 and isinstance(values[1], str):
+        return False
+    if function is next or function in (min, max):
+        return isinstance(values[0], Remote) and (function is next or len(values) == 1)
+    is_builtin = isinstance(function, type | types.BuiltinFunctionType)
+    return is_builtin and function is not range and function not in _ITERATING
 
 
 def _needs_tracing(values: object) -> bool:
@@ -226,7 +329,17 @@ def _folded(function: Callable[..., object], /, *args: object, **kwargs: object)
         )
 
     with as_numpy_is_told():
-        return lifted(natively(function, *args, **kwargs))
+        result = natively(function, *args, **kwargs)
+    if requests.is_allowed() and any(map(_is_another_librarys, leaves(result))):
+        return interpreter.call(function, args, kwargs)  # each call must have a new one
+    return lifted(result)
+
+
+def _is_another_librarys(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype not in DTYPES or type(value) is not np.ndarray
+    is_known = isinstance(value, np.errstate | re.Match | Iterator) or objects.is_mutable(value)
+    return objects.has_hidden_state(value) and not is_known
 
 
 def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
@@ -237,8 +350,23 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
+    if (
+        function is setattr
+        and len(args) == 3
+        and isinstance(args[1], str)
+        and not isinstance(args[0], Staged)
+    ):
+        return attributes.write(args[0], args[1], args[2])
     if purity.is_builtin_new(function):
         return natively(function, *args, **kwargs)
+    if (
+        any(function is x for x in (setattr, delattr, callable, frozenset))
+        and args
+        and isinstance(args[0], Remote)
+    ):
+        return interpreter.call(function, args, kwargs)
+    if isinstance(owner, str) and any(isinstance(each, Remote) for each in args):
+        return interpreter.call(function, args, kwargs)
     if isinstance(owner, str) and walk.holds_staged((args, kwargs)):
         return current().library.on_strings(function.__name__, owner, *args, **kwargs)
     if purity.only_moves_values(function):
@@ -261,20 +389,15 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
             if type(result) is list and not isinstance(owner, list | dict | collections.deque)
             else result
         )
-    name = purity.name_of(function)
     if not purity.is_pure(function):
-        refuse(
-            f"`{name}` cannot be compiled",
-            "call it outside the compiled function, and pass the result in",
-        )
+        return interpreter.call(function, args, kwargs)
     if any(isinstance(value, Union) for value in args):
         return split(lambda *chosen: _call_library(function, chosen, kwargs), *args)
     args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
     if _needs_tracing((args, kwargs)):
-        refuse(
-            f"`{name}` is not supported on run-time values",
-            "write it with functions that are, or call it outside the compiled function",
-        )
+        cause = f"`{purity.name_of(function)}` is not supported on run-time values"
+        hint = "write it with functions that are, or call it outside the compiled function"
+        return interpreter.call(function, args, kwargs, (cause, hint))
     return _folded(function, *args, **kwargs)
 
 
@@ -293,9 +416,17 @@ def _moved(
 
 def _instantiate(cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     if objects.is_users_method(type(cls), "__call__"):
-        refuse(
-            f"`{cls.__name__}` is made by the `__call__` of its metaclass, which is not supported",
-            "make the object outside the compiled function, and pass it in",
+        cause = (
+            f"`{cls.__name__}` is made by the `__call__` of its metaclass, which is not supported"
+        )
+        hint = "make the object outside the compiled function, and pass it in"
+        return interpreter.call(
+            type(cls).__call__, (remote.constant(original_of(cls)), *args), kwargs, (cause, hint)
+        )
+    if objects.is_users_method(original_of(cls), "__del__"):
+        why = (f"a `{cls.__name__}` has a `__del__`, which only Python can time", "use `with`")
+        return interpreter.call(
+            type.__call__, (remote.constant(original_of(cls)), *args), kwargs, why
         )
     cls = state(Outside).substitute(cls)
     if objects.is_container_subclass(cls):
@@ -404,7 +535,7 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
 
     namespace = outside.namespace(function.__globals__)
     if convert:
-        rewritten = rewriter.rewrite(function)
+        rewritten = rewriter.rewrite(function, gates=True)
         state(Rewritings).setdefault(rewritten.code, rewritten)
         result = rewritten.instantiate(namespace, trace.control.operators, cell)
     else:
@@ -412,7 +543,8 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     if is_real:
         outside.guard(Source(function, "__code__"))
-        outside.classes.watch(function)
+        if not convert:
+            outside.classes.watch(function)
         if function.__defaults__:
             result.__defaults__ = outside.capture(Source(function, "__defaults__"))
         if keywords := function.__kwdefaults__:
@@ -426,11 +558,11 @@ def captured_callable(function: object) -> object:
     """What traced code sees of a function that it reads from a global or a closure."""
     trace = current()
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
-        state(Outside).classes.watch(function)
+        if trace.options.autograph:
+            return function
         # Without rewriting, nothing else would see that the helper reads globals.
-        return (
-            function if trace.options.autograph else functools.partial(call_unconverted, function)
-        )
+        state(Outside).classes.watch(function)
+        return functools.partial(call_unconverted, function)
     needs_call = _unwrapped(function) is not None or purity.is_random(function)
     if needs_call and not trace.options.autograph:
         return functools.partial(call, function)

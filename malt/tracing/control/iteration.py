@@ -43,6 +43,7 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.strings import Char, Characters
 from malt.tracing.values.tuples import StoredTuple
@@ -425,6 +426,8 @@ def fitted(value: object, pattern: Pattern) -> object:
         return value
     if isinstance(value, Union):
         return split(lambda option: fitted(option, pattern), value)
+    if isinstance(value, Remote):
+        value = current().control.interpreter.unpacked(value, len(pattern))
     if isinstance(value, Generator | Cursor):
         items = List()  # Python takes one more than it needs
         for_each(value, lambda item: items.append(item), lambda: length_of(items) > len(pattern))
@@ -467,7 +470,7 @@ def for_each(
         split(lambda option: for_each(option, body, until, code, eager), items)
     elif isinstance(items, Collection):
         for_each(items.stream(), body, until, code, eager)
-    elif isinstance(items, Cursor) or is_users_iterator(items):
+    elif isinstance(items, Cursor | Remote) or is_users_iterator(items):
         current().control.loop_over(items, body, until, code)
     elif isinstance(items, Stream):
         items.claim()

@@ -17,12 +17,15 @@ from malt.ir.dtypes import BOOL
 from malt.rewriter.operators import Operators, Pattern, Thunk, unbound_error
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
+from malt.tracing.boundary import requests
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.raising import raise_unless
 from malt.tracing.control import (
+    apart,
+    attributes,
     calls,
+    interpreter,
     iteration,
-    loops,
     memoised,
     origins,
     resuming,
@@ -33,9 +36,9 @@ from malt.tracing.control.branches import branch, switch
 from malt.tracing.control.iteration import comprehended
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, natively, refuse, state, trusted
-from malt.tracing.core.scalar import Condition, Scalar, Size, known, select
+from malt.tracing.core.scalar import Scalar, Size, known, select
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import containers
+from malt.tracing.values import containers, walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor
@@ -43,6 +46,7 @@ from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.packed import StoredBytes
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.text import text
 from malt.tracing.values.tuples import StoredTuple
@@ -86,6 +90,9 @@ def _change(action: Callable[..., None], container: Any, key: object, *value: ob
 def item_of(container: Any, key: object) -> Any:
     """`container[key]`, where Python's own containers may get a run-time key."""
     key = known(key)
+    if not isinstance(container, Staged | list | dict) and interpreter.holds_remote(key):
+        if isinstance(container, tuple | str | bytes | range) and not walk.holds_mutable(container):
+            return interpreter.operate("getitem", container, key)
     if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
         return current().jax.get_item(container, key)
     if isinstance(container, dict) and has_staged(key) and not isinstance(key, Union):
@@ -158,6 +165,7 @@ def _position(keys: list[Hashable], key: object) -> Size:
 
 class TracingOperators(Operators):
     call = staticmethod(calls.call)
+    owner = staticmethod(attributes.owner)
     not_ = staticmethod(truth.negation)
     is_ = staticmethod(truth.identity)
     in_ = staticmethod(truth.membership)
@@ -180,16 +188,12 @@ class TracingOperators(Operators):
         return branch(truth.truth(test), then, otherwise)
 
     def while_stmt(self, test: Thunk, body: Thunk, until: Thunk | None = None) -> None:
-        def trip() -> Condition:
-            body()
-            return until is None or truth.negation(until())
-
-        loops.conditional(lambda: truth.truth(test()), trip, body.__code__)
+        apart.run(apart.WHILE, body.__code__, None, test, body, until)
 
     def for_stmt(
         self, items: object, body: Callable[[object], object], until: Thunk | None = None
     ) -> None:
-        iteration.for_each(items, body, until, eager=False)
+        apart.run(apart.FOR, body.__code__, items, body, until)
 
     def and_(self, value: object, *rest: Thunk) -> object:
         if not rest:
@@ -204,6 +208,21 @@ class TracingOperators(Operators):
         return self.if_exp(
             value, lambda: _given(value, True), lambda: self.or_(rest[0](), *rest[1:])
         )
+
+    def has_keys(self, value: object, keys: tuple[object, ...]) -> Any:
+        if isinstance(value, Remote):
+            return interpreter.call(Operators().has_keys, (value, keys), {})
+        return super().has_keys(value, keys)
+
+    def has_fields(self, value: object, cls: type, *fields: int | str) -> object:
+        if isinstance(value, Remote):
+            return interpreter.call(Operators().has_fields, (value, cls, *fields), {})
+        return super().has_fields(value, cls, *fields)
+
+    def field(self, value: object, cls: type, field: int | str) -> object:
+        if isinstance(value, Remote):
+            return interpreter.call(Operators().field, (value, cls, field), {})
+        return super().field(value, cls, field)
 
     def statement(self, keyword: str) -> None:
         refuse(f"`{keyword}` cannot be compiled", "put it around the call of the compiled function")
@@ -240,9 +259,13 @@ class TracingOperators(Operators):
         return cls
 
     def wide(self, name: str, left: object, right: object) -> object:
+        if interpreter.holds_remote((left, right)):
+            return super().wide(name, left, right)
         return current().library.wide(name, left, right)
 
     def narrow(self, name: str, left: object, right: object) -> object:
+        if interpreter.holds_remote((left, right)):
+            return super().narrow(name, left, right)
         return current().library.narrow(name, left, right)
 
     def bound(self, read: Thunk) -> object:
@@ -312,10 +335,14 @@ class TracingOperators(Operators):
             lambda: stream, lambda: current().library.cursor_maker(iteration.Generator)(stream)
         )
 
-    def list_of(self, items: Iterable[object]) -> List:
-        return List(items) if type(items) is list else iteration.collect(comprehended(items))
+    def list_of(self, items: Iterable[object]) -> object:
+        if type(items) is list:
+            return containers.new_list(List(items))
+        return calls.call(list, comprehended(items))
 
-    def spread(self, items: Iterable[object]) -> List:
+    def spread(self, items: Iterable[object]) -> Any:
+        if isinstance(items, Remote):
+            return calls.call(list, items)
         is_open = isinstance(
             items,
             GrowableList
@@ -332,6 +359,9 @@ class TracingOperators(Operators):
         return calls.call(tuple, items)
 
     def starred(self, items: Iterable[object], before: int, after: int) -> tuple[object, ...]:
+        if isinstance(items, Remote):
+            parts = interpreter.call(Operators().starred, (items, before, after), {})
+            return interpreter.unpacked(parts, before + 1 + after)
         found = self.spread(items)
         if not isinstance(found, GrowableList):
             return super().starred(found, before, after)
@@ -354,6 +384,8 @@ class TracingOperators(Operators):
 
     def is_sequence(self, value: object, length: int, starred: bool) -> object:
         def test(option: object) -> object:
+            if isinstance(option, Remote):
+                return interpreter.call(Operators().is_sequence, (option, length, starred), {})
             option = option.items if type(option) is StoredTuple else option
             return Operators.is_sequence(self, option, length, starred)
 
@@ -380,7 +412,11 @@ class TracingControl:
     """The `Control` of every trace."""
 
     operators = OPERATORS
+    interpreter = interpreter.Interpreter()
     call = staticmethod(calls.call)
+    call_here = staticmethod(calls.call_here)
+    read = staticmethod(attributes.read)
+    may_ask = staticmethod(requests.is_allowed)
     invoke = staticmethod(calls.invoke)
     captured = staticmethod(calls.captured_callable)
     switch = staticmethod(switch)

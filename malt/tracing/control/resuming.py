@@ -10,7 +10,7 @@ from malt.errors import CompileError
 from malt.rewriter.operators import Operators
 from malt.signature import objects
 from malt.tracing.boundary.raising import Raised
-from malt.tracing.control import iteration, loops, origins, trying
+from malt.tracing.control import interpreter, iteration, loops, origins, trying
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import identity, negation
 from malt.tracing.core import callers
@@ -35,6 +35,7 @@ from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor, Step, nothing_sent
 from malt.tracing.values.exceptions import InFlight
 from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.tuples import StoredTuple
@@ -58,6 +59,8 @@ def cursor_of(items: Any) -> Any:
         return items
     if isinstance(items, Union):
         return split(cursor_of, items)
+    if isinstance(items, Remote):
+        return _Asking(items)
     if isinstance(items, Numeric) and not getattr(items, "shape", ()):
         fail(TypeError, "an object without axes is not iterable")
     if isinstance(items, _SEQUENCES + _UNINDEXED):
@@ -121,6 +124,17 @@ class _Position(Cursor):
             return ended()
 
         return branch((self.position < sequence.length) & negation(self.is_over), take, end)
+
+
+class _Asking(Cursor):
+    """Over an object that the interpreter holds."""
+
+    def __init__(self, items: Remote) -> None:
+        self.iterator, self.has_begun = interpreter.iterator_of(items), False
+
+    def step(self) -> Step:
+        self.has_begun = True
+        return interpreter.next_step(self.iterator)
 
 
 class _Calling(Cursor):

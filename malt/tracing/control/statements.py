@@ -12,7 +12,7 @@ import numpy as np
 from malt.rewriter.operators import Clause, Thunk
 from malt.signature import objects
 from malt.tracing.boundary.raising import Error, Raised
-from malt.tracing.control import origins, resuming, trying
+from malt.tracing.control import interpreter, origins, resuming, trying
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.truth import negation, truth
@@ -23,6 +23,7 @@ from malt.tracing.core.staged import Staged
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.exceptions import FOREIGN, Handled, InFlight, handling, link_context
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.union import Union, split
 
 _FLAGS = ("divide", "over", "under", "invalid")
@@ -127,6 +128,8 @@ def raised(*given: object) -> BaseException:
 def _instance(value: object) -> Any:
     if isinstance(value, type) and issubclass(value, BaseException):
         value = call(value)
+    if isinstance(value, Remote) and value is not FOREIGN:
+        interpreter.throw(value)
     if not isinstance(value, BaseException) and value is not FOREIGN:
         fail(TypeError, "exceptions must derive from BaseException")
     return value
@@ -187,6 +190,8 @@ class Context(objects.Stateful):
         self.is_open: Condition = True
         if isinstance(manager, contextlib._GeneratorContextManager):
             self.manager = resuming.cursor_of(call(manager.func, *manager.args, **manager.kwds))
+        elif isinstance(manager, Remote):
+            self.manager = manager
         elif type(manager) is contextlib.closing:
             self.manager = _Closing(vars(manager)["thing"])
         elif objects.is_record(type(manager)) and not isinstance(manager, Staged):
@@ -195,12 +200,16 @@ class Context(objects.Stateful):
             self.manager = manager
         else:
             name = getattr(manager, "python_type", type(manager)).__name__
+            if origins.has_origin(manager):  # as a progress bar has
+                origins.needs_cursor(manager, f"`with` on a `{name}` cannot be compiled here")
             refuse(
                 f"`with` on a `{name}` cannot be compiled here",
                 "put it around the call of the compiled function",
             )
 
     def enter(self) -> object:
+        if isinstance(self.manager, Remote):
+            return interpreter.enter(self.manager)
         if not isinstance(self.manager, resuming.Coroutine):
             return call(self.manager.__enter__)
         more, item, _ = self.manager.advance()
@@ -216,6 +225,8 @@ class Context(objects.Stateful):
         return split(self._exit, error)
 
     def _exit(self, error: object) -> Condition:
+        if isinstance(self.manager, Remote):
+            return interpreter.leave(self.manager, error)
         if isinstance(self.manager, resuming.Coroutine):
             self.manager.lets_stop_out = isinstance(error, StopIteration)
             more, _, _ = self.manager.advance(_nothing if error is None else resuming.thrown(error))
@@ -224,7 +235,7 @@ class Context(objects.Stateful):
         if error is None:
             call(self.manager.__exit__, None, None, None)
             return True
-        cls = error if error is FOREIGN else type(error)
+        cls = call(type, error) if error is FOREIGN else type(error)
         return truth(call(self.manager.__exit__, cls, error, _TRACEBACK))
 
 

@@ -32,11 +32,11 @@ from malt.tracing.core.scalar import (
 from malt.tracing.core.staged import Operand, Staged
 from malt.tracing.values import escapes, heap
 from malt.tracing.values.containers import Collection
-from malt.tracing.values.exceptions import FOREIGN
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.mixed import Mixed, dtypes_of
 from malt.tracing.values.packed import PackedList
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters, acts_as_string, is_string
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split, split_unions
@@ -63,6 +63,8 @@ def truth(value: Any) -> Condition:
         return truth(value._options[0])
     if isinstance(value, Union):
         return split(truth, value)
+    if isinstance(value, Remote):
+        return current().control.interpreter.convert(operator.truth, value)
     if isinstance(value, Wide):
         return value != 0
     if getattr(type(value), "python_type", None) is range:
@@ -88,16 +90,17 @@ def identity(left: object, right: object) -> Condition:
     left, right = known(left), known(right)
     if left is right:
         return True
-    if (left is FOREIGN or right is FOREIGN) and left is not None and right is not None:
-        FOREIGN.operate()
     if (isinstance(left, Mixed) and right is None) or (left is None and isinstance(right, Mixed)):
         return False
     if isinstance(left, Union) or isinstance(right, Union):
         union, other = (left, right) if isinstance(left, Union) else (right, left)
-        answers = [identity(option, other) for option in union._options] if other is None else None
+        is_plain = other is None and not any(isinstance(x, Remote) for x in union._options)
+        answers = [identity(option, other) for option in union._options] if is_plain else None
         if answers is not None and sum(answers) == 1:
             return union._tag == answers.index(True)  # which later operations on it will recognise
         return split(identity, left, right)
+    if isinstance(left, Remote) or isinstance(right, Remote):
+        return _same_object(*((left, right) if isinstance(left, Remote) else (right, left)))
     if isinstance(left, Array) and isinstance(right, Array):
         return _same_array(left, right)
     if is_number(left) and is_number(right) and has_staged((left, right)):
@@ -112,6 +115,12 @@ def identity(left: object, right: object) -> Condition:
     if type(left) is type(right) and escapes.is_copy(left) and escapes.is_copy(right):
         escapes.needs_identity(left, "two objects are compared that compiled code has had to copy")
     return False
+
+
+def _same_object(left: Remote, right: object) -> Condition:
+    if (right is None and left._reference.cls is not None) or objects.is_mutable(right):
+        return False
+    return current().control.interpreter.convert(operator.is_, left, right)
 
 
 def _same_array(left: Array, right: Array) -> Condition:
@@ -130,6 +139,8 @@ def membership(item: Any, container: Any) -> Condition:
         return split(membership, item, container)
     if isinstance(container, Collection):
         return container.has(item)
+    if isinstance(container, Remote) or (isinstance(item, Remote) and is_string(container)):
+        return current().control.interpreter.convert(operator.contains, container, item)
     if acts_as_string(container) and has_staged((item, container)):
         return current().library.on_strings("contains", container, item)
     if isinstance(container, Array | JaxValue):
@@ -186,6 +197,8 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
             isinstance(each, Mixed) or not isinstance(each, Union) for each in (left, right)
         ):
             return split_unions(lambda a, b: compare(a, symbol, b), left, right)
+    if isinstance(left, Remote) or isinstance(right, Remote):
+        return current().control.interpreter.operate(COMPARISONS[symbol].__name__, left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         method = getattr(type(left), f"__{COMPARISONS[symbol].__name__}__")
         if isinstance(method, types.FunctionType) and objects.is_user_function(method):

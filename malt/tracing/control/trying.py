@@ -76,6 +76,16 @@ def passing_out(body: Callable[[], object], *handlers: Handler) -> None:
     _Try(body, handlers).stage()
 
 
+def passing_on(body: Callable[[], object], final: Callable[[], object]) -> None:
+    """`try` and `finally`, for a body that raises only what the host does."""
+
+    def after_error(_: object) -> None:
+        final()
+        raising.raise_later(FOREIGN, Lines())
+
+    _Try(body, [Handler((FromHost,), after_error, lambda _: False)], final).stage()
+
+
 class _Ending(Jump):
     """One way in which the body ends: with an exception for a clause, or else normally."""
 

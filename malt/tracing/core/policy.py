@@ -4,13 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from malt.errors import Location
+from malt.runtime.inputs import Expected
+from malt.runtime.tally import Tally
 from malt.signature import objects
 from malt.signature.assumptions import LeafName
 from malt.signature.structure import Columns
 
 _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
+
+
+class Workshop:
+    """What a function shares with the parts of it that are compiled apart."""
+
+    def __init__(self, tally: Tally | None = None) -> None:
+        self.tally = tally or Tally()
+        self.seen: dict[Hashable, list[Expected]] = {}
+        """For each call into the interpreter, the kinds of its first results."""
+        self.has_warned = False
+
+    def compiled(self, code: Hashable, place: Location | None, has_learned: bool = False) -> Any:
+        """What calls its first argument, compiled, with the others. None if nothing is to run."""
+
+    def dispatcher(self, place: Location | None) -> Any:
+        """The same for an object that may not be code of the user's, and is then just called."""
 
 
 @dataclass
@@ -38,6 +57,19 @@ class Policy:
     """The cached code that needs a table at run time, with its function if that is from outside."""
     on_heap: set[Hashable] | None = field(default_factory=set)
     """The keys of the objects that are not to be copied; None if that has failed."""
+    calls_python: bool = False
+    """Whether a trace has called into the interpreter, so that loops may be compiled apart."""
+    interpreted: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
+    """The calls that malt's own code for a function has refused, with the cause and the hint."""
+    hosted: set[Hashable] = field(default_factory=set)
+    """The keys of the objects that live in the interpreter."""
+    assigned: set[tuple[type, str]] = field(default_factory=set)
+    """The attributes of classes that the code assigns."""
+    flushed: set[Hashable] = field(default_factory=set)
+    """The slots of the caller's objects that may be assigned before the call ends."""
+    has_learned: bool = False
+    """Whether the code expects the results that the interpreter has given so far."""
+    workshop: Workshop = field(default_factory=Workshop)
     origin: Location | None = None
     """Where the compiled function is defined."""
     _first: dict[Hashable, object] = field(default_factory=dict)
@@ -61,6 +93,12 @@ class Policy:
         if len(value) > _LONGEST_SETTING:
             return captured and len(seen) == 1
         return len(seen) <= _MOST_SETTINGS
+
+    def let_vary(self, leaves: set[LeafName]) -> bool:
+        """Gives whether that is new for one of them."""
+        is_new = not self._varying.issuperset(leaves)
+        self._varying |= leaves
+        return is_new
 
     def is_steady(self, key: Hashable, value: object) -> bool:
         """Whether every value so far for this key has been the same."""

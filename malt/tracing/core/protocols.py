@@ -7,7 +7,7 @@ written in terms of arrays and unions, so the stand-ins reach them through these
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +36,32 @@ class Implementation:
         return inspect.signature(self.function)
 
 
+class Interpreter(Protocol):
+    """What runs in Python, when the code runs."""
+
+    def call(
+        self,
+        function: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        why: tuple[str, str] | None = None,
+        /,
+    ) -> Any:
+        """`why` is the cause and the hint of the refusal, for where there is no interpreter."""
+
+    def operate(self, name: str, /, *operands: object) -> Any: ...
+
+    def attribute(self, owner: Any, name: str, /) -> Any: ...
+
+    def hosted(self, items: list[Any], /) -> Any:
+        """A new list of its own with these items."""
+
+    def unpacked(self, value: Any, count: int, /) -> tuple[object, ...]: ...
+
+    def convert(self, function: Callable[..., object], /, *operands: object) -> Any:
+        """For a function such as `len` or `bool`, whose result has one type."""
+
+
 class Control(Protocol):
     """Calls, branches, loops and exceptions."""
 
@@ -43,7 +69,13 @@ class Control(Protocol):
     def operators(self) -> Operators:
         """What rewritten code calls while it is traced."""
 
+    @property
+    def interpreter(self) -> Interpreter: ...
+
     def call(self, function: object, /, *args: object, **kwargs: object) -> Any: ...
+
+    def call_here(self, function: object, /, *args: object, **kwargs: object) -> Any:
+        """The same, but no loop of the function itself is compiled apart, and `*items` is one."""
 
     def invoke(
         self,
@@ -54,6 +86,12 @@ class Control(Protocol):
         /,
     ) -> object:
         """Call the implementation of a method."""
+
+    def read(self, owner: object, name: str, /) -> Any:
+        """An attribute, with all that it depends on guarded."""
+
+    def may_ask(self) -> bool:
+        """Whether what is being traced may call into the interpreter."""
 
     def captured(self, function: object, /) -> object:
         """What traced code sees of a callable that it reads from a global or a closure."""
@@ -102,6 +140,9 @@ class Library(Protocol):
         """Of arrays, which NumPy's scalars share."""
 
     def attribute(self, name: str, /) -> Callable[[Any], object] | None: ...
+
+    def remote_attribute(self, owner: Any, name: str, /) -> object:
+        """That of another library's object, if malt has code for it; or else None."""
 
     def stand_in(self, value: object, /) -> object:
         """What traced code sees in place of an object such as `np.mgrid`; or else the object."""

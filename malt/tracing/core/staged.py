@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from malt.errors import CompileError
-from malt.tracing.core.context import NeedsValue, current, fail, refuse, user_location
+from malt.tracing.core.context import NeedsValue, current, fail, user_location
 
 MARKER = "<run-time "
 """Starts the name of a stand-in's class, and so its `repr`. It must not reach the user.
@@ -138,7 +138,8 @@ class Numeric(Operand):
         if (read := library.attribute(name)) is not None:
             return read(self)
         if (entry := library.method(name)) is None:
-            refuse(f"`{label}` is not supported")
+            why = (f"`{label}` is not supported", "do this outside the compiled function")
+            return current().control.interpreter.call(getattr, (self, name), {}, why)
         return lambda *args, **kwargs: current().control.invoke(entry, label, (self, *args), kwargs)
 
     def __array_ufunc__(

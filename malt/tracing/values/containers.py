@@ -80,7 +80,7 @@ _PYTHONS = (dict, set, collections.deque)
 
 
 class _Sites(dict[int, tuple[object, Hashable]]):
-    """By its identity, each of Python's own containers with the line that made it."""
+    """By its identity, each container with the line that made it."""
 
 
 def _site(cls: type) -> Hashable:
@@ -91,23 +91,39 @@ def _site(cls: type) -> Hashable:
 def make(cls: type, plain: Callable[[], object], *args: object, **kwargs: object) -> Any:
     """`cls(*args, **kwargs)`, which is `plain()` unless this line's container lives in memory."""
     trace, site = current(), _site(cls)
-    if site in trace.policy.in_memory:
-        return current().library.collection(cls, *args, **kwargs)
+    if site in trace.policy.hosted:
+        return trace.control.interpreter.call(cls, args, kwargs)
+    is_in_memory = site in trace.policy.in_memory
     try:
-        container = plain()
+        container = trace.library.collection(cls, *args, **kwargs) if is_in_memory else plain()
     except NeedsValue as need:
-        need.container_site = need.container_site or site
+        need.container_site = need.container_site or (None if is_in_memory else site)
         raise
     state(_Sites)[id(container)] = (container, site)
     return container
 
 
-def site_of(container: object) -> Hashable:
+def new_list(items: object) -> Any:
+    """A list that the current line has just made, or else what the interpreter has in its place."""
+    if not isinstance(items, list) or id(items) in state(_Sites):
+        return items
+    if (site := _site(list)) in current().policy.hosted:
+        return current().control.interpreter.hosted(items)
+    state(_Sites)[id(items)] = (items, site)
+    return items
+
+
+def birthplace(container: object) -> Hashable:
     return state(_Sites).get(id(container), (None, None))[1]
 
 
+def site_of(container: object) -> Hashable:
+    """That of one of Python's own dicts, sets and deques."""
+    return None if isinstance(container, list | Collection) else birthplace(container)
+
+
 def note_copy(copy: object, original: object) -> None:
-    if (site := site_of(original)) is not None:
+    if (site := birthplace(original)) is not None:
         state(_Sites)[id(copy)] = (copy, site)
 
 

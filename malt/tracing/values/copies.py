@@ -10,6 +10,7 @@ from typing import Any
 from malt.errors import Location
 from malt.tracing.core.context import UserGlobals, current, state
 from malt.tracing.values.opaque import Opaque
+from malt.tracing.values.remote import Remote
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Delivery:
     """The lines that have called the function of the IR from which an error comes."""
     array_at: Any = None
     """Gives the array for the address of a handle, and a `Boxed`."""
+    object_at: Any = None
+    """Gives the object that an owner refers to."""
     records: dict[int, object] = field(default_factory=dict)
     """By its address, the object that has been made of each record."""
     unfilled: list[Callable[[], object]] = field(default_factory=list)
@@ -45,6 +48,11 @@ class Copy:
     """Its slots when it was made."""
     origin: Any
     """The position of the caller's own object among those that a call passes, or else itself."""
+
+    @property
+    def name(self) -> Hashable:
+        """It is the same in every trace."""
+        return self.origin if type(self.origin) is int else (id(self.origin),)
 
     def locate(self, delivery: Delivery) -> object:
         return delivery.outside[self.origin] if type(self.origin) is int else self.origin
@@ -82,6 +90,8 @@ def locator(value: object) -> Recipe | None:
 def original_of(value: object) -> Any:
     if isinstance(value, Opaque):
         return value.needed() if value._value is None else value._value
+    if isinstance(value, Remote) and value._reference.constant is not None:
+        return value._reference.constant
     if isinstance(value, Routed):
         return original_of(value.args[0])
     return state(Originals).get(id(value), (value, value))[1]

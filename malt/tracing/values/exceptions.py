@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
-from malt.errors import CompileError
 from malt.signature import objects
 from malt.tracing.core.callers import Lines, Numbered
-from malt.tracing.core.context import check, state
-from malt.tracing.core.staged import Operand, Staged
+from malt.tracing.core.context import state
+from malt.tracing.core.staged import Staged
+from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union
 
@@ -21,26 +21,13 @@ class Wording(Text):
     __slots__ = ()
 
 
-class Foreign(Operand):
-    """What a handler holds for an exception from the host. It can be raised again, or printed."""
+class Foreign(Remote):
+    """What a handler holds for the exception that the call has last taken from the host."""
 
     __slots__ = ()
 
-    def operate(self, *_: object) -> NoReturn:
-        check(False, CompileError, _LOOKED_AT)
-        raise AssertionError
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__") and name != "__name__":
-            raise AttributeError(name)
-        self.operate()
-
-
-FOREIGN = Foreign()
-_LOOKED_AT = (
-    "compiled code looks into an exception that a signal handler or a callback has raised"
-    "\ncatch it by its class alone, or around the call"
-)
+FOREIGN = Foreign(Reference(None, BaseException))
 
 
 class Handled(list[Any]):

@@ -49,6 +49,7 @@ from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.mixed import Mixed, Numbers
 from malt.tracing.values.references import Ref, handle_of, key_of
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.union import Union
 from malt.tracing.values.wide import WideKind
 
@@ -249,7 +250,7 @@ def _meet(value: object, scope: Scope) -> None:
 
 
 def _has_atoms(value: object) -> bool:
-    return isinstance(value, Scalar | Array | Mixed) or objects.is_on_heap(value)
+    return isinstance(value, Scalar | Array | Mixed | Remote) or objects.is_on_heap(value)
 
 
 def _lasts(value: object, scope: Scope) -> bool:

@@ -82,6 +82,8 @@ class Heap:
     """By its identity, the key of each that has been put on the heap, even in an undone branch."""
     written: set[Hashable] = field(default_factory=set)
     """The keys of which the program changes an object."""
+    imported: set[Hashable] = field(default_factory=set)
+    """The keys of the caller's objects."""
     has_imports: bool = False
     """Whether some are the caller's, so that each exit must know which keys are written."""
     is_importing: bool = False

@@ -13,6 +13,7 @@ from malt.tracing.core.context import current, natively
 from malt.tracing.core.scalar import known
 from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split
 
@@ -36,6 +37,8 @@ def text(function: Callable[..., str], *args: object) -> str | Characters:
     """The string that `function(*args)` gives with the arguments as they are now."""
     if not walk.holds_staged(args):
         return natively(function, *map(_shown, args))
+    if any(isinstance(each, Remote) for each in walk.reachable(args)):  # which may change
+        return current().control.interpreter.convert(str, Deferred((function, *args)))
     if any(map(objects.is_on_heap, walk.reachable(args))):  # which cannot be copied as it is now
         return current().library.as_string(Text((function, *args)))
     return Text((function, *(_as_now(each) for each in args)))

@@ -11,6 +11,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
+from malt.tracing.values.remote import Remote
 
 T = TypeVar("T")
 _MOST_PAIRS = 256
@@ -39,16 +40,16 @@ class Union(Operand):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        call, read = current().control.call, current().control.read
         owners = [each for each in self._options if each is not None and each is not UNBOUND]
         if any(_is_method(each, name) for each in owners):
-            call = current().control.call
             return lambda *args, **kwargs: split(
-                lambda owner: call(natively(getattr, owner, name), *args, **kwargs), self
+                lambda owner: call(read(owner, name), *args, **kwargs), self
             )
-        return split(getattr, self, name)
+        return split(read, self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        split(lambda owner: natively(setattr, owner, name, value), self)
+        split(lambda owner: current().control.call(setattr, owner, name, value), self)
 
     def __getitem__(self, key: object) -> Any:
         return split(lambda owner: natively(current().control.item_of, owner, key), self)
@@ -87,7 +88,9 @@ def _giving(value: object) -> Callable[[], object]:
 def _is_method(owner: Any, name: str) -> bool:
     cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
     return callable(getattr(cls, name, None)) or (
-        isinstance(owner, Operand) and current().library.method(name) is not None
+        isinstance(owner, Operand)
+        and not isinstance(owner, Remote)
+        and current().library.method(name) is not None
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import (
@@ -30,6 +31,7 @@ from malt.tracing.core.scalar import (
     Condition,
     Scalar,
     Size,
+    apply,
     as_scalar,
     cast,
     dtype_of,
@@ -142,7 +144,7 @@ def _covariance_matrix(
         weighted, total = centred * weights, np.sum(weights)
         freedom = total - ddof * (np.sum(weights * trust) / total)
     product = np.dot(centred, weighted.T.conj() if dtype.kind == "c" else weighted.T)
-    product *= 1 / np.maximum(cast(freedom, FLOAT), 0)
+    product *= apply(p.div, 1.0, as_scalar(np.maximum(cast(freedom, FLOAT), 0)))
     return product
 
 

@@ -21,12 +21,15 @@ from malt.library.core.registry import F, implements
 from malt.signature import generators
 from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE
 from malt.signature.source import Source
-from malt.tracing.boundary import messages
+from malt.tracing.boundary import messages, requests
 from malt.tracing.boundary.outside import Outside
+from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, refuse, state
 from malt.tracing.core.scalar import Scalar, atom_of
+from malt.tracing.core.staged import Deferred
+from malt.tracing.values import hosting
 from malt.tracing.values.random_source import RandomSource
 
 Generator, RandomState = generators.CLASSES
@@ -121,6 +124,13 @@ def _require_plain_seed(seed: object) -> None:
         refuse(f"a `{seed.description}` is not supported as this seed", "pass an integer")
 
 
+def _real(make: Callable[..., object], cls: type, seed: object) -> RandomSource:
+    """One that the interpreter makes, as it is to use it too."""
+    manner = Manner(answers=[requests.array(INT, 1)], is_exact=True)
+    words = ask(generators.words_keeping, [Deferred((make, seed))], manner=manner)
+    return RandomSource(cls, words, is_real=True)
+
+
 @implements(np.random.PCG64, folds=False)
 def _pcg(seed: object = None) -> RandomSource:
     _require_plain_seed(seed)
@@ -145,11 +155,15 @@ def _default_rng(seed: object = None) -> RandomSource:
         return seed
     if isinstance(seed, RandomSource) and seed.python_type is np.random.PCG64:
         return _generator(seed)
+    if hosting.is_hosted(RandomSource):
+        return _real(np.random.default_rng, Generator, seed)
     return _generator(_pcg(seed))
 
 
 @implements(RandomState, folds=False)
 def _random_state(seed: object = None) -> RandomSource:
+    if hosting.is_hosted(RandomSource):
+        return _real(RandomState, RandomState, seed)
     source = RandomSource(
         RandomState, nests.allocate([LEGACY_WORDS + _TWISTER_BYTES // 8 + 1], INT)
     )
@@ -169,6 +183,6 @@ def _reseed(address: int, seed: Any) -> None:
 def _seed(source: RandomSource, /, seed: object = None) -> None:
     _require_plain_seed(seed)
     _use(source)
-    _seed_in_python(_start_twister if source.position is None else _reseed, source.words, seed)
+    _seed_in_python(_reseed if source.is_shared else _start_twister, source.words, seed)
     for word in (HAS_SPARE, SPARE):
         source.words.store([word], 0)

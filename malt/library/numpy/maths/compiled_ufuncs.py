@@ -1,0 +1,93 @@
+"""Any ufunc that malt has no code for, such as most of `scipy.special`, through its own C loop."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.dtypes import DTYPES, INT
+from malt.ir.types import literal
+from malt.library.core.broadcasting import broadcast_shapes, broadcast_to
+from malt.library.core.coercion import ArrayLike, Operand, as_array, operand, unwrapped
+from malt.signature.source import Source
+from malt.tracing.boundary import purity
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.context import current, natively, refuse, state
+from malt.tracing.core.protocols import Implementation
+from malt.tracing.core.scalar import PYTHON_TYPES, dtype_of, is_python
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of NumPy's `PyUFuncObject`."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_int64)),
+        ("data", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+@functools.cache
+def implementation(ufunc: np.ufunc) -> Implementation | None:
+    if ufunc.signature or not purity.is_pure(ufunc) or not ufunc.types:
+        return None
+    return Implementation(lambda *values: _apply(ufunc, values))
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, number: int) -> dict[str, np.ndarray]:
+    """The addresses of a loop and of its data. They are an input, so the code can be cached."""
+    fields = _Ufunc.from_address(id(ufunc))
+    return {"loop": np.array([fields.functions[number], fields.data[number] if fields.data else 0])}
+
+
+def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Operand, ...]:
+    trace, name = current(), purity.name_of(ufunc)
+    if (
+        len(values) != ufunc.nin
+        or trace.options.standalone
+        or trace.differentiating
+        or trace.raised_flags
+    ):
+        refuse(f"`{name}` is not supported here", "write it with functions that are")
+    operands = [operand(each) for each in values]
+    given = [
+        PYTHON_TYPES[dtype_of(x)] if is_python(x) and dtype_of(x).kind != "b" else dtype_of(x)
+        for x in operands
+    ]
+    dtypes = natively(ufunc.resolve_dtypes, (*given, *[None] * ufunc.nout))
+    loops = [tuple(map(np.dtype, each.replace("->", ""))) for each in ufunc.types]
+    if dtypes not in loops or not all(each in DTYPES for each in dtypes):
+        refuse(f"`{name}` is not supported for these dtypes", "convert them to float64")
+    arrays = [as_array(each, dtype) for each, dtype in zip(operands, dtypes)]
+    shape = broadcast_shapes(*(each.sizes for each in arrays))
+    arrays = [broadcast_to(each, shape) for each in arrays]
+    order = memory_order(arrays)
+    inputs = [nests.copy(each, order) for each in arrays]
+    outputs = [nests.allocate(shape, dtype, order) for dtype in dtypes[ufunc.nin :]]
+    _run(state(Outside).capture(Source(_loop(ufunc, loops.index(dtypes)), "loop")), inputs, outputs)
+    results = tuple(map(unwrapped, outputs))
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _run(loop: Array, inputs: list[Array], outputs: list[Array]) -> None:
+    """The arrays are dense, and lie in one order."""
+    arrays = [*inputs, *outputs]
+    words = [*(x.address() for x in arrays), arrays[0].size, *(x.dtype.itemsize for x in arrays)]
+    table = nests.allocate([len(words)], INT)
+    for position, word in enumerate(words):
+        table.store([position], word)
+    first = 3 + len(inputs)
+    current().builder.emit(
+        p.extern,
+        [loop.buffer, table.buffer, literal(len(arrays)), *(each.buffer for each in arrays)],
+        symbol=f"runtime {len(arrays)}:malt_run_loop",
+        writes=tuple(range(first, first + len(outputs))),
+    )

@@ -1,0 +1,312 @@
+"""Asks the interpreter to call a function at run time, and takes the answer.
+
+The result is a `Remote`, unless it is one of the answers that the code is ready to unpack. Machine
+code tests each of those, so a result is never taken for what it is not.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from malt.errors import CompileError, Location
+from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, DTYPES, INT
+from malt.ir.jax_api import JaxprEqn
+from malt.ir.types import RECORD, Atom, Aval, Handle, as_var, scalar
+from malt.ir.walk import has_answer
+from malt.runtime import inputs
+from malt.runtime.forms import Node
+from malt.runtime.inputs import Expected
+from malt.runtime.native import tables
+from malt.runtime.native.layout import Boxed
+from malt.runtime.native.tables import Box, Input
+from malt.runtime.tracebacks import add_callers
+from malt.signature.columns import CODE, NUMBERS
+from malt.tracing.boundary import raising
+from malt.tracing.boundary.exporting import Exporter, Message
+from malt.tracing.boundary.forming import Former, NoForm
+from malt.tracing.boundary.importing import Imports
+from malt.tracing.core import callers, nests
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import (
+    TooWide,
+    TraceAgain,
+    check,
+    current,
+    state,
+    trusted,
+    user_frames,
+    user_location,
+)
+from malt.tracing.core.scalar import PYTHON_DTYPES, Scalar, maximum, python_value
+from malt.tracing.values import walk
+from malt.tracing.values.copies import Copies
+from malt.tracing.values.exceptions import FOREIGN
+from malt.tracing.values.remote import Reference, Remote
+from malt.tracing.values.strings import Str
+
+ANYTHING, TEXT = Expected(Input.REFERENCE), Expected(Input.TEXT, str)
+BOOLEAN, INTEGER, FLOAT = map(inputs.number, (bool, int, float))
+_NOTICED, _MOST_SEEN = 8, 3
+_UNUSED = Boxed("raw", INT, 0)
+_TOO_WIDE = "the interpreter has given an integer that does not fit in 64 bits"
+_UNEXPECTED = (
+    "the interpreter has given a value of an unexpected type\ndo this outside the function"
+)
+_OPERATIONS_PER_CALL = 4
+"""Python does about so many simple operations in the time that it takes to get to it."""
+
+
+@dataclass
+class Requests:
+    lines: dict[Location | None, CompileError] = field(default_factory=dict)
+    """Each that calls into the interpreter, with the error for where that is not allowed."""
+    is_dry: bool = False
+    """Whether the code that is being traced will be thrown away."""
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a function is called."""
+
+    why: tuple[str, str] | None = None
+    """The cause and the hint of the error. Without them it is malt's own, and not counted."""
+    answers: Sequence[Expected] = ()
+    is_exact: bool = False
+    """Whether any other result is an error."""
+    is_operator: bool = False
+    """Whether compiled code would do this itself, if it knew the types."""
+    by_value: bool = True
+    """Whether it gets copies of the caller's objects."""
+    watches: bool = False
+    """Whether it may change what the code has read outside."""
+    learns: Hashable = None
+    """Tells it from the others of its instruction, if its results are to be noticed."""
+
+
+@dataclass(eq=False)
+class Request:
+    """What a call into the interpreter needs at run time."""
+
+    manner: Manner
+    answers: Sequence[Expected]
+    lines: tuple[Location, ...]
+    counter: Any
+    seen: list[Expected] | None
+    """Where the kinds of its results are noted."""
+    neighbours: list[JaxprEqn]
+    workshop: Any
+
+    @property
+    def watches(self) -> bool:
+        return self.manner.watches
+
+    @property
+    def is_avoidable(self) -> bool:
+        """Whether compiled code would do this itself, if it knew the types."""
+        return self.manner.is_operator and self.manner.why is not None
+
+    @property
+    def notices(self) -> int:
+        return 0 if self.seen is None else _NOTICED
+
+    def tell(self, event: int, value: Any) -> None:
+        place = self.lines[-1] if self.lines else None
+        if event == tables.Message.RAISED:
+            add_callers(value, self.lines)
+        elif event == tables.Message.STALE:
+            name = "a closure variable" if value == "cell_contents" else f"`{value}`"
+            raise CompileError(
+                f"this call into the interpreter has changed {name}, which the function uses",
+                "change it in the compiled function itself, or outside its call",
+                place,
+            )
+        elif event == tables.Message.GAVE and self.seen is not None:
+            if (kind := answer_like(value)) not in self.seen and len(self.seen) < _MOST_SEEN:
+                self.seen.append(kind)
+        elif place is not None and self._is_slower() and not self.workshop.has_warned:
+            self.workshop.has_warned = True
+            text = (
+                f"this line has called into the interpreter {value:,} times, which makes the "
+                "compiled function slower than plain Python; convert the library's objects to "
+                "arrays and numbers before the loop"
+            )
+            warnings.warn_explicit(text, RuntimeWarning, place.filename, place.line)
+
+    def _is_slower(self) -> bool:
+        calls = sum(map(has_answer, self.neighbours))
+        is_cheap = self.manner.is_operator
+        return is_cheap and len(self.neighbours) < (1 + _OPERATIONS_PER_CALL) * calls + 10
+
+
+def array(dtype: Any, rank: int, layout: str = "C", writeable: bool = True) -> Expected:
+    shape = (None,) * rank
+    return Expected(Input.ARRAY, np.dtype(dtype), shape=shape, layout=layout, writeable=writeable)
+
+
+def answer_like(value: Any) -> Expected:
+    """That which takes this value, and others of its type."""
+    if type(value) in NUMBERS:
+        return inputs.number(type(value))
+    if type(value) is np.ndarray and value.dtype in DTYPES and value.ndim:
+        flags = value.flags
+        layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "any"
+        return array(value.dtype, value.ndim, layout, flags.writeable)
+    return inputs.fixed(None) if value is None else ANYTHING
+
+
+def _avals(answer: Expected) -> list[Aval]:
+    if answer.kind == Input.ARRAY:
+        dense = Handle.dense_of(answer.value, answer.shape)
+        return [Handle(dense.dtype, dense.shape, dense.shape) if answer.layout == "any" else dense]
+    if answer.kind == Input.TEXT:
+        return [Handle.dense_of(CODE, [None])]
+    if answer.kind == Input.REFERENCE:
+        return [RECORD]
+    return [scalar(np.dtype(answer.value))] if answer.words else []
+
+
+def _stand_in(answer: Expected, atoms: Iterator[Atom]) -> object:
+    if not answer.words:
+        return answer.value
+    if answer.kind == Input.REFERENCE:
+        return Remote(Reference(next(atoms), answer.value))
+    if answer.kind == Input.TEXT:
+        codes = Array(next(atoms))
+        with trusted():
+            return Str(codes, 1, maximum(codes.sizes[0] - 1, 0))
+    if answer.kind != Input.ARRAY:
+        return Scalar(next(atoms), answer.value in PYTHON_DTYPES)
+    result = Array(next(atoms), writeable=answer.writeable)
+    result = result.permute(range(result.ndim)[::-1]) if answer.layout == "F" else result
+    result.is_alias = True
+    return result
+
+
+def is_possible() -> bool:
+    """Whether what is being traced may call into the interpreter, as far as its use goes."""
+    trace = current()
+    return not (
+        trace.in_kernel or trace.is_captured or trace.differentiating or trace.jax.is_nested
+    )
+
+
+def is_allowed() -> bool:
+    return is_possible() and not current().options.nopython and not current().options.standalone
+
+
+def note(why: tuple[str, str]) -> None:
+    """Take note of a line that needs the interpreter."""
+    error = CompileError(*why, user_location())
+    if not is_possible():
+        raise error
+    state(Requests).lines.setdefault(error.location, error)
+    if not current().policy.calls_python and is_allowed():
+        current().policy.calls_python = True
+        if current().depth:  # a loop that is open may be one to compile apart
+            raise TraceAgain
+
+
+def refusal() -> CompileError | None:
+    """For all the lines that need the interpreter, if the options rule that out."""
+    options, errors = current().options, list(state(Requests).lines.values())
+    if not errors or not (options.nopython or options.standalone):
+        return None
+    first, others = errors[0], [f"\n    {each.location}: {each.cause}" for each in errors[1:]]
+    more = "".join(["\nthese lines need the interpreter too:", *others] if others else [])
+    return CompileError(first.cause, first.hint + more, first.location)
+
+
+def ask(
+    function: object,
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
+    manner: Manner = Manner(),
+) -> Any:
+    """`function(*args, **kwargs)`, by the interpreter."""
+    if manner.why or not is_possible():
+        note(manner.why or ("this needs the interpreter", "do it outside the compiled function"))
+    trace = current()
+    atoms, message = _message(function, args, kwargs or {}, manner)
+    message.request = request = _request(manner)
+    avals = [scalar(BOOL), scalar(INT), *(a for each in request.answers for a in _avals(each))]
+    arrays = [n for n, box in enumerate(message.boxes) if box.form == "array" and box.writeable]
+    atoms += _still_in_use() if not manner.is_operator else []
+    message.boxes += [_UNUSED] * (len(atoms) - len(message.boxes))
+    has_raised, tag, *results = trace.builder.emit(
+        p.send, atoms, avals, message=message, writes=tuple(arrays)
+    )
+    nests.when(Scalar(has_raised), lambda: raising.raise_later(FOREIGN, callers.Lines()))
+    return _result(request, tag, iter(results))
+
+
+def ask_early(function: object, owner: Remote, answers: Sequence[Expected]) -> Any:
+    """`function(owner)`, which has no effect. For an argument, it is asked before all else."""
+    trace, manner = current(), Manner(None, answers, is_exact=True, is_operator=True)
+    handle = owner._reference.handle
+    if handle is not None and handle not in trace.builder.root.inputs:
+        return ask(function, [owner], manner=manner)
+    catchers, trace.catchers = trace.catchers, ()
+    try:
+        with trace.builder.apart(), trace.without(Copies), trace.without(Imports):
+            return ask(function, [owner], manner=manner)
+    finally:
+        trace.catchers = catchers
+
+
+def _message(
+    function: object, args: Sequence[object], kwargs: Mapping[str, object], manner: Manner
+) -> tuple[list[Atom], Message]:
+    former, values = Former(manner.by_value, lends=True), (function, *args, *kwargs.values())
+    try:
+        form = Node(Box.CALL, tuple(map(former.form, values)), tuple(kwargs))
+        return former.atoms, former.message("python", form)
+    except NoForm:
+        exporter = Exporter(manner.by_value, lends=True)
+        parts = exporter.export((function, tuple(args), dict(kwargs)))
+        return exporter.atoms, exporter.message("python", lambda d: _applied(*parts(d)))
+
+
+def _applied(function: Callable[..., object], args: Any, kwargs: Any) -> object:
+    return function(*args, **kwargs)
+
+
+def _request(manner: Manner) -> Request:
+    trace, location = current(), user_location()
+    workshop, answers, seen = trace.policy.workshop, [*manner.answers], None
+    if manner.learns is not None and (frame := next(user_frames(), None)):
+        seen = workshop.seen.setdefault((frame.f_code, frame.f_lasti, manner.learns), [])
+        if trace.policy.has_learned:
+            answers, seen = [*answers, *(x for x in seen if x != ANYTHING)], None
+    counter = workshop.tally.counter(location) if manner.why and location else None
+    lines, eqns = callers.lines_here().lines, trace.builder.block.eqns
+    return Request(manner, [*answers, ANYTHING], lines, counter, seen, eqns, workshop)
+
+
+def _result(request: Request, tag: Atom, atoms: Iterator[Atom]) -> object:
+    trace = current()
+    options = [_stand_in(each, atoms) for each in request.answers]
+    trace.builder.facts.limit(as_var(tag), 0, len(options) - 1)
+    if request.manner.is_exact:
+        is_integer = request.answers[0] == INTEGER and len(options) == 2
+        problem = (TooWide, _TOO_WIDE) if is_integer else (CompileError, _UNEXPECTED)
+        options.pop()
+        check(python_value(tag) < len(options), *problem)
+    return trace.control.switch(python_value(tag), [functools.partial(_same, x) for x in options])
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _still_in_use() -> list[Atom]:
+    """The objects that the program's variables hold. Python would not have freed those yet."""
+    variables = tuple(value for frame in user_frames() for value in frame.f_locals.values())
+    held = (x._reference.handle for x in walk.reachable(variables) if isinstance(x, Remote))
+    return [each for each in held if each is not None and current().builder.is_visible(each)]

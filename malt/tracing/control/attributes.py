@@ -1,0 +1,156 @@
+"""The gate through which traced code reads the attributes of what it holds no copy of.
+
+Those are classes, functions and modules, and what an instance gets from its class. Data is captured
+as a global is, and can be assigned as one; code is guarded and traced. So is the absence of a name.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
+from malt.signature.source import Source
+from malt.tracing.boundary.classes import namespace_of
+from malt.tracing.boundary.outside import Outside
+from malt.tracing.core.context import TraceAgain, current, fail, natively, state
+from malt.tracing.core.staged import Staged
+from malt.tracing.values.copies import LocalClasses, is_local, original_of
+from malt.tracing.values.references import Heap, key_of
+from malt.tracing.values.union import unless_unbound
+
+
+class _Gate:
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: object) -> None:
+        object.__setattr__(self, "_owner", owner)
+
+    def __getattribute__(self, name: str) -> object:
+        return read(object.__getattribute__(self, "_owner"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        write(object.__getattribute__(self, "_owner"), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        natively(delattr, object.__getattribute__(self, "_owner"), name)
+
+
+def owner(value: object) -> object:
+    return _Gate(value) if _is_gated(value) else value
+
+
+def _is_gated(value: object) -> bool:
+    if isinstance(value, Staged):
+        return False
+    if isinstance(value, types.FunctionType):
+        return objects.is_user_function(value) and not is_local(value)
+    if isinstance(value, super | types.ModuleType):
+        return True
+    return not objects.is_library((value if isinstance(value, type) else type(value)).__module__)
+
+
+def _bases(cls: type) -> list[type]:
+    """The user's own, of those that were there before the trace."""
+    real = original_of(cls).__mro__
+    return [
+        x for x in real if not objects.is_library(x.__module__) and x not in state(LocalClasses)
+    ]
+
+
+def read(value: Any, name: str) -> object:
+    plain = functools.partial(natively, getattr, value, name)
+    if not _is_gated(value) or (name.startswith("__") and name.endswith("__")):
+        return plain()
+    if isinstance(value, types.ModuleType):
+        return state(Outside).member(value, name)
+    if isinstance(value, types.FunctionType):
+        missing = functools.partial(
+            fail, AttributeError, f"'function' object has no attribute '{name}'"
+        )
+        return unless_unbound(_data(value, name), missing)
+    if isinstance(value, super):
+        bases = original_of(value.__self_class__).__mro__  # type: ignore[attr-defined]
+        later = bases[bases.index(value.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        instance = value.__self__  # type: ignore[attr-defined]
+        return _inherited(later, name, None if isinstance(instance, type) else instance, plain)
+    if isinstance(value, type):
+        return _inherited(original_of(value).__mro__, name, None, plain)
+    if isinstance(value, enum.Enum) and name in vars(value):
+        return _data(value, name)
+    if is_own(value, name):
+        return plain()
+    return _inherited(original_of(type(value)).__mro__, name, value, plain)
+
+
+def is_own(value: object, name: str) -> bool:
+    if objects.is_on_heap(value):
+        return name in state(Heap).species[key_of(value)].layout.kinds
+    member = inspect.getattr_static(type(value), name, None)
+    return name in getattr(value, "__dict__", ()) and not inspect.isdatadescriptor(member)
+
+
+def _data(holder: object, name: str) -> object:
+    """It may be `UNBOUND`, or a union with that."""
+    overlay = state(Outside).namespace(
+        namespace_of(holder), holder if isinstance(holder, type) else None
+    )
+    return overlay[name] if name in overlay else overlay.original(name)  # type: ignore[attr-defined]
+
+
+def _inherited(bases: Sequence[type], name: str, instance: object, plain: Any) -> object:
+    """What the first of these classes that has the name gives."""
+    for position, base in enumerate(bases):
+        member = vars(base).get(name, UNBOUND)
+        if base not in _bases(base):
+            if member is not UNBOUND:
+                break
+        elif member is UNBOUND or not hasattr(type(member), "__get__"):
+            later = functools.partial(_inherited, bases[position + 1 :], name, instance, plain)
+            return unless_unbound(_data(base, name), later)
+        elif objects.is_users_method(type(member), "__get__"):
+            cls = state(Outside).substitute(bases[0])
+            return current().control.call(type(member).__get__, _data(base, name), instance, cls)
+        else:
+            state(Outside).guard(Source(namespace_of(base), name))
+            getter = getattr(member, "fget", None)
+            if instance is not None and isinstance(getter, types.FunctionType):
+                return current().control.call(getter, instance)
+            break
+    return plain()
+
+
+def write(target: Any, name: str, value: object) -> None:
+    is_class = isinstance(target, type) and original_of(target) in _bases(target)
+    if is_class and not issubclass(target, enum.Enum):
+        cls, assigned = original_of(target), current().policy.assigned
+        if (cls, name) not in assigned:  # so that its value is no longer compiled in
+            assigned.add((cls, name))
+            raise TraceAgain
+        state(Outside).namespace(namespace_of(cls), cls)[name] = value
+    elif isinstance(target, types.FunctionType) and _is_gated(target) and name[:2] != "__":
+        state(Outside).namespace(vars(target))[name] = value
+    elif isinstance(target, enum.Enum):
+        state(Outside).namespace(vars(target))[name] = value
+    elif isinstance(target, types.ModuleType):
+        current().control.interpreter.call(setattr, (target, name, value), {})
+    elif (member := _descriptor_of(target, name)) is not None:
+        current().control.call(original_of(type(member)).__set__, member, target, value)
+    else:
+        natively(setattr, target, name, value)
+
+
+def _descriptor_of(instance: object, name: str) -> object:
+    """One of the user's, which takes the assignments to this attribute."""
+    if objects.is_users_method(original_of(type(instance)), "__setattr__"):
+        return None
+    for base in _bases(type(instance)):
+        if name in vars(base):
+            is_users = objects.is_users_method(type(vars(base)[name]), "__set__")
+            return _data(base, name) if is_users else None
+    return None

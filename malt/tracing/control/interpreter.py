@@ -1,0 +1,474 @@
+"""What traced code leaves to the interpreter: other libraries' functions, and their objects."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from malt.errors import CompileError
+from malt.ir.types import Atom
+from malt.runtime import inputs
+from malt.runtime.inputs import Expected
+from malt.signature import objects
+from malt.signature.structure import TAKE_OUT
+from malt.tracing.boundary import purity, requests
+from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, ask
+from malt.tracing.control import lending
+from malt.tracing.control.iteration import Generator, Indexed, Stream, collect
+from malt.tracing.control.lending import Callback, Loan
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import (
+    Unreachable,
+    check,
+    current,
+    natively,
+    refuse,
+    state,
+    user_location,
+)
+from malt.tracing.core.scalar import Condition
+from malt.tracing.core.staged import BINARY, Deferred, Staged
+from malt.tracing.values import hosting, remote, walk
+from malt.tracing.values.basic_kinds import NOTHING
+from malt.tracing.values.containers import Collection
+from malt.tracing.values.copies import Routed, original_of
+from malt.tracing.values.cursors import Cursor, Step
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.remote import Remote, Spread
+from malt.tracing.values.union import Union, split_unions
+
+_CALL_OUTSIDE = "call it outside the compiled function, and pass the result in"
+_ROUNDED = (math.ceil, math.floor, math.trunc)
+_ANSWERS: dict[object, Expected] = {
+    **dict.fromkeys([bool, isinstance, issubclass, hasattr, callable, any, all], BOOLEAN),
+    **dict.fromkeys([operator.truth, operator.contains, operator.is_, math.isclose], BOOLEAN),
+    **dict.fromkeys([math.isfinite, math.isinf, math.isnan], BOOLEAN),
+    **dict.fromkeys([len, int, operator.index, ord, *_ROUNDED], INTEGER),
+    **dict.fromkeys([float, math.sqrt, math.exp, math.log, math.sin, math.cos, math.fabs], FLOAT),
+    **dict.fromkeys([str, repr, format, ascii, str.format], TEXT),
+}
+"""The functions whose result has one type, whatever they are given."""
+_END = object()
+_STORING = ("setitem", "iadd", "ior")
+
+
+class Attributes(dict[Atom, tuple[Remote, str]]):
+    """By its handle, each attribute that has been read, with its owner and its name."""
+
+
+def holds_remote(values: object) -> bool:
+    """One in an attribute of an object does not count."""
+
+    def inside(value: object) -> Any:
+        is_object = objects.is_record(type(value)) and not isinstance(value, Staged)
+        return (
+            ()
+            if is_object or callable(value) and not isinstance(value, Union)
+            else walk.children(value)
+        )
+
+    return any(isinstance(each, Remote) for each in walk.reachable(values, inside))
+
+
+def _why(*values: object) -> tuple[str, str]:
+    for each in (each._reference for each in values if isinstance(each, Remote)):
+        if each.cls is not None:
+            cause = f"an object of type `{each.cls.__name__}` cannot be used in compiled code"
+            return each.why or (cause, TAKE_OUT)
+    return "this works on a value that only the interpreter can use", _CALL_OUTSIDE
+
+
+def operate(name: str, *operands: object) -> Any:
+    """An operator, by its name in the `operator` module."""
+    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    keeps = name in _STORING and not isinstance(operands[0], Array)
+    position = operands[1] if name == "getitem" and type(operands[1]) is int else None
+    learns = None if name in ("setitem", "delitem") else (name, position)
+    manner = Manner(_why(*operands), is_operator=True, learns=learns)
+    result = _run(
+        function, operands, {}, manner, _Reading.NOTHING if keeps else _Reading.CONTAINERS
+    )
+    is_in_place = name[0] == "i" and name[1:] in BINARY and isinstance(operands[0], Array)
+    return operands[0] if is_in_place else result
+
+
+def convert(function: Callable[..., object], *operands: object) -> Any:
+    """One of the functions whose result has one type."""
+    manner = Manner(_why(*operands), [_ANSWERS[function]], is_exact=True, is_operator=True)
+    return _run(function, operands, {}, manner, _Reading.CONTAINERS)
+
+
+def attribute(owner: Remote, name: str) -> Any:
+    if (own := current().library.remote_attribute(owner, name)) is not None:
+        return own
+    result = ask(getattr, (owner, name), manner=Manner(_why(owner), is_operator=True, learns=name))
+    if isinstance(result, Remote) and result._reference.handle is not None:
+        state(Attributes)[result._reference.handle] = owner, name
+    return result
+
+
+def method_of(callee: object) -> tuple[Remote, str] | None:
+    handle = callee._reference.handle if isinstance(callee, Remote) else None
+    return None if handle is None else state(Attributes).get(handle)
+
+
+def _as_part_of_a_call(method: Remote) -> None:
+    """Looking a method up is not counted apart from its call."""
+    eqn = current().builder.definitions[method._reference.handle]  # type: ignore[index]
+    request = eqn.params["message"].request
+    request.counter, request.seen = None, None
+    request.manner = replace(request.manner, is_operator=False)
+
+
+def unpacked(value: Remote, count: int) -> tuple[object, ...]:
+    items = ask(_exactly, (value, count), manner=Manner(_why(value), is_operator=True))
+    manners = (Manner(is_operator=True, learns=("item", n)) for n in range(count))
+    return tuple(ask(operator.getitem, (items, n), manner=each) for n, each in enumerate(manners))
+
+
+@functools.cache
+def _unpacker(count: int) -> Callable[[object], tuple[object, ...]]:
+    names = "".join(f"item{n}, " for n in range(count))
+    return eval(f"lambda value: [({names}) for ({names}) in [value]][0]")  # for Python's errors
+
+
+def _exactly(value: Any, count: int) -> tuple[object, ...]:
+    return value if type(value) is tuple and len(value) == count else _unpacker(count)(value)
+
+
+def call(
+    function: Any,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    why: tuple[str, str] | None = None,
+) -> Any:
+    """`why` is the refusal for where there is no interpreter."""
+    if isinstance(function, Remote) and function._reference.constant is not None:
+        function = function._reference.constant
+    name = "this" if isinstance(function, Staged) else f"`{purity.name_of(function)}`"
+    if purity.needs_its_caller(function):
+        refuse(f"{name} cannot be compiled", "name the variables themselves")
+    is_native = name != "this" and why is None and current().library.lookup(function) is not None
+    why = why or (_why(function, *args) if is_native or name == "this" else None)
+    requests.note(why := why or (f"{name} cannot be compiled", _CALL_OUTSIDE))
+    manner = Manner(why, is_operator=is_native, watches=not is_native, learns="call")
+    if is_native and function in _ANSWERS:
+        manner = replace(manner, answers=[_ANSWERS[function]], is_exact=True, learns=None)
+    elif not is_native:
+        lending.flush()
+    reading = _Reading.of(function)
+    if method_of(function):
+        _as_part_of_a_call(function)
+        manner = replace(manner, is_operator=hasattr(np.ndarray, method_of(function)[1]))  # type: ignore[index]
+    if isinstance(function, Remote):
+        function, args = current().policy.workshop.dispatcher(user_location()), (function, *args)
+    elif is_users(function) or hosting.is_hosted(original_of(function)):
+        function, args, reading = operator.call, (function, *args), _Reading.NOTHING
+        if isinstance(args[0], type) and not objects.is_library(args[0].__module__):
+            function = current().policy.workshop.compiled(original_of(args[0]), user_location())
+    if any(isinstance(each, Spread) for each in args):
+        groups = tuple(Remote(x._reference) if isinstance(x, Spread) else (x,) for x in args)
+        function, args = (
+            _spreading,
+            (function, *(Deferred((tuple, x)) if isinstance(x, Remote) else x for x in groups)),
+        )
+    return _run(function, args, kwargs, manner, reading)
+
+
+def call_method(
+    name: str, args: Sequence[object], kwargs: Mapping[str, object], why: tuple[str, str] | None
+) -> Any:
+    """That of the first argument, an array or a random generator."""
+    manner = Manner(why or _why(*args), is_operator=why is None, learns="call")
+    method = Deferred((getattr, args[0], name))
+    reading = _Reading.NOTHING if name == "shuffle" else _Reading.CONTAINERS
+    return _run(
+        lambda method, _, *rest, **named: method(*rest, **named),
+        (method, *args),
+        kwargs,
+        manner,
+        reading,
+    )
+
+
+def show(
+    function: object, args: Sequence[object], kwargs: Mapping[str, object], why: tuple[str, str]
+) -> None:
+    """Call a function that only looks at its arguments, as `print` does."""
+    _run(function, args, kwargs, Manner(why, watches=True), _Reading.OBJECTS)
+
+
+def hosted(items: list[Any]) -> Remote:
+    manner = Manner(("a library may change or keep this list", "give it a tuple"))
+    is_stored = isinstance(items, Staged)
+    return _run(
+        list,
+        [
+            Deferred((iter, items)) if is_stored else tuple(items),
+        ],
+        {},
+        manner,
+        _Reading.NOTHING,
+    )
+
+
+def iterator_of(items: Remote) -> Remote:
+    return ask(iter, [items], manner=Manner(_why(items)))
+
+
+def next_step(iterator: Remote) -> Step:
+    manner = Manner(_why(iterator), [inputs.fixed(_END)], is_operator=True, learns="next")
+    return split_unions(
+        lambda item: (False, NOTHING, None) if item is _END else (True, item, None),
+        ask(next, (iterator, _END), manner=manner),
+    )
+
+
+def tick(iterator: Remote, unless: Callable[[], object] | None = None) -> None:
+    """Take an item, and drop it."""
+
+    def take() -> None:
+        ask(next, (iterator, None), manner=Manner(_why(iterator), [inputs.fixed(None)]))
+
+    current().control.operators.if_stmt(unless and unless(), lambda: None, take)
+
+
+def enter(manager: Remote) -> object:
+    lending.flush()
+    return ask(_enter, [manager], manner=Manner(_why(manager), watches=True))
+
+
+def _enter(manager: object) -> object:
+    if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
+        name = type(manager).__name__
+        raise TypeError(f"'{name}' object does not support the context manager protocol")
+    return type(manager).__enter__(manager)  # type: ignore[attr-defined]
+
+
+def leave(manager: Remote, error: object) -> Condition:
+    """Gives whether the manager has dealt with the exception."""
+    lending.flush()
+    manner = Manner(_why(manager), [BOOLEAN], is_exact=True, watches=True)
+    return ask(_leave, (manager, error), manner=manner)
+
+
+def _leave(manager: Any, error: BaseException | None) -> bool:
+    details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
+    return bool(type(manager).__exit__(manager, *details)) and error is not None
+
+
+def throw(error: Remote) -> NoReturn:
+    ask(_throw, [error], manner=Manner(_why(error)))
+    check(False, AssertionError, "the interpreter has not raised")
+    raise Unreachable
+
+
+def _throw(error: BaseException) -> NoReturn:
+    raise error
+
+
+def _spreading(function: Callable[..., object], /, *groups: Any, **kwargs: object) -> object:
+    return function(*(each for group in groups for each in group), **kwargs)
+
+
+class _Reading:
+    """What a function is known only to read, and so may be given copies of."""
+
+    NOTHING, CONTAINERS, OBJECTS = range(3)
+
+    @classmethod
+    def of(cls, function: object) -> int:
+        if isinstance(function, Staged):
+            return cls.NOTHING
+        if purity.only_shows_values(function):
+            return cls.OBJECTS
+        return cls.CONTAINERS if purity.only_reads_containers(function) else cls.NOTHING
+
+
+def is_users(value: Any) -> bool:
+    """Whether calling it runs code of the user's."""
+    if isinstance(value, types.FunctionType):
+        return objects.is_user_function(value)
+    if isinstance(value, types.MethodType | functools.partial):
+        return is_users(value.__func__ if isinstance(value, types.MethodType) else value.func)
+    if isinstance(value, Staged | type):
+        return False
+    is_object = objects.is_record(type(value))
+    return is_object and objects.is_users_method(original_of(type(value)), "__call__")
+
+
+class _Arguments:
+    """Makes values fit to be given to the interpreter."""
+
+    def __init__(self, reading: int) -> None:
+        self._reading = reading
+        self.functions: list[Any] = []
+        self.copied: list[object] = []
+        """The mutable objects that would be passed on to a callback, as SciPy's `args` are."""
+        self.unfit: list[object] = []
+
+    def checked(self, value: Any, is_extra: bool = False) -> object:
+        value = value.args[0] if isinstance(value, Routed) else value
+        if isinstance(value, Union):
+            options = [self.checked(each, is_extra) for each in value._options]
+            return (
+                value
+                if all(map(operator.is_, options, value._options))
+                else Union(value._tag, options)
+            )
+        if is_users(value):
+            self.functions.append(value)
+            return _Lent(len(self.functions) - 1)
+        if isinstance(value, Stream | Cursor) and not isinstance(value, Deferred):
+            return self._iterator(value)
+        if isinstance(value, RandomSource) and not value.is_shared:
+            self.unfit.append(value)
+        if objects.is_mutable(value) or objects.is_on_heap(value):
+            if not self._may_copy(value):
+                self.unfit.append(value)
+                return value
+            self.copied += [value] if is_extra and not objects.is_frozen(type(value)) else []
+        if not walk.is_plain(value):
+            return value
+        is_extra |= isinstance(value, tuple)
+        items = {key: self.checked(each, is_extra) for key, each in walk.items_of(value).items()}
+        is_same = all(map(operator.is_, items.values(), walk.items_of(value).values()))
+        return value if is_same else walk.with_items(value, items)
+
+    def _may_copy(self, value: object) -> bool:
+        if self._reading == _Reading.OBJECTS or objects.is_frozen(type(value)):
+            return True
+        is_buffer = getattr(type(value), "python_type", list) not in (list, dict, set)
+        is_container = isinstance(value, (list, dict, Collection, *objects.UNMERGEABLE))
+        is_read = self._reading == _Reading.CONTAINERS and is_container
+        return isinstance(value, BaseException) or (
+            is_read and (isinstance(value, Collection) or not is_buffer)
+        )
+
+    def _iterator(self, items: object) -> object:
+        if self._reading == _Reading.NOTHING and not isinstance(items, Generator | Indexed):
+            refuse("this iterator cannot be handed to the interpreter", "make a `list` of it")
+        return Deferred((iter, collect(items)))
+
+
+class _Lent:
+    """In place of the function with this number."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _run(
+    function: object,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    manner: Manner,
+    reading: int,
+) -> Any:
+    if manner.why:
+        requests.note(manner.why)
+    given = _Arguments(reading)
+    args = [given.checked(each) for each in args]
+    kwargs = {key: given.checked(each, is_extra=key == "args") for key, each in kwargs.items()}
+    unfit = given.unfit + (given.copied if given.functions else [])
+    if unfit and requests.is_allowed():
+        if not hosting.can_host(unfit):
+            _refuse_object(next(each for each in unfit if not hosting.can_host([each])))
+        hosting.host(unfit)
+    if not requests.is_allowed():
+        return ask(function, manner=manner)  # the function will be refused, with all such lines
+    if not given.functions:
+        return ask(function, args, kwargs, manner)
+    return _with_callbacks(function, args, kwargs, manner, given.functions)
+
+
+def _refuse_object(node: object) -> None:
+    name = getattr(node, "description", None) or getattr(node, "python_type", type(node)).__name__
+    refuse(
+        f"the interpreter may change or keep this `{name}`, which compiled code has made",
+        "give it a copy, such as `list(items)`, or a tuple",
+    )
+
+
+def _with_callbacks(
+    function: object,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    manner: Manner,
+    functions: list[Any],
+) -> Any:
+    workshop, location = current().policy.workshop, user_location()
+    compiled = [workshop.compiled(_code_of(each), location) for each in functions]
+    callbacks = [Deferred((Callback.of, *pair)) for pair in zip(compiled, functions)]
+    loan = Loan(callbacks, lambda: [_call_on_anything(each) for each in functions])
+    if not loan.prepare():
+        _refuse_object(next(each for each in loan.obstacles() if not hosting.can_host([each])))
+    term = loan.term()
+    error = CompileError(
+        "a library has kept this function, and calls it after variables that it uses have changed",
+        "hand it over again after the change, or keep what changes in an array",
+        location,
+    )
+
+    def use(lent: Remote) -> object:
+        def placed(value: object) -> object:
+            if isinstance(value, Union):
+                return Union(value._tag, list(map(placed, value._options)))
+            return (
+                Deferred((operator.getitem, lent, value.number))
+                if isinstance(value, _Lent)
+                else value
+            )
+
+        positional, named = walk.mapped(placed, (tuple(args), dict(kwargs)))
+        watches = manner.watches and not loan.changes_the_callers
+        return ask(function, positional, named, replace(manner, watches=watches))
+
+    return loan.lend(
+        use, lambda lent: ask(_end_all, (lent, remote.constant(term), remote.constant(error)))
+    )
+
+
+def _end_all(callbacks: Sequence[Callback], term: lending.Term, error: Exception) -> None:
+    for each in callbacks:
+        each.end(term, error)
+
+
+def _code_of(function: Any) -> Hashable:
+    while isinstance(function, types.MethodType | functools.partial):
+        function = getattr(function, "__func__", None) or function.func
+    return getattr(function, "__code__", None) or original_of(type(function))
+
+
+def _call_on_anything(function: Any) -> None:
+    """Call it with an unknown value for each parameter that a library could pass."""
+    if objects.is_record(type(function)):
+        function = types.MethodType(original_of(type(function)).__call__, function)
+    args: list[object] = []
+    kwargs: dict[str, object] = {}
+    given = getattr(function, "keywords", ())
+    for each in natively(inspect.signature, function, follow_wrapped=False).parameters.values():
+        if each.kind is each.VAR_POSITIONAL:
+            args.append(Spread(lending.unknown()._reference))
+        elif each.kind is each.KEYWORD_ONLY and each.name not in given:
+            kwargs[each.name] = lending.unknown()
+        elif each.kind not in (each.VAR_KEYWORD, each.KEYWORD_ONLY):
+            args.append(lending.unknown())
+    current().control.call_here(function, *args, **kwargs)
+
+
+class Interpreter:
+    operate = staticmethod(operate)
+    attribute = staticmethod(attribute)
+    call = staticmethod(call)
+    convert = staticmethod(convert)
+    hosted = staticmethod(hosted)
+    unpacked = staticmethod(unpacked)

@@ -1,0 +1,247 @@
+"""Lends the program's own code to the interpreter, which compiles it apart when it calls it.
+
+Such code gets real Python objects: the caller's, with all changes so far, and copies of the
+function's own. A dry trace, in which nothing is known of what the interpreter passes in, shows what
+it may change. Variables and attributes are read back afterwards, and anything else is hosted.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from malt.ir import primitives as p
+from malt.ir.types import RECORD
+from malt.runtime import inputs
+from malt.runtime.inputs import Expected
+from malt.signature import objects
+from malt.signature.objects import UNBOUND
+from malt.tracing.boundary.exporting import changes
+from malt.tracing.boundary.requests import ANYTHING, TEXT, Manner, Requests, ask
+from malt.tracing.control import trying
+from malt.tracing.control.branches import RESULT, kind_before, trace_path
+from malt.tracing.core.context import TraceAgain, UserGlobals, current, state
+from malt.tracing.core.scalar import PYTHON_TYPES
+from malt.tracing.core.work import Inlined, Shared
+from malt.tracing.values import hosting, kinds, walk
+from malt.tracing.values.basic_kinds import NOTHING, Kind, Never, Number, Same
+from malt.tracing.values.copies import Copies, is_local
+from malt.tracing.values.cursors import Cursor
+from malt.tracing.values.mixed import Numbers
+from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.references import Heap
+from malt.tracing.values.remote import Reference, Remote
+from malt.tracing.values.snapshot import Slot, Snapshot, referents
+from malt.tracing.values.strings import is_string_kind
+
+_AS_THEY_ARE = Manner(by_value=False)
+_MARKS = (None, UNBOUND, NOTHING)
+
+
+def unknown() -> Remote:
+    """For a dry trace: any object."""
+    return Remote(Reference(current().builder.emit(p.undefined, [], [RECORD])[0]))
+
+
+def flush(everything: bool = False) -> None:
+    """Make the assignments so far to the caller's variables, or to all of the caller's objects."""
+    flushed, count = current().policy.flushed, len(current().policy.flushed)
+    for copy, changed in changes():
+        if not everything and not isinstance(copy.value, UserGlobals | types.CellType):
+            continue
+        for key, value in (changed or {}).items():
+            if everything or not any(map(objects.is_mutable, walk.reachable(value))):
+                flushed.add((copy.name, key))
+                ask(_set_slot, (copy.value, key, value), manner=_AS_THEY_ARE)
+    if len(flushed) > count:  # an earlier exit must undo them too
+        raise TraceAgain
+
+
+def _set_slot(node: object, key: Hashable, value: object) -> None:
+    if value is not UNBOUND or not isinstance(node, dict):
+        objects.set_slot(node, key, value)
+
+
+def _slot_of(node: Any, key: Any) -> object:
+    if isinstance(node, type):
+        return vars(node).get(key, UNBOUND)
+    if objects.is_record(type(node)):
+        return getattr(node, key, UNBOUND)
+    return (node if isinstance(node, dict) else objects.slots(node)).get(key, UNBOUND)
+
+
+@dataclass(eq=False)
+class Term:
+    """Tells whether what has been lent is still true once the call that it was lent for is over."""
+
+    nodes: list[tuple[object, dict[Hashable, object]]]
+    has_ended: bool
+
+    def settle(self) -> None:
+        """At the end of the function."""
+        is_same = (objects.same_slots(then, objects.slots(node)) for node, then in self.nodes)
+        self.has_ended, self.nodes = self.has_ended or not all(is_same), []
+
+
+class Terms(list[Term]):
+    """Those that have not been settled."""
+
+
+def settle_terms() -> None:
+    while state(Terms):
+        state(Terms).pop().settle()
+
+
+class Loan:
+    def __init__(self, values: Sequence[object], dry_run: Callable[[], object]) -> None:
+        trace, asked = current(), state(Requests)
+        self._values, was_dry = tuple(values), asked.is_dry
+        self._reached = list(walk.reachable(self._values, referents))
+
+        def run() -> None:
+            trying.attempt(dry_run, trying.ignoring(BaseException))
+
+        asked.is_dry = True
+        try:
+            with Snapshot(values, dry_run) as self._snapshot, trace.without(Shared):
+                with trace.without(Inlined):
+                    self.path = trace_path(self._snapshot, run)
+        finally:
+            asked.is_dry = was_dry
+        self._slots = [slot for slot in self.path.values if slot != RESULT]
+
+    @property
+    def changes_the_callers(self) -> bool:
+        return any(id(self._node(slot)) in state(Copies) for slot in self._slots)
+
+    def _node(self, slot: Slot) -> object:
+        return self._snapshot.nodes[slot[0]][0]
+
+    def _kind(self, slot: Slot) -> Kind:
+        return kinds.join(self.path.kinds[slot], kind_before(self._snapshot, slot))
+
+    def obstacles(self) -> list[object]:
+        """What cannot be lent as a copy, or read back."""
+        found = [*self.path.restructured]
+        found += [copy.value for copy, changed in changes() if changed is None]
+        found += [x for x in map(self._node, self._slots) if isinstance(x, objects.Stateful)]
+        for each in self._reached:
+            is_own = isinstance(each, objects.Stateful) and id(each) not in state(Copies)
+            is_unshared = isinstance(each, RandomSource) and not each.is_shared
+            if is_own or is_unshared or objects.is_on_heap(each) or isinstance(each, Iterator):
+                found.append(each)
+        for slot in self._slots if not self.path.restructured else ():
+            found += [x for x in walk.reachable(tuple(self._kind(slot).constants())) if _is_kept(x)]
+            found += [each.sample for each in _parts(self._kind(slot)) if _is_traced_only(each)]
+        return found
+
+    def prepare(self) -> bool:
+        """Host what has to be. Gives false if there is no way."""
+        heap = state(Heap)
+        if not hosting.can_host(obstacles := self.obstacles()):
+            return False
+        hosting.host(obstacles)
+        if heap.imported and heap.written:
+            hosting.host_all({hosting.CALLERS})
+        return True
+
+    def term(self) -> Term:
+        nodes = [x for x in self._reached if objects.is_mutable(x)]
+        term = Term([(node, objects.slots(node)) for node in nodes], bool(self._slots))
+        state(Terms).append(term)
+        return term
+
+    def lend(self, use: Callable[[Remote], object], after: Callable[[Remote], object]) -> Any:
+        """`use` is given a tuple of the values, and so is `after` however that ends."""
+        flush(everything=True)
+        nodes = [self._node(slot) for slot in self._slots]
+        answers = [_answers(self._kind(slot)) for slot in self._slots]
+        bundle: Remote = ask(tuple, [(self._values, *nodes)], manner=_AS_THEY_ARE)
+        values, result = item(bundle, 0), None
+
+        def body() -> None:
+            nonlocal result
+            result = use(values)
+
+        def read_back() -> None:
+            after(values)
+            for number, (node, slot, manner) in enumerate(zip(nodes, self._slots, answers), 1):
+                found = ask(_slot_of, (item(bundle, number), slot[1]), manner=manner)
+                objects.set_slot(node, slot[1], found)
+
+        trying.passing_on(body, read_back)
+        return result
+
+
+def item(values: Remote, position: int) -> Remote:
+    return ask(operator.getitem, (values, position))
+
+
+def _is_kept(value: object) -> bool:
+    """Whether it would lose its identity by being read back."""
+    return objects.is_mutable(value) or is_local(value)
+
+
+def _parts(kind: Kind) -> Iterator[Kind]:
+    yield kind
+    for inner in kind.inner():
+        yield from _parts(inner)
+
+
+def _is_traced_only(kind: Kind) -> bool:
+    return isinstance(kind, kinds.Closure) or (
+        isinstance(kind, kinds.Record) and issubclass(kind.cls, Cursor)
+    )
+
+
+def _answers(kind: Kind) -> Manner:
+    """For a value of this kind. If that has a part which stays remote, so do its numbers."""
+    options = [
+        kinds.loosened(x) for x in (kind.options if isinstance(kind, kinds.Either) else [kind])
+    ]
+    marks = [x.value for x in options if isinstance(x, Same) and any(x.value is m for m in _MARKS)]
+    found: list[Expected] = []
+    for each in options:
+        if isinstance(each, Number | Numbers):
+            found += map(_number, getattr(each, "types", [each]))
+        elif not isinstance(each, Never) and not any(Same(mark) == each for mark in marks):
+            found.append(TEXT if is_string_kind(each) else ANYTHING)
+    fixed = [inputs.fixed(mark) for mark in (*marks, NOTHING)]
+    if ANYTHING in found:
+        return Manner(answers=fixed)
+    return Manner(answers=[*found, *fixed], is_exact=True)
+
+
+def _number(kind: Number) -> Expected:
+    return inputs.number(PYTHON_TYPES[kind.dtype] if kind.python else kind.dtype.type)
+
+
+class Callback(functools.partial[object]):
+    """What a library is given in place of a function of the user's. It runs as machine code."""
+
+    __wrapped__: Callable[..., object]
+
+    @classmethod
+    def of(cls, compiled: Callable[..., object], function: Callable[..., object]) -> Callback:
+        callback = cls(compiled, function)
+        callback.__wrapped__ = function
+        return callback
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.args[0], name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.args[0],), 0)
+
+    def end(self, term: Term, error: Exception) -> None:
+        """The library may have kept it. A later call must not see variables as they once were."""
+        if term.has_ended:
+            self.__setstate__((functools.partial(_fail, error), self.args, {}, vars(self)))  # type: ignore[attr-defined]
+
+
+def _fail(error: Exception, *args: object, **kwargs: object) -> None:
+    raise error
