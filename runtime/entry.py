@@ -106,7 +106,7 @@ def make_entry(
     passed = [number for number, (_, each) in enumerate(expected) if each.words]
     guards = [_guard(*guard, writer) for guard in checks.guards] if checks else []
     objects = checks.objects if checks else ()
-    deliver = functools.partial(_deliver, executable.messages, checks and checks.gather)
+    deliver = functools.partial(_deliver, executable.messages, checks.gather if checks else None)
     table = {
         **executable.fields,
         Table.POSITIONAL: positional,

@@ -105,7 +105,8 @@ def record(expected: Expected, writer: Writer, place: Place | None = None) -> di
 
 def as_vector(items: list[Any]) -> np.ndarray | None:
     """A list's numbers, if they all have the class of the first, and its dtype holds them."""
-    vector = np.empty(len(items), cls := type(items[0]))
+    cls: Any = type(items[0])
+    vector = np.empty(len(items), cls)
     signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
     take = signature(loader.runtime_symbol("malt_take_numbers"))
     return vector if take(items, _number_record(cls)[0], vector.ctypes.data) else None

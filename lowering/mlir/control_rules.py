@@ -316,6 +316,8 @@ def _extern(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
         else (emitter.name(atom), type_of(atom.aval))
         for atom in eqn.invars
     ]
+    if eqn.params.get("indirect"):
+        return [emitter.call_at(arguments[0][0], arguments[1:], type_of(eqn.outvars[0].aval))]
     # Nothing is assumed of it: not from its name, nor from malt's own use of such a function.
     symbol = eqn.params["symbol"]
     attributes = 'passthrough = ["nobuiltin"]' if eqn.params.get("library") else ""

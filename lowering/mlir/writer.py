@@ -159,6 +159,13 @@ class Writer:
         self.declarations.setdefault(symbol, declaration + _attributes(attributes))
         return self._call(f"func.call {name}", arguments, result)
 
+    def call_at(self, address: str, arguments: Sequence[Typed], result: str) -> str:
+        pointer = self.value(f"llvm.inttoptr {address} : i64 to !llvm.ptr")
+        values = ", ".join(value for value, _ in arguments)
+        return self.value(
+            f"llvm.call {pointer}({values}) : !llvm.ptr, {_signature(arguments, result)}"
+        )
+
     def _call(self, start: str, arguments: Sequence[Typed], result: str) -> str:
         values = ", ".join(value for value, _ in arguments)
         text = f"{start}({values}) : {_signature(arguments, result)}"

@@ -24,7 +24,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import current, trusted
 from malt.tracing.core.copying import inline
-from malt.tracing.core.derivatives import differentiating
+from malt.tracing.core.derivatives import Rule, differentiating
 from malt.tracing.core.scalar import Scalar, python_value
 from malt.tracing.values.copies import Copies
 
@@ -137,10 +137,7 @@ def _transposed(
     atoms = [each.buffer if isinstance(each, Array) else each.atom for each in origins]
     with builder.inside(Block()) as block, differentiating(current().differentiating + 1):
         seeds = iter([_like(builder.parameter(a.aval), each) for a, each in zip(atoms, origins)])
-        tangents = [
-            next(seeds) if flag else buffers.zeros_like(each) if each.dtype.kind in "fc" else None
-            for each, flag in zip(inputs, wanted)
-        ]
+        tangents = [next(seeds) if flag else _zero(rule, x) for x, flag in zip(inputs, wanted)]
         found = zip(rule.jvp(inputs, outputs, tangents), outputs, cotangents)
         kept = [
             (buffers.conformed(t, like), c)
@@ -152,6 +149,10 @@ def _transposed(
     _, backward = linearise(fused(linear), atoms, len(origins), len(kept))
     changes = iter(backward([buffers.conformed(c, c) for _, c in kept]))
     return [next(changes) if flag else None for flag in wanted]
+
+
+def _zero(rule: Rule, like: Value) -> Value | None:
+    return buffers.zeros_like(like) if like.dtype.kind in "fc" and not rule.skips_zeros else None
 
 
 def _like(atom: Atom, value: Value) -> Value:

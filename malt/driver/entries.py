@@ -19,13 +19,13 @@ from malt.signature import objects
 from malt.signature.assumptions import Assumptions, Leaf
 from malt.signature.columns import CODE
 from malt.signature.objects import UNBOUND
-from malt.signature.source import Source
+from malt.signature.source import SIZE, Source
 from malt.signature.structure import Objects, Structure
 
 Inputs = list[tuple[Place, Expected]]
 _MOST_INPUTS = 1000
 _PARTS: dict[type, tuple[str, ...]] = {
-    types.FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__"),
+    types.FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__dict__"),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     slice: ("start", "stop", "step"),
@@ -59,7 +59,10 @@ def describe(
         for argument in arguments:
             walk.add(*argument)
         for source, structure in assumptions.sources:
-            if structure[0] == "is":
+            if structure[0] == "is" and source.name is SIZE:
+                size = Expected(Input.CONTAINER, dict, int(str(structure[1])))
+                walk.inputs.append((Place(Input.FIXED, source.holder), size))
+            elif structure[0] == "is":
                 guards.append((source.holder, source.name, _or_missing(structure[1])))
             else:
                 walk.add(_place_of(source), source.read(), structure)
@@ -103,6 +106,11 @@ class _Walk:
             return self._new(place, expected_of(leaf))
         if structure[0] == "constant":
             return self._new(place, inputs.fixed(_or_missing(structure[1].value)))
+        if structure[0] == "exposed":
+            number = self.add(place, value, structure[1])
+            for name, item in zip(structure[2], structure[3]):
+                self.add(Place(Input.ATTRIBUTE, name, number), getattr(value, name), item)
+            return number
         if structure[0] == "seen":
             return self._new(place, Expected(Input.SEEN, self.objects[structure[1]]))
         if structure[0] == "tuple":
@@ -172,7 +180,7 @@ class _Walk:
             )
         for name, structure in zip(_PARTS[type(value)], parts):
             part, content = Place(Input.ATTRIBUTE, name, number), getattr(value, name)
-            if name not in ("__kwdefaults__", "keywords"):
+            if name not in ("__kwdefaults__", "keywords") and (name != "__dict__" or content):
                 self.add(part, content, structure)
             elif content:
                 raise _Declined

@@ -12,6 +12,7 @@ from malt.errors import CompileError, Location
 from malt.jax_bridge.bridge import Bridge
 from malt.library.catalogue import Catalogue
 from malt.limits import deep_stack
+from malt.signature import objects
 from malt.signature.binding import Argument
 from malt.tracing.control import calls
 from malt.tracing.control.attempts import Traced, trace_function
@@ -34,6 +35,8 @@ def trace(
         return deliver(call(callee, *args, **kwargs))
 
     policy.origin = function.definition
+    if policy.origin is not None:
+        objects.claim_package(policy.origin.filename)
     _refuse_generator(function.python)
     try:
         traced = trace_function(run, arguments, function.options, policy, Catalogue(), Bridge())

@@ -37,8 +37,8 @@ class Stats:
         return self._tally.allocations
 
     @property
-    def python_calls(self) -> dict[Location, int]:
-        """How often the last call went into the interpreter, by source line."""
+    def python_calls(self) -> dict[str, int]:
+        """How often the last call went into the interpreter, by `"file:line"`."""
         return self._tally.python_calls
 
     def __repr__(self) -> str:

@@ -163,11 +163,10 @@ class Variants:
             self._explain(positional, named, structures, arguments)
             with progress.shown(function.name):
                 traced = self._trace(positional, named)
-                if self._policy.columns is not arguments.columns:  # the trace has changed them
-                    arguments = Flattener(self._policy.columns)
-                    structures = tuple(map(arguments.flatten, values))
-                    key = (tuple(named), structures, flags, arguments.columns)
-                    versions = self._versions.setdefault(key, [])
+                arguments = Flattener(self._policy.columns)  # the trace may have changed the way
+                structures = tuple(map(arguments.flatten, values))
+                key = (tuple(named), structures, flags, arguments.columns)
+                versions = self._versions.setdefault(key, [])
                 inputs = traced.assumptions.first_inputs(arguments)
                 version = _Version(function, traced)
             self._note_lengths(inputs.objects)

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn
 from malt.ir.types import is_literal
-from malt.ir.walk import regions, trip_counts
+from malt.ir.walk import has_answer, regions, trip_counts
 
 _COSTS = {p.math: 20, p.div: 4, p.rem: 12, p.real: 0, p.imag: 0, p.complex_: 0}
 _UNBOUNDED = (p.while_, p.extern, p.unshare, p.parallel, p.call)
 _CHEAP_MATH = {"sqrt": 6, "floor": 1, "ceil": 1, "trunc": 1, "rint": 1, "copysign": 1, "fma": 1}
 _UNKNOWN_TRIPS = 16
-_LOOP_WEIGHT = 30
-"""LLVM takes about as long for a loop as for so many other equations."""
+_LOOP_WEIGHT, _SEND_WEIGHT = 30, 10
+"""LLVM takes about as long for each of these as for so many other equations."""
 
 
 def cost_of(eqn: JaxprEqn) -> int:
@@ -60,6 +60,6 @@ def weight(eqns: Iterable[JaxprEqn]) -> int:
     """How much there is to compile. Most array operations will be fused with others."""
     total = 0
     for eqn in eqns:
-        total += _LOOP_WEIGHT if eqn.primitive.state else 1
+        total += _LOOP_WEIGHT if eqn.primitive.state else _SEND_WEIGHT if has_answer(eqn) else 1
         total += sum(weight(inner.eqns) for inner in regions(eqn))
     return total

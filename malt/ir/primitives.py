@@ -337,6 +337,7 @@ extern = Op(
         _required("symbol", str, "`name`, or `where:name` for the loader to find"),
         _WRITES,
         _flag("reentrant", "it changes nothing else, and threads may call it at once"),
+        _flag("indirect", "the first operand is its address, and it may write any argument array"),
         Parameter("library", object, "the path of the user's library, which a build links"),
         Parameter("lowering", object, "the user's function that writes its MLIR"),
         Parameter("dialect", object, "the dialect that this MLIR uses"),

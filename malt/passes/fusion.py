@@ -103,7 +103,7 @@ def fusable(jaxpr: Jaxpr, arguments_overlap: bool) -> set[Var]:
 
 class _Analysis:
     def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing) -> None:
-        self._aliasing = aliasing
+        self._aliasing, self._arguments = aliasing, list(filter(is_handle, jaxpr.invars))
         self._start: dict[int, int] = {}
         self._end: dict[int, int] = {}
         self._loops: dict[int, tuple[_Loop, ...]] = {}
@@ -128,6 +128,7 @@ class _Analysis:
                 self._escaping.update(atom for atom in eqn.invars if is_handle(atom))
             targets = [handle_of(eqn)] if op is p.unshare else written_by(eqn)
             targets += eqn.outvars[-1:] if has_answer(eqn) else ()  # which may be any shared array
+            targets += self._arguments if eqn.params.get("indirect") else ()
             self._writes += [(position, target, eqn) for target in targets]
             if op is p.generate and not any(loop.eqn.primitive is p.generate for loop in loops):
                 self._producers.append(eqn)

@@ -1,5 +1,6 @@
 """Turns each `x.name` into `ag.owner(x).name`, so that the tracer sees what the code reads.
 
+Likewise, `**x` in a call becomes `**ag.keywords(x)`.
 It runs last, on a copy of the tree: the source that users are shown is clearer without it.
 """
 
@@ -11,8 +12,14 @@ import copy
 
 def gated(tree: ast.FunctionDef, operators: str) -> ast.FunctionDef:
     tree = copy.deepcopy(tree)
-    for node in [each for each in ast.walk(tree) if isinstance(each, ast.Attribute)]:
-        if getattr(node.value, "id", None) != operators:
-            gate = ast.Attribute(ast.Name(operators, ast.Load()), "owner", ast.Load())
-            node.value = ast.copy_location(ast.Call(gate, [node.value], []), node.value)
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != operators:
+            node.value = _through(operators, "owner", node.value)
+        elif isinstance(node, ast.keyword) and node.arg is None:
+            node.value = _through(operators, "keywords", node.value)
     return tree
+
+
+def _through(operators: str, name: str, value: ast.expr) -> ast.expr:
+    gate = ast.Attribute(ast.Name(operators, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(gate, [value], []), value)

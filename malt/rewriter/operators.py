@@ -214,6 +214,9 @@ class Operators:
         """What stands for a value whose attribute is about to be read or assigned."""
         return value
 
+    def keywords(self, mapping: object) -> object:
+        return mapping
+
     def at(self, container: object) -> object:
         return container
 

@@ -70,7 +70,7 @@ class Assumptions:
 
     def watched(self) -> list[tuple[object, str, object]]:
         """Where the code has read data outside, and for a list or a dict its class."""
-        found = []
+        found: list[tuple[object, str, object]] = []
         for source, structure in self.sources:
             value = source.read()
             if structure[0] != "is" and not callable(value) and not inspect.ismodule(value):

@@ -10,10 +10,13 @@ import abc
 import argparse
 import array
 import collections
+import decimal
 import enum
 import functools
 import inspect
+import itertools
 import numbers
+import pathlib
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -68,12 +71,57 @@ def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
 def is_library(module: str | None) -> bool:
     """Whether a module is one that malt implements or refuses, instead of rewriting it."""
     top = (module or "").partition(".")[0]
-    if top in _LIBRARIES:
+    if top in _LIBRARIES or top in _given_up or _has_extensions(top):
         return True
     # A user's own file may be called `random.py`; the standard library's sit beside `enum.py`.
     path = getattr(sys.modules.get(top), "__file__", None)
     home = enum.__file__.rpartition("enum.py")[0]
     return top in sys.stdlib_module_names and (path is None or path.startswith(home))
+
+
+_given_up: set[str] = set()
+"""The installed packages whose code has turned out not to compile."""
+_INSTALLED = ("site-packages", "dist-packages")
+_own: set[str] = set()
+"""The packages that have compiled functions of their own."""
+
+
+def installed_package(filename: str) -> str | None:
+    """That which a file belongs to, if it has been installed and is not the user's own."""
+    parts = pathlib.PurePath(filename).parts
+    inside = [name for before, name in itertools.pairwise(parts) if before in _INSTALLED]
+    top = inside[-1].removesuffix(".py") if inside else None
+    return None if top in _own else top
+
+
+def claim_package(filename: str) -> None:
+    if (top := installed_package(filename)) is not None:
+        _own.add(top)
+        _forget_classes()
+
+
+def give_up_package(filename: str) -> bool:
+    """Take the package of this file for a library from now on. Gives whether that is new."""
+    if (top := installed_package(filename)) is None or is_library(top):
+        return False
+    _given_up.add(top)
+    _forget_classes()
+    return True
+
+
+def _forget_classes() -> None:
+    for cached in (_has_extensions, is_record, fits_a_record, is_container_subclass):
+        cached.cache_clear()  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _has_extensions(top: str) -> bool:
+    """Whether it is an installed package that is partly machine code already."""
+    path = getattr(sys.modules.get(top), "__file__", None) or ""
+    if installed_package(path) != top:
+        return False
+    files = pathlib.Path(path).parent.rglob("*.so") if path.endswith("__init__.py") else [path]
+    return any(str(each).endswith(".so") for each in files)
 
 
 def is_user_function(function: types.FunctionType) -> bool:
@@ -140,6 +188,8 @@ def has_hidden_state(value: object) -> bool:
     """Whether it is another library's object, whose contents malt cannot follow."""
     if isinstance(value, np.generic):
         return value.dtype not in DTYPES and not isinstance(value, str | bytes)
+    if isinstance(value, decimal.Decimal):  # whose arithmetic follows the thread's context
+        return True
     module = type(value).__module__
     if (
         isinstance(value, _UNCHANGING)

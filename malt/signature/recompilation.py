@@ -22,6 +22,8 @@ def _described(structure: Structure) -> str:
         return "a `str`" if structure[0] == "text" else "`bytes`"
     if structure[0] == "reference":
         return structure[2]
+    if structure[0] == "exposed":
+        return _described(structure[1])
     if structure[0] == "bulk":
         return "a large container"
     if structure[0] == "wide":

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from malt.signature.objects import UNBOUND
+
+SIZE = "the number of attributes"
+"""In place of a name in a dict."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +19,8 @@ class Source:
     name: str
 
     def read(self) -> object:
+        if isinstance(self.holder, dict) and self.name is SIZE:
+            return sys.intern(str(len(self.holder)))  # as guards compare by identity
         if isinstance(self.holder, dict):
             return self.holder.get(self.name, UNBOUND)
         try:

@@ -21,7 +21,7 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
 from malt.runtime.inputs import as_vector
-from malt.signature import generators, objects
+from malt.signature import exposed, generators, objects
 from malt.signature.columns import CONTAINERS, NUMBERS, Bulk, Description, Irregular, can_be_member
 
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
@@ -76,6 +76,7 @@ Structure = (
     | tuple[Literal["bulk"], "Structure", tuple[Any, ...], tuple[Description, ...]]
     | tuple[Literal["text"]]
     | tuple[Literal["reference"], type, str, str]
+    | tuple[Literal["exposed"], "Structure", tuple[str, ...], tuple["Structure", ...]]
     | tuple[Literal["bytes"]]
     | tuple[Literal["wide"], bool, int]
     | tuple[Literal["tuple"], type, tuple["Structure", ...]]
@@ -218,7 +219,7 @@ class Flattener:
                 return ("constant", Constant(value))
             return ("tuple", cls, tuple(self._flatten(item, captured) for item in value))
         if objects.is_mutable(value) or cls in generators.CLASSES:
-            if self.columns is Columns.HOSTED and _can_be_hosted(value):
+            if self.columns is Columns.HOSTED and can_be_hosted(value):
                 return self._reference(value)
             return self._or_reference(value, self._object(value, captured))
         if is_jax_array(value) or _is_tracer(value):
@@ -229,11 +230,8 @@ class Flattener:
             )
         parts = _parts(value, captured)
         if parts is None:
-            return (
-                self._reference(value)
-                if objects.has_hidden_state(value)
-                else ("constant", Constant(value))
-            )
+            is_hidden = objects.has_hidden_state(value)
+            return self._hidden(value, captured) if is_hidden else ("constant", Constant(value))
         return (
             "callable",
             cls,
@@ -250,6 +248,16 @@ class Flattener:
             what or f"an object of type `{type(value).__name__}`",
             hint,
         )
+
+    def _hidden(self, value: object, captured: bool) -> Structure:
+        reference = self._reference(value)
+        if not (attributes := exposed.attributes_of(value)):
+            return reference
+        items = (
+            self._flatten(x, captured) if exposed.is_data(name, x) else ("constant", Constant(x))
+            for name, x in attributes.items()
+        )
+        return ("exposed", reference, tuple(attributes), tuple(items))
 
     def _or_reference(self, value: object, structure: Structure) -> Structure:
         return (
@@ -347,16 +355,15 @@ class Flattener:
         return key
 
 
-def _types_in(value: Any) -> Hashable:
+def _types_in(value: Any) -> Any:
     """Equal keys may still differ in these, as 2 and 2.0 do."""
     return (
         tuple(map(_types_in, value)) if isinstance(value, tuple | set | frozenset) else type(value)
     )
 
 
-def _can_be_hosted(value: object) -> bool:
-    is_fixed = isinstance(value, (types.CellType, *generators.CLASSES))
-    return not is_fixed and not objects.is_frozen(type(value))
+def can_be_hosted(value: object) -> bool:
+    return not isinstance(value, (types.CellType, *generators.CLASSES))
 
 
 def is_jax_array(value: object) -> bool:
@@ -390,7 +397,13 @@ def _parts(value: object, captured: bool) -> tuple[object, ...] | None:
         return (value.start, value.stop, value.step)
     if isinstance(value, types.FunctionType) and not captured and objects.is_user_function(value):
         keywords = tuple((value.__kwdefaults__ or {}).items())
-        return (value.__code__, value.__defaults__, keywords, value.__closure__)
+        return (
+            value.__code__,
+            value.__defaults__,
+            keywords,
+            value.__closure__,
+            vars(value) or None,
+        )
     return None
 
 

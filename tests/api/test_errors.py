@@ -20,13 +20,13 @@ def line_of(function, offset):
 
 def test_message_has_place_source_cause_and_remedy():
     def f(n):
-        return n * time.time()
+        return n * time.sleep(0)
 
     error = refusal(f, 5)
     assert str(error).splitlines() == [
-        f"{__file__}:{line_of(f, 1)}: `time.time` cannot be compiled",
-        "    return n * time.time()",
-        "    ^^^^^^^^^^^^^^^^^^^^^^",
+        f"{__file__}:{line_of(f, 1)}: `time.sleep` cannot be compiled",
+        "    return n * time.sleep(0)",
+        "    ^^^^^^^^^^^^^^^^^^^^^^^^",
         "hint: call it outside the compiled function, and pass the result in",
     ]
     assert len(traceback.extract_tb(error.__traceback__)) <= 4

@@ -10,28 +10,28 @@ import pytest
 from tiers import sweep
 
 SCRIPTS = Path(__file__).parent / "scripts"
-# For each script: what must compile, the best of that, and why the rest does not.
+# For each script: what is compared with Python, the best of that, and why the rest is not.
 EXPECTED = {
     "alignment.py": (
         "score",
         "score",
         {"compare_all": "`MemoryError`", "read_fasta": "generator", "checksum": "64 bits"},
     ),
-    "fit_decay.py": (
-        "integrate rates residuals",
-        "residuals",
-        {"fit": "`scipy.optimize.least_squares`"},
+    "fit_decay.py": ("fit integrate rates residuals", "fit", {}),
+    "ising.py": (
+        "energy_change sweep",
+        "simulate",
+        {"simulate": "another result on each run", "unused": "not call"},
     ),
-    "ising.py": ("energy_change sweep", "sweep", {"simulate": "time.time", "unused": "not call"}),
     "orbits.py": (
         "System.__init__ System.forces System.step",
         "System.step",
-        {"System.save": "scatter"},
+        {"System.save": "effects"},
     ),
     "sensor_log.py": (
         "despike kalman",
         "kalman",
-        {"main": "open", "write_sample": "open", "plot": "plot", "load": "loadtxt"},
+        dict.fromkeys(["main", "write_sample", "plot", "load"], "effects"),
     ),
 }
 
@@ -47,13 +47,14 @@ def test_check(name, tmp_path):
     done = malt(tmp_path, "check", "--json", SCRIPTS / name)
     assert done.returncode == 0 and "[1/" in done.stderr
     rows = {row["function"]: row for row in json.loads(done.stdout)["functions"]}
-    assert sorted(key for key, row in rows.items() if row["compiles"]) == compiling.split()
-    assert all(row["same"] for row in rows.values() if row["compiles"])
+    assert sorted(key for key, row in rows.items() if row["same"]) == compiling.split()
     assert rows[best]["decorate"] and rows.keys() == {*compiling.split(), *problems}
     for function, cause in problems.items():
         row = rows[function]
-        assert cause in row["problem"] and not row["decorate"]
-        assert not row["calls"] or (row["hint"] and row["source"] and name in row["place"])
+        assert cause in row["problem"] and (function == best or not row["decorate"])
+        if row["calls"] and function != best:
+            assert row["hint"] and row["source"] and name in row["place"]
+        assert bool(row["python_lines"]) == (cause == "effects")
 
 
 @pytest.mark.slow
@@ -62,8 +63,8 @@ def test_the_table_for_a_script_as_windows_saves_it(tmp_path):
     (tmp_path / "my ising.py").write_bytes(source.encode("utf-8-sig"))
     table = malt(tmp_path, "check", "my ising.py").stdout
     assert re.search(r"^sweep +40 +[\d.]+ s +yes +yes +[\d.]+x$", table, re.MULTILINE)
-    assert "simulate: my ising.py:26: `time.time` cannot be compiled\n    start = time" in table
-    assert table.endswith("malt run --compile sweep 'my ising.py'\n")
+    assert "simulate: plain Python gives another result on each run" in table
+    assert table.endswith("malt run --compile simulate 'my ising.py'\n")
 
 
 @pytest.mark.slow

@@ -95,7 +95,7 @@ def test_mistakes_get_one_message(script, args, message):
 @pytest.mark.slow
 def test_errors_in_the_script(tmp_path):
     path = tmp_path / "bad.py"
-    path.write_text("import malt, time\nmalt.compile(lambda: time.time())()\n")
+    path.write_text("import malt, os\nmalt.compile(lambda: os.getcwd(), nopython=True)()\n")
     result = malt("run", str(path))
     assert result.returncode == 1 and result.stderr.startswith(f"malt.CompileError: {path}:2: ")
     path.write_text("1 / 0\n")

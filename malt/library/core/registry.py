@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 import threading
@@ -25,6 +24,8 @@ METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Callable[[Any], object]] = {}
 REMOTE_METHODS: dict[tuple[type, str], Callable[..., object]] = {}
 """By class and name, those of objects that stay with the interpreter."""
+REMOTE_PROPERTIES: dict[tuple[type, str | None], Callable[..., object]] = {}
+"""One without a name is given the name. Any of these may decline, by giving `NotImplemented`."""
 STAND_INS: dict[int, object] = {}
 """What traced code sees in place of some of NumPy's objects, such as `np.mgrid`, by their `id`."""
 DEFERRED: dict[str, Registrar] = {}
@@ -79,12 +80,32 @@ def remote_method(cls: type, name: str) -> Callable[[F], F]:
     return register
 
 
-def remote_attribute(owner: Remote, name: str) -> object:
+def remote_property(cls: type, name: str | None) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        read: Callable[..., object] = function
+        _add(REMOTE_PROPERTIES, (cls, name), read)
+        return function
+
+    return register
+
+
+def _classes_of(owner: Remote) -> tuple[type, ...]:
     lookup(None)
-    for cls in (owner._reference.cls or object).__mro__:
-        if (cls, name) in REMOTE_METHODS:
-            return functools.partial(REMOTE_METHODS[cls, name], owner)
-    return None
+    return (owner._reference.cls or object).__mro__
+
+
+def method_of_remote(owner: Remote, name: str) -> Callable[..., object] | None:
+    keys = ((cls, name) for cls in _classes_of(owner))
+    return next(filter(None, map(REMOTE_METHODS.get, keys)), None)
+
+
+def property_of_remote(owner: Remote, name: str) -> object:
+    for cls in _classes_of(owner):
+        if read := REMOTE_PROPERTIES.get((cls, name)):
+            return read(owner)
+        if read := REMOTE_PROPERTIES.get((cls, None)):
+            return read(owner, name)
+    return NotImplemented
 
 
 def once_imported(module: str) -> Callable[[Registrar], Registrar]:

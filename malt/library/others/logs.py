@@ -48,7 +48,8 @@ def log(
     """What the method of this name does, if it is called from that place."""
     if place is None or not _is_usual(logger, name) or given.keys() - {"exc_info", "extra"}:
         return getattr(logger, name)(*args, **given)
-    level, message, *values = args if name == "log" else (_LEVELS[name], *args)
+    parts: tuple[Any, ...] = args if name == "log" else (_LEVELS[name], *args)
+    level, message, *values = parts
     if logger.isEnabledFor(level):
         error = given.get("exc_info", name == "exception")
         if isinstance(error, BaseException):

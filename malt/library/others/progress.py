@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
 from typing import Any
 
 from malt.library.core.registry import FUNCTIONS, implements, once_imported
+from malt.tracing.boundary import requests
+from malt.tracing.boundary.requests import ask
 from malt.tracing.control import apart, interpreter, origins
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import Body, Pushed, Range, Until, for_each
+from malt.tracing.control.iteration import Body, Pushed, Range, Stream, Until, for_each
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, user_frames
+from malt.tracing.core.staged import Deferred
+from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.remote import Remote, is_asked_by_the_program
 
 
@@ -24,7 +28,9 @@ class _Bar(Pushed):
         return interpreter.attribute(self.parts[1], name)
 
 
-def _over(items: Any, bar: Remote) -> _Bar:
+def _over(items: Any, bar: Remote, supply: Remote | None) -> _Bar:
+    """A bar that cannot know the number of items goes on until its `supply` is emptied."""
+
     def run(body: Body, until: Until, code: Hashable, eager: bool) -> None:
         ticks = interpreter.iterator_of(bar)
 
@@ -33,20 +39,30 @@ def _over(items: Any, bar: Remote) -> _Bar:
             body(item)
 
         for_each(items, trip, until, code, eager)
+        if supply is not None:
+            ask(list.clear, [supply])
         interpreter.tick(ticks, unless=until)
 
     return _Bar(run, items, bar)
+
+
+def _while_full(supply: list[None]) -> Iterator[int]:
+    return iter(supply.__len__, 0)
 
 
 def _showing(cls: type) -> Callable[..., object]:
     def make(iterable: Any = None, *args: object, **kwargs: object) -> object:
         frame = next(user_frames(), None)
         is_sized = isinstance(iterable, range | Range | Array | list | tuple)
-        if not is_sized or (frame and (frame.f_code, frame.f_lasti) in current().policy.pulled):
+        is_pulled = frame and (frame.f_code, frame.f_lasti) in current().policy.pulled
+        if is_pulled or not (is_sized or isinstance(iterable, Stream | Cursor)):
             return interpreter.call(cls, (iterable, *args), kwargs, _WHY)
-        bar = interpreter.call(cls, (call(range, call(len, iterable)), *args), kwargs, _WHY)
-        result: Any = origins.made(lambda: _over(iterable, bar), lambda: None)
-        apart.note_iterator(result, _over, (iterable, bar), {})
+        requests.note(_WHY)
+        supply = None if is_sized else ask(list, [(None,)])
+        ticks = call(range, call(len, iterable)) if is_sized else Deferred((_while_full, supply))
+        parts = iterable, interpreter.call(cls, (ticks, *args), kwargs, _WHY), supply
+        result = origins.made(lambda: _over(*parts), lambda: None)
+        apart.note_iterator(result, _over, parts, {})
         return result
 
     return make

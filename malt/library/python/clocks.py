@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
-from malt.ir.types import literal, scalar
+from malt.ir.types import Atom, literal, scalar
 from malt.library.core.registry import implements
 from malt.tracing.core import nests
 from malt.tracing.core.context import current, refuse, trusted
 from malt.tracing.core.scalar import Scalar, Size, python_value
 
 _INT32 = np.dtype(np.int32)
-_CLOCKS = {
+_CLOCKS: dict[Any, int] = {
     "time": time.CLOCK_REALTIME,
     "monotonic": time.CLOCK_MONOTONIC,
     "perf_counter": time.CLOCK_MONOTONIC,
@@ -30,7 +31,7 @@ def _reader(name: str) -> Callable[[], Size]:
         if current().options.standalone:
             refuse(f"`time.{name}` cannot be compiled", "pass the time in")
         parts = nests.allocate([2], INT)
-        operands = [literal(_CLOCKS[name], _INT32), parts.buffer]
+        operands: list[Atom] = [literal(_CLOCKS[name], _INT32), parts.buffer]
         current().builder.emit(
             p.extern, operands, [scalar(_INT32)], symbol="/:clock_gettime", writes=(1,)
         )

@@ -244,6 +244,38 @@ def _compress(data: Any, selectors: Any) -> Iterator[object]:
             yield item
 
 
+@_makes(itertools.groupby, 0)
+def _groupby(iterable: Any, key: Any = None) -> Iterator[object]:
+    more, item, _ = iterable.step()
+    if not more:
+        return
+    label = item if key is None else key(item)
+    is_waiting, is_head, number = True, True, 0
+
+    def continues(target: object) -> bool:
+        """Whether an item is waiting, or can be fetched, that belongs to this group."""
+        nonlocal item, label, is_waiting, is_head
+        if not is_waiting:
+            is_head = False
+            more, fetched, _ = iterable.step()
+            if more:
+                item, label, is_waiting = fetched, fetched if key is None else key(fetched), True
+        return is_waiting and (is_head or bool(target == label))
+
+    def group(own: int, target: object) -> Iterator[object]:
+        nonlocal is_waiting
+        while own == number and continues(target):
+            is_waiting = False
+            yield item
+
+    while is_waiting:
+        target, is_head = label, True
+        yield target, group(number, target)
+        number += 1
+        while continues(target):
+            is_waiting = False
+
+
 def slice_of_items(first: Any, *rest: Any) -> tuple[Any, Any, Any]:
     """The start, the stop or None, and the step that `islice` is given."""
     bounds = slice(*(None if each is None else as_index(each) for each in (first, *rest)))

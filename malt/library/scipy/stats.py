@@ -18,11 +18,11 @@ from malt.tracing.core.array import Value
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
-def _special(name: str, x: Operand) -> Value:
-    return call(getattr(sys.modules["scipy.special"], name), x)
+def special(name: str, *args: Operand) -> Value:
+    return call(getattr(sys.modules["scipy.special"], name), *args)
 
 
-def _double(x: ArrayLike) -> Value:
+def double(x: ArrayLike) -> Value:
     array = as_array(operand(x), np.dtype(np.float64))
     return array if array.ndim else array.load()
 
@@ -33,23 +33,23 @@ def _where_valid(scale: Value, result: Operand) -> Operand:
 
 def _of_score(formula: Callable[[Any, Any], Operand]) -> Callable[..., Operand]:
     def method(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Operand:
-        scale = _double(scale)
-        return _where_valid(scale, formula((_double(x) - _double(loc)) / scale, scale))
+        scale = double(scale)
+        return _where_valid(scale, formula((double(x) - double(loc)) / scale, scale))
 
     return method
 
 
 def _quantile(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Operand:
-    scale = _double(scale)
-    return _where_valid(scale, _special("ndtri", _double(q)) * scale + _double(loc))
+    scale = double(scale)
+    return _where_valid(scale, special("ndtri", double(q)) * scale + double(loc))
 
 
 _METHODS = {
     "pdf": _of_score(lambda z, scale: np.exp(-z * z / 2) / _ROOT_TWO_PI / scale),
     "logpdf": _of_score(lambda z, scale: -z * z / 2 - math.log(_ROOT_TWO_PI) - np.log(scale)),
-    "cdf": _of_score(lambda z, _: _special("ndtr", z)),
-    "sf": _of_score(lambda z, _: _special("ndtr", -z)),
-    "logcdf": _of_score(lambda z, _: _special("log_ndtr", z)),
+    "cdf": _of_score(lambda z, _: special("ndtr", z)),
+    "sf": _of_score(lambda z, _: special("ndtr", -z)),
+    "logcdf": _of_score(lambda z, _: special("log_ndtr", z)),
     "ppf": _quantile,
 }
 

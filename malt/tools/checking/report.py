@@ -46,6 +46,13 @@ def check(records: Sequence[Record], script: str, as_json: bool) -> int:
     return FINE if any(verdict.compiles for verdict in found) else NOTHING_COMPILES
 
 
+def _places(lines: list[str]) -> str:
+    by_file: dict[str, list[int]] = {}
+    for file, _, line in (each.rpartition(":") for each in lines):
+        by_file.setdefault(file, []).append(int(line))
+    return "; ".join(f"{file}:{', '.join(map(str, sorted(x)))}" for file, x in by_file.items())
+
+
 def _text(verdicts: list[Verdict], script: str) -> str:
     rows = [("function", "calls", "time", "compiles", "same result", "speed-up")]
     for each in verdicts:
@@ -60,6 +67,11 @@ def _text(verdicts: list[Verdict], script: str) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
     for each in verdicts:
+        if each.python_lines:
+            lines += [
+                "",
+                f"{each.function} calls into the interpreter at {_places(each.python_lines)}",
+            ]
         if each.problem and each.calls:
             lines += ["", ": ".join(filter(None, (each.function, each.place, each.problem)))]
             lines += [f"    {each.source}"] if each.source else []

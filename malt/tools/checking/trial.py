@@ -10,7 +10,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Verdict:
     place: str | None = None
     source: str | None = None
     hint: str | None = None
+    python_lines: list[str] = field(default_factory=list)
+    """Those that call into the interpreter."""
 
 
 class _World:
@@ -99,6 +101,10 @@ def agree(a: object, b: object, seen: frozenset[int] = frozenset()) -> bool:
     return a == b if isinstance(a, str | bytes | type | None) else type(a) is type(b)
 
 
+def _shown(place: Location) -> str:
+    return str(place).removeprefix(os.getcwd() + os.sep)
+
+
 def try_out(record: Record) -> Verdict:
     function = record.function
     verdict = Verdict(
@@ -131,6 +137,15 @@ def try_out(record: Record) -> Verdict:
 
     try:  # Python's version runs only once malt has shown that it touches no file
         compiled._prepare(*copied(record.arguments))
+        traced = compiled._variants.latest
+        verdict.python_lines = list(map(_shown, traced.python_lines))
+        if traced.effects:
+            verdict.compiles, verdict.problem = True, "not run again, as this may have effects"
+            verdict.place, verdict.source = _shown(traced.effects[0]), traced.effects[0].text
+            verdict.hint = "time it yourself with `malt run --compile`"
+            return verdict
+        if traced.python_lines:  # its callbacks and some of its loops are compiled as it runs
+            run(compiled)
         (own, got), (plain, want) = run(compiled), run(function)
         if got[0] is OverflowError and want[0] is not OverflowError:
             run(compiled)
@@ -150,7 +165,7 @@ def try_out(record: Record) -> Verdict:
     except malt.CompileError as error:
         verdict.problem, verdict.hint = error.cause, error.hint
         if error.location:
-            verdict.place = str(error.location).removeprefix(os.getcwd() + os.sep)
+            verdict.place = _shown(error.location)
             verdict.source = error.location.text
     world.restore()
     return verdict

@@ -69,8 +69,9 @@ def _change_items(target: Any, before: list[Any], after: list[Any]) -> None:
 
 def change_numbers(target: list[Any], before: object, after: Numbers) -> None:
     """Like `change`, without a Python object for each item that is as it was."""
-    is_alike = isinstance(before, Numbers) and before.cls is after.cls
-    if not is_alike or (count := len(before.vector)) > min(len(target), len(after.vector)):
+    if not isinstance(before, Numbers) or before.cls is not after.cls:
+        return change(target, before, after.items())
+    if (count := len(before.vector)) > min(len(target), len(after.vector)):
         return change(target, before, after.items())
     old, new = (each.vector[:count].view(f"V{each.vector.itemsize}") for each in (before, after))
     edges = np.flatnonzero(np.diff(old != new, prepend=False, append=False)).tolist()

@@ -17,7 +17,7 @@ import numpy as np
 
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
-from malt.signature.source import Source
+from malt.signature.source import SIZE, Source
 from malt.tracing.core.context import Catcher, catching, current, state
 from malt.tracing.values import walk
 from malt.tracing.values.copies import LocalClasses, Originals
@@ -121,6 +121,9 @@ class Classes:
         if id(owner) not in self._watched:
             namespace = namespace_of(owner)
             self._watched[id(owner)] = (owner, dict(namespace))
+            if isinstance(owner, type):  # which may gain a method or a base
+                self._guard(Source(namespace, SIZE))
+                self._guard(Source(owner, "__mro__"))
             for name, value in namespace.items():
                 is_assigned = (owner, name) in current().policy.assigned
                 if (not name.startswith("__") or callable(value)) and not is_assigned:

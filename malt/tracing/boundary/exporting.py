@@ -239,7 +239,7 @@ class Exporter:
                 "use an f-string",
             )
         if isinstance(value, Staged) or is_local(value):
-            name = getattr(value, "description", type(value).__name__)
+            name = getattr(value, "description", None) or type(value).__name__
             refuse(
                 f"a `{name}` made in compiled code cannot leave it",
                 "return numbers, arrays and containers of them",
@@ -362,9 +362,8 @@ def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
     """The changes that have been made so far to the caller's objects."""
     found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
     for copy, changed in changes():
-        item = copy.value.storage.item if type(copy.value) is lists.GrowableList else None
-        if isinstance(item, Number):
-            storage = copy.value.storage
+        storage = copy.value.storage if type(copy.value) is lists.GrowableList else None
+        if storage is not None and isinstance(item := storage.item, Number):
             vector = exporter.export(storage.columns[0].narrow(0, 0, storage.length))
             cls = PYTHON_TYPES[item.dtype] if item.python else item.dtype.type
             found.append(functools.partial(_renumber, copy.locate, cls, vector))

@@ -127,7 +127,7 @@ class Former:
             array = data if isinstance(data, Array) else nests.generate((), lambda: data)
             return self._leaf(array.handle(), "array", array.writeable is True)
         if type(value) is GrowableList or isinstance(value, Storage):
-            return self._rows(getattr(value, "storage", value))
+            return self._rows(value if isinstance(value, Storage) else value.storage)
         if type(value) in (List, list):
             return Node(Box.LIST, tuple(map(self.form, value)))
         if type(value) is dict:

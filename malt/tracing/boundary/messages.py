@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import BOOL
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.operations import Op
 from malt.ir.types import Atom, literal, scalar
+from malt.runtime.native.layout import Boxed
+from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.boundary.forming import Former, NoForm
@@ -21,12 +23,19 @@ from malt.tracing.core.context import (
     FromHost,
     current,
     refuse,
+    user_frames,
 )
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import walk
 from malt.tracing.values.copies import Delivery, Recipe
 from malt.tracing.values.exceptions import FOREIGN, Foreign
+from malt.tracing.values.references import handle_of
+from malt.tracing.values.remote import Remote
+from malt.tracing.values.storage import Storage
 from malt.tracing.values.union import Union, split
+
+UNUSED = Boxed("raw", INT, 0)
+"""The box of a handle that a message only keeps alive."""
 
 
 class Try(Catcher):
@@ -53,7 +62,25 @@ def send(label: str, action: Callable[..., object], *values: object, fills: int 
     args = exporter.export(values)
     message = exporter.message(label, lambda delivery: action(*args(delivery)))
     writes = tuple(range(len(exporter.atoms) - fills, len(exporter.atoms)))
-    to_host(p.send, exporter.atoms, message=message, writes=writes)
+    held = still_in_use() if current().policy.calls_python and not current().is_captured else []
+    message.boxes += [UNUSED] * len(held)
+    to_host(p.send, exporter.atoms + held, message=message, writes=writes)
+
+
+def still_in_use() -> list[Atom]:
+    """What keeps alive the objects that the program's variables hold, as Python would."""
+    variables = tuple(value for frame in user_frames() for value in frame.f_locals.values())
+    found: list[Atom | None] = []
+    for each in walk.reachable(variables):
+        if isinstance(each, Remote):
+            found.append(each._reference.handle)
+        elif objects.is_on_heap(each):
+            found.append(handle_of(each))
+        elif isinstance(each, Storage):
+            is_visible = current().builder.is_visible
+            tables = (x for x in each.columns if x.ndim > 1 and all(map(is_visible, x.atoms())))
+            found += [column.restride((), ()).buffer for column in tables]
+    return [each for each in found if each is not None and current().builder.is_visible(each)]
 
 
 def to_host(op: Op, atoms: Sequence[Atom], **params: object) -> None:

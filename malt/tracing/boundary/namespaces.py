@@ -52,6 +52,8 @@ class Module:
         try:
             return self._namespace[name]
         except KeyError:
+            if (fallback := self._namespace.original("__getattr__")) is not UNBOUND:  # type: ignore[attr-defined]
+                return current().control.call(fallback, name)
             module = self._namespace["__name__"]
             fail(AttributeError, f"module '{module}' has no attribute '{name}'")
 
@@ -60,6 +62,11 @@ class Module:
 
 
 class LibraryModule:
+    """One whose attributes are read by `member`."""
+
+    _module: types.ModuleType
+    _member: Callable[..., object]
+
     def __init__(self, module: types.ModuleType, member: Callable[..., object]) -> None:
         state(Originals).add(self, module)
         vars(self).update(_module=module, _member=member)

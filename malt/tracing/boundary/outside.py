@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import dataclasses
 import functools
 import operator
 import types
@@ -21,7 +22,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import equation
 from malt.rewriter.operators import Operators
 from malt.runtime.native.layout import SHARE
-from malt.signature import objects
+from malt.signature import exposed, objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.source import Source
@@ -32,8 +33,9 @@ from malt.signature.structure import (
     KeyObject,
     MutableStructure,
     Structure,
+    can_be_hosted,
 )
-from malt.tracing.boundary import purity
+from malt.tracing.boundary import entanglement, purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.namespaces import Globals, LibraryModule, Module, stand_in
@@ -78,6 +80,8 @@ class Outside:
         self.classes = Classes(self.guard)
         self.holds_gil = False
         """Whether the code works on state that nothing but the GIL guards."""
+        self.is_open_to_c = False
+        """Whether it calls C code that may have kept the address of an array."""
         self.generators: set[int] = set()
         """The positions, among the caller's objects, of the generators that the code uses."""
         self._shared: set[int] = set()
@@ -116,6 +120,14 @@ class Outside:
             self._shared.add(id(words))
             with current().builder.at(current().builder.root):
                 current().builder.emit(p.extern, [words.handle()], [], symbol=SHARE, writes=())
+
+    def is_entangled(self) -> bool:
+        """Whether the interpreter could reach one of the objects that the code has copies of."""
+        pairs = zip(self.parameters.leaves, self.flattener.leaves)
+        references = [value for leaf, value in pairs if leaf.structure[0] == "reference"]
+        own = (x for x in self.flattener.objects if can_be_hosted(x))
+        copied = {*map(id, own), *self.flattener.objects.bulk.places}
+        return bool(copied) and entanglement.leads_to(references, copied)
 
     def share_arrays(self) -> None:
         """Allow for the interpreter's using any array from outside, whenever the code calls it."""
@@ -199,6 +211,8 @@ class Outside:
         if structure[0] == "reference":
             _, cls, what, hint = structure
             return leaf.reference(structure, cls, (f"{what} cannot be used in compiled code", hint))
+        if structure[0] == "exposed":
+            return self._exposed(leaf.peek(), *structure[1:], leaf)
         if structure[0] == "bytes":
             return StoredBytes((bytes, _packed(BYTE, leaf)))
         if structure[0] == "member":
@@ -235,6 +249,18 @@ class Outside:
             _, cls, namespace, parts = structure
             return self._callable(cls, namespace.value, self._build(parts, leaf))
         return self._object(structure, leaf)
+
+    def _exposed(
+        self, real: object, own: Structure, names: Sequence[str], items: Sequence[Any], leaf: Stager
+    ) -> Remote:
+        def built(item: Any) -> object:
+            if item[0] == "constant":
+                return item[1].value
+            return leaf(item, is_open=True) if item[0] == "array" else self._build(item, leaf)
+
+        reference = self._build(own, leaf)._reference
+        found = exposed.described(real, dict(zip(names, map(built, items))))
+        return Remote(dataclasses.replace(reference, insides=found))
 
     def _object(self, structure: MutableStructure, leaf: Stager) -> object:
         real = self.flattener.objects[len(self._objects)]
@@ -290,9 +316,13 @@ class Outside:
             return functools.partial(parts[0], *parts[1], **dict(parts[2]))
         if cls is not types.FunctionType:
             return cls(*parts)
-        code, defaults, keywords, closure = parts
+        code, defaults, keywords, closure, attributes = parts
         function = types.FunctionType(code, self.namespace(namespace), None, defaults, closure)
         function.__kwdefaults__ = dict(keywords)
+        if type(attributes) is dict:
+            function.__dict__ = attributes
+        else:
+            self.classes.watch(function)
         return function
 
     def member(self, module: types.ModuleType, name: str) -> object:
@@ -305,7 +335,11 @@ class Outside:
             return current().control.interpreter.call(getattr, (module, name), {})
         self.guard(source)
         is_numerical = module.__name__.partition(".")[0] in ("numpy", "math", "cmath")
-        return stand_in(value) if is_numerical and callable(value) else self._constant(value)
+        return (
+            stand_in(value)
+            if is_numerical and callable(value) and not objects.has_hidden_state(value)
+            else self._constant(value)
+        )
 
     def _constant(self, value: object) -> object:
         if current().library.stand_in(value) is not value:

@@ -49,6 +49,10 @@ class Stager:
         self._parameters.count += 1
         return (self._root.name, next(positions)), self._pending.popleft()
 
+    def peek(self) -> object:
+        """What the next leaf is in the call that is being compiled."""
+        return self._pending[0]
+
     def __call__(self, structure: _Staged, is_open: bool = False) -> Any:
         """If an array `is_open`, its sizes are run-time values whatever the options say."""
         parameters, root, captured = self._parameters, self._root, self._captured

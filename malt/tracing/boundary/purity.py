@@ -38,8 +38,14 @@ _MOVING_NAMES = frozenset(
     contextlib.contextmanager""".split()
 )
 _READING = frozenset(
-    """builtins cmath csv datetime decimal fractions hashlib json math matplotlib numpy os pandas
+    """builtins cmath datetime decimal fractions hashlib json math matplotlib numpy os pandas
     pathlib posixpath re scipy sklearn statistics string textwrap time""".split()
+)
+_WRAPPING = (
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+    collections.UserString,
 )
 _KEEPING = (setattr, iter, next, np.random.shuffle)
 _SHOWING = frozenset(
@@ -94,6 +100,8 @@ def name_of(function: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{name}"
     module = getattr(function, "__module__", None) or _module_of(function)
+    if isinstance(function, np.ufunc) and hasattr(sys.modules.get("scipy.special"), name):
+        module = module if getattr(np, name, None) is function else "scipy.special"
     if module == "__main__":
         return name
     public = ".".join(
@@ -137,7 +145,7 @@ def only_moves_values(function: Any) -> bool:
         return True
     if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
         return not isinstance(owner, Iterator)
-    if isinstance(owner, Iterator):
+    if isinstance(owner, Iterator) or any(function is each for each in _WRAPPING):
         return False
     return (
         getattr(function, "__code__", None) is _MAKES_A_MANAGER
@@ -152,6 +160,8 @@ def only_moves_values(function: Any) -> bool:
 def only_reads_containers(function: Any) -> bool:
     """Whether it neither changes nor keeps a list or a dict that it is given."""
     module = _module_of(function).lstrip("_")
+    if isinstance(function, type) and module != "builtins":  # whose instance may keep them
+        return module.startswith(("numpy", "scipy")) and not issubclass(function, dict)
     return module.partition(".")[0] in _READING and not any(function is each for each in _KEEPING)
 
 

@@ -6,7 +6,9 @@ code tests each of those, so a result is never taken for what it is not.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,11 +26,10 @@ from malt.runtime import inputs
 from malt.runtime.forms import Node
 from malt.runtime.inputs import Expected
 from malt.runtime.native import tables
-from malt.runtime.native.layout import Boxed
 from malt.runtime.native.tables import Box, Input
 from malt.runtime.tracebacks import add_callers
 from malt.signature.columns import CODE, NUMBERS
-from malt.tracing.boundary import raising
+from malt.tracing.boundary import messages, raising
 from malt.tracing.boundary.exporting import Exporter, Message
 from malt.tracing.boundary.forming import Former, NoForm
 from malt.tracing.boundary.importing import Imports
@@ -45,16 +46,15 @@ from malt.tracing.core.context import (
     user_location,
 )
 from malt.tracing.core.scalar import PYTHON_DTYPES, Scalar, maximum, python_value
-from malt.tracing.values import walk
 from malt.tracing.values.copies import Copies
-from malt.tracing.values.exceptions import FOREIGN
+from malt.tracing.values.exceptions import FOREIGN, Handled
 from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.strings import Str
+from malt.tracing.values.terms import Terms
 
 ANYTHING, TEXT = Expected(Input.REFERENCE), Expected(Input.TEXT, str)
 BOOLEAN, INTEGER, FLOAT = map(inputs.number, (bool, int, float))
 _NOTICED, _MOST_SEEN = 8, 3
-_UNUSED = Boxed("raw", INT, 0)
 _TOO_WIDE = "the interpreter has given an integer that does not fit in 64 bits"
 _UNEXPECTED = (
     "the interpreter has given a value of an unexpected type\ndo this outside the function"
@@ -67,8 +67,14 @@ _OPERATIONS_PER_CALL = 4
 class Requests:
     lines: dict[Location | None, CompileError] = field(default_factory=dict)
     """Each that calls into the interpreter, with the error for where that is not allowed."""
+    effects: dict[Location, None] = field(default_factory=dict)
+    """Those of them that are not known to leave files and the like alone."""
     is_dry: bool = False
     """Whether the code that is being traced will be thrown away."""
+
+
+class Attribute(str):
+    """For `Manner.learns`. An attribute is expected to be alike wherever a file reads it."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,10 @@ class Manner:
     """Whether it gets copies of the caller's objects."""
     watches: bool = False
     """Whether it may change what the code has read outside."""
+    shows_text: bool = True
+    """If not, it may be given an exception whose text is malt's own."""
+    runs_the_program: bool = False
+    """Whether it is a part of the function that is compiled apart."""
     learns: Hashable = None
     """Tells it from the others of its instruction, if its results are to be noticed."""
 
@@ -209,7 +219,9 @@ def note(why: tuple[str, str]) -> None:
     state(Requests).lines.setdefault(error.location, error)
     if not current().policy.calls_python and is_allowed():
         current().policy.calls_python = True
-        if current().depth:  # a loop that is open may be one to compile apart
+        if (
+            current().depth or current().catchers or state(Handled)
+        ):  # which are now traced otherwise
             raise TraceAgain
 
 
@@ -233,17 +245,44 @@ def ask(
     if manner.why or not is_possible():
         note(manner.why or ("this needs the interpreter", "do it outside the compiled function"))
     trace = current()
+    if manner.why or manner.runs_the_program:
+        state(Terms).compare()
+        if trace.error_modes:
+            function, args = _with_modes, (trace.error_modes, function, *args)
     atoms, message = _message(function, args, kwargs or {}, manner)
     message.request = request = _request(manner)
     avals = [scalar(BOOL), scalar(INT), *(a for each in request.answers for a in _avals(each))]
     arrays = [n for n, box in enumerate(message.boxes) if box.form == "array" and box.writeable]
-    atoms += _still_in_use() if not manner.is_operator else []
-    message.boxes += [_UNUSED] * (len(atoms) - len(message.boxes))
+    atoms += messages.still_in_use() if not manner.is_operator else []
+    message.boxes += [messages.UNUSED] * (len(atoms) - len(message.boxes))
     has_raised, tag, *results = trace.builder.emit(
         p.send, atoms, avals, message=message, writes=tuple(arrays)
     )
     nests.when(Scalar(has_raised), lambda: raising.raise_later(FOREIGN, callers.Lines()))
     return _result(request, tag, iter(results))
+
+
+def caught() -> Any:
+    """The exception that the host has just raised. Another would take the place of `FOREIGN`."""
+    if not current().policy.calls_python or not is_possible():
+        return FOREIGN
+    with _unwatched(at_root=False):
+        return ask(operator.getitem, ((FOREIGN,), 0), manner=Manner(is_operator=True))
+
+
+@contextlib.contextmanager
+def _unwatched(at_root: bool) -> Iterator[None]:
+    """For a request that cannot fail, short of Ctrl-C. That then ends the call at once."""
+    trace = current()
+    catchers, trace.catchers = trace.catchers, ()
+    try:
+        with contextlib.ExitStack() as stack:
+            if at_root:
+                for each in trace.builder.apart(), trace.without(Copies), trace.without(Imports):
+                    stack.enter_context(each)
+            yield
+    finally:
+        trace.catchers = catchers
 
 
 def ask_early(function: object, owner: Remote, answers: Sequence[Expected]) -> Any:
@@ -252,12 +291,8 @@ def ask_early(function: object, owner: Remote, answers: Sequence[Expected]) -> A
     handle = owner._reference.handle
     if handle is not None and handle not in trace.builder.root.inputs:
         return ask(function, [owner], manner=manner)
-    catchers, trace.catchers = trace.catchers, ()
-    try:
-        with trace.builder.apart(), trace.without(Copies), trace.without(Imports):
-            return ask(function, [owner], manner=manner)
-    finally:
-        trace.catchers = catchers
+    with _unwatched(at_root=True):
+        return ask(function, [owner], manner=manner)
 
 
 def _message(
@@ -268,9 +303,16 @@ def _message(
         form = Node(Box.CALL, tuple(map(former.form, values)), tuple(kwargs))
         return former.atoms, former.message("python", form)
     except NoForm:
-        exporter = Exporter(manner.by_value, lends=True)
+        exporter = Exporter(manner.by_value, raises=not manner.shows_text, lends=True)
         parts = exporter.export((function, tuple(args), dict(kwargs)))
         return exporter.atoms, exporter.message("python", lambda d: _applied(*parts(d)))
+
+
+def _with_modes(
+    modes: Any, function: Callable[..., object], /, *args: object, **kwargs: object
+) -> object:
+    with np.errstate(**dict(modes)):
+        return function(*args, **kwargs)
 
 
 def _applied(function: Callable[..., object], args: Any, kwargs: Any) -> object:
@@ -281,10 +323,12 @@ def _request(manner: Manner) -> Request:
     trace, location = current(), user_location()
     workshop, answers, seen = trace.policy.workshop, [*manner.answers], None
     if manner.learns is not None and (frame := next(user_frames(), None)):
-        seen = workshop.seen.setdefault((frame.f_code, frame.f_lasti, manner.learns), [])
+        is_attribute = isinstance(manner.learns, Attribute)
+        site = frame.f_code.co_filename if is_attribute else (frame.f_code, frame.f_lasti)
+        seen = workshop.seen.setdefault((site, manner.learns), [])
         if trace.policy.has_learned:
             answers, seen = [*answers, *(x for x in seen if x != ANYTHING)], None
-    counter = workshop.tally.counter(location) if manner.why and location else None
+    counter = workshop.tally.counter(str(location)) if manner.why and location else None
     lines, eqns = callers.lines_here().lines, trace.builder.block.eqns
     return Request(manner, [*answers, ANYTHING], lines, counter, seen, eqns, workshop)
 
@@ -303,10 +347,3 @@ def _result(request: Request, tag: Atom, atoms: Iterator[Atom]) -> object:
 
 def _same(value: object) -> object:
     return value
-
-
-def _still_in_use() -> list[Atom]:
-    """The objects that the program's variables hold. Python would not have freed those yet."""
-    variables = tuple(value for frame in user_frames() for value in frame.f_locals.values())
-    held = (x._reference.handle for x in walk.reachable(variables) if isinstance(x, Remote))
-    return [each for each in held if each is not None and current().builder.is_visible(each)]

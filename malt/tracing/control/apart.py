@@ -13,19 +13,20 @@ from collections.abc import Callable, Hashable, ItemsView, KeysView, Sized, Valu
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from malt.ir.jax_api import region
+from malt.ir.jax_api import JaxprEqn, region
 from malt.ir.types import is_literal
 from malt.ir.walk import equations, has_answer, regions, trip_counts
 from malt.rewriter.operators import Thunk
 from malt.signature import objects
 from malt.tracing.boundary import requests
-from malt.tracing.boundary.requests import Requests, ask
-from malt.tracing.control import iteration, loops
+from malt.tracing.boundary.requests import Manner, Requests, ask
+from malt.tracing.control import iteration, loops, resuming
 from malt.tracing.control.branches import branch
 from malt.tracing.control.iteration import Generator, Indexed, Stream
 from malt.tracing.control.lending import Loan
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core.context import (
+    TraceAgain,
     current,
     state,
     trusted,
@@ -140,7 +141,7 @@ def _first_of_for(items: object, body: Any, until: Thunk | None) -> tuple[Condit
     if isinstance(made, Indexed):
         branch(made.length > 0, lambda: trip(made.item(0)), lambda: None)
     else:
-        more, item, _ = current().control.operators.iterate(made).step()
+        more, item, _ = resuming.cursor_of(made).step()
         branch(more, lambda: trip(item), lambda: None)
     return branch(has_begun, lambda: until is None or negation(until()), lambda: False), rest
 
@@ -171,11 +172,15 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
     here = functools.partial(form.whole, items, *parts)
     if not policy.calls_python or state(Requests).is_dry or not requests.is_allowed():
         return here()
-    if _is_short(items):
+    if code is None or _is_short(items):
         return here()
+    if not policy.has_learned and code not in policy.asking:
+        return _watched(code, here)
     reached = list(walk.reachable((items, *parts), referents))
     if policy.has_learned and (cells := list(filter(_holds_a_guess, reached))):
         return _in_two_versions(cells, here) if not _has_iterator(items) else here()
+    if code not in policy.asking:
+        return _watched(code, here)
     try:
         held = Snapshot(*(x for frame in user_frames() for x in frame.f_locals.values()))
         portable = _portable(items, held)
@@ -183,6 +188,30 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
         return here()
     has_unknowns = any(isinstance(x, Remote) and x._reference.cls is None for x in reached)
     return _choose(form, code, portable, parts, here, has_unknowns)
+
+
+class _Asking(dict[Hashable, bool]):
+    """The loops of this trace that ask often, each with whether another such is inside it."""
+
+
+def _watched(code: Hashable, loop: Callable[[], object]) -> object:
+    """Trace a loop here, and note whether the next trace should think of compiling it apart."""
+    eqns, found = current().builder.block.eqns, state(_Asking)
+    start = len(eqns)
+    with current().without(_Asking):
+        try:
+            return loop()
+        finally:
+            inner = state(_Asking)
+            found |= inner
+            if _asks_often(eqns[start:]):
+                found[code] = bool(inner) or found.get(code, False)
+
+
+def settle() -> None:
+    if state(_Asking):
+        current().policy.asking |= state(_Asking)
+        raise TraceAgain
 
 
 def _is_short(items: object) -> bool:
@@ -205,11 +234,11 @@ def _choose(
 ) -> Any:
     policy = current().policy
     key = (code, has_unknowns)
-    may_learn = form.first is not None and not policy.has_learned
+    may_learn = form.first is not None and not policy.has_learned and not policy.asking[code]
     if key in state(_Plain) or not (has_unknowns or may_learn):
         return here()
     loan = Loan((items, *parts), lambda: form.whole(_made(items), *parts))
-    if not _asks_often(loan):
+    if not _asks_often(loan.path.block.eqns):
         state(_Plain).add(key)
     elif has_unknowns and loan.prepare():
         return _lend(form, code, loan, has_learned=False)
@@ -225,9 +254,9 @@ class _Plain(set[Hashable]):
     """The loops that have been found to gain nothing."""
 
 
-def _asks_often(loan: Loan) -> bool:
+def _asks_often(eqns: list[JaxprEqn]) -> bool:
     """Whether a long loop has the interpreter do what compiled code could."""
-    for loop in equations(region([], loan.path.block.eqns, [])):
+    for loop in equations(region([], eqns, [])):
         counts = trip_counts(loop)
         if loop.primitive.state and not (
             counts and is_literal(counts[0]) and counts[0].val <= _FEW
@@ -254,7 +283,12 @@ def _after_one_trip(form: _Form, code: Hashable, items: object, parts: tuple[obj
 
 def _lend(form: _Form, code: Hashable, loan: Loan, has_learned: bool) -> object:
     compiled = current().policy.workshop.compiled(code, user_location(), has_learned)
-    return loan.lend(lambda values: ask(compiled, (_start, form, code, values)), lambda _: None)
+    return loan.lend(
+        lambda values: ask(
+            compiled, (_start, form, code, values), manner=Manner(runs_the_program=True)
+        ),
+        lambda _: None,
+    )
 
 
 def _start(form: _Form, code: Hashable, values: tuple[object, ...]) -> object:
@@ -263,6 +297,8 @@ def _start(form: _Form, code: Hashable, values: tuple[object, ...]) -> object:
     here = functools.partial(_whole, form, items, parts)
     if current().policy.has_learned or not current().policy.calls_python:
         return here()
+    if code not in current().policy.asking:
+        return _watched(code, here)
     return _choose(form, code, items, parts, here, has_unknowns=False)
 
 

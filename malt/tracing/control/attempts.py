@@ -16,14 +16,15 @@ from malt.ir.types import Atom
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
+from malt.signature import objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.structure import Columns
-from malt.tracing.boundary import messages, raising, requests
+from malt.tracing.boundary import insides, messages, raising, requests
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Requests
-from malt.tracing.control import lending, memoised
+from malt.tracing.control import apart, memoised
 from malt.tracing.control.branches import trace_path
 from malt.tracing.control.calls import Refused, Rewritings
 from malt.tracing.control.functions import Functions
@@ -47,7 +48,7 @@ from malt.tracing.core.policy import Policy
 from malt.tracing.core.protocols import JaxBridge, Library
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.core.work import Inlined, Shared, Work
-from malt.tracing.values import escapes, walk
+from malt.tracing.values import escapes, hosting, walk
 from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.containers import OUTSIDE
 from malt.tracing.values.escapes import Frozen
@@ -56,6 +57,7 @@ from malt.tracing.values.references import Heap, NextRound
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import Snapshot
 from malt.tracing.values.strings import Char, Str
+from malt.tracing.values.terms import Terms
 from malt.tracing.values.union import Union
 
 _MOST_ROUNDS = 40
@@ -79,6 +81,8 @@ class Traced:
     generators: set[int]
     python_lines: list[Location]
     """Those that call into the interpreter."""
+    effects: list[Location]
+    """Those of them that may change something outside the process, such as a file."""
 
 
 def trace_function(
@@ -165,7 +169,7 @@ class _Attempts:
     def _host_tables(self, trace: Trace, site: Hashable) -> bool:
         """Leave the dicts and sets that may have such a key to the interpreter, if that is new."""
         policy = self._policy
-        if trace.options.nopython or trace.options.standalone:
+        if not _may_ask(trace):
             return False
         sites = {site} if site is not None else {x for x in policy.in_memory if x[2] is not tuple}  # type: ignore[index]
         if new := sites - policy.hosted - {OUTSIDE}:
@@ -214,8 +218,12 @@ class _Attempts:
             return
         self._forget(*self._before)
         policy.columns = Columns.HOSTED if policy.columns is Columns.HOSTED else self._columns
-        if self._refused and not trace.work.is_too_much:
-            policy.interpreted |= self._refused
+        place = self._first_failure.location
+        is_anothers = (
+            place is not None and _may_ask(trace) and objects.give_up_package(place.filename)
+        )
+        if is_anothers or (self._refused and not trace.work.is_too_much):
+            policy.interpreted |= {} if is_anothers else self._refused
             self._first_need = self._first_failure = None
             self._may_unroll = self._unrolls_first = False
             return self._refused.clear()
@@ -224,6 +232,10 @@ class _Attempts:
     def _forget(self, *names: str) -> None:
         for name in names:
             setattr(self._policy, name, copy.copy(self._before[name]))
+
+
+def _may_ask(trace: Trace) -> bool:
+    return not trace.options.nopython and not trace.options.standalone
 
 
 def _is_long(site: Site) -> bool:
@@ -242,7 +254,7 @@ def _trace(
         def version() -> None:
             result = run(list(values))
             outside.check_unchanged()
-            lending.settle_terms()
+            state(Terms).settle()
             messages.finish(result)
 
         _until_settled(version, lambda: in_versions(version))
@@ -257,8 +269,14 @@ def _trace(
             raise refusal from None
         raise
     outside.check_unchanged()
-    if lines := [*filter(None, state(Requests).lines)]:
+    lines = [*filter(None, state(Requests).lines)]
+    if lines or outside.is_open_to_c:
         outside.share_arrays()
+    if lines and _may_ask(trace):
+        if outside.is_entangled():
+            hosting.host_all({hosting.CALLERS})
+        insides.settle()
+        apart.settle()
     if refusal := requests.refusal():
         raise refusal
     jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
@@ -273,6 +291,7 @@ def _trace(
         outside.holds_gil or bool(lines),
         outside.generators,
         lines,
+        list(state(Requests).effects),
     )
 
 

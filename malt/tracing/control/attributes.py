@@ -18,8 +18,9 @@ from malt.signature.objects import UNBOUND
 from malt.signature.source import Source
 from malt.tracing.boundary.classes import namespace_of
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.core.context import TraceAgain, current, fail, natively, state
+from malt.tracing.core.context import TraceAgain, current, fail, natively, refuse, state
 from malt.tracing.core.staged import Staged
+from malt.tracing.values import walk
 from malt.tracing.values.copies import LocalClasses, is_local, original_of
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import unless_unbound
@@ -38,7 +39,10 @@ class _Gate:
         write(object.__getattribute__(self, "_owner"), name, value)
 
     def __delattr__(self, name: str) -> None:
-        natively(delattr, object.__getattribute__(self, "_owner"), name)
+        target = object.__getattribute__(self, "_owner")
+        if isinstance(target, type | types.FunctionType | types.ModuleType | enum.Enum):
+            refuse(f"deleting the attribute `{name}` is not supported")
+        natively(delattr, target, name)
 
 
 def owner(value: object) -> object:
@@ -63,10 +67,21 @@ def _bases(cls: type) -> list[type]:
     ]
 
 
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
 def read(value: Any, name: str) -> object:
     plain = functools.partial(natively, getattr, value, name)
-    if not _is_gated(value) or (name.startswith("__") and name.endswith("__")):
+    if not _is_gated(value):
         return plain()
+    if _is_special(name):
+        found = plain()
+        if isinstance(value, type | types.FunctionType) and isinstance(
+            found, str | int | float | None
+        ):
+            state(Outside).guard(Source(original_of(value), name))
+        return found
     if isinstance(value, types.ModuleType):
         return state(Outside).member(value, name)
     if isinstance(value, types.FunctionType):
@@ -80,9 +95,15 @@ def read(value: Any, name: str) -> object:
         instance = value.__self__  # type: ignore[attr-defined]
         return _inherited(later, name, None if isinstance(instance, type) else instance, plain)
     if isinstance(value, type):
-        return _inherited(original_of(value).__mro__, name, None, plain)
+        from_metaclass = functools.partial(_inherited, type(value).__mro__, name, value, plain)
+        is_found = any(name in vars(base) for base in original_of(value).__mro__)
+        return _inherited(
+            original_of(value).__mro__, name, None, plain if is_found else from_metaclass
+        )
     if isinstance(value, enum.Enum) and name in vars(value):
         return _data(value, name)
+    if isinstance(value, enum.Enum) and name == "value" and walk.holds_mutable(value.value):
+        return _data(value, "_value_")
     if is_own(value, name):
         return plain()
     return _inherited(original_of(type(value)).__mro__, name, value, plain)
@@ -125,15 +146,23 @@ def _inherited(bases: Sequence[type], name: str, instance: object, plain: Any) -
     return plain()
 
 
+def takes(target: object, name: object) -> bool:
+    """Whether `write` is the way to assign this."""
+    return _is_gated(target) and isinstance(name, str) and name != "default_factory"
+
+
 def write(target: Any, name: str, value: object) -> None:
     is_class = isinstance(target, type) and original_of(target) in _bases(target)
+    is_code = isinstance(value, types.FunctionType) and is_class
+    if is_code or (_is_special(name) and (is_class or isinstance(target, types.FunctionType))):
+        refuse(f"assigning to `{name}` of a class or a function is not supported")
     if is_class and not issubclass(target, enum.Enum):
         cls, assigned = original_of(target), current().policy.assigned
         if (cls, name) not in assigned:  # so that its value is no longer compiled in
             assigned.add((cls, name))
             raise TraceAgain
         state(Outside).namespace(namespace_of(cls), cls)[name] = value
-    elif isinstance(target, types.FunctionType) and _is_gated(target) and name[:2] != "__":
+    elif isinstance(target, types.FunctionType) and _is_gated(target):
         state(Outside).namespace(vars(target))[name] = value
     elif isinstance(target, enum.Enum):
         state(Outside).namespace(vars(target))[name] = value

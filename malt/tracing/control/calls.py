@@ -11,9 +11,11 @@ import collections
 import dataclasses
 import enum
 import functools
+import itertools
 import operator
 import re
 import types
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -89,7 +91,7 @@ class _Asked:
 
 
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
-    if any(isinstance(each, Spread) for each in args):
+    if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
         return interpreter.call(function, args, kwargs)
     if len(args) == 1 and isinstance(args[0], Generator) and not kwargs:
         if any(function is each for each in _CONSUMERS):
@@ -117,14 +119,23 @@ def call_here(function: Any, /, *args: object, **kwargs: object) -> Any:
     cursor = functools.partial(maker, *args, **kwargs)
     is_pythons = current().library.lookup(function) is None  # whose items could not be staged
     needing_cursors = Staged if is_pythons else Cursor | Remote
-    if function is reversed and isinstance(args[0], Remote):
+    if function in (reversed, iter) and len(args) == 1 and isinstance(args[0], Remote):
         result = interpreter.call(function, args, kwargs)
-    elif any(isinstance(x, needing_cursors) or is_users_iterator(x) for x in args):
+    elif function is itertools.groupby and walk.holds_staged((args, kwargs)):
+        result = cursor()
+    elif any(
+        isinstance(x, needing_cursors) or is_users_iterator(x) or _may_be_remote(x) for x in args
+    ):
         result = cursor()
     else:
         result = origins.made(lambda: _call(function, args, kwargs), cursor)
-    apart.note_iterator(result, function, args, kwargs)
+    if function is not iter:
+        apart.note_iterator(result, function, args, kwargs)
     return result
+
+
+def _may_be_remote(value: object) -> bool:
+    return isinstance(value, Union) and any(isinstance(each, Remote) for each in value._options)
 
 
 def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
@@ -168,7 +179,7 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return current().jax.call(function, *values[: len(args)], **named)
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
-        return remembered(function, (*args, kwargs) if kwargs else args, run)
+        return remembered(function, args, kwargs, run)
     if jitted.is_jitted(function):
         inline = functools.partial(call, function.py_func, *args, **kwargs)
         return jitted.call(function, args, kwargs, inline)
@@ -350,13 +361,9 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
         return function(*args, **kwargs)
-    if (
-        function is setattr
-        and len(args) == 3
-        and isinstance(args[1], str)
-        and not isinstance(args[0], Staged)
-    ):
-        return attributes.write(args[0], args[1], args[2])
+    if function is setattr and len(args) == 3 and attributes.takes(args[0], args[1]):
+        attributes.write(args[0], str(args[1]), args[2])
+        return None
     if purity.is_builtin_new(function):
         return natively(function, *args, **kwargs)
     if (
@@ -369,7 +376,9 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return interpreter.call(function, args, kwargs)
     if isinstance(owner, str) and walk.holds_staged((args, kwargs)):
         return current().library.on_strings(function.__name__, owner, *args, **kwargs)
-    if purity.only_moves_values(function):
+    if purity.only_moves_values(function) and not (
+        function is warnings.catch_warnings and requests.is_allowed()
+    ):
         for value in args:
             if isinstance(value, Iterator):
                 require_fresh(value)
@@ -547,6 +556,8 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
             outside.classes.watch(function)
         if function.__defaults__:
             result.__defaults__ = outside.capture(Source(function, "__defaults__"))
+        if code.co_kwonlyargcount:
+            outside.guard(Source(function, "__kwdefaults__"))
         if keywords := function.__kwdefaults__:
             result.__kwdefaults__ = {
                 key: outside.capture(Source(keywords, key)) for key in keywords

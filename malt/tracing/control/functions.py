@@ -161,7 +161,13 @@ def _manner() -> Hashable:
         if isinstance(each, Try)
         for cls in each.classes
     )
-    flags = trace.checked, trace.differentiating, trace.is_captured, trace.raised_flags
+    flags = (
+        trace.checked,
+        trace.differentiating,
+        trace.is_captured,
+        trace.raised_flags,
+        trace.error_modes,
+    )
     return *flags, *waiting, origins.is_producing()
 
 

@@ -19,10 +19,10 @@ from malt.runtime import inputs
 from malt.runtime.inputs import Expected
 from malt.signature import objects
 from malt.signature.structure import TAKE_OUT
-from malt.tracing.boundary import purity, requests
-from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, ask
-from malt.tracing.control import lending
-from malt.tracing.control.iteration import Generator, Indexed, Stream, collect
+from malt.tracing.boundary import insides, purity, requests
+from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, Requests, ask
+from malt.tracing.control import lending, trying
+from malt.tracing.control.iteration import Stream, collect
 from malt.tracing.control.lending import Callback, Loan
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
@@ -41,22 +41,32 @@ from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Routed, original_of
 from malt.tracing.values.cursors import Cursor, Step
+from malt.tracing.values.exceptions import Handled
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.remote import Remote, Spread
+from malt.tracing.values.terms import Term
 from malt.tracing.values.union import Union, split_unions
 
 _CALL_OUTSIDE = "call it outside the compiled function, and pass the result in"
+_REAL = """acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees dist erf erfc exp
+expm1 fabs fmod fsum gamma hypot lgamma log log10 log1p log2 pow radians sin sinh sqrt tan tanh"""
 _ROUNDED = (math.ceil, math.floor, math.trunc)
 _ANSWERS: dict[object, Expected] = {
     **dict.fromkeys([bool, isinstance, issubclass, hasattr, callable, any, all], BOOLEAN),
     **dict.fromkeys([operator.truth, operator.contains, operator.is_, math.isclose], BOOLEAN),
     **dict.fromkeys([math.isfinite, math.isinf, math.isnan], BOOLEAN),
     **dict.fromkeys([len, int, operator.index, ord, *_ROUNDED], INTEGER),
-    **dict.fromkeys([float, math.sqrt, math.exp, math.log, math.sin, math.cos, math.fabs], FLOAT),
+    **dict.fromkeys([float, *(getattr(math, name) for name in _REAL.split())], FLOAT),
     **dict.fromkeys([str, repr, format, ascii, str.format], TEXT),
 }
 """The functions whose result has one type, whatever they are given."""
 _END = object()
+_TAKING_ALL = {
+    *"extend join update writelines writerow writerows".split(),
+    *"`pandas.DataFrame` `pandas.Series` `collections.Counter` `collections.deque`".split(),
+    *"`collections.OrderedDict` `collections.defaultdict`".split(),
+}
+"""Methods and classes that use up an iterator before they return."""
 _STORING = ("setitem", "iadd", "ior")
 
 
@@ -88,16 +98,38 @@ def _why(*values: object) -> tuple[str, str]:
 
 def operate(name: str, *operands: object) -> Any:
     """An operator, by its name in the `operator` module."""
+    for method, args in (f"__{name}__", operands), (f"__r{name}__", operands[::-1]):
+        if (result := _by_own_code(method, *args)) is not NotImplemented:
+            return result
+    is_in_place = name[0] == "i" and name[1:] in BINARY
+    if isinstance(operands[0], Remote) and (is_in_place or name in ("setitem", "delitem")):
+        insides.note_possible_change()
     function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     keeps = name in _STORING and not isinstance(operands[0], Array)
     position = operands[1] if name == "getitem" and type(operands[1]) is int else None
     learns = None if name in ("setitem", "delitem") else (name, position)
-    manner = Manner(_why(*operands), is_operator=True, learns=learns)
+    manner = Manner(_why(*operands), is_operator=True, watches=True, learns=learns)
+    lending.flush()
     result = _run(
         function, operands, {}, manner, _Reading.NOTHING if keeps else _Reading.CONTAINERS
     )
-    is_in_place = name[0] == "i" and name[1:] in BINARY and isinstance(operands[0], Array)
-    return operands[0] if is_in_place else result
+    return operands[0] if is_in_place and isinstance(operands[0], Array) else result
+
+
+def _by_own_code(name: str, owner: object, /, *args: object, **kwargs: object) -> Any:
+    method = isinstance(owner, Remote) and current().library.method_of_remote(owner, name)
+    return method(owner, *args, **kwargs) if method else NotImplemented
+
+
+class _Method(Deferred):
+    """That of a remote object, for which the library has code."""
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        _, owner, name = self.parts
+        result = _by_own_code(name, owner, *args, **kwargs)
+        return call(_fetched(owner, name), args, kwargs) if result is NotImplemented else result
 
 
 def convert(function: Callable[..., object], *operands: object) -> Any:
@@ -107,9 +139,18 @@ def convert(function: Callable[..., object], *operands: object) -> Any:
 
 
 def attribute(owner: Remote, name: str) -> Any:
-    if (own := current().library.remote_attribute(owner, name)) is not None:
-        return own
-    result = ask(getattr, (owner, name), manner=Manner(_why(owner), is_operator=True, learns=name))
+    if current().library.method_of_remote(owner, name):
+        return _Method((getattr, owner, name))
+    own = current().library.property_of_remote(owner, name)
+    return _fetched(owner, name) if own is NotImplemented else own
+
+
+def _fetched(owner: Remote, name: str) -> Any:
+    result = ask(
+        getattr,
+        (owner, name),
+        manner=Manner(_why(owner), is_operator=True, learns=requests.Attribute(name)),
+    )
     if isinstance(result, Remote) and result._reference.handle is not None:
         state(Attributes)[result._reference.handle] = owner, name
     return result
@@ -151,6 +192,9 @@ def call(
     why: tuple[str, str] | None = None,
 ) -> Any:
     """`why` is the refusal for where there is no interpreter."""
+    if not any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
+        if (result := _by_own_code("__call__", function, *args, **kwargs)) is not NotImplemented:
+            return result
     if isinstance(function, Remote) and function._reference.constant is not None:
         function = function._reference.constant
     name = "this" if isinstance(function, Staged) else f"`{purity.name_of(function)}`"
@@ -165,22 +209,52 @@ def call(
     elif not is_native:
         lending.flush()
     reading = _Reading.of(function)
-    if method_of(function):
+    if function is setattr or function is delattr or function is next:
+        insides.note_possible_change()
+    if not is_native and not _only_computes(function) and (place := user_location()):
+        state(Requests).effects[place] = None
+        insides.note_possible_change()
+    is_eager = reading != _Reading.NOTHING
+    if method := method_of(function):
+        is_eager = method[1] in _TAKING_ALL
         _as_part_of_a_call(function)
-        manner = replace(manner, is_operator=hasattr(np.ndarray, method_of(function)[1]))  # type: ignore[index]
+        if method[1] in ("query", "eval") and any(type(x) is str and "@" in x for x in args):
+            refuse("a name after `@` cannot be compiled", "put the value into the text instead")
+        manner = replace(manner, is_operator=hasattr(np.ndarray, method[1]))
     if isinstance(function, Remote):
         function, args = current().policy.workshop.dispatcher(user_location()), (function, *args)
-    elif is_users(function) or hosting.is_hosted(original_of(function)):
-        function, args, reading = operator.call, (function, *args), _Reading.NOTHING
-        if isinstance(args[0], type) and not objects.is_library(args[0].__module__):
-            function = current().policy.workshop.compiled(original_of(args[0]), user_location())
-    if any(isinstance(each, Spread) for each in args):
-        groups = tuple(Remote(x._reference) if isinstance(x, Spread) else (x,) for x in args)
+    elif (
+        isinstance(function, type)
+        and objects.has_traced_methods(function)
+        and not objects.is_library(function.__module__)
+    ):
         function, args = (
-            _spreading,
-            (function, *(Deferred((tuple, x)) if isinstance(x, Remote) else x for x in groups)),
+            current().policy.workshop.compiled(original_of(function), user_location()),
+            (function, *args),
         )
+    elif is_users(function):
+        function, args, reading = operator.call, (function, *args), _Reading.NOTHING
+    if name.startswith("`traceback.") and state(Handled) and state(Handled)[-1]:
+        function, args = _while_handling, (state(Handled)[-1][0], function, *args)
+    if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
+        stars = tuple(isinstance(each, Spread) for each in args)
+        function, args = _spreading, (function, stars, *args)
+    args = [_all_items(each) if is_eager or name in _TAKING_ALL else each for each in args]
     return _run(function, args, kwargs, manner, reading)
+
+
+def _all_items(value: object) -> object:
+    """For a function that takes them all at once."""
+    is_iterator = isinstance(value, Stream | Cursor) and not isinstance(value, Deferred)
+    return Deferred((iter, collect(value))) if is_iterator else value
+
+
+def _only_computes(function: object) -> bool:
+    if isinstance(function, Staged):
+        return False
+    name = purity.name_of(function)
+    is_scipys = name.startswith("scipy.") and not name.startswith("scipy.io") and "save" not in name
+    return is_scipys or name.startswith("tqdm.") or purity.is_pure(function)
 
 
 def call_method(
@@ -226,6 +300,7 @@ def iterator_of(items: Remote) -> Remote:
 
 def next_step(iterator: Remote) -> Step:
     manner = Manner(_why(iterator), [inputs.fixed(_END)], is_operator=True, learns="next")
+    insides.note_possible_change()
     return split_unions(
         lambda item: (False, NOTHING, None) if item is _END else (True, item, None),
         ask(next, (iterator, _END), manner=manner),
@@ -243,6 +318,7 @@ def tick(iterator: Remote, unless: Callable[[], object] | None = None) -> None:
 
 def enter(manager: Remote) -> object:
     lending.flush()
+    insides.note_possible_change()
     return ask(_enter, [manager], manner=Manner(_why(manager), watches=True))
 
 
@@ -256,7 +332,7 @@ def _enter(manager: object) -> object:
 def leave(manager: Remote, error: object) -> Condition:
     """Gives whether the manager has dealt with the exception."""
     lending.flush()
-    manner = Manner(_why(manager), [BOOLEAN], is_exact=True, watches=True)
+    manner = Manner(_why(manager), [BOOLEAN], is_exact=True, watches=True, shows_text=False)
     return ask(_leave, (manager, error), manner=manner)
 
 
@@ -265,18 +341,36 @@ def _leave(manager: Any, error: BaseException | None) -> bool:
     return bool(type(manager).__exit__(manager, *details)) and error is not None
 
 
-def throw(error: Remote) -> NoReturn:
-    ask(_throw, [error], manner=Manner(_why(error)))
+def throw(error: Remote, *cause: object) -> NoReturn:
+    ask(_throw, [error, *cause])
     check(False, AssertionError, "the interpreter has not raised")
     raise Unreachable
 
 
-def _throw(error: BaseException) -> NoReturn:
+def _throw(error: BaseException, *cause: BaseException | None) -> NoReturn:
+    if cause:
+        raise error from cause[0]
     raise error
 
 
-def _spreading(function: Callable[..., object], /, *groups: Any, **kwargs: object) -> object:
-    return function(*(each for group in groups for each in group), **kwargs)
+def _while_handling(error: BaseException, function: Any, /, *args: Any, **kwargs: Any) -> object:
+    traceback = error.__traceback__
+    try:
+        raise error
+    except BaseException:
+        error.__traceback__ = traceback
+        return function(*args, **kwargs)
+
+
+def _spreading(function: Any, stars: Sequence[bool], /, *args: Any, **kwargs: Any) -> object:
+    """The keywords that stand for `**items` start with those stars."""
+    positional = [
+        x for each, is_starred in zip(args, stars) for x in (each if is_starred else [each])
+    ]
+    named: dict[str, object] = {}
+    for key, value in kwargs.items():
+        named = dict(**named, **(value if key.startswith("**") else {key: value}))
+    return function(*positional, **named)
 
 
 class _Reading:
@@ -305,6 +399,10 @@ def is_users(value: Any) -> bool:
     return is_object and objects.is_users_method(original_of(type(value)), "__call__")
 
 
+def _has_state(value: object) -> bool:
+    return objects.is_mutable(value) or objects.is_on_heap(value)
+
+
 class _Arguments:
     """Makes values fit to be given to the interpreter."""
 
@@ -317,6 +415,8 @@ class _Arguments:
 
     def checked(self, value: Any, is_extra: bool = False) -> object:
         value = value.args[0] if isinstance(value, Routed) else value
+        if isinstance(value, types.FunctionType):  # `malt check` wraps the script's functions
+            value = vars(value).get("py_func", value)
         if isinstance(value, Union):
             options = [self.checked(each, is_extra) for each in value._options]
             return (
@@ -328,10 +428,12 @@ class _Arguments:
             self.functions.append(value)
             return _Lent(len(self.functions) - 1)
         if isinstance(value, Stream | Cursor) and not isinstance(value, Deferred):
-            return self._iterator(value)
+            refuse("this iterator cannot be handed to the interpreter", "make a `list` of it")
+        if isinstance(value, types.MethodType | types.BuiltinMethodType):
+            self.unfit += filter(_has_state, [value.__self__])
         if isinstance(value, RandomSource) and not value.is_shared:
             self.unfit.append(value)
-        if objects.is_mutable(value) or objects.is_on_heap(value):
+        if _has_state(value):
             if not self._may_copy(value):
                 self.unfit.append(value)
                 return value
@@ -344,19 +446,16 @@ class _Arguments:
         return value if is_same else walk.with_items(value, items)
 
     def _may_copy(self, value: object) -> bool:
-        if self._reading == _Reading.OBJECTS or objects.is_frozen(type(value)):
+        if self._reading == _Reading.OBJECTS:
             return True
+        if objects.is_frozen(type(value)) and self._reading == _Reading.CONTAINERS:
+            return not any(map(_has_state, walk.reachable(tuple(objects.slots(value).values()))))
         is_buffer = getattr(type(value), "python_type", list) not in (list, dict, set)
         is_container = isinstance(value, (list, dict, Collection, *objects.UNMERGEABLE))
         is_read = self._reading == _Reading.CONTAINERS and is_container
         return isinstance(value, BaseException) or (
             is_read and (isinstance(value, Collection) or not is_buffer)
         )
-
-    def _iterator(self, items: object) -> object:
-        if self._reading == _Reading.NOTHING and not isinstance(items, Generator | Indexed):
-            refuse("this iterator cannot be handed to the interpreter", "make a `list` of it")
-        return Deferred((iter, collect(items)))
 
 
 class _Lent:
@@ -376,8 +475,12 @@ def _run(
     if manner.why:
         requests.note(manner.why)
     given = _Arguments(reading)
-    args = [given.checked(each) for each in args]
-    kwargs = {key: given.checked(each, is_extra=key == "args") for key, each in kwargs.items()}
+    if not isinstance(function, Staged) and objects.has_hidden_state(function):
+        function = remote.constant(function)
+    args = [given.checked(each, is_extra=True) for each in args]
+    kwargs = {
+        key: given.checked(each, is_extra=key.endswith("args")) for key, each in kwargs.items()
+    }
     unfit = given.unfit + (given.copied if given.functions else [])
     if unfit and requests.is_allowed():
         if not hosting.can_host(unfit):
@@ -408,9 +511,10 @@ def _with_callbacks(
     workshop, location = current().policy.workshop, user_location()
     compiled = [workshop.compiled(_code_of(each), location) for each in functions]
     callbacks = [Deferred((Callback.of, *pair)) for pair in zip(compiled, functions)]
-    loan = Loan(callbacks, lambda: [_call_on_anything(each) for each in functions])
+    loan = Loan(callbacks, lambda: _call_all(functions))
     if not loan.prepare():
-        _refuse_object(next(each for each in loan.obstacles() if not hosting.can_host([each])))
+        unfit = (each for each in loan.obstacles() if not hosting.can_host([each]))
+        _refuse_object(next(unfit, Stream()))
     term = loan.term()
     error = CompileError(
         "a library has kept this function, and calls it after variables that it uses have changed",
@@ -437,15 +541,20 @@ def _with_callbacks(
     )
 
 
-def _end_all(callbacks: Sequence[Callback], term: lending.Term, error: Exception) -> None:
+def _end_all(callbacks: Sequence[Callback], term: Term, error: Exception) -> None:
     for each in callbacks:
         each.end(term, error)
 
 
 def _code_of(function: Any) -> Hashable:
     while isinstance(function, types.MethodType | functools.partial):
-        function = getattr(function, "__func__", None) or function.func
+        function = function.__func__ if isinstance(function, types.MethodType) else function.func
     return getattr(function, "__code__", None) or original_of(type(function))
+
+
+def _call_all(functions: Sequence[object]) -> None:
+    for each in functions:
+        trying.attempt(functools.partial(_call_on_anything, each), trying.ignoring(BaseException))
 
 
 def _call_on_anything(function: Any) -> None:
@@ -462,7 +571,7 @@ def _call_on_anything(function: Any) -> None:
             kwargs[each.name] = lending.unknown()
         elif each.kind not in (each.VAR_KEYWORD, each.KEYWORD_ONLY):
             args.append(lending.unknown())
-    current().control.call_here(function, *args, **kwargs)
+    lending.give_away(current().control.call_here(function, *args, **kwargs))
 
 
 class Interpreter:

@@ -316,7 +316,7 @@ class Pushed(Stream):
         self.pull = pull or self.pull  # type: ignore[method-assign]
 
 
-class _Emit(Composite):
+class Emit(Composite):
     """Runs the body of a loop from inside a stream, as it would run outside that."""
 
     def __init__(self, body: Body) -> None:
@@ -328,8 +328,8 @@ class _Emit(Composite):
             self.parts[0](item)
 
 
-def _emitting(body: Body) -> _Emit:
-    return body if isinstance(body, _Emit) else _Emit(body)
+def _emitting(body: Body) -> Emit:
+    return body if isinstance(body, Emit) else Emit(body)
 
 
 def _never() -> bool:
@@ -465,7 +465,7 @@ def for_each(
 ) -> None:
     """Run `body` on each item, and stop after one that makes `until()` true."""
     items, until = behind(adopt(items)), None if until is _never else until
-    code = code or getattr(body.parts[0] if isinstance(body, _Emit) else body, "__code__", None)
+    code = code or getattr(body.parts[0] if isinstance(body, Emit) else body, "__code__", None)
     if isinstance(items, Union):
         split(lambda option: for_each(option, body, until, code, eager), items)
     elif isinstance(items, Collection):

@@ -11,11 +11,12 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from malt.ir import primitives as p
+from malt.ir.builder import Block
 from malt.ir.types import RECORD
+from malt.rewriter.driver import is_rewritten
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
 from malt.signature import objects
@@ -24,8 +25,10 @@ from malt.tracing.boundary.exporting import changes
 from malt.tracing.boundary.requests import ANYTHING, TEXT, Manner, Requests, ask
 from malt.tracing.control import trying
 from malt.tracing.control.branches import RESULT, kind_before, trace_path
+from malt.tracing.control.iteration import Emit, Stream
 from malt.tracing.core.context import TraceAgain, UserGlobals, current, state
 from malt.tracing.core.scalar import PYTHON_TYPES
+from malt.tracing.core.staged import Deferred
 from malt.tracing.core.work import Inlined, Shared
 from malt.tracing.values import hosting, kinds, walk
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Never, Number, Same
@@ -37,6 +40,7 @@ from malt.tracing.values.references import Heap
 from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.snapshot import Slot, Snapshot, referents
 from malt.tracing.values.strings import is_string_kind
+from malt.tracing.values.terms import Term, Terms
 
 _AS_THEY_ARE = Manner(by_value=False)
 _MARKS = (None, UNBOUND, NOTHING)
@@ -49,15 +53,33 @@ def unknown() -> Remote:
 
 def flush(everything: bool = False) -> None:
     """Make the assignments so far to the caller's variables, or to all of the caller's objects."""
-    flushed, count = current().policy.flushed, len(current().policy.flushed)
+    done, block = state(_Flushed), current().builder.block
+    if done.block is not block:
+        done.block, done.values = block, {}
     for copy, changed in changes():
         if not everything and not isinstance(copy.value, UserGlobals | types.CellType):
             continue
         for key, value in (changed or {}).items():
-            if everything or not any(map(objects.is_mutable, walk.reachable(value))):
-                flushed.add((copy.name, key))
+            is_plain = not any(map(objects.is_mutable, walk.reachable(value)))
+            if everything or (is_plain and done.values.get((copy.name, key), done) is not value):
+                _note_assigned({(copy.name, key)})
+                done.values[copy.name, key] = value
                 ask(_set_slot, (copy.value, key, value), manner=_AS_THEY_ARE)
-    if len(flushed) > count:  # an earlier exit must undo them too
+    if everything:  # what is lent may assign them too
+        done.block = None
+
+
+class _Flushed:
+    """The assignments that have been made in one block, with no other between them and here."""
+
+    block: Block | None = None
+    values: dict[Hashable, object]
+
+
+def _note_assigned(slots: set[Hashable]) -> None:
+    """Every exit must assign these, even what they held at first."""
+    if not slots <= current().policy.flushed:
+        current().policy.flushed |= slots
         raise TraceAgain
 
 
@@ -74,26 +96,12 @@ def _slot_of(node: Any, key: Any) -> object:
     return (node if isinstance(node, dict) else objects.slots(node)).get(key, UNBOUND)
 
 
-@dataclass(eq=False)
-class Term:
-    """Tells whether what has been lent is still true once the call that it was lent for is over."""
-
-    nodes: list[tuple[object, dict[Hashable, object]]]
-    has_ended: bool
-
-    def settle(self) -> None:
-        """At the end of the function."""
-        is_same = (objects.same_slots(then, objects.slots(node)) for node, then in self.nodes)
-        self.has_ended, self.nodes = self.has_ended or not all(is_same), []
+class _GivenAway(list[object]):
+    """What the functions of the current dry trace return."""
 
 
-class Terms(list[Term]):
-    """Those that have not been settled."""
-
-
-def settle_terms() -> None:
-    while state(Terms):
-        state(Terms).pop().settle()
+def give_away(result: object) -> None:
+    state(_GivenAway).extend(walk.reachable(result))
 
 
 class Loan:
@@ -108,8 +116,9 @@ class Loan:
         asked.is_dry = True
         try:
             with Snapshot(values, dry_run) as self._snapshot, trace.without(Shared):
-                with trace.without(Inlined):
+                with trace.without(Inlined), trace.without(_GivenAway), trace.without(Terms):
                     self.path = trace_path(self._snapshot, run)
+                    self._results = [*filter(self._snapshot.is_old, state(_GivenAway))]
         finally:
             asked.is_dry = was_dry
         self._slots = [slot for slot in self.path.values if slot != RESULT]
@@ -126,7 +135,7 @@ class Loan:
 
     def obstacles(self) -> list[object]:
         """What cannot be lent as a copy, or read back."""
-        found = [*self.path.restructured]
+        found = [*self.path.restructured, *filter(objects.is_mutable, self._results)]
         found += [copy.value for copy, changed in changes() if changed is None]
         found += [x for x in map(self._node, self._slots) if isinstance(x, objects.Stateful)]
         for each in self._reached:
@@ -142,6 +151,8 @@ class Loan:
     def prepare(self) -> bool:
         """Host what has to be. Gives false if there is no way."""
         heap = state(Heap)
+        if any(isinstance(x, Emit | Stream) and not isinstance(x, Deferred) for x in self._reached):
+            return False
         if not hosting.can_host(obstacles := self.obstacles()):
             return False
         hosting.host(obstacles)
@@ -150,7 +161,8 @@ class Loan:
         return True
 
     def term(self) -> Term:
-        nodes = [x for x in self._reached if objects.is_mutable(x)]
+        callers = (x.value for x in state(Copies).values() if not isinstance(x.value, UserGlobals))
+        nodes = [*filter(objects.is_mutable, self._reached), *callers]
         term = Term([(node, objects.slots(node)) for node in nodes], bool(self._slots))
         state(Terms).append(term)
         return term
@@ -158,7 +170,14 @@ class Loan:
     def lend(self, use: Callable[[Remote], object], after: Callable[[Remote], object]) -> Any:
         """`use` is given a tuple of the values, and so is `after` however that ends."""
         flush(everything=True)
-        nodes = [self._node(slot) for slot in self._slots]
+        nodes, copies = [self._node(slot) for slot in self._slots], state(Copies)
+        _note_assigned(
+            {
+                (copies[id(x)].name, slot[1])
+                for x, slot in zip(nodes, self._slots)
+                if id(x) in copies
+            }
+        )
         answers = [_answers(self._kind(slot)) for slot in self._slots]
         bundle: Remote = ask(tuple, [(self._values, *nodes)], manner=_AS_THEY_ARE)
         values, result = item(bundle, 0), None
@@ -186,7 +205,7 @@ def _is_kept(value: object) -> bool:
     return objects.is_mutable(value) or is_local(value)
 
 
-def _parts(kind: Kind) -> Iterator[Kind]:
+def _parts(kind: Kind) -> Iterator[Any]:
     yield kind
     for inner in kind.inner():
         yield from _parts(inner)
@@ -228,11 +247,32 @@ class Callback(functools.partial[object]):
     @classmethod
     def of(cls, compiled: Callable[..., object], function: Callable[..., object]) -> Callback:
         callback = cls(compiled, function)
-        callback.__wrapped__ = function
+        callback.__wrapped__, callback.__doc__ = function, function.__doc__
         return callback
 
     def __getattr__(self, name: str) -> object:
         return getattr(self.args[0], name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.args[0])
+
+    def __eq__(self, other: object) -> bool:
+        """Compiled code makes one of its own functions anew each time that it hands it out."""
+        own, theirs = self.args[0], other.args[0] if type(other) is Callback else other
+        is_own = type(own) is types.FunctionType and is_rewritten(own.__code__)
+        return (
+            own.__code__ is getattr(theirs, "__code__", None) and self._is_like(theirs)
+            if is_own
+            else bool(own == theirs)
+        )
+
+    def _is_like(self, other: Any) -> bool:
+        contents = (map(objects.slots, each.__closure__ or ()) for each in (self.args[0], other))
+        return all(map(objects.same_slots, *contents))
+
+    def __hash__(self) -> int:
+        return hash(getattr(self.args[0], "__code__", None))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self.args[0],), 0)
@@ -240,7 +280,8 @@ class Callback(functools.partial[object]):
     def end(self, term: Term, error: Exception) -> None:
         """The library may have kept it. A later call must not see variables as they once were."""
         if term.has_ended:
-            self.__setstate__((functools.partial(_fail, error), self.args, {}, vars(self)))  # type: ignore[attr-defined]
+            failing = functools.partial(_fail, error)
+            vars(functools.partial)["__setstate__"](self, (failing, self.args, {}, vars(self)))
 
 
 def _fail(error: Exception, *args: object, **kwargs: object) -> None:

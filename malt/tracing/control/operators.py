@@ -46,7 +46,7 @@ from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.packed import StoredBytes
-from malt.tracing.values.remote import Remote
+from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.text import text
 from malt.tracing.values.tuples import StoredTuple
@@ -125,7 +125,7 @@ def item_of(container: Any, key: object) -> Any:
         "list" if isinstance(container, list) else "string" if type(container) is str else "tuple"
     )
     check(
-        (position >= -length) & (position < length),
+        length > 0 and (position >= -length) & (position < length),
         IndexError,
         Verbatim(f"{name} index out of range"),
     )
@@ -182,7 +182,18 @@ class TracingOperators(Operators):
     def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
         if function is zip and isinstance(args, GrowableList):
             return current().library.transposed(args)
+        if isinstance(args, Union):
+            return split(self.call_starred, function, args)
+        if isinstance(args, Remote):
+            return self.call(function, Spread(args._reference))
         return super().call_starred(function, args)
+
+    def keywords(self, mapping: object) -> object:
+        if isinstance(mapping, Union) and interpreter.holds_remote(mapping):
+            mapping = interpreter.call(dict, [mapping], {})
+        if not isinstance(mapping, Remote):
+            return mapping
+        return {f"**{id(mapping)}": Spread(mapping._reference)}
 
     def if_exp(self, test: object, then: Thunk, otherwise: Thunk) -> object:
         return branch(truth.truth(test), then, otherwise)
@@ -193,7 +204,7 @@ class TracingOperators(Operators):
     def for_stmt(
         self, items: object, body: Callable[[object], object], until: Thunk | None = None
     ) -> None:
-        apart.run(apart.FOR, body.__code__, items, body, until)
+        apart.run(apart.FOR, getattr(body, "__code__", None), items, body, until)
 
     def and_(self, value: object, *rest: Thunk) -> object:
         if not rest:

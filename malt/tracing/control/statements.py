@@ -61,12 +61,13 @@ def try_stmt(
 def _handler(clause: Clause) -> Handler:
     classes, body = clause
     takes_error = body.__code__.co_argcount > 0
+    is_wanted = takes_error or current().policy.calls_python  # as by `log.exception`
 
     def run(raised: Raised | None) -> None:
-        with handling(raised if takes_error else None):
+        with handling(raised if is_wanted else None):
             body(raised[0]) if raised and takes_error else body()
 
-    return Handler(_classes(classes), run, lambda _: takes_error)
+    return Handler(_classes(classes), run, lambda _: is_wanted)
 
 
 def _classes(expression: Thunk) -> tuple[type[BaseException], ...]:
@@ -92,6 +93,8 @@ def _raise_again(raised: Raised) -> None:
 
 def _in_flight(error: Error, lines: Any = None) -> BaseException:
     """Python's own code can catch only the exception itself."""
+    if interpreter.holds_remote(error) and current().policy.calls_python:
+        error = split(lambda x: interpreter.throw(x) if isinstance(x, Remote) else x, error)
     if isinstance(error, BaseException) and type(current().catcher_of(type(error))) is Catcher:
         current().genuine.append(error)
         return error
@@ -112,6 +115,8 @@ def raised(*given: object) -> BaseException:
         return _in_flight(*handled)
 
     def linked(value: object) -> Error:
+        if isinstance(value, Remote) and value is not FOREIGN:
+            interpreter.throw(value, *given[1:])
         error = _instance(value)
         link_context(error)
         if isinstance(error, StopIteration):
@@ -128,9 +133,7 @@ def raised(*given: object) -> BaseException:
 def _instance(value: object) -> Any:
     if isinstance(value, type) and issubclass(value, BaseException):
         value = call(value)
-    if isinstance(value, Remote) and value is not FOREIGN:
-        interpreter.throw(value)
-    if not isinstance(value, BaseException) and value is not FOREIGN:
+    if not isinstance(value, BaseException | Remote):
         fail(TypeError, "exceptions must derive from BaseException")
     return value
 
@@ -177,10 +180,12 @@ def _errstate(manager: np.errstate) -> Iterator[None]:
     trace.raised_flags = frozenset(
         flag for flag, mode in given.items() if mode == "raise" or (mode is None and flag in outer)
     )
+    modes = trace.error_modes
+    trace.error_modes += tuple((flag, mode) for flag, mode in given.items() if mode)
     try:
         yield
     finally:
-        trace.raised_flags = outer
+        trace.raised_flags, trace.error_modes = outer, modes
 
 
 class Context(objects.Stateful):
@@ -235,7 +240,7 @@ class Context(objects.Stateful):
         if error is None:
             call(self.manager.__exit__, None, None, None)
             return True
-        cls = call(type, error) if error is FOREIGN else type(error)
+        cls = call(type, error) if isinstance(error, Remote) else type(error)
         return truth(call(self.manager.__exit__, cls, error, _TRACEBACK))
 
 

@@ -17,7 +17,7 @@ from malt.ir.dtypes import BOOL
 from malt.ir.jumps import Jump, jumps_in, without_jumps
 from malt.ir.types import Atom, Aval, literal
 from malt.ir.walk import keep_quiet
-from malt.tracing.boundary import interruptions, raising
+from malt.tracing.boundary import interruptions, raising, requests
 from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised, class_of
 from malt.tracing.control.branches import RESULT, branch, install, move_into_memory, switch
@@ -52,7 +52,8 @@ def attempt(
     body: Callable[[], object], *handlers: Handler, orelse: Callable[[], object] = _nothing
 ) -> None:
     def from_host(_: object) -> None:
-        arms = [lambda n=n: statement.jump(n, (FOREIGN, Lines())) for n in range(len(handlers))]
+        error = requests.caught()
+        arms = [lambda n=n: statement.jump(n, (error, Lines())) for n in range(len(handlers))]
         classes = [tuple(map(original_of, each.classes)) for each in handlers]
         switch(interruptions.first_to_take(classes), [interrupted, *arms, pass_on])
         raise Unreachable
@@ -82,6 +83,7 @@ def passing_on(body: Callable[[], object], final: Callable[[], object]) -> None:
     def after_error(_: object) -> None:
         final()
         raising.raise_later(FOREIGN, Lines())
+        raise Unreachable
 
     _Try(body, [Handler((FromHost,), after_error, lambda _: False)], final).stage()
 

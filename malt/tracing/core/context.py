@@ -99,6 +99,8 @@ class Trace:
     """On while a function is traced for a transformation, which knows no calls."""
     raised_flags: frozenset[str] = frozenset()
     """The floating-point errors for which NumPy is to raise."""
+    error_modes: tuple[tuple[str, str], ...] = ()
+    """What the open `np.errstate` blocks have set."""
     catchers: tuple[Catcher, ...] = ()
     """What is waiting for exceptions, from the innermost outwards."""
     genuine: list[BaseException] = field(default_factory=list)

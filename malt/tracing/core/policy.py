@@ -59,6 +59,11 @@ class Policy:
     """The keys of the objects that are not to be copied; None if that has failed."""
     calls_python: bool = False
     """Whether a trace has called into the interpreter, so that loops may be compiled apart."""
+    asking: dict[Hashable, bool] = field(default_factory=dict)
+    """The loops that have the interpreter do what compiled code could, if it knew the types; each
+    with whether another such is inside it."""
+    hides_insides: bool = False
+    """Whether the interpreter may replace the arrays inside the objects of other libraries."""
     interpreted: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
     """The calls that malt's own code for a function has refused, with the cause and the hint."""
     hosted: set[Hashable] = field(default_factory=set)

@@ -141,8 +141,11 @@ class Library(Protocol):
 
     def attribute(self, name: str, /) -> Callable[[Any], object] | None: ...
 
-    def remote_attribute(self, owner: Any, name: str, /) -> object:
-        """That of another library's object, if malt has code for it; or else None."""
+    def method_of_remote(self, owner: Any, name: str, /) -> Callable[..., object] | None:
+        """That of another library's object. It may decline, by giving `NotImplemented`."""
+
+    def property_of_remote(self, owner: Any, name: str, /) -> object:
+        """`NotImplemented` if malt has no code for it."""
 
     def stand_in(self, value: object, /) -> object:
         """What traced code sees in place of an object such as `np.mgrid`; or else the object."""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import dis
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from malt.ir.types import RECORD, Atom, Aval
@@ -29,6 +29,8 @@ class Reference:
     """The object itself, if it has no handle."""
     why: tuple[str, str] | None = None
     """The cause and the hint of the refusal to use it, for where there is no interpreter."""
+    insides: Mapping[str, Any] | None = field(default=None, compare=False)
+    """Stand-ins for the attributes that were passed beside it."""
 
 
 def is_asked_by_the_program() -> bool:
@@ -86,7 +88,7 @@ class Remote(Operand, SelfDescribing):
 
 
 class Spread(Remote):
-    """`*items` among the arguments of a call."""
+    """`*items` or `**items` among the arguments of a call."""
 
     __slots__ = ()
 

@@ -173,8 +173,14 @@ class Modular(int):
         (lambda: np.ones(2).view(Metres), "Metres"),
     ],
 )
-def test_arrays_that_are_refused_even_after_plain_ones(make, name):
-    compiled = malt.compile(lambda x: x + 1)
+def test_arrays_that_only_the_interpreter_takes_even_after_plain_ones(make, name):
+    def doubled(x):
+        return x[::-1] * 2 if x.dtype.kind in "fm" else x[::-1]
+
+    compiled = malt.compile(doubled)
+    compiled(np.ones(2))
+    assert repr(compiled(make())) == repr(doubled(make())) and compiled.stats.python_calls
+    compiled = malt.compile(lambda x: x + 1, nopython=True)
     compiled(np.ones(2))
     with pytest.raises(malt.CompileError, match=name):
         compiled(make())

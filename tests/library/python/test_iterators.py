@@ -335,3 +335,24 @@ def test_iterators_over_a_sequence_that_depends_on_the_path():
         return rows, total
 
     check(f, (7, np.arange(5.0)), (0, np.arange(5.0)))
+
+
+@pytest.mark.slow
+def test_groupby():
+    def runs(x):
+        return [(key, len(list(group))) for key, group in it.groupby(x)]
+
+    def heads(x):
+        found, earlier = [], iter(())
+        for key, group in it.groupby(x, key=lambda v: v > 1):
+            found.append((key, next(group), next(earlier, -1.0)))
+            earlier = group  # noqa: B031
+        return found
+
+    def keys(x):
+        return [key for key, _ in it.groupby(sorted(x.tolist()), abs)]
+
+    calls = (np.array([1.0, 1.0, 2.0, 3.0, 3.0, 1.0]),), (np.zeros(0),), (np.ones(1),)
+    check(runs, *calls, (np.array([np.nan, np.nan, 1.0]),), nopython=True, dynamic=True)
+    check(heads, *calls, nopython=True, dynamic=True)
+    check(keys, *calls, nopython=True, dynamic=True)

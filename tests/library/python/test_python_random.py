@@ -73,3 +73,13 @@ def test_samples_and_choices():
         raises=ValueError,
     )
     check(lambda x: random.sample(x, 1), (np.ones(3),), raises=TypeError)
+
+
+def test_a_generator_of_its_own():
+    def f(given, seed):
+        own, items = random.Random(seed), list(range(10))
+        own.shuffle(items)
+        drawn = [given.random() + own.uniform(0, 1) for _ in range(50)]
+        return items, drawn, own.gauss(0, 1), own.randint(0, 2**40), given.betavariate(1, 2)
+
+    check(f, lambda: (random.Random(1), 2))

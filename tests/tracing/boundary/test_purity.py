@@ -9,6 +9,7 @@ import importlib
 import itertools
 import math
 import operator
+import os
 import random
 import re
 import statistics
@@ -50,11 +51,11 @@ IMPURE = [
     lambda: float(decimal.Decimal(2).sqrt()),  # by the thread's precision
     lambda: scipy.optimize.brentq(random.expovariate, 1, 2),
     lambda: re.sub("a", time.strftime, "a"),
-    lambda: operator.call(time.time),
-    lambda: next(itertools.starmap(time.time, [()])),
+    lambda: operator.call(os.getpid),
+    lambda: next(itertools.starmap(os.getpid, [()])),
     lambda: scipy.linalg.logm([[2.0, 1.0], [0.5, 3.0]]),  # which estimates a norm at random
-    lambda: operator.methodcaller("time")(time),
-    lambda: time.time.__call__(),
+    lambda: operator.methodcaller("getpid")(os),
+    lambda: os.getpid.__call__(),
 ]
 
 
@@ -200,7 +201,7 @@ def test_a_repr_is_traced(base, show):
 
     class Stamped(base):
         def __repr__(self):
-            return str(time.time())
+            return str(os.getpid())
 
     class Drawn(base):
         def __repr__(self):
@@ -209,7 +210,7 @@ def test_a_repr_is_traced(base, show):
     compiled = check(lambda: show(Labelled()), ())
     label = "new"
     assert compiled() == show(Labelled())
-    assert "`time.time`" in refusal(lambda: show(Stamped())).cause
+    assert "getpid`" in refusal(lambda: show(Stamped())).cause
     assert "`__repr__`" in refusal(lambda: show(Drawn())).cause
 
 

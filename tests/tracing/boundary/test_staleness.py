@@ -1,7 +1,9 @@
 """What a function reads from outside is seen afresh on every call, and what it writes arrives."""
 
+import gc
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -144,9 +146,55 @@ def test_mutable_default_argument():
     assert [compiled(1.0), compiled(2.0), remember(4.0)] == [1.0, 3.0, 7.0]
 
 
-def test_assigning_to_a_class_is_refused_and_undone():
+def test_assigning_to_a_class_without_rewriting_is_refused_and_undone():
     def f(x):
         Config.RATE = x
 
-    assert "Config.RATE" in str(refusal(f, 1.0))
+    assert "Config.RATE" in str(refusal(f, 1.0, autograph=False))
     assert Config.RATE == 0.5
+
+
+def test_attributes_of_classes_and_functions_can_be_assigned():
+    class Cell:
+        made = 0
+
+        def __init__(self):
+            type(self).made += 1
+            self.number = self.made
+
+    def helper():
+        helper.calls += 1
+
+    def f(n):
+        for _ in range(n):
+            helper()
+            last = Cell()
+        return last.number, helper.calls
+
+    helper.calls, compiled = 0, malt.compile(f)
+    assert [compiled(2), f(1), compiled(3)] == [(2, 2), (3, 3), (6, 6)]
+    assert (Cell.made, compiled.stats.reasons) == (6, [])
+
+
+def test_a_patched_function_of_numpy():
+    compiled = malt.compile(lambda x: np.sqrt(x))
+    assert compiled(4.0) == 2
+    with mock.patch("numpy.sqrt", lambda x: x + 1):
+        assert compiled(4.0) == 5
+    assert compiled(4.0) == 2
+
+
+def test_only_a_real_object_is_finalised():
+    closed = []
+
+    class Resource:
+        def __init__(self, scale):
+            self.scale = scale
+
+        def __del__(self):
+            closed.append(self.scale)
+
+    kept = Resource(2.0)
+    assert malt.compile(lambda given: given.scale * Resource(3.0).scale)(kept) == 6.0
+    gc.collect()
+    assert closed == [3.0]

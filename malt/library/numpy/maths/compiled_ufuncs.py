@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,12 @@ from malt.tracing.boundary.outside import Outside
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import current, natively, refuse, state
+from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import PYTHON_TYPES, dtype_of, is_python
+
+SLOPES: dict[np.ufunc, Sequence[Callable[..., Any] | None]] = {}
+"""By each operand, if there is one: a function of the result and the operands."""
 
 
 class _Ufunc(ctypes.Structure):
@@ -50,12 +55,7 @@ def _loop(ufunc: np.ufunc, number: int) -> dict[str, np.ndarray]:
 
 def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Operand, ...]:
     trace, name = current(), purity.name_of(ufunc)
-    if (
-        len(values) != ufunc.nin
-        or trace.options.standalone
-        or trace.differentiating
-        or trace.raised_flags
-    ):
+    if len(values) != ufunc.nin or trace.options.standalone or trace.raised_flags:
         refuse(f"`{name}` is not supported here", "write it with functions that are")
     operands = [operand(each) for each in values]
     given = [
@@ -69,12 +69,36 @@ def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Oper
     arrays = [as_array(each, dtype) for each, dtype in zip(operands, dtypes)]
     shape = broadcast_shapes(*(each.sizes for each in arrays))
     arrays = [broadcast_to(each, shape) for each in arrays]
-    order = memory_order(arrays)
-    inputs = [nests.copy(each, order) for each in arrays]
-    outputs = [nests.allocate(shape, dtype, order) for dtype in dtypes[ufunc.nin :]]
-    _run(state(Outside).capture(Source(_loop(ufunc, loops.index(dtypes)), "loop")), inputs, outputs)
-    results = tuple(map(unwrapped, outputs))
+    loop = state(Outside).capture(Source(_loop(ufunc, loops.index(dtypes)), "loop"))
+
+    def compute(*arrays: Array) -> list[Array]:
+        order = memory_order(arrays)
+        outputs = [nests.allocate(shape, dtype, order) for dtype in dtypes[ufunc.nin :]]
+        _run(loop, [nests.copy(each, order) for each in arrays], outputs)
+        return outputs
+
+    rule = Rule(name, functools.partial(_tangent, ufunc), skips_zeros=True)
+    results = tuple(unwrapped(as_array(each)) for each in with_rule(compute, arrays, rule))
     return results if ufunc.nout > 1 else results[0]
+
+
+def _tangent(
+    ufunc: np.ufunc,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    tangents: Sequence[Array | None],
+) -> list[Array]:
+    slopes, total = SLOPES.get(ufunc, [None] * ufunc.nin), 0
+    for number, (slope, tangent) in enumerate(zip(slopes, tangents), 1):
+        if tangent is None:
+            continue
+        if slope is None or outputs[0].dtype.kind != "f":
+            refuse(
+                f"`{purity.name_of(ufunc)}` has no derivative by its argument {number}",
+                "call it through `malt.pure_callback`, with a `jvp`",
+            )
+        total = total + slope(outputs[0], *inputs) * tangent
+    return [as_array(total, outputs[0].dtype)]
 
 
 def _run(loop: Array, inputs: list[Array], outputs: list[Array]) -> None:

@@ -1,0 +1,137 @@
+"""A function of the user's that a library calls back runs as machine code."""
+
+import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.optimize
+from oracle import ROUNDING, check, sample
+from tiers import sweep
+
+import malt
+
+
+def test_a_closure_is_machine_code():
+    def f(n):
+        out = np.empty(n)
+        for i in range(n):
+            out[i] = scipy.optimize.brentq(lambda e: e - 0.3 * math.sin(e) - 0.1 * i, -1, 10)
+        return out
+
+    compiled, files = check(f, (12,), rtol=ROUNDING), []
+    sys.setprofile(lambda frame, *_: files.append(frame.f_code.co_filename))
+    try:
+        compiled(12)
+    finally:
+        sys.setprofile(None)
+    assert files.count(__file__) < 3
+
+
+def test_what_a_callback_changes_is_seen():
+    def f(target):
+        calls, history = 0, []
+
+        def gap(x):
+            nonlocal calls
+            calls += 1
+            history.append(x)
+            return x * x - target
+
+        return scipy.optimize.brentq(gap, 0, 3), calls, history
+
+    check(f, (2.0,))
+
+
+def test_a_callback_that_raises():
+    def f(limit):
+        last = None
+
+        def gap(x):
+            nonlocal last
+            if x > limit:
+                last = x
+                raise StopIteration
+            return x - 5
+
+        try:
+            scipy.optimize.brentq(gap, 0, 9)
+        except StopIteration:
+            return "stopped", last
+        return "found", last
+
+    check(f, (2.0,), (20.0,))
+
+
+def test_a_kept_callback_never_sees_old_variables():
+    def f(changes):
+        rate = 1.0
+        solver = scipy.integrate.RK45(lambda t, y: -rate * y, 0, np.ones(1), 1)
+        if changes:
+            rate = 2.0
+        solver.step()
+        return solver.y
+
+    check(f, (False,), static_argnums=0)
+    with pytest.raises(malt.CompileError, match="has kept this function"):
+        malt.compile(f)(True)
+
+
+def spring(t, y, stiffness):
+    return [y[1], -stiffness * y[0]]
+
+
+def crossing(t, y, stiffness):
+    return y[0]
+
+
+crossing.terminal = True
+
+
+def integrates(k):
+    found = scipy.integrate.solve_ivp(spring, (0, 9), [1.0, 0.0], args=(k,), events=crossing)
+    return sum(found.y[0, i] ** 2 for i in range(len(found.t))), found.t_events[0][0]
+
+
+def decay(t, height, rate):
+    return height * np.exp(-rate * t)
+
+
+def fits(k):
+    times = np.linspace(0, 2, 20)
+    best, _ = scipy.optimize.curve_fit(decay, times, k * np.exp(-0.7 * times))
+    return decay(times, *best).round(5)
+
+
+class Solver:
+    made = 0
+
+    def __init__(self, target):
+        self.target, self.calls, self.roots = target, 0, []
+        Solver.made += 1
+
+    def gap(self, x):
+        self.calls += 1
+        return x * x - self.target
+
+    def run(self):
+        self.roots.append(scipy.optimize.brentq(self.gap, 0, 10))
+
+
+def uses_a_method(k):
+    before, solver = Solver.made, Solver(k)
+    solver.run()
+    return solver, Solver.made - before
+
+
+def uses_threads(k):
+    x = sample(20)
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(lambda i: x[i] * k, range(20)))
+
+
+@sweep("function", [integrates, fits, uses_a_method, uses_threads], quick=[uses_a_method])
+def test_programs(function):
+    check(function, (2.0,), (3.0,), rtol=ROUNDING)

@@ -1,0 +1,21 @@
+"""The generators of outside state and of data, at a small size."""
+
+import data_programs
+import pytest
+import stale_routes
+from tiers import sweep
+
+
+@sweep("name", stale_routes.ROUTES, quick=["shadowed", "property", "function", "mock"])
+def test_no_route_goes_stale(name):
+    assert all(stale_routes.try_one(seed, [name]) for seed in (1, 5))
+
+
+@pytest.mark.slow
+def test_chains_of_routes():
+    assert sum(map(stale_routes.try_one, range(40))) >= 36
+
+
+@sweep("seed", range(10), quick=[0])
+def test_programs_of_data(seed, tmp_path):
+    assert data_programs.try_one(seed, tmp_path) == "agreed"
