@@ -33,7 +33,7 @@ from malt.signature.columns import CONTAINERS
 from malt.signature.structure import Columns, Flattener, Structure
 from malt.tracing.control import calls
 from malt.tracing.control.attempts import Traced
-from malt.tracing.core.policy import Policy
+from malt.tracing.core.policy import Policy, Role
 
 _MAX_ENTRIES, _MOST_LENGTHS = 8, 2
 _MAX_VERSIONS = 256
@@ -117,8 +117,8 @@ class Variants:
     def _new_workshop(self) -> Parts:
         options = self._function.options.for_other_arguments()
 
-        def new_variants(place: Location | None, has_learned: bool, slow_path: Entry) -> Variants:
-            policy = Policy(options.dynamic, has_learned=has_learned, workshop=workshop)
+        def new_variants(place: Location | None, role: Role, slow_path: Entry) -> Variants:
+            policy = Policy(options.dynamic, role=role, workshop=workshop)
             return Variants(Function(_call_first, options, place), slow_path, policy)
 
         workshop = Parts(self._function.stats._tally, new_variants)

@@ -15,7 +15,7 @@ from malt.runtime.entry import Entry
 from malt.runtime.tally import Tally
 from malt.runtime.tracebacks import hide_own_frames
 from malt.signature import objects
-from malt.tracing.core.policy import Workshop
+from malt.tracing.core.policy import CALLBACK, Role, Workshop
 
 
 class Part:
@@ -43,9 +43,9 @@ class Parts(Workshop):
         self._new_variants = new_variants
         self._parts: dict[Hashable, Part] = {}
 
-    def compiled(self, code: Hashable, place: Location | None, has_learned: bool = False) -> Any:
-        if (key := (code, place, has_learned)) not in self._parts:
-            self._parts[key] = Part(functools.partial(self._new_variants, place, has_learned))
+    def compiled(self, code: Hashable, place: Location | None, role: Role = CALLBACK) -> Any:
+        if (key := (code, place, role)) not in self._parts:
+            self._parts[key] = Part(functools.partial(self._new_variants, place, role))
         return self._parts[key]
 
     def dispatcher(self, place: Location | None) -> Any:

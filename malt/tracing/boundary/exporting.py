@@ -358,10 +358,17 @@ def changes() -> Iterator[tuple[Copy, dict[Hashable, object] | None]]:
         yield copy, changed if keeps_its_keys or is_open else None
 
 
-def updates(exporter: Exporter) -> list[Callable[[Delivery], None]]:
+def is_lenders(node: object) -> bool:
+    """Whether it is a variable of the compiled code that has lent this part of itself."""
+    return current().policy.role.has_own_cells and isinstance(node, types.CellType)
+
+
+def updates(exporter: Exporter, is_error: bool = False) -> list[Callable[[Delivery], None]]:
     """The changes that have been made so far to the caller's objects."""
     found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
     for copy, changed in changes():
+        if is_error and is_lenders(copy.value) and not current().policy.role.is_watched_on_error:
+            continue
         storage = copy.value.storage if type(copy.value) is lists.GrowableList else None
         if storage is not None and isinstance(item := storage.item, Number):
             vector = exporter.export(storage.columns[0].narrow(0, 0, storage.length))

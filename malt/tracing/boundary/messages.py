@@ -96,7 +96,7 @@ def to_host(op: Op, atoms: Sequence[Atom], **params: object) -> None:
 
 def exit_if(condition: Atom, label: str, exporter: Exporter, recipe: Recipe) -> None:
     """End the call if the condition holds, after changing the caller's objects as the code did."""
-    changes = updates(exporter)
+    changes = updates(exporter, is_error=label != "return")
 
     def finish(delivery: Delivery) -> object:
         for update in changes:

@@ -69,6 +69,8 @@ class Requests:
     """Each that calls into the interpreter, with the error for where that is not allowed."""
     effects: dict[Location, None] = field(default_factory=dict)
     """Those of them that are not known to leave files and the like alone."""
+    guessed: set[Location | None] = field(default_factory=set)
+    """Those of them that did so only in a dry trace, for want of types."""
     is_dry: bool = False
     """Whether the code that is being traced will be thrown away."""
 
@@ -219,9 +221,7 @@ def note(why: tuple[str, str]) -> None:
     state(Requests).lines.setdefault(error.location, error)
     if not current().policy.calls_python and is_allowed():
         current().policy.calls_python = True
-        if (
-            current().depth or current().catchers or state(Handled)
-        ):  # which are now traced otherwise
+        if current().catchers or state(Handled):  # which are now traced otherwise
             raise TraceAgain
 
 
@@ -326,7 +326,7 @@ def _request(manner: Manner) -> Request:
         is_attribute = isinstance(manner.learns, Attribute)
         site = frame.f_code.co_filename if is_attribute else (frame.f_code, frame.f_lasti)
         seen = workshop.seen.setdefault((site, manner.learns), [])
-        if trace.policy.has_learned:
+        if trace.policy.role.has_learned:
             answers, seen = [*answers, *(x for x in seen if x != ANYTHING)], None
     counter = workshop.tally.counter(str(location)) if manner.why and location else None
     lines, eqns = callers.lines_here().lines, trace.builder.block.eqns

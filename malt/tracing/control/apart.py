@@ -26,6 +26,7 @@ from malt.tracing.control.iteration import Generator, Indexed, Stream
 from malt.tracing.control.lending import Loan
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core.context import (
+    Trace,
     TraceAgain,
     current,
     state,
@@ -33,6 +34,7 @@ from malt.tracing.core.context import (
     user_frames,
     user_location,
 )
+from malt.tracing.core.policy import Role
 from malt.tracing.core.scalar import Condition, maximum
 from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
@@ -43,6 +45,8 @@ from malt.tracing.values.union import Union
 
 _FEW = 4
 """A loop of so many trips is not worth a compilation."""
+_MOST_PEELED = 300
+"""A loop of more equations leaves the learning to its inner loops."""
 
 
 class Later(NamedTuple):
@@ -170,14 +174,14 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
     """Trace a loop here, or have it compiled when it is reached."""
     policy = current().policy
     here = functools.partial(form.whole, items, *parts)
-    if not policy.calls_python or state(Requests).is_dry or not requests.is_allowed():
+    if state(Requests).is_dry or not requests.is_allowed():
         return here()
     if code is None or _is_short(items):
         return here()
-    if not policy.has_learned and code not in policy.asking:
+    if not policy.role.has_learned and code not in policy.asking:
         return _watched(code, here)
     reached = list(walk.reachable((items, *parts), referents))
-    if policy.has_learned and (cells := list(filter(_holds_a_guess, reached))):
+    if policy.role.has_learned and (cells := list(filter(_holds_a_guess, reached))):
         return _in_two_versions(cells, here) if not _has_iterator(items) else here()
     if code not in policy.asking:
         return _watched(code, here)
@@ -191,7 +195,7 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
 
 
 class _Asking(dict[Hashable, bool]):
-    """The loops of this trace that ask often, each with whether another such is inside it."""
+    """The loops of this trace that ask often, each with whether it is too large to peel."""
 
 
 def _watched(code: Hashable, loop: Callable[[], object]) -> object:
@@ -204,13 +208,18 @@ def _watched(code: Hashable, loop: Callable[[], object]) -> object:
         finally:
             inner = state(_Asking)
             found |= inner
-            if _asks_often(eqns[start:]):
-                found[code] = bool(inner) or found.get(code, False)
+            if current().policy.calls_python and _asks_often(eqns[start:]):
+                size = sum(1 for _ in equations(region([], eqns[start:], [])))
+                found[code] = found.get(code, False) or (bool(inner) and size > _MOST_PEELED)
+
+
+def remember(trace: Trace) -> None:
+    """For the next trace, however this one has ended."""
+    trace.policy.asking |= trace.state(_Asking)
 
 
 def settle() -> None:
     if state(_Asking):
-        current().policy.asking |= state(_Asking)
         raise TraceAgain
 
 
@@ -234,11 +243,11 @@ def _choose(
 ) -> Any:
     policy = current().policy
     key = (code, has_unknowns)
-    may_learn = form.first is not None and not policy.has_learned and not policy.asking[code]
+    may_learn = form.first is not None and not policy.role.has_learned and not policy.asking[code]
     if key in state(_Plain) or not (has_unknowns or may_learn):
         return here()
     loan = Loan((items, *parts), lambda: form.whole(_made(items), *parts))
-    if not _asks_often(loan.path.block.eqns):
+    if not _asks_often(loan.eqns):
         state(_Plain).add(key)
     elif has_unknowns and loan.prepare():
         return _lend(form, code, loan, has_learned=False)
@@ -282,20 +291,19 @@ def _after_one_trip(form: _Form, code: Hashable, items: object, parts: tuple[obj
 
 
 def _lend(form: _Form, code: Hashable, loan: Loan, has_learned: bool) -> object:
-    compiled = current().policy.workshop.compiled(code, user_location(), has_learned)
-    return loan.lend(
-        lambda values: ask(
-            compiled, (_start, form, code, values), manner=Manner(runs_the_program=True)
-        ),
-        lambda _: None,
-    )
+    trace, has_own_cells = current(), loan.has_own_cells
+    is_watched = bool(trace.catchers) or not has_own_cells
+    role = Role(has_learned, has_own_cells, is_watched or trace.policy.role.is_watched_on_error)
+    compiled = trace.policy.workshop.compiled(code, user_location(), role)
+    manner = Manner(runs_the_program=True)
+    return loan.lend(lambda values: ask(compiled, (_start, form, code, values), manner=manner))
 
 
 def _start(form: _Form, code: Hashable, values: tuple[object, ...]) -> object:
     """The function that is compiled apart."""
     items, parts = values[0], values[1:]
     here = functools.partial(_whole, form, items, parts)
-    if current().policy.has_learned or not current().policy.calls_python:
+    if current().policy.role.has_learned:
         return here()
     if code not in current().policy.asking:
         return _watched(code, here)

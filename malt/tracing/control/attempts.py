@@ -24,7 +24,7 @@ from malt.tracing.boundary import insides, messages, raising, requests
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Requests
-from malt.tracing.control import apart, memoised
+from malt.tracing.control import apart, lending, memoised
 from malt.tracing.control.branches import trace_path
 from malt.tracing.control.calls import Refused, Rewritings
 from malt.tracing.control.functions import Functions
@@ -111,6 +111,7 @@ def trace_function(
             attempts.note_refusal(trace, error, failure := error)
         finally:
             trace.state(Outside).classes.undo_changes()
+            apart.remember(trace)
         if failure is not None:
             attempts.fall_back(trace, failure)
 
@@ -277,6 +278,7 @@ def _trace(
             hosting.host_all({hosting.CALLERS})
         insides.settle()
         apart.settle()
+    lending.settle()
     if refusal := requests.refusal():
         raise refusal
     jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
@@ -290,7 +292,7 @@ def _trace(
         trace.state(Imports).has_arrays,
         outside.holds_gil or bool(lines),
         outside.generators,
-        lines,
+        [each for each in lines if each not in state(Requests).guessed] or lines,
         list(state(Requests).effects),
     )
 

@@ -29,7 +29,15 @@ from malt.signature.source import Source
 from malt.tracing.boundary import purity, requests
 from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.boundary.outside import Outside
-from malt.tracing.control import apart, attributes, interpreter, jitted, origins, outlining
+from malt.tracing.control import (
+    apart,
+    attributes,
+    interpreter,
+    jitted,
+    keywords,
+    origins,
+    outlining,
+)
 from malt.tracing.control.iteration import (
     Generator,
     Stream,
@@ -91,6 +99,8 @@ class _Asked:
 
 
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
+    if any(isinstance(each, keywords.Keywords) for each in kwargs.values()):
+        kwargs = keywords.spread(function, args, kwargs, _with_traced_defaults)
     if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
         return interpreter.call(function, args, kwargs)
     if len(args) == 1 and isinstance(args[0], Generator) and not kwargs:
@@ -101,6 +111,11 @@ def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if isinstance(result, List) and _makes_a_list(function):
         return containers.new_list(result)
     return result
+
+
+def _with_traced_defaults(function: types.FunctionType) -> types.FunctionType:
+    is_written = objects.is_user_function(function) and not is_synthesised(function)
+    return traced_version(function, convert=current().options.autograph) if is_written else function
 
 
 def _makes_a_list(function: object) -> bool:
@@ -163,8 +178,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if isinstance(function, types.WrapperDescriptorType) and function.__name__ == "__call__":
         return call(natively(function.__get__, *args[:1]), *args[1:], **kwargs)
     if type(function) is operator.methodcaller and len(args) == 1 and not kwargs:
-        name, given, keywords = function(_Asked())
-        return call(call(getattr, args[0], name), *given, **keywords)
+        name, given, named = function(_Asked())
+        return call(call(getattr, args[0], name), *given, **named)
     if type(function) is np.vectorize:
         return current().library.vectorized(function, *args, **kwargs)
     if isinstance(function, functools.partial):
@@ -558,10 +573,8 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
             result.__defaults__ = outside.capture(Source(function, "__defaults__"))
         if code.co_kwonlyargcount:
             outside.guard(Source(function, "__kwdefaults__"))
-        if keywords := function.__kwdefaults__:
-            result.__kwdefaults__ = {
-                key: outside.capture(Source(keywords, key)) for key in keywords
-            }
+        if named := function.__kwdefaults__:
+            result.__kwdefaults__ = {key: outside.capture(Source(named, key)) for key in named}
     return result
 
 

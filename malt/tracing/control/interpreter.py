@@ -21,7 +21,8 @@ from malt.signature import objects
 from malt.signature.structure import TAKE_OUT
 from malt.tracing.boundary import insides, purity, requests
 from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, Requests, ask
-from malt.tracing.control import lending, trying
+from malt.tracing.control import lending
+from malt.tracing.control.branches import branch
 from malt.tracing.control.iteration import Stream, collect
 from malt.tracing.control.lending import Callback, Loan
 from malt.tracing.core.array import Array
@@ -554,7 +555,8 @@ def _code_of(function: Any) -> Hashable:
 
 def _call_all(functions: Sequence[object]) -> None:
     for each in functions:
-        trying.attempt(functools.partial(_call_on_anything, each), trying.ignoring(BaseException))
+        is_called = convert(bool, lending.unknown())
+        branch(is_called, functools.partial(_call_on_anything, each), lambda: None)
 
 
 def _call_on_anything(function: Any) -> None:

@@ -11,12 +11,14 @@ from typing import Any, NoReturn, TypeVar
 from malt.errors import CompileError
 from malt.rewriter.operators import Pattern, unpacked
 from malt.signature import objects
+from malt.signature.structure import Columns
 from malt.tracing.control import loops, origins
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core import callers
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import (
+    TraceAgain,
     Verbatim,
     check,
     current,
@@ -40,9 +42,10 @@ from malt.tracing.core.staged import Composite, Deferred, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
+from malt.tracing.values.copies import Copies
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import JaxValue, adopt
-from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.lists import GrowableList, List, make_growable
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.strings import Char, Characters
@@ -57,6 +60,8 @@ SHORT = 32
 """A Python sequence of up to this length is always unrolled, and so is a comprehension."""
 _MOST_COPIES, _ALWAYS = 256, 4
 """An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
+_FEWEST_SPARED, _MOST_UNROLLED = 6, 2500
+"""A loop over a list goes on at run time, if so many trips are left with so many values in all."""
 MAX_ITEMS = 10_000
 _END = object()
 RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
@@ -145,10 +150,18 @@ class Indexed(Stream):
                 if not self.is_plain:
                     unrolling.copies *= count
                 try:
-                    return _unrolled(map(self.item, range(count)), step, until)
+                    return _unrolled(self._unrolling(count), step, until)
                 finally:
                     unrolling.copies = outer
         loops.counted(self.length, trip, code, breaks=until is not None)
+
+    def _unrolling(self, count: int) -> Iterator[object]:
+        for index in range(count):
+            start = len(current().builder.definitions)
+            yield self.item(index)
+            for items, _ in self.lists:
+                if isinstance(items, list) and id(items) in state(Copies):
+                    _spare(items, count - index - 1, len(current().builder.definitions) - start)
 
     def pull(self) -> Iterator[object]:
         for index in range(static(self.length, "the length of a Python sequence")):
@@ -550,7 +563,9 @@ def _over_list(items: list[object], body: Body, until: Until, code: Hashable) ->
         nonlocal position
         while not isinstance(items, GrowableList) and position < len(items):
             position += 1
+            start = len(current().builder.definitions)
             yield items[position - 1]
+            _spare(items, len(items) - position, len(current().builder.definitions) - start)
 
     def trip() -> Condition:
         nonlocal position
@@ -565,6 +580,25 @@ def _over_list(items: list[object], body: Body, until: Until, code: Hashable) ->
             lambda: None,
             lambda: loops.conditional(lambda: position < items.length, trip, code),
         )
+
+
+def _spare(items: list[object], trips: int, size: int) -> None:
+    """Move a list into memory, if so many more copies of a loop's body would be too much."""
+    trace = current()
+    is_too_much = trips >= _FEWEST_SPARED and trips * size > _MOST_UNROLLED
+    if not is_too_much or trace.policy.unrolls_short_loops or trace.jax.is_nested:
+        return
+    if trace.options.standalone or trace.is_captured or isinstance(items, GrowableList):
+        return
+    state(loops.LoopSites).has_spared_a_short_loop = True
+    if id(items) not in state(Copies):
+        make_growable(items)
+    elif trace.policy.columns in (Columns.LARGE, Columns.MOST):
+        trace.policy.columns = Columns(trace.policy.columns + 1)
+        raise TraceAgain
+    elif trips > SHORT and trace.policy.columns is Columns.ALL and trace.control.may_ask():
+        trace.policy.columns = Columns.HOSTED  # it has turned out not to fit in columns
+        raise TraceAgain
 
 
 def collect(items: object, limit: int | None = None) -> List:

@@ -7,31 +7,38 @@ it may change. Variables and attributes are read back afterwards, and anything e
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.builder import Block
-from malt.ir.types import RECORD
+from malt.ir.dtypes import BOOL
+from malt.ir.jax_api import JaxprEqn, region
+from malt.ir.jumps import Jump
+from malt.ir.types import RECORD, literal
+from malt.ir.walk import equations, has_answer
 from malt.rewriter.driver import is_rewritten
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
-from malt.tracing.boundary.exporting import changes
+from malt.tracing.boundary.exporting import changes, is_lenders
+from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.requests import ANYTHING, TEXT, Manner, Requests, ask
 from malt.tracing.control import trying
 from malt.tracing.control.branches import RESULT, kind_before, trace_path
 from malt.tracing.control.iteration import Emit, Stream
-from malt.tracing.core.context import TraceAgain, UserGlobals, current, state
+from malt.tracing.core.context import FromHost, TraceAgain, UserGlobals, catching, current, state
 from malt.tracing.core.scalar import PYTHON_TYPES
 from malt.tracing.core.staged import Deferred
 from malt.tracing.core.work import Inlined, Shared
-from malt.tracing.values import hosting, kinds, walk
-from malt.tracing.values.basic_kinds import NOTHING, Kind, Never, Number, Same
+from malt.tracing.values import heap, hosting, kinds, walk
+from malt.tracing.values.basic_kinds import NOTHING, Kind, Never, Number, Same, Scope
 from malt.tracing.values.copies import Copies, is_local
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.mixed import Numbers
@@ -57,7 +64,8 @@ def flush(everything: bool = False) -> None:
     if done.block is not block:
         done.block, done.values = block, {}
     for copy, changed in changes():
-        if not everything and not isinstance(copy.value, UserGlobals | types.CellType):
+        is_variable = isinstance(copy.value, UserGlobals | types.CellType)
+        if not everything and (not is_variable or is_lenders(copy.value)):
             continue
         for key, value in (changed or {}).items():
             is_plain = not any(map(objects.is_mutable, walk.reachable(value)))
@@ -74,12 +82,18 @@ class _Flushed:
 
     block: Block | None = None
     values: dict[Hashable, object]
+    has_grown = False
+    """Whether earlier exits of this trace may lack one."""
 
 
 def _note_assigned(slots: set[Hashable]) -> None:
     """Every exit must assign these, even what they held at first."""
-    if not slots <= current().policy.flushed:
-        current().policy.flushed |= slots
+    state(_Flushed).has_grown |= not slots <= current().policy.flushed
+    current().policy.flushed |= slots
+
+
+def settle() -> None:
+    if state(_Flushed).has_grown:
         raise TraceAgain
 
 
@@ -104,38 +118,71 @@ def give_away(result: object) -> None:
     state(_GivenAway).extend(walk.reachable(result))
 
 
+class _Survey(Try):
+    """Notes the state wherever a dry trace raises. Unlike a `try`, it joins no paths."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(BaseException, FromHost)
+        self._snapshot, self._outlives = snapshot, current().builder.outside()
+        self.kinds: dict[Slot, Kind] = {}
+        self.restructured: dict[int, object] = {}
+
+    def wants(self, kind: type[BaseException]) -> bool:
+        return False
+
+    def take(self, error: object, lines: object) -> None:
+        values, restructured = self._snapshot.changes()
+        scope = Scope(self._outlives, self._snapshot.is_old)
+        self.note({} if restructured else heap.kinds_of(values, scope), restructured)
+        current().builder.emit(p.exit_, [literal(True, BOOL)], message=Jump(self))
+
+    def note(self, found: Mapping[Slot, Kind], restructured: Sequence[object]) -> None:
+        self.restructured |= {id(node): node for node in restructured}
+        for slot, kind in found.items():
+            if slot != RESULT and kind != self.kinds.get(slot):
+                self.kinds[slot] = kinds.join(self.kinds.get(slot, Never()), kind)
+
+
 class Loan:
     def __init__(self, values: Sequence[object], dry_run: Callable[[], object]) -> None:
         trace, asked = current(), state(Requests)
-        self._values, was_dry = tuple(values), asked.is_dry
+        self._values, was_dry, lines = tuple(values), asked.is_dry, set(asked.lines)
         self._reached = list(walk.reachable(self._values, referents))
-
-        def run() -> None:
-            trying.attempt(dry_run, trying.ignoring(BaseException))
-
         asked.is_dry = True
         try:
-            with Snapshot(values, dry_run) as self._snapshot, trace.without(Shared):
-                with trace.without(Inlined), trace.without(_GivenAway), trace.without(Terms):
-                    self.path = trace_path(self._snapshot, run)
-                    self._results = [*filter(self._snapshot.is_old, state(_GivenAway))]
+            with Snapshot(values, dry_run) as self._snapshot, contextlib.ExitStack() as stack:
+                for each in Shared, Inlined, _GivenAway, Terms:
+                    stack.enter_context(trace.without(each))
+                with catching(survey := _Survey(self._snapshot)):
+                    path = trace_path(self._snapshot, dry_run)
+                self._results = [*filter(self._snapshot.is_old, state(_GivenAway))]
         finally:
             asked.is_dry = was_dry
-        self._slots = [slot for slot in self.path.values if slot != RESULT]
+        survey.note(path.kinds, path.restructured)
+        self.eqns, self._kinds = path.block.eqns, survey.kinds
+        self._restructured = list(survey.restructured.values())
+        self._slots = [] if self._restructured else list(survey.kinds)
+        self._guessed = asked.lines.keys() - lines - _unavoidable(self.eqns)
 
     @property
     def changes_the_callers(self) -> bool:
         return any(id(self._node(slot)) in state(Copies) for slot in self._slots)
 
+    @property
+    def has_own_cells(self) -> bool:
+        """Whether each variable that it assigns belongs to compiled code."""
+        nodes = (x for x in map(self._node, self._slots) if isinstance(x, types.CellType))
+        return not any(map(_is_callers, nodes))
+
     def _node(self, slot: Slot) -> object:
         return self._snapshot.nodes[slot[0]][0]
 
     def _kind(self, slot: Slot) -> Kind:
-        return kinds.join(self.path.kinds[slot], kind_before(self._snapshot, slot))
+        return kinds.join(self._kinds[slot], kind_before(self._snapshot, slot))
 
     def obstacles(self) -> list[object]:
         """What cannot be lent as a copy, or read back."""
-        found = [*self.path.restructured, *filter(objects.is_mutable, self._results)]
+        found = [*self._restructured, *filter(objects.is_mutable, self._results)]
         found += [copy.value for copy, changed in changes() if changed is None]
         found += [x for x in map(self._node, self._slots) if isinstance(x, objects.Stateful)]
         for each in self._reached:
@@ -143,20 +190,19 @@ class Loan:
             is_unshared = isinstance(each, RandomSource) and not each.is_shared
             if is_own or is_unshared or objects.is_on_heap(each) or isinstance(each, Iterator):
                 found.append(each)
-        for slot in self._slots if not self.path.restructured else ():
+        for slot in self._slots:
             found += [x for x in walk.reachable(tuple(self._kind(slot).constants())) if _is_kept(x)]
             found += [each.sample for each in _parts(self._kind(slot)) if _is_traced_only(each)]
         return found
 
     def prepare(self) -> bool:
         """Host what has to be. Gives false if there is no way."""
-        heap = state(Heap)
         if any(isinstance(x, Emit | Stream) and not isinstance(x, Deferred) for x in self._reached):
             return False
         if not hosting.can_host(obstacles := self.obstacles()):
             return False
         hosting.host(obstacles)
-        if heap.imported and heap.written:
+        if state(Heap).imported and state(Heap).written:
             hosting.host_all({hosting.CALLERS})
         return True
 
@@ -167,8 +213,11 @@ class Loan:
         state(Terms).append(term)
         return term
 
-    def lend(self, use: Callable[[Remote], object], after: Callable[[Remote], object]) -> Any:
+    def lend(
+        self, use: Callable[[Remote], object], after: Callable[[Remote], object] | None = None
+    ) -> Any:
         """`use` is given a tuple of the values, and so is `after` however that ends."""
+        state(Requests).guessed |= self._guessed
         flush(everything=True)
         nodes, copies = [self._node(slot) for slot in self._slots], state(Copies)
         _note_assigned(
@@ -187,13 +236,30 @@ class Loan:
             result = use(values)
 
         def read_back() -> None:
-            after(values)
+            if after is not None:
+                after(values)
             for number, (node, slot, manner) in enumerate(zip(nodes, self._slots, answers), 1):
                 found = ask(_slot_of, (item(bundle, number), slot[1]), manner=manner)
                 objects.set_slot(node, slot[1], found)
 
-        trying.passing_on(body, read_back)
+        is_unwatched = not current().catchers and not current().policy.role.is_watched_on_error
+        if after is None and is_unwatched and not any(map(_is_callers, nodes)):
+            body()
+            read_back()
+        else:
+            trying.passing_on(body, read_back)
         return result
+
+
+def _is_callers(node: object) -> bool:
+    return id(node) in state(Copies) and not is_lenders(node)
+
+
+def _unavoidable(eqns: list[JaxprEqn]) -> set[Location | None]:
+    """The lines that would call the interpreter whatever the types."""
+    sends = filter(has_answer, equations(region([], eqns, [])))
+    found = (each.params["message"].request for each in sends)
+    return {x.lines[-1] for x in found if x.lines and x.manner.why and not x.is_avoidable}
 
 
 def item(values: Remote, position: int) -> Remote:

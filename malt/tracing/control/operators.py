@@ -34,6 +34,7 @@ from malt.tracing.control import (
 )
 from malt.tracing.control.branches import branch, switch
 from malt.tracing.control.iteration import comprehended
+from malt.tracing.control.keywords import Keywords
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, natively, refuse, state, trusted
 from malt.tracing.core.scalar import Scalar, Size, known, select
@@ -191,6 +192,8 @@ class TracingOperators(Operators):
     def keywords(self, mapping: object) -> object:
         if isinstance(mapping, Union) and interpreter.holds_remote(mapping):
             mapping = interpreter.call(dict, [mapping], {})
+        if isinstance(mapping, Collection):
+            return {f"**{id(mapping)}": Keywords(mapping)}
         if not isinstance(mapping, Remote):
             return mapping
         return {f"**{id(mapping)}": Spread(mapping._reference)}

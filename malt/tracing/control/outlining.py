@@ -1,8 +1,8 @@
 """Decides, for each call of a function that is written in Python, whether it is inlined.
 
 It is, at first: that lets its arrays fuse with the caller's, and its checks fold. A function that
-has been copied too much, or that goes on calling itself, becomes a function of the IR in the next
-trace. If that does not work, as when it needs a constant, it is inlined again.
+has been copied too much, or that goes on calling itself, becomes a function of the IR. If that
+does not work, as when it needs a constant, it is inlined again.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from malt.tracing.core.work import Inlined
 
 _SMALL, _MOST_COPIED = 60, 800
 """Weights: a function below the first is always inlined, and others until they have the second."""
+_WORTH_A_TRACE = 4
+"""The copies so far stay, if a new trace would repeat this many equations for each of theirs."""
 _MOST_CONDITIONS, _MOST_IF_INLINED = 3, 12
 """How often a function calls itself under run-time conditions, before it counts as recursive."""
 _MOST_LEVELS, _MOST_CALLS, _MOST_EQUATIONS = 100, 20_000, 2000
@@ -100,7 +102,8 @@ def _is_outlined(code: types.CodeType, outer: list[_Activation]) -> bool:
         return False
     if code not in policy.outlined and state(Inlined).weights[code] > _MOST_COPIED:
         policy.outlined[code] = False
-        raise TraceAgain
+        if trace.builder.count < _WORTH_A_TRACE * state(Inlined).weights[code]:
+            raise TraceAgain
     return code in policy.outlined
 
 

@@ -16,6 +16,21 @@ from malt.signature.structure import Columns
 _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
 
 
+@dataclass(frozen=True)
+class Role:
+    """What the code that lends a loop knows, and the part that runs it may count on."""
+
+    has_learned: bool = False
+    """Whether the part expects the results that the interpreter has given so far."""
+    has_own_cells: bool = False
+    """Whether the variables that it assigns are the lender's, which no other code can read."""
+    is_watched_on_error: bool = False
+    """Whether those may be read after it has raised."""
+
+
+CALLBACK = Role()
+
+
 class Workshop:
     """What a function shares with the parts of it that are compiled apart."""
 
@@ -25,7 +40,7 @@ class Workshop:
         """For each call into the interpreter, the kinds of its first results."""
         self.has_warned = False
 
-    def compiled(self, code: Hashable, place: Location | None, has_learned: bool = False) -> Any:
+    def compiled(self, code: Hashable, place: Location | None, role: Role = CALLBACK) -> Any:
         """What calls its first argument, compiled, with the others. None if nothing is to run."""
 
     def dispatcher(self, place: Location | None) -> Any:
@@ -61,7 +76,7 @@ class Policy:
     """Whether a trace has called into the interpreter, so that loops may be compiled apart."""
     asking: dict[Hashable, bool] = field(default_factory=dict)
     """The loops that have the interpreter do what compiled code could, if it knew the types; each
-    with whether another such is inside it."""
+    with whether it is too large to peel."""
     hides_insides: bool = False
     """Whether the interpreter may replace the arrays inside the objects of other libraries."""
     interpreted: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
@@ -72,8 +87,7 @@ class Policy:
     """The attributes of classes that the code assigns."""
     flushed: set[Hashable] = field(default_factory=set)
     """The slots of the caller's objects that may be assigned before the call ends."""
-    has_learned: bool = False
-    """Whether the code expects the results that the interpreter has given so far."""
+    role: Role = Role()
     workshop: Workshop = field(default_factory=Workshop)
     origin: Location | None = None
     """Where the compiled function is defined."""

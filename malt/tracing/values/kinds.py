@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.builder import Block
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
 from malt.ir.types import Atom, Aval, Handle, literal, scalar
@@ -387,6 +388,8 @@ def _flatten_union(kind: Kind, tag: Size, options: Sequence[object]) -> list[Ato
     fixed = kind.options if isinstance(kind, Either) else ()
     tags = [next((n for n, k in enumerate(fixed) if k == Same(each)), None) for each in options]
     others = [number for number, new in enumerate(tags) if new is None]
+    if others and (atoms := _side_by_side(fixed, tag, options, tags)) is not None:
+        return atoms
 
     def from_here(pending: list[int]) -> list[Atom]:
         if not pending:
@@ -400,6 +403,27 @@ def _flatten_union(kind: Kind, tag: Size, options: Sequence[object]) -> list[Ato
         )
 
     return from_here(others)
+
+
+def _side_by_side(
+    fixed: Sequence[Kind], tag: Size, options: Sequence[object], tags: list[int | None]
+) -> list[Atom] | None:
+    """Remote objects need no branch either, where each option keeps its own channels."""
+    if not any(isinstance(each, Remote) for each in options):
+        return None
+    places: dict[int, object] = {}
+    for value, place in zip(options, tags):
+        if place is None and isinstance(value, Scalar | Remote | Array):
+            place = next((n for n, kind in enumerate(fixed) if _holds(kind, value)), None)
+        if place is None or place in places:
+            return None
+        places[place] = value
+    with current().builder.inside(Block()) as trial:
+        own = {n: flatten(fixed[n], value) for n, value in places.items()}
+    if trial.eqns:  # which must not run for an option that is not taken
+        return None
+    channels = [own[n] if n in own else flatten(kind, NOTHING) for n, kind in enumerate(fixed)]
+    return [_renumbered(tag, list(places)), *(atom for each in channels for atom in each)]
 
 
 def _renumbered(tag: Size, numbers: list[int]) -> Atom:

@@ -1,5 +1,6 @@
 """A function of the user's that a library calls back runs as machine code."""
 
+import heapq
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -135,3 +136,62 @@ def uses_threads(k):
 @sweep("function", [integrates, fits, uses_a_method, uses_threads], quick=[uses_a_method])
 def test_programs(function):
     check(function, (2.0,), (3.0,), rtol=ROUNDING)
+
+
+@pytest.mark.slow
+def test_a_loop_that_raises_leaves_variables_for_its_handler():
+    def f(text, limit):
+        total = 0.0
+        values = np.fromstring(text, sep=" ")
+        try:
+            for i in range(len(values)):
+                total += values[i]
+                if total > limit:
+                    raise ValueError
+        except ValueError:
+            return -total
+        return total
+
+    check(f, ("1 2 3 4 5 6 7", 9.0), ("1 2 3 4 5 6 7", 99.0))
+
+
+@pytest.mark.slow
+def test_a_loop_that_raises_has_assigned_the_callers_variables():
+    total = 0.0
+
+    def f(text):
+        nonlocal total
+        total = 100.0
+        values = np.fromstring(text, sep=" ")
+        for i in range(len(values)):
+            if values[i] > 5:
+                total = -1.0
+                raise ValueError
+
+    with pytest.raises(ValueError):
+        malt.compile(f)("1 2 3 4 5 6 7")
+    assert total == -1.0
+
+
+@pytest.mark.slow
+def test_a_comprehension_that_is_compiled_apart_gives_its_list():
+    def f(text):
+        values = np.fromstring(text, sep=" ")
+        doubled = [2 * values[i] for i in range(len(values))]
+        heapq.heapify(doubled)
+        return doubled
+
+    check(f, ("7 6 5 4 3 2 1",))
+
+
+def test_only_true_calls_are_reported():
+    def gap(x):
+        return x * x - 2
+
+    def f(limit):
+        return scipy.optimize.brentq(gap, 0, limit)
+
+    compiled = check(f, (3.0,))
+    assert [each.line for each in compiled._variants.latest.python_lines] == [
+        f.__code__.co_firstlineno + 1
+    ]

@@ -1,0 +1,65 @@
+"""`f(**items)` for a dict whose keys only run time knows: each parameter looks for its own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from malt.tracing.control.branches import branch
+from malt.tracing.core.context import check, current
+from malt.tracing.core.scalar import Size, select
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """`**items` among the arguments of a call."""
+
+    items: Any
+
+
+def _parameters(function: Any, traced: Callable[[Any], Any]) -> list[inspect.Parameter] | None:
+    """Those that a caller fills, with the defaults as traced code sees them."""
+    bound = 0
+    if isinstance(function, type):
+        makers = (function.__init__, function.__new__)  # type: ignore[misc]
+        written = [each for each in makers if isinstance(each, types.FunctionType)]
+        function, bound = written[0] if len(written) == 1 else None, 1
+    elif isinstance(function, types.MethodType):
+        function, bound = function.__func__, 1
+    if not isinstance(function, types.FunctionType):
+        return None
+    parameters = inspect.signature(traced(function), follow_wrapped=False).parameters.values()
+    is_fixed = all(each.kind in _NAMED for each in parameters)
+    return list(parameters)[bound:] if is_fixed else None
+
+
+def spread(
+    function: object, args: tuple[object, ...], kwargs: dict[str, object], traced: Any
+) -> dict[str, object]:
+    """The keywords of the call. `traced` gives a function of the user's as it runs in the trace."""
+    given = {key: each for key, each in kwargs.items() if not isinstance(each, Keywords)}
+    tables = [each.items for each in kwargs.values() if isinstance(each, Keywords)]
+    parameters = _parameters(function, traced) if len(tables) == 1 else None
+    if parameters is None:
+        return functools.reduce(lambda found, table: dict(**found, **table), tables, given)
+    (table,), name = tables, getattr(function, "__qualname__", "")
+    taken: Size = 0
+    for each in parameters[len(args) :]:
+        if each.name in given:
+            continue
+        is_there = table.has(each.name)
+        if each.default is each.empty:
+            check(is_there, TypeError, f"{name}() missing a required argument: '{each.name}'")
+            given[each.name] = table[each.name]
+        else:
+            given[each.name] = branch(is_there, lambda: table[each.name], lambda: each.default)
+        taken += select(is_there, 1, 0)
+    is_used_up = taken == current().control.call(len, table)
+    check(is_used_up, TypeError, f"{name}() got an unexpected keyword argument")
+    return given
