@@ -15,6 +15,8 @@ OUTPUTS = {
     "iterative_layer.py": r"(x=\[.*\]\n){5}result: \[0\.145578\d+ 0\.145578\d+\]\n",
     "heat_equation.py": r"NumPy: (centre 2\d\.\d+ after \d+ sweeps).*\nmalt: \1.*\n",
     "fit_ode.py": r"true rates (\[.*\]), fitted \1, after \d+ gradients\nwrote fit_ode.png\n",
+    "finite_elements.py": r"centre 91\.65, steepest slope 95\.1, flux -96\.2\n\d\d calls into .*\n",
+    "fit_epidemic.py": r"R0 2\.5; one case starts an outbreak with p = 0\.6\n",
     "quantum.py": r"probabilities: \[0\.8 0\.2\]\nmean number of tries: 1\.6\n",
     "shortest_paths.py": r"\(array\(\[0, 4, 5\]\), np\.float64\(3\.5\)\)\nNone\n",
 }
@@ -25,7 +27,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @sweep(
     "path",
     EXAMPLES,
-    quick=[path for path in EXAMPLES if path.stem != "fit_ode"],
+    quick=[path for path in EXAMPLES if not path.stem.startswith("fi")],
     ids=lambda path: path.name,
 )
 def test_example(path, capsys, tmp_path, monkeypatch):

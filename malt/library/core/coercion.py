@@ -22,6 +22,7 @@ from malt.library.core import limbs, promotion
 from malt.tracing.boundary.raising import staging_errors
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
+from malt.tracing.control.unrolling import SHORT
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import (
@@ -134,7 +135,7 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
         return as_array(value.as_array(), dtype)
     if isinstance(value, iteration.Range):
         return as_array(nests.generate([value.length], value.item), dtype)
-    if isinstance(value, range) and len(value) > iteration.SHORT:
+    if isinstance(value, range) and len(value) > SHORT:
         return as_array(iteration.indexed(value), dtype)
     if not has_staged(value):
         return nests.constant(natively(np.array, value, dtype))

@@ -11,7 +11,8 @@ from malt.tracing.boundary import requests
 from malt.tracing.boundary.requests import ask
 from malt.tracing.control import apart, interpreter, origins
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import Body, Pushed, Range, Stream, Until, for_each
+from malt.tracing.control.iteration import Pushed, Range, Stream, for_each
+from malt.tracing.control.unrolling import Body, Until
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, user_frames
 from malt.tracing.core.staged import Deferred

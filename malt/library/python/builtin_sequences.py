@@ -27,6 +27,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Range, Stream, collect, for_each
 from malt.tracing.control.operators import item_of, lookup
 from malt.tracing.control.truth import compare, matches, negation, truth
+from malt.tracing.control.unrolling import require_fresh
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.scalar import (
@@ -113,7 +114,7 @@ def _next(iterator: object, default: object = _MISSING, /) -> object:
             return resuming.call_next(iterator)
         return _next(resuming.cursor_of(iterator), default)
     if not isinstance(iterator, Stream):
-        iteration.require_fresh(iterator)
+        require_fresh(iterator)
         if default is _MISSING:
             if (item := natively(next, iterator, _MISSING)) is _MISSING:
                 origins.stopping()

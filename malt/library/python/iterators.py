@@ -22,15 +22,12 @@ from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
     RESIZED,
-    SHORT,
-    Body,
     Generator,
     Indexed,
     OneOf,
     Pushed,
     Range,
     Stream,
-    Until,
     collect,
     for_each,
     for_each_unless,
@@ -40,6 +37,7 @@ from malt.tracing.control.iteration import (
 )
 from malt.tracing.control.resuming import cursor_of
 from malt.tracing.control.truth import negation, truth
+from malt.tracing.control.unrolling import SHORT, Body, Until
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, trusted
 from malt.tracing.core.scalar import (

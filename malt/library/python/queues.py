@@ -22,18 +22,10 @@ from malt.library.python.tables import (
 )
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import (
-    Body,
-    Indexed,
-    Pushed,
-    Range,
-    Until,
-    collect,
-    for_each,
-    indexed,
-)
+from malt.tracing.control.iteration import Indexed, Pushed, Range, collect, for_each, indexed
 from malt.tracing.control.operators import item_of
 from malt.tracing.control.truth import compare, negation, truth
+from malt.tracing.control.unrolling import Body, Until
 from malt.tracing.core.context import Verbatim, check, natively, refuse, trusted
 from malt.tracing.core.scalar import Condition, Size, maximum, select
 from malt.tracing.values import walk

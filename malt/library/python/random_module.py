@@ -24,7 +24,8 @@ from malt.tracing.boundary import messages, requests
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.control import interpreter
-from malt.tracing.control.calls import call, invoke
+from malt.tracing.control.calls import call
+from malt.tracing.control.invoking import invoke
 from malt.tracing.control.iteration import Range
 from malt.tracing.control.operators import item_of
 from malt.tracing.core.array import Array

@@ -15,14 +15,9 @@ from malt.tracing.boundary import messages
 from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import (
-    Body,
-    Generator,
-    Pushed,
-    Until,
-    for_each,
-)
+from malt.tracing.control.iteration import Generator, Pushed, for_each
 from malt.tracing.control.truth import negation, truth
+from malt.tracing.control.unrolling import Body, Until
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, refuse
 from malt.tracing.core.scalar import (

@@ -17,18 +17,10 @@ from malt.library.python.spelling import as_string
 from malt.tracing.control import outlining
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.control.iteration import (
-    Body,
-    Generator,
-    Indexed,
-    Pushed,
-    Range,
-    Until,
-    collect,
-    for_each,
-)
+from malt.tracing.control.iteration import Generator, Indexed, Pushed, Range, collect, for_each
 from malt.tracing.control.operators import OPERATORS, item_of
 from malt.tracing.control.truth import matches, negation, truth
+from malt.tracing.control.unrolling import Body, Until
 from malt.tracing.core import nests
 from malt.tracing.core.context import check, current, trusted
 from malt.tracing.core.scalar import (

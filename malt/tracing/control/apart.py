@@ -25,6 +25,7 @@ from malt.tracing.control.branches import branch
 from malt.tracing.control.iteration import Generator, Indexed, Stream
 from malt.tracing.control.lending import Loan
 from malt.tracing.control.truth import negation, truth
+from malt.tracing.control.unrolling import SHORT
 from malt.tracing.core.context import (
     Trace,
     TraceAgain,
@@ -226,7 +227,7 @@ def settle() -> None:
 def _is_short(items: object) -> bool:
     """Whether it is one of Python's own containers, over which a loop is unrolled."""
     is_plain = isinstance(items, Sized) and not isinstance(items, Staged | range)
-    return is_plain and len(items) <= iteration.SHORT  # type: ignore[arg-type]
+    return is_plain and len(items) <= SHORT  # type: ignore[arg-type]
 
 
 def _has_iterator(items: object) -> bool:

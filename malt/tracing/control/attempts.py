@@ -26,12 +26,13 @@ from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Requests
 from malt.tracing.control import apart, lending, memoised
 from malt.tracing.control.branches import trace_path
-from malt.tracing.control.calls import Refused, Rewritings
+from malt.tracing.control.calls import Rewritings
 from malt.tracing.control.functions import Functions
-from malt.tracing.control.iteration import SHORT
+from malt.tracing.control.invoking import Refused
 from malt.tracing.control.loops import UNROLLING, LoopSites, Site
 from malt.tracing.control.operators import TracingControl
 from malt.tracing.control.speculation import in_versions
+from malt.tracing.control.unrolling import SHORT
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
     NeedsValue,

@@ -8,21 +8,17 @@ compile time. Anything else is refused, so that a clock or a file is never froze
 from __future__ import annotations
 
 import collections
-import dataclasses
 import enum
 import functools
 import itertools
 import operator
-import re
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from malt.errors import CompileError
-from malt.ir.dtypes import DTYPES
 from malt.rewriter import driver as rewriter
 from malt.signature import objects
 from malt.signature.source import Source
@@ -38,39 +34,33 @@ from malt.tracing.control import (
     origins,
     outlining,
 )
+from malt.tracing.control.invoking import folded, invoke, needs_tracing
 from malt.tracing.control.iteration import (
     Generator,
     Stream,
-    as_one_sequence,
     is_users_iterator,
     pulled,
-    require_fresh,
 )
 from malt.tracing.control.memoised import remembered
-from malt.tracing.core import callers, nests
+from malt.tracing.control.unrolling import require_fresh
+from malt.tracing.core import callers
 from malt.tracing.core.context import (
-    NeedsValue,
     UserGlobals,
     current,
     natively,
     refuse,
     state,
-    user_frames,
 )
-from malt.tracing.core.protocols import Implementation
-from malt.tracing.core.scalar import Scalar, as_numpy_is_told, known
+from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers, heap, hosting, remote, walk
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor
-from malt.tracing.values.jax_value import adopt, is_jax
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import as_promoted
-from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split, split_unions
-from malt.tracing.values.walk import leaves
 
 _CONTAINERS = (
     dict,
@@ -83,7 +73,6 @@ _CONTAINERS = (
 _PULLED = (Stream, List, containers.Collection)
 _CONSUMERS = (list, sum, min, max, any, all, sorted)
 _VIEWS = ("items", "keys", "values")
-_ITERATING = (functools.reduce, print, dataclasses.replace)
 _UNBOUND_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -225,149 +214,6 @@ def _unwrapped(function: object) -> Callable[..., object] | None:
     return getattr(function, "py_func", None)
 
 
-def invoke(
-    entry: Implementation,
-    original: Callable[..., object] | str,
-    args: tuple[object, ...],
-    kwargs: dict[str, object],
-) -> Any:
-    """Call the implementation of a function. `original` is the function, or a method's name."""
-    values = [known(adopt(value)) for value in (*args, *kwargs.values())]
-    fold = functools.partial(_folded, original) if entry.folds and callable(original) else None
-
-    def apply(function: Callable[..., object], chosen: Sequence[object]) -> object:
-        return function(*chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :])))
-
-    def elsewhere(chosen: Sequence[object], why: tuple[str, str] | None = None) -> object:
-        given, named = chosen[: len(args)], dict(zip(kwargs, chosen[len(args) :]))
-        if isinstance(original, str):
-            return interpreter.call_method(original.rpartition(".")[2], given, named, why)
-        return interpreter.call(original, given, named, why)
-
-    if fold and not _needs_tracing(values):
-        return apply(fold, values)
-    if (why := current().policy.interpreted.get(site := _site(original))) is not None:
-        return elsewhere(values, why)
-    try:
-        entry.signature.bind(*args, **kwargs)
-    except TypeError as error:
-        unknown = [key for key in kwargs if key not in entry.signature.parameters]
-        detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
-        cause = f"`{purity.name_of(original)}` is not supported with {detail}"
-        return elsewhere(values, (cause, "call it without"))
-
-    def run(*chosen: object) -> object:
-        for value in chosen:
-            if isinstance(value, Opaque) and entry.splits:
-                value.needed()
-        if _needs_the_interpreter(entry, original, chosen):
-            return elsewhere(chosen)
-        is_split = any(a is not b for a, b in zip(chosen, values))
-        if fold and is_split and not _needs_tracing(chosen):
-            return apply(fold, chosen)
-        return current().library.watched(
-            original, lambda *given: apply(entry.function, given), *chosen
-        )
-
-    if entry.iterates:
-        values = [*map(as_one_sequence, args), *values[len(args) :]]
-    try:
-        if not entry.splits:
-            return run(*values)
-        return split_unions(
-            lambda *chosen: split(run, *current().library.prepared(original, list(chosen))), *values
-        )
-    except (CompileError, NeedsValue) as error:
-        if _may_fall_back(original, values):
-            state(Refused).setdefault(id(error), (error, site))
-        raise
-
-
-class Refused(dict[int, tuple[BaseException, Hashable]]):
-    """By its identity, each refusal by malt's code for a function, with the place of that call."""
-
-
-def _site(function: object) -> Hashable:
-    frame = next(user_frames(), None)
-    return frame and (frame.f_code, frame.f_lasti, purity.name_of(function))
-
-
-def _is_numerical(function: Callable[..., object] | str) -> bool:
-    name = purity.name_of(function)
-    return isinstance(function, str | np.ufunc) or name.startswith(
-        ("numpy.", "scipy.", "math.", "cmath.", "random.")
-    )
-
-
-def _may_fall_back(function: Callable[..., object] | str, values: Sequence[object]) -> bool:
-    is_users = any(map(interpreter.is_users, values))
-    is_own_generator = purity.name_of(function).startswith("Random.")
-    return (
-        _is_numerical(function) and not is_users and not is_own_generator and requests.is_allowed()
-    )
-
-
-def _needs_the_interpreter(
-    entry: Implementation, function: Callable[..., object] | str, values: Sequence[object]
-) -> bool:
-    if _is_numerical(function):
-        return interpreter.holds_remote(tuple(values))
-    if not any(isinstance(each, Remote) for each in values) or entry.iterates:
-        return False
-    if function is getattr and len(values) == 2 and isinstance(values[1], str):
-        return False
-    if function is next or function in (min, max):
-        return isinstance(values[0], Remote) and (function is next or len(values) == 1)
-    is_builtin = isinstance(function, type | types.BuiltinFunctionType)
-    return is_builtin and function is not range and function not in _ITERATING
-
-
-def _needs_tracing(values: object) -> bool:
-    return walk.holds_staged(values) or any(
-        isinstance(
-            leaf,
-            types.FunctionType
-            | types.MethodType
-            | functools.partial
-            | np.random.Generator
-            | Iterator,
-        )
-        or is_jax(leaf)
-        or objects.is_record(type(leaf))
-        or (callable(leaf) and not purity.may_run_unseen(leaf))
-        for leaf in leaves(values)
-    )
-
-
-def _folded(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    """Run pure library code now. An array that it gives is made anew on every call."""
-
-    def lifted(value: object) -> object:
-        if isinstance(value, np.ndarray):
-            return nests.constant(value)
-        if type(value) is list:
-            return List(map(lifted, value))
-        return (
-            walk.make_tuple(type(value), map(lifted, value))
-            if isinstance(value, tuple)
-            and any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
-            else value
-        )
-
-    with as_numpy_is_told():
-        result = natively(function, *args, **kwargs)
-    if requests.is_allowed() and any(map(_is_another_librarys, leaves(result))):
-        return interpreter.call(function, args, kwargs)  # each call must have a new one
-    return lifted(result)
-
-
-def _is_another_librarys(value: object) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype not in DTYPES or type(value) is not np.ndarray
-    is_known = isinstance(value, np.errstate | re.Match | Iterator) or objects.is_mutable(value)
-    return objects.has_hidden_state(value) and not is_known
-
-
 def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     owner = getattr(function, "__self__", None)
     if (method := purity.unbound(function)) is not None and current().library.lookup(
@@ -418,11 +264,11 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
     if any(isinstance(value, Union) for value in args):
         return split(lambda *chosen: _call_library(function, chosen, kwargs), *args)
     args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
-    if _needs_tracing((args, kwargs)):
+    if needs_tracing((args, kwargs)):
         cause = f"`{purity.name_of(function)}` is not supported on run-time values"
         hint = "write it with functions that are, or call it outside the compiled function"
         return interpreter.call(function, args, kwargs, (cause, hint))
-    return _folded(function, *args, **kwargs)
+    return folded(function, *args, **kwargs)
 
 
 def _moved(

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import operator
-import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from malt.errors import CompileError
 from malt.ir.types import Atom
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
@@ -22,30 +19,25 @@ from malt.signature.structure import TAKE_OUT
 from malt.tracing.boundary import insides, purity, requests
 from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, Requests, ask
 from malt.tracing.control import lending
-from malt.tracing.control.branches import branch
+from malt.tracing.control.handing import Reading, hand_over, is_users
 from malt.tracing.control.iteration import Stream, collect
-from malt.tracing.control.lending import Callback, Loan
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
     Unreachable,
     check,
     current,
-    natively,
     refuse,
     state,
     user_location,
 )
 from malt.tracing.core.scalar import Condition
 from malt.tracing.core.staged import BINARY, Deferred, Staged
-from malt.tracing.values import hosting, remote, walk
+from malt.tracing.values import walk
 from malt.tracing.values.basic_kinds import NOTHING
-from malt.tracing.values.containers import Collection
-from malt.tracing.values.copies import Routed, original_of
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor, Step
 from malt.tracing.values.exceptions import Handled
-from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.remote import Remote, Spread
-from malt.tracing.values.terms import Term
 from malt.tracing.values.union import Union, split_unions
 
 _CALL_OUTSIDE = "call it outside the compiled function, and pass the result in"
@@ -111,8 +103,8 @@ def operate(name: str, *operands: object) -> Any:
     learns = None if name in ("setitem", "delitem") else (name, position)
     manner = Manner(_why(*operands), is_operator=True, watches=True, learns=learns)
     lending.flush()
-    result = _run(
-        function, operands, {}, manner, _Reading.NOTHING if keeps else _Reading.CONTAINERS
+    result = hand_over(
+        function, operands, {}, manner, Reading.NOTHING if keeps else Reading.CONTAINERS
     )
     return operands[0] if is_in_place and isinstance(operands[0], Array) else result
 
@@ -136,7 +128,7 @@ class _Method(Deferred):
 def convert(function: Callable[..., object], *operands: object) -> Any:
     """One of the functions whose result has one type."""
     manner = Manner(_why(*operands), [_ANSWERS[function]], is_exact=True, is_operator=True)
-    return _run(function, operands, {}, manner, _Reading.CONTAINERS)
+    return hand_over(function, operands, {}, manner, Reading.CONTAINERS)
 
 
 def attribute(owner: Remote, name: str) -> Any:
@@ -209,13 +201,13 @@ def call(
         manner = replace(manner, answers=[_ANSWERS[function]], is_exact=True, learns=None)
     elif not is_native:
         lending.flush()
-    reading = _Reading.of(function)
+    reading = Reading.of(function)
     if function is setattr or function is delattr or function is next:
         insides.note_possible_change()
     if not is_native and not _only_computes(function) and (place := user_location()):
         state(Requests).effects[place] = None
         insides.note_possible_change()
-    is_eager = reading != _Reading.NOTHING
+    is_eager = reading != Reading.NOTHING
     if method := method_of(function):
         is_eager = method[1] in _TAKING_ALL
         _as_part_of_a_call(function)
@@ -234,14 +226,14 @@ def call(
             (function, *args),
         )
     elif is_users(function):
-        function, args, reading = operator.call, (function, *args), _Reading.NOTHING
+        function, args, reading = operator.call, (function, *args), Reading.NOTHING
     if name.startswith("`traceback.") and state(Handled) and state(Handled)[-1]:
         function, args = _while_handling, (state(Handled)[-1][0], function, *args)
     if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
         stars = tuple(isinstance(each, Spread) for each in args)
         function, args = _spreading, (function, stars, *args)
     args = [_all_items(each) if is_eager or name in _TAKING_ALL else each for each in args]
-    return _run(function, args, kwargs, manner, reading)
+    return hand_over(function, args, kwargs, manner, reading)
 
 
 def _all_items(value: object) -> object:
@@ -264,8 +256,8 @@ def call_method(
     """That of the first argument, an array or a random generator."""
     manner = Manner(why or _why(*args), is_operator=why is None, learns="call")
     method = Deferred((getattr, args[0], name))
-    reading = _Reading.NOTHING if name == "shuffle" else _Reading.CONTAINERS
-    return _run(
+    reading = Reading.NOTHING if name == "shuffle" else Reading.CONTAINERS
+    return hand_over(
         lambda method, _, *rest, **named: method(*rest, **named),
         (method, *args),
         kwargs,
@@ -278,20 +270,20 @@ def show(
     function: object, args: Sequence[object], kwargs: Mapping[str, object], why: tuple[str, str]
 ) -> None:
     """Call a function that only looks at its arguments, as `print` does."""
-    _run(function, args, kwargs, Manner(why, watches=True), _Reading.OBJECTS)
+    hand_over(function, args, kwargs, Manner(why, watches=True), Reading.OBJECTS)
 
 
 def hosted(items: list[Any]) -> Remote:
     manner = Manner(("a library may change or keep this list", "give it a tuple"))
     is_stored = isinstance(items, Staged)
-    return _run(
+    return hand_over(
         list,
         [
             Deferred((iter, items)) if is_stored else tuple(items),
         ],
         {},
         manner,
-        _Reading.NOTHING,
+        Reading.NOTHING,
     )
 
 
@@ -372,208 +364,6 @@ def _spreading(function: Any, stars: Sequence[bool], /, *args: Any, **kwargs: An
     for key, value in kwargs.items():
         named = dict(**named, **(value if key.startswith("**") else {key: value}))
     return function(*positional, **named)
-
-
-class _Reading:
-    """What a function is known only to read, and so may be given copies of."""
-
-    NOTHING, CONTAINERS, OBJECTS = range(3)
-
-    @classmethod
-    def of(cls, function: object) -> int:
-        if isinstance(function, Staged):
-            return cls.NOTHING
-        if purity.only_shows_values(function):
-            return cls.OBJECTS
-        return cls.CONTAINERS if purity.only_reads_containers(function) else cls.NOTHING
-
-
-def is_users(value: Any) -> bool:
-    """Whether calling it runs code of the user's."""
-    if isinstance(value, types.FunctionType):
-        return objects.is_user_function(value)
-    if isinstance(value, types.MethodType | functools.partial):
-        return is_users(value.__func__ if isinstance(value, types.MethodType) else value.func)
-    if isinstance(value, Staged | type):
-        return False
-    is_object = objects.is_record(type(value))
-    return is_object and objects.is_users_method(original_of(type(value)), "__call__")
-
-
-def _has_state(value: object) -> bool:
-    return objects.is_mutable(value) or objects.is_on_heap(value)
-
-
-class _Arguments:
-    """Makes values fit to be given to the interpreter."""
-
-    def __init__(self, reading: int) -> None:
-        self._reading = reading
-        self.functions: list[Any] = []
-        self.copied: list[object] = []
-        """The mutable objects that would be passed on to a callback, as SciPy's `args` are."""
-        self.unfit: list[object] = []
-
-    def checked(self, value: Any, is_extra: bool = False) -> object:
-        value = value.args[0] if isinstance(value, Routed) else value
-        if isinstance(value, types.FunctionType):  # `malt check` wraps the script's functions
-            value = vars(value).get("py_func", value)
-        if isinstance(value, Union):
-            options = [self.checked(each, is_extra) for each in value._options]
-            return (
-                value
-                if all(map(operator.is_, options, value._options))
-                else Union(value._tag, options)
-            )
-        if is_users(value):
-            self.functions.append(value)
-            return _Lent(len(self.functions) - 1)
-        if isinstance(value, Stream | Cursor) and not isinstance(value, Deferred):
-            refuse("this iterator cannot be handed to the interpreter", "make a `list` of it")
-        if isinstance(value, types.MethodType | types.BuiltinMethodType):
-            self.unfit += filter(_has_state, [value.__self__])
-        if isinstance(value, RandomSource) and not value.is_shared:
-            self.unfit.append(value)
-        if _has_state(value):
-            if not self._may_copy(value):
-                self.unfit.append(value)
-                return value
-            self.copied += [value] if is_extra and not objects.is_frozen(type(value)) else []
-        if not walk.is_plain(value):
-            return value
-        is_extra |= isinstance(value, tuple)
-        items = {key: self.checked(each, is_extra) for key, each in walk.items_of(value).items()}
-        is_same = all(map(operator.is_, items.values(), walk.items_of(value).values()))
-        return value if is_same else walk.with_items(value, items)
-
-    def _may_copy(self, value: object) -> bool:
-        if self._reading == _Reading.OBJECTS:
-            return True
-        if objects.is_frozen(type(value)) and self._reading == _Reading.CONTAINERS:
-            return not any(map(_has_state, walk.reachable(tuple(objects.slots(value).values()))))
-        is_buffer = getattr(type(value), "python_type", list) not in (list, dict, set)
-        is_container = isinstance(value, (list, dict, Collection, *objects.UNMERGEABLE))
-        is_read = self._reading == _Reading.CONTAINERS and is_container
-        return isinstance(value, BaseException) or (
-            is_read and (isinstance(value, Collection) or not is_buffer)
-        )
-
-
-class _Lent:
-    """In place of the function with this number."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-def _run(
-    function: object,
-    args: Sequence[object],
-    kwargs: Mapping[str, object],
-    manner: Manner,
-    reading: int,
-) -> Any:
-    if manner.why:
-        requests.note(manner.why)
-    given = _Arguments(reading)
-    if not isinstance(function, Staged) and objects.has_hidden_state(function):
-        function = remote.constant(function)
-    args = [given.checked(each, is_extra=True) for each in args]
-    kwargs = {
-        key: given.checked(each, is_extra=key.endswith("args")) for key, each in kwargs.items()
-    }
-    unfit = given.unfit + (given.copied if given.functions else [])
-    if unfit and requests.is_allowed():
-        if not hosting.can_host(unfit):
-            _refuse_object(next(each for each in unfit if not hosting.can_host([each])))
-        hosting.host(unfit)
-    if not requests.is_allowed():
-        return ask(function, manner=manner)  # the function will be refused, with all such lines
-    if not given.functions:
-        return ask(function, args, kwargs, manner)
-    return _with_callbacks(function, args, kwargs, manner, given.functions)
-
-
-def _refuse_object(node: object) -> None:
-    name = getattr(node, "description", None) or getattr(node, "python_type", type(node)).__name__
-    refuse(
-        f"the interpreter may change or keep this `{name}`, which compiled code has made",
-        "give it a copy, such as `list(items)`, or a tuple",
-    )
-
-
-def _with_callbacks(
-    function: object,
-    args: Sequence[object],
-    kwargs: Mapping[str, object],
-    manner: Manner,
-    functions: list[Any],
-) -> Any:
-    workshop, location = current().policy.workshop, user_location()
-    compiled = [workshop.compiled(_code_of(each), location) for each in functions]
-    callbacks = [Deferred((Callback.of, *pair)) for pair in zip(compiled, functions)]
-    loan = Loan(callbacks, lambda: _call_all(functions))
-    if not loan.prepare():
-        unfit = (each for each in loan.obstacles() if not hosting.can_host([each]))
-        _refuse_object(next(unfit, Stream()))
-    term = loan.term()
-    error = CompileError(
-        "a library has kept this function, and calls it after variables that it uses have changed",
-        "hand it over again after the change, or keep what changes in an array",
-        location,
-    )
-
-    def use(lent: Remote) -> object:
-        def placed(value: object) -> object:
-            if isinstance(value, Union):
-                return Union(value._tag, list(map(placed, value._options)))
-            return (
-                Deferred((operator.getitem, lent, value.number))
-                if isinstance(value, _Lent)
-                else value
-            )
-
-        positional, named = walk.mapped(placed, (tuple(args), dict(kwargs)))
-        watches = manner.watches and not loan.changes_the_callers
-        return ask(function, positional, named, replace(manner, watches=watches))
-
-    return loan.lend(
-        use, lambda lent: ask(_end_all, (lent, remote.constant(term), remote.constant(error)))
-    )
-
-
-def _end_all(callbacks: Sequence[Callback], term: Term, error: Exception) -> None:
-    for each in callbacks:
-        each.end(term, error)
-
-
-def _code_of(function: Any) -> Hashable:
-    while isinstance(function, types.MethodType | functools.partial):
-        function = function.__func__ if isinstance(function, types.MethodType) else function.func
-    return getattr(function, "__code__", None) or original_of(type(function))
-
-
-def _call_all(functions: Sequence[object]) -> None:
-    for each in functions:
-        is_called = convert(bool, lending.unknown())
-        branch(is_called, functools.partial(_call_on_anything, each), lambda: None)
-
-
-def _call_on_anything(function: Any) -> None:
-    """Call it with an unknown value for each parameter that a library could pass."""
-    if objects.is_record(type(function)):
-        function = types.MethodType(original_of(type(function)).__call__, function)
-    args: list[object] = []
-    kwargs: dict[str, object] = {}
-    given = getattr(function, "keywords", ())
-    for each in natively(inspect.signature, function, follow_wrapped=False).parameters.values():
-        if each.kind is each.VAR_POSITIONAL:
-            args.append(Spread(lending.unknown()._reference))
-        elif each.kind is each.KEYWORD_ONLY and each.name not in given:
-            kwargs[each.name] = lending.unknown()
-        elif each.kind not in (each.VAR_KEYWORD, each.KEYWORD_ONLY):
-            args.append(lending.unknown())
-    lending.give_away(current().control.call_here(function, *args, **kwargs))
 
 
 class Interpreter:

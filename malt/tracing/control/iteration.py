@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sized
-from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 from malt.errors import CompileError
 from malt.rewriter.operators import Pattern, unpacked
 from malt.signature import objects
-from malt.signature.structure import Columns
 from malt.tracing.control import loops, origins
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
+from malt.tracing.control.unrolling import (
+    SHORT,
+    Body,
+    Unrolling,
+    Until,
+    over_list,
+    require_fresh,
+    spare,
+    unrolled,
+)
 from malt.tracing.core import callers
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import (
-    TraceAgain,
     Verbatim,
     check,
     current,
@@ -45,7 +51,7 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.jax_value import JaxValue, adopt
-from malt.tracing.values.lists import GrowableList, List, make_growable
+from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.strings import Char, Characters
@@ -53,26 +59,10 @@ from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 
 T = TypeVar("T")
-Body = Callable[[object], object]
-Until = Callable[[], object] | None
 
-SHORT = 32
-"""A Python sequence of up to this length is always unrolled, and so is a comprehension."""
 _MOST_COPIES, _ALWAYS = 256, 4
 """An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
-_FEWEST_SPARED, _MOST_UNROLLED = 6, 2500
-"""A loop over a list goes on at run time, if so many trips are left with so many values in all."""
-MAX_ITEMS = 10_000
-_END = object()
 RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
-
-
-@dataclass
-class _Unrolling:
-    copies: int = 1
-    """How many copies the comprehensions that are being unrolled make of the current code."""
-    overrun: dict[int, object] = field(default_factory=dict)
-    """Python's iterators that have given more items than a run may take."""
 
 
 class Stream(Composite):
@@ -142,7 +132,7 @@ class Indexed(Stream):
             step(self.item(index))
             return until is None or negation(until())
 
-        unrolling = state(_Unrolling)
+        unrolling = state(Unrolling)
         outer = unrolling.copies
         if isinstance(count := self.length, int):
             is_short = count <= _ALWAYS or (count <= SHORT and outer * count <= _MOST_COPIES)
@@ -150,7 +140,7 @@ class Indexed(Stream):
                 if not self.is_plain:
                     unrolling.copies *= count
                 try:
-                    return _unrolled(self._unrolling(count), step, until)
+                    return unrolled(self._unrolling(count), step, until)
                 finally:
                     unrolling.copies = outer
         loops.counted(self.length, trip, code, breaks=until is not None)
@@ -161,7 +151,7 @@ class Indexed(Stream):
             yield self.item(index)
             for items, _ in self.lists:
                 if isinstance(items, list) and id(items) in state(Copies):
-                    _spare(items, count - index - 1, len(current().builder.definitions) - start)
+                    spare(items, count - index - 1, len(current().builder.definitions) - start)
 
     def pull(self) -> Iterator[object]:
         for index in range(static(self.length, "the length of a Python sequence")):
@@ -379,16 +369,6 @@ def _items_of(items: List) -> Iterator[object]:
         position += 1
 
 
-def require_fresh(iterator: object, outermost: int = 0) -> None:
-    if any(snapshot.is_old(iterator) for snapshot in state(OpenSnapshots)[outermost:]):
-        cause = "this iterator is advanced inside a branch or a loop that runs at run time"
-        origins.needs_cursor(iterator, cause)
-    if id(iterator) in state(_Unrolling).overrun:
-        origins.needs_cursor(
-            iterator, "this iterator is used after a loop that may have ended early"
-        )
-
-
 def indexed(items: object) -> Indexed | None:
     """Random access to an iterable, if it has any."""
     if isinstance(items, Indexed):
@@ -493,18 +473,18 @@ def for_each(
         with origins.producing(items, current().catcher_of(StopIteration)):
             items.run(body, until, code, eager)
     elif isinstance(items, list) and (isinstance(items, GrowableList) or len(items) <= SHORT):
-        _over_list(items, body, until, code)
+        over_list(items, body, until, code)
     elif isinstance(items, str) and len(items) <= SHORT:
-        _unrolled(iter(items), body, until)
+        unrolled(iter(items), body, until)
     elif (stream := indexed(items)) is not None:
         stream.run(body, until, code, eager)
     else:
         iterator = natively(iter, items)
         if iterator is items:
             require_fresh(items)
-        _unrolled(iterator, body, until)
+        unrolled(iterator, body, until)
         if iterator is items and until is not None and isinstance(known(truth(until())), Scalar):
-            state(_Unrolling).overrun[id(items)] = items
+            state(Unrolling).overrun[id(items)] = items
 
 
 def is_users_iterator(value: object) -> bool:
@@ -530,75 +510,6 @@ def for_each_unless(is_over: Condition, items: object, *how: Any) -> None:
         for_each(items, *how)
 
     branch(is_over, lambda: None, run)
-
-
-def _unrolled(items: Iterator[object], body: Body, until: Until) -> None:
-    trace = current()
-    done: Condition = False
-    for count in itertools.count():
-        steps, item = trace.steps, next(items, _END)
-        if isinstance(done, Scalar) and trace.steps != steps:
-            if origins.has_origin(items):
-                origins.needs_cursor(items, "a loop may leave an iterator that runs your code")
-            done.needed("to leave a loop over an iterator that runs your code", "make a `list`")
-        if item is _END:
-            return
-        trace.step()
-        if count == MAX_ITEMS:
-            refuse(
-                f"this loop over Python objects has more than {MAX_ITEMS} trips",
-                "loop over a range or an array, or use `while`",
-            )
-        branch(done, lambda: None, lambda: body(item))
-        done = until is not None and known(truth(until()))
-        if done is True:
-            return
-
-
-def _over_list(items: list[object], body: Body, until: Until, code: Hashable) -> None:
-    """The body may change the list, so its length is read again before each trip."""
-    position = 0
-
-    def while_fixed() -> Iterator[object]:
-        nonlocal position
-        while not isinstance(items, GrowableList) and position < len(items):
-            position += 1
-            start = len(current().builder.definitions)
-            yield items[position - 1]
-            _spare(items, len(items) - position, len(current().builder.definitions) - start)
-
-    def trip() -> Condition:
-        nonlocal position
-        position += 1
-        body(items[position - 1])
-        return until is None or negation(until())
-
-    _unrolled(while_fixed(), body, until)
-    if isinstance(items, GrowableList):
-        branch(
-            position > 0 and until is not None and truth(until()),
-            lambda: None,
-            lambda: loops.conditional(lambda: position < items.length, trip, code),
-        )
-
-
-def _spare(items: list[object], trips: int, size: int) -> None:
-    """Move a list into memory, if so many more copies of a loop's body would be too much."""
-    trace = current()
-    is_too_much = trips >= _FEWEST_SPARED and trips * size > _MOST_UNROLLED
-    if not is_too_much or trace.policy.unrolls_short_loops or trace.jax.is_nested:
-        return
-    if trace.options.standalone or trace.is_captured or isinstance(items, GrowableList):
-        return
-    state(loops.LoopSites).has_spared_a_short_loop = True
-    if id(items) not in state(Copies):
-        make_growable(items)
-    elif trace.policy.columns in (Columns.LARGE, Columns.MOST):
-        trace.policy.columns = Columns(trace.policy.columns + 1)
-        raise TraceAgain
-    elif trips > SHORT and trace.policy.columns is Columns.ALL and trace.control.may_ask():
-        trace.policy.columns = Columns.HOSTED  # it has turned out not to fit in columns
-        raise TraceAgain
 
 
 def collect(items: object, limit: int | None = None) -> List:

@@ -33,6 +33,7 @@ from malt.tracing.control import (
     truth,
 )
 from malt.tracing.control.branches import branch, switch
+from malt.tracing.control.invoking import invoke
 from malt.tracing.control.iteration import comprehended
 from malt.tracing.control.keywords import Keywords
 from malt.tracing.core.array import Array
@@ -431,7 +432,7 @@ class TracingControl:
     call_here = staticmethod(calls.call_here)
     read = staticmethod(attributes.read)
     may_ask = staticmethod(requests.is_allowed)
-    invoke = staticmethod(calls.invoke)
+    invoke = staticmethod(invoke)
     captured = staticmethod(calls.captured_callable)
     switch = staticmethod(switch)
     for_each = staticmethod(iteration.for_each)

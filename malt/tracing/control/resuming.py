@@ -13,6 +13,7 @@ from malt.tracing.boundary.raising import Raised
 from malt.tracing.control import interpreter, iteration, loops, origins, trying
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import identity, negation
+from malt.tracing.control.unrolling import Body, Until
 from malt.tracing.core import callers
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
@@ -335,7 +336,7 @@ def next_item(
     return branch(more, lambda: item, stop)
 
 
-def loop_over(items: object, body: iteration.Body, until: iteration.Until, code: Hashable) -> None:
+def loop_over(items: object, body: Body, until: Until, code: Hashable) -> None:
     """`for_each` for a cursor, or for an iterator of the user's."""
     cursor = cursor_of(items)
 

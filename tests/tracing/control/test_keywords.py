@@ -29,7 +29,7 @@ def test_each_parameter_finds_its_key():
     def f(orders):
         return [Stop(**order).demand + scaled(**order) for order in orders]
 
-    lasts = dict(x=1.0, y=2.0), dict(x=1.0), dict(x=1.0, y=2.0, z=3.0)
+    lasts = {"x": 1.0, "y": 2.0}, {"x": 1.0}, {"x": 1.0, "y": 2.0, "z": 3.0}
     check(f, *((rows(last),) for last in lasts), raises=TypeError, nopython=True)
 
 

@@ -26,7 +26,8 @@ from malt.library.numpy.arrays import creation, grids
 from malt.library.numpy.arrays.reshaping import moveaxis
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
-from malt.tracing.control.calls import call, invoke
+from malt.tracing.control.calls import call
+from malt.tracing.control.invoking import invoke
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, natively, refuse
