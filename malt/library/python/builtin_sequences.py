@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir.dtypes import FLOAT, INT
 from malt.ir.facts import MAX_SIZE
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
@@ -28,6 +29,7 @@ from malt.tracing.control.iteration import Generator, Range, Stream, collect, fo
 from malt.tracing.control.operators import item_of, lookup
 from malt.tracing.control.truth import compare, matches, negation, truth
 from malt.tracing.control.unrolling import require_fresh
+from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.scalar import (
@@ -42,11 +44,12 @@ from malt.tracing.core.scalar import (
     select,
 )
 from malt.tracing.values import containers, walk
-from malt.tracing.values.basic_kinds import NOTHING
+from malt.tracing.values.basic_kinds import NOTHING, Number
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor, nothing_sent
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.storage import from_array
 from malt.tracing.values.strings import Characters, is_string_kind
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
@@ -246,6 +249,10 @@ def _sorted(
             for n in natively(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
         )
     for_each(keys, _require_ordered, eager=False)
+    if key is None and isinstance(items, GrowableList) and type(reverse) is bool:
+        if isinstance(item := items.storage.item, Number) and item.dtype in (INT, FLOAT):
+            values = items.storage.columns[0].narrow(0, 0, items.length)
+            return GrowableList.over(from_array(_sorted_numbers(values, reverse), item))
     keys = (
         collect(mapped(as_string, keys))
         if isinstance(keys, GrowableList) and is_string_kind(keys.storage.item)
@@ -255,6 +262,21 @@ def _sorted(
         List(keys).growable() if type(keys) is List else keys, ">" if reverse else "<"
     )
     return collect(Generator(order, lambda n: item_of(items, n)))
+
+
+@algorithm
+def _sorted_numbers(values: Array, reverse: bool) -> Array:
+    """Equal numbers can be told apart only if they are zeros, so only those keep their order."""
+    ordered = call(np.sort, values)
+    if reverse:
+        ordered = nests.copy(ordered[::-1])
+    if values.dtype.kind == "f":
+        position = as_index(np.sum(values > 0 if reverse else values < 0))
+        for n in range(values.sizes[0]):
+            if values.load(n) == 0:
+                ordered.store([position], values.load(n))
+                position += 1
+    return ordered
 
 
 def _require_ordered(key: object) -> None:

@@ -439,3 +439,14 @@ def test_lists_of_any_length_are_ordered():
 
     vectors = [1, 2, 1, 2], [1, 2, 1, 3, 0], [5, 2, 1, 2], [1, 1]
     check(f, *[(np.array(x), n) for x in vectors for n in (0, 2, 3)], dynamic=True)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_sorting_numbers_keeps_the_order_of_zeros(reverse):
+    def f(x):
+        values = [v for v in x.tolist() if v != 7]
+        ordered = sorted(values, reverse=reverse)
+        ordered.append(values[0])
+        return ordered, values
+
+    check(f, (np.array([0.0, 2.0, -0.0, -1.0, 7.0, 0.0, -0.0, -0.0] * 5),), (np.array([3, 7, -1]),))
