@@ -22,7 +22,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, behind, collect, is_users_iterator, names_in
 from malt.tracing.control.operators import TracingOperators
 from malt.tracing.control.resuming import cursor_of
-from malt.tracing.control.truth import negation
+from malt.tracing.control.truth import matches, negation
 from malt.tracing.core.context import check
 from malt.tracing.core.scalar import Condition
 from malt.tracing.values.cursors import Cursor, Step
@@ -252,7 +252,7 @@ def _groupby(iterable: Any, key: Any = None) -> Iterator[object]:
     label = item if key is None else key(item)
     is_waiting, is_head, number = True, True, 0
 
-    def continues(target: object) -> bool:
+    def continues(target: object) -> Condition:
         """Whether an item is waiting, or can be fetched, that belongs to this group."""
         nonlocal item, label, is_waiting, is_head
         if not is_waiting:
@@ -260,7 +260,7 @@ def _groupby(iterable: Any, key: Any = None) -> Iterator[object]:
             more, fetched, _ = iterable.step()
             if more:
                 item, label, is_waiting = fetched, fetched if key is None else key(fetched), True
-        return is_waiting and (is_head or bool(target == label))
+        return is_waiting and (is_head or matches(label, target))
 
     def group(own: int, target: object) -> Iterator[object]:
         nonlocal is_waiting

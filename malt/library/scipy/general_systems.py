@@ -19,11 +19,12 @@ from malt.library.numpy.linalg import lapack, linear_systems
 from malt.library.numpy.linalg.products import matmul
 from malt.library.scipy.linalg import TRANSPOSITIONS, operands
 from malt.tracing.control.calls import call
+from malt.tracing.control.truth import negation
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
-from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, select, static
+from malt.tracing.core.scalar import Condition, Scalar, Size, as_scalar, cast, select, static
 
 _DEGREE, _REACH = 13, 5.37
 """The Padé approximant of this degree is exact to rounding up to this norm (Higham, 2005)."""
@@ -95,9 +96,13 @@ def _lu_solve(
 
 
 @algorithm
-def _squared(matrix: Array, times: Size) -> Array:
-    for _ in range(times):
+def _squared(matrix: Array, times: Size, exponents: Array, is_triangular: Condition) -> Array:
+    """The diagonal of a triangular matrix is known, so its errors need not be squared too."""
+    for done in range(1, times + 1):
         matrix = nests.copy(matrix @ matrix)
+        if is_triangular:
+            for n in range(exponents.sizes[0]):
+                matrix.store([n, n], np.exp(exponents.load(n) * np.ldexp(1.0, done - times)))
     return matrix
 
 
@@ -126,7 +131,9 @@ def _exponential(A: ArrayLike) -> Array:
         return low + matmul(powers[3], high)
 
     even, odd = as_array(polynomial(weights[::2])), matmul(scaled, polynomial(weights[1::2]))
-    return _squared(nests.copy(linear_systems.solve(even - odd, even + odd)), times)
+    start = nests.copy(linear_systems.solve(even - odd, even + odd))
+    is_full = is_differentiating() or np.any(np.tril(matrix, -1)) & np.any(np.triu(matrix, 1))
+    return _squared(start, times, as_array(np.diagonal(matrix)), negation(is_full))
 
 
 @once_imported("scipy.linalg._basic")

@@ -67,8 +67,8 @@ _SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "gammainc": (None, lambda y, a, x: _gamma_density(a, x)),
     "gammaincc": (None, lambda y, a, x: -_gamma_density(a, x)),
     "betainc": (None, None, _beta_density),
-    "ellipk": (lambda y, m: (special("ellipe", m) / (1 - m) - y) / (2 * m),),
-    "ellipe": (lambda y, m: (y - special("ellipk", m)) / (2 * m),),
+    "ellipk": (lambda y, m: special("elliprd", 0.0, 1.0, 1 - m) / 6,),
+    "ellipe": (lambda y, m: -special("elliprd", 0.0, 1 - m, 1.0) / 6,),
 }
 
 

@@ -40,6 +40,7 @@ from malt.tracing.core.scalar import Condition, maximum
 from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
 from malt.tracing.values.cursors import Cursor
+from malt.tracing.values.exceptions import Handled
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import Snapshot, referents
 from malt.tracing.values.union import Union
@@ -177,7 +178,7 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
     here = functools.partial(form.whole, items, *parts)
     if state(Requests).is_dry or not requests.is_allowed():
         return here()
-    if code is None or _is_short(items):
+    if code is None or _is_short(items) or state(Handled):  # which a bare `raise` would need
         return here()
     if not policy.role.has_learned and code not in policy.asking:
         return _watched(code, here)

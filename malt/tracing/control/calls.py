@@ -41,7 +41,7 @@ from malt.tracing.control.iteration import (
     is_users_iterator,
     pulled,
 )
-from malt.tracing.control.memoised import remembered
+from malt.tracing.control.memoised import manage, remembered
 from malt.tracing.control.unrolling import require_fresh
 from malt.tracing.core import callers
 from malt.tracing.core.context import (
@@ -89,7 +89,7 @@ class _Asked:
 
 def call(function: Any, /, *args: object, **kwargs: object) -> Any:
     if any(isinstance(each, keywords.Keywords) for each in kwargs.values()):
-        kwargs = keywords.spread(function, args, kwargs, _with_traced_defaults)
+        return keywords.call(function, args, kwargs, _with_traced_defaults)
     if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
         return interpreter.call(function, args, kwargs)
     if len(args) == 1 and isinstance(args[0], Generator) and not kwargs:
@@ -184,6 +184,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
         return remembered(function, args, kwargs, run)
+    if isinstance(owner, functools._lru_cache_wrapper) and not args:
+        return manage(function)
     if jitted.is_jitted(function):
         inline = functools.partial(call, function.py_func, *args, **kwargs)
         return jitted.call(function, args, kwargs, inline)

@@ -12,7 +12,7 @@ from typing import Any
 
 from malt.errors import CompileError
 from malt.signature import objects
-from malt.tracing.boundary import purity, requests
+from malt.tracing.boundary import insides, purity, requests
 from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.control import lending
 from malt.tracing.control.branches import branch
@@ -136,6 +136,7 @@ def hand_over(
 ) -> Any:
     if manner.why:
         requests.note(manner.why)
+    insides.note_handed_over((tuple(args), tuple(kwargs.values())))
     given = _Arguments(reading)
     if not isinstance(function, Staged) and objects.has_hidden_state(function):
         function = remote.constant(function)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.ir.types import Atom
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
@@ -103,10 +104,26 @@ def operate(name: str, *operands: object) -> Any:
     learns = None if name in ("setitem", "delitem") else (name, position)
     manner = Manner(_why(*operands), is_operator=True, watches=True, learns=learns)
     lending.flush()
-    result = hand_over(
+    if is_in_place and isinstance(operands[0], Array):
+        return _update_array(function, operands[0], operands[1], manner)
+    return hand_over(
         function, operands, {}, manner, Reading.NOTHING if keeps else Reading.CONTAINERS
     )
-    return operands[0] if is_in_place and isinstance(operands[0], Array) else result
+
+
+def _update_array(function: Any, array: Array, other: object, manner: Manner) -> object:
+    """NumPy may leave it to the other operand, such as a sparse matrix, to make a new object."""
+    manner = replace(manner, answers=[inputs.fixed(_END)], learns=None)
+    result = hand_over(_unless_same, (function, array, other), {}, manner, Reading.CONTAINERS)
+    if isinstance(other, Remote) and other._reference.cls is not None:
+        return split_unions(lambda each: array if each is _END else each, result)
+    message = "this operand makes a new object instead of changing the array\nwrite `x = x + y`"
+    check(split_unions(lambda each: each is _END, result), CompileError, message)
+    return array
+
+
+def _unless_same(function: Any, array: np.ndarray, other: object) -> object:
+    return _END if (result := function(array, other)) is array else result
 
 
 def _by_own_code(name: str, owner: object, /, *args: object, **kwargs: object) -> Any:

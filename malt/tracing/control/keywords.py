@@ -11,7 +11,7 @@ from typing import Any
 
 from malt.tracing.control.branches import branch
 from malt.tracing.core.context import check, current
-from malt.tracing.core.scalar import Size, select
+from malt.tracing.core.scalar import is_number, select
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -39,27 +39,33 @@ def _parameters(function: Any, traced: Callable[[Any], Any]) -> list[inspect.Par
     return list(parameters)[bound:] if is_fixed else None
 
 
-def spread(
-    function: object, args: tuple[object, ...], kwargs: dict[str, object], traced: Any
-) -> dict[str, object]:
-    """The keywords of the call. `traced` gives a function of the user's as it runs in the trace."""
+def call(function: Any, args: tuple[object, ...], kwargs: dict[str, object], traced: Any) -> object:
+    """`traced` gives a function of the user's as it runs in the trace."""
     given = {key: each for key, each in kwargs.items() if not isinstance(each, Keywords)}
     tables = [each.items for each in kwargs.values() if isinstance(each, Keywords)]
-    parameters = _parameters(function, traced) if len(tables) == 1 else None
-    if parameters is None:
-        return functools.reduce(lambda found, table: dict(**found, **table), tables, given)
+    run = functools.partial(current().control.call, function, *args)
+    if (parameters := _parameters(function, traced) if len(tables) == 1 else None) is None:
+        return run(**functools.reduce(lambda found, table: dict(**found, **table), tables, given))
     (table,), name = tables, getattr(function, "__qualname__", "")
-    taken: Size = 0
-    for each in parameters[len(args) :]:
-        if each.name in given:
-            continue
-        is_there = table.has(each.name)
-        if each.default is each.empty:
-            check(is_there, TypeError, f"{name}() missing a required argument: '{each.name}'")
-            given[each.name] = table[each.name]
-        else:
-            given[each.name] = branch(is_there, lambda: table[each.name], lambda: each.default)
-        taken += select(is_there, 1, 0)
+    open_ones = [each for each in parameters[len(args) :] if each.name not in given]
+    taken = sum(select(table.has(each.name), 1, 0) for each in open_ones)
     is_used_up = taken == current().control.call(len, table)
     check(is_used_up, TypeError, f"{name}() got an unexpected keyword argument")
-    return given
+
+    def fill(pending: list[inspect.Parameter], found: dict[str, object]) -> object:
+        if not pending:
+            return run(**found)
+        (key, default), rest = (pending[0].name, pending[0].default), pending[1:]
+        if default is inspect.Parameter.empty:
+            check(table.has(key), TypeError, f"{name}() missing a required argument: '{key}'")
+            return fill(rest, {**found, key: table[key]})
+        if is_number(default) or isinstance(default, str | None):
+            value = branch(table.has(key), lambda: table[key], lambda: default)
+            return fill(rest, {**found, key: value})
+        return branch(  # it may be a mark, as for a `default_factory`
+            table.has(key),
+            lambda: fill(rest, {**found, key: table[key]}),
+            lambda: fill(rest, found),
+        )
+
+    return fill(open_ones, given)

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from malt.errors import Location
@@ -111,7 +111,7 @@ def _slot_of(node: Any, key: Any) -> object:
 
 
 class _GivenAway(list[object]):
-    """What the functions of the current dry trace return."""
+    """What the functions of the current dry trace return or raise."""
 
 
 def give_away(result: object) -> None:
@@ -131,6 +131,7 @@ class _Survey(Try):
         return False
 
     def take(self, error: object, lines: object) -> None:
+        give_away(error)
         values, restructured = self._snapshot.changes()
         scope = Scope(self._outlives, self._snapshot.is_old)
         self.note({} if restructured else heap.kinds_of(values, scope), restructured)
@@ -185,6 +186,7 @@ class Loan:
         found = [*self._restructured, *filter(objects.is_mutable, self._results)]
         found += [copy.value for copy, changed in changes() if changed is None]
         found += [x for x in map(self._node, self._slots) if isinstance(x, objects.Stateful)]
+        found += self._given_twice()
         for each in self._reached:
             is_own = isinstance(each, objects.Stateful) and id(each) not in state(Copies)
             is_unshared = isinstance(each, RandomSource) and not each.is_shared
@@ -194,6 +196,23 @@ class Loan:
             found += [x for x in walk.reachable(tuple(self._kind(slot).constants())) if _is_kept(x)]
             found += [each.sample for each in _parts(self._kind(slot)) if _is_traced_only(each)]
         return found
+
+    def _given_twice(self) -> list[object]:
+        """The code's own objects that would be copied into the caller's, and again for the loan."""
+
+        def own(value: object) -> Iterable[object]:
+            return () if id(value) in state(Copies) else referents(value)
+
+        stored = tuple(x for _, changed in changes() for x in (changed or {}).values())
+        used = {*map(id, map(self._node, self._slots)), *map(id, walk.reachable(self._values, own))}
+        found = filter(objects.is_mutable, walk.reachable(stored, own))
+        return [
+            each
+            for each in found
+            if id(each) in used
+            and id(each) not in state(Copies)
+            and type(each) is not types.CellType
+        ]
 
     def prepare(self) -> bool:
         """Host what has to be. Gives false if there is no way."""

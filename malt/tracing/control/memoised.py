@@ -2,27 +2,35 @@
 
 The interpreter makes the call, and so uses the cache, wherever that could show: the function has an
 effect, reads data from outside, or gives something mutable. Any other is compiled with its caller.
-One that calls itself at run time has a table instead, which lasts for one compiled call.
+One that is local, or calls itself at run time, has a table instead, which lasts for one call.
 """
 
 from __future__ import annotations
 
 import inspect
+import re
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
+
+import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn, region
-from malt.ir.walk import equations
+from malt.ir.types import is_handle
+from malt.ir.walk import equations, regions
+from malt.rewriter.operators import Operators
 from malt.signature import objects
 from malt.tracing.boundary import requests
 from malt.tracing.control.branches import branch
+from malt.tracing.control.iteration import Range, Stream
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import TraceAgain, current, refuse, state
+from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
 from malt.tracing.values.copies import is_local
 from malt.tracing.values.snapshot import Memos, Roots, Snapshot
+from malt.tracing.values.strings import Str
 
 
 class _Results(dict[Hashable, object]):
@@ -94,42 +102,91 @@ def remembered(
             has_assigned = any(before.changes())
     finally:
         state(_Running).pop()
-    has_effects = any(map(_has_effect, equations(region([], eqns[start:], []))))
-    why = (
-        f"`{function.__name__}` is cached, and it prints or draws random numbers",
-        "keep its results in an array or a dict of your own",
-    )
-    if is_outermost and requests.is_allowed() and not is_local(function.__wrapped__):
-        is_shared = any(map(_may_change, walk.reachable((result, *given))))
-        if has_effects or has_assigned or is_shared or _reads_data(function, set()):
-            trace.policy.interpreted[function] = why
-            raise TraceAgain
-    if has_effects:
-        refuse(*why)
+    inside = list(equations(region([], eqns[start:], [])))
+    has_effects = any(map(_has_effect, inside))
+    is_shared = any(map(_may_change, walk.reachable((result, *given))))
+    is_pure = not (has_effects or has_assigned or is_shared or _uses_outer_memory(inside, given))
+    if is_outermost and not (is_pure and not _reads_data(function, set())):
+        _use_a_cache(function, has_effects or has_assigned)
     is_fixed = len(eqns) == start and not walk.holds_staged(result)
     if is_constant and is_fixed and not walk.holds_mutable(result):
         state(_Results)[function, args] = result
     return result
 
 
+def _use_a_cache(function: Any, has_effects: bool) -> None:
+    """Its own, or else a table. Without either, only a function that has no effects will do."""
+    trace, wrapped = current(), function.__wrapped__
+    why = (
+        f"`{function.__name__}` is cached, and it has effects, such as printing or drawing",
+        "keep its results in an array or a dict of your own",
+    )
+    is_bounded = function.cache_parameters()["maxsize"] is not None
+    if not is_local(wrapped) and requests.is_allowed():
+        trace.policy.interpreted[function] = why
+        raise TraceAgain
+    if is_local(wrapped) and not (has_effects and is_bounded):
+        if wrapped.__code__ not in trace.policy.memoised:
+            trace.policy.memoised[wrapped.__code__] = None
+            raise TraceAgain
+    if has_effects:
+        refuse(*why)
+
+
+def manage(method: Any) -> object:
+    """Call `cache_clear` or `cache_info`."""
+    function = method.__self__
+    if method.__name__ == "cache_clear":
+        state(_Results).clear()
+        if (table := state(Memos).get(id(function))) is not None:
+            current().control.call(table.clear)  # type: ignore[attr-defined]
+    if not is_local(function.__wrapped__):
+        return current().control.interpreter.call(method, (), {})
+    if method.__name__ != "cache_clear":
+        refuse(f"`{method.__name__}` of a local function is not supported", "make it a global one")
+    return None
+
+
 def _has_effect(eqn: JaxprEqn) -> bool:
-    return eqn.primitive is p.send or "numpy.random" in eqn.params.get("symbol", "")
+    is_drawing = eqn.primitive is p.extern and re.search("random|clock", eqn.params["symbol"])
+    return eqn.primitive is p.send or bool(is_drawing)
+
+
+def _uses_outer_memory(eqns: list[JaxprEqn], args: tuple[object, ...]) -> bool:
+    """As the state of a random generator is. The strings among the arguments do not count."""
+    made = {var for eqn in eqns for var in eqn.outvars}
+    made |= {var for eqn in eqns for inner in regions(eqn) for var in inner.invars}
+    made |= {each.codes.buffer for each in walk.reachable(args) if isinstance(each, Str)}
+    return any(is_handle(atom) and atom not in made for eqn in eqns for atom in eqn.invars)
 
 
 def _may_change(value: object) -> bool:
-    return isinstance(value, Array) or objects.is_mutable(value) or objects.is_on_heap(value)
+    is_object = objects.is_mutable(value) or objects.is_on_heap(value)
+    return (
+        is_object or isinstance(value, Array | Iterator | Stream) and not isinstance(value, Range)
+    )
 
 
-def _reads_data(function: Any, seen: set[object]) -> bool:
-    """Whether it names a variable from outside that holds no code, or calls a helper that does."""
-    function = inspect.unwrap(function)
-    if function in seen or not isinstance(function, types.FunctionType):
+def _names(code: types.CodeType) -> set[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*map(_names, inner))
+
+
+def _reads_data(value: Any, seen: set[int]) -> bool:
+    """Whether it is data, or code of the user's that names some."""
+    if isinstance(value, types.ModuleType | type):
+        return not objects.is_library(getattr(value, "__module__", value.__name__))
+    if not callable(value) or isinstance(value, Staged) or objects.is_mutable(value):
+        return True
+    function = inspect.unwrap(value)
+    if id(function) in seen or not isinstance(function, types.FunctionType):
         return False
-    seen.add(function)
+    seen.add(id(function))
     if not objects.is_user_function(function):
         return False
-    named = inspect.getclosurevars(function)
-    values = [
-        x for x in (*named.globals.values(), *named.nonlocals.values()) if not inspect.ismodule(x)
-    ]
-    return any(not callable(each) or _reads_data(each, seen) for each in values)
+    namespace = getattr(function.__globals__, "real", function.__globals__)
+    named = [namespace[name] for name in _names(function.__code__) & namespace.keys()]
+    named += [x for cell in function.__closure__ or () for x in objects.slots(cell).values()]
+    named += filter(walk.holds_mutable, function.__defaults__ or ())
+    named += (x for x in function.__defaults__ or () if isinstance(x, np.ndarray))
+    return any(not isinstance(x, Operators) and _reads_data(x, seen) for x in named)

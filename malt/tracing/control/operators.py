@@ -194,7 +194,7 @@ class TracingOperators(Operators):
         if isinstance(mapping, Union) and interpreter.holds_remote(mapping):
             mapping = interpreter.call(dict, [mapping], {})
         if isinstance(mapping, Collection):
-            return {f"**{id(mapping)}": Keywords(mapping)}
+            return {f"**{id(mapping)}": Keywords(mapping.copy())}  # a later argument may change it
         if not isinstance(mapping, Remote):
             return mapping
         return {f"**{id(mapping)}": Spread(mapping._reference)}

@@ -21,6 +21,7 @@ from malt.tracing.core.scalar import (
     Scalar,
     known,
 )
+from malt.tracing.values import walk
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.lists import GrowableList, make_growable
 from malt.tracing.values.snapshot import OpenSnapshots
@@ -110,6 +111,8 @@ def spare(items: list[object], trips: int, size: int) -> None:
     if not is_too_much or trace.policy.unrolls_short_loops or trace.jax.is_nested:
         return
     if trace.options.standalone or trace.is_captured or isinstance(items, GrowableList):
+        return
+    if not walk.holds_staged(items):  # constants may fold to what no machine word holds
         return
     state(loops.LoopSites).has_spared_a_short_loop = True
     if id(items) not in state(Copies):

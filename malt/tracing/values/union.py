@@ -11,7 +11,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
-from malt.tracing.values.remote import Remote
+from malt.tracing.values.remote import Remote, is_asked_by_the_program
 
 T = TypeVar("T")
 _MOST_PAIRS = 256
@@ -38,7 +38,7 @@ class Union(Operand):
         return split_unions(function, *operands)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and not (name == "__name__" and is_asked_by_the_program()):
             raise AttributeError(name)
         call, read = current().control.call, current().control.read
         owners = [each for each in self._options if each is not None and each is not UNBOUND]

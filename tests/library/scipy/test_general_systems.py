@@ -49,6 +49,7 @@ def test_lu():
 def test_exponential():
     calls = [(A * scale,) for scale in (0, 1e-3, 1, 20)]
     calls += [(A * 1j,), (sample((3, 3), int),), (np.ones((1, 1)),)]
+    calls += [(np.diag([-1e20, 1]),), (np.array([[1, 1e12], [0, -1]]),)]
     check(lambda a: scipy.linalg.expm(a), *calls, rtol=ROUNDING, nopython=True)
 
 

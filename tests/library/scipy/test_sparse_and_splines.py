@@ -54,8 +54,15 @@ def sets_an_item(a):
     a[0, 6] = a[4, 0] = a[1, 1] = 5.0
 
 
+def calls_a_method_unbound(a):
+    scipy.sparse.csr_array.setdiag(a, 9.0, 1)
+
+
+CHANGES = [replaces_data, sets_a_diagonal, sets_an_item, calls_a_method_unbound]
+
+
 @pytest.mark.filterwarnings("ignore")
-@sweep("change", [replaces_data, sets_a_diagonal, sets_an_item], quick=[sets_a_diagonal])
+@sweep("change", CHANGES, quick=[sets_a_diagonal])
 def test_a_matrix_that_the_interpreter_changes(change):
     def f(a, x):
         before = a @ x
@@ -64,6 +71,15 @@ def test_a_matrix_that_the_interpreter_changes(change):
 
     got = malt.compile(f)(scipy.sparse.csr_array(DENSE), sample(7))
     assert_same(got, f(scipy.sparse.csr_array(DENSE), sample(7)))
+
+
+def test_an_array_that_is_updated_by_a_matrix():
+    def f(dense, a):
+        dense += a
+        return dense
+
+    a = scipy.sparse.csr_array(DENSE)
+    assert_same(malt.compile(f)(np.ones((5, 7)), a), f(np.ones((5, 7)), a))
 
 
 def test_a_global_matrix_that_changes_between_calls():

@@ -1,7 +1,7 @@
 """`f(**row)` for the dicts of a long list, and loops that are too heavy to unroll."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 from oracle import check
@@ -14,6 +14,7 @@ class Stop:
     x: float
     y: float
     demand: int = 7
+    tags: list = field(default_factory=list)
 
 
 def scaled(x, y, *, demand=3):
@@ -27,7 +28,7 @@ def rows(last):
 @pytest.mark.slow
 def test_each_parameter_finds_its_key():
     def f(orders):
-        return [Stop(**order).demand + scaled(**order) for order in orders]
+        return [(Stop(**order), scaled(**order)) for order in orders]
 
     lasts = {"x": 1.0, "y": 2.0}, {"x": 1.0}, {"x": 1.0, "y": 2.0, "z": 3.0}
     check(f, *((rows(last),) for last in lasts), raises=TypeError, nopython=True)

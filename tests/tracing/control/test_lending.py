@@ -1,6 +1,7 @@
 """A function of the user's that a library calls back runs as machine code."""
 
 import heapq
+import json
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -195,3 +196,43 @@ def test_only_true_calls_are_reported():
     assert [each.line for each in compiled._variants.latest.python_lines] == [
         f.__code__.co_firstlineno + 1
     ]
+
+
+class Box:
+    def __init__(self, value):
+        self.value = value
+
+
+def stores_then_loops(box):
+    box.value = {"n": 0}
+    for v in json.loads("[1, 2, 3, 4, 5, 6]"):
+        box.value["n"] += v
+    return box.value["n"]
+
+
+def stores_then_calls_back(box):
+    inner = box.value = Box(0)
+
+    def gap(x):
+        inner.value += 1
+        return x * x - 2
+
+    scipy.optimize.brentq(gap, 0, 2)
+    return box.value.value
+
+
+def raises_an_object(box):
+    own = Box(0)
+    try:
+        for v in json.loads("[1, 2, 3, 4, 5, 6]"):
+            if v * 2 == 10:
+                raise ValueError(own)
+    except ValueError as error:
+        return error.args[0] is own
+    return None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [stores_then_loops, stores_then_calls_back, raises_an_object])
+def test_an_object_is_not_copied_twice(function):
+    check(function, lambda: (Box(None),))

@@ -1,8 +1,10 @@
 """A helper under `functools.cache` uses its cache wherever that could show."""
 
 import functools
+import random
 
 import numpy as np
+import pytest
 from oracle import check
 
 import malt
@@ -53,3 +55,44 @@ def test_a_function_of_numbers_alone_is_compiled():
         return n * n
 
     assert not check(lambda n: square(n), (3,)).stats.python_calls
+
+
+@functools.cache
+def noise(i):
+    return random.random()
+
+
+class Settings:
+    scale = 1
+
+
+@functools.cache
+def by_a_class(n):
+    return sum(Settings.scale for _ in range(n))
+
+
+def test_draws_and_classes_count_as_outside_state(monkeypatch):
+    compiled = malt.compile(lambda n: (noise(n) == noise(n), by_a_class(n)))
+    assert compiled(3) == (True, 3)
+    monkeypatch.setattr(Settings, "scale", 2)
+    assert compiled(3) == (True, 3)
+
+
+@pytest.mark.slow
+def test_a_local_function_has_a_table():
+    def f(n):
+        calls, factor = 0, 1
+
+        @functools.cache
+        def scaled(i):
+            nonlocal calls
+            calls += 1
+            return factor * i
+
+        total = sum(scaled(i % 3) for i in range(n))
+        factor = 5
+        old = scaled(2)
+        scaled.cache_clear()
+        return total, old, scaled(2), calls
+
+    check(f, (10,), nopython=True)
