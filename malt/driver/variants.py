@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from malt.driver import entries, frontend, progress
+from malt.driver.copying import Copying
 from malt.driver.function import Function
 from malt.driver.pipeline import Pipeline
 from malt.driver.stages import Stages
 from malt.driver.workshop import Parts
-from malt.errors import Location
+from malt.errors import CompileError, Location
 from malt.limits import deep_stack
 from malt.options import is_set
 from malt.runtime.entry import TRUSTED_PREFIX, Entry, Executable, make_entry
@@ -106,6 +107,7 @@ class Variants:
         self.front = self._slow_path
         """The head of the chain."""
         self._policy = policy or Policy(function.options.dynamic, workshop=self._new_workshop())
+        self._usual, self._copying = self._policy, Copying(is_needed=function.options.nopython)
         self._versions: dict[Hashable, list[_Version]] = {}
         self._installed: set[Hashable] = set()
         self._declined = weakref.WeakSet[_Version]()
@@ -145,7 +147,21 @@ class Variants:
         return entry(*inputs)
 
     def prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
+        if self._copying.is_wasted and self._policy.copies_data:
+            old = self._usual
+            self._policy = Policy(old.dynamic, role=old.role, workshop=old.workshop)
+            self._policy.columns, self._policy.copies_data = Columns.HOSTED, False
+        try:
+            return self._prepare(args, kwargs)
+        except CompileError:
+            if self._policy.copies_data:
+                raise
+        self._policy, self._copying.is_needed = self._usual, True
+        return self._prepare(args, kwargs)
+
+    def _prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
         function, arguments = self._function, Flattener(self._policy.columns)
+        start, seconds = time.perf_counter(), 0.0
         positional, named = function.binder.bind(args, kwargs)
         values = [*positional, *named.values()]
         if not function.is_plain:
@@ -158,6 +174,7 @@ class Variants:
         for version in versions:
             if (inputs := version.assumptions.match(arguments)) is not None:
                 versions.remove(version)
+                seconds = time.perf_counter() - start
                 break
         else:
             self._explain(positional, named, structures, arguments)
@@ -174,7 +191,7 @@ class Variants:
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         self._install(version, args, kwargs, values, structures)
         used = [inputs.objects[position] for position in version.traced.generators]
-        return version.entry, [
+        return self._copying.timed(version.entry, inputs.objects, seconds), [
             inputs.objects,
             generators.locks_of(used),
             *version.assumptions.passed(inputs.leaves),
@@ -205,7 +222,9 @@ class Variants:
             return
         function, last = self._function, self.latest.assumptions
         names = [each.name or "self" for each in function.arguments(positional, named)]
-        if self.latest.raised_flags != self._policy.raised_flags:
+        if not self._policy.copies_data and not self.latest.python_lines:
+            reason = "its calls spend their time on copying containers that it hardly uses"
+        elif self.latest.raised_flags != self._policy.raised_flags:
             reason = "NumPy is to raise for other floating-point errors"
         else:
             reason = recompilation.reason(names, self._structures, structures, last, arguments)

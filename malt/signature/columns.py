@@ -30,6 +30,7 @@ MAPPINGS = (dict, collections.defaultdict, collections.Counter, collections.Orde
 CONTAINERS = frozenset([list, set, collections.deque, *MAPPINGS])
 
 _MOST_OTHERS, _MOST_LENGTHS, _LONGEST_TUPLE, _DEEPEST = 48, 3, 16, 6
+_FEW = 16
 _FOR_EVER = 1 << 40
 """A count of references that never falls to 0."""
 
@@ -98,6 +99,10 @@ class Bulk:
         """By its identity, where each member is."""
         self.kept: list[object] = []
         """What must stay alive during the call."""
+        self.started = np.zeros(2, np.int64)
+        """Compiled code puts the monotonic clock here, once it has built the records."""
+        self.seconds_of_work = 0.0
+        """From then until it ends."""
         self._open: dict[Hashable, Group] = {}
         self._done = 0
 
@@ -108,7 +113,7 @@ class Bulk:
             self.places.copy(),
             self.kept.copy(),
         )
-        other._done = self._done
+        other._done, other.started = self._done, self.started
         return other
 
     @property
@@ -143,14 +148,25 @@ class Bulk:
         while waiting := [g for g in self.groups[self._done :] if len(g.before) < len(g.members)]:
             for group in waiting:
                 start, copy = len(group.before), dict if group.cls in MAPPINGS else list
+                if group.cls not in CONTAINERS and len(group.members) - start < _FEW:
+                    self._follow_links(group, is_copied)
                 group.before += map(
-                    copy if group.cls in CONTAINERS else objects.slots, group.members[start:]
+                    copy if group.cls in CONTAINERS else objects.slots,
+                    group.members[len(group.before) :],
                 )
                 for name, values in group.values(start).items():
                     writer.discover(values, (group.number, name), group.depth + 1)
         new, self._done, self._open = self.groups[self._done :], len(self.groups), {}
         described = tuple(map(writer.group, new))
-        return tuple(writer.others), described, writer.arrays
+        return tuple(writer.others), described, [self.started, *writer.arrays]
+
+    def _follow_links(self, group: Group, is_copied: Callable[[object], bool]) -> None:
+        """A chain would otherwise be found in as many rounds as it has links."""
+        while len(group.before) < len(group.members):
+            group.before.append(slots := objects.slots(group.members[len(group.before)]))
+            for value in slots.values():
+                if type(value) is group.cls and not is_copied(value):
+                    self.add(value, None)
 
 
 class _Writer:

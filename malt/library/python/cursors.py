@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from malt.errors import CompileError
 from malt.library.core import registry
 from malt.library.core.coercion import as_index
 from malt.rewriter.driver import converted
@@ -24,7 +25,7 @@ from malt.tracing.control.operators import TracingOperators
 from malt.tracing.control.resuming import cursor_of
 from malt.tracing.control.truth import matches, negation
 from malt.tracing.core.context import check
-from malt.tracing.core.scalar import Condition
+from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.values.cursors import Cursor, Step
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -244,6 +245,13 @@ def _compress(data: Any, selectors: Any) -> Iterator[object]:
             yield item
 
 
+def _is_same_group(label: Any, target: Any) -> Condition:
+    if is_number(label) and is_number(target):  # Python would ask whether the two are one object
+        is_sure = (label == label) | (target == target)
+        check(is_sure, CompileError, "two NaNs in a row cannot be grouped\nleave them out")
+    return matches(label, target)
+
+
 @_makes(itertools.groupby, 0)
 def _groupby(iterable: Any, key: Any = None) -> Iterator[object]:
     more, item, _ = iterable.step()
@@ -260,7 +268,7 @@ def _groupby(iterable: Any, key: Any = None) -> Iterator[object]:
             more, fetched, _ = iterable.step()
             if more:
                 item, label, is_waiting = fetched, fetched if key is None else key(fetched), True
-        return is_waiting and (is_head or matches(label, target))
+        return is_waiting and (is_head or _is_same_group(label, target))
 
     def group(own: int, target: object) -> Iterator[object]:
         nonlocal is_waiting

@@ -7,6 +7,7 @@ the call ends. Their addresses go into an array of the caller's, by which it kno
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.builder import Block
-from malt.ir.types import RECORD, Handle, literal
+from malt.ir.types import RECORD, Handle, literal, scalar
 from malt.ir.walk import keep_quiet
 from malt.signature import objects
 from malt.signature.columns import CONTAINERS, MAPPINGS, Column, Description, Option
@@ -32,6 +33,7 @@ from malt.tracing.values.references import Heap, handle_of, key_of
 from malt.tracing.values.strings import Char, Str
 from malt.tracing.values.tuples import StoredTuple
 
+_INT32 = np.dtype(np.int32)
 _Read = Callable[[Size], Any]
 """Gives the value at a position of a column."""
 
@@ -54,6 +56,7 @@ class Imports:
     members: list[tuple[object, int, Size]] = field(default_factory=list)
     """The stand-ins that copied objects hold, each with its group and its position there."""
     has_arrays: bool = False
+    _started: Any = None
     _emitted: list[Any] = field(default_factory=list)
 
     def key_for(self, number: int, cls: type) -> Hashable:
@@ -79,7 +82,7 @@ class Imports:
         """`take` gives the stand-in of each array in turn."""
         chosen = current().policy.on_heap = current().policy.on_heap or set()
         chosen.update([escapes.CALLERS, escapes.CONTAINERS])
-        reading = _Reading(self, others, take)
+        self._started, reading = take(), _Reading(self, others, take)
         for cls, setting, columns in groups:
             chosen.update(() if cls in CONTAINERS else [cls])
             key, addresses = self.key_for(len(self.groups), cls), take()
@@ -103,6 +106,8 @@ class Imports:
                 found = self.groups[number].records.storage.get(position)
                 state(Heap).handles[id(stand_in)] = stand_in, handle_of(found)
             self._keep()
+            clock = [literal(time.CLOCK_MONOTONIC, _INT32), self._started.buffer]
+            builder.emit(p.extern, clock, [scalar(_INT32)], symbol="/:clock_gettime", writes=(1,))
         keep_quiet(block.eqns)
         builder.adopt(block.eqns)
         self._emitted = block.eqns
@@ -128,7 +133,11 @@ class Imports:
         ]
 
         def update(delivery: Delivery) -> None:
-            groups = delivery.outside.bulk.groups  # type: ignore[attr-defined]
+            bulk = delivery.outside.bulk  # type: ignore[attr-defined]
+            groups, (seconds, nanoseconds) = bulk.groups, bulk.started.tolist()
+            bulk.seconds_of_work = (
+                time.clock_gettime(time.CLOCK_MONOTONIC) - seconds - nanoseconds / 1e9
+            )
             for group in groups:
                 delivery.records.update(zip(group.addresses.tolist(), group.members))
             for number, read in written:

@@ -176,7 +176,7 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
     """Trace a loop here, or have it compiled when it is reached."""
     policy = current().policy
     here = functools.partial(form.whole, items, *parts)
-    if state(Requests).is_dry or not requests.is_allowed():
+    if state(Requests).is_dry or not policy.copies_data or not requests.is_allowed():
         return here()
     if code is None or _is_short(items) or state(Handled):  # which a bare `raise` would need
         return here()

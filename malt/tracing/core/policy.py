@@ -77,6 +77,8 @@ class Policy:
     asking: dict[Hashable, bool] = field(default_factory=dict)
     """The loops that have the interpreter do what compiled code could, if it knew the types; each
     with whether it is too large to peel."""
+    copies_data: bool = True
+    """If not, no loop is lent either, as that would copy the caller's containers after all."""
     hides_insides: bool = False
     """Whether the interpreter may replace the arrays inside the objects of other libraries."""
     interpreted: dict[Hashable, tuple[str, str]] = field(default_factory=dict)

@@ -353,6 +353,6 @@ def test_groupby():
         return [key for key, _ in it.groupby(sorted(x.tolist()), abs)]
 
     calls = (np.array([1.0, 1.0, 2.0, 3.0, 3.0, 1.0]),), (np.zeros(0),), (np.ones(1),)
-    check(runs, *calls, (np.array([np.nan, np.nan, 1.0]),), nopython=True, dynamic=True)
+    check(runs, *calls, (np.array([np.nan, 1.0, np.nan]),), nopython=True, dynamic=True)
     check(heads, *calls, nopython=True, dynamic=True)
     check(keys, *calls, nopython=True, dynamic=True)
