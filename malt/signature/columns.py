@@ -11,7 +11,8 @@ from __future__ import annotations
 import collections
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import types
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -140,40 +141,48 @@ class Bulk:
             group.members.append(value)
         return self.places[id(value)]
 
+    def add_all(self, values: list[Any], place: Hashable, depth: int) -> None:
+        """New ones of one class. They share a group, unless each has a setting of its own."""
+        if values and type(values[0]) not in (collections.defaultdict, collections.deque):
+            group, first = self.add(values[0], place, depth)
+            places = zip(itertools.repeat(group), itertools.count(first + 1))
+            self.places.update(zip(map(id, values[1:]), places))
+            group.members += values[1:]
+        else:
+            for value in values:
+                self.add(value, place, depth)
+
     def finish(
-        self, is_copied: Callable[[object], bool], flatten: Callable[[object], Hashable]
+        self, copied: Container[int], flatten: Callable[[object], Hashable]
     ) -> tuple[tuple[Hashable, ...], tuple[Description, ...], list[np.ndarray]]:
         """For the new groups: the structures of their other values, themselves, and the arrays."""
-        writer = _Writer(self, is_copied, flatten)
+        writer = _Writer(self, copied, flatten)
         while waiting := [g for g in self.groups[self._done :] if len(g.before) < len(g.members)]:
             for group in waiting:
-                start, copy = len(group.before), dict if group.cls in MAPPINGS else list
+                start = len(group.before)
                 if group.cls not in CONTAINERS and len(group.members) - start < _FEW:
-                    self._follow_links(group, is_copied)
-                group.before += map(
-                    copy if group.cls in CONTAINERS else objects.slots,
-                    group.members[len(group.before) :],
-                )
+                    self._follow_links(group, copied)
+                group.before += _contents(group.cls, group.members[len(group.before) :])
                 for name, values in group.values(start).items():
                     writer.discover(values, (group.number, name), group.depth + 1)
         new, self._done, self._open = self.groups[self._done :], len(self.groups), {}
         described = tuple(map(writer.group, new))
         return tuple(writer.others), described, [self.started, *writer.arrays]
 
-    def _follow_links(self, group: Group, is_copied: Callable[[object], bool]) -> None:
+    def _follow_links(self, group: Group, copied: Container[int]) -> None:
         """A chain would otherwise be found in as many rounds as it has links."""
         while len(group.before) < len(group.members):
             group.before.append(slots := objects.slots(group.members[len(group.before)]))
             for value in slots.values():
-                if type(value) is group.cls and not is_copied(value):
+                if type(value) is group.cls and id(value) not in copied:
                     self.add(value, None)
 
 
 class _Writer:
     def __init__(
-        self, bulk: Bulk, is_copied: Callable[[object], bool], flatten: Callable[[object], Hashable]
+        self, bulk: Bulk, copied: Container[int], flatten: Callable[[object], Hashable]
     ) -> None:
-        self._bulk, self._is_copied, self._flatten = bulk, is_copied, flatten
+        self._bulk, self._copied, self._flatten = bulk, copied, flatten
         self.arrays: list[np.ndarray] = []
         self.others: list[Hashable] = []
         self._numbers: dict[int, int] = {}
@@ -188,10 +197,18 @@ class _Writer:
                 for position, part in enumerate(_parts(same)):
                     self.discover(part, (place, position), depth)
                 continue
-            for value in dict(zip(map(id, same), same)).values():
-                if can_be_member(cls) and not self._is_copied(value):
-                    self._bulk.add(value, place, depth)
-                elif _array_option(value) is None:
+            others = dict(zip(map(id, same), same))
+            if can_be_member(cls):
+                is_known = self._bulk.places.__contains__
+                new = [
+                    others[n]
+                    for n in itertools.filterfalse(is_known, others)
+                    if n not in self._copied
+                ]
+                self._bulk.add_all(new, place, depth)
+                others = {n: others[n] for n in filter(self._copied.__contains__, others)}
+            for value in others.values():
+                if _array_option(value) is None:
                     self._other(value)
 
     def _other(self, value: object) -> int:
@@ -248,7 +265,16 @@ class _Writer:
                 return "member", place[0].number
             return _array_option(value) or ("other", self._other(value))
 
-        return list(map(key, values))
+        def is_uniform(cls: type, same: list[Any]) -> bool:
+            if cls in NUMBERS or cls in (str, types.NoneType):
+                return True
+            places: list[Any] = list(map(self._bulk.places.get, map(id, same)))
+            return all(places) and len(set(map(operator.itemgetter(0), places))) == 1
+
+        if not all(itertools.starmap(is_uniform, by_class.items())):
+            return list(map(key, values))
+        keys = {cls: key(same[0]) for cls, same in by_class.items()}
+        return list(map(keys.__getitem__, map(type, values)))
 
     def _option(self, key: Any, values: list[Any]) -> Option:
         if key is str:
@@ -290,6 +316,13 @@ class _Writer:
         rows[:, Descriptor.SIZES :] = extents
         self._bulk.kept += [headers, arrays]
         return rows
+
+
+def _contents(cls: type, members: list[Any]) -> Iterable[Any]:
+    if cls in CONTAINERS:
+        return map(dict if cls in MAPPINGS else list, members)
+    is_plain = cls.__dictoffset__ and not objects.slot_descriptors(cls)
+    return map(dict, map(vars, members)) if is_plain else map(objects.slots, members)
 
 
 def _by(key: Callable[[Any], Hashable], values: list[Any]) -> dict[Any, list[Any]]:

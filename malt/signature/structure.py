@@ -176,7 +176,7 @@ class Flattener:
                 if not self.objects.bulk.has_new:
                     return structure
                 others, groups, arrays = self.objects.bulk.finish(
-                    lambda each: id(each) in self._positions, lambda each: self._flatten(each, True)
+                    self._positions, lambda each: self._flatten(each, True)
                 )
                 self.leaves += arrays
                 return ("bulk", structure, others, groups)

@@ -221,7 +221,8 @@ def note(why: tuple[str, str]) -> None:
     state(Requests).lines.setdefault(error.location, error)
     if not current().policy.calls_python and is_allowed():
         current().policy.calls_python = True
-        if current().catchers or state(Handled):  # which are now traced otherwise
+        handled = state(Handled)
+        if current().catchers or handled:  # which are now traced otherwise
             raise TraceAgain
 
 
