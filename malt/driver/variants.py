@@ -12,7 +12,7 @@ import warnings
 import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from malt.driver import entries, frontend, progress
@@ -37,6 +37,8 @@ from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy, Role
 
 _MAX_ENTRIES, _MOST_LENGTHS = 8, 2
+_MOST_LEAVES = 400
+"""A loop that is lent more than this leaves its containers with the interpreter."""
 _MAX_VERSIONS = 256
 """For arguments of one structure. Beyond this, the one that was used longest ago is dropped."""
 
@@ -148,16 +150,24 @@ class Variants:
 
     def prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
         if self._copying.is_wasted and self._policy.copies_data:
-            old = self._usual
-            self._policy = Policy(old.dynamic, role=old.role, workshop=old.workshop)
-            self._policy.columns, self._policy.copies_data = Columns.HOSTED, False
+            self._policy = self._without_copies()
         try:
             return self._prepare(args, kwargs)
         except CompileError:
-            if self._policy.copies_data:
+            if self._policy.copies_data and (
+                self._copying.is_needed or not self._policy.role.is_a_loop
+            ):
                 raise
-        self._policy, self._copying.is_needed = self._usual, True
+        # Each of the two ways stands in for the other, once.
+        self._policy = self._without_copies() if self._policy.copies_data else self._usual
+        self._copying.is_needed = True
         return self._prepare(args, kwargs)
+
+    def _without_copies(self) -> Policy:
+        role = replace(self._usual.role, has_learned=False)
+        policy = Policy(self._usual.dynamic, role=role, workshop=self._usual.workshop)
+        policy.columns, policy.copies_data = Columns.HOSTED, False
+        return policy
 
     def _prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
         function, arguments = self._function, Flattener(self._policy.columns)
@@ -167,6 +177,9 @@ class Variants:
         if not function.is_plain:
             values.append(function.python)
         structures = tuple(map(arguments.flatten, values))
+        if self._policy.role.is_a_loop and len(arguments.leaves) > _MOST_LEAVES:
+            self._policy.columns = Columns.HOSTED
+            structures = tuple(map((arguments := Flattener(Columns.HOSTED)).flatten, values))
         self._policy.raised_flags = flags = raised_flags()
         versions = self._versions.setdefault(
             (tuple(named), structures, flags, arguments.columns), []
@@ -202,6 +215,8 @@ class Variants:
         self._lengths.add(tuple(len(each) for each in copied if type(each) in CONTAINERS))
         if len(self._lengths) >= _MOST_LENGTHS and self._policy.columns is Columns.LARGE:
             self._policy.columns = Columns.MOST
+        elif len(self._lengths) > 2 * _MOST_LENGTHS and self.latest.python_lines:
+            self._policy.columns = Columns.HOSTED  # their items do not fit in columns
 
     def _trace(self, positional: tuple[object, ...], named: dict[str, object]) -> Traced:
         function, start = self._function, time.perf_counter()

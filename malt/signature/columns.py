@@ -297,7 +297,7 @@ class _Writer:
             return "ragged", self._column(list(itertools.chain.from_iterable(values)))
         elif key[0] != "other":
             parts = (list(map(operator.itemgetter(n), values)) for n in range(key[1]))
-            return "tuple", key[0], tuple(map(self._column, parts))
+            return "tuple", objects.lasting_tuple_class(key[0]), tuple(map(self._column, parts))
         return key
 
     def _handles(self, arrays: list[np.ndarray]) -> np.ndarray:

@@ -165,6 +165,19 @@ def fits_a_record(cls: type) -> bool:
     return not any(is_users_method(cls, name) for name in hooks)
 
 
+_ROWS: dict[Hashable, type] = {}
+
+
+def lasting_tuple_class(cls: type) -> type:
+    """pandas makes a new named tuple class for each loop over rows. The first stands for all."""
+    module = sys.modules.get(cls.__module__)
+    if not is_library(cls.__module__) or getattr(module, cls.__name__, None) is cls:
+        return cls
+    fields = getattr(cls, "_fields", None)
+    is_plain = fields is not None and cls.__bases__ == (tuple,)
+    return _ROWS.setdefault((cls.__module__, cls.__name__, fields), cls) if is_plain else cls
+
+
 def is_frozen(cls: type) -> bool:
     return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
 

@@ -217,7 +217,8 @@ class Flattener:
         if isinstance(value, tuple):
             if len(value) > _LONG and captured and all(type(item) in NUMBERS for item in value):
                 return ("constant", Constant(value))
-            return ("tuple", cls, tuple(self._flatten(item, captured) for item in value))
+            items = tuple(self._flatten(item, captured) for item in value)
+            return ("tuple", cls if cls is tuple else objects.lasting_tuple_class(cls), items)
         if objects.is_mutable(value) or cls in generators.CLASSES:
             if self.columns is Columns.HOSTED and can_be_hosted(value):
                 return self._reference(value)

@@ -29,6 +29,7 @@ from malt.tracing.control.unrolling import SHORT
 from malt.tracing.core.context import (
     Trace,
     TraceAgain,
+    UserGlobals,
     current,
     state,
     trusted,
@@ -178,7 +179,9 @@ def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
     here = functools.partial(form.whole, items, *parts)
     if state(Requests).is_dry or not policy.copies_data or not requests.is_allowed():
         return here()
-    if code is None or _is_short(items) or state(Handled):  # which a bare `raise` would need
+    if code is None or _is_short(items) or any(state(Handled)):  # which a bare `raise` would need
+        return here()
+    if form is WHILE and not isinstance(parts[0].__globals__, UserGlobals):  # type: ignore[attr-defined]
         return here()
     if not policy.role.has_learned and code not in policy.asking:
         return _watched(code, here)
@@ -295,7 +298,9 @@ def _after_one_trip(form: _Form, code: Hashable, items: object, parts: tuple[obj
 def _lend(form: _Form, code: Hashable, loan: Loan, has_learned: bool) -> object:
     trace, has_own_cells = current(), loan.has_own_cells
     is_watched = bool(trace.catchers) or not has_own_cells
-    role = Role(has_learned, has_own_cells, is_watched or trace.policy.role.is_watched_on_error)
+    role = Role(
+        True, has_learned, has_own_cells, is_watched or trace.policy.role.is_watched_on_error
+    )
     compiled = trace.policy.workshop.compiled(code, user_location(), role)
     manner = Manner(runs_the_program=True)
     return loan.lend(lambda values: ask(compiled, (_start, form, code, values), manner=manner))
@@ -305,7 +310,7 @@ def _start(form: _Form, code: Hashable, values: tuple[object, ...]) -> object:
     """The function that is compiled apart."""
     items, parts = values[0], values[1:]
     here = functools.partial(_whole, form, items, parts)
-    if current().policy.role.has_learned:
+    if current().policy.role.has_learned or not current().policy.copies_data:
         return here()
     if code not in current().policy.asking:
         return _watched(code, here)

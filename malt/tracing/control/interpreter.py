@@ -17,7 +17,7 @@ from malt.runtime import inputs
 from malt.runtime.inputs import Expected
 from malt.signature import objects
 from malt.signature.structure import TAKE_OUT
-from malt.tracing.boundary import insides, purity, requests
+from malt.tracing.boundary import insides, purity, requests, results
 from malt.tracing.boundary.requests import BOOLEAN, FLOAT, INTEGER, TEXT, Manner, Requests, ask
 from malt.tracing.control import lending
 from malt.tracing.control.handing import Reading, hand_over, is_users
@@ -219,6 +219,11 @@ def call(
     elif not is_native:
         lending.flush()
     reading = Reading.of(function)
+    shape = _shape_of_result(function, args, kwargs)
+    if isinstance(shape, list):
+        manner, shape = replace(manner, answers=shape, is_exact=True, learns=None), None
+    elif shape is not None:
+        manner = replace(manner, learns=None)
     if function is setattr or function is delattr or function is next:
         insides.note_possible_change()
     if not is_native and not _only_computes(function) and (place := user_location()):
@@ -250,7 +255,15 @@ def call(
         stars = tuple(isinstance(each, Spread) for each in args)
         function, args = _spreading, (function, stars, *args)
     args = [_all_items(each) if is_eager or name in _TAKING_ALL else each for each in args]
-    return hand_over(function, args, kwargs, manner, reading)
+    return results.as_shape(hand_over(function, args, kwargs, manner, reading), shape)
+
+
+def _shape_of_result(
+    function: object, args: Sequence[object], kwargs: Mapping[str, object]
+) -> results.Shape:
+    if method := method_of(function):
+        return results.of_method(method[0]._reference.cls, method[1], args, kwargs)
+    return None if isinstance(function, Staged) else results.of_function(function, args, kwargs)
 
 
 def _all_items(value: object) -> object:

@@ -40,7 +40,7 @@ from malt.tracing.values.remote import Remote
 from malt.tracing.values.union import split, split_unions
 from malt.tracing.values.walk import leaves
 
-_ITERATING = (functools.reduce, print, dataclasses.replace)
+_ITERATING = (functools.reduce, print)
 
 
 def invoke(
@@ -137,6 +137,8 @@ def _needs_the_interpreter(
         return False
     if function is getattr and len(values) == 2 and isinstance(values[1], str):
         return False
+    if function is dataclasses.replace:
+        return isinstance(values[0], Remote)
     if function is next or function in (min, max):
         return isinstance(values[0], Remote) and (function is next or len(values) == 1)
     is_builtin = isinstance(function, type | types.BuiltinFunctionType)

@@ -43,9 +43,10 @@ from malt.tracing.values.copies import Copies, is_local
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.mixed import Numbers
 from malt.tracing.values.random_source import RandomSource
-from malt.tracing.values.references import Heap
+from malt.tracing.values.references import Heap, Ref
 from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.snapshot import Slot, Snapshot, referents
+from malt.tracing.values.storage import StorageKind
 from malt.tracing.values.strings import is_string_kind
 from malt.tracing.values.terms import Term, Terms
 
@@ -149,18 +150,21 @@ class Loan:
         trace, asked = current(), state(Requests)
         self._values, was_dry, lines = tuple(values), asked.is_dry, set(asked.lines)
         self._reached = list(walk.reachable(self._values, referents))
-        asked.is_dry = True
+        asked.is_dry, stores = True, state(Heap).stores
         try:
             with Snapshot(values, dry_run) as self._snapshot, contextlib.ExitStack() as stack:
                 for each in Shared, Inlined, _GivenAway, Terms:
                     stack.enter_context(trace.without(each))
                 with catching(survey := _Survey(self._snapshot)):
                     path = trace_path(self._snapshot, dry_run)
-                self._results = [*filter(self._snapshot.is_old, state(_GivenAway))]
+                self._given_away = state(_GivenAway)
+                self._results = [*filter(self._snapshot.is_old, self._given_away)]
         finally:
             asked.is_dry = was_dry
+        self._has_stored = state(Heap).stores != stores
         survey.note(path.kinds, path.restructured)
         self.eqns, self._kinds = path.block.eqns, survey.kinds
+        self.result: Kind = path.kinds.get(RESULT, Never())
         self._restructured = list(survey.restructured.values())
         self._slots = [] if self._restructured else list(survey.kinds)
         self._guessed = asked.lines.keys() - lines - _unavoidable(self.eqns)
@@ -181,6 +185,14 @@ class Loan:
     def _kind(self, slot: Slot) -> Kind:
         return kinds.join(self._kinds[slot], kind_before(self._snapshot, slot))
 
+    @functools.cached_property
+    def _only_reads_data(self) -> bool:
+        """Whether copies of the lists, tables and records in memory will do."""
+        given = [part for kind in (self.result, *self._kinds.values()) for part in _parts(kind)]
+        is_leaked = any(isinstance(each, Ref | StorageKind) for each in given)
+        is_leaked |= any(map(objects.is_on_heap, self._given_away))
+        return not (self._has_stored or is_leaked or self._restructured or state(Heap).imported)
+
     def obstacles(self) -> list[object]:
         """What cannot be lent as a copy, or read back."""
         found = [*self._restructured, *filter(objects.is_mutable, self._results)]
@@ -190,7 +202,8 @@ class Loan:
         for each in self._reached:
             is_own = isinstance(each, objects.Stateful) and id(each) not in state(Copies)
             is_unshared = isinstance(each, RandomSource) and not each.is_shared
-            if is_own or is_unshared or objects.is_on_heap(each) or isinstance(each, Iterator):
+            is_data = (is_own or objects.is_on_heap(each)) and not self._only_reads_data
+            if is_data or is_unshared or isinstance(each, Iterator):
                 found.append(each)
         for slot in self._slots:
             found += [x for x in walk.reachable(tuple(self._kind(slot).constants())) if _is_kept(x)]

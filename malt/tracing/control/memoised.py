@@ -20,17 +20,21 @@ from malt.ir.jax_api import JaxprEqn, region
 from malt.ir.types import is_handle
 from malt.ir.walk import equations, regions
 from malt.rewriter.operators import Operators
+from malt.runtime import inputs
 from malt.signature import objects
-from malt.tracing.boundary import requests
+from malt.tracing.boundary import requests, results
+from malt.tracing.control import lending
 from malt.tracing.control.branches import branch
 from malt.tracing.control.iteration import Range, Stream
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import TraceAgain, current, refuse, state
+from malt.tracing.core.scalar import PYTHON_TYPES, is_number
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import walk
+from malt.tracing.values import kinds, walk
+from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.copies import is_local
 from malt.tracing.values.snapshot import Memos, Roots, Snapshot
-from malt.tracing.values.strings import Str
+from malt.tracing.values.strings import Characters, Str
 
 
 class _Results(dict[Hashable, object]):
@@ -81,7 +85,8 @@ def remembered(
     """`run()`, or what it gave before if that was a constant: recursion needs this to be quick."""
     trace, code = current(), getattr(function.__wrapped__, "__code__", None)
     if (why := trace.policy.interpreted.get(function)) is not None:
-        return trace.control.interpreter.call(function, args, kwargs, why)
+        shape = _shape_of_result(function, (*args, *kwargs.values()), run)
+        return results.as_shape(trace.control.interpreter.call(function, args, kwargs, why), shape)
     given, args = (*args, *kwargs.values()), (*args, kwargs) if kwargs else args
     if (table := state(Memos).get(id(function))) is not None:
         return _through(table, args, run, function.cache_parameters()["typed"])
@@ -114,6 +119,36 @@ def remembered(
     return result
 
 
+class _Shapes(dict[Hashable, results.Shape]):
+    """By function and types of arguments."""
+
+
+def _shape_of_result(function: Any, args: tuple[object, ...], run: Callable[[], object]) -> Any:
+    """What its own code would give, as a trace shows that is thrown away."""
+    if function not in current().policy.harmless_caches:  # the trace would guard what it changes
+        return None
+    if not all(is_number(each) or isinstance(each, str | Characters) for each in args):
+        return None
+    key = (
+        function,
+        *(each if isinstance(each, str) else getattr(each, "dtype", type(each)) for each in args),
+    )
+    if key not in state(_Shapes):
+        state(_Shapes)[key] = None  # for a call of itself
+        state(_Shapes)[key] = _shape(lending.Loan((run,), run).result)
+    return state(_Shapes)[key]
+
+
+def _shape(kind: Kind) -> results.Shape:
+    kind = kinds.loosened(kind)
+    if isinstance(kind, kinds.Record) and kind.cls is tuple:
+        return tuple(map(_shape, kind.items))
+    if not isinstance(kind, Number) or kind.dtype not in PYTHON_TYPES:
+        return None
+    # An equal argument of another type may have filled the cache.
+    return [inputs.number(each) for each in (PYTHON_TYPES[kind.dtype], kind.dtype.type)]
+
+
 def _use_a_cache(function: Any, has_effects: bool) -> None:
     """Its own, or else a table. Without either, only a function that has no effects will do."""
     trace, wrapped = current(), function.__wrapped__
@@ -124,6 +159,7 @@ def _use_a_cache(function: Any, has_effects: bool) -> None:
     is_bounded = function.cache_parameters()["maxsize"] is not None
     if not is_local(wrapped) and requests.is_allowed():
         trace.policy.interpreted[function] = why
+        trace.policy.harmless_caches |= set() if has_effects else {function}
         raise TraceAgain
     if is_local(wrapped) and not (has_effects and is_bounded):
         if wrapped.__code__ not in trace.policy.memoised:

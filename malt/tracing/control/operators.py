@@ -182,6 +182,8 @@ class TracingOperators(Operators):
     fitted = staticmethod(iteration.fitted)
 
     def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
+        if isinstance(args, iteration.Stream | Cursor) and function is zip:
+            args = iteration.collect(args)
         if function is zip and isinstance(args, GrowableList):
             return current().library.transposed(args)
         if isinstance(args, Union):

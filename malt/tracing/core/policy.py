@@ -20,6 +20,7 @@ _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
 class Role:
     """What the code that lends a loop knows, and the part that runs it may count on."""
 
+    is_a_loop: bool = False
     has_learned: bool = False
     """Whether the part expects the results that the interpreter has given so far."""
     has_own_cells: bool = False
@@ -70,6 +71,8 @@ class Policy:
     """The code that has turned out not to work as such."""
     memoised: dict[Hashable, object] = field(default_factory=dict)
     """The cached code that needs a table at run time, with its function if that is from outside."""
+    harmless_caches: set[Hashable] = field(default_factory=set)
+    """The cached functions that the interpreter calls, and that have no effects."""
     on_heap: set[Hashable] | None = field(default_factory=set)
     """The keys of the objects that are not to be copied; None if that has failed."""
     calls_python: bool = False

@@ -257,6 +257,7 @@ def write(node: object, name: Hashable, value: object) -> None:
     heap = state(Heap)
     heap.has_widened |= heap.has_imports and key_of(node) not in heap.written
     heap.written.add(key_of(node))
+    heap.stores += 1
     _store_attribute(node, name, value, is_first=False)
 
 

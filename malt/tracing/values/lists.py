@@ -167,6 +167,7 @@ class GrowableList(List, Staged, objects.Stateful):
         kind = stored_kind(value)
         storage = (before := self.storage).holding(kind)
         storage.put(position, value)
+        state(Heap).stores += 1
         # New storage is what marks a caller's list as changed, so that it is written back.
         if (
             storage is not before

@@ -89,6 +89,8 @@ class Heap:
     is_importing: bool = False
     """Whether the caller's objects are being built, which a round always does to the end."""
     has_widened: bool = False
+    stores: int = 0
+    """How often the trace has changed an attribute of a record, or an item of a list in memory."""
 
 
 class NextRound(TraceAgain):

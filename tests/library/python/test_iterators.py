@@ -356,3 +356,12 @@ def test_groupby():
     check(runs, *calls, (np.array([np.nan, 1.0, np.nan]),), nopython=True, dynamic=True)
     check(heads, *calls, nopython=True, dynamic=True)
     check(keys, *calls, nopython=True, dynamic=True)
+
+
+@pytest.mark.slow
+def test_a_generator_is_transposed():
+    def f(n):
+        numbers, squares = zip(*((i, 1.0 * i * i) for i in range(n)))
+        return sum(numbers), np.array(squares)
+
+    check(f, (5,), (3000,), nopython=True)

@@ -236,3 +236,58 @@ def raises_an_object(box):
 @pytest.mark.parametrize("function", [stores_then_loops, stores_then_calls_back, raises_an_object])
 def test_an_object_is_not_copied_twice(function):
     check(function, lambda: (Box(None),))
+
+
+@pytest.mark.slow
+def test_data_that_a_loop_only_reads_stays_in_machine_code():
+    def f(n):
+        weights, rows = [1.0 * i for i in range(n)], [np.zeros(2) for _ in range(n)]
+        total, scale = 0.0, json.loads("1.5")
+        for i in range(n):
+            total += scale * weights[i]
+            rows[i][1] = total
+        return total, sum(weights), rows
+
+    assert sum(check(f, (50,)).stats.python_calls.values()) < 5
+
+
+@pytest.mark.slow
+def test_data_that_a_loop_changes_is_changed():
+    def f(n):
+        weights, boxes = [1.0 * i for i in range(n)], [Box(0.0) for _ in range(n)]
+        scale, best = json.loads("1.5"), None
+        for i in range(n):
+            weights[i] *= scale
+        for i in range(n):
+            best = boxes[i] if scale * i < 9 else best
+        best.value = 7.0
+        return weights, [box.value for box in boxes]
+
+    check(f, (50,))
+
+
+@pytest.mark.slow
+def test_a_loop_that_cannot_be_compiled_for_what_it_has_learned():
+    def f(n):
+        total = 0.0
+        for i in range(n):
+            weights, _ = scipy.optimize.nnls(np.eye(2), np.ones(2) * i)
+            total += math.hypot(*weights) * weights[0]
+        return total
+
+    check(f, (9,), rtol=ROUNDING)
+
+
+@pytest.mark.slow
+def test_new_rows_of_pandas_compile_nothing():
+    def f(frame):
+        rows, total = list(frame.itertuples()), 0.0
+        for row in rows:
+            total += row.a * row.b
+        return total
+
+    frame = pytest.importorskip("pandas").DataFrame(sample((50, 2)), columns=["a", "b"])
+    stats = (compiled := malt.compile(f)).stats
+    compiled(frame)
+    before = stats.compilations + stats.cache_hits
+    assert compiled(frame) == f(frame) and stats.compilations + stats.cache_hits == before

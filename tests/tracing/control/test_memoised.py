@@ -96,3 +96,17 @@ def test_a_local_function_has_a_table():
         return total, old, scaled(2), calls
 
     check(f, (10,), nopython=True)
+
+
+def test_a_result_from_the_cache_keeps_its_type():
+    table = {"a": 2.0}
+
+    @functools.cache
+    def parts(name, n):
+        return table[name] * n, n + 1
+
+    def f(n):
+        x, count = parts("a", n)
+        return x * 2, count * 2
+
+    assert sum(check(f, (3,)).stats.python_calls.values()) == 1
