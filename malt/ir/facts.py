@@ -19,6 +19,8 @@ INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 MAX_SIZE = 2**56
 """No axis is longer: the caller checks arguments, and allocation checks new arrays."""
 
+_DEEPEST_CASES = 12
+"""A longer chain of choices is only a range, or each proof would walk all of it."""
 _SEARCH_STEPS = 60
 
 
@@ -28,6 +30,7 @@ class Facts(Forms[Var]):
         self._age: dict[Var, int] = {}
         self._range: dict[Var, tuple[int, int]] = {}
         self._cases: dict[Var, list[Form]] = {}
+        self._depths: dict[Var, int] = {}
         self._quotients: dict[Var, tuple[Form, int]] = {}
         self._bounds: dict[tuple[Var, bool], list[Form]] = {}
         self._assumed: list[list[Form]] = []
@@ -50,7 +53,10 @@ class Facts(Forms[Var]):
         """Record that a new variable always equals one of these."""
         ranges = [self.interval(case) for case in cases]
         self.limit(var, min(low for low, _ in ranges), max(high for _, high in ranges))
-        self._cases[var] = cases
+        depth = 1 + max((self._depths.get(x, 0) for case in cases for x in case.terms), default=0)
+        self._depths[var] = depth
+        if depth <= _DEEPEST_CASES:
+            self._cases[var] = cases
 
     def quotient(self, var: Var, dividend: Form, divisor: int) -> None:
         """Record that a new variable is `dividend // divisor`, for a positive divisor."""

@@ -10,11 +10,12 @@ from typing import Any
 
 from malt.errors import Location
 from malt.library.core.registry import implements, remote_method
-from malt.tracing.boundary import messages, requests
+from malt.tracing.boundary import insides, messages, requests
 from malt.tracing.boundary.requests import BOOLEAN, Manner, ask
 from malt.tracing.control import interpreter, lending
 from malt.tracing.control.branches import branch
 from malt.tracing.core.context import current, state, user_location
+from malt.tracing.core.scalar import Condition
 from malt.tracing.values import remote
 from malt.tracing.values.exceptions import Handled
 from malt.tracing.values.remote import Remote
@@ -67,6 +68,15 @@ def _log_to_root(place: Location | None, _: object, name: str, /, *args: Any, **
     log(place, logging.root, name, *args, **given)
 
 
+def _may_be_on(logger: Remote, name: str, level: Any) -> Condition:
+    """It is asked once for a whole call, if nothing in that could change the logger."""
+    if type(level) is int and insides.are_settings_steady():
+        test = functools.partial(_is_on, name=name, level=level)
+        return requests.ask_early(remote.constant(test), logger, [BOOLEAN])
+    manner = Manner(answers=[BOOLEAN], is_exact=True, is_operator=True)
+    return ask(_is_on, (logger, name, level), manner=manner)
+
+
 def _logging(name: str, write: Callable[..., object]) -> Callable[..., None]:
     def method(logger: Remote, /, *args: object, **kwargs: object) -> None:
         if kwargs.get("exc_info", name == "exception") is True and state(Handled):
@@ -83,10 +93,7 @@ def _logging(name: str, write: Callable[..., object]) -> Callable[..., None]:
             interpreter.show(bound, (logger, name, *args), kwargs, why)
 
         level = args[0] if name == "log" and args else _LEVELS[name]
-        test = Manner(answers=[BOOLEAN], is_exact=True, is_operator=True)
-        branch(
-            write is not log or ask(_is_on, (logger, name, level), manner=test), emit, lambda: None
-        )
+        branch(write is not log or _may_be_on(logger, name, level), emit, lambda: None)
 
     return method
 

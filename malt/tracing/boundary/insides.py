@@ -31,6 +31,12 @@ def read(owner: Remote) -> Mapping[str, Any]:
     return owner._reference.insides
 
 
+def are_settings_steady() -> bool:
+    """Whether the code may count on a library's settings staying as they are during a call."""
+    state(_Use).read.add(_Use)
+    return not current().policy.hides_insides
+
+
 def note_possible_change() -> None:
     state(_Use).may_change = True
 
@@ -42,6 +48,10 @@ def note_handed_over(values: object) -> None:
 
 def settle() -> None:
     use = state(_Use)
-    if use.read and (use.may_change or use.read & use.handed_over):
+    if (
+        not current().policy.hides_insides
+        and use.read
+        and (use.may_change or use.read & use.handed_over)
+    ):
         current().policy.hides_insides = True
         raise TraceAgain

@@ -7,7 +7,6 @@ the result.
 from __future__ import annotations
 
 import operator
-import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -115,7 +114,8 @@ def of_method(
 
 
 def of_function(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Shape:
-    if isinstance(function, types.MethodType):
-        return of_method(type(function.__self__), function.__name__, args, kwargs)
+    if args and getattr(function, "__qualname__", "").startswith("rv_"):  # a method, unbound
+        cls = args[0]._reference.cls if isinstance(args[0], Remote) else type(args[0])
+        return of_method(cls, function.__name__, args[1:], kwargs)
     rule = _RULES.get(purity.name_of(function))
     return rule(args, kwargs) if rule else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sized
 from typing import Any, NoReturn, TypeVar
@@ -13,6 +14,7 @@ from malt.tracing.control import loops, origins
 from malt.tracing.control.branches import branch
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.control.unrolling import (
+    MAX_ITEMS,
     SHORT,
     Body,
     Unrolling,
@@ -62,6 +64,8 @@ T = TypeVar("T")
 
 _MOST_COPIES, _ALWAYS = 256, 4
 """An inner comprehension that would make more copies of its code is a loop, unless it is tiny."""
+_COMBINING = (itertools.product, itertools.combinations, itertools.permutations)
+"""Python's iterators that have taken all their inputs when they are made."""
 RESIZED = "this loop changes the length of a list that it runs over\nuse `while` and an index"
 
 
@@ -474,6 +478,11 @@ def for_each(
             items.run(body, until, code, eager)
     elif isinstance(items, list) and (isinstance(items, GrowableList) or len(items) <= SHORT):
         over_list(items, body, until, code)
+    elif type(items) in _COMBINING and until is None:
+        require_fresh(items)
+        rows = List(itertools.islice(items, MAX_ITEMS))  # type: ignore[call-overload]
+        over_list(rows, body, until, code)
+        unrolled(items, body, until)  # type: ignore[arg-type]
     elif isinstance(items, str) and len(items) <= SHORT:
         unrolled(iter(items), body, until)
     elif (stream := indexed(items)) is not None:

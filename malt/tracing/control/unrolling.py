@@ -112,7 +112,8 @@ def spare(items: list[object], trips: int, size: int) -> None:
         return
     if trace.options.standalone or trace.is_captured or isinstance(items, GrowableList):
         return
-    if not walk.holds_staged(items):  # constants may fold to what no machine word holds
+    has_integers = not walk.holds_staged(items) and int in map(type, walk.reachable(items))
+    if has_integers and trips * size <= 4 * _MOST_UNROLLED:  # they may fold to wide constants
         return
     state(loops.LoopSites).has_spared_a_short_loop = True
     if id(items) not in state(Copies):

@@ -30,6 +30,7 @@ from malt.tracing.values.heap import plain_class, stored_kind
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
 from malt.tracing.values.storage import Storage, from_array, from_items
+from malt.tracing.values.strings import MOST_WORDS, StrKind
 from malt.tracing.values.walk import has_staged
 
 _LONG = 2000
@@ -331,7 +332,8 @@ def make_growable(node: object) -> bool:
     if type(node) is not List:
         return isinstance(node, GrowableList)
     items = list(node)
-    item = kinds.join(*map(stored_kind, items))
+    has_many_words = len({each for each in items if type(each) is str}) > MOST_WORDS
+    item = kinds.join(*([StrKind()] if has_many_words else []), *map(stored_kind, items))
     if isinstance(item, Number) and not has_staged(items):
         values = nests.constant(np.array(items, item.dtype))
         storage = from_array(values, item)

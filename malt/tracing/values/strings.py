@@ -26,6 +26,9 @@ from malt.tracing.values.basic_kinds import Kind, Number, Same, Scope, SelfDescr
 _OPERATORS = "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __radd__ __contains__".split()
 _SIZE = Number(INT, python=True, natural=True, counter=True)
 
+MOST_WORDS = 64
+"""A choice among more constant strings than this is a run-time string instead."""
+
 
 class Characters(Operand):
     """A stand-in for a `str`. The library has its operators and methods."""

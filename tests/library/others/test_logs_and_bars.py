@@ -81,3 +81,15 @@ def test_a_clock_needs_no_interpreter(name):
     compiled()
     before, middle, after = clock(), compiled(), clock()
     assert before <= middle <= after and type(middle) is type(before)
+
+
+def test_a_level_that_changes_during_a_call(caplog):
+    logger = logging.getLogger("changing")
+
+    def f(n):
+        for i in range(n):
+            logger.setLevel(logging.INFO if i % 2 else logging.ERROR)
+            logger.info("trip %d", i)
+
+    malt.compile(f)(6)
+    assert caplog.messages == ["trip 1", "trip 3", "trip 5"]

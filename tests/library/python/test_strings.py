@@ -4,6 +4,7 @@ import enum
 from collections import Counter, defaultdict
 
 import numpy as np
+import pytest
 from oracle import check, refusal
 from tiers import sweep
 
@@ -152,3 +153,15 @@ def test_a_format_fails_where_it_stands():
             return "none"
 
     check(f, (1.0,), (5.0,))
+
+
+@pytest.mark.slow
+def test_long_tables_of_words_and_tuples():
+    words = tuple(a + b for a in "aé🙂defghij" for b in ("", "x", "yy", "z", "w", "vv", "u"))
+    rows = tuple((n, (0.5 * n, words[n % 3])) for n in range(40))
+
+    def f(n):
+        pool = list(words)
+        return words[n], rows[n // 2], pool.pop(n), pool[n - 1], [w for w in words if len(w) > 2]
+
+    check(f, (3,), (17,), (69,), (70,), raises=IndexError)
