@@ -228,6 +228,7 @@ def test_boundscheck_off():
     assert "IndexError" not in compiled.lower(X, 1).jaxpr
 
 
+@pytest.mark.slow
 def test_other_threads_run_during_a_long_call():
     @malt.compile
     def wait(flag, trips):

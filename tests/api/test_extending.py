@@ -55,6 +55,7 @@ def test_a_python_pass_changes_the_result_and_meets_no_stale_cache():
     assert again.stats.cache_hits == 1
 
 
+@pytest.mark.slow
 def test_a_pass_applies_to_a_build(tmp_path, c_compiler):
     compiled = malt.compile(wave, passes=[sin_to(mlir_math.cos)])
     compiled.lower("f64").build(tmp_path / "wave")
@@ -181,6 +182,7 @@ def test_a_function_of_the_c_library():
     assert "cannot be loaded" in refusal(lambda: missing()).cause
 
 
+@pytest.mark.slow
 def test_a_function_of_a_users_library(tmp_path, c_compiler):
     library = tmp_path / 'it\'s a "library": é.so'
     (tmp_path / "code.c").write_text(
@@ -228,6 +230,7 @@ def test_the_quantum_example_against_numpy(quantum, tmp_path, c_compiler):
     assert printed.split("\n")[:2] == [str(want[seed][0]), "[0.8 0.2]"] and want[seed][0] > 1
 
 
+@pytest.mark.slow
 def test_inverse_gates_cancel(quantum):
     def gates_left(*passes):
         compiled = malt.compile(quantum["rotate"].py_func, passes=["cse", *passes])

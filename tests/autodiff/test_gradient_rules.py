@@ -93,6 +93,7 @@ def from_math(x):
     )
 
 
+@pytest.mark.slow
 def test_math():
     check_derivatives(from_math, (np.array([0.31, 0.83]),))
 

@@ -155,6 +155,7 @@ def test_exceptions_come_through_with_earlier_writes():
     assert x[0] == 7
 
 
+@pytest.mark.slow
 def test_a_pullback_outlives_its_call_and_its_arguments():
     def function(x, matrix):
         y = np.exp(x)
@@ -276,6 +277,7 @@ def tape_bytes(function, *args):
     return sum(np.asarray(each).nbytes for each in malt.vjp(function, *args)[1]._residuals)
 
 
+@pytest.mark.slow
 def test_the_tape_holds_only_what_is_needed():
     def steps(u, change, count):
         for _ in range(count):

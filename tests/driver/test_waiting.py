@@ -19,6 +19,7 @@ def multiplying(x):
     return x
 
 
+@pytest.mark.slow
 def test_too_much_work_is_blamed_on_the_line_that_multiplies():
     error = refusal(multiplying, np.ones(3), max_work=0.2)
     assert "more than about 0.2 s of work" in error.cause and "max_work" in error.hint

@@ -71,6 +71,7 @@ def test_a_wrong_assumption_about_sizes_is_an_error():
         compiled(VECTOR, VECTOR[:1])
 
 
+@pytest.mark.slow
 def test_integers_that_jax_needs_are_specialised():
     def run(x, k):
         return jnp.rot90(x, k), jnp.sum(x, axis=k), jnp.linalg.norm(x[0], k)
@@ -114,6 +115,7 @@ def test_functions_that_jax_returns():
     check_jax(run, (VECTOR,), modes=[True], rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_control_flow():
     def run(x, n):
         total, trail = lax.scan(lambda c, a: (c + a * x[0], (c, a)), 0.0, x, reverse=True)
@@ -213,6 +215,7 @@ def test_pytrees():
     check_jax(run, (VECTOR, 3), jit=False, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_python_control_flow_around_jax():
     def run(weights, x, threshold):
         steps = 0
@@ -228,6 +231,7 @@ def test_python_control_flow_around_jax():
     check_jax(run, (weights, VECTOR, 0.05), (weights, VECTOR, 9.0), jit=False, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_keys_round_a_python_loop():
     def walk(key, n):
         position = 0.0

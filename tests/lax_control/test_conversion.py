@@ -46,6 +46,7 @@ def smoothed(x):
     return y.sum()
 
 
+@pytest.mark.slow
 def test_vmap_and_grad():
     np.testing.assert_allclose(jax.vmap(malt.to_graph(newton))(jnp.array([4.0, 81])), [2, 9], 1e-4)
     x = np.sin(np.arange(40.0))

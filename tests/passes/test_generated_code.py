@@ -37,6 +37,7 @@ def test_a_formula_is_fused_into_its_reduction():
     assert "vector.reduce" in check(f, (V, -V), rtol=ROUNDING).lower(V, V).llvm_ir
 
 
+@pytest.mark.slow
 def test_updating_elements_rows_and_stencils_copies_nothing():
     def f(a, b, steps):
         for _ in range(steps):

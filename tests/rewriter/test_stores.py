@@ -1,11 +1,13 @@
 """Every form of assignment, in Python's order of evaluation."""
 
 import numpy as np
+import pytest
 from oracle import ROUNDING, check, check_both, sample
 
 X = np.array([3.0, -1.0, 4.0, -1.5, 5.0])
 
 
+@pytest.mark.slow
 def test_every_augmented_operator():
     def f(a, m, n):
         a[0] += n

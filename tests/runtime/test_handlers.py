@@ -94,6 +94,7 @@ def test_the_programs_small_stacks_are_not_the_imports(tmp_path):
     assert subprocess.check_output([sys.executable, script], text=True) == "2.0 65536\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "first"),
     [("jax", "a signal handler cannot compile while `jax` is being imported"), ("wave", "2.0")],

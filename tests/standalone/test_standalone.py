@@ -131,6 +131,7 @@ def prints_numbers(values, whole):
         )
 
 
+@pytest.mark.slow
 def test_numbers_print_as_in_python(tmp_path, capsys):
     bits = np.random.default_rng(0).integers(0, 2**63, 150).view(float)
     edges = [0.0, -0.0, np.nan, -np.inf, 5e-324, 1e23, 1e16, 9999999999999998.0, 1e-4, 2.0**-14]
@@ -162,6 +163,7 @@ def test_arrays_print_as_in_numpy(tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_errors_name_the_line(tmp_path):
     def function(x, i):
         if x[i] < 0:

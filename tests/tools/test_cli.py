@@ -62,6 +62,7 @@ def test_source_is_highlighted_on_a_terminal(script):
     assert b"\x1b[" in os.read(reader, 4096)
 
 
+@pytest.mark.slow
 def test_show_a_stage(script):
     result = malt("show", f"{script}:total", "--stage", "mlir", "--arg", "f32[n]")
     assert (

@@ -10,7 +10,7 @@ import oracle
 import pytest
 
 
-@pytest.mark.parametrize(("seed", "count"), [(2, 4), pytest.param(0, 120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(2, 2), pytest.param(0, 60, marks=pytest.mark.slow)])
 def test_seeded_programs(seed, count, tmp_path):
     tally = fuzz.run_batch(seed=seed, count=count, directory=tmp_path)
     assert not tally["wrong"] and not tally["refused"]

@@ -480,9 +480,9 @@ def for_each(
         over_list(items, body, until, code)
     elif type(items) in _COMBINING and until is None:
         require_fresh(items)
-        rows = List(itertools.islice(items, MAX_ITEMS))  # type: ignore[call-overload]
+        rows = List(itertools.islice(items, MAX_ITEMS))
         over_list(rows, body, until, code)
-        unrolled(items, body, until)  # type: ignore[arg-type]
+        unrolled(items, body, until)
     elif isinstance(items, str) and len(items) <= SHORT:
         unrolled(iter(items), body, until)
     elif (stream := indexed(items)) is not None:

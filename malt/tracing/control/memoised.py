@@ -129,7 +129,7 @@ def _shape_of_result(function: Any, args: tuple[object, ...], run: Callable[[], 
         return None
     if not all(is_number(each) or isinstance(each, str | Characters) for each in args):
         return None
-    key = (
+    key: Any = (
         function,
         *(each if isinstance(each, str) else getattr(each, "dtype", type(each)) for each in args),
     )

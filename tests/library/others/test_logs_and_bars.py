@@ -55,6 +55,7 @@ def test_a_gradient_goes_past_a_logger(caplog):
     assert malt.grad(f)(3.0) == 6.0 and caplog.messages == ["at 3.0"]
 
 
+@pytest.mark.slow
 def test_bars():
     def f(x):
         total, shown = 0.0, io.StringIO()

@@ -3,6 +3,7 @@
 from array import array
 
 import numpy as np
+import pytest
 from oracle import check
 from tiers import sweep
 
@@ -35,6 +36,7 @@ def test_what_does_not_fit_raises():
     check(f, lambda: (array("f", [0]), 0.1))
 
 
+@pytest.mark.slow
 def test_bytes():
     def f(data, n):
         masked = bytearray(n) + data

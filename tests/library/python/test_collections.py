@@ -19,6 +19,7 @@ def run(function, raises=()):
     return check(function, *KEYS, dynamic=True, raises=raises)
 
 
+@pytest.mark.slow
 def test_dict_keeps_its_order_through_removals():
     def f(keys):
         table = {}
@@ -67,6 +68,7 @@ def test_key_chosen_between_strings():
     run(f)
 
 
+@pytest.mark.slow
 def test_set():
     def f(keys):
         seen = {0}
@@ -398,6 +400,7 @@ def test_a_loop_keeps_its_place_in_a_dict_that_has_lost_a_key():
     check(f, (np.arange(5),))
 
 
+@pytest.mark.slow
 def test_rows_of_a_fixed_table_are_replaced_and_swapped_at_run_time():
     def f(n):
         rows = [[float(i + j) for j in range(3)] for i in range(4)]

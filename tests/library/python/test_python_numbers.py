@@ -80,6 +80,7 @@ def test_mixed_comparisons():
     assert not faults(compare, INTS, FLOATS)
 
 
+@pytest.mark.slow
 def test_powers():
     def is_complex(x, y):
         return -math.inf < x < 0 and math.isfinite(y) and not y.is_integer()

@@ -9,6 +9,7 @@ from oracle import assert_same, check
 import malt
 
 
+@pytest.mark.slow
 def test_draws_after_a_seed():
     def f(n):
         random.seed(n)
@@ -75,6 +76,7 @@ def test_samples_and_choices():
     check(lambda x: random.sample(x, 1), (np.ones(3),), raises=TypeError)
 
 
+@pytest.mark.slow
 def test_a_generator_of_its_own():
     def f(given, seed):
         own, items = random.Random(seed), list(range(10))

@@ -53,6 +53,7 @@ def test_errors():
     check(f, (text, 2), (text, 40), (text, 3), (" " * 40, 1), raises=(IndexError, ValueError))
 
 
+@pytest.mark.slow
 def test_numbers():
     def f(n):
         digits = str(n)
@@ -76,6 +77,7 @@ def test_a_string_that_grows_takes_linear_time_and_leaves_its_past_alone():
     assert compiled.stats.allocations < 100
 
 
+@pytest.mark.slow
 def test_words_as_keys():
     def f(sequence, k):
         places = defaultdict(list)

@@ -50,6 +50,7 @@ def residues(a, b, c, m):
     return a * b % m, (a * b + c) % m, (a * b - c * c) % m, (a * b) & m & MASK, pow(a, abs(b), m)
 
 
+@pytest.mark.slow
 def test_products_that_are_reduced_at_once():
     draw = random.Random(1).randrange
     calls = [

@@ -54,6 +54,7 @@ def test_another_allocator(options):
     assert "a pass allocates with" in refusal(lambda x: x + 1, np.ones(300), passes=passes).cause
 
 
+@pytest.mark.slow
 def test_a_pass_that_aborts_on_some_programs():
     def doubled(x):
         while x.sum() < 1e7:

@@ -94,6 +94,7 @@ def test_ctrl_c_stops_an_endless_loop(function):
     np.testing.assert_array_equal(compiled(np.zeros(20_000), 0), function(np.zeros(20_000), 0))
 
 
+@pytest.mark.slow
 def test_a_handler_that_returns_lets_the_call_go_on():
     @malt.compile
     def until_told(n):
@@ -110,6 +111,7 @@ def test_a_handler_that_returns_lets_the_call_go_on():
     signal.signal(signal.SIGUSR1, previous)
 
 
+@pytest.mark.slow
 def test_only_the_main_thread_is_stopped():
     compiled, results = malt.compile(counted), []
     compiled(None, 1)

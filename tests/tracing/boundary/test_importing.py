@@ -173,6 +173,7 @@ def test_an_array_in_a_list_may_be_an_argument_too():
 HISTORY = []
 
 
+@pytest.mark.slow
 def test_a_list_that_grows_between_calls():
     @malt.compile
     def step(log, t):
@@ -209,6 +210,7 @@ def test_another_threads_writes_survive(item):
     assert given[:4] == [given[5], given[5], "other", item]
 
 
+@pytest.mark.slow
 def test_code_that_needs_copies_still_gets_them():
     def loss(layers):
         return sum(np.sum(w * w) for w in layers)
@@ -247,6 +249,7 @@ def keep_large(found, x):
             (found.add if isinstance(found, set) else found.append)(int(v))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "container"),
     [(tally, {"1": 5}), (keep_large, set()), (keep_large, collections.deque([1], 3))],

@@ -202,6 +202,7 @@ def started_wrongly(x):
     return mean_so_far().send(x[0])
 
 
+@pytest.mark.slow
 def test_errors():
     check_both(lambda x: take(rising(x), 9), (sample(3),), raises=StopIteration)
     check(lambda x: list(firsts(x)), (np.eye(2),), (-np.eye(2),), raises=RuntimeError)
@@ -238,6 +239,7 @@ def test_a_range_is_a_value():
     check(span_of, (1, 5), (-2, 7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap", [enumerate, lambda g: map(abs, g), lambda g: zip(g, "ab"), lambda g: (v for v in g)]
 )
@@ -331,6 +333,7 @@ def test_errors_inside_iterators(function):
     check(function, (5,), (2,))
 
 
+@pytest.mark.slow
 def test_what_is_sent_does_not_reach_an_iterator_that_is_delegated_to_later():
     def f(x):
         items = delegating(x, range(2))

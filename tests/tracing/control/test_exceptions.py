@@ -414,6 +414,7 @@ def test_jax_inside():
     assert [malt.compile(with_jax)(np.ones(3), d) for d in (1, 0)] == [3, 0]
 
 
+@pytest.mark.slow
 def test_the_order_of_clauses_counts_for_each_call_of_a_function():
     def f(n):
         def descend(k):

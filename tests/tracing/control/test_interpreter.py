@@ -205,6 +205,7 @@ def test_objects_are_freed_as_a_loop_goes_and_after_an_error():
     assert len(counts) == 20 and not alive and sys.getrefcount(x) == references
 
 
+@pytest.mark.slow
 def test_a_loop_over_results_is_machine_code_on_the_first_call():
     def f(x):
         y = scipy.ndimage.gaussian_filter1d(x, 2.0)
@@ -218,6 +219,7 @@ def test_a_loop_over_results_is_machine_code_on_the_first_call():
     assert sum(check(f, (sample(2000),)).stats.python_calls.values()) < 10
 
 
+@pytest.mark.slow
 def test_a_loop_that_calls_a_library_learns_the_results():
     def f(n, steps):
         matrix = scipy.sparse.diags([-1.0, 3, -1], [-1, 0, 1], shape=(n, n), format="csc")
@@ -233,6 +235,7 @@ def test_a_loop_that_calls_a_library_learns_the_results():
     assert calls_by_offset(compiled)[4] == 30 and sum(compiled.stats.python_calls.values()) < 40
 
 
+@pytest.mark.slow
 def test_a_result_of_another_type_is_not_misread():
     def f(source, n):
         total, others = 0, []

@@ -66,6 +66,7 @@ def halves_in_place(a, b):
         halves_in_place(a[half:], a[half:])
 
 
+@pytest.mark.slow
 def test_arrays():
     check_both(quicksort, (sample(50), 0, 49))
     check(merged, (sample(13),), (sample(0),), dynamic=True)
@@ -119,6 +120,7 @@ def paths(n):
     return found
 
 
+@pytest.mark.slow
 def test_lists():
     check(lambda x: list_sort(list(x)), (sample(40),), dynamic=True)
     check(all_sums, (np.arange(1.0, 5), 0))
@@ -375,6 +377,7 @@ def many_objects(x):
     return [(each.total, each.history) for each in counters]
 
 
+@pytest.mark.slow
 def test_a_shared_method_changes_the_object_that_it_is_given():
     assert "call" in str(check(many_objects, (sample(5),)).lower(sample(5)).jaxpr)
 

@@ -83,6 +83,7 @@ def listed(x, k):
     return items, np.array(items), np.sum(items), sorted(items), counts, min(items)
 
 
+@pytest.mark.slow
 def test_items_keep_their_types():
     check(listed, (np.array([1.5, 0.0, -2.0]), 0), (np.array([1.5, 0.0, -2.0]), 3))
 
@@ -144,6 +145,7 @@ def test_many_such_variables_do_not_multiply():
     check(ten_sums, (sample(9),), (sample(0),), (-np.ones(2),), dynamic=True, max_work=2)
 
 
+@pytest.mark.slow
 def test_the_array_of_an_empty_list_of_mixed_numbers():
     def rows(x):
         return np.array([[i, x[i]] for i in range(len(x)) if x[i] > 0])

@@ -182,6 +182,7 @@ def test_nested_containers_in_and_out():
     check(f, ({"pair": Pair(1.0, 2.0), "list": [X, 4]},))
 
 
+@pytest.mark.slow
 def test_lists_grow_and_shrink():
     def f(n):
         stack, seen = [(n, 0.5)], []

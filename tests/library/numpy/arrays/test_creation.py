@@ -8,6 +8,7 @@ from tiers import sweep
 MATRICES = [(sample((3, 4)),), (sample((0, 2)),), (sample((4, 3)).T,)]
 
 
+@pytest.mark.slow
 def test_filled_arrays():
     def filled(a, n):
         return (
@@ -123,6 +124,7 @@ def test_grids_from_slices():
     check(grids, (0.1, 7.3, 6), (2.0, -1.0, 1), (2.0, 3.0, 0), (0.0, 1.0, -1), raises=ValueError)
 
 
+@pytest.mark.slow
 def test_concatenation_by_slices():
     def joined(a, n):
         return np.r_[n, a, 1:n, 0:1:3j], np.c_[a, a], np.r_["0,2", a, a], np.r_[a[np.s_[n:]], 2]
@@ -131,6 +133,7 @@ def test_concatenation_by_slices():
     assert "matrix" in str(refusal(lambda a: np.r_["r", a], sample(2)))
 
 
+@pytest.mark.slow
 def test_coordinate_grids():
     def grids(x, y):
         return (

@@ -22,6 +22,7 @@ def check_matrices(function, raises=()):
     check(function, *CALLS[:4], dynamic=True, raises=raises)
 
 
+@pytest.mark.slow
 def test_reshape_gives_a_view_exactly_when_numpy_does():
     def increment(a, rows, columns):
         reshaped = a.reshape(rows, columns, -1)
@@ -49,6 +50,7 @@ def test_memory_order_of_unknown_strides_is_refused():
     assert "order" in str(refusal(lambda a: a.ravel("K"), sample((4, 6)).T[::2]))
 
 
+@pytest.mark.slow
 def test_fortran_ordered_input():
     def rearranged(a):
         return (
@@ -78,6 +80,7 @@ def test_numpy_scalars_stay_scalars():
     check(lambda x: (x.squeeze(), x.transpose(), x.reshape(()), x.reshape(1)), (np.float32(2),))
 
 
+@pytest.mark.slow
 def test_joining():
     def joined(a, k):
         return (
@@ -162,6 +165,7 @@ def test_deleting():
     check(lambda a: (np.trim_zeros(a), np.trim_zeros(a, "f")), *trimmed, dynamic=True)
 
 
+@pytest.mark.slow
 def test_inserting():
     def lengthened(a, k):
         return np.insert(a, k, a[:, 0], 1), np.insert(a, [k, 0, k], [1, 2, 3])

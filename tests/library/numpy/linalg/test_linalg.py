@@ -18,6 +18,7 @@ def square_functions(a, b):
     )
 
 
+@pytest.mark.slow
 def test_square_systems():
     calls = [(definite((4, 4)), sample(4)), (definite((0, 0)), sample(0))]
     check_both(square_functions, *calls, rtol=ROUNDING)

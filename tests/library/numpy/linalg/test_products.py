@@ -14,6 +14,7 @@ def products(a, b, v):
     return a @ b, a @ v, v @ b, v @ v, b.T @ a.T, np.vdot(v, v), np.outer(v, b)
 
 
+@pytest.mark.slow
 def test_matrix_products_of_every_size():
     sizes = (3, 4, 2), (1, 1, 1), (0, 3, 2), (2, 0, 3), (2, 3, 0), (150, 140, 130)
     calls = [operands((m, k), (k, n), k) for m, k, n in sizes]

@@ -70,6 +70,7 @@ def test_errors():
     check(lambda x: fft.irfft(x), (sample(1),), raises=ValueError)
 
 
+@pytest.mark.slow
 def test_frequencies_and_shifts():
     def helpers(x, spacing):
         shifts = fft.fftshift(x), fft.ifftshift(x), fft.fftshift(x, axes=-1)

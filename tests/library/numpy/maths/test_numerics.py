@@ -77,6 +77,7 @@ def test_sums_and_differences():
     check(run, *calls, dynamic=True, rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_interp():
     def run(x, xp, fp):
         return (

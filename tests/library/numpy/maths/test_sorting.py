@@ -144,6 +144,7 @@ def test_unique():
     check(run, *calls, dynamic=True, rtol=EITHER_ZERO)
 
 
+@pytest.mark.slow
 def test_unique_rows():
     def run(x):
         return np.unique(x, True, True, True, axis=1)

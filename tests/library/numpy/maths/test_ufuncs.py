@@ -164,6 +164,7 @@ def test_reductions_whose_order_matters():
     check_both(run, (sample((3, 4), int),), rtol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_at():
     def run(x, places):
         np.add.at(x, places, 1)
@@ -176,6 +177,7 @@ def test_at():
     check(lambda x: np.add.at(x, [1, 2, 2], x[:3]), (sample(4),))
 
 
+@pytest.mark.slow
 def test_out_where_and_dtype():
     def run(x, out):
         np.add(x, 1, out=out, where=x > 0)
