@@ -19,7 +19,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
-from oracle import assert_same
+from oracle import assert_same, outcome
 
 import malt
 
@@ -216,6 +216,18 @@ ROUTES = {
     "forwarded": Route(Forwarding, _get_value, lambda h, v: _set_item("value")(h.table, v)),
     "class": Route(a_class, _get_value, _set("value")),
     "class by getter": Route(a_class, operator.attrgetter("value"), _set("value")),
+    "class by key": Route(
+        a_class, lambda h: list(map(operator.attrgetter("value"), [h]))[0], _set("value")
+    ),
+    "class by its type": Route(a_class, lambda h: type.__getattribute__(h, "value"), _set("value")),
+    "class by its dict": Route(a_class, lambda h: h.__dict__["value"], _set("value")),
+    "class by object": Route(
+        lambda v: a_class(v)(),
+        lambda h: object.__getattribute__(h, "value"),
+        lambda h, v: _set("value")(type(h), v),
+    ),
+    "function by getter": Route(with_an_attribute, operator.attrgetter("value"), _set("value")),
+    "module by getter": Route(a_module, operator.attrgetter("value"), _set("value")),
     "class method": Route(a_class, lambda h: h.get(), _set("value")),
     "saved class method": Route(
         lambda v: a_class(v).get, _call, lambda h, v: _set("value")(h.__self__, v)
@@ -298,10 +310,11 @@ def try_one(seed, names=None):
     function, args = program(tuple(each.read for each in routes), holders[0], way)
     compiled = malt.compile(function, cache=False)
     for _ in range(4):
-        try:
-            assert_same(compiled(*args), function(*args), f"seed {seed}, {way}, {names}")
-        except malt.CompileError:
+        (error, got), (wanted_error, want) = outcome(compiled, *args), outcome(function, *args)
+        if isinstance(error, malt.CompileError):
             return False
+        # A function that a class holds becomes a method, and then may not take its instance.
+        assert_same((repr(error), got), (repr(wanted_error), want), f"seed {seed}, {way}, {names}")
         level = chance.randrange(len(holders))
         if level < len(routes):
             holders[level + 1 :] = holders_for(routes[level + 1 :], a_leaf(chance))

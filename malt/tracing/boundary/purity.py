@@ -193,7 +193,8 @@ def is_for_containers(function: Any) -> bool:
 def calls_its_arguments(function: object) -> bool:
     if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
         return function.__name__ == "__call__"
-    return type(function) is operator.methodcaller or any(function is each for each in _CALLING)
+    is_asking = type(function) in (operator.methodcaller, operator.attrgetter)
+    return is_asking or any(function is each for each in _CALLING)
 
 
 def is_builtin_new(function: object) -> bool:

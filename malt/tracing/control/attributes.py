@@ -75,6 +75,8 @@ def read(value: Any, name: str) -> object:
     plain = functools.partial(natively, getattr, value, name)
     if not _is_gated(value):
         return plain()
+    if name == "__dict__" and isinstance(value, type) and original_of(value) in _bases(value):
+        return _members(original_of(value))
     if _is_special(name):
         found = plain()
         if isinstance(value, type | types.FunctionType) and isinstance(
@@ -107,6 +109,16 @@ def read(value: Any, name: str) -> object:
     if is_own(value, name):
         return plain()
     return _inherited(original_of(type(value)).__mro__, name, value, plain)
+
+
+def _members(cls: type) -> types.MappingProxyType[str, object]:
+    """The `__dict__` of a class, with its data captured."""
+    state(Outside).classes.watch(cls)
+    members = dict(vars(cls))
+    for name, member in members.items():
+        if not _is_special(name) and not hasattr(type(member), "__get__"):
+            members[name] = _data(cls, name)
+    return types.MappingProxyType(members)
 
 
 def is_own(value: object, name: str) -> bool:

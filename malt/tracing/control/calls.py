@@ -169,6 +169,8 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if type(function) is operator.methodcaller and len(args) == 1 and not kwargs:
         name, given, named = function(_Asked())
         return call(call(getattr, args[0], name), *given, **named)
+    if type(function) is operator.attrgetter and len(args) == 1 and not kwargs:
+        return _attributes_of(args[0], function)
     if type(function) is np.vectorize:
         return current().library.vectorized(function, *args, **kwargs)
     if isinstance(function, functools.partial):
@@ -209,6 +211,13 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return _call_library(function, args, kwargs)
 
 
+def _attributes_of(value: object, getter: operator.attrgetter[object]) -> object:
+    """Python's own would read them behind the gate's back."""
+    paths = [path.split(".") for path in getter.__reduce__()[1]]
+    found = [functools.reduce(functools.partial(call, getattr), path, value) for path in paths]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
 def _unwrapped(function: object) -> Callable[..., object] | None:
     """The Python function behind a compiled or a cached one."""
     if isinstance(function, functools._lru_cache_wrapper):
@@ -227,6 +236,8 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
     if function is setattr and len(args) == 3 and attributes.takes(args[0], args[1]):
         attributes.write(args[0], str(args[1]), args[2])
         return None
+    if function is type.__getattribute__ and len(args) == 2 and isinstance(args[0], type):
+        return attributes.read(args[0], str(args[1]))
     if purity.is_builtin_new(function):
         return natively(function, *args, **kwargs)
     if (
