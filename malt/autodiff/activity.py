@@ -90,6 +90,14 @@ class Activity:
                 "make the list inside the function, or stack it into one array",
             )
 
+        for eqn in eqns:
+            if "owner" in eqn.params and self.is_active(handle_of(eqn)):
+                raise CompileError(
+                    "a list of arrays in an object or in another list has no derivative",
+                    "stack it into one array",
+                    location_of(eqn) or user_location(),
+                )
+
     def group(self, var: Var) -> Var:
         """The variable that stands for a handle's group. A scalar stands for itself."""
         while (parent := self._parent.get(var)) is not None:
@@ -107,7 +115,9 @@ class Activity:
         """Group what is stashed in a table with what is fetched from it and then used."""
         fetches = [(handle_of(eqn), eqn.outvars[0]) for eqn in eqns if eqn.primitive is p.fetch]
         stashes = [
-            (handle_of(eqn), as_var(eqn.invars[1])) for eqn in eqns if eqn.primitive is p.stash
+            (handle_of(eqn), as_var(eqn.invars[1]))
+            for eqn in eqns
+            if eqn.primitive is p.stash and "inert" not in eqn.params
         ]
         accessed = [atom for eqn in eqns if eqn.primitive in _ACCESSES for atom in eqn.invars]
         used = list(filter(is_handle, [*accessed, *results]))
@@ -125,8 +135,11 @@ class Activity:
         """A table is active if its items are."""
         if is_literal(atom):
             return False
-        group = self.group(atom)
-        return self.is_active(self._items[group]) if group in self._items else group in self._active
+        group, seen = self.group(atom), set()
+        while group in self._items and group not in seen:  # a linked list's items are its own kind
+            seen.add(group)
+            group = self.group(self._items[group])
+        return group in self._active
 
     def is_moving(self, handle: Var) -> bool:
         """Whether it is active, and only run time tells which buffer it is, or where in it."""

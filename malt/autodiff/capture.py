@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from malt.autodiff import buffers
+from malt.autodiff.ledger import keeping_a_ledger
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
@@ -83,7 +84,7 @@ def capture(
 
     def body() -> T:
         given = [_stand_in(*triple) for triple in zip(ports, atoms, seeds)]
-        with differentiating(depth), capturing():
+        with differentiating(depth), capturing(), keeping_a_ledger():
             value, found = run(given)
             for each in found:
                 results.append(nests.copy(each).buffer if isinstance(each, Array) else each.atom)

@@ -207,7 +207,7 @@ stash = Op(
     "Puts a handle in memory, and keeps its buffer alive.",
     rules.stash,
     Effect.WRITE,
-    parameters=[_OWNER],
+    parameters=[_OWNER, _flag("inert", "the function that is differentiated never fetches it")],
     writes=(0,),
 )
 fetch = Op(

@@ -84,6 +84,8 @@ class Outside:
         """Whether it calls C code that may have kept the address of an array."""
         self.generators: set[int] = set()
         """The positions, among the caller's objects, of the generators that the code uses."""
+        self.lacking_attributes: set[types.FunctionType] = set()
+        """The copies of functions that have been made without their attributes."""
         self._shared: set[int] = set()
         self.builtins = types.ModuleType("builtins")
         vars(self.builtins).update(vars(builtins), __import__=self._import)
@@ -323,6 +325,7 @@ class Outside:
             function.__dict__ = attributes
         else:
             self.classes.watch(function)
+            self.lacking_attributes.update([] if attributes is None else [function])
         return function
 
     def member(self, module: types.ModuleType, name: str) -> object:

@@ -149,7 +149,7 @@ def only_moves_values(function: Any) -> bool:
         return False
     return (
         getattr(function, "__code__", None) is _MAKES_A_MANAGER
-        or isinstance(owner, _CONTAINERS)
+        or isinstance(owner, (*_CONTAINERS, types.MappingProxyType))
         or owner is dict
         or module.partition(".")[0] in _MOVING_MODULES
         or module.startswith("namedtuple_")

@@ -10,7 +10,7 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from malt.signature import objects
@@ -52,8 +52,11 @@ def owner(value: object) -> object:
 def _is_gated(value: object) -> bool:
     if isinstance(value, Staged):
         return False
+    if isinstance(value, types.MethodType):  # which shows the attributes of its function
+        return isinstance(value.__func__, types.FunctionType) and _is_gated(value.__func__)
     if isinstance(value, types.FunctionType):
-        return objects.is_user_function(value) and not is_local(value)
+        is_outside = objects.is_user_function(value) and not is_local(value)
+        return is_outside or value in state(Outside).lacking_attributes
     if isinstance(value, super | types.ModuleType):
         return True
     return not objects.is_library((value if isinstance(value, type) else type(value)).__module__)
@@ -71,8 +74,8 @@ def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-def read(value: Any, name: str) -> object:
-    plain = functools.partial(natively, getattr, value, name)
+def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) -> object:
+    plain = functools.partial(natively, native, value, name)
     if not _is_gated(value):
         return plain()
     if name == "__dict__" and isinstance(value, type) and original_of(value) in _bases(value):
@@ -86,7 +89,14 @@ def read(value: Any, name: str) -> object:
         return found
     if isinstance(value, types.ModuleType):
         return state(Outside).member(value, name)
+    if isinstance(value, types.MethodType):
+        return read(value.__func__, name)
     if isinstance(value, types.FunctionType):
+        if value in state(Outside).lacking_attributes:
+            refuse(
+                f"the attributes of `{value.__name__}` hold what compiled code cannot copy",
+                "keep them in an object, and pass that",
+            )
         missing = functools.partial(
             fail, AttributeError, f"'function' object has no attribute '{name}'"
         )
@@ -174,7 +184,7 @@ def write(target: Any, name: str, value: object) -> None:
             assigned.add((cls, name))
             raise TraceAgain
         state(Outside).namespace(namespace_of(cls), cls)[name] = value
-    elif isinstance(target, types.FunctionType) and _is_gated(target):
+    elif isinstance(target, types.FunctionType) and not is_local(target) and _is_gated(target):
         state(Outside).namespace(vars(target))[name] = value
     elif isinstance(target, enum.Enum):
         state(Outside).namespace(vars(target))[name] = value

@@ -236,8 +236,8 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
     if function is setattr and len(args) == 3 and attributes.takes(args[0], args[1]):
         attributes.write(args[0], str(args[1]), args[2])
         return None
-    if function is type.__getattribute__ and len(args) == 2 and isinstance(args[0], type):
-        return attributes.read(args[0], str(args[1]))
+    if any(function is cls.__getattribute__ for cls in (type, object)) and len(args) == 2:
+        return attributes.read(args[0], str(args[1]), function)
     if purity.is_builtin_new(function):
         return natively(function, *args, **kwargs)
     if (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from malt.errors import Location
+from malt.ir.types import Aval
 from malt.runtime.inputs import Expected
 from malt.runtime.tally import Tally
 from malt.signature import objects
@@ -75,6 +76,10 @@ class Policy:
     """The cached functions that the interpreter calls, and that have no effects."""
     on_heap: set[Hashable] | None = field(default_factory=set)
     """The keys of the objects that are not to be copied; None if that has failed."""
+    differentiated: set[Hashable] = field(default_factory=set)
+    """The keys of the objects on the heap in which a differentiated function stores floats."""
+    ledger_types: dict[Aval, None] = field(default_factory=dict)
+    """The types of those floats and arrays."""
     calls_python: bool = False
     """Whether a trace has called into the interpreter, so that loops may be compiled apart."""
     asking: dict[Hashable, bool] = field(default_factory=dict)

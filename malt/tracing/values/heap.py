@@ -23,6 +23,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import (
     NeedsValue,
+    TraceAgain,
     current,
     fail,
     natively,
@@ -241,14 +242,19 @@ def are_same(left: object, right: object) -> Condition:
 
 
 def _read(node: object, name: Hashable) -> object:
-    layout, builder = state(Heap).species[key_of(node)].layout, current().builder
+    layout, ledger = state(Heap).species[key_of(node)].layout, state(Heap).ledger
     atoms: list[Atom] = []
     for place in layout.places[name]:
-        if place.owner is None:
-            atoms.append(_load(_words(node, layout), place).atom)
+        number = _load(_words(node, layout), place).atom if place.owner is None else None
+        if ledger is not None and place.note is not None:
+            atoms.append(
+                ledger.recall(_words(node, layout).pick({0: place.note}), place.aval, number)
+            )
+        elif number is not None:
+            atoms.append(number)
         else:
             operands = [handle_of(node), literal(place.word)]
-            atoms += builder.emit(p.fetch, operands, [place.aval], owner=place.owner)
+            atoms += current().builder.emit(p.fetch, operands, [place.aval], owner=place.owner)
     freeze(value := layout.kinds[name].build(iter(atoms)))
     return value
 
@@ -270,19 +276,29 @@ def _store_attribute(node: object, name: Hashable, value: object, is_first: bool
     if kind != before:
         kind = current().control.generalised(kind)
         _require_lasting(kind, species, name)
-        species.layout, state(Heap).has_widened = Layout({**species.layout.kinds, name: kind}), True
+        has_notes = key_of(node) in current().policy.differentiated
+        species.layout = Layout({**species.layout.kinds, name: kind}, has_notes)
+        state(Heap).has_widened = True
         _add_property(species, name)
     for place, atom in zip(species.layout.places[name], kinds.flatten(kind, value)):
-        if current().differentiating and is_inexact(atom) and not is_literal(atom):
-            refuse(
-                f"a float in a `{species.plain.__name__}` that is on the heap has no derivative",
-                "keep it in an array, and its position in the object",
-            )
-        if place.owner is None:
-            _store(_words(node, species.layout), place, Scalar(atom))
-        else:
-            operands = [handle_of(node), atom, literal(place.word)]
-            current().builder.emit(p.stash, operands, owner=place.owner)
+        _store_atom(node, species.layout, place, atom)
+
+
+def _store_atom(node: object, layout: Layout, place: Place, atom: Atom) -> None:
+    ledger = state(Heap).ledger
+    if place.note is not None and ledger is not None:
+        ledger.enter(_words(node, layout).pick({0: place.note}), place.aval, atom)
+    elif place.note is not None:
+        _words(node, layout).store([place.note], -1)
+    elif ledger is not None and is_inexact(atom) and not is_literal(atom):
+        current().policy.differentiated.add(key_of(node))
+        raise TraceAgain
+    if place.owner is None:
+        _store(_words(node, layout), place, Scalar(atom))
+    else:
+        operands = [handle_of(node), atom, literal(place.word)]
+        flags = {} if place.note is None or ledger is None else {"inert": True}
+        current().builder.emit(p.stash, operands, owner=place.owner, **flags)
 
 
 def _owner_of(node: object) -> Hashable:

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from malt.ir.types import RECORD, Atom, Aval, Handle
 from malt.runtime.native.layout import descriptor_words, scalar_words
 from malt.signature import objects
+from malt.tracing.core.array import Array
 from malt.tracing.core.context import TraceAgain, state
 from malt.tracing.values.basic_kinds import Kind
 
@@ -26,11 +27,26 @@ class Place:
     word: int
     """-1 for another record, which is just its owner."""
     owner: int | None = None
+    note: int | None = None
+    """The word that says where a `Ledger` has it."""
+
+
+class Ledger(Protocol):
+    """Where a differentiated function keeps the floats that it stores in records."""
+
+    def enter(self, note: Array, aval: Aval, atom: Atom) -> None: ...
+
+    def recall(self, note: Array, aval: Aval, stored: Atom | None) -> Atom:
+        """What was entered, or else the number that the record itself has."""
 
 
 @dataclass(frozen=True)
 class Layout:
     kinds: dict[Hashable, Kind]
+    has_notes: bool = False
+
+    def _is_noted(self, aval: Aval) -> bool:
+        return self.has_notes and aval.dtype.kind in "fc"
 
     @cached_property
     def owners(self) -> int:
@@ -39,7 +55,7 @@ class Layout:
     @cached_property
     def words(self) -> int:
         avals = (aval for kind in self.kinds.values() for aval in kind.avals())
-        return max(self.owners + sum(map(words_of, avals)), 1)
+        return max(self.owners + sum(words_of(aval) + self._is_noted(aval) for aval in avals), 1)
 
     @cached_property
     def places(self) -> dict[Hashable, list[Place]]:
@@ -47,12 +63,13 @@ class Layout:
         owner, word = 0, self.owners
         for name, kind in self.kinds.items():
             for aval in kind.avals():
+                note = word + words_of(aval) if self._is_noted(aval) else None
                 if isinstance(aval, Handle):
-                    found[name].append(Place(aval, -1 if aval is RECORD else word, owner))
+                    found[name].append(Place(aval, -1 if aval is RECORD else word, owner, note))
                     owner += 1
                 else:
-                    found[name].append(Place(aval, word))
-                word += words_of(aval)
+                    found[name].append(Place(aval, word, note=note))
+                word += words_of(aval) + self._is_noted(aval)
         return found
 
 
@@ -89,6 +106,7 @@ class Heap:
     is_importing: bool = False
     """Whether the caller's objects are being built, which a round always does to the end."""
     has_widened: bool = False
+    ledger: Ledger | None = None
     stores: int = 0
     """How often the trace has changed an attribute of a record, or an item of a list in memory."""
 
