@@ -59,7 +59,7 @@ def _shrink_pool(context: Word, limit: Word) -> None:
 @native("ppl")
 def _new_buffer(context: Word, size: Word) -> Word:
     # Rounding up by an eighth at most lets an array that grows round a loop reuse its buffer.
-    step = _SMALL
+    step = Header.SIZE
     while step * 16 < size:
         step *= 2
     capacity = (size + step) & -step
@@ -188,7 +188,8 @@ def release(context: Word, owner: Word) -> None:
             _free_record(context[Context.RECORDS], owner, shape & (Record.LONGEST - 1))
         else:
             row = owner
-            while shape > 0 and row < owner + owner[Header.BYTES]:
+            end = owner + owner[Header.BYTES]
+            while shape > 0 and row < end:
                 dead = _let_go(dead, row[Descriptor.OWNER])
                 row += WORD * shape
             _free_buffer(context, owner)
@@ -267,7 +268,8 @@ def is_unique(owner: Word) -> Word:
 def hold_references(owner: Word, row_words: Word) -> None:
     """Make a new buffer a table of handles, which are released with it."""
     owner[Header.ROW_WORDS] = row_words
-    for word in range(owner[Header.BYTES] // WORD):
+    words = owner[Header.BYTES] // WORD  # read once, so that the loop becomes a `memset`
+    for word in range(words):
         owner[word] = 0
 
 

@@ -8,6 +8,7 @@ A template has a hole `{kind}` for any expression of a kind, and `{KIND}` for a 
 import argparse
 import collections
 import faulthandler
+import gc
 import random
 import runpy
 import string
@@ -16,10 +17,12 @@ import tempfile
 import warnings
 from pathlib import Path
 
+from leaks import in_use
 from oracle import outcome
 
 import malt
 
+REPEATS = 5
 PRELUDE = """\
 import collections
 import copy
@@ -157,7 +160,23 @@ def try_one(seed, folder):
                 return "wrong"
         except malt.CompileError as error:
             return f"refused ({error.cause})"
-    return "agreed"
+    return "leaked" if leaks(lambda: [run(compiled, *call) for call in CALLS]) else "agreed"
+
+
+def leaks(run):
+    """A table of the process may double in one batch. A leak shows in each."""
+    gc.freeze()  # so that each collection is quick
+    try:
+        before = in_use()
+        for _ in range(3):
+            for _ in range(REPEATS):
+                run()
+            if ((after := in_use()) - before < [32 * REPEATS, REPEATS]).all():
+                return False
+            before = after
+        return True
+    finally:
+        gc.unfreeze()
 
 
 def main():
@@ -171,12 +190,14 @@ def main():
         for seed in range(options.seed, options.seed + options.count):
             verdict = try_one(seed, folder)
             verdicts[verdict.split()[0]] += 1
+            if seed % 100 == 99:
+                print(dict(verdicts), flush=True)
             if verdict != "agreed":
                 print(
                     f"seed {seed}: {verdict}\n{source_of(seed).removeprefix(PRELUDE)}", flush=True
                 )
     print(", ".join(f"{count} {name}" for name, count in verdicts.items()))
-    return bool(verdicts["wrong"])
+    return bool(verdicts["wrong"] + verdicts["leaked"])
 
 
 if __name__ == "__main__":

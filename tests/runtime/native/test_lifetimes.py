@@ -1,7 +1,6 @@
 """A process that lives long: nothing leaks, results outlive their functions, threads share it."""
 
 import contextlib
-import ctypes
 import gc
 import sys
 import weakref
@@ -9,23 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from leaks import in_use
 from oracle import assert_same
 
 import malt
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped e f used g h".split()]
-
-
-def in_use():
-    """Bytes from glibc's `malloc`, and Python's small objects."""
-    if not hasattr(library := ctypes.CDLL(None), "mallinfo2"):
-        pytest.skip("this needs glibc")
-    gc.collect()
-    library.mallinfo2.restype = _MallocInfo
-    info = library.mallinfo2()
-    return np.array([info.mapped + info.used, sys.getallocatedblocks()])
 
 
 def busy(x, n):
