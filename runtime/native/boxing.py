@@ -14,6 +14,8 @@ from malt.runtime.native.tables import Box, Table
 from malt.runtime.native.words import Word, address_of, native, read_byte, read_int, stack_words
 
 _CODE_BYTES = 4
+_NO_NUMBER = 1
+"""No object has this address."""
 
 
 @native("lpp")
@@ -116,16 +118,30 @@ def _part(box: Word, position: Word) -> Word:
     return box[Box.PARTS] + WORD * Box.SIZE * position
 
 
+@native("pppl")
+def _number(context: Word, box: Word, row: Word) -> Word:
+    form = box[Box.FORM]
+    if form == Box.INT:
+        return py.new_long(_words_of(context, box, row)[0])
+    if form == Box.FLOAT:
+        return py.new_float(_words_of(context, box, row)[0])
+    if form == Box.SCALAR:
+        return py.new_scalar(_words_of(context, box, row), box[Box.OBJECT], 0)
+    return _NO_NUMBER
+
+
 @native("pppll")
 def _sequence(context: Word, box: Word, row: Word, shares: Word) -> Word:
     form = box[Box.FORM]
     count = _words_of(context, box, row)[0] if form == Box.ROWS else box[Box.COUNT]
     result = py.new_tuple(count) if form == Box.TUPLE else py.new_list(count)
+    has_only_numbers = 1
     for position in range(count if result else 0):
-        if form == Box.ROWS:
-            item = boxed(context, _part(box, 0), position, shares)
-        else:
-            item = boxed(context, _part(box, position), row, shares)
+        part = _part(box, 0 if form == Box.ROWS else position)
+        item = _number(context, part, position if form == Box.ROWS else row)
+        if item == _NO_NUMBER:
+            item = boxed(context, part, position if form == Box.ROWS else row, shares)
+            has_only_numbers = 0
         if not item:
             py.decref(result)
             return 0
@@ -133,6 +149,8 @@ def _sequence(context: Word, box: Word, row: Word, shares: Word) -> Word:
             py.set_tuple_item(result, position, item)
         else:
             result[Object.ITEMS][position] = item
+    if form == Box.TUPLE and has_only_numbers and count and result:
+        py.untrack(result)  # as Python's collector would, but only after it had searched it
     return result
 
 
@@ -186,13 +204,10 @@ def boxed(context: Word, box: Word, row: Word, shares: Word) -> Word:
         return new_reference(_callers_object(context, box[Box.COUNT]))
     if form == Box.CAUGHT:
         return new_reference(context[Context.CAUGHT])
+    number = _number(context, box, row)
+    if number != _NO_NUMBER:
+        return number
     slot = _words_of(context, box, row)
-    if form == Box.FLOAT:
-        return py.new_float(slot[0])
-    if form == Box.INT:
-        return py.new_long(slot[0])
-    if form == Box.SCALAR:
-        return py.new_scalar(slot, box[Box.OBJECT], 0)
     if form == Box.ARRAY or form == Box.REFERENCE:
         return box_handle(context, box, slot, shares)
     if form == Box.EITHER:

@@ -17,6 +17,7 @@ def in_use():
     if not hasattr(library := ctypes.CDLL(None), "mallinfo2"):
         pytest.skip("this needs glibc")
     gc.collect()
+    sys._clear_type_cache()  # which keeps names alive
     library.mallinfo2.restype = _MallocInfo
     info = library.mallinfo2()
     return np.array([info.mapped + info.used, sys.getallocatedblocks()])
