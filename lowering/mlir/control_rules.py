@@ -13,7 +13,7 @@ from malt.ir.dtypes import BOOL, part_of
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, Aval, is_handle, is_literal
 from malt.ir.walk import equations, regions
-from malt.lowering.mlir import custom
+from malt.lowering.mlir import custom, lanes
 from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, Part, lowers
 from malt.lowering.mlir.memory_rules import from_memory, lent, pointer_to, to_memory
 from malt.lowering.mlir.writer import (
@@ -86,6 +86,8 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     index, *state = emitter.bind(body.invars)
     results, owned = emitter.bind(eqn.outvars), [var for var in body.invars if is_handle(var)]
     zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + emitter.located
+    if lanes.are_packed(eqn):
+        return lanes.loop(emitter, eqn)
     if not eqn.params.get("guarded"):
         carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
         opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"

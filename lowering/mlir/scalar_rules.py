@@ -45,6 +45,18 @@ def _operands(emitter: Emitter, eqn: JaxprEqn) -> str:
     return ", ".join(map(emitter.name, eqn.invars))
 
 
+def arithmetic(emitter: Emitter, eqn: JaxprEqn, operands: str, kind: str) -> str:
+    """The instruction of a binary operation, on scalars or on vectors."""
+    dtype = eqn.invars[0].aval.dtype
+    operation, flags = _BINARY[eqn.primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], ""
+    if eqn.params.get("exact"):
+        flags = " overflow<nsw>"
+    elif dtype.kind == "f" and eqn.primitive in (p.add, p.sub, p.mul, p.div):
+        reorder = " fastmath<reassoc,contract>" if eqn.params.get("reorder") else ""
+        flags = _FAST if emitter.fastmath else reorder
+    return emitter.value(f"arith.{operation} {operands}{flags} : {kind}")
+
+
 @lowers(*_BINARY)
 def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
     dtype = eqn.invars[0].aval.dtype
@@ -54,14 +66,8 @@ def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
         and "fmod" in emitter.kernels
     ):
         return _call_math(emitter, eqn, "fmod", has_kernel=True)
-    operation, flags = _BINARY[eqn.primitive][{"f": 0, "i": 1}.get(dtype.kind, 2)], ""
-    if eqn.params.get("exact"):
-        flags = " overflow<nsw>"
-    elif dtype.kind == "f" and eqn.primitive in (p.add, p.sub, p.mul, p.div):
-        reorder = " fastmath<reassoc,contract>" if eqn.params.get("reorder") else ""
-        flags = _FAST if emitter.fastmath else reorder
     kind = scalar_type(dtype)
-    result = emitter.value(f"arith.{operation} {_operands(emitter, eqn)}{flags} : {kind}")
+    result = arithmetic(emitter, eqn, _operands(emitter, eqn), kind)
     if not eqn.params.get("absorbing"):
         return result
     zero = emitter.constant(0, dtype)

@@ -51,7 +51,12 @@ class Pipeline:
         self._transformed: str | None = None
         self._options, self._arguments_overlap = options, arguments_overlap
         self._target = target or llvm.host()
-        settings = Settings(arguments_overlap, options.parallel, not options.standalone)
+        settings = Settings(
+            arguments_overlap,
+            options.parallel,
+            not options.standalone,
+            may_grow=not self._target.is_bare,
+        )
         self.steps = run_passes(BEFORE_LOWERING, jaxpr, settings)
         self.timings["fuse"] = sum(step.seconds for step in self.steps)
         self.traced, self.jaxpr = self.steps[0].jaxpr, self.steps[-1].jaxpr

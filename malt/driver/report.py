@@ -54,6 +54,8 @@ def _remarks(eqn: JaxprEqn, on_stack: set[Var]) -> Iterator[str]:
         each.primitive for each in eqn.params["body"].eqns if not each.params.get("exact")
     ] == [p.load]:
         yield "copied"
+    if "remark" in eqn.params:
+        yield eqn.params["remark"]
     if op.is_loop:
         yield "loop"
     elif op is p.parallel and not eqn.params["serial"]:

@@ -151,6 +151,12 @@ class Aliasing:
     def arguments_behind(self, handles: list[Var]) -> Iterator[Var]:
         return (var for var in self.origins(handles) if var not in self._new)
 
+    def is_private(self, handle: Var) -> bool:
+        """Whether only the handles in this function lead to its memory."""
+        return all(
+            var in self._new and var not in self._ever_stashed for var in self.origins([handle])
+        )
+
     def written_arguments(self) -> set[Var]:
         targets = [handle for eqn in equations(self._jaxpr) for handle in written_by(eqn)]
         items = self._stashed if self._writes_items else []

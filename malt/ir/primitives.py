@@ -222,6 +222,7 @@ fetch = Op(
 # Control. Regions take and give the values that change.
 
 _QUIET = _flag("quiet", "no `poll` may be added, as a `try` around it waits for signals")
+_REMARK = Parameter("remark", str, "what a pass has done here, for the report")
 
 if_ = Op(
     "if",
@@ -229,7 +230,11 @@ if_ = Op(
     "Runs one of its regions, and gives what that gives.",
     rules.branch,
     Effect.NESTED,
-    parameters=[_flag("likely", "the condition is nearly always true")],
+    parameters=[
+        _flag("likely", "the condition is nearly always true"),
+        _flag("speculative", "what follows it is for calls that are unlike the first"),
+        _REMARK,
+    ],
     regions=("then", "otherwise"),
 )
 for_ = Op(
@@ -242,7 +247,10 @@ for_ = Op(
         _flag("guarded", "it also ends when its first state is false"),
         _flag("elementwise", "the nest stores each element once"),
         _flag("reduction", "its trips may be regrouped"),
+        _flag("independent", "no trip loads or stores what another stores"),
+        Parameter("lanes", int, "so many neighbours in its state should share a vector"),
         _QUIET,
+        _REMARK,
         _flag("outlined", "give it a function, whose parameters tell LLVM what is disjoint"),
     ],
     regions=("body",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,35 @@ def with_regions(eqn: JaxprEqn, rewrite: Callable[[Jaxpr], Jaxpr]) -> JaxprEqn:
     return equation(
         eqn.primitive, eqn.invars, eqn.outvars, {**eqn.params, **inner}, location_of(eqn)
     )
+
+
+def rewritten_where_hot(
+    jaxpr: Jaxpr, rewrite: Callable[[JaxprEqn], list[JaxprEqn] | None], deepest: float = math.inf
+) -> Jaxpr:
+    """Offer each equation, outermost first, and go into those for which `rewrite` gives None.
+
+    This is for passes that make code longer. They leave out the general version that follows a
+    speculative one, the unlikely arms of branches, the bodies of `generate`, and whatever is in
+    more loops than `deepest`.
+    """
+    eqns: list[JaxprEqn] = []
+    for position, eqn in enumerate(jaxpr.eqns):
+        depth = deepest - eqn.primitive.is_loop
+        if (found := rewrite(eqn)) is not None:
+            eqns += found
+        elif eqn.primitive is p.generate or depth < 0:
+            eqns.append(eqn)
+        else:
+            cold = eqn.params["otherwise"] if eqn.params.get("likely") else None
+            eqns.append(
+                with_regions(
+                    eqn, lambda r: r if r is cold else rewritten_where_hot(r, rewrite, depth)
+                )
+            )
+        if eqn.params.get("speculative"):
+            eqns += jaxpr.eqns[position + 1 :]
+            break
+    return region(jaxpr.invars, eqns, jaxpr.outvars)
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

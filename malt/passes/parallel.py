@@ -15,9 +15,9 @@ from collections.abc import Callable, Container
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import cost_of
+from malt.ir.dependence import Loop
 from malt.ir.dtypes import FLOAT, INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.linear import VariableForms
 from malt.ir.operations import Op
 from malt.ir.placement import stack_buffers
 from malt.ir.types import (
@@ -36,7 +36,6 @@ from malt.ir.walk import (
     body_of,
     equations,
     handle_of,
-    index_of,
     location_of,
     region_names,
     regions,
@@ -203,8 +202,12 @@ class _Planner:
             return False
         if eqn.primitive is p.generate:
             return True
-        is_apart = eqn.params.get("elementwise") or self._keeps_apart(eqn, inside, targets)
-        return not eqn.outvars and is_apart
+        if eqn.params.get("elementwise"):
+            return not eqn.outvars
+        copied = [handle_of(each) for each in inside if each.primitive is p.unshare]
+        if any(self._aliasing.may_alias(a, b) for a in copied for b in targets):
+            return False
+        return Loop(eqn, self._aliasing, is_shared).is_independent
 
     def _may_call(
         self, call: JaxprEqn, targets: set[Var], is_shared: Callable[[Var], bool]
@@ -223,33 +226,6 @@ class _Planner:
             return False
         may_raise = exits or any(each.primitive is p.call for each in inside)
         return not may_raise or not any(self._aliasing.arguments_behind(list(targets)))
-
-    def _keeps_apart(self, loop: JaxprEqn, inside: list[JaxprEqn], targets: set[Var]) -> bool:
-        """Whether each trip has a slab of its own in every array that the loop writes."""
-        index, outer = body_of(loop).invars[0], self._free.of(loop)
-        forms = VariableForms({var: each for each in inside for var in each.outvars})
-        accesses = [
-            (handle_of(each), index_of(each))
-            for each in inside
-            if each.primitive in (p.load, p.store)
-        ]
-        copied = [handle_of(each) for each in inside if each.primitive is p.unshare]
-        for target in targets:
-            related = [access for access in accesses if self._aliasing.may_alias(access[0], target)]
-            related += [
-                (handle, []) for handle in copied if self._aliasing.may_alias(handle, target)
-            ]
-            if target not in outer or any(handle is not target for handle, _ in related):
-                return False
-            axes = zip(*(map(forms.form, position) for _, position in related))
-            if not any(
-                len(set(axis)) == 1
-                and index in axis[0].terms
-                and all(var is index or var in outer for var in axis[0].terms)
-                for axis in axes
-            ):
-                return False
-        return True
 
     def _outlined(self, eqn: JaxprEqn) -> list[JaxprEqn]:
         before: list[JaxprEqn] = []

@@ -17,6 +17,9 @@ from malt.passes.disjoint import mark_disjoint
 from malt.passes.fusion import fuse
 from malt.passes.if_conversion import convert_branches
 from malt.passes.interrupts import with_polls
+from malt.passes.loops.checks import hoist_checks
+from malt.passes.loops.fission import split_loops
+from malt.passes.loops.scheduling import schedule
 from malt.passes.parallel import parallelise
 
 
@@ -26,6 +29,8 @@ class Settings:
     uses_threads: bool = False
     is_interruptible: bool = False
     is_differentiated: bool = False
+    may_grow: bool = False
+    """Whether speed is worth longer code."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,14 @@ DISJOINT = Pass("disjoint", lambda jaxpr, how: mark_disjoint(jaxpr, how.argument
 FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap))
 BREAKS = Pass("breaks", lambda jaxpr, _: separate_exits(jaxpr))
 IF_CONVERSION = Pass("if_conversion", lambda jaxpr, _: convert_branches(jaxpr))
+CHECKS = Pass("checks", lambda jaxpr, how: hoist_checks(jaxpr) if how.may_grow else jaxpr)
+SCHEDULE = Pass(
+    "schedule", lambda jaxpr, how: schedule(jaxpr, how.arguments_overlap) if how.may_grow else jaxpr
+)
+FISSION = Pass(
+    "fission",
+    lambda jaxpr, how: split_loops(jaxpr, how.arguments_overlap) if how.uses_threads else jaxpr,
+)
 PARALLEL = Pass(
     "parallel", lambda jaxpr, how: parallelise(jaxpr, how.arguments_overlap, how.uses_threads)
 )
@@ -69,6 +82,9 @@ BEFORE_LOWERING = (
     FUSION,
     BREAKS,
     DEAD_CODE,
+    FISSION,
+    CHECKS,
+    SCHEDULE,
     IF_CONVERSION,
     PARALLEL,
     INTERRUPTS,

@@ -181,7 +181,8 @@ def _in_two_versions(body: Callable[[], None], may_give_up: bool = False) -> Non
             holds = _and_also(holds, condition)
     if holds is True:
         return builder.block.eqns.extend(first.eqns)
-    builder.emit(p.if_, [atom_of(holds)], then=first.finish([]), otherwise=Block().finish([]))
+    arms = {"then": first.finish([]), "otherwise": Block().finish([])}
+    builder.emit(p.if_, [atom_of(holds)], **arms, speculative=not may_give_up)
     if not may_give_up:
         body()
 

@@ -1,0 +1,1 @@
+"""Passes that reshape nests of loops. Each element keeps its order of operations."""
