@@ -17,7 +17,8 @@ from mlir.dialects import arith, func, irdl, llvm, scf, ub
 from mlir.passmanager import PassManager
 
 from malt.errors import CompileError
-from malt.lowering.mlir.emitter import EXIT_MARKER, KERNEL, Dialect
+from malt.lowering.mlir.emitter import EXIT_MARKER, KERNEL, OTHERWISE, Dialect
+from malt.runtime.native.layout import FINISHED
 
 UsersPass = str | Callable[[ir.Module], object]
 
@@ -38,6 +39,7 @@ _TO_LLVM = (
 # malt itself writes nothing that needs these, so they run only for users' IR.
 _OTHERS_FIRST = ("convert-vector-to-scf", "convert-complex-to-standard", "expand-strided-metadata")
 _OTHERS_TO_LLVM = ("convert-vector-to-llvm", "convert-index-to-llvm")
+_CONCURRENT = ("scf.parallel", "scf.forall")
 _ROBUST = frozenset(["canonicalize", "cse", "loop-invariant-code-motion"])
 _REHEARSAL = """
 import sys
@@ -95,11 +97,32 @@ class Module:
                 branch = scf.IfOp(arith.constant(ir.IntegerType.get_signless(1), 1))
                 marker.move_before(scf.YieldOp([], ip=ir.InsertionPoint(branch.then_block)))
 
+    def _use_own_products(self) -> None:
+        """Call malt's function for each product that the user's passes have left as it was."""
+        symbols, status = self._symbols(), ir.IntegerType.get_signless(32, self._context)
+        for operation in self._operations():
+            if OTHERWISE not in operation.attributes:
+                continue
+            name, caller = operation.attributes[OTHERWISE].value, operation.parent
+            while caller.name.startswith("scf.") and caller.name not in _CONCURRENT:
+                caller = caller.parent
+            if not _may_call(caller, symbols.get(name), operation):
+                continue
+            with self._context, ir.InsertionPoint(operation), operation.location:
+                operands = [caller.regions[0].blocks[0].arguments[0], *operation.operands]
+                found = func.CallOp([status], name, operands).result
+                raised = arith.cmpi(arith.CmpIPredicate.ne, found, arith.constant(status, FINISHED))
+                with ir.InsertionPoint(scf.IfOp(raised).then_block):
+                    func.CallOp([], EXIT_MARKER, [found])
+                    scf.YieldOp([])
+            operation.erase()
+
     def lower(self) -> None:
         """Convert to the LLVM dialect."""
         first, last = _TO_BRANCHES, _TO_LLVM
         if self._is_users:
             self._require_dialects(_LOWERED_DIALECTS)
+            self._use_own_products()
         with _blaming("this MLIR cannot be lowered", _KEEP_TO_DIALECTS):
             self._run([*_OTHERS_FIRST, *first] if self._is_users else first)
             with self._context:
@@ -281,6 +304,16 @@ def _replace_with_call(
         call = llvm.CallOp(result, [*first, *operation.operands], [], [], callee=symbol)
     rewriter.replace_op(operation, call)
     return _MATCH
+
+
+def _may_call(caller: ir.Operation, function: ir.OpView | None, product: ir.Operation) -> bool:
+    """Whether the product still has the function's types, in a function that has a context."""
+    if caller.name != "func.func" or function is None or function.operation.name != "func.func":
+        return False
+    own, kinds = caller.opview.type, function.type.inputs
+    has_context = own.inputs[:1] == kinds[:1] and own.results[:1] == function.type.results
+    is_named = product.name.partition(".")[2] == function.name.value.partition("_")[2]
+    return has_context and is_named and [each.type for each in product.operands] == kinds[1:]
 
 
 def _is_marker(operation: ir.Operation) -> bool:

@@ -88,6 +88,8 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
     zero, one, closing = emitter.constant(0), emitter.constant(1), "}" + emitter.located
     if lanes.are_packed(eqn):
         return lanes.loop(emitter, eqn)
+    if "unordered" in eqn.params and all(each.primitive is not p.poll for each in equations(body)):
+        return _unordered(emitter, eqn)
     if not eqn.params.get("guarded"):
         carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
         opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
@@ -108,6 +110,19 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
         following = emitter.value(f"arith.addi {index}, {one} overflow<nsw> : i64")
         emitter.line(f"scf.yield{_listed([following, *updates], every)}")
     return results
+
+
+def _unordered(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
+    body, index, count = eqn.params["body"], emitter.fresh(), emitter.as_index(eqn.invars[0])
+    opening = (
+        f"scf.parallel ({index}) = ({emitter.index(0)}) to ({count}) step ({emitter.index(1)}) {{"
+    )
+    outer, emitter.may_vectorise = emitter.may_vectorise, _may_vectorise(eqn)
+    with emitter.nested(opening, "}" + emitter.located):
+        emitter.names[body.invars[0]] = emitter.value(f"arith.index_cast {index} : index to i64")
+        emitter.block(body, [], [])
+    emitter.may_vectorise = outer
+    return []
 
 
 def _may_vectorise(loop: JaxprEqn) -> bool:

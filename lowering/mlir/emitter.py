@@ -36,6 +36,9 @@ CONTEXT = "%context"
 EXIT_MARKER = "malt_exit"
 """`scf` has no early exit. A call of this function becomes a `return` once there are branches."""
 
+OTHERWISE = "malt.otherwise"
+"""The attribute of a `linalg` operation that names malt's own function for it."""
+
 _INT32 = np.dtype(np.int32)
 
 

@@ -1,4 +1,4 @@
-"""Lowers buffers, views, loads and stores to the `memref` dialect, and `generate` to `linalg`."""
+"""Lowers buffers, views, loads and stores to the `memref` dialect."""
 
 from __future__ import annotations
 
@@ -10,19 +10,15 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT
 from malt.ir.facts import MAX_SIZE
-from malt.ir.jax_api import JaxprEqn
+from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import (
     Atom,
     Aval,
     Handle,
     as_var,
     handle_type,
-    identity,
     is_handle,
-    is_literal,
-    literal,
 )
-from malt.ir.walk import body_of, trip_counts
 from malt.lowering.mlir.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.mlir.writer import descriptor_type, element_type, type_of
 from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
@@ -65,89 +61,21 @@ def _allocate(emitter: Emitter, aval: Aval, sizes: Sequence[str]) -> str:
 
 @lowers(p.alloc)
 def _alloc(emitter: Emitter, eqn: JaxprEqn) -> str:
-    (var,) = eqn.outvars
-    emitter.sizes.update({(var, axis): size for axis, size in enumerate(eqn.invars)})
-    if var in emitter.on_stack:
-        return emitter.at_top(f"memref.alloca() {{alignment = 32}} : {type_of(var.aval)}")
-    sizes = [
-        emitter.as_index(atom) for atom, size in zip(eqn.invars, var.aval.shape) if size is None
-    ]
-    name = _allocate(emitter, var.aval, sizes)
-    if eqn.params.get("references"):
+    name = allocate(emitter, eqn.outvars[0], eqn.invars)
+    if eqn.params.get("references") and eqn.outvars[0] not in emitter.on_stack:
         words = (emitter.name(eqn.invars[1]), "i64")
-        emitter.call("malt_hold_references", [emitter.owner_pointer(name, var.aval), words])
+        emitter.call(
+            "malt_hold_references", [emitter.owner_pointer(name, eqn.outvars[0].aval), words]
+        )
     return name
 
 
-@lowers(p.generate)
-def _generate(emitter: Emitter, eqn: JaxprEqn) -> str:
-    result = _alloc(emitter, eqn)
-    _generic(emitter, eqn, result, eqn.outvars[0].aval)
-    return result
-
-
-@lowers(p.fill)
-def _fill(emitter: Emitter, eqn: JaxprEqn) -> None:
-    _generic(emitter, eqn, emitter.name(eqn.invars[0]), eqn.invars[0].aval)
-
-
-def _generic(emitter: Emitter, eqn: JaxprEqn, result: str, aval: Aval) -> None:
-    body = eqn.params["body"]
-    inputs = {n: load for n, load in enumerate(body.eqns) if _is_plain_input(emitter, eqn, load)}
-    handles = [load.invars[0] for load in inputs.values()]
-    axes = {var: f"d{axis}" for axis, var in enumerate(body.invars)}
-    maps = ", ".join(
-        f"affine_map<({', '.join(axes.values())}) -> ({', '.join(axes[var] for var in index)})>"
-        for index in (*(load.invars[1:] for load in inputs.values()), body.invars)
-    )
-    kinds = ", ".join(['"parallel"'] * len(axes))
-    operands = f"outs({result} : {type_of(aval)})"
-    if handles:
-        names, types = map(emitter.name, handles), (type_of(each.aval) for each in handles)
-        operands = f"ins({', '.join(names)} : {', '.join(types)}) {operands}"
-    opening = (
-        f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {operands} {{"
-    )
-    with emitter.nested(opening, "}" + emitter.located):
-        dtypes = [*(each.aval.dtype for each in handles), aval.dtype]
-        elements = [emitter.fresh() for _ in dtypes]
-        emitter.line(
-            f"^bb0({', '.join(f'{e}: {element_type(d)}' for e, d in zip(elements, dtypes))}):"
-        )
-        for load, element, dtype in zip(inputs.values(), elements, dtypes):
-            emitter.names[load.outvars[0]] = from_memory(emitter, element, dtype)
-        used = {
-            var
-            for n, inner in enumerate(body.eqns)
-            if n not in inputs
-            for var in emitter.free.of(inner)
-        }
-        for axis, var in enumerate(body.invars):
-            if var in used or var is body.outvars[0]:
-                index = emitter.value(f"linalg.index {axis} : index")
-                emitter.names[var] = emitter.value(f"arith.index_cast {index} : index to i64")
-        (value,) = emitter.block(body, [], [body.outvars[0].aval], skip=inputs)
-        emitter.line(
-            f"linalg.yield {to_memory(emitter, value, aval.dtype)} : {element_type(aval.dtype)}"
-        )
-
-
-def _is_plain_input(emitter: Emitter, generate: JaxprEqn, eqn: JaxprEqn) -> bool:
-    """Whether this is a load that runs over the whole of an array made outside the body."""
-    if eqn.primitive is not p.load or eqn.invars[0] not in emitter.free.of(generate):
-        return False
-    handle, *index = eqn.invars
-    counts = dict(zip(body_of(generate).invars, trip_counts(generate)))
-    for axis, (atom, size) in enumerate(zip(index, handle.aval.shape)):
-        known = emitter.sizes.get((handle, axis)) if size is None else literal(size)
-        if (
-            is_literal(atom)
-            or atom not in counts
-            or known is None
-            or identity(known) != identity(counts[atom])
-        ):
-            return False
-    return len(set(index)) == len(index)
+def allocate(emitter: Emitter, var: Var, shape: Sequence[Atom]) -> str:
+    emitter.sizes.update({(var, axis): size for axis, size in enumerate(shape)})
+    if var in emitter.on_stack:
+        return emitter.at_top(f"memref.alloca() {{alignment = 32}} : {type_of(var.aval)}")
+    sizes = [emitter.as_index(atom) for atom, size in zip(shape, var.aval.shape) if size is None]
+    return _allocate(emitter, var.aval, sizes)
 
 
 def lent(emitter: Emitter, name: str, aval: Aval) -> str:

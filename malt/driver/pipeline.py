@@ -26,7 +26,7 @@ from malt.lowering.mlir import (
 from malt.lowering.mlir.emitter import Emitter
 from malt.options import Options
 from malt.passes.fusion import fusable
-from malt.passes.sequence import BEFORE_LOWERING, PARALLEL, Settings, run_passes
+from malt.passes.sequence import BEFORE_LOWERING, CHOICE, PARALLEL, Settings, run_passes
 from malt.runtime import cache, llvm, loader
 from malt.runtime.entry import Executable
 from malt.runtime.native.layout import Header
@@ -44,7 +44,9 @@ class Pipeline:
         options: Options,
         arguments_overlap: bool = False,
         target: llvm.Target | None = None,
+        is_structured: bool = False,
     ) -> None:
+        """`is_structured` makes the module that a user's pass would meet, even if there is none."""
         self.timings: dict[str, float] = {}
         self.was_cached = False
         self._kernels: list[str] = []
@@ -56,6 +58,7 @@ class Pipeline:
             options.parallel,
             not options.standalone,
             may_grow=not self._target.is_bare,
+            is_structured=is_structured or bool(options.passes),
         )
         self.steps = run_passes(BEFORE_LOWERING, jaxpr, settings)
         self.timings["fuse"] = sum(step.seconds for step in self.steps)
@@ -147,10 +150,11 @@ class Pipeline:
         numbered = finishing.llvm_text(self._lowered(module), with_lines=True)
         self.timings = timings
         text = llvm.Module(numbered, self._target, rewrite=selects.kept).text()
-        fused = fusable(self.traced, self._arguments_overlap)
+        unfused = next(step.jaxpr for step in self.steps if step.name == CHOICE.name)
+        fused = fusable(unfused, self._arguments_overlap)
         final = next(step.jaxpr for step in self.steps if step.name == PARALLEL.name)
         vectors = report.vectorised(text, [*self._emitter.locations])
-        return report.describe(self.traced, fused, final, vectors)
+        return report.describe(unfused, fused, final, vectors)
 
     @lazy
     def object_code(self) -> bytes:

@@ -68,8 +68,13 @@ class Stages:
     @property
     @deep_stack()
     def mlir(self) -> str:
-        """The module in the `scf` and `linalg` dialects, after any `passes`."""
-        return self._pipeline.mlir().text(with_lines=True)
+        """The module in the `scf` and `linalg` dialects that `passes` work on, after any."""
+        traced, pipeline = self._traced, self._pipeline
+        if not self._options.passes:
+            pipeline = Pipeline(
+                traced.jaxpr, self._options, traced.has_hidden_arrays, is_structured=True
+            )
+        return pipeline.mlir().text(with_lines=True)
 
     @property
     @deep_stack()

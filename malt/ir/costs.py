@@ -10,8 +10,8 @@ from malt.ir.jax_api import Jaxpr, JaxprEqn
 from malt.ir.types import is_literal
 from malt.ir.walk import has_answer, regions, trip_counts
 
-_COSTS = {p.math: 20, p.div: 4, p.rem: 12, p.real: 0, p.imag: 0, p.complex_: 0}
-_UNBOUNDED = (p.while_, p.extern, p.unshare, p.parallel, p.call)
+_COSTS = {p.math: 20, p.div: 4, p.rem: 12, p.real: 0, p.imag: 0, p.complex_: 0, p.contract: 100}
+_UNBOUNDED = (p.while_, p.extern, p.unshare, p.parallel, p.call, p.contract, p.reduce)
 _CHEAP_MATH = {"sqrt": 6, "floor": 1, "ceil": 1, "trunc": 1, "rint": 1, "copysign": 1, "fma": 1}
 _UNKNOWN_TRIPS = 16
 _LOOP_WEIGHT, _SEND_WEIGHT = 30, 10

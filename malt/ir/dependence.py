@@ -9,17 +9,17 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, region
 from malt.ir.linear import Form, VariableForms
 from malt.ir.operations import Effect
 from malt.ir.types import Atom, handle_type, is_handle, is_literal
-from malt.ir.walk import body_of, equations, handle_of, index_of, regions
+from malt.ir.walk import body_of, equations, handle_of, has_answer, index_of, regions, written_by
 
 _MOST_ACCESSES = 400
 """Pairs are compared, so a loop with more counts as dependent."""
@@ -66,6 +66,22 @@ def is_plain(eqn: JaxprEqn) -> bool:
     if eqn.primitive in (p.for_, p.if_, p.while_):
         return all(is_plain(each) for inner in regions(eqn) for each in inner.eqns)
     return eqn.primitive.effect is Effect.NONE or eqn.primitive in (p.load, p.store)
+
+
+def may_exit(eqns: Sequence[JaxprEqn]) -> bool:
+    """Whether what follows them may count on a check among them."""
+    return any(eqn.primitive in (p.exit_, p.call) for eqn in equations(region([], eqns, [])))
+
+
+def may_change(eqns: Sequence[JaxprEqn], handles: Sequence[Var], aliasing: Aliasing) -> bool:
+    for eqn in equations(region([], eqns, [])):
+        is_opaque = eqn.primitive is p.call and eqn.params["callee"].has_tables
+        if is_opaque or has_answer(eqn) or eqn.params.get("indirect"):
+            return True
+        targets = [handle_of(eqn)] if eqn.primitive is p.unshare else written_by(eqn)
+        if any(aliasing.may_alias(a, b) for a in targets for b in handles):
+            return True
+    return False
 
 
 class Loop:

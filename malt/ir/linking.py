@@ -117,7 +117,15 @@ def _is_reentrant(eqn: JaxprEqn) -> bool:
         return 2 * len(eqn.invars[1:]) <= PART_OUTBOX and not any(map(is_handle, eqn.invars))
     if eqn.primitive is p.poll:
         return not eqn.outvars
-    return eqn.params.get("reentrant") or eqn.primitive not in (p.extern, p.send)
+    return (
+        eqn.params.get("reentrant")
+        or eqn.primitive not in (p.extern, p.send)
+        and not _calls_out(eqn)
+    )
+
+
+def _calls_out(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is p.contract and not all(map(_is_reentrant, equations(body_of(eqn))))
 
 
 def _widen(callee: Callee, body: Jaxpr) -> bool:

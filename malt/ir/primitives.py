@@ -127,6 +127,39 @@ fill = Op(
     writes=(0,),
     counts=slice(1, None),
 )
+reduce = Op(
+    "reduce",
+    "target, *inputs",
+    "A nest of loops that walks its operands from end to end. `body` maps the index and an element "
+    "of each operand to the target's new element. It exists only for the user's passes.",
+    rules.reduce,
+    Effect.WRITE,
+    parameters=[_required("maps", tuple, "for each operand, the loop along each of its axes")],
+    regions=("body",),
+    writes=(0,),
+)
+contract = Op(
+    "contract",
+    "a, b, *sizes",
+    "A new array of sums of products.",
+    rules.contract,
+    Effect.READ,
+    parameters=[
+        _required("kind", str, "the `linalg` operation that it is, which gives its index maps"),
+        Parameter("strides", tuple, "of a convolution"),
+        Parameter("dilations", tuple, "of a convolution"),
+        _required("body", Jaxpr, "malt's own code for it, which uses no outer variable"),
+        Parameter(
+            "many",
+            Jaxpr,
+            "for a matrix and a vector: the `body` of a `matmul` with many such vectors",
+        ),
+        Parameter(
+            "otherwise", Callee, "the function that runs `body`, if the user's passes leave it"
+        ),
+    ],
+    storage=Storage.OWNED,
+)
 constant = Op(
     "constant",
     "",
@@ -248,6 +281,7 @@ for_ = Op(
         _flag("elementwise", "the nest stores each element once"),
         _flag("reduction", "its trips may be regrouped"),
         _flag("independent", "no trip loads or stores what another stores"),
+        _flag("unordered", "its trips may run in any order, and the user's passes are to be told"),
         Parameter("lanes", int, "so many neighbours in its state should share a vector"),
         _QUIET,
         _REMARK,

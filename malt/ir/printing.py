@@ -24,7 +24,8 @@ def _with_captures(eqn: JaxprEqn, free: FreeVariables) -> JaxprEqn:
         captured.update(free.of_region(params[name]))
     for name in region_names(eqn):
         params[name] = _closed(params[name], free, list(captured))
-    if eqn.primitive is p.function:
+    params.pop("many", None)
+    if eqn.primitive in (p.function, p.contract):
         params["body"] = _closed(params["body"], free, [])
     if "value" in params:
         params["value"] = "..."

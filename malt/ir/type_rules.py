@@ -152,6 +152,20 @@ def fill(eqn: JaxprEqn) -> None:
     _region(eqn.params["body"], _index(handle), [scalar(handle.dtype)])
 
 
+def reduce(eqn: JaxprEqn) -> None:
+    handles, maps = [_handle([atom]) for atom in eqn.invars], eqn.params["maps"]
+    require([len(each.shape) for each in handles] == list(map(len, maps)), "its maps do not fit")
+    elements, loops = [scalar(each.dtype) for each in handles], set().union(*maps)
+    _region(eqn.params["body"], [*[scalar(INT)] * len(loops), *elements], elements[:1])
+
+
+def contract(eqn: JaxprEqn) -> None:
+    body, result = eqn.params["body"], _handle(eqn.outvars)
+    _match(eqn.invars[2:], _index(result), "its sizes")
+    _match(eqn.invars, _types(body.invars), "its operands")
+    _match(body.outvars, [result], "the outputs of its body")
+
+
 def constant(eqn: JaxprEqn) -> None:
     value = eqn.params["value"]
     _signature(eqn, [], [Handle.dense_of(value.dtype, value.shape)])

@@ -68,7 +68,7 @@ class _Verifier:
             self.region(inner)
         if op is p.derived:
             _Verifier(is_differentiated=True).region(eqn.params["body"])
-        if op is p.function:
+        if op in (p.function, p.contract):
             _Verifier(is_differentiated=False).region(eqn.params["body"])
         if op is p.generate or op is p.fill:
             _check_purity(eqn.params["body"])

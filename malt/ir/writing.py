@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
 from malt.errors import Location
 from malt.ir import primitives as p
-from malt.ir.dtypes import BOOL, INT
+from malt.ir.dtypes import BOOL, INT, part_of
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
 from malt.ir.linear import Form
 from malt.ir.operations import Op
-from malt.ir.types import Atom, Aval, Handle, is_literal, literal, scalar
+from malt.ir.types import Atom, Aval, Handle, handle_type, is_literal, literal, scalar
 from malt.ir.walk import location_of, region_names
 
 Names = MutableMapping[Var, Atom]
@@ -51,9 +51,18 @@ def renamed(atoms: Iterable[Atom], names: Names) -> list[Atom]:
 
 
 class Code:
-    def __init__(self, location: Location | None = None) -> None:
+    def __init__(
+        self,
+        location: Location | None = None,
+        defines: Mapping[Atom, Var] | None = None,
+        relocates: bool = False,
+    ) -> None:
+        """`defines` gives variables that copies are to define, in place of new ones for these.
+
+        If it `relocates`, copies have this location instead of their own.
+        """
         self.eqns: list[JaxprEqn] = []
-        self.location = location
+        self.location, self.defines, self._relocates = location, defines or {}, relocates
 
     def emit(
         self, op: Op, inputs: Iterable[Integer], avals: Iterable[Aval] = (), /, **params: object
@@ -96,13 +105,24 @@ class Code:
     def max(self, a: Integer, b: Integer) -> Atom:
         return self._integer(p.max_, a, b)
 
-    def evaluate(self, form: Form) -> Atom:
+    def evaluate(self, form: Form, names: Mapping[Var, Atom] | None = None) -> Atom:
         """It wraps, as only the whole is known to fit."""
         total: Atom = literal(form.constant)
         for var, factor in form.terms.items():
-            term = var if factor == 1 else self.apply(p.mul, var, factor)
-            total = term if fixed(total) == 0 else self.apply(p.add, total, term)
+            term = (names or {}).get(var, var)
+            term = term if factor == 1 else self._integer(p.mul, term, factor)
+            total = term if fixed(total) == 0 else self._integer(p.add, total, term)
         return total
+
+    def sum(self, a: Atom, b: Atom) -> Atom:
+        """Of any two numbers of one dtype."""
+        if a.aval.dtype.kind != "c":
+            return self.apply(p.add, a, b)
+        half = [scalar(part_of(a.aval.dtype))]
+        parts = [
+            self.sum(*(self.emit(op, [z], half)[0] for z in (a, b))) for op in (p.real, p.imag)
+        ]
+        return self.emit(p.complex_, parts, [a.aval])[0]
 
     # Memory
 
@@ -113,6 +133,11 @@ class Code:
         if (static := handle.aval.shape[axis]) is not None:
             return literal(static)
         return self.emit(p.dim, [handle], [scalar(INT)], axis=axis)[0]
+
+    def stride(self, handle: Atom, axis: int) -> Atom:
+        if (static := handle_type(handle).strides[axis]) is not None:
+            return literal(static)
+        return self.emit(p.stride, [handle], [scalar(INT)], axis=axis)[0]
 
     def load(self, handle: Atom, *index: Integer) -> Var:
         return self.emit(p.load, [handle, *index], [scalar(handle.aval.dtype)])[0]
@@ -142,6 +167,15 @@ class Code:
         avals = [start.aval for start in starts]
         inner = self.region([scalar(INT), *avals], body)
         return self.emit(p.for_, [count, *starts], avals, **{**params, "body": inner})
+
+    def nest(self, counts: Sequence[Atom], body: Body, /, *outer: Atom, **params: object) -> None:
+        """`body(*index)` for every index, in C order."""
+        if not counts:
+            body(*outer)
+        else:
+            self.loop(
+                counts[0], lambda i: self.nest(counts[1:], body, *outer, i, **params), **params
+            )
 
     def loop_like(
         self, like: JaxprEqn, count: Integer, body: Body, starts: Sequence[Atom] = ()
@@ -202,9 +236,10 @@ class Code:
         """Append these with new variables, which are added to `names`."""
         for eqn in eqns:
             inner = {name: self._copied(eqn.params[name], names) for name in region_names(eqn)}
-            inputs, avals = renamed(eqn.invars, names), (var.aval for var in eqn.outvars)
-            with self.located(eqn):
-                results = self.emit(eqn.primitive, inputs, avals, **{**eqn.params, **inner})
+            results = [self.defines.get(var) or Var(var.aval) for var in eqn.outvars]
+            inputs, params = renamed(eqn.invars, names), {**eqn.params, **inner}
+            location = self.location if self._relocates else location_of(eqn)
+            self.eqns.append(equation(eqn.primitive, inputs, results, params, location))
             names.update(zip(eqn.outvars, results))
 
     def _copied(self, jaxpr: Jaxpr, names: Names) -> Jaxpr:

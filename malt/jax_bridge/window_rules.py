@@ -18,6 +18,7 @@ from malt.jax_bridge.rules import evaluate_scalars, rule
 from malt.library.core.coercion import as_array
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.linalg import products
+from malt.library.numpy.linalg.contraction import contract
 from malt.library.numpy.maths.reductions import extreme
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
@@ -36,6 +37,7 @@ _UNROLLED = 16
 """A window of up to this many elements is written out, so that the loop around it vectorises."""
 _FEW_FEATURES = 4
 """A convolution that gives fewer features for each group gains nothing from a matrix product."""
+_CONVOLUTIONS = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
 
 Step = Callable[..., Sequence[Scalar]]
 Padding = Sequence[tuple[Size, Size]]
@@ -263,27 +265,37 @@ def _convolve(
     filters = as_array(rhs, dtype).permute(filter_axes)
     shape = [application.shape[axis] for axis in result_axes]
     groups = feature_group_count * batch_group_count
-    inputs, outputs = filters.sizes[1], shape[1] // groups
+    outputs = shape[1] // groups
 
     def place(index: Sequence[Size], offset: Sequence[Size]) -> list[Size]:
         return _position(index, offset, window_strides, rhs_dilation)
 
     is_narrow = isinstance(outputs, int) and outputs < _FEW_FEATURES
     convolve = _by_sweeps if is_narrow else _by_product
-    result = nests.allocate(shape, dtype)
-    filters = nests.copy(filters)
 
-    def convolve_group(sample: Size, group: Size) -> None:
-        image = images.pick({0: sample + (group * shape[0] if batch_group_count > 1 else 0)})
-        image = image.narrow(0, group * inputs if feature_group_count > 1 else 0, inputs)
-        convolve(
-            result.pick({0: sample}).narrow(0, group * outputs, outputs),
-            image,
-            filters.narrow(0, group * outputs, outputs),
-            place,
-        )
+    def compute(images: Array, filters: Array, sizes: Sequence[Size]) -> Array:
+        result, filters = nests.allocate(sizes, dtype), nests.copy(filters)
+        inputs, outputs = filters.sizes[1], sizes[1] // groups
 
-    nests.for_each([shape[0], groups], convolve_group)
+        def convolve_group(sample: Size, group: Size) -> None:
+            image = images.pick({0: sample + (group * sizes[0] if batch_group_count > 1 else 0)})
+            image = image.narrow(0, group * inputs if feature_group_count > 1 else 0, inputs)
+            convolve(
+                result.pick({0: sample}).narrow(0, group * outputs, outputs),
+                image,
+                filters.narrow(0, group * outputs, outputs),
+                place,
+            )
+
+        nests.for_each([sizes[0], groups], convolve_group)
+        return result
+
+    steps = {"strides": tuple(window_strides), "dilations": tuple(rhs_dilation)}
+    is_fixed = all(isinstance(step, int) for each in steps.values() for step in each)
+    if groups == 1 and is_fixed and (kind := _CONVOLUTIONS.get(len(window_strides))):
+        result = contract(kind, compute, images, filters, shape, **steps)
+    else:
+        result = compute(images, filters, shape)
     return result.permute([result_axes.index(axis) for axis in range(len(shape))])
 
 

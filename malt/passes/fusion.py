@@ -219,7 +219,7 @@ class _Analysis:
         body = list(equations(body_of(producer)))
         ops = {eqn.primitive for eqn in body}
         # An inner loop would keep its consumer from vectorising, and saves little memory traffic.
-        if p.fetch in ops or any(op.state for op in ops):
+        if p.fetch in ops or p.contract in ops or any(op.state for op in ops):
             return False
         cost = sum(map(cost_of, body))
         if p.load not in ops and cost <= 1:

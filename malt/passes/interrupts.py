@@ -26,7 +26,7 @@ from malt.ir.walk import (
 _LONG_LOOP, _LONG_TRIP = 10**7, 1000
 _STRETCH_BITS = 14
 _LINEAR = (p.add, p.sub, p.mul)
-_OPEN_ENDED = (p.parallel, p.extern, p.unshare, p.call)
+_OPEN_ENDED = (p.parallel, p.extern, p.unshare, p.call, p.contract, p.reduce)
 """With loops, the operations that can take any time."""
 
 

@@ -188,7 +188,9 @@ class _Planner:
             op = each.primitive
             if op is p.call and not self._may_call(each, targets, is_shared):
                 return False
-            if op is p.send or (op in (p.stash, p.fetch) and is_shared(handle_of(each))):
+            if op in (p.send, p.contract) or (
+                op in (p.stash, p.fetch) and is_shared(handle_of(each))
+            ):
                 return False
             if op is p.stash and "owner" in each.params and is_shared(as_var(each.invars[1])):
                 return False  # a thread borrows such a handle, without its owner

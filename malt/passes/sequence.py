@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn
-from malt.ir.linking import with_functions
+from malt.ir.linking import every_equation, with_functions
 from malt.ir.verifier import verify
-from malt.ir.walk import body_of
+from malt.ir.walk import body_of, equations
 from malt.options import is_set
 from malt.passes.breaks import separate_exits
 from malt.passes.dead_code import remove_dead_code
@@ -19,8 +21,13 @@ from malt.passes.if_conversion import convert_branches
 from malt.passes.interrupts import with_polls
 from malt.passes.loops.checks import hoist_checks
 from malt.passes.loops.fission import split_loops
+from malt.passes.loops.rows import fuse_rows
 from malt.passes.loops.scheduling import schedule
 from malt.passes.parallel import parallelise
+from malt.passes.products.batching import batch_products
+from malt.passes.products.choosing import defer, expand
+from malt.passes.products.pairing import pair_products
+from malt.passes.structure import raise_nests
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,12 @@ class Settings:
     is_differentiated: bool = False
     may_grow: bool = False
     """Whether speed is worth longer code."""
+    is_structured: bool = False
+    """Whether the user's passes follow, and are to choose the order of loops themselves."""
+
+    @property
+    def reorders(self) -> bool:
+        return self.may_grow and not self.is_structured
 
 
 @dataclass(frozen=True)
@@ -38,8 +51,13 @@ class Pass:
     name: str
     run: Callable[[Jaxpr, Settings], Jaxpr]
     """It is given the program, and then the body of each function."""
+    is_whole: bool = False
+    """Whether it is given only the program, and goes into the functions itself."""
 
     def over(self, program: Jaxpr, settings: Settings) -> Jaxpr:
+        if self.is_whole:
+            return self.run(program, settings)
+
         def in_function(eqn: JaxprEqn) -> dict[str, Jaxpr]:
             own = replace(settings, arguments_overlap=not eqn.params.get("disjoint"))
             return {"body": self.run(body_of(eqn), own)}
@@ -56,14 +74,40 @@ class Step:
     seconds: float
 
 
+def _join_products(jaxpr: Jaxpr, how: Settings) -> Jaxpr:
+    if not how.may_grow or all(eqn.primitive is not p.contract for eqn in equations(jaxpr)):
+        return jaxpr
+    jaxpr = batch_products(jaxpr, Aliasing(jaxpr, how.arguments_overlap))
+    return pair_products(jaxpr, Aliasing(jaxpr, how.arguments_overlap)) if how.reorders else jaxpr
+
+
+def _choose_products(program: Jaxpr, how: Settings) -> Jaxpr:
+    if all(eqn.primitive is not p.contract for eqn in every_equation(program)):
+        return program
+    if how.is_structured:
+        return defer(program)
+    return remove_dead_code(
+        with_functions(
+            expand(program), lambda eqn: {"body": remove_dead_code(expand(body_of(eqn)))}
+        )
+    )
+
+
+PRODUCTS = Pass("products", _join_products)
+CHOICE = Pass("choice", _choose_products, is_whole=True)
+STRUCTURE = Pass(
+    "structure",
+    lambda jaxpr, how: raise_nests(jaxpr, how.arguments_overlap) if how.is_structured else jaxpr,
+)
 DEAD_CODE = Pass("dead_code", lambda jaxpr, _: remove_dead_code(jaxpr))
 DISJOINT = Pass("disjoint", lambda jaxpr, how: mark_disjoint(jaxpr, how.arguments_overlap))
 FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap))
 BREAKS = Pass("breaks", lambda jaxpr, _: separate_exits(jaxpr))
 IF_CONVERSION = Pass("if_conversion", lambda jaxpr, _: convert_branches(jaxpr))
+ROWS = Pass("rows", lambda jaxpr, how: fuse_rows(jaxpr) if how.reorders else jaxpr)
 CHECKS = Pass("checks", lambda jaxpr, how: hoist_checks(jaxpr) if how.may_grow else jaxpr)
 SCHEDULE = Pass(
-    "schedule", lambda jaxpr, how: schedule(jaxpr, how.arguments_overlap) if how.may_grow else jaxpr
+    "schedule", lambda jaxpr, how: schedule(jaxpr, how.arguments_overlap) if how.reorders else jaxpr
 )
 FISSION = Pass(
     "fission",
@@ -79,14 +123,18 @@ INTERRUPTS = Pass(
 BEFORE_LOWERING = (
     DEAD_CODE,
     DISJOINT,
+    PRODUCTS,
+    CHOICE,
     FUSION,
     BREAKS,
     DEAD_CODE,
+    ROWS,
     FISSION,
     CHECKS,
     SCHEDULE,
     IF_CONVERSION,
     PARALLEL,
+    STRUCTURE,
     INTERRUPTS,
 )
 BEFORE_DIFFERENTIATION = (DEAD_CODE, FUSION, DEAD_CODE)

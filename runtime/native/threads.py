@@ -12,6 +12,7 @@ import functools
 import os
 
 from malt.runtime.native import frames, host, memory, posix, signals
+from malt.runtime.native.cgroups import quotas
 from malt.runtime.native.layout import FINISHED, PART_OUTBOX, SPARES, WORD, Context, Header
 from malt.runtime.native.words import (
     Word,
@@ -184,12 +185,15 @@ def run_separately(context: Word, function: Word, arguments: Word, count: Word) 
 
 
 def thread_count() -> int:
-    """`MALT_NUM_THREADS`, or else the number of cores that this process may use."""
+    """`MALT_NUM_THREADS`; or else the cores that this process may use, up to `OMP_NUM_THREADS`."""
     if setting := os.environ.get("MALT_NUM_THREADS"):
         if not setting.isdecimal() or not 1 <= int(setting) <= 1024:
             raise ValueError(f"MALT_NUM_THREADS must be a number from 1 to 1024, not {setting!r}")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits = [int(outermost)] if outermost.isdecimal() and int(outermost) else []
+    return min(cores or 1, *limits, *quotas(), 1024)
 
 
 @functools.cache

@@ -12,9 +12,9 @@ import functools
 from malt.ir import primitives as p
 from malt.ir.costs import is_costly
 from malt.ir.dtypes import INT
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, region
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_literal
+from malt.ir.types import Atom, is_literal, literal
 from malt.ir.walk import body_of, equations, location_of, rewritten_where_hot
 from malt.ir.writing import Code, Names, fixed, renamed
 
@@ -114,7 +114,7 @@ class _Checks:
             return None
         loop, code = self._loop, Code(location_of(self._loop))
         needs: list[Atom] = []
-        for index in code.add(0, 0), code.apply(p.sub, loop.invars[0], 1):
+        for index in literal(0), code.apply(p.sub, loop.invars[0], 1):
             names: Names = {self._body.invars[0]: index}
             for eqn in self._body.eqns:
                 if (truth := self._assumed.get(id(eqn))) is not None:
@@ -140,7 +140,7 @@ class _Checks:
         """LLVM itself takes out what is the same in every trip."""
         settled = [eqn for eqn in self._body.eqns if id(eqn) in self._assumed]
         moving = sum(not self._is_steady(self._operands(eqn)[0]) for eqn in settled)
-        rest = self._body.replace(eqns=[e for e in self._body.eqns if id(e) not in self._assumed])
+        rest = region([], [e for e in self._body.eqns if id(e) not in self._assumed], [])
         left = sum(eqn.primitive is p.exit_ for eqn in equations(rest))
         return moving > 0 and (not left or (moving > left and not any(map(is_costly, rest.eqns))))
 

@@ -58,7 +58,7 @@ def _is_understood(eqn: JaxprEqn) -> bool:
         return callee.is_reentrant and not callee.has_tables and not callee.writes
     if eqn.primitive is p.exit_:
         return not any(map(is_handle, eqn.invars))
-    if eqn.primitive in (p.fetch, p.unshare, p.grow, p.record):
+    if eqn.primitive in (p.fetch, p.unshare, p.grow, p.record, p.contract):
         return False
     return eqn.primitive is p.store or eqn.primitive.effect is not Effect.WRITE
 

@@ -18,7 +18,7 @@ from malt.ir.costs import cost_of, is_costly, most_work
 from malt.ir.dependence import Loop, Step, is_plain
 from malt.ir.jax_api import Jaxpr, JaxprEqn, equation, region
 from malt.ir.operations import Effect
-from malt.ir.types import Atom, is_inexact
+from malt.ir.types import Atom, is_inexact, literal
 from malt.ir.walk import body_of, handle_of, location_of, rewritten_where_hot
 from malt.ir.writing import Code, Names, fixed
 from malt.passes.loops.jamming import accumulators, in_registers, is_fused, is_straight, jammed
@@ -29,7 +29,7 @@ _ROWS = 4
 """So many sums at once hide the time of an addition, and fit in the registers."""
 _PANEL = 4
 """Lines, of each row of the operand that a tile reads by columns, that stay in the cache."""
-_FEWEST_TRIPS, _LEAST_WORK = 8, 20_000
+_FEWEST_TRIPS, _LEAST_WORK, _PANELS = 8, 20_000, 8
 _LONGEST_BODY, _LONGEST_TILED, _LONGEST_NEST = 24, 12, 80
 """In operations. Each is copied up to 64 times."""
 
@@ -52,9 +52,9 @@ def _may_pay(eqn: JaxprEqn) -> bool:
     return most_work(region([], [eqn], [])) >= _LEAST_WORK and is_plain(eqn)
 
 
-def _is_long(loop: Loop, trips: int = _FEWEST_TRIPS) -> bool:
+def _is_long(loop: Loop, trips: int = 0) -> bool:
     count = fixed(loop.count)
-    return count is None or count >= trips
+    return count is None or count >= (trips or _FEWEST_TRIPS)
 
 
 def _inner_loops(loop: Loop) -> list[Loop]:
@@ -238,8 +238,8 @@ def _in_panels(rows: Loop, columns: Loop, width: int) -> list[JaxprEqn]:
         code.eqns += jammed(_with_body(rows, narrowed), _ROWS, remark)
 
     size = _PANEL * max(width, _LINE // 8)
-    if _is_long(columns, 8 * size):
+    if _is_long(columns, _PANELS * size):
         code.in_blocks(columns.eqn, size, panel)
     else:
-        panel(code.add(0, 0), columns.count)
+        panel(literal(0), columns.count)
     return code.eqns

@@ -193,7 +193,7 @@ def _new_values(values: Sequence[Array | NumberLike]) -> list[Value]:
     for value in values:
         if isinstance(value, Array):
             made = builder.definitions.get(value.buffer)
-            is_new = made is not None and made.primitive.is_fresh
+            is_new = made is not None and (made.primitive.is_fresh or made.primitive is p.contract)
             if not is_new or not is_dense(value) or value.buffer in seen:
                 value = nests.copy(value, memory_order([value]))
             seen.add(value.buffer)

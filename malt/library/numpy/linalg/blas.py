@@ -86,12 +86,12 @@ def _operand(matrix: Array) -> tuple[str, Array, Size]:
     return "N", *row_major(matrix)
 
 
-def gemm(a: Array, b: Array, result: Array) -> None:
+def gemm(a: Array, b: Array, result: Array, is_symmetric: bool = False) -> None:
     """Store `a @ b` in a matrix that is contiguous and overlaps neither."""
     (rows, inner), columns, dtype = a.sizes, b.sizes[1], result.dtype
     if current().options.standalone:
         return portable.multiply(a, row_major(b)[0], result)
-    if a.is_same_view(b.permute([1, 0])):
+    if is_symmetric:
         return _times_own_transpose(a, result)
     (a_option, a, a_step), (b_option, b, b_step) = _operand(a), _operand(b)
     fortran_call(

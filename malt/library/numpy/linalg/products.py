@@ -10,19 +10,22 @@ from functools import partial
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.jax_api import Jaxpr
+from malt.ir.types import Handle
 from malt.library.core import folding
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, into, stretch
 from malt.library.core.coercion import ArrayLike, Operand, as_array
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims, flat, reshaped
 from malt.library.numpy.linalg import blas
+from malt.library.numpy.linalg.contraction import Compute, closed, contract
 from malt.library.numpy.maths import ufuncs
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent, memory_order
-from malt.tracing.core.context import check, current, fail, trusted
+from malt.tracing.core.context import check, current, fail, state, trusted
 from malt.tracing.core.derivatives import Rule, with_rule
-from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast, dtype_of
+from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast, dtype_of, known
 
 _SMALL_PRODUCT = 2048
 """Below this many multiplications, calling BLAS costs more than it saves."""
@@ -71,19 +74,82 @@ def adjoint(matrices: Array) -> Array:
     return (matrices.conj() if matrices.dtype.kind == "c" else matrices).mT
 
 
+def _by_rows(matrix: Array, vector: Array) -> Array:
+    def pair(i: Size, k: Size) -> tuple[Scalar, Scalar]:
+        return matrix.load(i, k), vector.load(k)
+
+    dtype = np.result_type(matrix.dtype, vector.dtype)
+    return as_array(_summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix])))
+
+
+def _by_gemv(matrix: Array, vector: Array, sizes: Sequence[Size]) -> Array:
+    def library() -> Array:
+        blas.gemv(matrix, vector, result := nests.allocate(sizes, matrix.dtype))
+        return result
+
+    matrix = matrix.narrow(0, 0, sizes[0])
+    return branch(matrix.size < _SMALL_MATRIX, lambda: _by_rows(matrix, vector), library)
+
+
+def _by_gemm(a: Array, b: Array, sizes: Sequence[Size], is_symmetric: bool = False) -> Array:
+    result = nests.allocate(sizes, a.dtype)
+
+    def multiply(*index: Size) -> None:
+        place = dict(enumerate(index))
+        blas.gemm(a.pick(place), b.pick(place), result.pick(place), is_symmetric)
+
+    nests.for_each(sizes[:-2], multiply)
+    return result
+
+
+def _by_loops(a: Array, b: Array, sizes: Sequence[Size]) -> Array:
+    def pair(*index: Size) -> tuple[Scalar, Scalar]:
+        *stack, i, k, j = index
+        return a.load(*stack, i, k), b.load(*stack, k, j)
+
+    shape, dtype = [*sizes[:-1], a.sizes[-1], sizes[-1]], np.result_type(a.dtype, b.dtype)
+    return as_array(_summed(shape, pair, len(sizes) - 1, dtype))
+
+
 def _gemv(matrix: Array, vector: Array) -> list[Array]:
-    result = nests.allocate(matrix.sizes[:1], matrix.dtype)
-    blas.gemv(matrix, vector, result)
-    return [result]
+    """The rows of the `contract`'s matrix are contiguous."""
+    is_flipped, sizes = matrix.handle_type().strides[1] != 1, matrix.sizes[:1]
+    many = current().depth and _many(matrix.dtype, is_flipped)
+    params = {"many": many} if many else {}
+    if not is_flipped:
+        return [contract("matvec", _by_gemv, matrix, vector, sizes, **params)]
+
+    def flipped(vector: Array, matrix: Array, sizes: Sequence[Size]) -> Array:
+        return _by_gemv(matrix.mT, vector, sizes)
+
+    return [contract("vecmat", flipped, vector, matrix.mT, sizes, **params)]
+
+
+class _Many(dict[tuple[np.dtype, bool], Jaxpr | None]):
+    """What `_many` has given."""
+
+
+def _many(dtype: np.dtype, is_flipped: bool) -> Jaxpr | None:
+    """The code that a pass needs to join the products of a loop's trips."""
+    if (dtype, is_flipped) not in state(_Many):
+        matrix = Handle(dtype, (None, None), (None, 1) if is_flipped else (1, None))
+        avals = [Handle.dense_of(dtype, [None, None]), matrix]
+        orders = [[0, 1], [0, 1] if is_flipped else [1, 0]]
+        state(_Many)[dtype, is_flipped] = closed(_by_gemm, avals, orders, [None, None])
+    return state(_Many)[dtype, is_flipped]
+
+
+def _stacked(compute: Compute, a: Array, b: Array) -> Array:
+    """The product of stacks of one shape."""
+    sizes = [*a.sizes[:-1], b.sizes[-1]]
+    kind = {2: "matmul", 3: "batch_matmul"}.get(len(sizes))
+    return compute(a, b, sizes) if kind is None else contract(kind, compute, a, b, sizes)
 
 
 def _gemm(a: Array, b: Array) -> list[Array]:
-    result = nests.allocate([*a.sizes[:-1], b.sizes[-1]], a.dtype)
-    nests.for_each(
-        a.sizes[:-2],
-        lambda *index: blas.gemm(*(x.pick(dict(enumerate(index))) for x in (a, b, result))),
-    )
-    return [result]
+    """A user's pass may cut a symmetric product into pieces that are not."""
+    is_symmetric = a.is_same_view(b.mT) and not current().options.passes
+    return [_stacked(partial(_by_gemm, is_symmetric=is_symmetric), a, b)]
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -141,25 +207,16 @@ _GEMV = Rule("matmul", _product_jvp, _gemv_vjp, skips_zeros=True, gives_new=True
 
 
 def _matrix_vector(matrix: Array, vector: Array, dtype: np.dtype) -> Array:
-    def pair(i: Size, k: Size) -> tuple[Scalar, Scalar]:
-        return matrix.load(i, k), vector.load(k)
-
-    def loop() -> Array:
-        return as_array(_summed(list(matrix.sizes), pair, 1, dtype, memory_order([matrix])))
-
-    def library() -> Array:
-        return as_array(with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0])
-
-    strides = matrix.handle_type().strides
     if (
         dtype not in blas.PREFIXES
         or matrix.dtype != dtype
-        or 1 not in strides
+        or 1 not in matrix.handle_type().strides
         or _is_computed(matrix)
         or current().options.standalone
+        or known(matrix.size < _SMALL_MATRIX) is True
     ):
-        return loop()
-    return branch(matrix.size < _SMALL_MATRIX, loop, library)
+        return _by_rows(matrix, vector)
+    return as_array(with_rule(_gemv, [matrix, as_array(vector, dtype)], _GEMV)[0])
 
 
 def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
@@ -178,13 +235,7 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
         flipped = [memory_order([x])[-1] != x.ndim - 1 for x in (a, b)]
         rule = replace(_GEMV, vjp=partial(_gemm_vjp, flipped))
         return as_array(with_rule(_gemm, [a, b], rule)[0])
-    a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
-
-    def pair(*index: Size) -> tuple[Scalar, Scalar]:
-        *stack, i, k, j = index
-        return a.load(*stack, i, k), b.load(*stack, k, j)
-
-    return as_array(_summed([*batch, rows, inner, columns], pair, len(batch) + 1, dtype))
+    return _stacked(_by_loops, *(stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b)))
 
 
 @implements(np.matmul, np.linalg.matmul)
