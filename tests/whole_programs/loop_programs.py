@@ -73,7 +73,7 @@ class Writer:
 
     def formula(self, names):
         a, b = (self.element(names, "aabbx" if self.is_tame else "abctxy") for _ in range(2))
-        return self.pick(f"{a} * {b}", f"{a} * {b}", f"0.3 * {a} - {b}", a, f"({a} - {b}) ** 2")
+        return self.pick(f"{a} * {b}", f"{a} * {b}", f"0.3 * {a} - {b}", a, f"abs({a} - {b})")
 
     def store(self, names, value, among=None):
         target = self.element(among or names, "cccty" if self.is_tame else "acty")
@@ -108,6 +108,26 @@ class Writer:
             body = self.pick(extra + body, body + extra)
         return [header, *("    " + line for line in body)]
 
+    def triple(self):
+        """A product of matrices, or something close to one."""
+        order = self.pick("ijk", "ijk", "ikj", "jik", "kij")
+        first, second, target = (
+            self.pick(*"aaaac"),
+            self.pick(*"bbbbc"),
+            f"c[{self.index('i')}, {self.index('j')}]",
+        )
+        left = f"{first}[{self.index('i')}, {self.index('k')}]"
+        right = self.pick("{}[{}, {}]", "{0}[{2}, {1}]").format(
+            second, self.index("k"), self.index("j")
+        )
+        lines = [
+            f"{'    ' * n}for {i} in range({self.bounds(order[:n])}):" for n, i in enumerate(order)
+        ]
+        if order[2] != "k" or self.chance.random() < 0.5:
+            return [*lines, f"            {target} += {left} * {right}"]
+        total = ["        u = np.float64(0)", lines[2], f"            u += {left} * {right}"]
+        return [*lines[:2], *total, f"        {target} = u"]
+
     def products(self):
         part = self.pick("", ":i + 1", "i:", "i + 1:", ":i", "i:i + 3", "2:")
         vector = self.pick("b[i]", "b[:, i]", "(b[i] + 1)", "x[i:i + len(a)]", "c[i - 1]", "a[i]")
@@ -132,8 +152,9 @@ class Writer:
         )
 
     def source(self):
-        self.is_whole = self.chance.random() < 0.25
-        lines = self.products() if self.is_whole else self.loop([], self.pick(1, 2, 2, 2, 3, 3, 3))
+        self.is_whole = self.chance.random() < 0.2
+        nests = [self.triple(), *(self.loop([], depth) for depth in (1, 2, 2, 3))]
+        lines = self.products() if self.is_whole else self.pick(nests[0], *nests)
         body = "".join(f"    {line}\n" for line in lines)
         return f"import numpy as np\n{HEADER}{body}    return t, s, m\n"
 
@@ -153,6 +174,7 @@ def try_one(seed, folder):
     (path := Path(folder, f"loops_{seed}.py")).write_text(source := writer.source())
     program = runpy.run_path(str(path))["program"]
     options = writer.pick({}, {}, {"dynamic": True}, {"passes": ["cse"]})
+    options["parallel"] = writer.pick(True, False)
     compiled = malt.compile(program, cache=False, **options)
     calls = [(23, 1, False), (0, 0, False), (10, -3, False), (SIDE + 2, 4, False)]
     with eager_passes():
@@ -161,7 +183,7 @@ def try_one(seed, folder):
             (error, got), (wanted, want) = outcome(compiled, *mine), outcome(program, *theirs)
             where = f"seed {seed}, {options}, {call}\n{source}"
             assert_same((type(error), got, mine), (type(wanted), want, theirs), where)
-        final = compiled.lower(*mine)._pipeline.jaxpr
+        final = compiled.lower(*arguments(writer, *calls[0]))._pipeline.jaxpr
     return {eqn.params["remark"] for eqn in every_equation(final) if "remark" in eqn.params}
 
 
