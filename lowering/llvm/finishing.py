@@ -53,6 +53,9 @@ def finish(
     module.pass_context(allocators, callers={KERNEL, *parts, *routines})
     _declare_allocator(writer, alignment)
     kernels = use_kernels(module, writer, target)
+    if not target.is_bare:  # most copies outside parts are short, and a call would cost more
+        for name in {KERNEL, *routines}.intersection(module.function_names()):
+            module.forbid_builtin(name, "memcpy")
     for name in filter(parts.__contains__, module.function_names()):
         kinds, part = module.parameter_types(name), parts[name]
         module.make_private(name, noalias=_data_pointers(kinds) if part.is_disjoint else [])

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir, rewrite
-from mlir.dialects import arith, func, irdl, llvm, scf, ub
+from mlir.dialects import arith, func, irdl, llvm, memref, scf, ub
 from mlir.passmanager import PassManager
 
 from malt.errors import CompileError
@@ -109,7 +109,8 @@ class Module:
             if not _may_call(caller, symbols.get(name), operation):
                 continue
             with self._context, ir.InsertionPoint(operation), operation.location:
-                operands = [caller.regions[0].blocks[0].arguments[0], *operation.operands]
+                casts = map(memref.cast, symbols[name].type.inputs[1:], operation.operands)
+                operands = [caller.regions[0].blocks[0].arguments[0], *casts]
                 found = func.CallOp([status], name, operands).result
                 raised = arith.cmpi(arith.CmpIPredicate.ne, found, arith.constant(status, FINISHED))
                 with ir.InsertionPoint(scf.IfOp(raised).then_block):
@@ -171,6 +172,11 @@ class Module:
             operation.attributes["no_unwind"] = unit
             if inlining:
                 operation.attributes[inlining] = unit
+
+    def forbid_builtin(self, function: str, builtin: str) -> None:
+        """Keep LLVM from turning a function's loops into calls of this."""
+        listed = ir.Attribute.parse(f'["no-builtin-{builtin}"]', self._context)
+        self._functions[function].attributes["passthrough"] = listed
 
     def rename_definition(self, function: str, name: str) -> None:
         """Its calls keep the old name, which `link` must define."""
@@ -307,13 +313,35 @@ def _replace_with_call(
 
 
 def _may_call(caller: ir.Operation, function: ir.OpView | None, product: ir.Operation) -> bool:
-    """Whether the product still has the function's types, in a function that has a context."""
+    """Whether the product still fits the function's types, in a function that has a context."""
     if caller.name != "func.func" or function is None or function.operation.name != "func.func":
         return False
     own, kinds = caller.opview.type, function.type.inputs
     has_context = own.inputs[:1] == kinds[:1] and own.results[:1] == function.type.results
     is_named = product.name.partition(".")[2] == function.name.value.partition("_")[2]
-    return has_context and is_named and [each.type for each in product.operands] == kinds[1:]
+    given = [each.type for each in product.operands]
+    return has_context and is_named and len(kinds) == 4 and all(map(_holds, kinds[1:], given))
+
+
+def _holds(wanted: ir.MemRefType, given: ir.MemRefType) -> bool:
+    """Whether one type of `memref` is the other, or says less."""
+    if not isinstance(given.layout, ir.StridedLayoutAttr) and given.layout != _dense(given).layout:
+        return False
+    if given.element_type != wanted.element_type or given.memory_space is not None:
+        return False
+    if wanted == _dense(wanted) and given != _dense(given):
+        return False
+    (strides, offset), (own, start) = (
+        wanted.get_strides_and_offset(),
+        given.get_strides_and_offset(),
+    )
+    pairs = zip([*wanted.shape, *strides, offset], [*given.shape, *own, start])
+    return all(a in (b, ir.ShapedType.get_dynamic_size()) for a, b in pairs)
+
+
+def _dense(kind: ir.MemRefType) -> ir.MemRefType:
+    with kind.context, ir.Location.unknown():
+        return ir.MemRefType.get(kind.shape, kind.element_type)
 
 
 def _is_marker(operation: ir.Operation) -> bool:

@@ -178,11 +178,16 @@ class Code:
             )
 
     def loop_like(
-        self, like: JaxprEqn, count: Integer, body: Body, starts: Sequence[Atom] = ()
+        self,
+        like: JaxprEqn,
+        count: Integer,
+        body: Body,
+        starts: Sequence[Atom] = (),
+        **marks: object,
     ) -> list[Var]:
         """A loop with the state's types, the flags and the line of another."""
         avals = [var.aval for var in like.outvars]
-        params = {**like.params, "body": self.region([scalar(INT), *avals], body)}
+        params = {**like.params, **marks, "body": self.region([scalar(INT), *avals], body)}
         with self.located(like):
             return self.emit(p.for_, [count, *starts], avals, **params)
 

@@ -17,7 +17,12 @@ V = sample(1000)
 
 
 def buffers(function, *args, **options):
-    return malt.compile(function, **options).lower(*args).mlir.count("memref.alloc")
+    return plain_mlir(malt.compile(function, **options), *args).count("memref.alloc")
+
+
+def plain_mlir(compiled, *args):
+    """What is lowered when the user has no passes."""
+    return compiled.lower(*args)._pipeline.mlir().text()
 
 
 def test_a_chain_is_one_loop_and_one_buffer():
@@ -297,7 +302,7 @@ def test_run_time_bounds_are_tested_once_before_the_loops():
         parallel=False,
         raises=IndexError,
     )
-    first, general = compiled.lower(V, V, 1000).mlir.split("scf.for")[1:]
+    first, general = plain_mlir(compiled, V, V, 1000).split("scf.for")[1:]
     assert compiled.stats.compilations == 1
     assert "malt_exit" not in first.partition("memref.store")[0]
     assert "malt_exit" in general.partition("memref.store")[0]

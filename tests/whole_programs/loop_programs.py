@@ -101,7 +101,8 @@ class Writer:
         if depth == 1 and names and self.chance.random() < 0.35:
             step = self.pick("u += {}", "u = 0.5 * u + {}", "u -= {}").format(self.formula(inner))
             start = f"u = {self.pick('np.float64(0)', self.element(names, 'ac'))}"
-            return [start, header, "    " + step, self.store(names, "u")]
+            ends = "s += u", "s = max(s, u)", "x[int(9 * u)] = math.sqrt(u + 4)"
+            return [start, header, "    " + step, self.pick(*ends, *[self.store(names, "u")] * 3)]
         body = self.loop(inner, depth - 1) if depth > 1 else self.statement(inner)
         if self.chance.random() < 0.2:
             extra = self.statement(inner)
@@ -156,7 +157,7 @@ class Writer:
         nests = [self.triple(), *(self.loop([], depth) for depth in (1, 2, 2, 3))]
         lines = self.products() if self.is_whole else self.pick(nests[0], *nests)
         body = "".join(f"    {line}\n" for line in lines)
-        return f"import numpy as np\n{HEADER}{body}    return t, s, m\n"
+        return f"import math\nimport numpy as np\n{HEADER}{body}    return t, s, m\n"
 
 
 def arguments(writer, n, k0, overlaps):

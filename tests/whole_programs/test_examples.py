@@ -17,6 +17,7 @@ OUTPUTS = {
     "fit_ode.py": r"true rates (\[.*\]), fitted \1, after \d+ gradients\nwrote fit_ode.png\n",
     "finite_elements.py": r"centre 91\.65, steepest slope 95\.1, flux -96\.2\n\d\d calls into .*\n",
     "fit_epidemic.py": r"R0 2\.5; one case starts an outbreak with p = 0\.6\n",
+    "offload_matmul.py": r"3 products on the device; agrees with NumPy: True\n",
     "quantum.py": r"probabilities: \[0\.8 0\.2\]\nmean number of tries: 1\.6\n",
     "shortest_paths.py": r"\(array\(\[0, 4, 5\]\), np\.float64\(3\.5\)\)\nNone\n",
 }

@@ -1,6 +1,7 @@
 """The generators of outside state and of data, at a small size."""
 
 import data_programs
+import loop_programs
 import pytest
 import stale_routes
 from tiers import sweep
@@ -19,3 +20,8 @@ def test_chains_of_routes():
 @sweep("seed", range(10), quick=[0])
 def test_programs_of_data(seed, tmp_path):
     assert data_programs.try_one(seed, tmp_path) == "agreed"
+
+
+@sweep("seed", range(12), quick=[0])
+def test_nests_of_loops(seed, tmp_path):
+    loop_programs.try_one(seed, tmp_path)  # which compares every bit with Python

@@ -24,24 +24,39 @@ from malt.ir.writing import Code, Names, fixed, renamed
 A = TypeVar("A", bound=Atom)
 
 
-def jammed(loop: Loop, width: int, remark: str, lanes: int = 0) -> list[JaxprEqn]:
-    """Of an independent loop that `is_plain`. A copy of it takes the trips that are left over.
+def jammed(
+    loop: Loop, width: int, remark: str, lanes: int = 0, head: int | None = None
+) -> list[JaxprEqn]:
+    """A copy of the loop takes the trips that are left over.
 
-    With `lanes`, so many trips share each vector of an inner loop's state.
+    Args:
+        lanes: So many trips share each vector of an inner loop's state.
+        head: Only so many of its first equations are independent. The others follow trip by trip.
     """
-    code = Code(location_of(loop.eqn))
+    code, head = Code(location_of(loop.eqn)), len(loop.body.eqns) if head is None else head
+    marks = {"independent": True} if head == len(loop.body.eqns) else {}
     count = code.max(loop.count, 0)
     groups = code.div(count, width)
 
-    def group(number: Atom) -> None:
+    def group(number: Atom, *start: Atom) -> Sequence[Atom]:
         first, shared = code.mul(number, width), dict[Var, Atom]()
         trips = [ChainMap({loop.index: code.add(first, n)}, shared) for n in range(width)]
-        _Jammer(code, loop.moving, trips, shared, lanes).copy(loop.body.eqns)
+        _Jammer(code, loop.moving, trips, shared, lanes).copy(loop.body.eqns[:head])
+        state: Sequence[Atom] = start
+        for names in trips:
+            names.update(zip(loop.body.invars[1:], state))
+            code.copy(loop.body.eqns[head:], names)
+            state = renamed(loop.body.outvars, names)
+        return state
 
-    code.loop(groups, group, independent=True, remark=remark)
+    def single(number: Atom, *state: Atom) -> list[Atom]:
+        return code.run(loop.body, [code.add(number, done), *state])
+
+    state = code.loop_like(loop.eqn, groups, group, loop.eqn.invars[1:], remark=remark, **marks)
     done = code.mul(groups, width)
     if fixed(rest := code.sub(count, done)) != 0:
-        code.loop(rest, lambda n: code.run(loop.body, [code.add(n, done)]), independent=True)
+        code.loop_like(loop.eqn, rest, single, state, **marks)
+    code.name_results(loop.eqn.outvars)
     return code.eqns
 
 

@@ -1,7 +1,6 @@
 """Chooses the order of a nest's trips, for the caches and for vectors.
 
-It takes nests that only load, store and compute, and looks at the two or three innermost loops.
-Of these it does the first that is legal and pays:
+It looks at the two or three innermost loops of a nest, and does the first that is legal and pays:
 
 - A product of tiles: two independent loops around a sum are jammed, and the sums stay in registers.
 - An interchange, so that the innermost loop walks along memory.
@@ -14,12 +13,12 @@ from collections.abc import Callable
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.costs import cost_of, is_costly, most_work
-from malt.ir.dependence import Loop, Step, is_plain
+from malt.ir.costs import cost_of, is_costly, most_work, weight
+from malt.ir.dependence import Loop, Step, is_plain, may_change
 from malt.ir.jax_api import Jaxpr, JaxprEqn, equation, region
 from malt.ir.operations import Effect
 from malt.ir.types import Atom, is_inexact, literal
-from malt.ir.walk import body_of, handle_of, location_of, rewritten_where_hot
+from malt.ir.walk import FreeVariables, body_of, handle_of, location_of, rewritten_where_hot
 from malt.ir.writing import Code, Names, fixed
 from malt.passes.loops.jamming import accumulators, in_registers, is_fused, is_straight, jammed
 
@@ -29,8 +28,8 @@ _ROWS = 4
 """So many sums at once hide the time of an addition, and fit in the registers."""
 _PANEL = 4
 """Lines, of each row of the operand that a tile reads by columns, that stay in the cache."""
-_FEWEST_TRIPS, _LEAST_WORK, _PANELS = 8, 20_000, 8
-_LONGEST_BODY, _LONGEST_TILED, _LONGEST_NEST = 24, 12, 80
+_FEWEST_TRIPS, _LEAST_WORK, _PANELS = 8, 4000, 8
+_LONGEST_BODY, _LONGEST_TILED, _LONGEST_NEST, _LONGEST_TAIL = 24, 12, 80, 25
 """In operations. Each is copied up to 64 times."""
 
 
@@ -41,15 +40,21 @@ def schedule(jaxpr: Jaxpr, arguments_overlap: bool) -> Jaxpr:
         if not _may_pay(eqn):
             return None
         loop = Loop(eqn, aliasing)
-        return _tiled(loop) or _interchanged(loop) or _side_by_side(loop)
+        if not eqn.outvars and is_plain(eqn):
+            found = _tiled(loop) or _interchanged(loop) or _side_by_side(loop)
+            if found or loop.is_independent:
+                return found
+        return _heads_side_by_side(loop)
 
     return rewritten_where_hot(jaxpr, rewrite)
 
 
 def _may_pay(eqn: JaxprEqn) -> bool:
-    if eqn.primitive is not p.for_ or eqn.outvars or is_straight(eqn):
+    if eqn.primitive is not p.for_ or eqn.params.get("guarded") or "quiet" in eqn.params:
         return False
-    return most_work(region([], [eqn], [])) >= _LEAST_WORK and is_plain(eqn)
+    if not any(each.primitive is p.for_ and is_plain(each) for each in body_of(eqn).eqns):
+        return False
+    return most_work(region([], [eqn], [])) >= _LEAST_WORK
 
 
 def _is_long(loop: Loop, trips: int = 0) -> bool:
@@ -160,28 +165,52 @@ def _with_body(loop: Loop, rewrite: Callable[[JaxprEqn], list[JaxprEqn]]) -> Loo
     return Loop(equation(p.for_, [loop.count], [], params, location_of(loop.eqn)), loop.aliasing)
 
 
+def _lanes(loop: Loop) -> int:
+    kernels = _inner_loops(loop)
+    is_along = all(across is not Step.FAR for each in kernels for across, _ in _steps(loop, each))
+    return min(map(_per_line, kernels)) // 2 if is_along else 0
+
+
 def _jammed(loop: Loop, width: int, remark: str) -> list[JaxprEqn]:
     def promoted(eqn: JaxprEqn) -> list[JaxprEqn]:
         return in_registers(Loop(eqn, loop.aliasing)) if is_straight(eqn) else [eqn]
 
-    kernels = _inner_loops(loop)
-    is_along = all(across is not Step.FAR for each in kernels for across, _ in _steps(loop, each))
-    lanes = min(map(_per_line, kernels)) // 2 if is_along else 0
-    return jammed(_with_body(loop, promoted), width, remark, lanes)
+    return jammed(_with_body(loop, promoted), width, remark, _lanes(loop))
 
 
-def _side_by_side(loop: Loop) -> list[JaxprEqn] | None:
+def _width(loop: Loop) -> int:
+    """How many of its trips should run side by side, or 0."""
     kernels = _kernels(loop, _LONGEST_BODY)
     steps = set().union(*(_steps(loop, each) for each in kernels))
     if (Step.ADJACENT, Step.FAR) in steps:
         width = min(map(_per_line, kernels))
-        if all(across is not Step.FAR for across, _ in steps) and _is_long(loop, 4 * width):
-            width *= 2
-    elif any(map(_waits, kernels)):
-        width = _ROWS
+        width *= 2 if _lanes(loop) and _is_long(loop, 4 * width) else 1
     else:
+        width = _ROWS if any(map(_waits, kernels)) else 0
+    return width if _is_long(loop, width) else 0
+
+
+def _side_by_side(loop: Loop) -> list[JaxprEqn] | None:
+    width = _width(loop)
+    return _jammed(loop, width, f"{width} trips side by side") if width else None
+
+
+def _heads_side_by_side(loop: Loop) -> list[JaxprEqn] | None:
+    """For a loop that first computes, as for a distance, and only then checks or keeps that."""
+    eqns = loop.body.eqns
+    length = 1 + max(n for n, eqn in enumerate(eqns) if eqn.primitive is p.for_)
+    head, tail = region([loop.index], eqns[:length], []), region([], eqns[length:], [])
+    if not all(map(is_plain, head.eqns)) or weight(tail.eqns) > _LONGEST_TAIL:
         return None
-    return _jammed(loop, width, f"{width} trips side by side") if _is_long(loop, width) else None
+    if not FreeVariables().of_region(head).keys().isdisjoint(loop.body.invars):
+        return None
+    alone = Loop(equation(p.for_, [loop.count], [], {"body": head}, None), loop.aliasing)
+    if may_change(eqns, [each.handle for each in alone.accesses], loop.aliasing):
+        return None
+    width = min(_width(alone), 2 * _ROWS)
+    return (
+        jammed(loop, width, f"{width} trips side by side", _lanes(alone), length) if width else None
+    )
 
 
 def _with_sum_inside(loop: Loop) -> Loop:
