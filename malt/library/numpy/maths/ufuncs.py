@@ -15,6 +15,7 @@ from malt.library.core.broadcasting import assign, broadcast_to, elementwise, re
 from malt.library.core.coercion import ArrayLike, Operand, as_dtype, operand, weak_cast
 from malt.library.core.real_kernels import Kernel
 from malt.library.core.registry import implements
+from malt.library.numpy.maths import division
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, current, fail, refuse
@@ -23,6 +24,7 @@ from malt.tracing.core.scalar import (
     PYTHON_TYPES,
     NumberLike,
     Scalar,
+    as_scalar,
     cast,
     dtype_of,
     is_python,
@@ -104,10 +106,19 @@ def compute(
             ValueError,
             "Integers to negative integer powers are not allowed.",
         )
+    if ufunc in division.OUTPUTS and isinstance(values[0], Array) and _is_one_divisor(values[1]):
+        divide = division.divider(as_scalar(values[1]))
+        return [
+            elementwise(lambda x, n=n: divide(x)[n], values[0]) for n in division.OUTPUTS[ufunc]
+        ]
     results = [elementwise(element_function(ufunc, dtypes, n), *values) for n in range(ufunc.nout)]
     if ufunc.nout == 1 and dtypes[-1] == BOOL:
         masked.note_formula(results[0], (ufunc, *dtypes), values)
     return results
+
+
+def _is_one_divisor(value: Value) -> bool:
+    return isinstance(value, Scalar) and division.is_worthwhile(value)
 
 
 def _any_negative(values: Value) -> Scalar:

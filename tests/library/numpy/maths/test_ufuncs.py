@@ -248,3 +248,26 @@ def test_doubles_are_rounded_once_on_their_way_to_halves():
     near_ties = 1 + 2.0**-11 + np.array([-1e-12, 0, 1e-12])
     values = np.concatenate([near_ties, -near_ties, special_values("f8"), [65519.99999, 65520]])
     check(lambda x: x.astype(np.float16), (values,))
+
+
+@sweep("dtype", ["i1", "u2", "i4", "i8", "u8"], quick=["i8"])
+def test_division_of_an_array_by_one_integer(dtype):
+    def run(x, divisor):
+        return divmod(x, divisor), x // 7, x[::-1] % 100
+
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.random.default_rng(0).integers(low, high, 500, dtype)
+    x[:8] = low, low + 1, high, high - 1, 0, 1, 7, high // 7 * 7
+    divisors = {
+        low,
+        low + 1,
+        high,
+        high // 2 + 2,
+        high // 3,
+        0,
+        1,
+        2,
+        3,
+        *([-1, -7] if low else []),
+    }
+    check(run, *[(x, x.dtype.type(each)) for each in divisors])
