@@ -8,16 +8,16 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from malt.errors import CompileError
-from malt.ir.dtypes import FLOAT, part_of
+from malt.ir.dtypes import BOOL, FLOAT, part_of
 from malt.library.core.broadcasting import broadcast_shapes, elementwise, stretch
 from malt.library.core.coercion import ArrayLike, Operand, as_array, as_index
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
-from malt.library.numpy.linalg import blas, lapack
+from malt.library.numpy.linalg import blas, elimination, lapack
 from malt.library.numpy.linalg.products import adjoint, matmul
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, Value
+from malt.tracing.core.array import Array, Value, extent
 from malt.tracing.core.context import Verbatim, check, fail
 from malt.tracing.core.derivatives import Rule, is_differentiating, with_rule
 from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, select, static
@@ -87,21 +87,45 @@ def solved_triangular(a: Array, b: Array, lower: bool, unit: bool = False) -> Ar
     return as_array(with_rule(trsm, [a, b], rule)[0])
 
 
+def _for_each_matrix(
+    own: Callable[..., Scalar] | None, by_lapack: Callable[..., None], *stacks: Array
+) -> None:
+    """Run malt's `own` code, which threads can share, and LAPACK where that gives `False`."""
+    if own is None:
+        return lapack.for_each_matrix(by_lapack, *stacks)
+    done = nests.allocate(stacks[0].sizes[:-2], BOOL)
+
+    def attempt(*items: Array) -> None:
+        items[-1].store((), own(*items[:-1]))
+
+    def repair(*items: Array) -> None:
+        nests.when(~items[-1].load(), lambda: by_lapack(*items[:-1]))
+
+    lapack.for_each_matrix(attempt, *stacks, done)
+    lapack.for_each_matrix(repair, *stacks, done)
+
+
 def _gesv(a: Array, b: Array) -> list[Array]:
     (working, dtype), size = lapack.dtypes(a, b), a.sizes[-1]
-    factors, solutions = (lapack.column_major(each, working) for each in (a, b))
-    pivots = nests.allocate([size], lapack.INTEGER)
+    solutions = nests.allocate(b.sizes, dtype)
 
-    def solve_one(matrix: Array, sides: Array) -> None:
+    def eliminate(matrix: Array, sides: Array, result: Array) -> Scalar:
+        return elimination.Factors(matrix, working).solve(sides, result)
+
+    def by_lapack(matrix: Array, sides: Array, result: Array) -> None:
+        matrix, sides = (lapack.column_major(each, working) for each in (matrix, sides))
+        pivots = nests.allocate([size], lapack.INTEGER)
         status = lapack.call(
             "gesv",
             *(size, sides.sizes[1], *lapack.stored(matrix), pivots, *lapack.stored(sides)),
             writes=[matrix, pivots, sides],
         )
         check(status == 0, LinAlgError, Verbatim("Singular matrix"))
+        nests.fill(result, sides.load)
 
-    lapack.for_each_matrix(solve_one, factors, solutions)
-    return [lapack.result(solutions, dtype)]
+    own = eliminate if elimination.is_suitable(a, b.sizes[-1]) else None
+    _for_each_matrix(own, by_lapack, a, b, solutions)
+    return [solutions]
 
 
 @implements(np.linalg.solve)
@@ -112,7 +136,9 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
     sides = expand_dims(b, 1) if b.ndim == 1 else b
     message = "solve: the shapes {} and {} do not match"
     check(sides.sizes[-2] == a.sizes[-1], ValueError, message, a.sizes, b.sizes)
-    solutions = solved(a, sides.narrow(sides.ndim - 2, 0, a.sizes[-1]))
+    size = extent(sides.sizes[-2]) or a.sizes[-1]  # either may be the one that is known
+    a = a.narrow(a.ndim - 2, 0, size).narrow(a.ndim - 1, 0, size)
+    solutions = solved(a, sides.narrow(sides.ndim - 2, 0, size))
     return solutions.pick({solutions.ndim - 1: 0}) if b.ndim == 1 else solutions
 
 
@@ -128,28 +154,38 @@ def inv(a: ArrayLike) -> Array:
 
 def _signs_and_logarithms(a: Array) -> tuple[Value, Value]:
     """Of the determinants, in double precision."""
-    factors, size = lapack.column_major(a, lapack.dtypes(a)[0]), a.sizes[-1]
-    signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (factors.dtype, FLOAT))
-    pivots = nests.allocate([size], lapack.INTEGER)
+    working, size = lapack.dtypes(a)[0], a.sizes[-1]
+    signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (working, FLOAT))
 
-    def factorise(matrix: Array, sign: Array, logarithm: Array) -> None:
+    def product(factor: Callable[[Size], Scalar]) -> list[Scalar]:
+        def step(index: tuple[Size, ...], phase: Scalar, total: Scalar) -> list[Scalar]:
+            length = abs(pivot := factor(*index))
+            turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -1.0, 1.0)
+            return [phase * turn, total + as_scalar(np.log(length))]
+
+        return nests.fold([size], [cast(1, working), np.float64(0)], step)
+
+    def eliminate(matrix: Array, sign: Array, logarithm: Array) -> Scalar:
+        factors = elimination.Factors(matrix, working)
+        phase, total = product(factors.pivot)
+        sign.store((), phase * factors.sign)
+        logarithm.store((), total)
+        return factors.is_sound
+
+    def by_lapack(matrix: Array, sign: Array, logarithm: Array) -> None:
+        matrix = lapack.column_major(matrix, working)
+        pivots = nests.allocate([size], lapack.INTEGER)
         status = lapack.call(
             "getrf", size, size, *lapack.stored(matrix), pivots, writes=[matrix, pivots]
         )
-
-        def step(index: tuple[Size, ...], phase: Scalar, total: Scalar) -> list[Scalar]:
-            (i,) = index
-            pivot = matrix.load(i, i)
-            length = abs(pivot)
-            turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -1.0, 1.0)
-            phase = select(pivots.load(i) == i + 1, phase, -phase)
-            return [phase * turn, total + as_scalar(np.log(length))]
-
-        phase, total = nests.fold([size], [cast(1, matrix.dtype), np.float64(0)], step)
+        phase, total = product(
+            lambda i: select(pivots.load(i) == i + 1, matrix.load(i, i), -matrix.load(i, i))
+        )
         sign.store((), select(status == 0, phase, 0))
         logarithm.store((), select(status == 0, total, -np.inf))
 
-    lapack.for_each_matrix(factorise, factors, signs, logarithms)
+    own = eliminate if elimination.is_suitable(a) else None
+    _for_each_matrix(own, by_lapack, a, signs, logarithms)
     return (signs, logarithms) if signs.ndim else (signs.load(), logarithms.load())
 
 

@@ -171,3 +171,27 @@ def test_scipys_blas_and_lapack_serve_where_numpy_has_none(monkeypatch):
 
     a = sample((70, 70)) + 9 * np.eye(70)
     assert "cython_lapack" in check(routines, (a,), rtol=1e-8).lower(a).mlir
+
+
+@sweep("case", ["3 2 f8", "1 1 f4", "7 37 c16"], quick=["3 2 f8"])
+def test_stacks_of_small_systems(case):
+    def run(a, b):
+        return linalg.slogdet(a), linalg.solve(a, b[::-1])
+
+    size, width, dtype = case.split()
+    a, b = sample((20, int(size), int(size)), dtype), sample((int(size), int(width)), dtype)
+    odd, singular = a.copy(), a.copy()
+    odd[3] *= 1e-30
+    odd[4, 0] *= 1e-12
+    odd[5, 0, 0], singular[7, :, -1] = np.nan, 0
+    calls = (a, b), (odd, b), (singular, b), (a, b * np.inf)
+    check(run, *calls, raises=linalg.LinAlgError, rtol=ROUNDING)
+
+
+@pytest.mark.slow
+def test_lapack_decides_what_is_singular():
+    def run(a):
+        return [linalg.det(each) == 0 for each in a]
+
+    rows = sample((200, 2, 3), int)
+    check(run, (np.concatenate([rows, rows[:, :1] * 3 - rows[:, 1:]], axis=1) / 10,))
