@@ -1,7 +1,8 @@
 """malt's own sorting loop: a stable radix sort of integer keys, from their leading digits down.
 
 Each range is split by the leading bits in which its own keys differ, so that the work adapts to the
-data and no key is moved more than 13 times. One insertion sort then finishes the short ranges.
+data and no key is moved more than 13 times. One insertion sort then finishes the short ranges. Where only
+a few ranks are wanted, partitions about sampled pivots first cut off most of the rest.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, INT
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import trusted
 from malt.tracing.core.scalar import (
     NumberLike,
@@ -30,6 +31,8 @@ from malt.tracing.core.scalar import (
 
 _SHORT = 24
 """A range of up to this many keys is left to the insertion sort."""
+_WORTH_PIVOTS = 256
+"""A line that is known to be shorter is selected from by its digits alone, which is less code."""
 _DIGIT = 13
 """The most bits by which a range is split at once."""
 _UNSIGNED = np.dtype(np.uint64)
@@ -100,14 +103,35 @@ class Sorter:
                 self._pending = nests.allocate([length // _SHORT + 1, 2], INT)
 
     def sort(self, ranks: tuple[Size, Size] | None = None) -> None:
-        """Sort; or with `ranks`, only partition about each place from the first to the last."""
+        """Sort; or with `ranks`, only partition about each place from the first to the last.
+
+        Only a whole sort is stable.
+        """
         with trusted():
             first, last = ranks or (0, self.length)
+            start: Size = 0
+            stop = self.length
             if self._splits:
-                self._put(0, 0, self.length)
-                _split_all(self._split, self._pending, as_size(self.length > _SHORT), first, last)
-            start, stop = maximum(first - _SHORT, 0), minimum(last + _SHORT + 1, self.length)
+                if ranks and (extent(self.length) or _WORTH_PIVOTS) >= _WORTH_PIVOTS:
+                    start, stop = _close_in(self._partition, self.keys, first, last)
+                self._put(0, start, stop)
+                _split_all(self._split, self._pending, as_size(stop - start > _SHORT), first, last)
+            start, stop = maximum(first - _SHORT, start), minimum(last + _SHORT + 1, stop)
             _insertion_sort(self.keys, self.order if len(self.columns) > 1 else None, start, stop)
+
+    def _partition(self, start: Size, stop: Size, pivot: Scalar) -> Size:
+        """Move the keys below a pivot to the front, without branching. Gives where they end."""
+
+        def step(index: tuple[Size, ...], end: Size) -> list[Size]:
+            here = start + index[0]
+            is_below = self.keys.load(here) < pivot
+            for column in self.columns:
+                mine, other = column.load(here), column.load(end)
+                column.store([here], other)
+                column.store([end], mine)
+            return [end + as_size(is_below)]
+
+        return as_size(nests.fold([stop - start], [start], step)[0])
 
     def _put(self, depth: Size, start: Size, stop: Size) -> None:
         self._pending.store([depth, 0], start)
@@ -157,6 +181,37 @@ class Sorter:
         _, top = nests.fold([buckets], [start, top], lay_out)
         nests.for_each([moved], move)
         return top
+
+
+@algorithm
+def _close_in(
+    partition: Callable[[Size, Size, Scalar], Size], keys: Array, first: Size, last: Size
+) -> tuple[Size, Size]:
+    """Partition until a short range holds the wanted ranks, or pivots stop helping."""
+    samples = nests.allocate([64], keys.dtype)
+    start: Size = 0
+    stop, tries = keys.size, bit_length(keys.size)
+    while tries > 0 and stop - start > maximum(2 * (last - first), _SHORT):
+        count = stop - start
+        taken = bit_length(count) - 2
+        spacing = count // taken
+        for i in range(taken):
+            samples[i] = keys[start + i * spacing + (spacing >> 1)]
+        _insertion_sort(samples, None, 0, taken)
+        # Aim just past the ranks, on the side where more is cut off.
+        if first - start < stop - last:
+            rank = minimum(maximum(last - start, 0) // spacing + 1, taken >> 1)
+        else:
+            rank = maximum(taken - 2 - maximum(stop - first, 0) // spacing, taken >> 1)
+        middle = partition(start, stop, samples[rank])
+        tries -= 1
+        if middle == start or first < middle <= last:
+            tries = 0
+        elif middle <= first:
+            start = middle
+        else:
+            stop = middle
+    return start, stop
 
 
 @algorithm

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from malt.ir.dtypes import INT
+from malt.ir import primitives as p
+from malt.ir.dtypes import BOOL, INT
 from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import ArrayLike, Operand, as_array, as_axis
 from malt.library.core.radix import as_size
@@ -17,10 +18,12 @@ from malt.library.numpy.maths import sorting
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
+from malt.tracing.core.context import trusted
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
     Size,
+    apply,
     as_scalar,
     cast,
     maximum,
@@ -31,6 +34,9 @@ from malt.tracing.core.scalar import (
 
 _FEW = 16
 """Up to this many candidates are compared one by one, and more are sorted and searched."""
+_TABLE_PER_ELEMENT = 8
+"""The most bytes that a table of integers may take for each element of the operands."""
+_UNSIGNED = np.dtype(np.uint64)
 
 
 def _run_starts(ordered: Array, equal_nan: bool) -> Array:
@@ -120,6 +126,31 @@ def _run_lengths(is_first: Array) -> Array:
     return nests.generate(starts.sizes, length)
 
 
+def _looked_up(values: Array, tests: Array, otherwise: Callable[[], Operand]) -> Operand:
+    """`isin` for integers, by a table of the range of `tests` if that is small enough."""
+    low = cast(np.min(tests), _UNSIGNED)
+
+    def offset(value: Scalar) -> Scalar:
+        """What lies below the range wraps around, to above it."""
+        return cast(value, _UNSIGNED) - low
+
+    last = offset(np.max(tests))
+
+    def from_table() -> Operand:
+        with trusted():
+            table = nests.allocate([as_size(last) + 2], BOOL)
+        nests.fill(table, lambda _: False)
+        nests.for_each(tests.sizes, lambda i: table.store([as_size(offset(tests.load(i)))], True))
+        return elementwise(
+            lambda value: table.load(as_size(apply(p.min_, offset(value), last + 1))), values
+        )
+
+    with trusted():
+        room = _TABLE_PER_ELEMENT * (values.size + tests.size)
+        is_small = tests.dtype.itemsize == 1 or last < cast(room, _UNSIGNED)
+    return branch(is_small, from_table, otherwise)
+
+
 @implements(np.isin)
 def isin(
     element: ArrayLike,
@@ -150,7 +181,12 @@ def isin(
 
         return elementwise(is_found, values)
 
-    found = as_array(branch(count <= _FEW, lambda: elementwise(scan, values), searched))
+    def among_many() -> Operand:
+        if np.promote_types(values.dtype, tests.dtype).kind not in "biu":
+            return searched()
+        return _looked_up(values, tests, searched)
+
+    found = as_array(branch(count <= _FEW, lambda: elementwise(scan, values), among_many))
     return as_array(~found) if static(invert, "`invert`") else found
 
 

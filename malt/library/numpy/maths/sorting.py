@@ -22,10 +22,11 @@ from malt.library.core.radix import (
 )
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
+from malt.library.numpy.maths import merging
 from malt.runtime.native.cpython import dtype_function
 from malt.tracing.control.calls import call
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import check, current, fail, natively, refuse
 from malt.tracing.core.derivatives import is_differentiating, without_derivative
 from malt.tracing.core.scalar import (
@@ -93,8 +94,18 @@ def ordering(
 
     def order_of(*lines: Array) -> Array:
         def one_pass(number: Size) -> None:
-            nests.fill(sorter.keys, lambda i: key(number, as_size(sorter.order.load(i)), *lines))
-            sorter.sort(ranks)
+            def key_at(i: Size) -> Scalar:
+                origin = i if extent(passes) == 1 else as_size(sorter.order.load(i))
+                return key(number, origin, *lines)
+
+            def fill_keys() -> None:
+                nests.fill(sorter.keys, key_at)
+
+            if ranks is None and extent(passes) == 1 and merging.is_worth_trying(sorter.length):
+                merging.sort_runs(sorter.columns, key_at, sorter.sort, fill_keys)
+            else:
+                fill_keys()
+                sorter.sort(ranks)
 
         nests.fill(sorter.order, lambda i: i)
         nests.for_each([passes], one_pass)
@@ -147,16 +158,41 @@ def _order_by_numpy(line: Array) -> Array:
     return order
 
 
+def _stably_sorted(line: Array) -> Array:
+    """NumPy's default sort is not stable, which shows only among zeros and among NaNs."""
+    copy = nests.copy(line)
+
+    def restore(index: tuple[Size, ...], zero: Size, nan: Size) -> list[Size]:
+        x = line.load(*index)
+        nests.when((x == 0) | (x != x), lambda: copy.store([select(x == 0, zero, nan)], x))
+        return [zero + as_size(x == 0), nan + as_size(x != x)]
+
+    def by_numpy() -> None:
+        _call_numpy("sort", copy)
+        if line.dtype.kind == "f":
+            first_zero = bisect(copy.size, lambda i: copy.load(i) < 0)
+            first_nan = bisect(copy.size, lambda i: copy.load(i) <= np.inf)
+            nests.fold(line.sizes, [first_zero, first_nan], restore)
+
+    if merging.is_worth_trying(copy.size):
+        merging.sort_runs([copy], copy.load, by_numpy)
+    else:
+        by_numpy()
+    return copy
+
+
 def sorted_copy(array: Array, axis: int = 0, stable: bool = False, ranks: Ranks = None) -> Array:
-    layout = memory_order([array])
-    if array.dtype.kind == "c" or (array.dtype.kind == "f" and (stable or is_differentiating())):
+    layout, kind = memory_order([array]), array.dtype.kind
+    is_wide = array.dtype.itemsize >= 4 and not is_short(array.sizes[axis])
+    needs_order = kind == "c" or (kind == "f" and is_differentiating())
+    if is_wide and ranks is None and not needs_order and _has_numpy_routine("sort", array.dtype):
+        sort_line = _stably_sorted if stable else _sorted_by_numpy
+        return _by_lines(sort_line, [array], axis, array.dtype, layout)
+    if needs_order or (kind == "f" and stable):
         order = stable_order(array, axis)
         return nests.generate(
             array.sizes, lambda *i: array.load(*i[:axis], order.load(*i), *i[axis + 1 :]), layout
         )
-    is_wide = array.dtype.itemsize >= 4 and not is_short(array.sizes[axis])
-    if is_wide and ranks is None and _has_numpy_routine("sort", array.dtype):
-        return _by_lines(_sorted_by_numpy, [array], axis, array.dtype, layout)
     sorter = Sorter(array.sizes[axis], key_dtype(array.dtype))
 
     def sorted_line(line: Array) -> Array:

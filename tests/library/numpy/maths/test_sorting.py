@@ -170,3 +170,39 @@ def test_sets():
         lambda a, b: (np.intersect1d(a, b, return_indices=True), np.isin(3, a, invert=True)),
         (sample(9, int), sample((2, 4), int, 1)),
     )
+
+
+@pytest.mark.slow
+def test_stable_sorts_of_runs():
+    def run(x):
+        return np.sort(x, stable=True), np.argsort(x[::-1], stable=True)
+
+    x = awkward(3000, "f8")
+    runs = [np.concatenate([np.sort(p) for p in np.array_split(x, n)]) for n in (1, 2, 5, 33, 90)]
+    ramp = np.arange(3000.0)
+    strays = ramp.copy()
+    strays[[5, 700, 2999]] = 2000, 3, 0
+    lines = [x, x[:0], x[:1], ramp, strays, *runs]
+    check(run, *[(each,) for line in lines for each in (line, line[::-1])], dynamic=True)
+
+
+@pytest.mark.slow
+def test_partition_copes_with_ties_and_order():
+    run = malt.compile(lambda x, k: x[np.argpartition(x, k)], dynamic=True)
+    ramp = np.arange(3000.0)
+    for x in (awkward(3000, "f8"), ramp, ramp[::-1].copy(), ramp % 2, ramp * 0, abs(ramp - 999)):
+        for k in ([0], [2999], [1500], [40, 45], [10, 2000]):
+            got, want = run(x, np.array(k)), np.sort(x)
+            for part, expected in zip(np.split(got, k), np.split(want, k)):
+                np.testing.assert_array_equal(np.sort(part), expected)
+            np.testing.assert_array_equal(got[k], want[k])
+
+
+@sweep("dtypes", ["i8 i8", "u1 i1", "u8 u8"], quick=["i8 i8"])
+def test_isin_by_a_table(dtypes):
+    own, other = dtypes.split()
+    values, limits = awkward(200, own), np.iinfo(other)
+    steps = np.arange(0, 60, 3).astype(other)
+    tests = [steps, limits.max - steps, limits.min + steps, awkward(40, other)]
+    calls = [(values[::-1], each) for each in tests] + [(values[:0][::-1], steps)]
+    check(lambda x, y: np.isin(x, y), *calls, dynamic=True)
