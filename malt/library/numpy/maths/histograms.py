@@ -10,6 +10,7 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, FLOAT, INT
+from malt.library.core import scalar_math
 from malt.library.core.coercion import (
     ArrayLike,
     as_array,
@@ -42,6 +43,8 @@ from malt.tracing.core.scalar import (
 )
 
 _PARTS, _BLOCK = 8, 256
+_NUMPY_BLOCK = 65536
+"""`np.histogram` adds up the weights of this many values at a time, and then those sums."""
 _APART = 16
 """Spare places after each part's totals, so that no two share a cache line."""
 
@@ -67,14 +70,28 @@ class _Bins:
             last = nests.choose(count > 0, lambda: value <= edges.load(count), lambda: np.False_)
             return select((inside >= 0) & last, inside, count)
         low, high = self.limits
+        working, last = result_type(low, high, 1.0), cast(count - 1, FLOAT)
+        step = (cast(high, working) - cast(low, working)) / cast(count, working)
+
+        def edge(number: Scalar) -> Scalar:
+            """As `linspace` rounds it. To compute it vectorises better than to load it."""
+            return cast(cast(number, working) * step + cast(low, working), edges.dtype)
+
+        def limited(number: Scalar) -> Scalar:
+            number = select(number > 0, number, 0.0)
+            return select(number < last, number, last)
+
         x, start = cast(value, edges.dtype), cast(low, FLOAT)
         estimate = (cast(x, FLOAT) - start) / (cast(high, FLOAT) - start) * count
-        guess = minimum(maximum(as_size(apply(p.convert, estimate, dtype=INT)), 0), count - 1)
+        guess = limited(scalar_math.floor(estimate))
         # The edges decide, and rounding may have put the estimate next to the right bin.
-        guess += as_size(x >= edges.load(guess + 1)) - as_size(x < edges.load(guess))
-        return select(
-            (value >= low) & (value <= high), minimum(maximum(guess, 0), count - 1), count
-        )
+        guess = select(x >= edge(guess + 1), guess + 1, select(x < edge(guess), guess - 1, guess))
+        return select((value >= low) & (value <= high), _whole(limited(guess)), count)
+
+
+def _whole(number: Scalar) -> Size:
+    """A whole number from 0 to 2**52 as an integer, without the tests of a conversion."""
+    return as_size(apply(p.bitcast, number + 2.0**52, dtype=INT) & (2**52 - 1))
 
 
 def _samples(a: ArrayLike) -> Array:
@@ -145,17 +162,29 @@ def _even_bins(values: Array, bins: ArrayLike, given: Iterable[ArrayLike] | None
 
 
 def _tally(
-    length: Size, count: Size, place: Callable[[Size], Size], weights: Array | None, dtype: np.dtype
+    length: Size,
+    count: Size,
+    place: Callable[[Size], Size],
+    weights: Array | None,
+    dtype: np.dtype,
+    in_blocks: bool = False,
 ) -> Array:
     """The total weight at each place. There is one place more, for what is to be left out.
 
     Places are found a block at a time, in a loop that vectorises. Integer totals come out the same
-    in any order, so long inputs are counted in parts that threads can share.
+    in any order, so long inputs are counted in parts that threads can share. Others are added in
+    NumPy's order, which has parts only `in_blocks`.
     """
     with trusted():
-        is_long = (length >= _PARTS * 4096) & (length >= 16 * _PARTS * minimum(count, 2**40))
-        parts = select(is_long & (dtype.kind in "iu"), _PARTS, 1)
-        share, width = (length + parts - 1) // parts, count + select(parts > 1, _APART, 1)
+        if dtype.kind in "iu":
+            is_long = (length >= _PARTS * 4096) & (length >= 16 * _PARTS * minimum(count, 2**40))
+            parts = select(is_long, _PARTS, 1)
+            share = (length + parts - 1) // parts
+        else:
+            is_long = in_blocks & (length > _NUMPY_BLOCK) & (count <= _NUMPY_BLOCK // 4)
+            parts = select(is_long, (length + _NUMPY_BLOCK - 1) // _NUMPY_BLOCK, 1)
+            share = select(is_long, _NUMPY_BLOCK, length)
+        width = count + select(parts > 1, _APART, 1)
     totals = nests.allocate(as_shape((parts, width)), dtype)
     nests.fill(totals, lambda *_: 0)
 
@@ -213,7 +242,9 @@ def _histogram(
     dtype = INT if weights is None else weights.dtype
     wide = np.promote_types(dtype, FLOAT) if dtype.kind in "fc" else dtype
     values = flat(values)
-    totals = _tally(values.size, bins.count, lambda i: bins.place(values.load(i)), weights, wide)
+    totals = _tally(
+        values.size, bins.count, lambda i: bins.place(values.load(i)), weights, wide, in_blocks=True
+    )
     totals = converted(totals, dtype)
     if static(density, "`density`"):
         totals = totals / _widths(bins) / np.sum(totals)
@@ -273,8 +304,8 @@ def _bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: Size = 0) -
     if weights is not None and weights.dtype.kind == "c":
         fail(TypeError, f"Cannot cast array data from {weights.dtype} to float64")
     check(minlength >= 0, ValueError, "'minlength' must not be negative")
-    check(
-        np.min(values, initial=0) >= 0, ValueError, "'list' argument must have no negative elements"
-    )
-    (count,) = as_shape(maximum(as_size(np.max(values, initial=-1)) + 1, minlength))
+    # Taken as unsigned, a negative element is the highest, so that one pass serves for both.
+    highest = as_size(np.max(converted(values, np.dtype(np.uint64)), initial=0))
+    check(highest >= 0, ValueError, "'list' argument must have no negative elements")
+    (count,) = as_shape(maximum(highest + as_size(values.size > 0), minlength))
     return _tally(values.size, count, values.load, weights, INT if weights is None else FLOAT)

@@ -16,11 +16,20 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides, extent, memory_order
 from malt.tracing.core.context import check, trusted
 from malt.tracing.core.derivatives import differentiating
-from malt.tracing.core.scalar import Condition, Scalar, Size, as_scalar, cast, minimum, select
+from malt.tracing.core.scalar import (
+    Condition,
+    Scalar,
+    Size,
+    as_scalar,
+    atom_of,
+    cast,
+    minimum,
+    select,
+)
 
 _SHORT = 16
 """Up to this many elements are compared one by one."""
-_BLOCK = 512
+_BLOCK, _BOOLEAN_BLOCK = 512, 2048
 
 
 class _Search:
@@ -58,29 +67,39 @@ class _Search:
     def _by_blocks(self, values: Array) -> Scalar:
         """Find the first block with the best score, and then the first match in that."""
         (*outer, length), lowest = values.sizes, self._lowest(values)
+        block = _BOOLEAN_BLOCK if values.dtype == BOOL else _BLOCK
 
         def over_block(
             where: Sequence[Size], initial: Scalar, step: Callable[[Scalar, Scalar, Size], Size]
         ) -> Scalar:
-            *row, start = *where[:-1], where[-1] * _BLOCK
+            *row, start = *where[:-1], where[-1] * block
 
             def update(index: tuple[Size, ...], so_far: Scalar) -> list[Size]:
                 here = start + index[0]
                 return [step(so_far, self._score(values.load(*row, here)), here)]
 
-            count = minimum(length - start, _BLOCK)
+            count = minimum(length - start, block)
             return nests.fold([count], [initial], update, reduction=True)[0]
 
+        def peak_of(where: Sequence[Size]) -> Scalar:
+            return over_block(where, lowest, lambda a, b, _: as_scalar(np.maximum(a, b)))
+
         def next_block(index: tuple[Size, ...], best: Scalar, *where: Size) -> list[Size]:
-            peak = nests.choose(
-                best if best.dtype == BOOL else False,  # nothing can beat it
-                lambda: best,
-                lambda: over_block(index, lowest, lambda a, b, _: as_scalar(np.maximum(a, b))),
-            )
+            peak = peak_of(index)
             return [select(peak > best, *pair) for pair in zip((peak, *index), (best, *where))]
 
-        blocks = [*outer, (length + (_BLOCK - 1)) // _BLOCK]
-        best, *where = nests.fold(blocks, [lowest, *[0] * values.ndim], next_block)
+        def next_undecided(index: tuple[Size, ...], best: Scalar, *where: Size) -> list[Size]:
+            """Nothing can beat `True`."""
+            state = nests.raw_if(
+                best,
+                lambda: [atom_of(each) for each in (best, *where)],
+                lambda: [atom_of(each) for each in next_block(index, best, *where)],
+            )
+            return [Scalar(each) for each in state]
+
+        blocks = [*outer, (length + (block - 1)) // block]
+        search = next_undecided if values.dtype == BOOL else next_block
+        best, *where = nests.fold(blocks, [lowest, *[0] * values.ndim], search)
 
         def earliest(place: Scalar, score: Scalar, here: Size) -> Size:
             return minimum(place, select(score == best, here, length))

@@ -28,7 +28,7 @@ from malt.library.core.coercion import (
 from malt.library.core.radix import from_key, to_key
 from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
-from malt.library.numpy.maths import ufuncs
+from malt.library.numpy.maths import early_exits, ufuncs
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, trusted
@@ -169,16 +169,25 @@ def reduce(
 
     combine = _REGROUPED.get(ufunc) or ufuncs.element_function(ufunc, [working] * 3)
     start = neutral if initial is None else cast(stored(initial, dtype), working)
-    result = folding.fold_axes(
-        source.sizes,
-        element,
-        source_axes,
-        start,
-        combine,
-        memory_order([source]),
-        accurate=ufunc is np.add,
-        neutral=neutral,
-    )
+    order = memory_order([source])
+    is_logical = ufunc in (np.logical_or, np.logical_and) and len(source_axes) == source.ndim
+    if is_logical and early_exits.is_worth_stopping(source.sizes):
+        decided = early_exits.exists(
+            [source.sizes[each] for each in order],
+            lambda *i: element(*(i[order.index(each)] for each in range(source.ndim))) != neutral,
+        )
+        result: Operand = combine(start, decided != neutral)
+    else:
+        result = folding.fold_axes(
+            source.sizes,
+            element,
+            source_axes,
+            start,
+            combine,
+            order,
+            accurate=ufunc is np.add,
+            neutral=neutral,
+        )
     if ufunc in _EXTREMES and is_differentiating() and not isinstance(known(start), Scalar):
         result = as_one_of(result, source, source_axes, mask)
     if working != dtype:

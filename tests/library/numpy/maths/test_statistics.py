@@ -161,3 +161,25 @@ def test_nan_reductions(dtype):
 
     calls = [(with_nans(shape, dtype),) for shape in [(4, 5), (1, 3), (0, 2)]]
     check(run, *calls, dynamic=True, raises=ValueError, rtol=ROUNDING)
+
+
+@sweep("shape", [(140_001,), (3001, 5), (3, 50_000)], quick=[(140_001,)])
+def test_any_and_all_find_one_element_anywhere(shape):
+    def run(x):
+        return x.any(), (x == 0).all(), (x[::-1] != 0).argmax(), np.any(x.T, where=x.T > 0)
+
+    calls = [(np.zeros(shape),) for _ in range(6)]
+    for (x,), place in zip(calls, (0, 2047, 2048, calls[0][0].size // 2, -1)):
+        x.flat[place] = np.nan if place % 2 else 1
+    check(run, *calls, dynamic=len(shape) == 1)
+
+
+@sweep("dtype", ["f8", "f4"], quick=[])
+def test_long_histograms_add_weights_in_numpys_order(dtype):
+    def run(x, weights):
+        places = (abs(x) * 9).astype(int)
+        return np.histogram(x, 70, (-3.3, 3.7), weights=weights), np.bincount(places, weights)
+
+    x = np.round(sample(200_000, dtype), 1)  # on the edges, or next to them
+    weights = sample(200_000, seed=1)
+    check(run, (x, weights), (x[:99], weights[:99]), dynamic=True)
