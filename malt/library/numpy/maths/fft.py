@@ -26,6 +26,7 @@ from malt.library.numpy.arrays.creation import arange
 from malt.library.numpy.arrays.joining import concatenate
 from malt.library.numpy.maths.fft_engine import (
     Rows,
+    Values,
     conjugate,
     roots_of_unity,
     scaled,
@@ -108,8 +109,8 @@ def _complex_lines(
     def read(rows: Rows) -> None:
         rows.fill(lambda row, k: mirrored(cast(sources(row).load(k), dtype)))
 
-    def store(row: Size, k: Size, values: Array) -> None:
-        targets(row).store([k], scaled(mirrored(values.load(k)), factor))
+    def store(row: Size, k: Size, values: Values) -> None:
+        targets(row).store([k], scaled(mirrored(values(k)), factor))
 
     transform_rows(count, length, dtype, read, lambda rows: rows.for_each(length, store))
 
@@ -132,15 +133,15 @@ def _from_real_lines(
     def read(rows: Rows) -> None:
         branch(is_even, lambda: rows.fill(pair), lambda: rows.fill(lambda r, k: sources(r).load(k)))
 
-    def unpack(row: Size, k: Size, values: Array) -> None:
-        a, b = values.load(k + 1), conjugate(values.load(packed - 1 - k))
+    def unpack(row: Size, k: Size, values: Values) -> None:
+        a, b = values(k + 1), conjugate(values(packed - 1 - k))
         targets(row).store([k + 1], scaled(a + b + turned(a - b) * roots.load(k + 1), factor / 2))
 
-    def crop(row: Size, k: Size, values: Array) -> None:
-        targets(row).store([k + 1], scaled(values.load(k + 1), factor))
+    def crop(row: Size, k: Size, values: Values) -> None:
+        targets(row).store([k + 1], scaled(values(k + 1), factor))
 
-    def store_ends(row: Size, _: Size, values: Array) -> None:
-        real, imag = parts(values.load(0))
+    def store_ends(row: Size, _: Size, values: Values) -> None:
+        real, imag = parts(values(0))
         targets(row).store([0], select(is_even, real + imag, real) * factor)
         nests.when(is_even, lambda: targets(row).store([packed], (real - imag) * factor))
 
@@ -175,12 +176,12 @@ def _to_real_lines(
     def read(rows: Rows) -> None:
         branch(is_even, lambda: rows.fill(pack), lambda: rows.fill(extend))
 
-    def store_pair(row: Size, k: Size, values: Array) -> None:
-        for j, part in enumerate(parts(conjugate(values.load(k)))):
+    def store_pair(row: Size, k: Size, values: Values) -> None:
+        for j, part in enumerate(parts(conjugate(values(k)))):
             targets(row).store([2 * k + j], part * factor)
 
-    def store_real(row: Size, k: Size, values: Array) -> None:
-        targets(row).store([k], parts(values.load(k))[0] * factor)
+    def store_real(row: Size, k: Size, values: Values) -> None:
+        targets(row).store([k], parts(values(k))[0] * factor)
 
     def write(rows: Rows) -> None:
         branch(

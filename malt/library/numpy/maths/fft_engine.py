@@ -15,6 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.dtypes import part_of
+from malt.library.core import folding
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
@@ -36,6 +38,10 @@ _LARGEST_RADIX = 43
 """A pass for a larger prime would cost more than Bluestein's method."""
 _FINE_BITS = 5
 _LANES, _LONGEST_IN_LANES = 8, 2048
+_SPLIT_BYTES = 64
+
+Values = Callable[[Size], Scalar]
+"""Gives the elements of one transformed row."""
 
 
 def conjugate(z: Scalar) -> Scalar:
@@ -91,6 +97,30 @@ def _butterfly(values: Sequence[Scalar]) -> list[Scalar]:
     return results
 
 
+def _is_split(lanes: Array) -> bool:
+    """Whether each row holds the real parts of all lanes, and then their imaginary parts."""
+    return lanes.dtype.kind == "f"
+
+
+def _load(lanes: Array, k: Size, n: Size) -> Scalar:
+    if _is_split(lanes):
+        return make_complex(lanes.load(k, 0, n), lanes.load(k, 1, n))
+    return lanes.load(k, n)
+
+
+def _store(lanes: Array, k: Size, n: Size, value: Scalar) -> None:
+    """In split lanes."""
+    for side, part in enumerate(parts(cast(value, np.promote_types(lanes.dtype, np.complex64)))):
+        lanes.store([k, side, n], part)
+
+
+def _fused_product(z: Scalar, w: Scalar) -> Scalar:
+    def dot(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Scalar:
+        return folding.add(apply(p.mul, a, b, reorder=True), apply(p.mul, c, d, reorder=True))
+
+    return make_complex(dot(z.real, w.real, z.imag, -w.imag), dot(z.real, w.imag, z.imag, w.real))
+
+
 def _written_pass(radix: int, source: Array, target: Array, roots: Array, stride: Size) -> None:
     """Split each of `stride` interleaved transforms into `radix` shorter ones, in every lane."""
     part, lanes = roots.sizes[0] // radix, source.sizes[1]
@@ -108,6 +138,35 @@ def _written_pass(radix: int, source: Array, target: Array, roots: Array, stride
                 target.store([(radix * start + k * stride) * lanes + offset], value)
 
         nests.for_each([stride * lanes], combine)
+
+    nests.for_each([part // stride], group)
+
+
+def _split_pass(radix: int, source: Array, target: Array, roots: Array, stride: Size) -> None:
+    """`_written_pass` for split lanes, which are whole vectors and need no shuffles."""
+    part, lanes = roots.sizes[0] // radix, source.sizes[2]
+
+    def group(position: Size) -> None:
+        start = position * stride
+        twiddles = [roots.load(start * k) for k in range(1, radix)]
+
+        def combine(offset: Size) -> None:
+            # This stays in registers, and lets every load come before the first store.
+            results = nests.allocate([radix, 2, lanes], source.dtype)
+
+            def in_lane(n: Size) -> None:
+                first, *rest = _butterfly(
+                    [_load(source, start + j * part + offset, n) for j in range(radix)]
+                )
+                for k, value in enumerate([first, *map(_fused_product, rest, twiddles)]):
+                    _store(results, k, n, value)
+
+            nests.for_each([lanes], in_lane)
+            for k in range(radix):
+                place = radix * start + k * stride + offset
+                nests.fill(target.pick({0: place}), results.pick({0: k}).load)
+
+        nests.for_each([stride], combine)
 
     nests.for_each([part // stride], group)
 
@@ -153,10 +212,11 @@ def _stockham(buffers: Array, roots: Array) -> Size:
     """Transform the columns of the first of two matrices, and tell which holds the result."""
     length, side = roots.shape[0], 0
     stride: Size = 1
+    one_pass = _split_pass if _is_split(buffers) else _written_pass
     for radix in _WRITTEN_OUT:
         if _may_divide(radix, length):
             while length // stride % radix == 0:
-                _written_pass(radix, buffers[side], buffers[1 - side], roots, stride)
+                one_pass(radix, buffers[side], buffers[1 - side], roots, stride)
                 stride, side = stride * radix, 1 - side
     if _may_need_general(length):
         odd = 7
@@ -235,18 +295,35 @@ class Rows:
 
     def fill(self, element: Callable[[Size, Size], Scalar]) -> None:
         """With `element(row, k)`."""
-        nests.fill(self.lanes, lambda k, n: element(self.first + n, k))
+        lanes = self.lanes
+        if _is_split(lanes):
+            shape = [lanes.sizes[0], lanes.sizes[2]]
+            nests.for_each(shape, lambda k, n: _store(lanes, k, n, element(self.first + n, k)))
+        else:
+            nests.fill(lanes, lambda k, n: element(self.first + n, k))
 
-    def for_each(self, count: Size, action: Callable[[Size, Size, Array], None]) -> None:
+    def for_each(self, count: Size, action: Callable[[Size, Size, Values], None]) -> None:
         """Call `action(row, k, values)` for each k below `count`."""
         nests.for_each(
-            [count, self.lanes.sizes[1]],
-            lambda k, n: action(self.first + n, k, self.lanes.pick({1: n})),
+            [count, self.lanes.sizes[-1]],
+            lambda k, n: action(self.first + n, k, lambda j: _load(self.lanes, j, n)),
         )
 
 
 def _hand_over(action: Callable[[Rows], None], first: Size, lanes: Array, length: Size) -> None:
     action(Rows(first, lanes.narrow(0, 0, length)))
+
+
+def _lane_count(count: Size, length: Size, padded: Size, dtype: np.dtype) -> Size:
+    lanes = _LANES if _may_need_general(length) else _SPLIT_BYTES // dtype.itemsize
+    return select((count >= lanes) & (padded <= _LONGEST_IN_LANES), lanes, 1)
+
+
+def _buffers(length: Size, padded: Size, lanes: Size, dtype: np.dtype) -> Array:
+    """Two matrices. Their lanes are split if all sizes are known, and all passes written out."""
+    if isinstance(lanes, int) and lanes > 1 and not _may_need_general(length):
+        return nests.allocate([2, padded, 2, lanes], part_of(dtype))
+    return nests.allocate([2, padded, lanes], dtype)
 
 
 @algorithm
@@ -262,9 +339,9 @@ def _transform_rows(
     # transforms, so that the passes are in the code only once.
     convolves = padded != length
     extra = select(convolves, 1, 0)
-    lanes = select((count >= _LANES) & (padded <= _LONGEST_IN_LANES), _LANES, 1)
+    lanes = _lane_count(count, length, padded, dtype)
     roots = roots_of_unity(padded, padded, dtype)
-    buffers = nests.allocate([2, padded, lanes], dtype)
+    buffers = _buffers(length, padded, lanes, dtype)
     chirp = _chirp(length, extra * length, dtype)
     response = nests.allocate([extra * padded], dtype)
     for batch in range(-extra, (count + lanes - 1) // lanes):

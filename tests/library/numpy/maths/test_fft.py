@@ -78,3 +78,11 @@ def test_frequencies_and_shifts():
 
     calls = [(sample((5, 4)), 0.1), (sample((4, 0)), 2.0), (sample((0, 3)), 1.0)]
     check_both(helpers, *calls, raises=ZeroDivisionError)
+
+
+@pytest.mark.slow
+def test_rows_of_a_known_length_side_by_side():
+    def run(x, z):
+        return fft.rfft(x[::-1]), fft.ifft(z, axis=0)
+
+    check(run, (sample((11, 20), "f4"), sample((12, 5), complex)), rtol=ROUNDING)
