@@ -1,8 +1,8 @@
 """malt's own sorting loop: a stable radix sort of integer keys, from their leading digits down.
 
 Each range is split by the leading bits in which its own keys differ, so that the work adapts to the
-data and no key is moved more than 13 times. One insertion sort then finishes the short ranges. Where only
-a few ranks are wanted, partitions about sampled pivots first cut off most of the rest.
+data and no key is moved more than 13 times. One insertion sort then finishes the short ranges.
+Where only a few ranks are wanted, partitions about sampled pivots first cut off most of the rest.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ from malt.ir.operations import Op
 from malt.library.core import scalar_math, slopes
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core.context import current
-from malt.tracing.core.derivatives import with_slopes
+from malt.tracing.core.derivatives import is_differentiating, with_slopes
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -296,8 +296,15 @@ def _ldexp(x: Scalar, exponent: Scalar) -> Scalar:
 @kernel("frexp")
 def _frexp(x: Scalar) -> tuple[Scalar, Scalar]:
     ordinary = (x != 0) & (abs(x) < math.inf)
-    exponent = cast(select(ordinary, libm("logb", x) + 1, 0), np.dtype(np.int32))
-    return libm("ldexp", x, -exponent), exponent
+    info, word = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
+    is_subnormal, field = abs(x) < info.tiny, ((1 << info.nexp) - 1) << info.nmant
+    bits = apply(p.bitcast, select(is_subnormal, x * 2.0**64, x), dtype=word)
+    exponent = ((bits & field) >> info.nmant) + info.minexp - 64 * cast(is_subnormal, word)
+    exponent = cast(select(ordinary, exponent, 0), np.dtype(np.int32))
+    if is_differentiating():
+        return libm("ldexp", x, -exponent), exponent
+    fraction = apply(p.bitcast, (bits & ~field) | (-info.minexp << info.nmant), dtype=x.dtype)
+    return select(ordinary, fraction, x), exponent
 
 
 @kernel("spacing")

@@ -38,8 +38,9 @@ from malt.library.numpy.arrays.indexing import (
     wrapped,
 )
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import check, current, fail, natively, trusted
+from malt.tracing.core.derivatives import is_differentiating
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -59,6 +60,7 @@ from malt.tracing.values.union import Union, split
 from malt.tracing.values.wide import Wide
 
 T = TypeVar("T")
+_BLOCK = 64
 
 
 def _integer(value: NumberLike) -> Size:
@@ -77,6 +79,45 @@ def count_true(mask: Array) -> Size:
         return size
 
     return masked.shared("count", mask, count)
+
+
+def _may_be_sparse(mask: Array) -> bool:
+    """Whether its rows may be long enough to pay for the code that skips empty stretches."""
+    trace = current()
+    if not mask.ndim or trace.options.standalone or is_differentiating():
+        return False
+    length = extent(mask.sizes[-1])
+    if length is None:
+        return trace.depth == 0 and mask.ndim == 1
+    return length >= 8 * _BLOCK and (extent(mask.size) or 0) >= 256 * _BLOCK
+
+
+def _skipping_blocks(
+    mask: Array, count: Size, step: Callable[[tuple[Size, ...], Size], list[Size]]
+) -> None:
+    """Fold over the mask; but where it is sparse, only over the blocks that select something."""
+    *outer, length = mask.sizes
+
+    def next_block(index: tuple[Size, ...], filled: Size) -> list[Size]:
+        *row, start = *index[:-1], index[-1] * _BLOCK
+
+        def look(i: tuple[Size, ...], found: Scalar) -> list[Scalar]:
+            return [found | nonzero(mask.load(*row, start + i[0]))]
+
+        def visit() -> Scalar:
+            size = minimum(length - start, _BLOCK)
+            return nests.fold([size], [filled], lambda i, n: step((*row, start + i[0]), n))[0]
+
+        is_needed = nests.choose(
+            is_sparse & (length - start >= _BLOCK),
+            lambda: nests.fold([_BLOCK], [np.False_], look)[0],
+            lambda: np.True_,
+        )
+        return [nests.choose(is_needed, visit, lambda: filled)]
+
+    with trusted():
+        is_sparse = count < mask.size // _BLOCK
+        nests.fold([*outer, (length + (_BLOCK - 1)) // _BLOCK], [0], next_block)
 
 
 def compress(
@@ -105,7 +146,10 @@ def compress(
 
     builder = current().builder
     writes = builder.writes
-    nests.fold(mask.sizes, [0], step)
+    if not rest and _may_be_sparse(mask):
+        _skipping_blocks(mask, count, step)
+    else:
+        nests.fold(mask.sizes, [0], step)
     builder.writes = writes  # only new memory was written
     return [result.narrow(0, 0, count) for result in results]
 

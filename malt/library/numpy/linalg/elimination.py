@@ -170,9 +170,8 @@ class Factors:
 
         def strip(index: tuple[Size, ...], total: Scalar) -> list[Scalar]:
             left = minimum(index[0] * columns, width - columns)  # the last may repeat some
-            return [
-                total + self._substitute(*(x.narrow(1, left, columns) for x in (sides, result)))
-            ]
+            source, target = (each.narrow(1, left, columns) for each in (sides, result))
+            return [total + self._substitute(source, target)]
 
         return self.is_sound & (nests.fold([strips], [np.float64(0)], strip)[0] < np.inf)
 

@@ -233,13 +233,20 @@ def _interp(
         return nests.generate(points.sizes, lambda *i: height(x := points.load(*i), interval(x)))
 
     def in_order() -> Array:
-        """A point then mostly lies where the one before did."""
+        """A point then mostly lies where the one before did, or just after."""
         result = nests.allocate(points.sizes, dtype)
 
         def step(index: tuple[Size, ...], guess: Size) -> list[Size]:
             value = points.load(*index)
-            fits = (xp.load(guess) <= value) & (value < xp.load(minimum(guess + 1, last)))
-            i = nests.choose(fits, lambda: guess, lambda: interval(value))
+
+            def search(i: Size, tries: int) -> Size:
+                if not tries:
+                    return interval(value)
+                following = minimum(i + 1, last)
+                fits = (xp.load(i) <= value) & (value < xp.load(following))
+                return nests.choose(fits, lambda: i, lambda: search(following, tries - 1))
+
+            i = search(guess, 3)
             result.store(index, height(value, i))
             return [i]
 

@@ -29,7 +29,7 @@ from malt.tracing.core.scalar import (
 
 _SHORT = 16
 """Up to this many elements are compared one by one."""
-_BLOCK, _BOOLEAN_BLOCK = 512, 2048
+_BLOCK, _BOOLEAN_BLOCK = 256, 2048
 
 
 class _Search:

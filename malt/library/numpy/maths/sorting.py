@@ -114,7 +114,31 @@ def ordering(
     return _by_lines(order_of, arrays, axis, INT)
 
 
+def _order_by_counting(line: Array) -> Array:
+    """For a dtype so narrow that a table has a place for each of its values."""
+    size = 256**line.dtype.itemsize
+    starts, order = nests.allocate([size], INT), nests.allocate(line.sizes, INT)
+
+    def claim(i: Size) -> Size:
+        key = as_size(to_stable_key(line.load(i))) + size // 2
+        starts.store([key], (place := starts.load(key)) + 1)
+        return as_size(place)
+
+    def lay_out(index: tuple[Size, ...], place: Size) -> list[Size]:
+        count = as_size(starts.load(*index))
+        starts.store(index, place)
+        return [place + count]
+
+    nests.fill(starts, lambda _: 0)
+    nests.for_each(line.sizes, claim)
+    nests.fold([size], [0], lay_out)
+    nests.for_each(line.sizes, lambda i: order.store([claim(i)], i))
+    return order
+
+
 def stable_order(array: Array, axis: int = 0, ranks: Ranks = None) -> Array:
+    if (extent(array.sizes[axis]) or 0) >= 256**array.dtype.itemsize:
+        return _by_lines(_order_by_counting, [array], axis, INT)
     passes = key_count(array.dtype)
     dtype = key_dtype(part_of(array.dtype) if passes > 1 else array.dtype)
     return ordering(

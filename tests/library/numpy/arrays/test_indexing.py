@@ -203,3 +203,9 @@ def test_a_store_checks_its_index_before_its_value():
 
     calls = [(np.zeros(2, np.uint8), i, value) for i in (1, 2) for value in (-1, 3)]
     check(store, *calls, raises=(IndexError, OverflowError))
+
+
+def test_sparse_masks():
+    x = np.zeros((20, 1000))
+    x.flat[[0, 63, 64, 999, 1000, 7777, -1]] = 1, 2, 3, 4, 5, np.nan, 7
+    check(lambda x: (x[x != 0], np.flatnonzero(x[::-1])), (x,), (x * 0,), (x - 1,))

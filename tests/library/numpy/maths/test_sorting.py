@@ -206,3 +206,11 @@ def test_isin_by_a_table(dtypes):
     tests = [steps, limits.max - steps, limits.min + steps, awkward(40, other)]
     calls = [(values[::-1], each) for each in tests] + [(values[:0][::-1], steps)]
     check(lambda x, y: np.isin(x, y), *calls, dynamic=True)
+
+
+def test_stable_order_of_narrow_dtypes():
+    def run(*arrays):
+        return [np.argsort(x, stable=True) for x in arrays]
+
+    rows = awkward(600, "u1").reshape(2, 300)[:, ::-1]
+    check(run, (rows, awkward(300, "?"), awkward(70_000, "i2"), awkward(70_000, "f2")))

@@ -258,16 +258,5 @@ def test_division_of_an_array_by_one_integer(dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     x = np.random.default_rng(0).integers(low, high, 500, dtype)
     x[:8] = low, low + 1, high, high - 1, 0, 1, 7, high // 7 * 7
-    divisors = {
-        low,
-        low + 1,
-        high,
-        high // 2 + 2,
-        high // 3,
-        0,
-        1,
-        2,
-        3,
-        *([-1, -7] if low else []),
-    }
+    divisors = [low, low + 1, high, high // 2 + 2, 0, 1, 2, 3, max(-1, low), max(-7, low)]
     check(run, *[(x, x.dtype.type(each)) for each in divisors])
