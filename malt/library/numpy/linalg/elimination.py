@@ -193,7 +193,7 @@ class Factors:
 
             sums.update(0, lambda j: values.load(i, j))
             nests.for_each([stop - start], subtract)
-            divide = _divider(select(is_down, 1, self._rows.load(row, i)))
+            divide = _divider(select(is_down, cast(1, self._dtype), self._rows.load(row, i)))
             values.update(i, lambda j: divide(sums.load(0, j)))
 
         def write(index: tuple[Size, ...], total: Scalar) -> list[Scalar]:

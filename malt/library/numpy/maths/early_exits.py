@@ -30,7 +30,7 @@ def is_worth_stopping(sizes: Sequence[Size]) -> bool:
 def exists(sizes: Sequence[Size], test: Callable[..., Scalar]) -> Scalar:
     """Whether `test(*index)` holds anywhere. The last axis is the fastest in memory."""
     length, *rest = sizes
-    rows = max(int(_BLOCK / _fixed_count(rest)), 1)
+    rows = max(int(_BLOCK / max(_fixed_count(rest), 1)), 1)
 
     def among(first: Size, count: Size) -> Scalar:
         def in_block(number: Size) -> Scalar:

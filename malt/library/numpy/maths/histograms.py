@@ -78,7 +78,7 @@ class _Bins:
             return cast(cast(number, working) * step + cast(low, working), edges.dtype)
 
         def limited(number: Scalar) -> Scalar:
-            number = select(number > 0, number, 0.0)
+            number = select(number > 0, number, cast(0, FLOAT))
             return select(number < last, number, last)
 
         x, start = cast(value, edges.dtype), cast(low, FLOAT)
