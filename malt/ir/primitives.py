@@ -87,7 +87,7 @@ convert = Op(
     "a",
     "A real number in another dtype. From a float to an integer it saturates.",
     rules.convert,
-    parameters=[_flag("fits", "the float is known to be in the integer's range")],
+    parameters=[_flag("fits", "the float is in the integer's range wherever the result is used")],
 )
 bitcast = Op("bitcast", "a", "The same bits in another dtype.", rules.bitcast)
 complex_ = Op("complex", "real, imag", "A complex number.", rules.from_parts)

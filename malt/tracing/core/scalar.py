@@ -200,7 +200,7 @@ def _truncate(value: Scalar, dtype: np.dtype) -> Scalar:
     value = cast(value, np.promote_types(value.dtype, np.float32))
     lowest = np.iinfo(wide).min
     inside = apply(p.lt, apply(p.abs_, value), -float(lowest))
-    result = cast(select(inside, apply(p.convert, value, dtype=wide), lowest), dtype)
+    result = cast(select(inside, apply(p.convert, value, dtype=wide, fits=True), lowest), dtype)
     if dtype == np.uint64:
         return select(apply(p.le, 2.0**63, value), apply(p.convert, value, dtype=dtype), result)
     return result
