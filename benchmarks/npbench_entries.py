@@ -24,10 +24,11 @@ PORTS = {"numba-parallel": "numba_np", "numba-prange": "numba_npr", "jax": "jax"
 """NPBench's hand-written versions, and the suffixes of their files."""
 
 
-def start(checkout: Path, peers: list[str]) -> None:
+def start(checkout: Path, peers: list[str], built: Path | None) -> None:
     """Prepare a worker. One trivial function is compiled, so that imports are not counted."""
     warnings.simplefilter("ignore")
     sys.path.insert(0, str(checkout))
+    sys.path += [str(built)] if built else []
     sys.dont_write_bytecode = True
     malt.compile(lambda x: x + 1, cache=False)(np.ones(2))
     if any(peer.startswith("numba") for peer in peers):
@@ -107,6 +108,13 @@ def _under_numba(name: str) -> Callable[..., Any]:
     return namespace[_info(name)["func_name"]]
 
 
+def _peer(name: str, label: str) -> Callable[..., Any]:
+    if label == "pythran":
+        module = importlib.import_module(f"{_info(name)['module_name']}_pythran")
+        return getattr(module, _info(name)["func_name"])
+    return _under_numba(name) if label == "numba" else _kernel(name, PORTS[label])
+
+
 def peer(name: str, preset: str, budget: float, label: str) -> dict[str, float] | None:
     """A peer's entry, if it has a version of this kernel that runs."""
     args = _arguments(name, preset)
@@ -116,7 +124,7 @@ def peer(name: str, preset: str, budget: float, label: str) -> dict[str, float] 
 
             jax.config.update("jax_enable_x64", True)
             args = [jax.device_put(x) if isinstance(x, np.ndarray) else x for x in args]
-        function = _under_numba(name) if label == "numba" else _kernel(name, PORTS[label])
+        function = _peer(name, label)
         first, _ = measure.once(function, measure.fresh(args))
     except Exception:  # a version that is missing or fails simply has no figure
         return None

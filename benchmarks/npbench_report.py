@@ -1,8 +1,7 @@
-"""The tables and the chart of an NPBench run."""
+"""The tables of an NPBench run."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import measure
@@ -15,8 +14,9 @@ _COLUMNS = {
     "malt": ("malt",),
     "NumPy": ("numpy",),
     "Numba": ("numba",),
-    "parallel Numba port": ("numba-parallel", "numba-prange"),
+    "Numba port": ("numba-parallel", "numba-prange"),
     "JAX port": ("jax",),
+    "Pythran port": ("pythran",),
 }
 _PEERS = tuple(label for labels in [*_COLUMNS.values()][1:] for label in labels)
 _SLACK = 2**21
@@ -69,26 +69,9 @@ def print_table(preset: str, table: dict[str, Row], is_first: bool) -> None:
     print(f"More memory than NumPy: {', '.join(large) or 'none'}.")
 
 
-def draw(preset: str, table: dict[str, Row], path: Path) -> None:
-    """Each compiler's speed over NumPy's, kernel by kernel."""
-    import matplotlib.pyplot as plt
-
-    def speed(row: Row, *labels: str) -> float:
-        return _time(row, "numpy") / (_time(row, *labels) or float("nan"))
-
-    rows = [(name, row) for name, row in table.items() if "fault" not in row]
-    rows.sort(key=lambda pair: speed(pair[1], "malt"))
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "malt"})
-    figure, axes = plt.subplots(figsize=(10, 4.6), layout="constrained")
-    names = [name for name, _ in rows]
-    axes.bar(names, [speed(row, "malt") - 1 for _, row in rows], bottom=1, label="malt")
-    for title, marker, colour in zip([*_COLUMNS][2:], "os^", ("C1", "C3", "C2")):
-        speeds = [speed(row, *_COLUMNS[title]) for _, row in rows]
-        axes.plot(names, speeds, marker, color=colour, markersize=4, label=title)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set(yscale="log", ylabel="times as fast as NumPy", xlim=(-1, len(names)))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_title(f"NPBench at preset {preset}, on {measure.hardware()}", fontsize=10)
-    axes.tick_params(axis="x", labelrotation=90, labelsize=7)
-    axes.legend(loc="upper left")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def figures(row: Row) -> dict[str, float]:
+    """A kernel's row for the file of results."""
+    found = {title: _time(row, *labels) for title, labels in _COLUMNS.items()}
+    for title, label in ("malt", "malt"), ("Numba", "numba"):
+        found[f"first call of {title}"] = (row.get(label) or {}).get("first")
+    return {title: seconds for title, seconds in found.items() if seconds}

@@ -8,10 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import results
+
 SCRIPT = "import numpy as np, {0}\n@{0}.{1}\ndef f(x):\n    return x + 1\nf(np.ones(4))\n"
 
 
 def main() -> None:
+    found = {}
     for module, decorator in (("malt", "compile"), ("numba", "njit")):
         times = []
         for _ in range(3):
@@ -20,7 +23,9 @@ def main() -> None:
                 start, environment = time.perf_counter(), os.environ | {"MALT_CACHE_DIR": folder}
                 subprocess.run([sys.executable, path], env=environment, check=True)
                 times.append(time.perf_counter() - start)
-        print(f"{module}: {statistics.median(times):.1f} s")
+        found[module] = statistics.median(times)
+        print(f"{module}: {found[module]:.1f} s")
+    results.keep("cold start", "x + 1", found)
 
 
 if __name__ == "__main__":

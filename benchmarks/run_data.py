@@ -14,6 +14,7 @@ import sys
 
 import data_kernels
 import measure
+import results
 
 import malt
 
@@ -35,6 +36,7 @@ def main() -> int:
         if not got == pypys_result == plain(size):
             sys.exit(f"{title}: the results differ")
         times = measure.side_by_side({"malt": compiled, "CPython": plain}, [size], options.budget)
+        results.keep("data", title, {**times, "PyPy": pypy, "first call of malt": first})
         ratios.append(pypy / times["malt"])
         cells = map(measure.milliseconds, (times["malt"], times["CPython"], pypy))
         measure.row(title, *cells, f"{ratios[-1]:.2f}", measure.milliseconds(first))

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import measure
 import numpy as np
+import results
 from gradient_kernels import Kernel, kernels
 
 import malt
@@ -58,6 +59,12 @@ def main() -> int:
             if not options.names or any(part in kernel.name for part in options.names):
                 times = timed(kernel, options.budget)
                 own, peer = times["gradient"], times.get("jax")
+                row = {
+                    "function": times["function"],
+                    "malt": own,
+                    **({"JAX": peer} if peer else {}),
+                }
+                results.keep("gradients", f"{kernel.name} ({scale}x)", row)
                 leads += [peer / own] if peer else []
                 measure.row(
                     kernel.name,

@@ -15,6 +15,7 @@ from typing import Any
 
 import measure
 import numpy as np
+import results
 import scipy.interpolate
 import scipy.optimize
 import scipy.sparse
@@ -93,6 +94,7 @@ def main() -> int:
         if difference := measure.difference(compiled(trips), plain(trips)):
             sys.exit(f"{title}: {difference}")
         times = measure.side_by_side({"malt": compiled, "Python": plain}, [trips], options.budget)
+        results.keep("interpreter", title, {name: x / trips for name, x in times.items()})
         cells = (f"{1e6 * each / trips:.3g}" for each in times.values())
         measure.row(title, *cells, f"{times['Python'] / times['malt']:.2f}")
     return 0

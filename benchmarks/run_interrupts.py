@@ -7,6 +7,7 @@ import time
 from unittest import mock
 
 import numpy as np
+import results
 from measure import fresh, geometric_mean, hardware, header, milliseconds, row, side_by_side
 
 import malt
@@ -86,6 +87,7 @@ def main() -> None:
         with mock.patch.object(sequence, "with_polls", lambda jaxpr: jaxpr):
             versions["without"](*fresh(args))
         times = side_by_side(versions, args, budget=1.0)
+        results.keep("interrupts", function.__name__, times)
         ratios.append(times["with"] / times["without"])
         row(function.__name__, *map(milliseconds, times.values()), f"{ratios[-1]:.2f}")
     print(f"\nGeometric mean: {geometric_mean(ratios):.2f}.")

@@ -1,4 +1,4 @@
-"""Times malt beside NumPy, Numba and `jax.jit` on `kernels.py`, checking each result.
+"""Times malt beside NumPy, Numba, `jax.jit` and Pythran on `kernels.py`, checking each result.
 
     python benchmarks/run_kernels.py [--dynamic]
 
@@ -15,11 +15,13 @@ import jax
 import measure
 import numba
 import numpy as np
+import pythran_peer
+import results
 from kernels import kernels
 
 import malt
 
-PEERS = ("NumPy", "Numba", "jax.jit")
+PEERS = ("NumPy", "Numba", "jax.jit", "Pythran")
 
 
 def add(x, y):
@@ -34,12 +36,13 @@ def call_overhead() -> None:
         "Numba": numba.njit(add),
         "jax.jit": jax.jit(add),
     }
-    costs = []
+    costs = {}
     for name, function in versions.items():
         function(x, x)
-        seconds = min(timeit.repeat(lambda: function(x, x), number=10_000, repeat=9)) / 10_000
-        costs.append(f"{name} {1e6 * seconds:.2f}")
-    print(f"Calling `x + y` on 4 elements, in µs: {', '.join(costs)}.\n")
+        costs[name] = min(timeit.repeat(lambda: function(x, x), number=10_000, repeat=9)) / 10_000
+    results.keep("call", "x + y", costs)
+    listed = ", ".join(f"{name} {1e6 * seconds:.2f}" for name, seconds in costs.items())
+    print(f"Calling `x + y` on 4 elements, in µs: {listed}.\n")
 
 
 def main() -> int:
@@ -62,6 +65,7 @@ def main() -> int:
             "NumPy": kernel.plain,
             "Numba": numba.njit(kernel.plain),
             "jax.jit": lambda *_: ported(*on_device),
+            **pythran_peer.version(kernel.plain, kernel.args),
         }
         want, first = kernel.plain(*measure.fresh(kernel.args)), {}
         for name, function in versions.items():
@@ -69,9 +73,10 @@ def main() -> int:
             if fault := measure.difference(got, want):
                 sys.exit(f"{kernel.name}: {name} gives {fault}")
         times = measure.side_by_side(versions, kernel.args, options.budget)
-        for name in PEERS:
+        results.keep("kernels", kernel.name, times | results.first_calls(first))
+        for name in times.keys() & PEERS:
             ratios[name].append(times[name] / times["malt"])
-        cells = map(measure.milliseconds, times.values())
+        cells = (measure.milliseconds(times.get(name)) for name in ("malt", *PEERS))
         firsts = (measure.milliseconds(first[name]) for name in ("malt", "Numba"))
         measure.row(kernel.name, *cells, f"{ratios['Numba'][-1]:.2f}", *firsts)
     means = (f"{name} {measure.geometric_mean(values):.2f}" for name, values in ratios.items())

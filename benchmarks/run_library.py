@@ -10,6 +10,7 @@ import sys
 
 import measure
 import numpy as np
+import results
 
 import malt
 
@@ -66,6 +67,7 @@ def main() -> int:
         if fault := measure.difference(versions["malt"](argument), function(argument)):
             sys.exit(f"{name}: malt gives {fault}")
         times = measure.side_by_side(versions, [argument], budget)
+        results.keep("library", name, times)
         ratios.append(times["NumPy"] / times["malt"])
         measure.row(name, *map(measure.milliseconds, times.values()), f"{ratios[-1]:.2f}")
     print(f"\nGeometric mean: {measure.geometric_mean(ratios):.2f}")

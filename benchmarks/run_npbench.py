@@ -18,6 +18,7 @@ from typing import Any
 
 import npbench_entries as entries
 import npbench_report as report
+from results import keep
 
 
 class Worker:
@@ -48,7 +49,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--budget", type=float, default=0.5, help="seconds of timing an entry")
     parser.add_argument("--limit", type=float, default=60, help="seconds before a peer is dropped")
     parser.add_argument("--json", type=Path, help="write every figure to this file")
-    parser.add_argument("--chart", type=Path, help="draw the first preset into this file")
+    parser.add_argument("--built", type=Path, help="a folder with the built Pythran ports")
     options = parser.parse_intermixed_args()
     found = sorted(path.stem for path in options.checkout.glob("bench_info/*.json"))
     if not found:
@@ -62,7 +63,8 @@ def parse() -> argparse.Namespace:
 def main() -> int:
     options = parse()
     peers = ["numba", *entries.PORTS] if options.peers else []
-    worker = Worker(options.checkout, peers)
+    peers += ["pythran"] if options.built else []
+    worker = Worker(options.checkout, peers, options.built)
     results: report.Results = {preset: {} for preset in options.preset or ["S"]}
     for name in options.kernels:
         for preset, table in results.items():  # kernel by kernel, so that Numba compiles once
@@ -71,13 +73,13 @@ def main() -> int:
             table[name] = row = row or {"fault": "hung or crashed"}
             for label in () if "fault" in row else peers:
                 row[label] = worker.run(options.limit, entries.peer, *task, label)
+            if "fault" not in row:
+                keep(f"NPBench {preset}", name, report.figures(row))
             print(preset, *report.cells(name, row), file=sys.stderr)
         if options.json:
             options.json.write_text(json.dumps(results))
     for number, (preset, table) in enumerate(results.items()):
         report.print_table(preset, table, is_first=not number)
-    if options.chart:
-        report.draw(*next(iter(results.items())), options.chart)
     return int(any("fault" in row for table in results.values() for row in table.values()))
 
 

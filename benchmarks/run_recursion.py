@@ -17,6 +17,7 @@ from typing import Any
 import measure
 import numba
 import recursive_kernels
+import results
 
 import malt
 
@@ -53,6 +54,7 @@ def main() -> int:
             if fault := measure.difference(got, want):
                 sys.exit(f"{title}: {compiler} gives {fault}")
         times = measure.side_by_side(versions, args, options.budget)
+        results.keep("recursion", title, {**times, "Python": python, **results.first_calls(first)})
         ratios.append(times["Numba"] / times["malt"])
         cells = map(measure.milliseconds, (times["malt"], python, times["Numba"]))
         measure.row(title, *cells, f"{ratios[-1]:.2f}", *map(measure.milliseconds, first.values()))

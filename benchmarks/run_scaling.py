@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import results
 
 import malt
 
@@ -49,6 +50,8 @@ def main() -> None:
         command = [sys.executable, __file__, "--one", kind]
         found = [json.loads(subprocess.check_output([*command, n])) for n in ("100", "1000")]
         cells = [f"{each['seconds']:.2f} s, {each['megabytes']:.0f} MB" for each in found]
+        row = {n: each["seconds"] for n, each in zip(("100", "1000"), found)}
+        results.keep("scaling", kind, {**row, "megabytes for 1000": found[1]["megabytes"]})
         ratio = found[1]["seconds"] / found[0]["seconds"]
         print(f"| {kind} | {' | '.join(cells)} | {ratio:.1f} |", flush=True)
 

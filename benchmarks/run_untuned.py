@@ -1,4 +1,4 @@
-"""Times `untuned_kernels.py` under malt, NumPy and Numba, and as a standalone library.
+"""Times `untuned_kernels.py` under malt, NumPy, Numba and Pythran, and as a standalone library.
 
     python benchmarks/run_untuned.py
 
@@ -18,6 +18,8 @@ from typing import Any
 import measure
 import numba
 import numpy as np
+import pythran_peer
+import results
 from untuned_kernels import kernels
 
 import malt
@@ -50,7 +52,9 @@ def main() -> int:
     for compiler in (malt.compile, numba.njit):  # which keeps imports out of the first calls
         compiler(lambda x: x + 1)(np.ones(2))
     print(f"On {measure.hardware()}. Times are in ms.\n")
-    measure.header("kernel", "malt", "NumPy", "Numba", "dynamic", "one thread", "standalone")
+    measure.header(
+        "kernel", "malt", "NumPy", "Numba", "dynamic", "one thread", "standalone", "Pythran"
+    )
     for function, args in kernels().items():
         want, first = function(*measure.fresh(args)), {}
         with tempfile.TemporaryDirectory() as folder:
@@ -61,6 +65,7 @@ def main() -> int:
                 "dynamic": malt.compile(function, dynamic=True),
                 "one thread": malt.compile(function, parallel=False),
                 "standalone": standalone(function, args, want, folder),
+                **pythran_peer.version(function, args),
             }
         for name, version in versions.items():
             first[name], got = measure.once(version, measure.fresh(args))
@@ -68,12 +73,15 @@ def main() -> int:
                 sys.exit(f"{function.__name__}: {name} gives {fault}")
         times = measure.side_by_side(versions, args, budget)
         measure.row(function.__name__, *map(measure.milliseconds, times.values()))
-        rows.append(times | {f"first call of {name}": seconds for name, seconds in first.items()})
-    pairs = [(name, "malt") for name in ("NumPy", "Numba", "dynamic")]
+        rows.append(times | results.first_calls(first))
+        results.keep("untuned", function.__name__, rows[-1])
+    pairs = [(name, "malt") for name in ("NumPy", "Numba", "Pythran", "dynamic")]
     pairs += [("standalone", "one thread"), ("first call of Numba", "first call of malt")]
     print("\nGeometric means:")
     for a, b in pairs:
-        print(f"- {a} / {b}: {measure.geometric_mean(row[a] / row[b] for row in rows):.2f}")
+        print(
+            f"- {a} / {b}: {measure.geometric_mean(row[a] / row[b] for row in rows if a in row):.2f}"
+        )
     return 0
 
 
