@@ -79,9 +79,8 @@ def main() -> int:
     pairs += [("standalone", "one thread"), ("first call of Numba", "first call of malt")]
     print("\nGeometric means:")
     for a, b in pairs:
-        print(
-            f"- {a} / {b}: {measure.geometric_mean(row[a] / row[b] for row in rows if a in row):.2f}"
-        )
+        mean = measure.geometric_mean(row[a] / row[b] for row in rows if a in row)
+        print(f"- {a} / {b}: {mean:.2f}")
     return 0
 
 

@@ -100,9 +100,7 @@ class Module:
     def _use_own_products(self) -> None:
         """Call malt's function for each product that the user's passes have left as it was."""
         symbols, status = self._symbols(), ir.IntegerType.get_signless(32, self._context)
-        for operation in self._operations():
-            if OTHERWISE not in operation.attributes:
-                continue
+        for operation in [e for e in self._operations() if OTHERWISE in e.attributes]:
             name, caller = operation.attributes[OTHERWISE].value, operation.parent
             while caller.name.startswith("scf.") and caller.name not in _CONCURRENT:
                 caller = caller.parent

@@ -116,9 +116,11 @@ class Writer:
         for number, (location, alias) in enumerate(self.locations.items(), FIRST_NUMBER):
             line = number if numbered else location.line
             aliases.append(f"{alias} = loc({quoted(location.filename)}:{line}:1)")
-        return "\n".join(
-            [*aliases, "module {", *self.declarations.values(), *reversed(self.functions), "}"]
-        )
+        return "\n".join([*aliases, self.code()])
+
+    def code(self) -> str:
+        """The module without the lines that its locations stand for."""
+        return "\n".join(["module {", *self.declarations.values(), *reversed(self.functions), "}"])
 
     @contextlib.contextmanager
     def nested(self, opening: str, closing: str = "}") -> Iterator[None]:

@@ -140,7 +140,7 @@ class _Preparer(Copier):
         op, activity = eqn.primitive, self._activity
         if activity.is_table(var) and activity.is_active(var):
             rows = python_value(self._sizes_of(var)[0])
-            self._indexes[var] = nests.allocate([rows, _FIELDS], INT).buffer
+            self._indexes[var] = buffers.zeros([rows, _FIELDS], INT).buffer
         elif not activity.is_moving(var):
             return
         elif op is p.view:

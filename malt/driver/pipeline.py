@@ -170,7 +170,9 @@ class Pipeline:
     def load(self, tally: Tally, traced: Traced) -> Executable:
         if self._options.cache:
             # Tracing is never skipped, so the key holds all that the user's code can change.
-            key = (self._text, str(self._arguments_overlap), repr(self._target))
+            # Lines are in the messages and not in the code, so a line that moves compiles nothing.
+            text = self._text if self._options.passes else self._emitter.code()
+            key = (text, str(self._arguments_overlap), repr(self._target))
             packed, self.was_cached = cache.fetch(key, self._packed)
         else:
             packed = self._packed()

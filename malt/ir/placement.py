@@ -9,7 +9,7 @@ from malt.ir.walk import equations, handle_of, regions
 
 _STACK_BUFFER_BYTES = 4096
 _STACK_BYTES = 128 * 1024
-_BORROWING = (p.load, p.store, p.dim, p.stride, p.address, p.extern)
+_BORROWING = (p.load, p.store, p.dim, p.stride, p.address, p.extern, p.reduce)
 
 
 def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
@@ -33,7 +33,7 @@ def stack_buffers(jaxpr: Jaxpr) -> set[Var]:
     chosen, total = set(), 0
     for var in candidates:
         if var not in escaping and (size := fixed_bytes(var.aval)) is not None:
-            if size <= _STACK_BUFFER_BYTES and total + size <= _STACK_BYTES:
+            if not var.aval.shape or (size <= _STACK_BUFFER_BYTES and total + size <= _STACK_BYTES):
                 chosen.add(var)
                 total += size
     return chosen

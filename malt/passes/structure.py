@@ -103,9 +103,8 @@ def _flattened(loop: JaxprEqn, around: Sequence[Var] = ()) -> _Nest | None:
 
 
 def _is_index_work(eqn: JaxprEqn, state: Sequence[Var]) -> bool:
-    return eqn.primitive.effect is Effect.NONE and not any(
-        a is b for a in eqn.invars for b in state
-    )
+    is_arithmetic = eqn.primitive.effect is Effect.NONE and is_plain(eqn)
+    return is_arithmetic and not any(a is b for a in eqn.invars for b in state)
 
 
 def _update(code: Code, loop: JaxprEqn) -> bool:

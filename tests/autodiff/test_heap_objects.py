@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from derivative_oracle import check_derivatives, check_second_derivatives
+from derivative_oracle import check_derivatives
 from oracle import sample
 from tiers import sweep
 
@@ -76,7 +76,12 @@ def test_derivatives_pass_through(function):
 
 @pytest.mark.slow
 def test_second_derivatives():
-    check_second_derivatives(chain, sample(5), dynamic=True)
+    def steepness(x):
+        return (malt.grad(chain)(x) ** 2).sum()
+
+    x, compiled = sample(5), malt.compile(steepness, dynamic=True)
+    slopes = [(compiled(x + step) - compiled(x - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
+    np.testing.assert_allclose(malt.grad(compiled)(x), slopes, rtol=1e-5)
 
 
 def test_what_an_earlier_derivative_stored_is_a_constant():

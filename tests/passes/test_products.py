@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from jax_oracle import check_jax
 from oracle import check
 from tiers import sweep
@@ -72,3 +73,23 @@ def test_a_pass_meets_a_convolution(passes):
     args = whole(2, 9, 8, 3), whole(3, 2, 3, 5)
     assert "linalg.conv_2d" in malt.compile(convolved).lower(*args).mlir
     check_jax(convolved, args, passes=[passes])
+
+
+@pytest.mark.slow
+def test_a_pair_around_a_loop_with_another_pair():
+    def nested(a, b, x):
+        u, s = a @ x, x
+        for _ in range(len(x) // 200):
+            s = ((b @ s) @ b) % 3
+        return u, s, x @ a
+
+    check(nested, (whole(512, 512), whole(512, 512) + 1, whole(512)))
+
+
+def test_sums_on_threads_share_no_cell():
+    def spans(a, out):
+        for i in range(len(a)):
+            out[i] = a[i].max() * 2 + a[i].min()
+
+    args = whole(100_000, 9), np.zeros(100_000)
+    assert "memref.alloc(" not in check(spans, args, passes=["cse"]).lower(*args).mlir

@@ -22,7 +22,6 @@ from oracle import outcome
 
 import malt
 
-REPEATS = 5
 PRELUDE = """\
 import collections
 import copy
@@ -168,10 +167,10 @@ def leaks(run):
     gc.freeze()  # so that each collection is quick
     try:
         before = in_use()
-        for _ in range(3):
-            for _ in range(REPEATS):
+        for repeats in 5, 20, 80:
+            for _ in range(repeats):
                 run()
-            if ((after := in_use()) - before < [32 * REPEATS, REPEATS]).all():
+            if ((after := in_use()) - before < [32 * repeats, repeats]).all():
                 return False
             before = after
         return True

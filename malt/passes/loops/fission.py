@@ -126,7 +126,7 @@ def _in_two(
             code.copy(light, names)
             return renamed(loop.body.outvars, names)
 
-        code.loop(length, compute, independent=True)
+        code.loop(length, compute)
         return code.loop_like(loop.eqn, length, apply, state)
 
     remark = "split from the part that keeps its order"

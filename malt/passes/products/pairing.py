@@ -6,6 +6,7 @@ and the result does not depend on how many there are.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -25,12 +26,15 @@ _FARTHEST = 60
 
 
 def pair_products(jaxpr: Jaxpr, aliasing: Aliasing) -> Jaxpr:
-    eqns = [with_regions(eqn, lambda inner: pair_products(inner, aliasing)) for eqn in jaxpr.eqns]
+    eqns = list(jaxpr.eqns)
     position = 0
     while position < len(eqns):
         if _is_candidate(eqns[position]):
             eqns[position:] = _paired(eqns[position], eqns[position + 1 :], aliasing)
         position += 1
+    old = set(map(id, jaxpr.eqns))  # `aliasing` knows nothing of what is new
+    inside = functools.partial(pair_products, aliasing=aliasing)
+    eqns = [with_regions(eqn, inside) if id(eqn) in old else eqn for eqn in eqns]
     return region(jaxpr.invars, eqns, jaxpr.outvars)
 
 

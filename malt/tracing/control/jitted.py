@@ -13,7 +13,8 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import JaxprEqn, region
-from malt.ir.walk import equations
+from malt.ir.types import is_literal
+from malt.ir.walk import equations, regions
 from malt.tracing.boundary import requests
 from malt.tracing.control import interpreter
 from malt.tracing.core.context import TraceAgain, current, refuse
@@ -38,15 +39,40 @@ def call(function: Any, args: Any, kwargs: Any, inline: Callable[[], object]) ->
         eqns = trace.builder.block.eqns
         start = len(eqns)
         result = inline()
-        leaves = walk.leaves((args, kwargs))
-        is_narrow = any(getattr(each, "dtype", np.dtype(int)) not in _ALIKE for each in leaves)
-        if not is_narrow and not any(map(_may_differ, equations(region([], eqns[start:], [])))):
+        inside = list(equations(region([], eqns[start:], [])))
+        narrow = [each for each in walk.leaves((args, kwargs)) if _is_narrow(each)]
+        is_alike = not narrow or (result is None and _are_only_stored(narrow, inside))
+        if is_alike and not any(map(_may_differ, inside)):
             return walk.mapped(_as_numba_gives, result, lambda each: type(each) is tuple)
         if not requests.is_allowed():
             refuse(cause, _HINT)
         trace.policy.interpreted[key] = cause, _HINT
         raise TraceAgain
     return interpreter.call(function, args, kwargs, (cause, _HINT))
+
+
+def _is_narrow(value: object) -> bool:
+    return getattr(value, "dtype", np.dtype(int)) not in _ALIKE
+
+
+def _are_only_stored(values: list[object], eqns: list[JaxprEqn]) -> bool:
+    """Whether they are integers on which nothing is computed, so that their width cannot show."""
+    held = {
+        x.atom
+        for x in values
+        if isinstance(x, Scalar) and x.dtype.kind in "iu" and not is_literal(x.atom)
+    }
+    if len(held) < len(set(map(id, values))):
+        return False
+    for eqn in eqns:
+        if any(not is_literal(atom) and atom in held for atom in eqn.invars):
+            is_range_check = eqn.primitive in (p.lt, p.le) and any(map(is_literal, eqn.invars))
+            if eqn.primitive is p.convert:
+                held.update(eqn.outvars)
+            elif not is_range_check and eqn.primitive not in (p.store, p.exit_):
+                return False
+    passed_on = (atom for eqn in eqns for inner in regions(eqn) for atom in inner.outvars)
+    return all(is_literal(atom) or atom not in held for atom in passed_on)
 
 
 def _may_differ(eqn: JaxprEqn) -> bool:

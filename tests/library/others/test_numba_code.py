@@ -39,6 +39,20 @@ def test_typed_lists_ufuncs_and_objmode(numba):
     check(f, (sample(9),))
 
 
+def test_a_narrow_integer_that_is_only_stored_needs_no_interpreter(numba):
+    @numba.njit
+    def put(slots, value):
+        slots[0] = value
+
+    @numba.njit
+    def put_double(slots, value):
+        slots[0] = value + value
+
+    args = np.zeros(1, int), np.uint8(200)
+    check(lambda slots, value: put(slots, value), args, nopython=True)
+    assert "under Numba" in refusal(lambda slots, value: put_double(slots, value), *args).cause
+
+
 def test_a_jitted_helper_gives_numbas_answer(numba):
     @numba.njit
     def total(values):
