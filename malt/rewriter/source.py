@@ -39,14 +39,17 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
     location = Location(code.co_filename, code.co_firstlineno, code.co_name)
     if code.co_filename in carried and (definition := _match(code, carried[code.co_filename])):
         return definition
-    had_source = False
+    had_source, moved = False, None
     for reread in (False, True):
         if reread:
             linecache.checkcache(code.co_filename)
         text = "".join(linecache.getlines(code.co_filename, namespace))
         had_source |= bool(text)
-        if text and (definition := _match(code, text)):
+        if text and (definition := _match(code, text, on_its_lines=True)):
             return definition
+        moved = moved or (_match(code, text) if text else None)
+    if moved:  # the file has been edited since, but not this function
+        return moved
     if had_source and code.co_filename != "<string>":  # which may hold the text of `python -c`
         raise CompileError(
             f"the file has changed since `{code.co_name}` was imported",
@@ -68,15 +71,19 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _match(code: CodeType, text: str) -> Definition | None:
+def _match(code: CodeType, text: str, on_its_lines: bool = False) -> Definition | None:
     flags = code.co_flags & __future__.annotations.compiler_flag
     definitions, compiled = _parse(text, flags)
     candidates = [each for each in compiled if each.co_name == code.co_name]
     candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
     for candidate in candidates:
-        if _same_code(code, candidate):
+        if _same_code(code, candidate) and not (on_its_lines and _lines(code) != _lines(candidate)):
             return _definition_of(candidate, definitions)
     return None
+
+
+def _lines(code: CodeType) -> set[int | None]:
+    return {line for each in nested_code(code) for _, _, line in each.co_lines()}
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,5 +1,7 @@
 """The disk cache of machine code."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,16 @@ def run(factor=2.0, **options):
 def test_second_compilation_is_a_hit(folder):
     assert [run(), run(), run(cache=False)] == [(1, 0), (0, 1), (1, 0)]
     assert folder.stat().st_mode & 0o077 == 0
+
+
+def test_a_moved_function_is_a_hit_and_names_its_new_line(tmp_path):
+    path = tmp_path / "moved.py"
+    for comments in 0, 5:
+        path.write_text("# a note\n" * comments + "def item(x, i):\n    return x[i]\n")
+        compiled = malt.compile(runpy.run_path(str(path))["item"])
+        with pytest.raises(IndexError, match=f"moved.py:{comments + 2}"):
+            compiled(X, 9)
+        assert compiled.stats.cache_hits == bool(comments)
 
 
 def test_whatever_shapes_the_code_is_in_the_key():
