@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -71,8 +70,9 @@ def load_for_ever(
 ) -> dict[str, int]:
     """Load one of malt's own modules, which stays until the process ends."""
     target = llvm.host()
-    key = (name, repr(target), sys.version)
-    code, _ = cache.fetch(key, lambda: llvm.Module(text(), target, level=2).object_code())
+    code, _ = cache.fetch(
+        cache.name_for((name, target)), lambda: llvm.Module(text(), target, level=2).object_code()
+    )
     linked = llvm.link(code, imports, exports)
     linked.detach()
     return {each: linked[each] for each in exports}

@@ -9,18 +9,6 @@ from malt.lowering.mlir.writer import Writer, memory_effects
 from malt.runtime.llvm import Target
 
 
-def has_fma(target: Target) -> bool:
-    return target.has("fma") or target.triple.startswith(("aarch64", "arm64", "riscv64"))
-
-
-def vector_widths(name: str, target: Target) -> list[int]:
-    """The widths at which a kernel exists: scalar, and each size of vector register."""
-    if target.is_bare:
-        return [1]
-    bits = [128, *([256] if target.has("avx") else []), *([512] if target.has("avx512f") else [])]
-    return [1, *(size // (32 if name.endswith("f") else 64) for size in bits)]
-
-
 def kernels_for(target: Target) -> frozenset[str]:
     """The C names of the functions that malt's kernels stand in for."""
     return vector_math.COMPLETE if target.is_bare else vector_math.KERNELS
@@ -49,7 +37,7 @@ def _declare(writer: Writer, name: str, target: Target) -> list[str]:
     """Declare a kernel at each width, and give the symbols of those on vectors."""
     element = "f32" if name.endswith("f") else "f64"
     arity = 2 if name.startswith(("pow", "atan2", "fmod")) else 1
-    symbols = {width: f"malt_{name}_{width}" for width in vector_widths(name, target)}
+    symbols = {width: f"malt_{name}_{width}" for width in vector_math.vector_widths(name, target)}
     variants = ",".join(
         f"_ZGV_LLVM_N{width}{'v' * arity}_{symbols[1]}({symbol})"
         for width, symbol in symbols.items()

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
 import types
 import warnings
 from collections.abc import Callable, Iterable
-from importlib import metadata
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from malt.api import pickling
 from malt.driver.function import Function
+from malt.driver.importing import load_compiler, safely
 from malt.errors import CompileError
 from malt.options import AbstractedAxes, Options, is_set
 from malt.rewriter import display
-from malt.runtime.handlers import interrupted_imports, is_from_handler, uninterrupted
+from malt.runtime.handlers import is_from_handler
+from malt.runtime.installed import releases
 from malt.runtime.tracebacks import hide_own_frames
 from malt.tracing.core.context import is_tracing, operators
 
@@ -54,10 +56,10 @@ class CompiledFunction:
         """Every call that no native entry takes."""
         if is_tracing():
             return operators().call(self, *args, **kwargs)
-        _load_compiler()
-        from malt.driver import under_jax
+        if _holds_tracers(args, kwargs):
+            _load("malt.driver.under_jax")
+            from malt.driver import under_jax
 
-        if under_jax.holds_tracers(args, kwargs):
             return _briefly(under_jax.call, self._function, args, kwargs)
         if self._is_copy:
             self._is_copy = False
@@ -75,7 +77,7 @@ class CompiledFunction:
         """Compile what this call needs, without making it."""
         with self._function.lock:
             if self._variants is None:
-                _load_compiler()
+                _load("malt.driver.variants")
                 from malt.driver.variants import Variants
 
                 self._variants = Variants(self._function, self._call)
@@ -86,13 +88,17 @@ class CompiledFunction:
 
     def lower(self, /, *args: object, **kwargs: object) -> Lowered:
         """Every stage of compiling for these example values, or signatures such as "f64[n,3]"."""
-        _load_compiler()
+        load_compiler()
         from malt.api.lowered import Lowered
 
         return _briefly(Lowered, self._function, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def _as_parts(self) -> tuple[object, ...]:
+        """What a caller's compiled code depends on."""
+        return self.py_func, self._options.autograph
 
     @functools.cached_property
     def _envoys(self) -> pickling.Envoys:
@@ -105,26 +111,19 @@ class CompiledFunction:
         return f"<compiled {self.py_func!r}>"
 
 
-@functools.cache
-def _load_compiler() -> None:
-    if needed := interrupted_imports() & {"jax", "jaxlib", "malt", "mlir", "llvmlite"}:
-        raise CompileError(
-            f"a signal handler cannot compile while `{min(needed)}` is being imported",
-            "call a compiled function once before you install the handler",
-        )
-    uninterrupted(_import_compiler)
-
-
-def _import_compiler() -> None:
-    """Importing JAX draws from `np.random`, which would change the numbers of a seeded run."""
+def _holds_tracers(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    """Whether one of JAX's transformations is making this call."""
     if "jax" not in sys.modules:
-        import numpy as np
+        return False
+    _load("malt.ir.jax_api")
+    from malt.ir import jax_api
 
-        state = np.random.get_state(legacy=False)
-        import jax  # noqa: F401
+    return not jax_api.is_eager() and jax_api.holds_tracers((args, kwargs))
 
-        np.random.set_state(state)
-    import malt.driver.under_jax  # noqa: F401
+
+@functools.cache
+def _load(module: str) -> None:
+    safely(lambda: importlib.import_module(module))
 
 
 def _briefly(function: Callable[[*Arguments], T], *args: *Arguments) -> T:
@@ -142,9 +141,7 @@ def _briefly(function: Callable[[*Arguments], T], *args: *Arguments) -> T:
 
 @functools.cache
 def _warn_of_namesake() -> None:
-    try:
-        metadata.distribution("diastatic-malt")
-    except metadata.PackageNotFoundError:
+    if "diastatic_malt" not in releases():
         return
     warnings.warn(
         "malt-compiler and diastatic-malt both install the package `malt`, and overwrite each "

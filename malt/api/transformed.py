@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,11 @@ class Transformed:
     @functools.cached_property
     def _compiled(self) -> CompiledFunction:
         return compile(self)
+
+    def _as_parts(self) -> tuple[object, ...]:
+        """What a caller's compiled code depends on, beside the guard on `fun`."""
+        function = self.fun if isinstance(self.fun, types.FunctionType) else None
+        return self.name, self.settings, function or getattr(self.fun, "py_func", None)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Transformed, (self.name, self.fun, self.settings)

@@ -14,6 +14,7 @@ import numpy as np
 from malt.autodiff import buffers, trees
 from malt.autodiff.linearity import conjugate
 from malt.autodiff.trees import Leaf, Tree
+from malt.delivery import host
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, INT, short_name
 from malt.ir.types import handle_type, scalar
@@ -56,14 +57,10 @@ class Primitive(Protocol):
     def dialect(self) -> object: ...
 
 
-def _call(function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
-    return function(*args, **kwargs)
-
-
 def debug_callback(callback: Function, args: Sequence[object], kwargs: dict[str, object]) -> None:
     if isinstance(callback, Union):
         return split(lambda one: debug_callback(one, args, kwargs), callback)
-    messages.send("callback", _call, Found(in_python(callback)), args, kwargs)
+    messages.send("callback", host.call, Found(in_python(callback)), args, kwargs)
 
 
 def _examples(description: Tree) -> Tree:
@@ -101,7 +98,7 @@ def _called_back(
         addresses: Sequence[int],
         copies: Sequence[np.ndarray],
     ) -> None:
-        found = _results(skeleton, _call(function, args, kwargs))
+        found = _results(skeleton, function(*args, **kwargs))
         for address, place, result in zip(addresses, copies, map(np.asarray, found), strict=True):
             if result.shape != place.shape or not np.can_cast(
                 result.dtype, place.dtype, "same_kind"

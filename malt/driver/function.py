@@ -77,6 +77,12 @@ class Function:
         code = function.__code__
         return Location(code.co_filename, code.co_firstlineno, code.co_name)
 
+    @property
+    def title(self) -> str:
+        """Its name and its file, for a list of functions."""
+        place = self.definition
+        return f"{self.name} ({os.path.abspath(place.filename)})" if place else self.name
+
     def arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Argument]:
         """Those of a bound call: positional ones, then keywords, then perhaps the callable."""
         binder = self.binder

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from malt.driver import report
 from malt.driver.lazy import lazy
-from malt.errors import CompileError
+from malt.driver.product import Product
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import most_work
 from malt.ir.jax_api import Jaxpr
@@ -18,7 +17,6 @@ from malt.lowering.llvm import (
     finishing,
     math_calls,
     selects,
-    vector_math,
 )
 from malt.lowering.mlir import (
     bindings,
@@ -27,11 +25,8 @@ from malt.lowering.mlir.emitter import Emitter
 from malt.options import Options
 from malt.passes.fusion import fusable
 from malt.passes.sequence import BEFORE_LOWERING, CHOICE, PARALLEL, Settings, run_passes
-from malt.runtime import cache, llvm, loader
-from malt.runtime.entry import Executable
+from malt.runtime import cache, llvm
 from malt.runtime.native.layout import Header
-from malt.runtime.tally import Tally
-from malt.tracing.control.attempts import Traced
 
 _LONG_CALL = 2000
 """From about this many operations, a call releases the GIL."""
@@ -163,44 +158,17 @@ class Pipeline:
             return module.object_code()
 
     def _packed(self) -> bytes:
-        """A line with the names of the math kernels that the code calls, and then the code."""
         code = self.object_code
         return " ".join(self._kernels).encode() + b"\n" + code
 
-    def load(self, tally: Tally, traced: Traced) -> Executable:
+    def product(self, holds_gil: bool) -> tuple[Product, bytes]:
+        """With its contents. Lines are only in the messages, so one that moves compiles nothing."""
         if self._options.cache:
-            # Tracing is never skipped, so the key holds all that the user's code can change.
-            # Lines are in the messages and not in the code, so a line that moves compiles nothing.
             text = self._text if self._options.passes else self._emitter.code()
-            key = (text, str(self._arguments_overlap), repr(self._target))
-            packed, self.was_cached = cache.fetch(key, self._packed)
+            entry = cache.name_for((text, self._arguments_overlap, self._target))
+            contents, self.was_cached = cache.fetch(entry, self._packed)
         else:
-            packed = self._packed()
-        names, _, code = packed.partition(b"\n")
-        kernels: dict[str, int] = {}
-        for name in names.decode().split():
-            kernels |= _kernel(name)
-        try:
-            library = loader.Library(code, self._emitter.declarations, kernels)
-        except RuntimeError as error:
-            raise CompileError(
-                f"the code calls a function that this process does not have ({error})",
-                "define it in the module, or call it with `malt.extend.c_function`",
-            ) from None
-        releases_gil = not traced.holds_gil and most_work(self.jaxpr) > _LONG_CALL
-        sources = traced.assumptions.watched() if traced.python_lines else []
-        return Executable(
-            library, self.messages, self.apart, releases_gil, tally, traced.raised_flags, sources
-        )
-
-
-@functools.cache
-def _kernel(name: str) -> dict[str, int]:
-    """A vector math kernel, which all the code in this process shares."""
-    target = llvm.host()
-    widths = math_calls.vector_widths(name, target)
-    fma = math_calls.has_fma(target)
-    exports = [f"malt_{name}_{width}" for width in widths]
-    return loader.load_for_ever(
-        name, lambda: vector_math.module_text(name, widths, fma), exports, {}
-    )
+            entry, contents = "", self._packed()
+        releases_gil = not holds_gil and most_work(self.jaxpr) > _LONG_CALL
+        declarations = list(self._emitter.declarations)
+        return Product(entry, declarations, self.messages, self.apart, releases_gil), contents

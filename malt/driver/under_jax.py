@@ -23,7 +23,7 @@ from malt.driver.function import Function
 from malt.driver.variants import Variants
 from malt.errors import CompileError
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray, Tracer, is_eager
+from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray
 from malt.ir.linking import every_equation
 from malt.ir.walk import location_of, written_by
 from malt.jax_bridge.conversion import from_jax
@@ -66,13 +66,15 @@ class _Operation:
         self.outputs: list[ShapedArray] = []
         self._derived: dict[Hashable, _Operation] = {}
         options = dataclasses.replace(parent.options.for_other_arguments(), dynamic=False)
-        self._variants = Variants(Function(self, options))
+        self._variants = Variants(Function(self, options), always_traces=True)
         if tangent_of:  # compiled only if it runs: a gradient transposes it instead
             self.outputs = [tangent_of[0].outputs[n] for n in tangent_of[0].inexact()]
             return
         self._examples = self._restored([np.empty(aval.shape, aval.dtype) for aval in avals])
         self._variants.prepare(self._examples, {})
-        _require_pure(self._variants.latest.jaxpr)
+        traced = self._variants.latest.traced
+        assert traced is not None
+        _require_pure(traced.jaxpr)
 
     def is_current(self) -> bool:
         """Whether the globals that decided the results' shapes are as they were."""
@@ -171,12 +173,6 @@ class _Key(NamedTuple):
     operand_types: Hashable
     is_wide: bool
     leaves: tuple[Description, ...]
-
-
-def holds_tracers(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
-    if is_eager():
-        return False
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((args, kwargs)))
 
 
 def call(compiled: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> Tree:

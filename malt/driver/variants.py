@@ -6,7 +6,7 @@ What they decline comes here: it is flattened, matched to a version or compiled,
 
 from __future__ import annotations
 
-import sys
+import functools
 import time
 import warnings
 import weakref
@@ -15,26 +15,25 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from malt.driver import entries, frontend, progress
+from malt.delivery.workshop import Role
+from malt.driver import entries, progress
 from malt.driver.copying import Copying
 from malt.driver.function import Function
-from malt.driver.pipeline import Pipeline
-from malt.driver.stages import Stages
-from malt.driver.workshop import Parts
+from malt.driver.importing import load_compiler
+from malt.driver.shelf import Shelf
+from malt.driver.version import NEEDS_A_TRACE, Version, explain, explain_not_stored
+from malt.driver.workshop import Parts, run_part
 from malt.errors import CompileError, Location
-from malt.limits import deep_stack
-from malt.options import is_set
-from malt.runtime.entry import TRUSTED_PREFIX, Entry, Executable, make_entry
+from malt.runtime import cache
+from malt.runtime.entry import Entry, make_entry
 from malt.runtime.error_state import raised_flags
 from malt.runtime.inputs import Place
 from malt.runtime.native.tables import Input
-from malt.runtime.tracebacks import hide_own_frames
-from malt.signature import generators, recompilation
+from malt.signature import generators, objects, recompilation
+from malt.signature.census import Nameless
 from malt.signature.columns import CONTAINERS
 from malt.signature.structure import Columns, Flattener, Structure
-from malt.tracing.control import calls
-from malt.tracing.control.attempts import Traced
-from malt.tracing.core.policy import Policy, Role
+from malt.tracing.core.policy import Policy
 
 _MAX_ENTRIES, _MOST_LENGTHS = 8, 2
 _MOST_LEAVES = 400
@@ -47,61 +46,13 @@ Call = tuple[Entry, list[object]]
 _Structures = tuple[Structure, ...]
 
 
-class _Version:
-    def __init__(self, function: Function, traced: Traced) -> None:
-        self._function, self.traced, self.assumptions = function, traced, traced.assumptions
-        self.executables = [self._load(arguments_overlap=False)]
-        """The second, if there is one, is for arguments that share memory."""
-        self._overlapping: Entry | None = None
-        self.entry = self._trusting_entry(self.executables[0])
-
-    @deep_stack()
-    def _load(self, arguments_overlap: bool) -> Executable:
-        stats = self._function.stats
-        arguments_overlap |= self.traced.has_hidden_arrays
-        pipeline = Pipeline(self.traced.jaxpr, self._function.options, arguments_overlap)
-        executable = pipeline.load(stats._tally, self.traced)
-        if pipeline.was_cached:
-            stats.cache_hits += 1
-        else:
-            stats.compilations += 1
-        return executable
-
-    def _trusting_entry(self, executable: Executable) -> Entry:
-        inputs = [
-            (Place(Input.ARGUMENT, TRUSTED_PREFIX + number), entries.expected_of(leaf))
-            for number, leaf in enumerate(self.assumptions.leaves)
-        ]
-        return make_entry(executable, inputs, self._call_overlapping, TRUSTED_PREFIX + len(inputs))
-
-    def _call_overlapping(self, *inputs: object) -> object:
-        """Arguments share memory, so run a version that was compiled to allow for that."""
-        leaves = inputs[TRUSTED_PREFIX:]
-        for leaf, value in zip(self.assumptions.leaves, leaves):
-            if leaf.is_passed and type(value) is int and not -(2**63) <= value < 2**63:
-                raise OverflowError(
-                    f"the argument {value} does not fit in the 64 bits that malt gives an integer"
-                )
-        with self._function.lock:
-            if self._overlapping is None:
-                with progress.shown(self._function.name):
-                    self.executables.append(self._load(arguments_overlap=True))
-                self._overlapping = self._trusting_entry(self.executables[1])
-        try:
-            return self._overlapping(*inputs)
-        except BaseException as error:
-            hide_own_frames(error)
-            raise
-
-
-def _call_first(function: object, /, *args: object, **kwargs: object) -> object:
-    """What is traced for a part that is compiled apart."""
-    return calls.call(function, *args, **kwargs)
-
-
 class Variants:
     def __init__(
-        self, function: Function, slow_path: Entry | None = None, policy: Policy | None = None
+        self,
+        function: Function,
+        slow_path: Entry | None = None,
+        policy: Policy | None = None,
+        always_traces: bool = False,
     ) -> None:
         """A call that no native entry takes goes to `slow_path`, which is to `prepare` it."""
         self._function = function
@@ -110,20 +61,26 @@ class Variants:
         """The head of the chain."""
         self._policy = policy or Policy(function.options.dynamic, workshop=self._new_workshop())
         self._usual, self._copying = self._policy, Copying(is_needed=function.options.nopython)
-        self._versions: dict[Hashable, list[_Version]] = {}
+        self._versions: dict[Hashable, list[Version]] = {}
         self._installed: set[Hashable] = set()
-        self._declined = weakref.WeakSet[_Version]()
+        self._declined = weakref.WeakSet[Version]()
         """The versions whose inputs only Python can take apart."""
         self._lengths: set[tuple[int, ...]] = set()
         self._structures: _Structures | None = None
-        self.latest: Traced
+        self.latest: Version
+        options = function.options
+        shows_stages = options.keep_intermediate or function.shows_source
+        self._is_stored = options.cache and not shows_stages and not always_traces
+        if place := function.definition:
+            objects.claim_package(place.filename)
+        cache.look_in_package(str(getattr(function.python, "__module__", "")))
 
     def _new_workshop(self) -> Parts:
         options = self._function.options.for_other_arguments()
 
         def new_variants(place: Location | None, role: Role, slow_path: Entry) -> Variants:
             policy = Policy(options.dynamic, role=role, workshop=workshop)
-            return Variants(Function(_call_first, options, place), slow_path, policy)
+            return Variants(Function(run_part, options, place), slow_path, policy)
 
         workshop = Parts(self._function.stats._tally, new_variants)
         return workshop
@@ -169,7 +126,10 @@ class Variants:
         policy.columns, policy.copies_data = Columns.HOSTED, False
         return policy
 
-    def _prepare(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Call:
+    def _prepare(
+        self, args: tuple[object, ...], kwargs: dict[str, object], unfit: Version | None = None
+    ) -> Call:
+        """A version from the disk may have turned out to be `unfit` for this call."""
         function, arguments = self._function, Flattener(self._policy.columns)
         start, seconds = time.perf_counter(), 0.0
         positional, named = function.binder.bind(args, kwargs)
@@ -184,6 +144,8 @@ class Variants:
         versions = self._versions.setdefault(
             (tuple(named), structures, flags, arguments.columns), []
         )
+        if unfit in versions:
+            versions.remove(unfit)
         for version in versions:
             if (inputs := version.assumptions.match(arguments)) is not None:
                 versions.remove(version)
@@ -191,40 +153,95 @@ class Variants:
                 break
         else:
             self._explain(positional, named, structures, arguments)
-            with progress.shown(function.name):
-                traced = self._trace(positional, named)
-                arguments = Flattener(self._policy.columns)  # the trace may have changed the way
-                structures = tuple(map(arguments.flatten, values))
-                key = (tuple(named), structures, flags, arguments.columns)
-                versions = self._versions.setdefault(key, [])
-                inputs = traced.assumptions.first_inputs(arguments)
-                version = _Version(function, traced)
-            self._note_lengths(inputs.objects)
-        self.latest, self._structures = version.traced, structures
+            shelf = self._shelf(positional, named, structures)
+            found = self._stored(shelf) if shelf and not unfit else None
+            version, inputs = found or self._compiled(positional, named, values, shelf)
+            structures = tuple(structure for _, structure in inputs.roots[: len(values)])
+            key = (tuple(named), structures, flags, inputs.columns)
+            versions = self._versions.setdefault(key, [])
+            self._note_lengths(inputs.objects, version)
+        self.latest, self._structures = version, structures
         versions[:] = [version, *versions[: _MAX_VERSIONS - 1]]
         self._install(version, args, kwargs, values, structures)
-        used = [inputs.objects[position] for position in version.traced.generators]
-        return self._copying.timed(version.entry, inputs.objects, seconds), [
+        used = [inputs.objects[position] for position in version.facts.generators]
+        entry = self._copying.timed(version.entry, inputs.objects, seconds)
+        if version.may_need_a_trace:
+            entry = functools.partial(self._try, entry, (args, kwargs, version))
+        return entry, [
             inputs.objects,
             generators.locks_of(used),
             *version.assumptions.passed(inputs.leaves),
         ]
 
-    def _note_lengths(self, copied: Sequence[Any]) -> None:
+    def _try(self, entry: Entry, call: tuple[Any, ...], *inputs: object) -> object:
+        if (result := entry(*inputs)) is not NEEDS_A_TRACE:
+            return result
+        with self._function.lock:
+            entry, others = self._prepare(*call)
+        return entry(*others)
+
+    def _shelf(
+        self, positional: tuple[object, ...], named: dict[str, object], structures: _Structures
+    ) -> Shelf | None:
+        function = self._function
+        if not self._is_stored:
+            return None
+        try:
+            arguments = function.arguments(positional, named)
+            return Shelf(function, self._policy, arguments, tuple(named), structures)
+        except Nameless as reason:
+            explain_not_stored(function, reason)
+            return None
+
+    def _stored(self, shelf: Shelf) -> tuple[Version, Flattener] | None:
+        function, policy = self._function, self._policy
+        if (found := shelf.find()) is None:
+            explain(f"tracing `{function.name}`: {shelf.why_not}")
+            if len(shelf.near_misses) > 1:  # its runs differ as its calls might
+                for leaves in shelf.near_misses:
+                    policy.recall(leaf for leaf in leaves if leaf.structure[0] != "number")
+            return None
+        policy.columns = found.inputs.columns
+        policy.recall(found.assumptions.leaves)
+        function.stats.cache_hits += 1
+        return Version(function, found.assumptions, found.facts, found.products), found.inputs
+
+    def _compiled(
+        self,
+        positional: tuple[object, ...],
+        named: dict[str, object],
+        values: list[object],
+        shelf: Shelf | None,
+    ) -> tuple[Version, Flattener]:
+        function = self._function
+        with progress.shown(function.name):
+            load_compiler()
+            from malt.driver import compiler
+
+            traced = compiler.trace(function, positional, named, self._policy)
+            arguments = Flattener(self._policy.columns)  # the trace may have changed the way
+            for value in values:
+                arguments.flatten(value)
+            inputs = traced.assumptions.first_inputs(arguments)
+            built = [compiler.build(function, traced, arguments_overlap=False)]
+            facts = compiler.facts_of(traced)
+            version = Version(function, traced.assumptions, facts, built, traced)
+        if shelf is not None:
+            try:
+                if traced.tie_to_process:
+                    raise Nameless(traced.tie_to_process)
+                version.keep_at(shelf.place_for(traced.assumptions))
+            except Nameless as reason:
+                explain_not_stored(function, reason)
+        return version, inputs
+
+    def _note_lengths(self, copied: Sequence[Any], version: Version) -> None:
         """Containers whose lengths keep changing go in columns from now on."""
         self._lengths.add(tuple(len(each) for each in copied if type(each) in CONTAINERS))
         if len(self._lengths) >= _MOST_LENGTHS and self._policy.columns is Columns.LARGE:
             self._policy.columns = Columns.MOST
-        elif len(self._lengths) > 2 * _MOST_LENGTHS and self.latest.python_lines:
+        elif len(self._lengths) > 2 * _MOST_LENGTHS and version.facts.python_lines:
             self._policy.columns = Columns.HOSTED  # their items do not fit in columns
-
-    def _trace(self, positional: tuple[object, ...], named: dict[str, object]) -> Traced:
-        function, start = self._function, time.perf_counter()
-        arguments = function.arguments(positional, named)
-        traced = frontend.trace(function, arguments, tuple(named), self._policy)
-        if function.options.keep_intermediate:
-            Stages(traced, time.perf_counter() - start, function.options, function.name)
-        return traced
 
     def _explain(
         self,
@@ -237,15 +254,14 @@ class Variants:
             return
         function, last = self._function, self.latest.assumptions
         names = [each.name or "self" for each in function.arguments(positional, named)]
-        if not self._policy.copies_data and not self.latest.python_lines:
+        if not self._policy.copies_data and not self.latest.facts.python_lines:
             reason = "its calls spend their time on copying containers that it hardly uses"
-        elif self.latest.raised_flags != self._policy.raised_flags:
+        elif self.latest.facts.raised_flags != self._policy.raised_flags:
             reason = "NumPy is to raise for other floating-point errors"
         else:
             reason = recompilation.reason(names, self._structures, structures, last, arguments)
         function.stats.reasons.append(reason)
-        if is_set("MALT_EXPLAIN"):
-            print(f"malt: compiling `{function.name}` again: {reason}", file=sys.stderr)
+        explain(f"compiling `{function.name}` again: {reason}")
         is_often = len(function.stats.reasons) + 1 == recompilation.OFTEN
         if is_often and (place := function.definition):
             text = (
@@ -256,7 +272,7 @@ class Variants:
 
     def _install(
         self,
-        version: _Version,
+        version: Version,
         args: tuple[object, ...],
         kwargs: dict[str, object],
         values: list[object],

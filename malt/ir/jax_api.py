@@ -94,6 +94,10 @@ def is_eager() -> bool:
     return trace_ctx.is_top_level()
 
 
+def holds_tracers(tree: object) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def sampler(distribution: str) -> Callable[..., Any]:
     """The JAX function that defines the primitive `random_<distribution>`."""
     module = vars(importlib.import_module(jax.random.gamma.__module__))

@@ -14,8 +14,7 @@ import jax
 import numpy as np
 
 from malt.lax_control.state import refuse
-from malt.rewriter.driver import is_rewritten
-from malt.rewriter.source import nested_code
+from malt.rewriter.outputs import is_rewritten, nested_code
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from malt.errors import CompileError, Location
 from malt.ir.jax_api import Tracer, eval_jaxpr
-from malt.rewriter.driver import is_rewritten
 from malt.rewriter.operators import Operators
+from malt.rewriter.outputs import is_rewritten
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.values import walk

@@ -28,6 +28,7 @@ from malt.rewriter.logic import Logic
 from malt.rewriter.match import Match
 from malt.rewriter.normalise import Normalise
 from malt.rewriter.operators import Operators
+from malt.rewriter.outputs import is_rewritten, note_output
 from malt.rewriter.residues import Residues
 from malt.rewriter.scopes import Definitions, Scopes
 from malt.rewriter.stores import Stores
@@ -82,7 +83,6 @@ class Rewritten:
 _cache: weakref.WeakKeyDictionary[CodeType, dict[tuple[str, bool, bool], Rewritten]] = (
     weakref.WeakKeyDictionary()
 )
-_outputs: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
 def rewrite(function: FunctionType, watches_views: bool = False, gates: bool = False) -> Rewritten:
@@ -99,11 +99,6 @@ def rewrite(function: FunctionType, watches_views: bool = False, gates: bool = F
         named = source.with_its_file(code)
         versions[key] = _rewrite_if_shallow(named, function.__globals__, watches_views, gates)
     return versions[key]
-
-
-def is_rewritten(code: CodeType) -> bool:
-    """Whether this is rewritten code, or a function nested in some."""
-    return id(code) in _outputs
 
 
 @deep_stack()
@@ -141,7 +136,7 @@ def _rewrite(
     result = gast.gast_to_ast(tree)
     final = attributes.gated(result, names.operators) if gates else result
     compiled = _named_after(_compile(final, code, names.operators), code.co_name, names.made)
-    _outputs.update((id(each), each) for each in source.nested_code(compiled))
+    note_output(compiled)
     return Rewritten(result, compiled, names.operators)
 
 

@@ -39,6 +39,9 @@ _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, 
 class _Nothing:
     """What a function's result holds until it returns. Nothing ever reads it."""
 
+    def __reduce__(self) -> str:
+        return "Operators.NOTHING"
+
 
 class _Key:
     """`key[1:, 0]` is the index that Python would pass to `__getitem__`."""
@@ -72,6 +75,13 @@ class Operators:
     isub = staticmethod(operator.isub)
     itruediv = staticmethod(operator.itruediv)
     ixor = staticmethod(operator.ixor)
+
+    def _as_parts(self) -> tuple[object, ...]:
+        """For the fingerprint of rewritten code that has these in its closure."""
+        return (builtins.type(self),)
+
+    def __reduce__(self) -> tuple[builtins.type, tuple[()]]:
+        return builtins.type(self), ()
 
     @functools.cached_property
     def cell(self) -> types.CellType:

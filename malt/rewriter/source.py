@@ -9,11 +9,11 @@ import dis
 import functools
 import linecache
 import warnings
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from malt.errors import CompileError, Location
+from malt.rewriter.outputs import nested_code
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -61,14 +61,6 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
         "define it in a file or a notebook cell, or compile with autograph=False",
         location,
     )
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """Yield `code` and every code object inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def _match(code: CodeType, text: str, on_its_lines: bool = False) -> Definition | None:

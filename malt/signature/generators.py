@@ -23,6 +23,8 @@ BITGEN_WORDS = 5
 HAS_SPARE, SPARE, LEGACY_WORDS = 6, 7, 8
 """In a `RandomState` it is followed by its own address, and the second of a pair of normals."""
 
+TWISTER_BYTES = 4 * 625
+
 
 def words_at(address: int, count: int) -> np.ndarray:
     return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(address)), np.int64)

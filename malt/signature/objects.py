@@ -13,6 +13,7 @@ import collections
 import decimal
 import enum
 import functools
+import gc
 import inspect
 import itertools
 import numbers
@@ -43,6 +44,9 @@ _LINKS = ("__cause__", "__context__")
 class _Unbound:
     def __repr__(self) -> str:
         return "unbound"
+
+    def __reduce__(self) -> str:
+        return "UNBOUND"
 
 
 UNBOUND = _Unbound()
@@ -104,9 +108,19 @@ def give_up_package(filename: str) -> bool:
     """Take the package of this file for a library from now on. Gives whether that is new."""
     if (top := installed_package(filename)) is None or is_library(top):
         return False
-    _given_up.add(top)
-    _forget_classes()
+    set_given_up(given_up() | {top})
     return True
+
+
+def given_up() -> frozenset[str]:
+    return frozenset(_given_up)
+
+
+def set_given_up(packages: frozenset[str]) -> None:
+    if packages != _given_up:
+        _given_up.intersection_update(packages)
+        _given_up.update(packages)
+        _forget_classes()
 
 
 def _forget_classes() -> None:
@@ -130,6 +144,17 @@ def is_user_function(function: types.FunctionType) -> bool:
     return not is_library(module) and not module.startswith("namedtuple_")
 
 
+def is_synthesised(function: types.FunctionType) -> bool:
+    """Whether a library wrote this method from a template, as `dataclass` does `__init__`."""
+    code = function.__code__
+    return code.co_name.startswith("__") and code.co_filename.startswith(("<string>", "<attrs"))
+
+
+def namespace_of(owner: object) -> dict[str, object]:
+    """The dict behind a class or a function."""
+    return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+
+
 def is_users_method(cls: type, name: str) -> bool:
     method = getattr(cls, name, None)
     return isinstance(method, types.FunctionType) and is_user_function(method)
@@ -143,12 +168,12 @@ def is_record(cls: type) -> bool:
     if issubclass(cls, Stateless):
         return False
     builtin = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
-    plain = not builtin and not cls.__flags__ & _IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
+    plain = not builtin and not cls.__flags__ & IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
     return plain and (not is_library(cls.__module__) or hasattr(cls, "__dataclass_fields__"))
 
 
 _HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
+IMMUTABLE_TYPE = 1 << 8
 """Marks a type from an extension module, such as that of Cython's functions."""
 
 

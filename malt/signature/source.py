@@ -18,6 +18,11 @@ class Source:
     holder: object
     name: str
 
+    @property
+    def label(self) -> str:
+        """What names the numbers and arrays that are found here."""
+        return f"{self.name}@{id(self.holder)}"
+
     def read(self) -> object:
         if isinstance(self.holder, dict) and self.name is SIZE:
             return sys.intern(str(len(self.holder)))  # as guards compare by identity

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from malt.driver.pipeline import Pipeline
 from malt.errors import BuildError
-from malt.lowering.llvm import math_calls, selects, vector_math
+from malt.lowering.llvm import selects, vector_math
 from malt.lowering.mlir.workspace import workspace_bytes
 from malt.options import Options
 from malt.runtime import llvm
@@ -161,7 +161,7 @@ def _whole(
     kernel.release_kept_symbols()  # the widths that were on offer to the vectoriser
     used = filter(None, map(vector_math.kernel_named, kernel.declared_functions()))
     math = [
-        vector_math.module_text(name, [width], math_calls.has_fma(target))
+        vector_math.module_text(name, [width], vector_math.has_fma(target))
         for name, width in sorted(used)
     ]
     parts = [llvm.Module(each, target, 2, prepare=make_portable) for each in (*math, outer)]

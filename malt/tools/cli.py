@@ -7,6 +7,7 @@ import ast
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -194,3 +195,11 @@ def _cache(options: argparse.Namespace) -> None:
     verb = "removed" if options.action == "clear" else "holds"
     amount = f"{count} entries, {size / 2**20:.1f} MiB (limit {cache.LIMIT >> 20} MiB)"
     print(f"{cache.directory()}: {verb} {amount}")
+    if options.action == "info":
+        from malt.driver import shelf
+
+        if found := shelf.summaries():
+            print(f"{'last use':16}  {'KiB':>6}  versions  function")
+        for each in found:
+            used = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.last_use))
+            print(f"{used}  {each.size / 1024:6.0f}  {each.versions:8}  {each.name}")

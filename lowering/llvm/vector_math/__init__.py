@@ -6,12 +6,13 @@ with its vector body. The common range is straight-line code; lanes outside it g
 one branch.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from malt.runtime import llvm
+from malt.runtime import llvm, loader
 
 from . import derived, exponential, logarithm, trigonometric
 from .builder import F32, F64, Body, Format, Result, Value, lanes_of
@@ -144,3 +145,26 @@ def _call_libm(body: Body, libm: ir.Function, arguments: Sequence[ir.Value]) -> 
     call = body.call(libm, arguments)
     call.attributes.update(["nobuiltin", *_PURE])
     return call
+
+
+def has_fma(target: llvm.Target) -> bool:
+    return target.has("fma") or target.triple.startswith(("aarch64", "arm64", "riscv64"))
+
+
+def vector_widths(name: str, target: llvm.Target) -> list[int]:
+    """The widths at which a kernel exists: scalar, and each size of vector register."""
+    if target.is_bare:
+        return [1]
+    bits = [128, *([256] if target.has("avx") else []), *([512] if target.has("avx512f") else [])]
+    return [1, *(size // (32 if name.endswith("f") else 64) for size in bits)]
+
+
+@functools.cache
+def loaded(name: str) -> dict[str, int]:
+    """The addresses of a kernel, which all the code in this process shares."""
+    target = llvm.host()
+    widths = vector_widths(name, target)
+    exports = [f"malt_{name}_{width}" for width in widths]
+    return loader.load_for_ever(
+        name, lambda: module_text(name, widths, has_fma(target)), exports, {}
+    )

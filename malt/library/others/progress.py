@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
+from malt.delivery import host
+from malt.delivery.workshop import Remake
 from malt.library.core.registry import FUNCTIONS, implements, once_imported
 from malt.tracing.boundary import requests
 from malt.tracing.boundary.requests import ask
@@ -47,8 +49,7 @@ def _over(items: Any, bar: Remote, supply: Remote | None) -> _Bar:
     return _Bar(run, items, bar)
 
 
-def _while_full(supply: list[None]) -> Iterator[int]:
-    return iter(supply.__len__, 0)
+apart.MAKERS[Remake.BAR] = _over
 
 
 def _showing(cls: type) -> Callable[..., object]:
@@ -60,10 +61,12 @@ def _showing(cls: type) -> Callable[..., object]:
             return interpreter.call(cls, (iterable, *args), kwargs, _WHY)
         requests.note(_WHY)
         supply = None if is_sized else ask(list, [(None,)])
-        ticks = call(range, call(len, iterable)) if is_sized else Deferred((_while_full, supply))
+        ticks = (
+            call(range, call(len, iterable)) if is_sized else Deferred((host.while_full, supply))
+        )
         parts = iterable, interpreter.call(cls, (ticks, *args), kwargs, _WHY), supply
         result = origins.made(lambda: _over(*parts), lambda: None)
-        apart.note_iterator(result, _over, parts, {})
+        apart.note_iterator(result, Remake.BAR, parts, {})
         return result
 
     return make

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from malt.delivery import host
 from malt.library.core.registry import implements
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
@@ -116,11 +118,7 @@ def _print(
         parts = [part for value in values for part in (between, value)][1:]
         number = plain_messages.STDERR if stream == "stderr" else plain_messages.STDOUT
         return plain_messages.write([*parts, last], number)
-
-    def write(values: tuple[object, ...], sep: str | None, end: str | None, flush: bool) -> None:
-        print(*values, sep=sep, end=end, file=getattr(sys, stream) if stream else file, flush=flush)
-
-    messages.send("print", write, values, sep, end, flush)
+    messages.send("print", functools.partial(host.write, stream or file), values, sep, end, flush)
 
 
 @implements(warnings.warn, folds=False)
@@ -128,13 +126,11 @@ def _warn(
     message: str | Warning, category: type[Warning] = UserWarning, stacklevel: int = 1
 ) -> None:
     location = user_location()
-    place = (location.filename, location.line) if location else ("", 0)
     if current().options.standalone:
+        place = (location.filename, location.line) if location else ("", 0)
         start = f"{os.path.basename(place[0])}:{place[1]}: {category.__name__}: "
         return plain_messages.write([start, message, "\n"], plain_messages.STDERR)
-    messages.send(
-        "warn", lambda message: warnings.warn_explicit(message, category, *place), message
-    )
+    messages.send("warn", functools.partial(host.warn, original_of(category), location), message)
 
 
 @implements(dataclasses.replace, folds=False)

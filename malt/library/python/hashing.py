@@ -15,7 +15,8 @@ from malt.library.core import limbs
 from malt.library.core.registry import implements
 from malt.library.python.string_methods import hash_of
 from malt.signature import objects
-from malt.tracing.boundary.classes import is_synthesised
+from malt.signature.census import has_steady_hash
+from malt.signature.objects import is_synthesised
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import (
     for_each,
@@ -31,7 +32,7 @@ from malt.tracing.core.scalar import (
     is_number,
 )
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import escapes, heap, walk
+from malt.tracing.values import escapes, hash_order, heap, walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies, locator
 from malt.tracing.values.remote import Remote
@@ -127,6 +128,8 @@ def _builtin_hash(value: object, /) -> object:
         return Scalar(cast(as_scalar(_as_number(value)), INT).atom, python=True)
     if walk.holds_staged(value) or walk.holds_mutable(value):
         refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
+    if not has_steady_hash(value):
+        hash_order.note_hash("a hash")
     return natively(hash, value)
 
 

@@ -9,6 +9,8 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from malt.delivery import plain
+from malt.delivery.readers import PlainForm
 from malt.errors import CompileError
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
@@ -144,12 +146,9 @@ class GrowableDeque(Collection):
 
         return Indexed(self.length, item, self)
 
-    def exported(self) -> tuple[object, ...]:
-        return _plain_deque, self._items, self._head, self.maxlen
-
-
-def _plain_deque(items: list[object], head: int, maxlen: int | None) -> collections.deque[object]:
-    return collections.deque(items[head:], maxlen)
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        return plain.deque_of, (), ("_items", "_head", "maxlen")
 
 
 class LongTuple(Collection):
@@ -175,8 +174,9 @@ class LongTuple(Collection):
     def by_position(self) -> Indexed | None:
         return indexed(self._items)
 
-    def exported(self) -> tuple[object, ...]:
-        return tuple, self._items
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        return tuple, (), ("_items",)
 
 
 def transposed(rows: GrowableList) -> object:

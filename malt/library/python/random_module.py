@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import math
 import random
 from collections.abc import Callable, Hashable, Sequence
@@ -11,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery import holders, seeding
+from malt.delivery.requests import array_answer
 from malt.ir.dtypes import FLOAT, INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import ArrayLike, as_index
@@ -33,23 +33,7 @@ from malt.tracing.core.context import check, current, refuse, state
 from malt.tracing.core.scalar import Size, maximum
 from malt.tracing.values.remote import Remote
 
-_WORDS, _REACH = 624, 397
-_GENERATOR: random.Random = random.random.__self__  # type: ignore[attr-defined]
-
-
-def _view(generator: random.Random) -> np.ndarray:
-    """The position of its next word, and then its words."""
-    memory = (ctypes.c_uint32 * (_WORDS + 1)).from_address(id(generator) + object.__basicsize__)
-    memory.generator = generator  # type: ignore[attr-defined]
-    return np.frombuffer(memoryview(memory), np.uint32)
-
-
-@functools.cache
-def _holder() -> dict[str, np.ndarray]:
-    *words, position = _GENERATOR.getstate()[1]
-    if _view(_GENERATOR).tolist() != [position, *words]:  # the layout is not public
-        refuse("`random` is not supported with this version of Python", "use np.random")
-    return {"state": _view(_GENERATOR)}
+_WORDS, _REACH = holders.TWISTER_WORDS, 397
 
 
 class _Views(dict[Hashable, Array]):
@@ -62,14 +46,14 @@ class _Views(dict[Hashable, Array]):
 def _state() -> Array:
     state(Outside).holds_gil = True  # which is the only lock that a generator has
     if (words := state(_Views).chosen) is None:
-        words = state(Outside).capture(Source(_holder(), "state"))
+        words = state(Outside).capture(Source(holders.random_state(), "state"))
         state(Outside).share(words)
     return words
 
 
 def _attributes() -> dict[str, Real | None]:
     """Those of the generator. `gauss_next` is the second of a pair of normals, or None."""
-    return state(Outside).namespace(vars(_GENERATOR))
+    return state(Outside).namespace(vars(holders.GENERATOR))
 
 
 @algorithm
@@ -113,7 +97,7 @@ def _below(state: Array, bound: Size) -> Size:
 
 @implements(random.seed, folds=False)
 def _seed(a: object = None) -> None:
-    messages.send("seed", lambda a, _: random.seed(a), a, _state())
+    messages.send("seed", seeding.seed_pythons, a, _state())
     _attributes()["gauss_next"] = None
 
 
@@ -284,9 +268,9 @@ def _view_of(generator: Remote) -> Array:
     """For an argument it is made once, at the start of the call."""
     views, handle = state(_Views), generator._reference.handle
     if handle not in views or not current().builder.is_visible(views[handle].buffer):
-        _holder()
-        answers = [requests.array(np.uint32, 1)]
-        views[handle] = requests.ask_early(_view, generator, answers)
+        holders.random_state()  # which checks the layout
+        answers = [array_answer(np.uint32, 1)]
+        views[handle] = requests.ask_early(holders.words_of, generator, answers)
     return views[handle]
 
 

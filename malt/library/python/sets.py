@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Hashable, Iterable, Set
 from typing import Any
 
 import numpy as np
 
+from malt.delivery import host, plain
+from malt.delivery.plain import REMOVED
+from malt.delivery.readers import PlainForm
 from malt.errors import CompileError
-from malt.library.python.tables import REMOVED, Table
+from malt.library.python.tables import Table
 from malt.signature import objects
+from malt.signature.objects import is_synthesised
 from malt.tracing.boundary import messages
-from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import Generator, Pushed, for_each
@@ -29,11 +31,6 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.basic_kinds import Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.references import Ref
-
-
-def _plain_set(keys: list, links: list) -> set[object]:
-    return {key for key, link in zip(keys, links) if link != REMOVED}
-
 
 _REPLAYED, _AS_STORED, _UNKNOWN = range(3)
 _NO_ORDER = "the order of this set is not reproduced", "loop over `sorted(...)` of it"
@@ -124,19 +121,16 @@ class GrowableSet(Table):
     def _entries_in_order(self) -> Array:
         entries = call(np.flatnonzero, call(np.array, self._next, int) != REMOVED)
 
-        def replay(keys: list[object], address: int, _: object) -> None:
-            places = dict(zip(keys, range(len(keys))))
-            order = np.array([places[key] for key in set(keys)], np.int64)
-            ctypes.memmove(address, order.ctypes.data, order.nbytes)
-
         def ask() -> None:
-            messages.send("order", replay, self._keys, entries.address(), entries, fills=1)
+            address = entries.address()
+            messages.send("order", host.store_order, self._keys, address, entries, fills=1)
 
         branch((self._order == _REPLAYED) & (self.length > 1), ask, lambda: None)
         return entries
 
-    def exported(self) -> tuple[object, ...]:
-        return _plain_set, self._keys, self._next
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        return plain.set_of, (), ("_keys", "_next")
 
     def union(self, *others: Iterable[object]) -> Any:
         result: Any = self.copy()

@@ -5,7 +5,7 @@ Integers and joins are spelled by compiled code. Python itself formats the rest,
 
 from __future__ import annotations
 
-import ctypes
+import functools
 import operator
 import re
 import string
@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery import host
 from malt.errors import CompileError
 from malt.ir.dtypes import INT
 from malt.library.core.algorithm import algorithm
 from malt.signature import objects
-from malt.signature.columns import codes_of
 from malt.tracing.boundary import messages
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
@@ -222,16 +222,10 @@ def _needs_python() -> None:
 def by_host(function: Callable[..., str], *args: object) -> Str:
     """`function(*args)`, for a pure function of Python's own."""
 
-    def write(result: str, address: int, room: int, _: object) -> None:
-        codes = codes_of(result)
-        codes[0] = len(result)
-        ctypes.memmove(address, codes.ctypes.data, CODE.itemsize * min(len(codes), room + 1))
-
     def asked(room: Size) -> Str:
         codes = new_string(room).codes
-        messages.send(
-            "format", write, Deferred((function, *args)), codes.address(), room, codes, fills=1
-        )
+        result = Deferred((function, *args))
+        messages.send("format", host.store_string, result, codes.address(), room, codes, fills=1)
         length = python_value(cast(codes.load(0), INT).atom)
         codes.store([0], 0)
         return Str(codes, 1, length)
@@ -244,11 +238,7 @@ def by_host(function: Callable[..., str], *args: object) -> Str:
 def number_by_host(cls: type, function: Callable[..., object], *args: object) -> Scalar:
     """Like `by_host`, for a function that gives a `bool`, an `int` or a `float`."""
     dtype = np.dtype(cls)
-
-    def write(result: Any, address: int, _: object) -> None:
-        number = np.array(result, dtype)
-        ctypes.memmove(address, number.ctypes.data, dtype.itemsize)
-
+    write = functools.partial(host.store_number, dtype)
     _needs_python()
     answer = nests.allocate([1], dtype)
     messages.send("parse", write, Deferred((function, *args)), answer.address(), answer, fills=1)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from malt.delivery.plain import call_method
 from malt.ir.dtypes import INT
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
@@ -39,7 +40,7 @@ from malt.tracing.core.scalar import (
 )
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.strings import Char, Str, acts_as_string, is_string
-from malt.tracing.values.text import call_method, text
+from malt.tracing.values.text import text
 from malt.tracing.values.tuples import StoredTuple
 from malt.tracing.values.union import Union, split
 

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery import plain
+from malt.delivery.plain import REMOVED
+from malt.delivery.readers import PlainForm
 from malt.errors import CompileError
 from malt.library.core.algorithm import algorithm
 from malt.library.core.registry import implements
@@ -39,7 +42,7 @@ _Pick = Callable[[object, object], object]
 """Makes an item of a loop from an entry's key and value."""
 
 _MISSING = object()
-_END, REMOVED = -1, -2
+_END = -1
 """In place of the next entry of a chain."""
 _FIRST_BUCKETS = 16
 
@@ -258,16 +261,6 @@ def _pair(key: object, value: object) -> tuple[object, object]:
     return key, value
 
 
-def _plain_dict(
-    empty: Callable[[], dict[object, object]], keys: list, values: list, links: list
-) -> dict[object, object]:
-    result = empty()
-    for key, value, link in zip(keys, values, links):
-        if link != REMOVED:
-            result[key] = value
-    return result
-
-
 @algorithm
 def _next_entry(table: Table, entry: Size, step: int) -> Size:
     """The first that is in use, from this one on."""
@@ -378,8 +371,9 @@ class GrowableDict(Table):
     def by_position(self) -> Indexed:
         return self._by_position(_key)
 
-    def exported(self) -> tuple[object, ...]:
-        return _plain_dict, self.python_type, self._keys, self._values, self._next
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        return plain.dict_of, (cls.python_type,), ("_keys", "_values", "_next")
 
 
 @implements(dict.fromkeys, folds=False)
@@ -402,14 +396,9 @@ class GrowableDefaultDict(GrowableDict):
         self._write(key, value := call(self.default_factory))
         return value
 
-    def exported(self) -> tuple[object, ...]:
-        return _plain_default_dict, self.default_factory, self._keys, self._values, self._next
-
-
-def _plain_default_dict(
-    factory: Callable[[], object] | None, *columns: list
-) -> dict[object, object]:
-    return _plain_dict(lambda: collections.defaultdict(factory), *columns)
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        return plain.default_dict_of, (), ("default_factory", "_keys", "_values", "_next")
 
 
 class GrowableOrderedDict(GrowableDict):

@@ -137,7 +137,7 @@ def try_out(record: Record) -> Verdict:
 
     try:  # Python's version runs only once malt has shown that it touches no file
         compiled._prepare(*copied(record.arguments))
-        traced = compiled._variants.latest
+        traced = compiled._variants.latest.facts
         verdict.python_lines = list(map(_shown, traced.python_lines))
         if traced.effects:
             verdict.compiles, verdict.problem = True, "not run again, as this may have effects"

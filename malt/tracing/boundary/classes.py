@@ -7,7 +7,6 @@ class that has any is replaced with a subclass that routes them through the trac
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from malt.signature import objects
-from malt.signature.objects import UNBOUND
+from malt.signature.objects import UNBOUND, is_synthesised, namespace_of
 from malt.signature.source import SIZE, Source
 from malt.tracing.core.context import Catcher, catching, current, state
 from malt.tracing.values import walk
@@ -68,11 +67,6 @@ def _by_position(self: Sequence[object]) -> Iterator[object]:
         except IndexError:
             return
         yield item
-
-
-def namespace_of(owner: object) -> dict[str, object]:
-    """The dict behind a class or a function."""
-    return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
 
 
 class Classes:
@@ -176,9 +170,3 @@ class Classes:
 
 def _holds_state(value: object) -> bool:
     return isinstance(value, np.ndarray) or objects.is_mutable(value) or is_jax(value)
-
-
-def is_synthesised(function: types.FunctionType) -> bool:
-    """Whether a library wrote this method from a template, as `dataclass` does `__init__`."""
-    code = function.__code__
-    return code.co_name.startswith("__") and code.co_filename.startswith(("<string>", "<attrs"))

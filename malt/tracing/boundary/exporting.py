@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import collections
-import functools
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
-import jax
 import numpy as np
 
-from malt.errors import Location
+from malt.delivery import plain, recipes
+from malt.delivery.messages import Message, Recipe
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, is_handle
 from malt.rewriter.operators import Operators
-from malt.runtime.forms import Form
-from malt.runtime.native.layout import Boxed, Descriptor
+from malt.runtime.native.layout import Boxed
 from malt.signature import generators, objects
-from malt.signature.structure import Numbers
-from malt.tracing.boundary.changes import change, change_numbers
-from malt.tracing.boundary.decoding import Decoder, filled, word_at
+from malt.tracing.boundary.decoding import Decoder, as_keys, maker_like
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
@@ -39,9 +35,7 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import (
     Copies,
     Copy,
-    Delivery,
     LocalClasses,
-    Recipe,
     Routed,
     is_local,
     locator,
@@ -57,12 +51,10 @@ from malt.tracing.values.remote import Remote
 from malt.tracing.values.storage import Storage, StorageKind
 from malt.tracing.values.strings import Char, CharKind, Str, StrKind
 from malt.tracing.values.union import Union
-from malt.tracing.values.wide import Wide, from_limbs
+from malt.tracing.values.wide import Wide
 
 _PLAIN = Operators()
 _CYCLIC = "an object that contains itself cannot leave compiled code"
-_Contents = Callable[[Delivery], Mapping[Hashable, object]]
-"""A recipe for the slots of a mutable object."""
 
 
 @dataclass(frozen=True)
@@ -70,42 +62,6 @@ class Found:
     """A value that is exported by this recipe."""
 
     recipe: Recipe
-
-
-@dataclass(eq=False)
-class Message:
-    label: str
-    boxes: list[Boxed]
-    recipe: Recipe
-    form: Form | None = None
-    """How machine code makes the result, if it can. The recipe is not used then."""
-    request: Any = None
-    """For a call into the interpreter, its `Request`."""
-
-    def deliver(
-        self,
-        values: Sequence[object],
-        outside: Sequence[object],
-        caught: object,
-        callers: Sequence[Location],
-        array_at: Callable[[int, Boxed], np.ndarray],
-        object_at: Callable[[int], object],
-    ) -> Any:
-        return self.recipe(Delivery(values, outside, {}, caught, callers, array_at, object_at))
-
-    def __repr__(self) -> str:
-        return self.label
-
-
-@dataclass(frozen=True)
-class CallSite:
-    """The message of a `call`, which only a traceback uses."""
-
-    lines: tuple[Location, ...]
-    boxes = ()
-
-    def __repr__(self) -> str:
-        return "lines"
 
 
 class Exporter:
@@ -117,17 +73,17 @@ class Exporter:
         self.boxes: list[Boxed] = []
         self._by_value, self._raises, self._lends = by_value, raises, lends
         self.decoder = Decoder(self.export, real_class, keeps_identity=not by_value)
-        self._recipes: dict[int, tuple[object, Recipe]] = {}
+        self._recipes: dict[int, tuple[object, recipes.Once]] = {}
 
     def leaf(
         self, atom: Atom, form: str, like: Aval | None = None, writeable: bool = True
-    ) -> Callable[[Delivery], Any]:
+    ) -> Recipe:
         aval, position = like or atom.aval, len(self.atoms)
         self.atoms.append(atom)
         self.boxes.append(Boxed(form, aval.dtype, len(aval.shape), writeable))
-        return lambda delivery: delivery.values[position]
+        return partial(recipes.leaf, position)
 
-    def export(self, value: object) -> Callable[[Delivery], Any]:
+    def export(self, value: object) -> Recipe:
         if isinstance(value, Found):
             return value.recipe
         value = known(adopt(value))
@@ -136,32 +92,16 @@ class Exporter:
         if isinstance(value, types.CellType) and id(value) not in self._recipes:
             return locator(value) or self._cell(value)
         if id(value) not in self._recipes:
-            self._recipes[id(value)] = (value, _cyclic)
-            recipe, key = self._export(value), id(value)
-
-            def once(delivery: Delivery) -> object:
-                if key not in delivery.made:
-                    delivery.made[key] = recipe(delivery)
-                return delivery.made[key]
-
-            self._recipes[key] = (value, once)
-        elif self._recipes[id(value)][1] is _cyclic and isinstance(value, types.FunctionType):
-            return lambda delivery: self._recipes[id(value)][1](delivery)  # through a cell
-        elif self._recipes[id(value)][1] is _cyclic:
+            self._recipes[id(value)] = (value, once := recipes.Once())
+            once.recipe = self._export(value)
+        once = self._recipes[id(value)][1]
+        if once.recipe is None and not isinstance(value, types.FunctionType | types.CellType):
             escapes.needs_identity(value, _CYCLIC)
-        return self._recipes[id(value)][1]
+        return once
 
     def _cell(self, cell: types.CellType) -> Recipe:
-        """It is made before its contents, as a function may refer to itself."""
-
-        def recipe(delivery: Delivery) -> object:
-            if id(cell) not in delivery.made:
-                delivery.made[id(cell)] = new = types.CellType()
-                objects.set_slot(new, 0, contents(delivery))
-            return delivery.made[id(cell)]
-
-        self._recipes[id(cell)] = (cell, recipe)
-        contents = self.export(objects.slots(cell)[0])
+        self._recipes[id(cell)] = (cell, recipe := recipes.Cell())
+        recipe.recipe = self.export(objects.slots(cell)[0])
         return recipe
 
     def _export(self, value: object) -> Recipe:
@@ -174,9 +114,9 @@ class Exporter:
             return self._jax(value)
         if isinstance(value, Union):
             tag, options = self.export(value._tag), [self.export(each) for each in value._options]
-            return lambda delivery: options[tag(delivery)](delivery)
+            return partial(recipes.one_of, tag, options)
         if value is FOREIGN:
-            return lambda delivery: delivery.caught
+            return recipes.caught
         if isinstance(value, Remote) and value._reference.handle is not None:
             return self.leaf(value._reference.handle, "reference")
         if isinstance(value, Storage):
@@ -184,7 +124,7 @@ class Exporter:
         if isinstance(value, Str):
             return self._in_memory(CharKind() if isinstance(value, Char) else StrKind(), value)
         if isinstance(value, Wide):
-            value = Deferred((from_limbs, value.low < 0, *value.limbs))
+            value = Deferred((plain.from_limbs, value.low < 0, *value.limbs))
         if objects.is_on_heap(value):
             return self._in_memory(Ref(key_of(value)), value)
         if isinstance(value, Collection):
@@ -197,19 +137,17 @@ class Exporter:
         if isinstance(value, tuple | Deferred):
             items = [self.export(item) for item in walk.children(value)]
             if isinstance(value, Deferred):
-                return lambda d: items[0](d)(*(item(d) for item in items[1:]))
+                return partial(recipes.called, items[0], items[1:])
             cls = tuple if type(value) is Shape else real_class(type(value))
-            return lambda d: tuple.__new__(cls, [item(d) for item in items])
+            return partial(recipes.tuple_of, cls, items)
         if isinstance(value, RandomSource) and value.position is not None:
-            position = value.position
-            return lambda delivery: delivery.outside[position]
+            return partial(recipes.passed, value.position)
         if objects.is_mutable(value) and not isinstance(value, Cursor):
             found = None if self._by_value else locator(value)
             if isinstance(value, BaseException):
                 return found or self._exception(value)
             return found or self._fresh(value)
-        original = self.constant(value)
-        return lambda _: original
+        return partial(recipes.constant, self.constant(value))
 
     def _jax(self, value: JaxValue) -> Recipe:
         data = value.data
@@ -217,19 +155,12 @@ class Exporter:
         recipe = self.leaf(array.handle(), "array", writeable=array.writeable is True)
         if value.key_dtype is None:
             return recipe
-        impl = value.key_dtype._impl
-        return lambda delivery: jax.random.wrap_key_data(np.array(recipe(delivery)), impl=impl)
+        return _through(partial(as_keys, value.key_dtype), recipe)
 
     def _exception(self, error: BaseException) -> Recipe:
         slots = objects.slots(error)
         cls, contents = real_class(type(error)), self._fresh(slots)
-
-        def recipe(delivery: Delivery) -> BaseException:
-            found = contents(delivery)
-            objects.set_slots(result := cls.__new__(cls, *found[len(error.args)]), found)
-            return result
-
-        return recipe
+        return partial(recipes.exception, cls, len(error.args), contents)
 
     def constant(self, value: object) -> object:
         value = original_of(value)
@@ -246,44 +177,41 @@ class Exporter:
             )
         return value
 
-    def _fresh(self, value: object) -> Callable[[Delivery], Any]:
+    def _fresh(self, value: object) -> Recipe:
         if isinstance(value, lists.GrowableList):
-            items: Any = self._export(value.storage)
-            return (lambda d: value.pythons(items(d))) if isinstance(value, PackedList) else items
+            items = self._export(value.storage)
+            if isinstance(value, PackedList):
+                return _through(partial(plain.packed, value.typecode), items)
+            return items
         contents = self.contents(value)
         is_list = isinstance(value, list) and not objects.is_container_subclass(type(value))
         cls = list if is_list else real_class(type(value))
-        like = objects.blank(value, cls)
-        if isinstance(like, collections.defaultdict):
-            like.default_factory = original_of(like.default_factory)
+        return partial(recipes.new_object, maker_like(value, cls), contents)
 
-        return lambda delivery: walk.with_items(like, contents(delivery))
-
-    def contents(self, node: object) -> _Contents:
+    def contents(self, node: object) -> recipes.Contents:
         if isinstance(node, objects.Stateful):
-            items: Any = self._export(node.storage)  # type: ignore[attr-defined]
-            return lambda delivery: dict(enumerate(items(delivery)))
+            items = self._export(node.storage)  # type: ignore[attr-defined]
+            return partial(recipes.by_position, items)
         pairs = [(self.export(key), self.export(item)) for key, item in objects.slots(node).items()]
-        return lambda delivery: {key(delivery): item(delivery) for key, item in pairs}
+        return partial(recipes.slots, pairs)
 
-    def _in_memory(self, kind: Kind, value: object) -> Callable[[Delivery], Any]:
+    def _in_memory(self, kind: Kind, value: object) -> Recipe:
         """For a record, a string, or the storage of a list."""
         atoms, read = kind.atoms(value), self.decoder.reader(kind)
         parts = [
             self.leaf(a, "raw") if is_handle(a) else self.leaf(cast(Scalar(a), INT).atom, "python")
             for a in atoms
         ]
-
-        def recipe(delivery: Delivery) -> object:
-            row = [part(delivery) for part in parts]
-            if isinstance(kind, Ref):
-                row = [word_at(row[0], Descriptor.DATA)]
-            return filled(read(row, delivery), delivery)
-
-        return recipe
+        if isinstance(kind, Ref):
+            parts = [partial(recipes.record_address, parts[0])]
+        return partial(recipes.in_memory, read, parts)
 
     def message(self, label: str, recipe: Recipe) -> Message:
         return Message(label, self.boxes, recipe)
+
+
+def _through(function: Callable[[Any], object], recipe: Recipe) -> Recipe:
+    return partial(recipes.called, partial(recipes.constant, function), [recipe])
 
 
 def deferred(value: Any, lends: bool) -> object:
@@ -298,27 +226,19 @@ def deferred(value: Any, lends: bool) -> object:
         return _PLAIN
     if isinstance(value, types.FunctionType) and is_local(value):
         start = (value.__code__, remote.constant(value.__globals__.real), value.__name__)  # type: ignore[attr-defined]
-        plain = Deferred((types.FunctionType, *start, value.__defaults__, value.__closure__))
+        bare = Deferred((types.FunctionType, *start, value.__defaults__, value.__closure__))
         is_bare = not value.__kwdefaults__ and not vars(value)
         return (
-            plain if is_bare else Deferred((_completed, plain, value.__kwdefaults__, vars(value)))
+            bare
+            if is_bare
+            else Deferred((plain.completed, bare, value.__kwdefaults__, vars(value)))
         )
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         if objects.is_mutable(value.__self__) or walk.holds_staged(value.__self__):
             return Deferred((getattr, value.__self__, value.__name__))
-    if isinstance(value, functools.partial) and not isinstance(value, Routed):
-        return Deferred((_partial, value.func, value.args, value.keywords))
+    if isinstance(value, partial) and not isinstance(value, Routed):
+        return Deferred((plain.partial, value.func, value.args, value.keywords))
     return value
-
-
-def _completed(function: Any, defaults: dict[str, object], attributes: dict[str, object]) -> object:
-    function.__kwdefaults__ = defaults
-    vars(function).update(attributes)
-    return function
-
-
-def _partial(function: Any, args: Sequence[object], keywords: Mapping[str, object]) -> object:
-    return functools.partial(function, *args, **keywords)
 
 
 def real_class(cls: type) -> Any:
@@ -330,10 +250,6 @@ def real_class(cls: type) -> Any:
                 "define the class at module level",
             )
     return original_of(cls)
-
-
-def _cyclic(_: object) -> NoReturn:
-    refuse(_CYCLIC)
 
 
 def changes() -> Iterator[tuple[Copy, dict[Hashable, object] | None]]:
@@ -363,7 +279,7 @@ def is_lenders(node: object) -> bool:
     return current().policy.role.has_own_cells and isinstance(node, types.CellType)
 
 
-def updates(exporter: Exporter, is_error: bool = False) -> list[Callable[[Delivery], None]]:
+def updates(exporter: Exporter, is_error: bool = False) -> list[Recipe]:
     """The changes that have been made so far to the caller's objects."""
     found = [state(Imports).write_back(exporter.decoder)] if state(Imports).groups else []
     for copy, changed in changes():
@@ -373,30 +289,9 @@ def updates(exporter: Exporter, is_error: bool = False) -> list[Callable[[Delive
         if storage is not None and isinstance(item := storage.item, Number):
             vector = exporter.export(storage.columns[0].narrow(0, 0, storage.length))
             cls = PYTHON_TYPES[item.dtype] if item.python else item.dtype.type
-            found.append(functools.partial(_renumber, copy.locate, cls, vector))
+            found.append(partial(recipes.renumber, copy.locate, cls, vector))
         elif changed is None:
-            found.append(functools.partial(_replace, copy.locate, exporter.contents(copy.value)))
+            found.append(partial(recipes.replace, copy.locate, exporter.contents(copy.value)))
         else:
-            found.append(functools.partial(_assign, copy.locate, exporter.export(changed)))
+            found.append(partial(recipes.assign, copy.locate, exporter.export(changed)))
     return found
-
-
-def _assign(locate: Recipe, changed: _Contents, delivery: Delivery) -> None:
-    for key, value in changed(delivery).items():
-        if value is not objects.UNBOUND or not isinstance(locate(delivery), dict):
-            objects.set_slot(locate(delivery), key, value)
-
-
-def _replace(locate: Recipe, contents: _Contents, delivery: Delivery) -> None:
-    target, items = locate(delivery), contents(delivery)
-    if (before := delivery.outside.before.get(id(target))) is not None:  # type: ignore[attr-defined]
-        return change(target, before, items.values())
-    objects.set_slots(target, items)
-
-
-def _renumber(
-    locate: Recipe, cls: type, vector: Callable[[Delivery], Any], delivery: Delivery
-) -> None:
-    target: Any = locate(delivery)
-    before = delivery.outside.before.get(id(target), target)  # type: ignore[attr-defined]
-    change_numbers(target, before, Numbers(cls, vector(delivery)))

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery import plain, recipes
+from malt.delivery.messages import Message
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, literal
 from malt.runtime import forms
@@ -19,7 +21,7 @@ from malt.runtime.forms import Form, Leaf, Node
 from malt.runtime.native.layout import Boxed
 from malt.runtime.native.tables import Box
 from malt.signature import objects
-from malt.tracing.boundary.exporting import Exporter, Found, Message, changes, deferred, real_class
+from malt.tracing.boundary.exporting import Exporter, Found, changes, deferred, real_class
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
@@ -58,7 +60,7 @@ class Former:
         self._is_optional = False
 
     def message(self, label: str, form: Form) -> Message:
-        return Message(label, self._exporter.boxes, _no_recipe, form)
+        return Message(label, self._exporter.boxes, recipes.unused, form)
 
     def _leaf(self, atom: Atom, form: str, writeable: bool = True) -> Leaf:
         self._exporter.leaf(atom, form, writeable=writeable)
@@ -116,7 +118,7 @@ class Former:
         if isinstance(value, types.CellType):
             contents = objects.slots(value)[0]
             return forms.call(
-                _cell if _may_be_unbound(contents) else types.CellType, self.form(contents)
+                plain.cell if _may_be_unbound(contents) else types.CellType, self.form(contents)
             )
         if isinstance(value, np.ndarray):
             value = nests.constant(value)
@@ -204,21 +206,13 @@ def _may_be_unbound(value: object) -> bool:
     return any(each is objects.UNBOUND for each in options)
 
 
-def _cell(contents: object) -> types.CellType:
-    return types.CellType() if contents is objects.UNBOUND else types.CellType(contents)
-
-
 def _original(copy: Copy) -> Form:
     is_passed = type(copy.origin) is int
     return Node(Box.OUTSIDE, value=copy.origin) if is_passed else forms.constant(copy.origin)
 
 
 def _tuple(cls: type, *items: Form) -> Form:
-    plain = Node(Box.TUPLE, items)
+    node = Node(Box.TUPLE, items)
     if cls in (tuple, Shape):
-        return plain
-    return forms.call(tuple.__new__, forms.constant(real_class(cls)), plain)
-
-
-def _no_recipe(_: object) -> object:
-    raise AssertionError("a message with a form is delivered")
+        return node
+    return forms.call(tuple.__new__, forms.constant(real_class(cls)), node)

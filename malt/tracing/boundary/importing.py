@@ -7,6 +7,7 @@ the call ends. Their addresses go into an array of the caller's, by which it kno
 from __future__ import annotations
 
 import collections
+import functools
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery import recipes
+from malt.delivery.messages import Recipe
 from malt.ir import primitives as p
 from malt.ir.builder import Block
 from malt.ir.types import RECORD, Handle, literal, scalar
@@ -21,13 +24,11 @@ from malt.ir.walk import keep_quiet
 from malt.signature import objects
 from malt.signature.columns import CONTAINERS, MAPPINGS, Column, Description, Option
 from malt.tracing.boundary import purity
-from malt.tracing.boundary.changes import change
-from malt.tracing.boundary.decoding import Decoder, filled
+from malt.tracing.boundary.decoding import Decoder
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, state, trusted
 from malt.tracing.core.scalar import PYTHON_DTYPES, Scalar, Size, atom_of, maximum, python_value
 from malt.tracing.values import escapes, heap
-from malt.tracing.values.copies import Delivery
 from malt.tracing.values.lists import List
 from malt.tracing.values.references import Heap, handle_of, key_of
 from malt.tracing.values.strings import Char, Str
@@ -123,7 +124,7 @@ class Imports:
             (column,) = group.records.storage.columns
             builder.emit(p.stash, [keeper, column.buffer, literal(2)], owner=1)
 
-    def write_back(self, decoder: Decoder) -> Callable[[Delivery], None]:
+    def write_back(self, decoder: Decoder) -> Recipe:
         """What makes the caller's objects known to a delivery, and gives them their changes."""
         heap_state = state(Heap)
         written = [
@@ -131,23 +132,7 @@ class Imports:
             for number, group in enumerate(self.groups)
             if any(_is_part_of(key, group.key) for key in heap_state.written)
         ]
-
-        def update(delivery: Delivery) -> None:
-            bulk = delivery.outside.bulk  # type: ignore[attr-defined]
-            groups, (seconds, nanoseconds) = bulk.groups, bulk.started.tolist()
-            bulk.seconds_of_work = (
-                time.clock_gettime(time.CLOCK_MONOTONIC) - seconds - nanoseconds / 1e9
-            )
-            for group in groups:
-                delivery.records.update(zip(group.addresses.tolist(), group.members))
-            for number, read in written:
-                group = groups[number]
-                after = [read(address, delivery) for address in group.addresses.tolist()]
-                filled(None, delivery)
-                for triple in zip(group.members, group.before, after):
-                    change(*triple)
-
-        return update
+        return functools.partial(recipes.write_back, written)
 
 
 def _is_part_of(key: object, whole: Hashable) -> bool:

@@ -5,16 +5,17 @@ Such an exception stays with the host. Compiled code asks there which of its cla
 
 from __future__ import annotations
 
-import ctypes
+import functools
 from collections.abc import Sequence
 
-from malt.errors import CompileError
+from malt.delivery import host
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.tracing.boundary import messages
 from malt.tracing.core import nests
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import Size, python_value
+from malt.tracing.values.copies import original_of
 from malt.tracing.values.exceptions import FOREIGN
 
 _OF_COMPUTATIONS = (
@@ -45,13 +46,7 @@ def poll() -> None:
 
 def first_to_take(clauses: Sequence[tuple[type[BaseException], ...]]) -> Size:
     """0 if the host's exception is just Ctrl-C; else the number from 1 of a clause, or one more."""
-
-    def find(error: BaseException, address: int, copy: object) -> None:
-        is_malts = isinstance(error, CompileError)
-        takes = [isinstance(error, each) and not is_malts for each in clauses]
-        takes.insert(0, type(error) is KeyboardInterrupt)
-        ctypes.c_int64.from_address(address).value = [*takes, True].index(True)
-
+    find = functools.partial(host.store_clause, [tuple(map(original_of, x)) for x in clauses])
     answer, trace = nests.allocate([1], INT), current()
     catchers, trace.catchers = trace.catchers, ()
     messages.send("except", find, FOREIGN, answer.address(), answer, fills=1)

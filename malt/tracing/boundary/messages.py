@@ -5,8 +5,11 @@ The code hands over atoms. A message holds the recipe that makes Python values o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
+from malt.delivery import recipes
+from malt.delivery.messages import Recipe
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.operations import Op
@@ -27,7 +30,6 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.values import walk
-from malt.tracing.values.copies import Delivery, Recipe
 from malt.tracing.values.exceptions import FOREIGN, Foreign
 from malt.tracing.values.references import handle_of
 from malt.tracing.values.remote import Remote
@@ -60,7 +62,7 @@ def send(label: str, action: Callable[..., object], *values: object, fills: int 
         )
     exporter = Exporter(by_value=True)
     args = exporter.export(values)
-    message = exporter.message(label, lambda delivery: action(*args(delivery)))
+    message = exporter.message(label, functools.partial(recipes.applied, action, args))
     writes = tuple(range(len(exporter.atoms) - fills, len(exporter.atoms)))
     held = still_in_use() if current().policy.calls_python and not current().is_captured else []
     message.boxes += [UNUSED] * len(held)
@@ -97,13 +99,7 @@ def to_host(op: Op, atoms: Sequence[Atom], **params: object) -> None:
 def exit_if(condition: Atom, label: str, exporter: Exporter, recipe: Recipe) -> None:
     """End the call if the condition holds, after changing the caller's objects as the code did."""
     changes = updates(exporter, is_error=label != "return")
-
-    def finish(delivery: Delivery) -> object:
-        for update in changes:
-            update(delivery)
-        return recipe(delivery)
-
-    message = exporter.message(label, finish)
+    message = exporter.message(label, functools.partial(recipes.after, changes, recipe))
     current().builder.emit(p.exit_, [condition, *exporter.atoms], message=message)
 
 

@@ -22,7 +22,7 @@ from malt.ir import primitives as p
 from malt.ir.jax_api import equation
 from malt.rewriter.operators import Operators
 from malt.runtime.native.layout import SHARE
-from malt.signature import exposed, objects
+from malt.signature import entanglement, exposed, objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
 from malt.signature.source import Source
@@ -33,9 +33,8 @@ from malt.signature.structure import (
     KeyObject,
     MutableStructure,
     Structure,
-    can_be_hosted,
 )
-from malt.tracing.boundary import entanglement, purity
+from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.namespaces import Globals, LibraryModule, Module, stand_in
@@ -103,7 +102,7 @@ class Outside:
     def capture(self, source: Source) -> Any:
         key = (id(source.holder), source.name)
         if key not in self._captured:
-            root = Argument(f"{source.name}@{id(source.holder)}", source.read())
+            root = Argument(source.label, source.read())
             with current().builder.at(current().builder.root):
                 structure, self._captured[key] = self._enter(root, captured=True)
             self.sources.append((source, structure))
@@ -125,11 +124,7 @@ class Outside:
 
     def is_entangled(self) -> bool:
         """Whether the interpreter could reach one of the objects that the code has copies of."""
-        pairs = zip(self.parameters.leaves, self.flattener.leaves)
-        references = [value for leaf, value in pairs if leaf.structure[0] == "reference"]
-        own = (x for x in self.flattener.objects if can_be_hosted(x))
-        copied = {*map(id, own), *self.flattener.objects.bulk.places}
-        return bool(copied) and entanglement.leads_to(references, copied)
+        return entanglement.is_entangled(self.parameters.leaves, self.flattener)
 
     def share_arrays(self) -> None:
         """Allow for the interpreter's using any array from outside, whenever the code calls it."""
@@ -360,7 +355,7 @@ class Outside:
     def _expect_changes(self) -> None:
         """A number that the code itself assigns would have it compiled again on the next call."""
         assigned = {
-            (f"{name}@{id(copy.value.real)}", 0)
+            (Source(copy.value.real, str(name)).label, 0)
             for copy in state(Copies).values()
             if isinstance(copy.value, Globals)
             for name in copy.value.keys() - copy.before.keys()

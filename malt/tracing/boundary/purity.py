@@ -20,7 +20,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from malt.rewriter.driver import is_rewritten
+from malt.rewriter.outputs import is_rewritten
 from malt.tracing.boundary.pure_functions import PURE
 from malt.tracing.values.copies import Routed
 

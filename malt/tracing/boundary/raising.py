@@ -5,11 +5,14 @@ An exception goes to the innermost `try` that has a clause for it, or else ends 
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from malt.delivery import recipes
+from malt.delivery.messages import Recipe
 from malt.errors import CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.builder import OutOfScope
@@ -18,7 +21,6 @@ from malt.ir.types import literal
 from malt.limits import too_deep
 from malt.rewriter import operators
 from malt.runtime.handlers import is_from_handler
-from malt.runtime.tracebacks import add_callers, raise_at
 from malt.tracing.boundary import messages, plain_messages
 from malt.tracing.boundary.exporting import Exporter
 from malt.tracing.boundary.messages import Try
@@ -38,7 +40,6 @@ from malt.tracing.core.context import (
 from malt.tracing.core.scalar import Scalar, apply, as_scalar, known, nonzero
 from malt.tracing.core.staged import MARKER
 from malt.tracing.values import lists, walk
-from malt.tracing.values.copies import Delivery
 from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight, Wording, link_context
 from malt.tracing.values.mixed import Mixed, converted
 from malt.tracing.values.text import Text, text
@@ -101,15 +102,7 @@ def _end_unless(
         return plain_messages.raise_if(is_wrong, kind.__name__, detail, location)
     exporter = Exporter()
     args = exporter.export(values)
-
-    def recipe(delivery: Delivery) -> None:
-        wording, every = template.format(*args(delivery)), [*delivery.callers, *lines.lines]
-        place = every[-1] if every else location
-        if kind is CompileError:
-            cause, _, hint = wording.partition("\n")
-            raise_at(CompileError(cause, hint, place), every)
-        raise_at(kind(f"{wording} ({place})" if place else wording), every)
-
+    recipe = functools.partial(recipes.failed_check, kind, template, args, lines.lines, location)
     messages.exit_if(is_wrong, kind.__name__, exporter, recipe)
 
 
@@ -197,18 +190,8 @@ def _end_with(
         detail = error.args[0] if len(error.args) == 1 else error.args or ""
         return plain_messages.raise_if(always, label, detail, location)
     exporter = Exporter(raises=True)
-    made: Callable[[Delivery], Any] = exporter.export((error, callers.numbered(lines)))
-    numbering = state(Numbering)
-
-    def recipe(delivery: Delivery) -> None:
-        raised, origin = made(delivery)
-        if error is FOREIGN:
-            add_callers(raised, delivery.callers)
-            raise raised
-        every = [*delivery.callers, *(line for n in origin for line in list(numbering)[n].lines)]
-        note = f"raised by compiled code at {every[-1] if every else location}"
-        if note not in getattr(raised, "__notes__", ()):
-            raised.add_note(note)
-        raise_at(raised, every)
-
+    recipe: Recipe = recipes.passed_on
+    if error is not FOREIGN:
+        made = exporter.export((error, callers.numbered(lines)))
+        recipe = functools.partial(recipes.raised, made, state(Numbering).lines, location)
     messages.exit_if(always, label, exporter, recipe)

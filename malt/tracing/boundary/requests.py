@@ -9,28 +9,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from malt.delivery import host, recipes
+from malt.delivery.messages import Message
+from malt.delivery.requests import ANYTHING, Request
 from malt.errors import CompileError, Location
 from malt.ir import primitives as p
-from malt.ir.dtypes import BOOL, DTYPES, INT
+from malt.ir.dtypes import BOOL, INT
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import RECORD, Atom, Aval, Handle, as_var, scalar
 from malt.ir.walk import has_answer
 from malt.runtime import inputs
 from malt.runtime.forms import Node
 from malt.runtime.inputs import Expected
-from malt.runtime.native import tables
 from malt.runtime.native.tables import Box, Input
-from malt.runtime.tracebacks import add_callers
-from malt.signature.columns import CODE, NUMBERS
+from malt.signature.columns import CODE
 from malt.tracing.boundary import messages, raising
-from malt.tracing.boundary.exporting import Exporter, Message
+from malt.tracing.boundary.exporting import Exporter
 from malt.tracing.boundary.forming import Former, NoForm
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import callers, nests
@@ -52,9 +52,8 @@ from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.strings import Str
 from malt.tracing.values.terms import Terms
 
-ANYTHING, TEXT = Expected(Input.REFERENCE), Expected(Input.TEXT, str)
+TEXT = Expected(Input.TEXT, str)
 BOOLEAN, INTEGER, FLOAT = map(inputs.number, (bool, int, float))
-_NOTICED, _MOST_SEEN = 8, 3
 _TOO_WIDE = "the interpreter has given an integer that does not fit in 64 bits"
 _UNEXPECTED = (
     "the interpreter has given a value of an unexpected type\ndo this outside the function"
@@ -73,10 +72,21 @@ class Requests:
     """Those of them that did so only in a dry trace, for want of types."""
     is_dry: bool = False
     """Whether the code that is being traced will be thrown away."""
+    cheap: dict[Request, list[JaxprEqn]] = field(default_factory=dict)
+    """Those that are mere operators, each with the equations of its block."""
+
+    def settle(self) -> None:
+        """At the end of a trace."""
+        calls: dict[int, int] = {}
+        for request, neighbours in self.cheap.items():
+            if id(neighbours) not in calls:
+                calls[id(neighbours)] = sum(map(has_answer, neighbours))
+            most = (1 + _OPERATIONS_PER_CALL) * calls[id(neighbours)] + 10
+            request.is_slower = len(neighbours) < most
 
 
 class Attribute(str):
-    """For `Manner.learns`. An attribute is expected to be alike wherever a file reads it."""
+    """For `Manner.learns`. An attribute is expected to be alike wherever a module reads it."""
 
 
 @dataclass(frozen=True)
@@ -100,77 +110,6 @@ class Manner:
     """Whether it is a part of the function that is compiled apart."""
     learns: Hashable = None
     """Tells it from the others of its instruction, if its results are to be noticed."""
-
-
-@dataclass(eq=False)
-class Request:
-    """What a call into the interpreter needs at run time."""
-
-    manner: Manner
-    answers: Sequence[Expected]
-    lines: tuple[Location, ...]
-    counter: Any
-    seen: list[Expected] | None
-    """Where the kinds of its results are noted."""
-    neighbours: list[JaxprEqn]
-    workshop: Any
-
-    @property
-    def watches(self) -> bool:
-        return self.manner.watches
-
-    @property
-    def is_avoidable(self) -> bool:
-        """Whether compiled code would do this itself, if it knew the types."""
-        return self.manner.is_operator and self.manner.why is not None
-
-    @property
-    def notices(self) -> int:
-        return 0 if self.seen is None else _NOTICED
-
-    def tell(self, event: int, value: Any) -> None:
-        place = self.lines[-1] if self.lines else None
-        if event == tables.Message.RAISED:
-            add_callers(value, self.lines)
-        elif event == tables.Message.STALE:
-            name = "a closure variable" if value == "cell_contents" else f"`{value}`"
-            raise CompileError(
-                f"this call into the interpreter has changed {name}, which the function uses",
-                "change it in the compiled function itself, or outside its call",
-                place,
-            )
-        elif event == tables.Message.GAVE and self.seen is not None:
-            if (kind := answer_like(value)) not in self.seen and len(self.seen) < _MOST_SEEN:
-                self.seen.append(kind)
-        elif place is not None and self._is_slower() and not self.workshop.has_warned:
-            self.workshop.has_warned = True
-            text = (
-                f"this line has called into the interpreter {value:,} times, which makes the "
-                "compiled function slower than plain Python; convert the library's objects to "
-                "arrays and numbers before the loop"
-            )
-            warnings.warn_explicit(text, RuntimeWarning, place.filename, place.line)
-
-    def _is_slower(self) -> bool:
-        calls = sum(map(has_answer, self.neighbours))
-        is_cheap = self.manner.is_operator
-        return is_cheap and len(self.neighbours) < (1 + _OPERATIONS_PER_CALL) * calls + 10
-
-
-def array(dtype: Any, rank: int, layout: str = "C", writeable: bool = True) -> Expected:
-    shape = (None,) * rank
-    return Expected(Input.ARRAY, np.dtype(dtype), shape=shape, layout=layout, writeable=writeable)
-
-
-def answer_like(value: Any) -> Expected:
-    """That which takes this value, and others of its type."""
-    if type(value) in NUMBERS:
-        return inputs.number(type(value))
-    if type(value) is np.ndarray and value.dtype in DTYPES and value.ndim:
-        flags = value.flags
-        layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "any"
-        return array(value.dtype, value.ndim, layout, flags.writeable)
-    return inputs.fixed(None) if value is None else ANYTHING
 
 
 def _avals(answer: Expected) -> list[Aval]:
@@ -249,7 +188,7 @@ def ask(
     if manner.why or manner.runs_the_program:
         state(Terms).compare()
         if trace.error_modes:
-            function, args = _with_modes, (trace.error_modes, function, *args)
+            function, args = host.with_modes, (trace.error_modes, function, *args)
     atoms, message = _message(function, args, kwargs or {}, manner)
     message.request = request = _request(manner)
     avals = [scalar(BOOL), scalar(INT), *(a for each in request.answers for a in _avals(each))]
@@ -260,7 +199,7 @@ def ask(
         p.send, atoms, avals, message=message, writes=tuple(arrays)
     )
     nests.when(Scalar(has_raised), lambda: raising.raise_later(FOREIGN, callers.Lines()))
-    return _result(request, tag, iter(results))
+    return _result(request, manner, tag, iter(results))
 
 
 def caught() -> Any:
@@ -306,39 +245,41 @@ def _message(
     except NoForm:
         exporter = Exporter(manner.by_value, raises=not manner.shows_text, lends=True)
         parts = exporter.export((function, tuple(args), dict(kwargs)))
-        return exporter.atoms, exporter.message("python", lambda d: _applied(*parts(d)))
-
-
-def _with_modes(
-    modes: Any, function: Callable[..., object], /, *args: object, **kwargs: object
-) -> object:
-    with np.errstate(**dict(modes)):
-        return function(*args, **kwargs)
-
-
-def _applied(function: Callable[..., object], args: Any, kwargs: Any) -> object:
-    return function(*args, **kwargs)
+        recipe = functools.partial(recipes.applied, host.call, parts)
+        return exporter.atoms, exporter.message("python", recipe)
 
 
 def _request(manner: Manner) -> Request:
     trace, location = current(), user_location()
-    workshop, answers, seen = trace.policy.workshop, [*manner.answers], None
+    workshop, answers = trace.policy.workshop, [*manner.answers]
+    site: Hashable = None
     if manner.learns is not None and (frame := next(user_frames(), None)):
-        is_attribute = isinstance(manner.learns, Attribute)
-        site = frame.f_code.co_filename if is_attribute else (frame.f_code, frame.f_lasti)
-        seen = workshop.seen.setdefault((site, manner.learns), [])
+        if isinstance(manner.learns, Attribute):
+            site = (frame.f_globals["__name__"], str(manner.learns))
+        else:
+            site = ((frame.f_code, frame.f_lasti), manner.learns)
         if trace.policy.role.has_learned:
-            answers, seen = [*answers, *(x for x in seen if x != ANYTHING)], None
-    counter = workshop.tally.counter(str(location)) if manner.why and location else None
-    lines, eqns = callers.lines_here().lines, trace.builder.block.eqns
-    return Request(manner, [*answers, ANYTHING], lines, counter, seen, eqns, workshop)
+            answers += [each for each in workshop.seen.get(site, ()) if each != ANYTHING]
+            site = None
+    request = Request(
+        [*answers, ANYTHING],
+        callers.lines_here().lines,
+        workshop,
+        location if manner.why else None,
+        site,
+        manner.watches,
+        is_avoidable=manner.is_operator and manner.why is not None,
+    )
+    if manner.is_operator:
+        state(Requests).cheap[request] = trace.builder.block.eqns
+    return request
 
 
-def _result(request: Request, tag: Atom, atoms: Iterator[Atom]) -> object:
+def _result(request: Request, manner: Manner, tag: Atom, atoms: Iterator[Atom]) -> object:
     trace = current()
     options = [_stand_in(each, atoms) for each in request.answers]
     trace.builder.facts.limit(as_var(tag), 0, len(options) - 1)
-    if request.manner.is_exact:
+    if manner.is_exact:
         is_integer = request.answers[0] == INTEGER and len(options) == 2
         problem = (TooWide, _TOO_WIDE) if is_integer else (CompileError, _UNEXPECTED)
         options.pop()

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery.requests import array_answer
 from malt.ir import dtypes
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
-from malt.tracing.boundary import purity, requests
+from malt.tracing.boundary import purity
 from malt.tracing.boundary.requests import FLOAT, Manner, ask
 from malt.tracing.core.array import Array
 from malt.tracing.core.scalar import dtype_of, is_number
@@ -60,7 +61,7 @@ def _doubles(rank: int | None) -> Shape:
     if rank is None:
         return None
     layouts = ("C", "any", "F") if rank > 1 else ("C", "any")
-    return [requests.array(np.float64, rank, each) for each in layouts] if rank else REAL[1:]
+    return [array_answer(np.float64, rank, each) for each in layouts] if rank else REAL[1:]
 
 
 def _solver(shape: Shape, count: int) -> _Rule:

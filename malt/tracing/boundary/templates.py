@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery.plain import call_method
 from malt.ir.dtypes import FLOAT, INT
 from malt.runtime.embedded.digits import MOST_DECIMALS
 from malt.tracing.core import nests
@@ -22,7 +23,7 @@ from malt.tracing.core.scalar import Scalar, cast, known
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue, adopt
-from malt.tracing.values.text import Text, call_method
+from malt.tracing.values.text import Text
 from malt.tracing.values.union import Union
 
 _SPEC = re.compile(r"(?:(.)?([<>=^]))?([-+ ])?(0)?(\d+)?([,_])?(?:\.(\d+))?([bdoxXefg%])?", re.S)

@@ -11,8 +11,9 @@ import functools
 import types
 from collections.abc import Callable, Hashable, ItemsView, KeysView, Sized, ValuesView
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from malt.delivery.workshop import Later, Loop, Remake, Role
 from malt.ir.jax_api import JaxprEqn, region
 from malt.ir.types import is_literal
 from malt.ir.walk import equations, has_answer, regions, trip_counts
@@ -36,7 +37,6 @@ from malt.tracing.core.context import (
     user_frames,
     user_location,
 )
-from malt.tracing.core.policy import Role
 from malt.tracing.core.scalar import Condition, maximum
 from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import walk
@@ -52,14 +52,6 @@ _MOST_PEELED = 300
 """A loop of more equations leaves the learning to its inner loops."""
 
 
-class Later(NamedTuple):
-    """An iterator that is to be made again, as `function(*args, **dict(keywords))`."""
-
-    function: Any
-    args: tuple[object, ...]
-    keywords: tuple[tuple[str, object], ...] = ()
-
-
 class _Recipes(dict[int, tuple[object, Later, Snapshot]]):
     """By its identity, each iterator with how it was made, and its state then."""
 
@@ -70,8 +62,7 @@ def note_iterator(iterator: object, function: object, args: Any, kwargs: Any) ->
         state(_Recipes)[id(iterator)] = iterator, later, Snapshot(iterator)
 
 
-def method(owner: object, name: str) -> object:
-    """For a `Later`."""
+def _method(owner: object, name: str) -> object:
     return current().control.call(current().control.call(getattr, owner, name))
 
 
@@ -91,7 +82,7 @@ def _portable(items: object, held: Snapshot) -> object:
     if isinstance(items, Generator) and not items._is_used and not held.is_old(items):
         source, *functions = items.parts
         how = (*functions, items.unpack, items.nested, items.is_comprehension)
-        return Later(_generator, (_portable(source, held), *how))
+        return Later(Remake.GENERATOR, (_portable(source, held), *how))
     if isinstance(items, Stream | Cursor) and not isinstance(items, Deferred):
         raise _Unfit
     return items
@@ -106,13 +97,15 @@ def _generator(*parts: Any) -> Generator:
 def _made(items: object) -> object:
     if not isinstance(items, Later):
         return items
-    return current().control.call(items.function, *map(_made, items.args), **dict(items.keywords))
+    function = MAKERS[items.function] if isinstance(items.function, Remake) else items.function
+    return current().control.call(function, *map(_made, items.args), **dict(items.keywords))
 
 
 @dataclass(frozen=True)
 class _Form(objects.Stateless):
     """A kind of loop. Its functions take what the loop runs over, and then its other parts."""
 
+    name: Loop
     whole: Callable[..., object]
     first: Callable[..., tuple[Condition, object]] | None = None
     """Makes one trip. Gives whether there are more, and what those run over."""
@@ -135,7 +128,7 @@ def _first_of_for(items: object, body: Any, until: Thunk | None) -> tuple[Condit
     if isinstance(made, Remote):
         made = rest = current().control.interpreter.call(iter, [made], {})
     elif not isinstance(made, list) and (source := iteration.indexed(made)) is not None:
-        made, rest = Indexed(source.length, source.item, source), Later(_rest_of, (items,))
+        made, rest = Indexed(source.length, source.item, source), Later(Remake.REST, (items,))
     else:
         raise _Unfit
     has_begun: Condition = False
@@ -170,7 +163,16 @@ def _consume(items: object, function: Callable[[object], object]) -> object:
     return current().control.call_here(function, items)
 
 
-FOR, WHILE, CONSUMER = _Form(_for, _first_of_for), _Form(_while, _first_of_while), _Form(_consume)
+FOR = _Form(Loop.FOR, _for, _first_of_for)
+WHILE = _Form(Loop.WHILE, _while, _first_of_while)
+CONSUMER = _Form(Loop.CONSUMER, _consume)
+_FORMS = {form.name: form for form in (FOR, WHILE, CONSUMER)}
+MAKERS: dict[Remake, Callable[..., object]] = {
+    Remake.GENERATOR: _generator,
+    Remake.REST: _rest_of,
+    Remake.METHOD: _method,
+}
+"""The library adds its own."""
 
 
 def run(form: _Form, code: Hashable, items: object, *parts: object) -> Any:
@@ -303,12 +305,12 @@ def _lend(form: _Form, code: Hashable, loan: Loan, has_learned: bool) -> object:
     )
     compiled = trace.policy.workshop.compiled(code, user_location(), role)
     manner = Manner(runs_the_program=True)
-    return loan.lend(lambda values: ask(compiled, (_start, form, code, values), manner=manner))
+    return loan.lend(lambda values: ask(compiled, (form.name, code, values), manner=manner))
 
 
-def _start(form: _Form, code: Hashable, values: tuple[object, ...]) -> object:
+def start(name: Loop, code: Hashable, values: tuple[object, ...]) -> object:
     """The function that is compiled apart."""
-    items, parts = values[0], values[1:]
+    form, items, parts = _FORMS[name], values[0], values[1:]
     here = functools.partial(_whole, form, items, parts)
     if current().policy.role.has_learned or not current().policy.copies_data:
         return here()

@@ -49,7 +49,7 @@ from malt.tracing.core.policy import Policy
 from malt.tracing.core.protocols import JaxBridge, Library
 from malt.tracing.core.scalar import Scalar
 from malt.tracing.core.work import Inlined, Shared, Work
-from malt.tracing.values import escapes, hosting, walk
+from malt.tracing.values import escapes, hash_order, hosting, walk
 from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.containers import OUTSIDE
 from malt.tracing.values.escapes import Frozen
@@ -84,6 +84,8 @@ class Traced:
     """Those that call into the interpreter."""
     effects: list[Location]
     """Those of them that may change something outside the process, such as a file."""
+    tie_to_process: str | None
+    """Why another process would trace it otherwise, if there is a reason."""
 
 
 def trace_function(
@@ -280,6 +282,7 @@ def _trace(
         insides.settle()
         apart.settle()
     lending.settle()
+    state(Requests).settle()
     if refusal := requests.refusal():
         raise refusal
     jaxpr = link(trace.builder.root.finish([]), trace.state(Functions).bodies)
@@ -295,6 +298,7 @@ def _trace(
         outside.generators,
         [each for each in lines if each not in state(Requests).guessed] or lines,
         list(state(Requests).effects),
+        state(hash_order.Tie).reason,
     )
 
 

@@ -14,9 +14,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from malt.signature import objects
-from malt.signature.objects import UNBOUND
+from malt.signature.objects import UNBOUND, namespace_of
 from malt.signature.source import Source
-from malt.tracing.boundary.classes import namespace_of
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.core.context import TraceAgain, current, fail, natively, refuse, state
 from malt.tracing.core.staged import Staged

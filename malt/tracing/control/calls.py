@@ -19,11 +19,13 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery.workshop import Remake
 from malt.rewriter import driver as rewriter
+from malt.rewriter.outputs import is_rewritten
 from malt.signature import objects
+from malt.signature.objects import is_synthesised
 from malt.signature.source import Source
 from malt.tracing.boundary import purity, requests
-from malt.tracing.boundary.classes import is_synthesised
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import (
     apart,
@@ -53,7 +55,7 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import containers, heap, hosting, remote, walk
+from malt.tracing.values import containers, hash_order, heap, hosting, remote, walk
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.lists import GrowableList, List
@@ -113,10 +115,12 @@ def _makes_a_list(function: object) -> bool:
 
 
 def call_here(function: Any, /, *args: object, **kwargs: object) -> Any:
+    if not isinstance(function, types.FunctionType) or not objects.is_user_function(function):
+        hash_order.note_call(function, args, kwargs)
     if isinstance(function, Staged):
         result = function(*args, **kwargs)  # type: ignore[operator]
         if (method := interpreter.method_of(function)) and method[1] in _VIEWS and not args:
-            apart.note_iterator(result, apart.method, method, {})
+            apart.note_iterator(result, Remake.METHOD, method, {})
         return result
     if (maker := current().library.cursor_maker(function)) is None:
         return _call(function, args, kwargs)
@@ -407,7 +411,7 @@ def _with_routed_factories(
 def traced_version(function: types.FunctionType, convert: bool) -> types.FunctionType:
     """The function as it runs in this trace: on copies of its globals, closure and defaults."""
     trace, code = current(), function.__code__
-    if rewriter.is_rewritten(code):
+    if is_rewritten(code):
         return function
     outside = state(Outside)
     is_real = not isinstance(function.__globals__, UserGlobals)

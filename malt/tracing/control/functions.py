@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from malt.delivery.messages import CallSite
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -24,7 +25,6 @@ from malt.ir.types import Atom, literal, scalar
 from malt.limits import recursion_limit
 from malt.signature import objects
 from malt.tracing.boundary import interruptions, raising
-from malt.tracing.boundary.exporting import CallSite
 from malt.tracing.boundary.messages import Try
 from malt.tracing.boundary.raising import Raised
 from malt.tracing.control import origins, trying

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from malt.delivery.callbacks import Callback, end_all
 from malt.errors import CompileError
 from malt.signature import objects
 from malt.tracing.boundary import insides, purity, requests
@@ -17,7 +18,7 @@ from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.control import lending
 from malt.tracing.control.branches import branch
 from malt.tracing.control.iteration import Stream
-from malt.tracing.control.lending import Callback, Loan
+from malt.tracing.control.lending import Loan
 from malt.tracing.core.context import (
     current,
     natively,
@@ -31,7 +32,6 @@ from malt.tracing.values.copies import Routed, original_of
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.remote import Remote, Spread
-from malt.tracing.values.terms import Term
 from malt.tracing.values.union import Union
 
 
@@ -200,13 +200,8 @@ def _with_callbacks(
         return ask(function, positional, named, replace(manner, watches=watches))
 
     return loan.lend(
-        use, lambda lent: ask(_end_all, (lent, remote.constant(term), remote.constant(error)))
+        use, lambda lent: ask(end_all, (lent, remote.constant(term), remote.constant(error)))
     )
-
-
-def _end_all(callbacks: Sequence[Callback], term: Term, error: Exception) -> None:
-    for each in callbacks:
-        each.end(term, error)
 
 
 def _code_of(function: Any) -> Hashable:

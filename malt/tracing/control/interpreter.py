@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from malt.delivery import host
 from malt.errors import CompileError
 from malt.ir.types import Atom
 from malt.runtime import inputs
@@ -54,7 +54,6 @@ _ANSWERS: dict[object, Expected] = {
     **dict.fromkeys([str, repr, format, ascii, str.format], TEXT),
 }
 """The functions whose result has one type, whatever they are given."""
-_END = object()
 _TAKING_ALL = {
     *"extend join update writelines writerow writerows".split(),
     *"`pandas.DataFrame` `pandas.Series` `collections.Counter` `collections.deque`".split(),
@@ -113,17 +112,13 @@ def operate(name: str, *operands: object) -> Any:
 
 def _update_array(function: Any, array: Array, other: object, manner: Manner) -> object:
     """NumPy may leave it to the other operand, such as a sparse matrix, to make a new object."""
-    manner = replace(manner, answers=[inputs.fixed(_END)], learns=None)
-    result = hand_over(_unless_same, (function, array, other), {}, manner, Reading.CONTAINERS)
+    manner = replace(manner, answers=[inputs.fixed(host.END)], learns=None)
+    result = hand_over(host.unless_same, (function, array, other), {}, manner, Reading.CONTAINERS)
     if isinstance(other, Remote) and other._reference.cls is not None:
-        return split_unions(lambda each: array if each is _END else each, result)
+        return split_unions(lambda each: array if each is host.END else each, result)
     message = "this operand makes a new object instead of changing the array\nwrite `x = x + y`"
-    check(split_unions(lambda each: each is _END, result), CompileError, message)
+    check(split_unions(lambda each: each is host.END, result), CompileError, message)
     return array
-
-
-def _unless_same(function: Any, array: np.ndarray, other: object) -> object:
-    return _END if (result := function(array, other)) is array else result
 
 
 def _by_own_code(name: str, owner: object, /, *args: object, **kwargs: object) -> Any:
@@ -175,24 +170,14 @@ def _as_part_of_a_call(method: Remote) -> None:
     """Looking a method up is not counted apart from its call."""
     eqn = current().builder.definitions[method._reference.handle]  # type: ignore[index]
     request = eqn.params["message"].request
-    request.counter, request.seen = None, None
-    request.manner = replace(request.manner, is_operator=False)
+    request.site, request.is_avoidable, request.is_counted = None, False, False
+    state(Requests).cheap.pop(request, None)
 
 
 def unpacked(value: Remote, count: int) -> tuple[object, ...]:
-    items = ask(_exactly, (value, count), manner=Manner(_why(value), is_operator=True))
+    items = ask(host.exactly, (value, count), manner=Manner(_why(value), is_operator=True))
     manners = (Manner(is_operator=True, learns=("item", n)) for n in range(count))
     return tuple(ask(operator.getitem, (items, n), manner=each) for n, each in enumerate(manners))
-
-
-@functools.cache
-def _unpacker(count: int) -> Callable[[object], tuple[object, ...]]:
-    names = "".join(f"item{n}, " for n in range(count))
-    return eval(f"lambda value: [({names}) for ({names}) in [value]][0]")  # for Python's errors
-
-
-def _exactly(value: Any, count: int) -> tuple[object, ...]:
-    return value if type(value) is tuple and len(value) == count else _unpacker(count)(value)
 
 
 def call(
@@ -250,10 +235,10 @@ def call(
     elif is_users(function):
         function, args, reading = operator.call, (function, *args), Reading.NOTHING
     if name.startswith("`traceback.") and state(Handled) and state(Handled)[-1]:
-        function, args = _while_handling, (state(Handled)[-1][0], function, *args)
+        function, args = host.while_handling, (state(Handled)[-1][0], function, *args)
     if any(isinstance(each, Spread) for each in (*args, *kwargs.values())):
         stars = tuple(isinstance(each, Spread) for each in args)
-        function, args = _spreading, (function, stars, *args)
+        function, args = host.spreading, (function, stars, *args)
     args = [_all_items(each) if is_eager or name in _TAKING_ALL else each for each in args]
     return results.as_shape(hand_over(function, args, kwargs, manner, reading), shape)
 
@@ -287,13 +272,7 @@ def call_method(
     manner = Manner(why or _why(*args), is_operator=why is None, learns="call")
     method = Deferred((getattr, args[0], name))
     reading = Reading.NOTHING if name == "shuffle" else Reading.CONTAINERS
-    return hand_over(
-        lambda method, _, *rest, **named: method(*rest, **named),
-        (method, *args),
-        kwargs,
-        manner,
-        reading,
-    )
+    return hand_over(host.call_bound, (method, *args), kwargs, manner, reading)
 
 
 def show(
@@ -322,11 +301,11 @@ def iterator_of(items: Remote) -> Remote:
 
 
 def next_step(iterator: Remote) -> Step:
-    manner = Manner(_why(iterator), [inputs.fixed(_END)], is_operator=True, learns="next")
+    manner = Manner(_why(iterator), [inputs.fixed(host.END)], is_operator=True, learns="next")
     insides.note_possible_change()
     return split_unions(
-        lambda item: (False, NOTHING, None) if item is _END else (True, item, None),
-        ask(next, (iterator, _END), manner=manner),
+        lambda item: (False, NOTHING, None) if item is host.END else (True, item, None),
+        ask(next, (iterator, host.END), manner=manner),
     )
 
 
@@ -342,58 +321,20 @@ def tick(iterator: Remote, unless: Callable[[], object] | None = None) -> None:
 def enter(manager: Remote) -> object:
     lending.flush()
     insides.note_possible_change()
-    return ask(_enter, [manager], manner=Manner(_why(manager), watches=True))
-
-
-def _enter(manager: object) -> object:
-    if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
-        name = type(manager).__name__
-        raise TypeError(f"'{name}' object does not support the context manager protocol")
-    return type(manager).__enter__(manager)  # type: ignore[attr-defined]
+    return ask(host.enter, [manager], manner=Manner(_why(manager), watches=True))
 
 
 def leave(manager: Remote, error: object) -> Condition:
     """Gives whether the manager has dealt with the exception."""
     lending.flush()
     manner = Manner(_why(manager), [BOOLEAN], is_exact=True, watches=True, shows_text=False)
-    return ask(_leave, (manager, error), manner=manner)
-
-
-def _leave(manager: Any, error: BaseException | None) -> bool:
-    details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
-    return bool(type(manager).__exit__(manager, *details)) and error is not None
+    return ask(host.leave, (manager, error), manner=manner)
 
 
 def throw(error: Remote, *cause: object) -> NoReturn:
-    ask(_throw, [error, *cause])
+    ask(host.throw, [error, *cause])
     check(False, AssertionError, "the interpreter has not raised")
     raise Unreachable
-
-
-def _throw(error: BaseException, *cause: BaseException | None) -> NoReturn:
-    if cause:
-        raise error from cause[0]
-    raise error
-
-
-def _while_handling(error: BaseException, function: Any, /, *args: Any, **kwargs: Any) -> object:
-    traceback = error.__traceback__
-    try:
-        raise error
-    except BaseException:
-        error.__traceback__ = traceback
-        return function(*args, **kwargs)
-
-
-def _spreading(function: Any, stars: Sequence[bool], /, *args: Any, **kwargs: Any) -> object:
-    """The keywords that stand for `**items` start with those stars."""
-    positional = [
-        x for each, is_starred in zip(args, stars) for x in (each if is_starred else [each])
-    ]
-    named: dict[str, object] = {}
-    for key, value in kwargs.items():
-        named = dict(**named, **(value if key.startswith("**") else {key: value}))
-    return function(*positional, **named)
 
 
 class Interpreter:

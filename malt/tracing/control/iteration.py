@@ -47,7 +47,7 @@ from malt.tracing.core.scalar import (
     static,
 )
 from malt.tracing.core.staged import Composite, Deferred, Staged
-from malt.tracing.values import walk
+from malt.tracing.values import hash_order, walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies
@@ -419,6 +419,8 @@ def length_of(items: Sized | Union) -> Size:
 
 def fitted(value: object, pattern: Pattern) -> object:
     """A value to be unpacked. The number of targets stands in for a run-time length."""
+    if isinstance(pattern, tuple):
+        hash_order.note_use(value)
     if not isinstance(pattern, tuple) or "*" in pattern:
         return value
     if isinstance(value, Union):
@@ -461,6 +463,7 @@ def for_each(
     eager: bool = True,
 ) -> None:
     """Run `body` on each item, and stop after one that makes `until()` true."""
+    hash_order.note_use(items)
     items, until = behind(adopt(items)), None if until is _never else until
     code = code or getattr(body.parts[0] if isinstance(body, Emit) else body, "__code__", None)
     if isinstance(items, Union):

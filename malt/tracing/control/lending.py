@@ -14,6 +14,9 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from malt.delivery import host
+from malt.delivery.callbacks import Term
+from malt.delivery.requests import ANYTHING
 from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.builder import Block
@@ -22,14 +25,13 @@ from malt.ir.jax_api import JaxprEqn, region
 from malt.ir.jumps import Jump
 from malt.ir.types import RECORD, literal
 from malt.ir.walk import equations, has_answer
-from malt.rewriter.driver import is_rewritten
 from malt.runtime import inputs
 from malt.runtime.inputs import Expected
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary.exporting import changes, is_lenders
 from malt.tracing.boundary.messages import Try
-from malt.tracing.boundary.requests import ANYTHING, TEXT, Manner, Requests, ask
+from malt.tracing.boundary.requests import TEXT, Manner, Requests, ask
 from malt.tracing.control import trying
 from malt.tracing.control.branches import RESULT, kind_before, trace_path
 from malt.tracing.control.iteration import Emit, Stream
@@ -48,7 +50,7 @@ from malt.tracing.values.remote import Reference, Remote
 from malt.tracing.values.snapshot import Slot, Snapshot, referents
 from malt.tracing.values.storage import StorageKind
 from malt.tracing.values.strings import is_string_kind
-from malt.tracing.values.terms import Term, Terms
+from malt.tracing.values.terms import Terms
 
 _AS_THEY_ARE = Manner(by_value=False)
 _MARKS = (None, UNBOUND, NOTHING)
@@ -73,7 +75,7 @@ def flush(everything: bool = False) -> None:
             if everything or (is_plain and done.values.get((copy.name, key), done) is not value):
                 _note_assigned({(copy.name, key)})
                 done.values[copy.name, key] = value
-                ask(_set_slot, (copy.value, key, value), manner=_AS_THEY_ARE)
+                ask(host.set_slot, (copy.value, key, value), manner=_AS_THEY_ARE)
     if everything:  # what is lent may assign them too
         done.block = None
 
@@ -96,19 +98,6 @@ def _note_assigned(slots: set[Hashable]) -> None:
 def settle() -> None:
     if state(_Flushed).has_grown:
         raise TraceAgain
-
-
-def _set_slot(node: object, key: Hashable, value: object) -> None:
-    if value is not UNBOUND or not isinstance(node, dict):
-        objects.set_slot(node, key, value)
-
-
-def _slot_of(node: Any, key: Any) -> object:
-    if isinstance(node, type):
-        return vars(node).get(key, UNBOUND)
-    if objects.is_record(type(node)):
-        return getattr(node, key, UNBOUND)
-    return (node if isinstance(node, dict) else objects.slots(node)).get(key, UNBOUND)
 
 
 class _GivenAway(list[object]):
@@ -271,7 +260,7 @@ class Loan:
             if after is not None:
                 after(values)
             for number, (node, slot, manner) in enumerate(zip(nodes, self._slots, answers), 1):
-                found = ask(_slot_of, (item(bundle, number), slot[1]), manner=manner)
+                found = ask(host.slot_of, (item(bundle, number), slot[1]), manner=manner)
                 objects.set_slot(node, slot[1], found)
 
         is_unwatched = not current().catchers and not current().policy.role.is_watched_on_error
@@ -291,7 +280,7 @@ def _unavoidable(eqns: list[JaxprEqn]) -> set[Location | None]:
     """The lines that would call the interpreter whatever the types."""
     sends = filter(has_answer, equations(region([], eqns, [])))
     found = (each.params["message"].request for each in sends)
-    return {x.lines[-1] for x in found if x.lines and x.manner.why and not x.is_avoidable}
+    return {x.lines[-1] for x in found if x.lines and x.place and not x.is_avoidable}
 
 
 def item(values: Remote, position: int) -> Remote:
@@ -335,52 +324,3 @@ def _answers(kind: Kind) -> Manner:
 
 def _number(kind: Number) -> Expected:
     return inputs.number(PYTHON_TYPES[kind.dtype] if kind.python else kind.dtype.type)
-
-
-class Callback(functools.partial[object]):
-    """What a library is given in place of a function of the user's. It runs as machine code."""
-
-    __wrapped__: Callable[..., object]
-
-    @classmethod
-    def of(cls, compiled: Callable[..., object], function: Callable[..., object]) -> Callback:
-        callback = cls(compiled, function)
-        callback.__wrapped__, callback.__doc__ = function, function.__doc__
-        return callback
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self.args[0], name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self.args[0])
-
-    def __eq__(self, other: object) -> bool:
-        """Compiled code makes one of its own functions anew each time that it hands it out."""
-        own, theirs = self.args[0], other.args[0] if type(other) is Callback else other
-        is_own = type(own) is types.FunctionType and is_rewritten(own.__code__)
-        return (
-            own.__code__ is getattr(theirs, "__code__", None) and self._is_like(theirs)
-            if is_own
-            else bool(own == theirs)
-        )
-
-    def _is_like(self, other: Any) -> bool:
-        contents = (map(objects.slots, each.__closure__ or ()) for each in (self.args[0], other))
-        return all(map(objects.same_slots, *contents))
-
-    def __hash__(self) -> int:
-        return hash(getattr(self.args[0], "__code__", None))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ((self.args[0],), 0)
-
-    def end(self, term: Term, error: Exception) -> None:
-        """The library may have kept it. A later call must not see variables as they once were."""
-        if term.has_ended:
-            failing = functools.partial(_fail, error)
-            vars(functools.partial)["__setstate__"](self, (failing, self.args, {}, vars(self)))
-
-
-def _fail(error: Exception, *args: object, **kwargs: object) -> None:
-    raise error

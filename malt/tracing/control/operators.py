@@ -40,7 +40,7 @@ from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, current, natively, refuse, state, trusted
 from malt.tracing.core.scalar import Scalar, Size, known, select
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import containers, walk
+from malt.tracing.values import containers, hash_order, walk
 from malt.tracing.values.constant_tables import table_of
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.cursors import Cursor
@@ -182,6 +182,7 @@ class TracingOperators(Operators):
     fitted = staticmethod(iteration.fitted)
 
     def call_starred(self, function: Callable[..., object], args: Iterable[object]) -> object:
+        hash_order.note_use(args)
         if isinstance(args, iteration.Stream | Cursor) and function is zip:
             args = iteration.collect(args)
         if function is zip and isinstance(args, GrowableList):
@@ -358,6 +359,7 @@ class TracingOperators(Operators):
         return calls.call(list, comprehended(items))
 
     def spread(self, items: Iterable[object]) -> Any:
+        hash_order.note_use(items)
         if isinstance(items, Remote):
             return calls.call(list, items)
         is_open = isinstance(

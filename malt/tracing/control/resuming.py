@@ -29,7 +29,7 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Numeric
-from malt.tracing.values import walk
+from malt.tracing.values import hash_order, walk
 from malt.tracing.values.basic_kinds import NOTHING
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
@@ -55,6 +55,7 @@ def ended() -> Step:
 
 def cursor_of(items: Any) -> Any:
     """`iter(items)`, as a cursor or a union of those."""
+    hash_order.note_use(items)
     items = iteration.behind(adopt(items))
     if isinstance(items, Cursor):
         return items

@@ -14,7 +14,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.rewriter.operators import COMPARISONS
 from malt.signature import objects
-from malt.tracing.boundary.classes import is_synthesised
+from malt.signature.objects import is_synthesised
 from malt.tracing.control.branches import branch
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, natively, refuse

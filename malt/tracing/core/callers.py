@@ -35,9 +35,16 @@ Numbered = tuple[Any, Any]
 class Numbering(dict[Lines, int]):
     """Of the lines that have had to travel as numbers."""
 
+    def __init__(self) -> None:
+        self.lines: list[tuple[Location, ...]] = []
+        """By their numbers."""
+
 
 def number_of(lines: Lines) -> int:
-    return state(Numbering).setdefault(lines, len(state(Numbering)))
+    if lines not in (numbering := state(Numbering)):
+        numbering[lines] = len(numbering)
+        numbering.lines.append(lines.lines)
+    return numbering[lines]
 
 
 def numbered(lines: Lines | Numbered) -> Numbered:

@@ -2,51 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
+from malt.delivery.workshop import Role, Workshop
 from malt.errors import Location
-from malt.ir.types import Aval
-from malt.runtime.inputs import Expected
-from malt.runtime.tally import Tally
 from malt.signature import objects
-from malt.signature.assumptions import LeafName
+from malt.signature.assumptions import Leaf, LeafName
 from malt.signature.structure import Columns
 
+if TYPE_CHECKING:
+    from malt.ir.types import Aval
+
 _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
-
-
-@dataclass(frozen=True)
-class Role:
-    """What the code that lends a loop knows, and the part that runs it may count on."""
-
-    is_a_loop: bool = False
-    has_learned: bool = False
-    """Whether the part expects the results that the interpreter has given so far."""
-    has_own_cells: bool = False
-    """Whether the variables that it assigns are the lender's, which no other code can read."""
-    is_watched_on_error: bool = False
-    """Whether those may be read after it has raised."""
-
-
-CALLBACK = Role()
-
-
-class Workshop:
-    """What a function shares with the parts of it that are compiled apart."""
-
-    def __init__(self, tally: Tally | None = None) -> None:
-        self.tally = tally or Tally()
-        self.seen: dict[Hashable, list[Expected]] = {}
-        """For each call into the interpreter, the kinds of its first results."""
-        self.has_warned = False
-
-    def compiled(self, code: Hashable, place: Location | None, role: Role = CALLBACK) -> Any:
-        """What calls its first argument, compiled, with the others. None if nothing is to run."""
-
-    def dispatcher(self, place: Location | None) -> Any:
-        """The same for an object that may not be code of the user's, and is then just called."""
 
 
 @dataclass
@@ -122,6 +91,16 @@ class Policy:
         if len(value) > _LONGEST_SETTING:
             return captured and len(seen) == 1
         return len(seen) <= _MOST_SETTINGS
+
+    def recall(self, leaves: Iterable[Leaf]) -> None:
+        """Learn from a stored version what tracing it would have taught."""
+        for leaf in leaves:
+            if leaf.structure[0] == "text" and not leaf.is_passed:
+                self._texts.setdefault(leaf.name, set()).add(str(leaf.value))
+            elif leaf.structure[0] == "number":
+                self.is_steady(leaf.name, leaf.value)
+            for axis, size in enumerate(leaf.shape):
+                self.is_steady((leaf.name, axis, len(leaf.shape)), size)
 
     def let_vary(self, leaves: set[LeafName]) -> bool:
         """Gives whether that is new for one of them."""

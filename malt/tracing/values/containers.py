@@ -11,6 +11,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
+from malt.delivery.readers import PlainForm
 from malt.signature import objects
 from malt.tracing.core.context import NeedsValue, current, refuse, state, user_frames
 from malt.tracing.core.scalar import Condition, Size
@@ -32,9 +33,14 @@ class Collection(Staged, objects.Stateful):
         """Its items, as something that `zip` can index."""
         self._unsupported("`zip` of")
 
+    @classmethod
+    def plain_form(cls) -> PlainForm:
+        cls._unsupported("returning or printing")
+
     def exported(self) -> tuple[object, ...]:
         """A function and its arguments, which make Python's own container."""
-        return self._unsupported("returning or printing")
+        function, first, names = self.plain_form()
+        return function, *first, *(getattr(self, name) for name in names)
 
     def as_list(self) -> object:
         """What NumPy sees, if this is a sequence."""
@@ -55,9 +61,10 @@ class Collection(Staged, objects.Stateful):
             raise AttributeError(name)
         self._unsupported(f"`{name}` of")
 
-    def _unsupported(self, action: str) -> NoReturn:
+    @classmethod
+    def _unsupported(cls, action: str) -> NoReturn:
         refuse(
-            f"{action} a `{self.python_type.__name__}` whose size is known only at run time "
+            f"{action} a `{cls.python_type.__name__}` whose size is known only at run time "
             "is not supported",
             "use a list or an array",
         )

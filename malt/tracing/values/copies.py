@@ -3,42 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from malt.errors import Location
+from malt.delivery import recipes
+from malt.delivery.messages import Recipe
 from malt.tracing.core.context import UserGlobals, current, state
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.remote import Remote
-
-
-@dataclass
-class Delivery:
-    """What a recipe works from, in one call."""
-
-    values: Sequence[Any]
-    outside: Sequence[object]
-    """The caller's mutable objects, in the order in which the arguments were flattened."""
-    made: dict[int, object]
-    caught: Any = None
-    """The last exception that the call has taken from the host."""
-    callers: Sequence[Location] = ()
-    """The lines that have called the function of the IR from which an error comes."""
-    array_at: Any = None
-    """Gives the array for the address of a handle, and a `Boxed`."""
-    object_at: Any = None
-    """Gives the object that an owner refers to."""
-    records: dict[int, object] = field(default_factory=dict)
-    """By its address, the object that has been made of each record."""
-    unfilled: list[Callable[[], object]] = field(default_factory=list)
-    """What gives those their contents."""
-    unhashed: list[Callable[[], object]] = field(default_factory=list)
-    """The same for dicts and sets."""
-
-
-Recipe = Callable[[Delivery], object]
-"""Makes a Python value when compiled code hands over its atoms."""
 
 
 @dataclass
@@ -54,8 +27,10 @@ class Copy:
         """It is the same in every trace."""
         return self.origin if type(self.origin) is int else (id(self.origin),)
 
-    def locate(self, delivery: Delivery) -> object:
-        return delivery.outside[self.origin] if type(self.origin) is int else self.origin
+    @property
+    def locate(self) -> Recipe:
+        is_passed = type(self.origin) is int
+        return functools.partial(recipes.passed if is_passed else recipes.constant, self.origin)
 
 
 class Copies(dict[int, Copy]):

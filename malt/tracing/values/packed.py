@@ -62,10 +62,6 @@ class PackedList(GrowableList):
         (result := cls.over(Storage(Packed(cls.dtype), 0, (column,)))).extend(items)
         return result
 
-    @classmethod
-    def pythons(cls, items: Iterable[Any] = ()) -> Any:
-        return array.array(cls.typecode, items) if cls.typecode else bytearray(items)
-
     @property
     def elements(self) -> Array:
         return self.storage.columns[0].narrow(0, 0, self.length)

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, Handle, scalar
 from malt.signature import objects
@@ -110,10 +108,6 @@ def acts_as_string(value: object) -> bool:
     """Also for a subclass, such as an enum, unless that has operators of its own."""
     is_own = any(objects.is_users_method(type(value), name) for name in _OPERATORS)
     return isinstance(value, str | Characters) and not is_own
-
-
-def decoded(codes: np.ndarray | bytes) -> str:
-    return str(bytes(codes), "utf-32-le", "surrogatepass")
 
 
 def is_string_kind(kind: Kind) -> bool:

@@ -2,17 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-
+from malt.delivery.callbacks import Term
 from malt.signature import objects
-
-
-@dataclass(eq=False)
-class Term:
-    nodes: list[tuple[object, dict[Hashable, object]]]
-    """The objects that were lent, each with its slots then."""
-    has_ended: bool
 
 
 class Terms(list[Term]):

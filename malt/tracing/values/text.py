@@ -12,7 +12,7 @@ from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, natively
 from malt.tracing.core.scalar import known
 from malt.tracing.core.staged import Deferred, Staged
-from malt.tracing.values import walk
+from malt.tracing.values import hash_order, walk
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split
@@ -29,12 +29,9 @@ class Text(Characters, Deferred):
         self.parts, self.home = parts, current().builder.block
 
 
-def call_method(owner: str, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
-    return getattr(owner, name)(*args, **kwargs)
-
-
 def text(function: Callable[..., str], *args: object) -> str | Characters:
     """The string that `function(*args)` gives with the arguments as they are now."""
+    hash_order.note_use(*walk.reachable(args))
     if not walk.holds_staged(args):
         return natively(function, *map(_shown, args))
     if any(isinstance(each, Remote) for each in walk.reachable(args)):  # which may change

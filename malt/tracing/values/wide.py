@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from malt.delivery.plain import from_limbs
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.types import Atom, Aval, scalar
@@ -91,11 +92,6 @@ class Wide(Operand, SelfDescribing):
 
     def kind_in(self, scope: Scope) -> Kind:
         return WideKind.between(self.low, self.high)
-
-
-def from_limbs(is_signed: bool, *limbs: int) -> int:
-    data = np.array(limbs, "<u8").tobytes()
-    return int.from_bytes(data, "little", signed=is_signed)
 
 
 def of_limbs(is_negative: bool, limbs: Sequence[Any]) -> int | Wide:

@@ -193,7 +193,7 @@ def test_only_true_calls_are_reported():
         return scipy.optimize.brentq(gap, 0, limit)
 
     compiled = check(f, (3.0,))
-    assert [each.line for each in compiled._variants.latest.python_lines] == [
+    assert [each.line for each in compiled._variants.latest.facts.python_lines] == [
         f.__code__.co_firstlineno + 1
     ]
 

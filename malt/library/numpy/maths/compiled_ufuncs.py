@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from malt.delivery import holders
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, INT
 from malt.ir.types import literal
@@ -28,29 +28,11 @@ SLOPES: dict[np.ufunc, Sequence[Callable[..., Any] | None]] = {}
 """By each operand, if there is one: a function of the result and the operands."""
 
 
-class _Ufunc(ctypes.Structure):
-    """The start of NumPy's `PyUFuncObject`."""
-
-    _fields_ = (
-        ("head", ctypes.c_char * object.__basicsize__),
-        ("counts", ctypes.c_int * 4),
-        ("functions", ctypes.POINTER(ctypes.c_int64)),
-        ("data", ctypes.POINTER(ctypes.c_int64)),
-    )
-
-
 @functools.cache
 def implementation(ufunc: np.ufunc) -> Implementation | None:
     if ufunc.signature or not purity.is_pure(ufunc) or not ufunc.types:
         return None
     return Implementation(lambda *values: _apply(ufunc, values))
-
-
-@functools.cache
-def _loop(ufunc: np.ufunc, number: int) -> dict[str, np.ndarray]:
-    """The addresses of a loop and of its data. They are an input, so the code can be cached."""
-    fields = _Ufunc.from_address(id(ufunc))
-    return {"loop": np.array([fields.functions[number], fields.data[number] if fields.data else 0])}
 
 
 def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Operand, ...]:
@@ -69,7 +51,7 @@ def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Oper
     arrays = [as_array(each, dtype) for each, dtype in zip(operands, dtypes)]
     shape = broadcast_shapes(*(each.sizes for each in arrays))
     arrays = [broadcast_to(each, shape) for each in arrays]
-    loop = state(Outside).capture(Source(_loop(ufunc, loops.index(dtypes)), "loop"))
+    loop = state(Outside).capture(Source(holders.loop(ufunc, loops.index(dtypes)), "loop"))
 
     def compute(*arrays: Array) -> list[Array]:
         order = memory_order(arrays)

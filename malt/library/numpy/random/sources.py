@@ -5,23 +5,23 @@ A draw is a side effect, so it may be in a loop but never in the body of `nests.
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from malt.delivery import seeding
+from malt.delivery.requests import array_answer
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, scalar
 from malt.library.core.coercion import Operand
 from malt.library.core.registry import F, implements
 from malt.signature import generators
-from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE
+from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE, TWISTER_BYTES
 from malt.signature.source import Source
-from malt.tracing.boundary import messages, requests
+from malt.tracing.boundary import messages
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.core import nests
@@ -36,7 +36,6 @@ Generator, RandomState = generators.CLASSES
 
 _PCG_WORDS = 7
 """The address of the state and a spare half of a draw; padding; and two 128-bit numbers."""
-_TWISTER_BYTES = 4 * 625
 
 
 def draw(source: RandomSource, name: str, dtype: np.dtype, *arguments: Operand) -> Scalar:
@@ -95,28 +94,8 @@ def _on_global_state(function: Callable[..., object]) -> Callable[..., object]:
     return bound
 
 
-def _seed_in_python(action: Callable[[int, Any], None], words: Array, seed: object) -> None:
-    def run(address: int, seed: object, _: np.ndarray) -> None:
-        action(address, seed)
-
-    messages.send("seed", run, words.address(), seed, words)  # the last keeps the memory alive
-
-
-def _start_pcg(address: int, seed: Any) -> None:
-    """Seed NumPy's default bit generator, and move it to memory that compiled code owns."""
-    bit_generator = np.random.PCG64(seed)
-    bitgen = generators.bitgen_of(bit_generator)
-    wrapper = address + 8 * BITGEN_WORDS
-    state = (wrapper + 16 + 15) & -16
-    ctypes.memmove(state, int(generators.words_at(int(bitgen[0]), 1)[0]), 32)
-    generators.words_at(address, BITGEN_WORDS + 2)[:] = [wrapper, *bitgen[1:], state, 0]
-
-
-def _start_twister(address: int, seed: Any) -> None:
-    legacy, state = RandomState(seed), address + 8 * LEGACY_WORDS
-    bitgen = generators.words_of(legacy)[:BITGEN_WORDS]
-    ctypes.memmove(state, int(bitgen[0]), _TWISTER_BYTES)
-    generators.words_at(address, BITGEN_WORDS)[:] = [state, *bitgen[1:]]
+def _seed_in_python(action: Callable[..., None], words: Array, seed: object) -> None:
+    messages.send("seed", action, words.address(), seed, words)
 
 
 def _require_plain_seed(seed: object) -> None:
@@ -126,7 +105,7 @@ def _require_plain_seed(seed: object) -> None:
 
 def _real(make: Callable[..., object], cls: type, seed: object) -> RandomSource:
     """One that the interpreter makes, as it is to use it too."""
-    manner = Manner(answers=[requests.array(INT, 1)], is_exact=True)
+    manner = Manner(answers=[array_answer(INT, 1)], is_exact=True)
     words = ask(generators.words_keeping, [Deferred((make, seed))], manner=manner)
     return RandomSource(cls, words, is_real=True)
 
@@ -135,7 +114,7 @@ def _real(make: Callable[..., object], cls: type, seed: object) -> RandomSource:
 def _pcg(seed: object = None) -> RandomSource:
     _require_plain_seed(seed)
     words = nests.allocate([BITGEN_WORDS + _PCG_WORDS], INT)
-    _seed_in_python(_start_pcg, words, seed)
+    _seed_in_python(seeding.start_pcg, words, seed)
     return RandomSource(np.random.PCG64, words)
 
 
@@ -164,25 +143,17 @@ def _default_rng(seed: object = None) -> RandomSource:
 def _random_state(seed: object = None) -> RandomSource:
     if hosting.is_hosted(RandomSource):
         return _real(RandomState, RandomState, seed)
-    source = RandomSource(
-        RandomState, nests.allocate([LEGACY_WORDS + _TWISTER_BYTES // 8 + 1], INT)
-    )
+    source = RandomSource(RandomState, nests.allocate([LEGACY_WORDS + TWISTER_BYTES // 8 + 1], INT))
     _seed(source, seed)
     return source
-
-
-def _reseed(address: int, seed: Any) -> None:
-    owner = ctypes.cast(address - generators.legacy_offset(), ctypes.py_object).value
-    if owner is np.random.mtrand._rand:
-        np.random.seed(seed)
-    else:
-        owner.seed(seed)
 
 
 @method("seed", of=(RandomState,))
 def _seed(source: RandomSource, /, seed: object = None) -> None:
     _require_plain_seed(seed)
     _use(source)
-    _seed_in_python(_reseed if source.is_shared else _start_twister, source.words, seed)
+    _seed_in_python(
+        seeding.reseed if source.is_shared else seeding.start_twister, source.words, seed
+    )
     for word in (HAS_SPARE, SPARE):
         source.words.store([word], 0)

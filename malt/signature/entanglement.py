@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import gc
 import types
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from malt.signature import objects
+from malt.signature.assumptions import Leaf
+from malt.signature.structure import Flattener, can_be_hosted
 
 _MOST_VISITS = 5000
 
 
-def leads_to(references: Iterable[object], copied: Container[int]) -> bool:
+def is_entangled(leaves: Sequence[Leaf], inputs: Flattener) -> bool:
+    pairs = zip(leaves, inputs.leaves)
+    references = [value for leaf, value in pairs if leaf.structure[0] == "reference"]
+    copied = {*map(id, filter(can_be_hosted, inputs.objects)), *inputs.objects.bulk.places}
+    return bool(copied) and _leads_to(references, copied)
+
+
+def _leads_to(references: Iterable[object], copied: Container[int]) -> bool:
     """It looks at the nearest objects first, and does not go into classes and modules."""
     pending = list(references)
     seen = set(map(id, pending))

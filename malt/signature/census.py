@@ -1,0 +1,381 @@
+"""Describes outside objects by their contents, so that another process can find their counterparts.
+
+Within a process, a guard compares by identity. A census stands in for that between processes. It
+numbers each object as it meets it, and hashes all of it that no guard would look at: a function's
+code but not its globals, and a class's methods but not its data. If two processes add the same
+things in the same order and get one digest, then objects with the same number correspond.
+
+Only what is listed here has a description. Anything else raises `Nameless`.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+import enum
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from malt.rewriter.outputs import nested_code
+from malt.signature import objects
+from malt.signature.structure import Constant, KeyObject
+
+_WRITTEN = (types.NoneType, bool, str, bytes, range, types.EllipsisType, types.NotImplementedType)
+"""Their `repr` tells all."""
+_BUILTIN_BASES = (int, float, complex, str, bytes, tuple, frozenset)
+_DESCRIPTORS = (
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.ClassMethodDescriptorType,
+)
+_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+VALUE_MODULES = frozenset("datetime decimal fractions operator pathlib re types typing".split())
+"""Their objects never change, and `__reduce__` gives all that there is to them."""
+_OF_JAX = frozenset("jax jaxlib optax flax equinox chex".split())
+"""They run while tracing, and so do the functions that they hold."""
+_UNREAD = frozenset(
+    "__dict__ __weakref__ __doc__ __firstlineno__ __slotnames__ __static_attributes__".split()
+)
+_RUN_UNSEEN = frozenset(
+    "__hash__ __repr__ __str__ __format__ __init_subclass__ __class_getitem__".split()
+)
+"""The methods that Python may call by itself while tracing, behind the gate's back."""
+
+
+class Nameless(Exception):
+    """Something that another process could not find again. The text says what."""
+
+
+def name_in_library(value: Any) -> tuple[str, str] | None:
+    """The module and the name by which it is imported, unless it is the user's."""
+    module = getattr(value, "__module__", None)
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    if type(value) is np.ufunc and module is None:
+        module = "numpy" if vars(np).get(value.__name__) is value else "scipy.special._ufuncs"
+    if type(module) is not str or type(name) is not str or not objects.is_library(module):
+        return None
+    for path in name, name.rpartition(".")[2]:
+        found = sys.modules.get(module)
+        for part in path.split("."):
+            found = getattr(found, part, None)
+        if found is value:
+            return module, path
+    return None
+
+
+def module_of(namespace: object) -> str | None:
+    """The name of the imported module whose dict this is."""
+    name = namespace.get("__name__") if type(namespace) is dict else None
+    is_found = type(name) is str and getattr(sys.modules.get(name), "__dict__", None) is namespace
+    return name if is_found else None
+
+
+def has_steady_hash(value: object) -> bool:
+    """Any other depends on an address, or on the seed of Python's hashes."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(has_steady_hash, value))
+    return isinstance(value, int | float | np.number) and not isinstance(value, enum.Enum)
+
+
+def has_unsteady_order(value: object) -> bool:
+    is_set = isinstance(value, set | frozenset) and len(value) > 1
+    return is_set and not all(map(has_steady_hash, value))  # type: ignore[call-overload]
+
+
+@functools.cache
+def _release(package: str) -> str:
+    """What tells one version of an imported library from another."""
+    namespace = vars(sys.modules[package])
+    if package == "malt" or package in sys.stdlib_module_names:  # which are in every key
+        return ""
+    if "__version__" in namespace or not namespace.get("__file__"):
+        return str(namespace.get("__version__"))
+    return hashlib.sha256(Path(namespace["__file__"]).read_bytes()).hexdigest()
+
+
+def _sorting_key(item: object) -> str:
+    if isinstance(item, tuple):
+        return ",".join(map(_sorting_key, item))
+    if isinstance(item, enum.Enum | type):
+        return str(item.name if isinstance(item, enum.Enum) else item.__qualname__)
+    return repr(item) if type(item) in (*_WRITTEN, int, float) else ""
+
+
+def _in_steady_order(items: Iterable[object]) -> list[object]:
+    found = list(items)
+    return found if all(map(has_steady_hash, found)) else sorted(found, key=_sorting_key)
+
+
+class Census:
+    def __init__(self, *given: object) -> None:
+        """Each process has its own of the `given` objects, and they need no description."""
+        self.objects = list(given)
+        self.numbers = {id(each): number for number, each in enumerate(given)}
+        self.codes: list[types.CodeType] = []
+        """All that it has met. Their files and lines are not in the digest."""
+        self._hash = hashlib.sha256()
+        self._described: set[tuple[int, bool]] = set()
+        self._packages: set[str] = set()
+
+    def fork(self) -> Census:
+        other = Census(*self.objects)
+        other.codes, other._hash = self.codes.copy(), self._hash.copy()
+        other._described, other._packages = self._described.copy(), self._packages.copy()
+        return other
+
+    def digest(self) -> bytes:
+        return self._hash.digest()
+
+    def say(self, *words: object) -> None:
+        """Add words whose `repr` is the same in every process."""
+        self._hash.update(ascii(words).encode())
+
+    def note(self, value: object) -> None:
+        """Add an object without its contents, which have guards of their own if they matter."""
+        if id(value) not in self.numbers:
+            self.numbers[id(value)] = len(self.objects)
+            self.objects.append(value)
+        self.say(self.numbers[id(value)])
+
+    def add_identity(self, value: object) -> None:
+        """Add what a guard compares by identity alone."""
+        if isinstance(value, np.ndarray) or objects.is_mutable(value):
+            self.note(value)
+            self.add(type(value))
+        else:
+            self.add(value)
+
+    def add(self, value: Any, runs: bool = False) -> None:
+        """If it `runs` unseen by the gate, so do the functions in it, and what they name counts."""
+        cls = type(value)
+        if cls in _WRITTEN:
+            self.say(value)
+        elif cls is tuple:
+            self._tuple(value, runs)
+        elif cls is int:
+            self.say("int", hex(value))
+        elif cls in (float, complex) or (issubclass(cls, np.generic) and cls is not np.object_):
+            self.say(cls.__name__, np.asarray(value).dtype, np.asarray(value).tobytes())
+        elif issubclass(cls, np.dtype):
+            self.say(value)
+        elif cls is frozenset:
+            self.add(("frozenset", *_in_steady_order(value)), runs)
+        elif cls is Constant:
+            self._constant(value.value)
+        elif cls is KeyObject:
+            self.add(("key", value.structure))
+        else:
+            self.note(value)
+            if (id(value), runs) not in self._described:
+                self._described.add((id(value), runs))
+                self._object(value, runs)
+
+    def _tuple(self, items: tuple[Any, ...], runs: bool) -> None:
+        """It may be a structure."""
+        tag = items[0] if items and type(items[0]) is str else None
+        if tag == "set" and len(items) == 3 and type(items[1]) is tuple:
+            items = (tag, *_in_steady_order(items[1]))  # their types are told with them
+        elif tag == "jax" and "jax" in sys.modules:
+            self._package("jax")
+        self.say("tuple", len(items))
+        for item in items:
+            self.add(item, runs)
+
+    def _constant(self, value: Any) -> None:
+        if type(value) is dict and "__builtins__" in value:  # a function's globals
+            self._globals(value)
+        else:
+            if type(value) is tuple:
+                self.note(value)
+            self.add(value)
+
+    def _package(self, module: str) -> None:
+        package = module.partition(".")[0]
+        if package not in self._packages and package in sys.modules:
+            self._packages.add(package)
+            self.say(package, _release(package))
+            if package in _OF_JAX:
+                self.say(sorted(sys.modules["jax"].config.values.items()))
+
+    def _globals(self, namespace: dict[str, Any]) -> None:
+        self.note(namespace)
+        self.say(name := str(namespace.get("__name__")))
+        if objects.is_library(name):
+            self._package(name)
+
+    def _object(self, value: Any, runs: bool) -> None:
+        cls = type(value)
+        if cls is types.CodeType:
+            self._code(value)
+        elif issubclass(cls, types.ModuleType):
+            self._globals(vars(value))
+        elif cls is types.FunctionType:
+            self._function(value, runs)
+        elif issubclass(cls, type):
+            self._class(value)
+        elif issubclass(cls, enum.Enum):
+            self.note(vars(value))
+            own = {name: each for name, each in vars(value).items() if name[0] != "_"}
+            self.add((cls, value._name_, value._value_, *own.items()), runs)
+        elif not objects.is_library(cls.__module__) or objects.is_mutable(value):
+            self._instance(value, runs)
+        elif (parts := _parts_of(value)) is not None:
+            self.add((cls.__name__, *parts), runs)
+            if cls.__module__.startswith("malt"):
+                self.note(vars(value))
+        elif name := (callable(value) and name_in_library(value)) or _name_of_singleton(value):
+            self.say(name)
+            self._package(name[0])
+        elif cls in _BOUND:
+            self.add((cls.__name__, value.__name__, getattr(value, "__func__", None)), runs)
+            (self.add if runs else self.add_identity)(value.__self__)
+        elif cls.__module__ in VALUE_MODULES and cls is not types.GeneratorType:
+            self.add(tuple(_reduced(value)), runs)
+        elif issubclass(cls, _BUILTIN_BASES) or cls is np.ndarray:
+            self._instance(value, runs)
+        elif objects.has_hidden_state(value) and not runs:  # only the interpreter looks into it
+            self.add(cls)
+        else:
+            raise Nameless(f"it uses an object of type `{cls.__name__}`")
+
+    def _instance(self, value: Any, runs: bool) -> None:
+        """With all its contents."""
+        self.add(cls := type(value))
+        base: Any = next((each for each in _BUILTIN_BASES if issubclass(cls, each)), None)
+        if cls is np.ndarray and not value.dtype.hasobject:
+            self.say(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
+        elif base is not None:
+            plain = base(value) if base is frozenset else base.__getnewargs__(value)
+            self.add((plain, *getattr(value, "__dict__", {}).items()), runs)
+        elif isinstance(value, set):
+            self.add(frozenset(value), runs)
+        elif objects.is_mutable(value) and not objects.own_behaviour(value):
+            self.add(tuple(objects.slots(value).items()), runs)
+        elif objects.has_hidden_state(value) and not runs:
+            return
+        else:
+            raise Nameless(f"it uses an object of type `{cls.__name__}`")
+
+    def _code(self, code: types.CodeType) -> None:
+        self.codes.append(code)
+        self.say(code.co_name, code.co_qualname, code.co_flags, code.co_code)
+        self.say(code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
+        self.say(code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
+        self.say(code.co_exceptiontable)
+        self.add(code.co_consts)
+
+    def _function(self, function: types.FunctionType, runs: bool) -> None:
+        code, module = function.__code__, str(function.__globals__.get("__name__"))
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        is_users = objects.is_user_function(function)
+        self._globals(function.__globals__)
+        if not is_users and (name := name_in_library(function)):
+            return self.say(name)
+        self.say(function.__name__, function.__qualname__)
+        self.say(len(function.__defaults__ or ()), *(function.__kwdefaults__ or ()))
+        self.add(code)
+        for holder in vars(function), *cells.values():
+            self.note(holder)
+        is_synthesised = objects.is_synthesised(function)
+        if is_users and not runs and not is_synthesised:
+            return self.add(cells.get("__class__"))
+        runs |= module.partition(".")[0] in _OF_JAX
+        self.add((function.__defaults__, function.__kwdefaults__, *cells.values()), runs)
+        if is_users:
+            self._named_by(function, runs)
+
+    def _named_by(self, function: types.FunctionType, runs: bool) -> None:
+        """The globals that it may read, and their like in the user's other modules."""
+        names = [name for code in nested_code(function.__code__) for name in code.co_names]
+        spaces = [function.__globals__]
+        for space in spaces:
+            for name in filter(space.__contains__, names):
+                self.add((name, value := space[name]), runs)
+                if type(value) is types.ModuleType and not objects.is_library(value.__name__):
+                    spaces += [] if any(vars(value) is x for x in spaces) else [vars(value)]
+
+    def _class(self, cls: type) -> None:
+        if (path := name_in_library(cls)) or cls.__flags__ & objects.IMMUTABLE_TYPE:
+            self.say(path or (cls.__module__, cls.__qualname__))
+            return self._package(cls.__module__)
+        if _is_registered_with_jax(cls):
+            raise Nameless(f"JAX takes a `{cls.__name__}` apart by code of its own")
+        self.say(cls.__module__, cls.__name__, cls.__qualname__)
+        self.note(objects.namespace_of(cls))
+        self.add((type(cls), cls.__bases__))
+        is_traced = objects.has_traced_methods(cls)
+        for name, member in list(vars(cls).items()):
+            is_special = name.startswith("_") and name.endswith("_")
+            if name in _UNREAD or type(member) in _DESCRIPTORS:
+                continue
+            if name.startswith("__") and is_special:
+                self.add(
+                    (name, member), callable(member) and (name in _RUN_UNSEEN or not is_traced)
+                )
+            elif hasattr(type(member), "__get__"):
+                self.say(name)
+                self.add(member, runs=True) if is_special else self.add_identity(member)
+        if issubclass(cls, enum.Enum):
+            self.add(tuple(cls.__members__.items()))
+
+
+def _is_registered_with_jax(cls: type) -> bool:
+    trees = sys.modules.get("jax.tree_util")
+    return not issubclass(cls, tuple) and trees is not None and trees.default_registry.is_node(cls)
+
+
+def _parts_of(value: Any) -> tuple[object, ...] | None:
+    """What there is to a wrapper or a descriptor, or to one of a few other objects of libraries."""
+    cls = type(value)
+    if cls in _DESCRIPTORS:
+        return value.__objclass__, value.__name__
+    if (attributes := _ATTRIBUTES.get(cls)) is not None:
+        return tuple(getattr(value, name) for name in attributes)
+    if cls is types.MappingProxyType:
+        return tuple(value.items())
+    if cls is functools._lru_cache_wrapper:
+        return value.__wrapped__, value.cache_parameters()
+    if cls.__module__.startswith("numba.") and hasattr(value, "py_func"):
+        return value.py_func, value._can_compile
+    describe: Callable[[], tuple[object, ...]] | None = getattr(value, "_as_parts", None)
+    return describe() if describe and cls.__module__.startswith("malt") else None
+
+
+_ATTRIBUTES: dict[type, Iterable[str]] = {
+    slice: ("start", "stop", "step"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func", "attrname"),
+    np.finfo: ("dtype",),
+    np.iinfo: ("dtype",),
+    dataclasses.Field: vars(dataclasses.Field)["__slots__"],
+    (_PARAMETERS := vars(dataclasses)["_DataclassParams"]): _PARAMETERS.__slots__,
+}
+
+
+def _name_of_singleton(value: object) -> tuple[str, str] | None:
+    """For one such as `np.mgrid`, which the module of its class holds."""
+    module = type(value).__module__
+    if module.startswith("malt") and type(name := value.__reduce__()) is str:
+        return module, name
+    found = vars(sys.modules[module]).items() if module in sys.modules else ()
+    return next(((module, name) for name, each in list(found) if each is value), None)
+
+
+def _reduced(value: object) -> Any:
+    reduce = copyreg.dispatch_table.get(type(value))
+    try:
+        return reduce(value) if reduce else value.__reduce_ex__(2)
+    except TypeError:
+        raise Nameless(f"it uses an object of type `{type(value).__name__}`") from None
