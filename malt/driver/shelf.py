@@ -37,6 +37,7 @@ _PREFIX = "function-"
 _MOST_VERSIONS = 24
 _UNSHAPING = ("cache", "max_work", "keep_intermediate", "show_transformed")
 """The options that leave the code as it is."""
+_Read = tuple[Source, Structure | Identity]
 
 
 class _Step(NamedTuple):
@@ -72,7 +73,7 @@ class _Reading(NamedTuple):
     """What this process has at the places of a manifest."""
 
     census: Census
-    sources: list[tuple[Source, Structure | Identity]]
+    sources: list[_Read]
     inputs: Flattener
 
 
@@ -198,14 +199,31 @@ class Shelf:
         """For a version that has just been traced, before it has run and changed anything."""
         census = self._census_of([found for captured, found in assumptions.roots if not captured])
         steps = [_Step(0, "", False, census.digest())]
-        for source, structure in assumptions.sources:
+        sources = []
+        for source, structure in _after_their_holders(assumptions.sources, census):
             holder: int | bytes | None = census.numbers.get(id(source.holder))
             if holder is None:
-                holder = _pickled_holder(source.holder, census)
+                holder = _pickled_holder(source, census)
             digest = _added(census, source, structure)
             steps.append(_Step(holder, source.name, structure[0] == "is", digest))
+            sources.append((source, structure))
+        assumptions = dataclasses.replace(assumptions, sources=sources)
         manifest = _Manifest(int(self._policy.columns), objects.given_up(), tuple(steps))
         return Place(self._name, self._function.title, census, manifest, assumptions)
+
+
+def _after_their_holders(sources: Sequence[_Read], census: Census) -> Iterator[_Read]:
+    """A class is guarded before the global that holds it. Only inputs must keep their order."""
+    waiting: dict[int, list[_Read]] = {}
+    for source, structure in sources:
+        if structure[0] == "is" and id(source.holder) not in census.numbers:
+            waiting.setdefault(id(source.holder), []).append((source, structure))
+            continue
+        yield source, structure
+        while (met := next(filter(census.numbers.__contains__, waiting), None)) is not None:
+            yield from waiting.pop(met)
+    while waiting:
+        yield from waiting.pop(next(filter(census.numbers.__contains__, waiting), [*waiting][0]))
 
 
 def _added(census: Census, source: Source, structure: Any) -> bytes:
@@ -221,10 +239,11 @@ def _added(census: Census, source: Source, structure: Any) -> bytes:
     return census.digest()[:16]
 
 
-def _pickled_holder(holder: object, census: Census) -> bytes:
-    if not isinstance(holder, holders.Holder) and not module_of(holder):
-        raise Nameless(f"it reads a `{type(holder).__name__}` that has no name")
-    return pickles.dumps(holder, census)
+def _pickled_holder(source: Source, census: Census) -> bytes:
+    if not isinstance(source.holder, holders.Holder) and not module_of(source.holder):
+        kind = type(source.holder).__name__
+        raise Nameless(f"it reads `{source.name}` of a `{kind}` that has no name")
+    return pickles.dumps(source.holder, census)
 
 
 def _renamed(leaves: Sequence[Leaf], names: dict[Any, Any]) -> list[Leaf]:

@@ -226,7 +226,7 @@ class Census:
             self.note(vars(value))
             own = {name: each for name, each in vars(value).items() if name[0] != "_"}
             self.add((cls, value._name_, value._value_, *own.items()), runs)
-        elif not objects.is_library(cls.__module__) or objects.is_mutable(value):
+        elif _is_users_or_mutable(value):
             self._instance(value, runs)
         elif (parts := _parts_of(value)) is not None:
             self.add((cls.__name__, *parts), runs)
@@ -326,6 +326,12 @@ class Census:
                 self.add(member, runs=True) if is_special else self.add_identity(member)
         if issubclass(cls, enum.Enum):
             self.add(tuple(cls.__members__.items()))
+
+
+def _is_users_or_mutable(value: object) -> bool:
+    """Cython's functions have a class of no library, but can be named."""
+    is_foreign = objects.is_library(type(value).__module__) or name_in_library(value)
+    return not is_foreign or objects.is_mutable(value)
 
 
 def _is_registered_with_jax(cls: type) -> bool:

@@ -85,7 +85,7 @@ def _made(kind: type[Exception], template: str, values: tuple[object, ...]) -> E
     if kind is StopIteration:
         return StopIteration()
     if isinstance(template, Verbatim):
-        return kind(text(str.format, template, *values))
+        return kind(text(str.format, str(template), *values))
     return kind(Wording((str.format, template, *values)))
 
 
@@ -102,7 +102,8 @@ def _end_unless(
         return plain_messages.raise_if(is_wrong, kind.__name__, detail, location)
     exporter = Exporter()
     args = exporter.export(values)
-    recipe = functools.partial(recipes.failed_check, kind, template, args, lines.lines, location)
+    plain = str(template)
+    recipe = functools.partial(recipes.failed_check, kind, plain, args, lines.lines, location)
     messages.exit_if(is_wrong, kind.__name__, exporter, recipe)
 
 
