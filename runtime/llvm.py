@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
@@ -9,8 +10,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from llvmlite import binding, ir
+from llvmlite.binding import ffi
 
 _lock = threading.RLock()
 os.register_at_fork(
@@ -18,7 +21,7 @@ os.register_at_fork(
 )
 _numbers = itertools.count()
 _GENERATION = 32
-_LARGE = 600_000
+LARGE = 600_000
 """Characters of IR from which loops stay rolled: LLVM is quadratic in the length of a block."""
 _TRIAL = """define <8 x double> @trial(<8 x double> %x) {
   %y = call <8 x double> @llvm.fmuladd.v8f64(<8 x double> %x, <8 x double> %x, <8 x double> %x)
@@ -42,6 +45,9 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
 
+Rewrite = Callable[[str, Target], str]
+
+
 @functools.cache
 def host() -> Target:
     binding.initialize_native_target()
@@ -54,14 +60,24 @@ def host() -> Target:
     return Target(triple, binding.get_host_cpu_name(), features)
 
 
-@functools.cache
-def _machine(target: Target, level: int) -> binding.TargetMachine:
+def _new_machine(target: Target, level: int) -> binding.TargetMachine:
     if target.triple != host().triple:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, level, target.reloc, "small", abiname=target.abi
     )
+
+
+_machine = functools.cache(_new_machine)
+
+
+def _unlocked(name: str) -> Any:
+    """A function of llvmlite's, without the lock that lets one thread into LLVM at a time.
+
+    LLVM itself is safe for threads that share neither a context nor a machine.
+    """
+    return getattr(ffi.lib, f"LLVMPY_{name}")._cfn
 
 
 def _close(module: binding.ModuleRef, context: binding.ContextRef) -> None:
@@ -89,25 +105,28 @@ class Module:
         target: Target,
         level: int = 3,
         prepare: Callable[[Module], None] | None = None,
-        rewrite: Callable[[str, Target], str] | None = None,
+        rewrite: Rewrite | None = None,
     ) -> None:
         with _lock:
-            self._parse(text, target, level)
+            self._parse(text, target, _machine(target, level))
             if prepare is not None:
                 prepare(self)
                 self._module.verify()
-            tuning = binding.create_pipeline_tuning_options(speed_level=level)
-            tuning.loop_vectorization = tuning.slp_vectorization = level > 1
-            tuning.loop_unrolling = len(text) < _LARGE and not target.is_bare
-            passes = binding.create_pass_builder(self._machine, tuning)
-            passes.getModulePassManager().run(self._module, passes)
-            if rewrite is not None:
-                optimised = self.text()
-                if (rewritten := rewrite(optimised, target)) != optimised:
-                    self._open(rewritten)
+            self._optimise(level, len(text) < LARGE and not target.is_bare, rewrite)
 
-    def _parse(self, text: str, target: Target, level: int) -> None:
-        self.target, self._machine = target, _machine(target, level)
+    def _optimise(self, level: int, unrolls: bool, rewrite: Rewrite | None) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=level)
+        tuning.loop_vectorization = tuning.slp_vectorization = level > 1
+        tuning.loop_unrolling = unrolls
+        passes = binding.create_pass_builder(self._machine, tuning)
+        _unlocked("RunNewModulePassManager")(passes.getModulePassManager(), self._module, passes)
+        if rewrite is not None:
+            optimised = self.text()
+            if (rewritten := rewrite(optimised, self.target)) != optimised:
+                self._open(rewritten)
+
+    def _parse(self, text: str, target: Target, machine: binding.TargetMachine) -> None:
+        self.target, self._machine = target, machine
         self._open(self._with_layout(text))
         self._module.triple = target.triple
         self._module.verify()
@@ -127,7 +146,7 @@ class Module:
         self, shown = cls.__new__(cls), set(exports)
         first, *others = modules
         with _lock:
-            self._parse(first.text(), first.target, 3)
+            self._parse(first.text(), first.target, _machine(first.target, 3))
             for other in others:
                 self.link_in(other.text())
             for function in self._module.functions:
@@ -181,6 +200,33 @@ class Module:
         with _lock:
             return self._machine.emit_object(self._module.clone())
 
+    @classmethod
+    def _compiled_apart(cls, text: str, target: Target, unrolls: bool, rewrite: Rewrite) -> bytes:
+        self = cls.__new__(cls)
+        self._parse(text, target, _new_machine(target, 3))
+        self._optimise(3, unrolls, rewrite)
+        with ffi.OutputString() as error:
+            buffer = _unlocked("TargetMachineEmitToMemory")(self._machine, self._module, 1, error)
+            if not buffer:
+                raise RuntimeError(str(error))
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        code = ctypes.string_at(start, size)
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
+
+
+def object_codes(
+    texts: Sequence[str], target: Target, unrolls: bool, rewrite: Rewrite, threads: int
+) -> list[bytes]:
+    """Optimise and compile several modules at once."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def compiled(text: str) -> bytes:
+        return Module._compiled_apart(text, target, unrolls, rewrite)
+
+    with _lock, ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(compiled, texts))
+
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> binding.LLJIT:
@@ -191,11 +237,14 @@ def _linker(generation: int) -> binding.LLJIT:
 
 
 def link(
-    object_code: bytes, imports: Mapping[str, int], exports: Iterable[str]
+    codes: Iterable[bytes], imports: Mapping[str, int], exports: Iterable[str]
 ) -> binding.ResourceTracker:
     """Load object code. The result maps each export to its address, and unloads it when freed."""
     with _lock:
-        builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        builder = binding.JITLibraryBuilder()
+        for code in codes:
+            builder.add_object_img(code)
+        builder.add_current_process()
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

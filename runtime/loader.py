@@ -57,11 +57,11 @@ class Library:
     """Loaded code. It is unloaded when this object is freed."""
 
     def __init__(
-        self, object_code: bytes, externals: Iterable[str], more: Mapping[str, int]
+        self, codes: Iterable[bytes], externals: Iterable[str], more: Mapping[str, int]
     ) -> None:
         imports = {function.name: runtime_symbol(function.name) for function in _RUNTIME}
         imports |= {name: _external(name) for name in externals if ":" in name}
-        self._linked = llvm.link(object_code, {**imports, **more}, [ENTRY])
+        self._linked = llvm.link(codes, {**imports, **more}, [ENTRY])
         self.entry: int = self._linked[ENTRY]
 
 
@@ -73,7 +73,7 @@ def load_for_ever(
     code, _ = cache.fetch(
         cache.name_for((name, target)), lambda: llvm.Module(text(), target, level=2).object_code()
     )
-    linked = llvm.link(code, imports, exports)
+    linked = llvm.link([code], imports, exports)
     linked.detach()
     return {each: linked[each] for each in exports}
 

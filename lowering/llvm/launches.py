@@ -57,7 +57,7 @@ def write_launcher(writer: Writer, name: str, kinds: Sequence[str], is_separate:
     given = [("%frame", POINTER), parameters[_START], parameters[_STOP]]
     if is_separate:
         given.append(parameters[_CONTEXT])
-    with writer.llvm_function(f"internal @{name}.chunk", given, result, "no_unwind"):
+    with writer.llvm_function(f"internal @{name}.chunk", given, result, "no_inline, no_unwind"):
         arguments = list(parameters)
         arguments[_WORK] = (writer.value("llvm.mlir.constant(0.0 : f64) : f64"), "f64")
         for number in stored:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 
 from malt.errors import CompileError
+from malt.limits import deep_stack
 from malt.runtime.handlers import interrupted_imports, uninterrupted
 
 
@@ -24,6 +25,7 @@ def load_compiler() -> None:
     safely(_import_compiler)
 
 
+@deep_stack()
 def _import_compiler() -> None:
     """Importing JAX draws from `np.random`, which would change the numbers of a seeded run."""
     if "jax" not in sys.modules:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import marshal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,20 +14,15 @@ from malt.driver.product import Product
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import most_work
 from malt.ir.jax_api import Jaxpr
-from malt.lowering.llvm import (
-    finishing,
-    math_calls,
-    selects,
-)
-from malt.lowering.mlir import (
-    bindings,
-)
+from malt.lowering.llvm import finishing, math_calls, selects, units
+from malt.lowering.mlir import bindings
 from malt.lowering.mlir.emitter import Emitter
 from malt.options import Options
 from malt.passes.fusion import fusable
 from malt.passes.sequence import BEFORE_LOWERING, CHOICE, PARALLEL, Settings, run_passes
 from malt.runtime import cache, llvm
 from malt.runtime.native.layout import Header
+from malt.runtime.native.threads import thread_count
 
 _LONG_CALL = 2000
 """From about this many operations, a call releases the GIL."""
@@ -74,10 +70,13 @@ class Pipeline:
             emitter.kernel(self.jaxpr)
         return emitter
 
+    @property
+    def _is_users(self) -> bool:
+        return bool(self._options.passes) or self._emitter.has_users_operations
+
     def _parsed(self, text: str) -> bindings.Module:
-        is_users = bool(self._options.passes) or self._emitter.has_users_operations
         with self._timed("mlir"):
-            return bindings.Module(text, self._emitter.dialects, is_users)
+            return bindings.Module(text, self._emitter.dialects, self._is_users)
 
     def before_each_pass(self) -> Iterator[str]:
         """Run the user's passes, and give the module that each of them meets."""
@@ -130,10 +129,16 @@ class Pipeline:
         return finishing.llvm_text(self._lowered(self.mlir(), alignment))
 
     @lazy
-    def optimised(self) -> llvm.Module:
+    def _whole_text(self) -> str:
         module = self.lowered_mlir
         with self._timed("llvm"):
-            return llvm.Module(finishing.llvm_text(module), self._target, rewrite=selects.kept)
+            return finishing.llvm_text(module)
+
+    @lazy
+    def optimised(self) -> llvm.Module:
+        text = self._whole_text
+        with self._timed("llvm"):
+            return llvm.Module(text, self._target, rewrite=selects.kept)
 
     def report(self) -> str:
         """Compiles once more, with line numbers, to see what LLVM vectorises."""
@@ -158,8 +163,25 @@ class Pipeline:
             return module.object_code()
 
     def _packed(self) -> bytes:
-        code = self.object_code
-        return " ".join(self._kernels).encode() + b"\n" + code
+        text = self._whole_text
+        with self._timed("llvm"):
+            texts = [text] if self._is_users else units.split(text)
+        codes = self._compiled(texts, len(text) < llvm.LARGE) if texts[1:] else [self.object_code]
+        return marshal.dumps((self._kernels, codes))
+
+    def _compiled(self, texts: list[str], unrolls: bool) -> list[bytes]:
+        """The code of these units, of which the cache may have some."""
+        entries = {cache.name_for((text, unrolls, self._target)): text for text in texts}
+        codes = {name: cache.read(name) for name in entries if self._options.cache}
+        missing = [name for name in entries if codes.get(name) is None]
+        with self._timed("llvm"):
+            texts = [entries[name] for name in missing]
+            built = llvm.object_codes(texts, self._target, unrolls, selects.kept, thread_count())
+        for name, code in zip(missing, built):
+            codes[name] = code
+            if self._options.cache:
+                cache.write(name, code)
+        return [*filter(None, codes.values())]
 
     def product(self, holds_gil: bool) -> tuple[Product, bytes]:
         """With its contents. Lines are only in the messages, so one that moves compiles nothing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,15 +41,15 @@ class Product:
     def load(
         self, contents: bytes, assumptions: Assumptions, facts: Facts, tally: Tally
     ) -> Executable:
-        """The contents are a line with the names of the math kernels, and then object code."""
-        names, _, code = contents.partition(b"\n")
+        """The contents hold the names of the math kernels, and the object code of each unit."""
+        names, codes = marshal.loads(contents)
         kernels: dict[str, int] = {}
-        for name in names.decode().split():
+        for name in names:
             from malt.lowering.llvm import vector_math
 
             kernels |= vector_math.loaded(name)
         try:
-            library = loader.Library(code, self.declarations, kernels)
+            library = loader.Library(codes, self.declarations, kernels)
         except RuntimeError as error:
             raise CompileError(
                 f"the code calls a function that this process does not have ({error})",
