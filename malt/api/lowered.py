@@ -52,7 +52,8 @@ class Lowered(Stages):
     def _trace(
         self, function: Function, given: list[Argument], *deliver: Callable[[object], None]
     ) -> Traced:
-        arguments, policy = list(map(_with_example, given)), Policy(function.options.dynamic)
+        arguments = list(map(_with_example, given))
+        policy = Policy(function.options.dynamic, opens_long_axes=False)
         traced = frontend.trace(function, arguments, self._keywords, policy, *deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}
         for pinned in policy.pinned:

@@ -118,7 +118,7 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, census: Census, moves: Moves | None) -> None:
         super().__init__(io.BytesIO(data))
         self._objects, self._moves = census.objects, moves or Moves([], [])
-        self._codes: dict[types.CodeType, types.CodeType] = {}
+        self._codes: dict[tuple[types.CodeType, str], types.CodeType] = {}
 
     def persistent_load(self, key: Any) -> object:
         match key:
@@ -136,11 +136,11 @@ class _Unpickler(pickle.Unpickler):
 
     def _code(self, stored: types.CodeType, was_rewritten: bool) -> types.CodeType:
         """Equal code is one object, as it was when it was stored."""
-        if stored not in self._codes:
-            self._codes[stored] = self._moves.code(stored)
+        if (key := (stored, stored.co_filename)) not in self._codes:
+            self._codes[key] = self._moves.code(stored)
             if was_rewritten:
-                note_output(self._codes[stored])
-        return self._codes[stored]
+                note_output(self._codes[key])
+        return self._codes[key]
 
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("malt.") and not module.startswith(_WITHOUT_COMPILER):

@@ -17,6 +17,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from malt.delivery import holders
 from malt.driver import pickles
 from malt.driver.function import Function
@@ -29,7 +31,7 @@ from malt.signature.assumptions import Assumptions, Leaf
 from malt.signature.binding import Argument
 from malt.signature.census import Census, Nameless, module_of
 from malt.signature.objects import UNBOUND
-from malt.signature.source import SIZE, Source
+from malt.signature.source import SIZE, Question, Source
 from malt.signature.structure import Columns, Flattener, Identity, Structure
 from malt.tracing.core.policy import Policy
 
@@ -118,6 +120,7 @@ class Shelf:
         self._start.say([each for each in options.items() if each[0] not in _UNSHAPING])
         self._start.say(function.options.passes, llvm.host(), sys.flags.optimize)
         self._start.say(os.environ.get("PYTHONHASHSEED"), recursion_limit())
+        self._start.say(np.get_printoptions()["legacy"])
         self._start.say(
             policy.role, policy.columns, policy.copies_data, sorted(policy.raised_flags)
         )
@@ -166,6 +169,7 @@ class Shelf:
         for key, name, is_identity, digest in manifest.steps[1:]:
             holder = census.objects[key] if isinstance(key, int) else pickles.loads(key, census)
             source = Source(holder, SIZE if name == SIZE else sys.intern(name))
+            _import_lazy_member(source)
             value = source.read()
             structure: Any = ("is", value) if is_identity else inputs.flatten(value, captured=True)
             sources.append((source, structure))
@@ -216,7 +220,8 @@ def _after_their_holders(sources: Sequence[_Read], census: Census) -> Iterator[_
     """A class is guarded before the global that holds it. Only inputs must keep their order."""
     waiting: dict[int, list[_Read]] = {}
     for source, structure in sources:
-        if structure[0] == "is" and id(source.holder) not in census.numbers:
+        is_known = id(source.holder) in census.numbers or _has_name(source.holder)
+        if structure[0] == "is" and not is_known:
             waiting.setdefault(id(source.holder), []).append((source, structure))
             continue
         yield source, structure
@@ -239,8 +244,18 @@ def _added(census: Census, source: Source, structure: Any) -> bytes:
     return census.digest()[:16]
 
 
+def _import_lazy_member(source: Source) -> None:
+    """Such as `np.fft`, which is not in NumPy's dict until it has been asked for."""
+    if (module := module_of(source.holder)) and objects.is_library(module):
+        getattr(sys.modules[module], source.name, None)
+
+
+def _has_name(holder: object) -> bool:
+    return isinstance(holder, holders.Holder | Question) or module_of(holder) is not None
+
+
 def _pickled_holder(source: Source, census: Census) -> bytes:
-    if not isinstance(source.holder, holders.Holder) and not module_of(source.holder):
+    if not _has_name(source.holder):
         kind = type(source.holder).__name__
         raise Nameless(f"it reads `{source.name}` of a `{kind}` that has no name")
     return pickles.dumps(source.holder, census)

@@ -152,7 +152,7 @@ class Variants:
                 seconds = time.perf_counter() - start
                 break
         else:
-            self._explain(positional, named, structures, arguments)
+            self._explain(positional, named, structures, arguments, unfit is not None)
             shelf = self._shelf(positional, named, structures)
             found = self._stored(shelf) if shelf and not unfit else None
             version, inputs = found or self._compiled(positional, named, values, shelf)
@@ -199,7 +199,7 @@ class Variants:
             explain(f"tracing `{function.name}`: {shelf.why_not}")
             if len(shelf.near_misses) > 1:  # its runs differ as its calls might
                 for leaves in shelf.near_misses:
-                    policy.recall(leaf for leaf in leaves if leaf.structure[0] != "number")
+                    policy.recall(leaves)
             return None
         policy.columns = found.inputs.columns
         policy.recall(found.assumptions.leaves)
@@ -249,12 +249,15 @@ class Variants:
         named: dict[str, object],
         structures: _Structures,
         arguments: Flattener,
+        has_overlap: bool,
     ) -> None:
         if self._structures is None:
             return
         function, last = self._function, self.latest.assumptions
         names = [each.name or "self" for each in function.arguments(positional, named)]
-        if not self._policy.copies_data and not self.latest.facts.python_lines:
+        if has_overlap:
+            reason = "its arguments share memory"
+        elif not self._policy.copies_data and not self.latest.facts.python_lines:
             reason = "its calls spend their time on copying containers that it hardly uses"
         elif self.latest.facts.raised_flags != self._policy.raised_flags:
             reason = "NumPy is to raise for other floating-point errors"

@@ -1,17 +1,15 @@
 """Turns each `x.name` into `ag.owner(x).name`, so that the tracer sees what the code reads.
 
 Likewise, `**x` in a call becomes `**ag.keywords(x)`.
-It runs last, on a copy of the tree: the source that users are shown is clearer without it.
+It runs last, on a tree of its own: the source that users are shown is clearer without it.
 """
 
 from __future__ import annotations
 
 import ast
-import copy
 
 
 def gated(tree: ast.FunctionDef, operators: str) -> ast.FunctionDef:
-    tree = copy.deepcopy(tree)
     for node in list(ast.walk(tree)):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != operators:
             node.value = _through(operators, "owner", node.value)

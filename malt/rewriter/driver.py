@@ -60,14 +60,14 @@ PASSES = (
 class Rewritten:
     """A function after rewriting."""
 
-    tree: ast.FunctionDef
+    tree: gast.FunctionDef
     code: CodeType
     operators: str
     """The free variable through which the code reaches the operators."""
 
     @property
     def source(self) -> str:
-        return ast.unparse(self.tree) + "\n"
+        return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(self.tree))) + "\n"
 
     def instantiate(
         self, namespace: dict[str, object], operators: Operators, cell: Callable[[str], CellType]
@@ -137,7 +137,7 @@ def _rewrite(
     final = attributes.gated(result, names.operators) if gates else result
     compiled = _named_after(_compile(final, code, names.operators), code.co_name, names.made)
     note_output(compiled)
-    return Rewritten(result, compiled, names.operators)
+    return Rewritten(tree, compiled, names.operators)
 
 
 def _compile(tree: ast.FunctionDef, original: CodeType, operators: str) -> CodeType:

@@ -15,9 +15,11 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable
+import typing
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +85,8 @@ def has_steady_hash(value: object) -> bool:
     """Any other depends on an address, or on the seed of Python's hashes."""
     if isinstance(value, tuple | frozenset):
         return all(map(has_steady_hash, value))
-    return isinstance(value, int | float | np.number) and not isinstance(value, enum.Enum)
+    is_number = isinstance(value, int | float | np.number) and not isinstance(value, enum.Enum)
+    return is_number and value == value
 
 
 def has_unsteady_order(value: object) -> bool:
@@ -125,11 +128,16 @@ class Census:
         self._hash = hashlib.sha256()
         self._described: set[tuple[int, bool]] = set()
         self._packages: set[str] = set()
+        self._open_classes: list[type] = []
+        """The user's classes that code which runs unseen may look into."""
+        self._mentioned: dict[str, None] = {}
+        """The names in such code."""
 
     def fork(self) -> Census:
         other = Census(*self.objects)
         other.codes, other._hash = self.codes.copy(), self._hash.copy()
         other._described, other._packages = self._described.copy(), self._packages.copy()
+        other._open_classes, other._mentioned = self._open_classes.copy(), self._mentioned.copy()
         return other
 
     def digest(self) -> bytes:
@@ -148,7 +156,8 @@ class Census:
 
     def add_identity(self, value: object) -> None:
         """Add what a guard compares by identity alone."""
-        if isinstance(value, np.ndarray) or objects.is_mutable(value):
+        is_data = isinstance(value, np.ndarray) or objects.is_mutable(value)
+        if is_data or _is_left_to_the_interpreter(value):
             self.note(value)
             self.add(type(value))
         else:
@@ -208,7 +217,7 @@ class Census:
 
     def _globals(self, namespace: dict[str, Any]) -> None:
         self.note(namespace)
-        self.say(name := str(namespace.get("__name__")))
+        self.say(name := str(namespace.get("__name__")), namespace.get("__package__"))
         if objects.is_library(name):
             self._package(name)
 
@@ -221,7 +230,7 @@ class Census:
         elif cls is types.FunctionType:
             self._function(value, runs)
         elif issubclass(cls, type):
-            self._class(value)
+            self._class(value, runs)
         elif issubclass(cls, enum.Enum):
             self.note(vars(value))
             own = {name: each for name, each in vars(value).items() if name[0] != "_"}
@@ -230,7 +239,7 @@ class Census:
             self._instance(value, runs)
         elif (parts := _parts_of(value)) is not None:
             self.add((cls.__name__, *parts), runs)
-            if cls.__module__.startswith("malt"):
+            if hasattr(value, "__dict__"):
                 self.note(vars(value))
         elif name := (callable(value) and name_in_library(value)) or _name_of_singleton(value):
             self.say(name)
@@ -238,18 +247,16 @@ class Census:
         elif cls in _BOUND:
             self.add((cls.__name__, value.__name__, getattr(value, "__func__", None)), runs)
             (self.add if runs else self.add_identity)(value.__self__)
-        elif cls.__module__ in VALUE_MODULES and cls is not types.GeneratorType:
-            self.add(tuple(_reduced(value)), runs)
         elif issubclass(cls, _BUILTIN_BASES) or cls is np.ndarray:
             self._instance(value, runs)
-        elif objects.has_hidden_state(value) and not runs:  # only the interpreter looks into it
-            self.add(cls)
+        elif _is_value(value) or (objects.has_hidden_state(value) and not runs):
+            self.add(_reduced(value), runs)
         else:
             raise Nameless(f"it uses an object of type `{cls.__name__}`")
 
     def _instance(self, value: Any, runs: bool) -> None:
         """With all its contents."""
-        self.add(cls := type(value))
+        self.add(cls := type(value), runs)
         base: Any = next((each for each in _BUILTIN_BASES if issubclass(cls, each)), None)
         if cls is np.ndarray and not value.dtype.hasobject:
             self.say(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
@@ -261,7 +268,7 @@ class Census:
         elif objects.is_mutable(value) and not objects.own_behaviour(value):
             self.add(tuple(objects.slots(value).items()), runs)
         elif objects.has_hidden_state(value) and not runs:
-            return
+            self.add(_reduced(value))
         else:
             raise Nameless(f"it uses an object of type `{cls.__name__}`")
 
@@ -294,16 +301,27 @@ class Census:
             self._named_by(function, runs)
 
     def _named_by(self, function: types.FunctionType, runs: bool) -> None:
-        """The globals that it may read, and their like in the user's other modules."""
-        names = [name for code in nested_code(function.__code__) for name in code.co_names]
+        """The globals that it may read, and their like in the user's modules and classes."""
+        codes = list(nested_code(function.__code__))
+        names = [name for code in codes for name in code.co_names]
         spaces = [function.__globals__]
         for space in spaces:
             for name in filter(space.__contains__, names):
                 self.add((name, value := space[name]), runs)
                 if type(value) is types.ModuleType and not objects.is_library(value.__name__):
                     spaces += [] if any(vars(value) is x for x in spaces) else [vars(value)]
+        if runs:
+            names += [each for code in codes for each in code.co_consts if type(each) is str]
+            new = dict.fromkeys(name for name in names if name not in self._mentioned)
+            self._mentioned |= new
+            for cls in self._open_classes.copy():
+                self._members(cls, new)
 
-    def _class(self, cls: type) -> None:
+    def _members(self, cls: type, names: Iterable[str]) -> None:
+        for name in [each for each in names if each in vars(cls) and each not in _UNREAD]:
+            self.add((name, vars(cls)[name]), runs=True)
+
+    def _class(self, cls: type, runs: bool) -> None:
         if (path := name_in_library(cls)) or cls.__flags__ & objects.IMMUTABLE_TYPE:
             self.say(path or (cls.__module__, cls.__qualname__))
             return self._package(cls.__module__)
@@ -311,21 +329,48 @@ class Census:
             raise Nameless(f"JAX takes a `{cls.__name__}` apart by code of its own")
         self.say(cls.__module__, cls.__name__, cls.__qualname__)
         self.note(objects.namespace_of(cls))
-        self.add((type(cls), cls.__bases__))
-        is_traced = objects.has_traced_methods(cls)
+        is_open = runs or any(_unseen_methods(base) for base in cls.__mro__)
+        self.add((type(cls), cls.__bases__), is_open)
+        unseen = _unseen_methods(cls, runs)
         for name, member in list(vars(cls).items()):
             is_special = name.startswith("_") and name.endswith("_")
             if name in _UNREAD or type(member) in _DESCRIPTORS:
                 continue
-            if name.startswith("__") and is_special:
-                self.add(
-                    (name, member), callable(member) and (name in _RUN_UNSEEN or not is_traced)
-                )
+            if name in unseen or (is_special and name.startswith("__")):
+                self.add((name, member), name in unseen)
             elif hasattr(type(member), "__get__"):
                 self.say(name)
-                self.add(member, runs=True) if is_special else self.add_identity(member)
+                self.add_identity(member)
         if issubclass(cls, enum.Enum):
             self.add(tuple(cls.__members__.items()))
+        if is_open and cls not in self._open_classes:
+            self._open_classes.append(cls)
+            self._members(cls, self._mentioned)
+
+
+def _unseen_methods(cls: type, all_special: bool = False) -> list[str]:
+    """Those of a user's class that Python may call by itself while tracing."""
+    if objects.is_library(cls.__module__):
+        return []
+    is_traced = objects.has_traced_methods(cls) and not all_special
+    return [
+        name
+        for name, member in vars(cls).items()
+        if name[:1] == name[-1:] == "_"
+        and hasattr(type(member), "__get__")
+        and type(member) not in _DESCRIPTORS
+        and (name in _RUN_UNSEEN or not is_traced or not name.startswith("__"))
+    ]
+
+
+def _is_value(value: object) -> bool:
+    is_listed = type(value).__module__ in VALUE_MODULES or isinstance(value, types.GenericAlias)
+    return is_listed and not isinstance(value, types.GeneratorType)
+
+
+def _is_left_to_the_interpreter(value: object) -> bool:
+    is_described = _is_value(value) or isinstance(value, tuple) or _parts_of(value) is not None
+    return not is_described and objects.has_hidden_state(value)
 
 
 def _is_users_or_mutable(value: object) -> bool:
@@ -363,6 +408,8 @@ _ATTRIBUTES: dict[type, Iterable[str]] = {
     classmethod: ("__func__",),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func", "attrname"),
+    typing.TypeVar: ("__name__", "__bound__", "__constraints__"),
+    typing.NewType: ("__name__", "__supertype__"),
     np.finfo: ("dtype",),
     np.iinfo: ("dtype",),
     dataclasses.Field: vars(dataclasses.Field)["__slots__"],
@@ -379,9 +426,16 @@ def _name_of_singleton(value: object) -> tuple[str, str] | None:
     return next(((module, name) for name, each in list(found) if each is value), None)
 
 
-def _reduced(value: object) -> Any:
-    reduce = copyreg.dispatch_table.get(type(value))
+def _reduced(value: object) -> tuple[object, ...]:
+    """What `pickle` would store, which for one of a library's own objects is its name."""
+    cls = type(value)
+    reduce = copyreg.dispatch_table.get(cls)
     try:
-        return reduce(value) if reduce else value.__reduce_ex__(2)
-    except TypeError:
-        raise Nameless(f"it uses an object of type `{type(value).__name__}`") from None
+        parts = reduce(value) if reduce else value.__reduce_ex__(2)
+    except (TypeError, pickle.PicklingError):
+        parts = ""
+    if not isinstance(parts, str):
+        return cls, *(tuple(each) if isinstance(each, Iterator) else each for each in parts)
+    if getattr(sys.modules.get(cls.__module__), parts, None) is not value:
+        raise Nameless(f"it uses an object of type `{cls.__name__}`")
+    return cls, parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from malt.signature.objects import UNBOUND
@@ -32,3 +33,22 @@ class Source:
             return getattr(self.holder, self.name)
         except ValueError:  # an empty cell
             return UNBOUND
+
+
+@dataclass(frozen=True)
+class Question:
+    """Holds what no dict does, such as whether a module can be imported, as its `answer`."""
+
+    function: Callable[..., object]
+    args: tuple[object, ...]
+
+    @property
+    def answer(self) -> object:
+        try:
+            return self.function(*self.args)
+        except (ImportError, TypeError) as error:
+            return type(error)
+
+
+def imported(name: str, package: str | None, names: tuple[str, ...] | None, level: int) -> object:
+    return __import__(name, {"__package__": package}, None, names or (), level)

@@ -32,7 +32,7 @@ def test_keep_intermediate(tmp_path):
 
 
 def test_reasons_for_compiling_again(monkeypatch, capsys):
-    compiled = malt.compile(reduced)
+    compiled = malt.compile(reduced, cache=False)
     compiled(np.ones((2, 3)))
     compiled(np.ones((4, 3)))
     compiled(np.ones((5, 3)))

@@ -10,6 +10,7 @@ from oracle import check, refusal
 
 import malt
 from malt.driver import progress
+from malt.tracing.core import work
 
 
 def multiplying(x):
@@ -68,3 +69,14 @@ def test_nothing_is_shown_elsewhere(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     assert malt.compile(abs)(-1) == 1
     assert capsys.readouterr().err == ""
+
+
+def test_a_slow_compilation_takes_other_long_sizes(monkeypatch):
+    def f(x):
+        return x.sum(axis=0), x.shape
+
+    monkeypatch.setattr(work, "_SLOW_TRACING", 0)
+    compiled = malt.compile(f, cache=False)
+    for shape, count in ((100, 3), 1), ((500, 3), 1), ((500, 2), 2):
+        assert compiled(np.ones(shape))[1] == shape
+        assert compiled.stats.compilations == count

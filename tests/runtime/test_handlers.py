@@ -17,7 +17,7 @@ import os, signal, sys, threading, time
 import numpy as np
 import malt
 
-@malt.compile
+@malt.compile(cache=False)
 def twice(x):
     return 2 * np.sin(x)
 
@@ -140,7 +140,7 @@ def signalling_in(name):
         ("linspace", functools.partial(raising, ValueError), ValueError),  # which NumPy is running
         ("process_primitive", functools.partial(raising, TypeError), TypeError),
         ("_run", functools.partial(raising, ValueError), ValueError),  # MLIR's passes
-        ("mkstemp", functools.partial(raising, TimeoutError), TimeoutError),  # the disk cache
+        ("_entry", functools.partial(raising, TimeoutError), TimeoutError),  # the disk cache
     ],
 )
 def test_an_exception_stays_itself(place, handler, kind, tmp_path, monkeypatch):

@@ -75,7 +75,7 @@ def test_inputs_in_another_order_are_caught(monkeypatch):
 
     monkeypatch.setattr(Outside, "arguments", one_by_one)
     with pytest.raises(AssertionError, match="order"):
-        malt.compile(Filter.apply)(Filter(), np.zeros(3), 1.0)
+        malt.compile(Filter.apply, cache=False)(Filter(), np.zeros(3), 1.0)
 
 
 def test_a_global_that_changes_during_the_trace_is_refused():

@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests/support python tests/whole_programs/stale_routes.py --count 2000
 
-A route makes a holder of a value, reads the value from that, and puts another in its place.
+A route makes a holder of a value, reads the value from that, and puts another in its place. With
+`--restarts`, each call is made by a new process, which finds the earlier ones' versions on disk.
 """
 
 import argparse
@@ -11,9 +12,12 @@ import dataclasses
 import enum
 import functools
 import operator
+import os
 import queue
 import random
+import subprocess
 import sys
+import tempfile
 import types
 import warnings
 from unittest import mock
@@ -273,6 +277,7 @@ ROUTES = {
     "object array": Route(an_object_array, lambda h: h[0], _set_item(0)),
 }
 ROOT = None
+CALLS = 4
 
 
 def a_leaf(chance):
@@ -301,20 +306,26 @@ def program(reads, root, way):
     return (lambda x: follow(ROOT, x)) if way == "global" else (lambda x: follow(root, x)), (3,)
 
 
-def try_one(seed, names=None):
-    """Raises if a result is stale. Gives false if the program is refused."""
+def try_one(seed, names=None, only=None):
+    """Raises if a result is stale. Gives false if the program is refused.
+
+    With `only`, just the call of that number is made, through the disk cache.
+    """
     chance = random.Random(seed)
     names = names or chance.choices(list(ROUTES), k=chance.randint(1, 3))
     routes, way = [ROUTES[name] for name in names], chance.choice(["global", "closure", "argument"])
     holders = holders_for(routes, a_leaf(chance))
     function, args = program(tuple(each.read for each in routes), holders[0], way)
-    compiled = malt.compile(function, cache=False)
-    for _ in range(4):
-        (error, got), (wanted_error, want) = outcome(compiled, *args), outcome(function, *args)
-        if isinstance(error, malt.CompileError):
-            return False
-        # A function that a class holds becomes a method, and then may not take its instance.
-        assert_same((repr(error), got), (repr(wanted_error), want), f"seed {seed}, {way}, {names}")
+    compiled = malt.compile(function, cache=only is not None)
+    for number in range(CALLS):
+        if only in (None, number):
+            error, got = outcome(compiled, *args)
+            wanted_error, want = outcome(function, *args)
+            if isinstance(error, malt.CompileError):
+                return False
+            # A function that a class holds becomes a method, and then may not take its instance.
+            where = f"seed {seed}, {way}, {names}"
+            assert_same((repr(error), got), (repr(wanted_error), want), where)
         level = chance.randrange(len(holders))
         if level < len(routes):
             holders[level + 1 :] = holders_for(routes[level + 1 :], a_leaf(chance))
@@ -324,15 +335,31 @@ def try_one(seed, names=None):
     return True
 
 
+def with_restarts(seed, count, folder):
+    """Gives a status. The first call comes again at the end, and meets all the versions."""
+    command = [sys.executable, __file__, f"--seed={seed}", f"--count={count}", f"--cache={folder}"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    runs = [[*command, f"--call={number}"] for number in (*range(CALLS), 0)]
+    return max(subprocess.run(each, env=environment).returncode for each in runs)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
     parser.add_argument("--count", type=int, default=200, help="how many programs to run")
+    parser.add_argument("--restarts", action="store_true", help="start Python again for each call")
+    parser.add_argument("--call", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--cache", help=argparse.SUPPRESS)
     options, verdicts = parser.parse_args(), collections.Counter()
+    if options.restarts:
+        with tempfile.TemporaryDirectory() as folder:
+            return with_restarts(options.seed, options.count, folder)
     warnings.simplefilter("ignore")
     for seed in range(options.seed, options.seed + options.count):
+        if options.cache:  # the programs share their code, and would crowd one entry
+            os.environ["MALT_CACHE_DIR"] = os.path.join(options.cache, str(seed))
         try:
-            verdicts["agreed" if try_one(seed) else "refused"] += 1
+            verdicts["agreed" if try_one(seed, only=options.call) else "refused"] += 1
         except Exception as error:
             verdicts["wrong"] += 1
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")

@@ -17,6 +17,11 @@ def test_chains_of_routes():
     assert sum(map(stale_routes.try_one, range(40))) >= 36
 
 
+@pytest.mark.slow
+def test_chains_of_routes_across_processes(tmp_path):
+    assert stale_routes.with_restarts(100, 15, tmp_path) == 0
+
+
 @sweep("seed", range(10), quick=[0])
 def test_programs_of_data(seed, tmp_path):
     assert data_programs.try_one(seed, tmp_path) == "agreed"

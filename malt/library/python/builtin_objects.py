@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
 import os
@@ -16,15 +17,17 @@ from malt.delivery import host
 from malt.library.core.registry import implements
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
+from malt.signature.source import Question
 from malt.tracing.boundary import messages, plain_messages, requests
+from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import attributes, interpreter
 from malt.tracing.control.calls import call
 from malt.tracing.core.array import Shape
-from malt.tracing.core.context import current, natively, refuse, user_location
+from malt.tracing.core.context import current, natively, refuse, state, user_location
 from malt.tracing.core.scalar import Condition, is_number
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import heap, walk
-from malt.tracing.values.copies import original_of
+from malt.tracing.values.copies import LocalClasses, original_of
 from malt.tracing.values.lists import List
 from malt.tracing.values.text import text
 from malt.tracing.values.union import Union, split, unless_unbound
@@ -43,13 +46,25 @@ def type_of(value: object, /) -> type:
 
 @implements(isinstance, folds=False)
 def _isinstance(value: object, classes: object, /) -> bool:
-    classes = walk.mapped(original_of, classes)
-    return natively(issubclass, type_of(value), classes)
+    return _issubclass(type_of(value), classes)
 
 
 @implements(issubclass, folds=False)
 def _issubclass(cls: object, classes: object, /) -> bool:
-    return natively(issubclass, cls, walk.mapped(original_of, classes))
+    classes = walk.mapped(original_of, classes)
+    is_subclass = natively(issubclass, cls, classes)
+    for base in walk.leaves(classes):
+        if isinstance(base, abc.ABCMeta) and _may_be_registered(original_of(cls), base):
+            state(Outside).rely_on(Question(issubclass, (original_of(cls), base)))
+    return is_subclass
+
+
+def _may_be_registered(cls: type, base: type) -> bool:
+    """Whether a call of `register`, here or in another run, could change the answer."""
+    is_local = cls in state(LocalClasses) or base in state(LocalClasses)
+    are_libraries = objects.is_library(cls.__module__) and objects.is_library(base.__module__)
+    is_settled = base in cls.__mro__ or (are_libraries and issubclass(cls, base))
+    return not is_local and not is_settled
 
 
 def _attribute(value: object, name: str) -> object:

@@ -129,7 +129,7 @@ def _builtin_hash(value: object, /) -> object:
     if walk.holds_staged(value) or walk.holds_mutable(value):
         refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
     if not has_steady_hash(value):
-        hash_order.note_hash("a hash")
+        hash_order.tie("a hash")
     return natively(hash, value)
 
 

@@ -25,7 +25,7 @@ from malt.runtime.native.layout import SHARE
 from malt.signature import entanglement, exposed, objects
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
-from malt.signature.source import Source
+from malt.signature.source import Question, Source, imported
 from malt.signature.structure import (
     Columns,
     Flattener,
@@ -86,6 +86,7 @@ class Outside:
         self.lacking_attributes: set[types.FunctionType] = set()
         """The copies of functions that have been made without their attributes."""
         self._shared: set[int] = set()
+        self._questions: dict[Question, Question] = {}
         self.builtins = types.ModuleType("builtins")
         vars(self.builtins).update(vars(builtins), __import__=self._import)
         self._captured: dict[tuple[int, str], object] = {}
@@ -171,8 +172,27 @@ class Outside:
         for snapshot in state(OpenSnapshots):
             snapshot.add(copy)
 
-    def _import(self, *args: object, **kwargs: object) -> object:
-        return self._constant(natively(__import__, *args, **kwargs))
+    def _import(
+        self,
+        name: str,
+        globals: dict[str, Any] | None = None,
+        locals: object = None,
+        fromlist: Sequence[str] | None = None,
+        level: int = 0,
+    ) -> object:
+        package = (globals or {}).get("__package__") if level else None
+        args = name, package, tuple(fromlist or ()), level
+        try:
+            module = natively(imported, *args)
+        except ImportError:
+            self.rely_on(Question(imported, args))
+            raise
+        self.rely_on(Question(imported, args))
+        return self._constant(module)
+
+    def rely_on(self, question: Question) -> None:
+        """Make the compiled code depend on its answer."""
+        self.guard(Source(self._questions.setdefault(question, question), "answer"))
 
     def _enter(self, root: Argument, captured: bool) -> tuple[Structure, object]:
         """Flatten a value, and build its stand-in. Nothing else may be flattened meanwhile."""

@@ -231,6 +231,9 @@ class _Attempts:
             self._first_need = self._first_failure = None
             self._may_unroll = self._unrolls_first = False
             return self._refused.clear()
+        if policy.opens_long_axes:
+            policy.opens_long_axes, self._first_need, self._first_failure = False, None, None
+            return trace.work.forgive()
         raise self._first_failure
 
     def _forget(self, *names: str) -> None:

@@ -19,10 +19,14 @@ from malt.signature.source import Source
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.core.context import TraceAgain, current, fail, natively, refuse, state
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import walk
+from malt.tracing.values import hash_order, walk
 from malt.tracing.values.copies import LocalClasses, is_local, original_of
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import unless_unbound
+
+_INSIDES_OF_FUNCTIONS = frozenset(
+    "__annotations__ __closure__ __code__ __defaults__ __dict__ __globals__ __kwdefaults__".split()
+)
 
 
 class _Gate:
@@ -56,9 +60,14 @@ def _is_gated(value: object) -> bool:
     if isinstance(value, types.FunctionType):
         is_outside = objects.is_user_function(value) and not is_local(value)
         return is_outside or value in state(Outside).lacking_attributes
-    if isinstance(value, super | types.ModuleType):
+    if isinstance(value, super | types.ModuleType) or _is_wrapper(value):
         return True
     return not objects.is_library((value if isinstance(value, type) else type(value)).__module__)
+
+
+def _is_wrapper(value: object) -> bool:
+    """Whether it is a library's, around a function, and may have been given attributes."""
+    return type(value) is functools._lru_cache_wrapper or type(value).__module__ == "malt.compiled"
 
 
 def _bases(cls: type) -> list[type]:
@@ -81,11 +90,10 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
         return _members(original_of(value))
     if _is_special(name):
         found = plain()
-        if isinstance(value, type | types.FunctionType) and isinstance(
-            found, str | int | float | None
-        ):
-            state(Outside).guard(Source(original_of(value), name))
+        _rely_on_special(value, name, found)
         return found
+    if _is_wrapper(value):
+        return _data(value, name) if name in vars(value) and not callable(plain()) else plain()
     if isinstance(value, types.ModuleType):
         return state(Outside).member(value, name)
     if isinstance(value, types.MethodType):
@@ -118,6 +126,15 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
     if is_own(value, name):
         return plain()
     return _inherited(original_of(type(value)).__mro__, name, value, plain)
+
+
+def _rely_on_special(value: object, name: str, found: object) -> None:
+    """The others of a class are part of its description on disk."""
+    is_plain = isinstance(found, str | int | float | None)
+    if is_plain and isinstance(value, type | types.FunctionType):
+        state(Outside).guard(Source(original_of(value), name))
+    elif name == "__doc__" or (callable(value) and name in _INSIDES_OF_FUNCTIONS):
+        hash_order.tie(f"`{name}`")
 
 
 def _members(cls: type) -> types.MappingProxyType[str, object]:
@@ -185,7 +202,7 @@ def write(target: Any, name: str, value: object) -> None:
         state(Outside).namespace(namespace_of(cls), cls)[name] = value
     elif isinstance(target, types.FunctionType) and not is_local(target) and _is_gated(target):
         state(Outside).namespace(vars(target))[name] = value
-    elif isinstance(target, enum.Enum):
+    elif isinstance(target, enum.Enum) or _is_wrapper(target):
         state(Outside).namespace(vars(target))[name] = value
     elif isinstance(target, types.ModuleType):
         current().control.interpreter.call(setattr, (target, name, value), {})

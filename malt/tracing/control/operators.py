@@ -329,6 +329,8 @@ class TracingOperators(Operators):
             )
         if is_jax(container):
             return current().jax.set_item(container, key, value)
+        if type(key) is slice:
+            hash_order.note_use(value)
         if isinstance(container, np.ndarray):
             refuse(
                 "this array was made by code that malt has not compiled, and cannot be written to",

@@ -139,6 +139,10 @@ class Trace:
     def spend(self, objects: int = 0, weight: int = 0) -> None:
         self.work.add(equations=self.builder.count - self._counted, objects=objects, weight=weight)
         self._counted = self.builder.count
+        policy = self.policy
+        if policy.has_fixed_long_axis and policy.opens_long_axes is None and self.work.is_slow:
+            policy.opens_long_axes = True  # so that the next size does not cost a second wait
+            raise TraceAgain
         if self.work.is_too_much:
             stack = [frame_location(frame, frame.f_lineno) for frame in user_frames()]
             raise self.work.refusal([*filter(None, reversed(stack))], self.policy.origin)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from malt.ir.types import Aval
 
 _LONGEST_SETTING, _MOST_SETTINGS = 32, 4
+_SHORT_AXIS = 64
+"""Up to this, a size is more often part of the method than of the data."""
 
 
 @dataclass
@@ -66,6 +68,9 @@ class Policy:
     """The attributes of classes that the code assigns."""
     flushed: set[Hashable] = field(default_factory=set)
     """The slots of the caller's objects that may be assigned before the call ends."""
+    opens_long_axes: bool | None = None
+    """True once compiling has turned out to be slow, and False if that has then failed."""
+    has_fixed_long_axis: bool = False
     role: Role = Role()
     workshop: Workshop = field(default_factory=Workshop)
     origin: Location | None = None
@@ -77,7 +82,11 @@ class Policy:
     def fixes_axis(self, leaf: LeafName, axis: int, shape: tuple[int, ...]) -> bool:
         if (leaf, axis) in self.pinned or self.dynamic is False:
             return True
-        return not self.dynamic and self.is_steady((leaf, axis, len(shape)), shape[axis])
+        is_steady = not self.dynamic and self.is_steady((leaf, axis, len(shape)), shape[axis])
+        if is_steady and shape[axis] > _SHORT_AXIS:
+            self.has_fixed_long_axis = True
+            return not self.opens_long_axes
+        return is_steady
 
     def fixes_number(self, leaf: LeafName, value: object, captured: bool) -> bool:
         """An argument is a run-time value. A global is a constant until it is seen to change."""

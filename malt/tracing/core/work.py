@@ -10,13 +10,14 @@ from malt.errors import CompileError, Location
 
 # About how many seconds each of these takes.
 _EQUATION, _STEP, _OBJECT, _WEIGHT = 60e-6, 60e-6, 4e-6, 400e-6
+_SLOW_TRACING, _SLOW = 0.5, 2.0
 
 
 class Work:
     """That of one compilation, over all its traces."""
 
     def __init__(self, most: float) -> None:
-        self._most, self._spent = most, 0.0
+        self._most, self._spent, self._on_llvm = most, 0.0, 0.0
         self._repeats: Counter[Location] = Counter()
         """How many calls and unrolled trips each line has had in the current trace."""
 
@@ -26,11 +27,20 @@ class Work:
     def add(self, *, equations: int = 0, objects: int = 0, weight: int = 0) -> None:
         """Equations that were traced, objects that were compared, and what LLVM will be given."""
         self._spent += equations * _EQUATION + objects * _OBJECT + weight * _WEIGHT
+        self._on_llvm += weight * _WEIGHT
 
     def step(self, line: Location | None) -> None:
         self._spent += _STEP
         if line is not None:
             self._repeats[line] += 1
+
+    def forgive(self) -> None:
+        self._spent = self._on_llvm = 0.0
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the whole compilation is likely to take seconds."""
+        return self._spent - self._on_llvm > _SLOW_TRACING or self._spent > _SLOW
 
     @property
     def is_too_much(self) -> bool:
