@@ -34,10 +34,10 @@ def _measure(kind: str, count: int) -> dict[str, float]:
         path = Path(folder, "long.py")
         path.write_text(f"import numpy as np\ndef long(x, s, t, k):\n    {body}\n")
         compiled = malt.compile(runpy.run_path(str(path))["long"], cache=False)
-        before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+        before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
         compiled(np.zeros(64), 1.0, 2.0, 9)
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return {"seconds": time.process_time() - start, "megabytes": grown / 1024}
+    return {"seconds": time.perf_counter() - start, "megabytes": grown / 1024}
 
 
 def main() -> None:

@@ -73,6 +73,13 @@ def _others(suites: dict[str, Table]) -> str:
     )
 
 
+def _starts(table: Table) -> str:
+    def cell(row: Row, name: str) -> str:
+        return f"{row[name]:.2f} s, {row[f'megabytes of {name}']:.0f} MB"
+
+    return _lines([[state, cell(row, "malt"), cell(row, "Numba")] for state, row in table.items()])
+
+
 def page(found: dict) -> str:
     suites = found["suites"]
     small, medium = suites["NPBench S"], suites["NPBench M"]
@@ -80,7 +87,6 @@ def page(found: dict) -> str:
     costs = ratios(suites["gradients"], "malt", own="function").values()
     long = [row["1000"] for row in suites["scaling"].values()]
     growth = ratios(suites["scaling"], "1000", own="100").values()
-    start = suites["cold start"]["x + 1"]
     return string.Template((_HERE / "page.md").read_text()).substitute(
         found["origin"],
         npbench=_npbench([small, medium]),
@@ -99,8 +105,7 @@ def page(found: dict) -> str:
             ]
         ),
         first_calls=mean(small, "first call of Numba", own="first call of malt"),
-        malt_start=f"{start['malt']:.1f}",
-        numba_start=f"{start['numba']:.1f}",
+        start=_starts(suites["start"]),
         long=f"{min(long):.0f} to {max(long):.0f}",
         growth=f"{min(growth):.0f} to {max(growth):.0f}",
     )
