@@ -15,6 +15,7 @@ import numpy as np
 
 from malt.driver.importing import load_compiler
 from malt.errors import Location
+from malt.rewriter import source
 from malt.rewriter.outputs import is_rewritten, note_output
 from malt.signature import objects
 from malt.signature.census import VALUE_MODULES, Census, Nameless, module_of, name_in_library
@@ -43,8 +44,10 @@ CodeLines = tuple[str, tuple[int | None, ...]]
 
 
 def lines_of(code: types.CodeType) -> CodeLines:
+    if code in source.displaced:
+        raise Nameless("its file has been edited since it was imported")
     lines = (line for start, end, line in code.co_lines() for _ in range(start, end, 2))
-    return code.co_filename, (code.co_firstlineno, *lines)
+    return source.with_its_file(code).co_filename, (code.co_firstlineno, *lines)
 
 
 class Moves:

@@ -9,6 +9,7 @@ import dis
 import functools
 import linecache
 import warnings
+import weakref
 from types import CodeType
 from typing import Any
 
@@ -23,11 +24,13 @@ _ENCODING_DETAILS = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
 
 carried: dict[str, str] = {}
 """The text of files on other machines, which came with pickled functions."""
+displaced: weakref.WeakSet[CodeType] = weakref.WeakSet()
+"""Code that was found on other lines than its own, in a file edited since it was imported."""
 
 
 def with_its_file(code: CodeType) -> CodeType:
     """Code that came pickled may have lost its file's name."""
-    if code.co_filename not in carried and not linecache.getlines(code.co_filename):
+    if carried and code.co_filename not in carried and not linecache.getlines(code.co_filename):
         for filename, text in reversed(carried.items()):
             if _match(code, text):
                 return code.replace(co_filename=filename)
@@ -49,6 +52,7 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
             return definition
         moved = moved or (_match(code, text) if text else None)
     if moved:  # the file has been edited since, but not this function
+        displaced.add(code)
         return moved
     if had_source and code.co_filename != "<string>":  # which may hold the text of `python -c`
         raise CompileError(

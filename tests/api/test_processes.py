@@ -78,13 +78,14 @@ for cell in {[*CELLS, SEND]!r}:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["".join(CELLS) + SEND, AS_CELLS], ids=["script", "notebook"])
-def test_the_source_goes_with_a_function_of_main(script, tmp_path):
-    (tmp_path / "main.py").write_text(script)
-    python("main.py", cwd=tmp_path)
-    (tmp_path / "main.py").unlink()
-    received = python("-c", RECEIVE, cwd=tmp_path)
-    assert received == "50.0 [ 0. 10.  0.  0.]\ns += Scale().of(clip(x[i]))\n"
+def test_the_source_goes_with_a_function_of_main(tmp_path):
+    """The second receiver finds the first one's code in the cache, with another file's lines."""
+    for script in "".join(CELLS) + SEND, AS_CELLS:
+        (tmp_path / "main.py").write_text(script)
+        python("main.py", cwd=tmp_path)
+        (tmp_path / "main.py").unlink()
+        received = python("-c", RECEIVE, cwd=tmp_path)
+        assert received == "50.0 [ 0. 10.  0.  0.]\ns += Scale().of(clip(x[i]))\n"
 
 
 POOL = """

@@ -174,6 +174,17 @@ def test_an_edit_is_seen(name, tmp_path, traces):
     assert len(traces) == (3 if name.endswith("read") else 2)
 
 
+def test_lines_of_a_file_that_was_edited_while_it_ran(tmp_path, traces):
+    source = "def f(x):\n    y = x + 1\n    z = 1 // x\n    return y + z\n"
+    (path := tmp_path / "moved.py").write_text(source)
+    first = runpy.run_path(str(path))["f"]
+    path.write_text("# a note\n" + source)
+    for function in first, runpy.run_path(str(path))["f"]:
+        with pytest.raises(ZeroDivisionError) as raised:
+            malt.compile(function)(0)
+        assert raised.traceback[-1].lineno + 1 == 4
+
+
 def test_a_number_that_keeps_changing_becomes_an_input(tmp_path, traces):
     for seed in range(5):
         run_anew(tmp_path / "seeded.py", f"SEED = {seed}\ndef f(x): return x + SEED", 1)
