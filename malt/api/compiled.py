@@ -121,9 +121,9 @@ def _holds_tracers(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     return not jax_api.is_eager() and jax_api.holds_tracers((args, kwargs))
 
 
-@functools.cache
 def _load(module: str) -> None:
-    safely(lambda: importlib.import_module(module))
+    if module not in sys.modules:
+        safely(lambda: importlib.import_module(module))
 
 
 def _briefly(function: Callable[[*Arguments], T], *args: *Arguments) -> T:
