@@ -59,6 +59,8 @@ class Nameless(Exception):
 
 def name_in_library(value: Any) -> tuple[str, str] | None:
     """The module and the name by which it is imported, unless it is the user's."""
+    if objects.is_users_method(type(value), "__getattr__"):
+        return None
     module = getattr(value, "__module__", None)
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if type(value) is np.ufunc and module is None:

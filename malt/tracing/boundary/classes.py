@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -58,6 +59,19 @@ def _advancing(function: Callable[..., object]) -> Callable[..., object]:
     return advance
 
 
+def _forwarding(function: Callable[..., object]) -> Callable[..., object]:
+    """A `__getattr__`, which must not answer malt's own tests of a value, nor even see them."""
+
+    def forward(self: object, name: str) -> object:
+        caller = sys._getframe(1)
+        is_malts = str(caller.f_globals.get("__name__")).startswith("malt.")
+        if is_malts and name in caller.f_code.co_consts:  # and so not asked for the program
+            raise AttributeError(name)
+        return current().control.call(function, self, name)
+
+    return forward
+
+
 def _by_position(self: Sequence[object]) -> Iterator[object]:
     """How Python iterates over an object that has only `__getitem__`."""
     for position in itertools.count():
@@ -67,6 +81,9 @@ def _by_position(self: Sequence[object]) -> Iterator[object]:
         except IndexError:
             return
         yield item
+
+
+_WRAPPERS = {"__next__": _advancing, "__getattr__": _forwarding}
 
 
 class Classes:
@@ -141,7 +158,7 @@ class Classes:
                 overrides[name] = _cached(name, value.func)
             elif isinstance(value, types.FunctionType):
                 if special and name not in _LEFT_ALONE and not is_synthesised(value):
-                    overrides[name] = (_advancing if name == "__next__" else _traced)(value)
+                    overrides[name] = _WRAPPERS.get(name, _traced)(value)
             elif (
                 not special
                 and name != "_field_defaults"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
@@ -42,7 +44,8 @@ class Union(Operand):
             raise AttributeError(name)
         call, read = current().control.call, current().control.read
         owners = [each for each in self._options if each is not None and each is not UNBOUND]
-        if any(_is_method(each, name) for each in owners):
+        others = [each for each in owners if not _is_method(each, name)]
+        if len(others) < len(owners) and not any(_may_have(each, name) for each in others):
             return lambda *args, **kwargs: split(
                 lambda owner: call(read(owner, name), *args, **kwargs), self
             )
@@ -85,9 +88,22 @@ def _giving(value: object) -> Callable[[], object]:
     return lambda: value
 
 
-def _is_method(owner: Any, name: str) -> bool:
-    cls = owner.python_type if hasattr(type(owner), "python_type") else type(owner)
-    return callable(getattr(cls, name, None)) or (
+def _class_of(owner: Any) -> type:
+    return owner.python_type if hasattr(type(owner), "python_type") else type(owner)
+
+
+def _may_have(owner: object, name: str) -> bool:
+    cls = _class_of(owner)
+    return not objects.is_library(cls.__module__) or isinstance(owner, type) or hasattr(cls, name)
+
+
+def _is_method(owner: object, name: str) -> bool:
+    """Not all that can be called is one: a class may hold another class, or a static function."""
+    member = inspect.getattr_static(_class_of(owner), name, None)
+    is_bound = callable(member) and hasattr(type(member), "__get__")
+    if is_bound and not isinstance(member, staticmethod):
+        return objects.is_library(type(member).__module__)
+    return isinstance(member, classmethod) or (
         isinstance(owner, Operand)
         and not isinstance(owner, Remote)
         and current().library.method(name) is not None

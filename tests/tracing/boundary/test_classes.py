@@ -71,3 +71,61 @@ def test_a_metaclass_with_its_own_call_is_refused(base):
 
     error = refusal(f)
     assert "metaclass" in error.cause and error.location.line == f.__code__.co_firstlineno + 1
+
+
+def test_only_the_program_calls_getattr():
+    class Settings:
+        def __init__(self):
+            self.asked, self.table = 0, {"rate": 0.5}
+
+        def __getattr__(self, name):
+            self.asked += 1
+            return self.table[name]
+
+    def f(n):
+        settings, total = Settings(), 0.0
+        for i in range(n):
+            total += i * settings.rate
+        return total, getattr(settings, "rate", None), f"{settings.rate}", settings.asked
+
+    check(f, (3,), (0,))
+
+
+class Metric:
+    factor = 2
+
+
+class Imperial:
+    factor = 3
+
+
+class Disc:
+    units, scale = Metric, staticmethod(abs)
+
+    def size(self):
+        return 1
+
+
+class Rod:
+    units, scale = Imperial, staticmethod(round)
+
+    def __init__(self):
+        self.size = 0
+
+
+class Ball(Disc):
+    def size(self):
+        return 5
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda shape: (shape.units.factor, shape.units is Metric, shape.units().factor),
+        lambda shape: (shape.scale is abs, shape.scale(-2.25)),
+        lambda shape: (shape.size == 0, bool(shape.size)),
+        lambda shape: shape.size if isinstance(shape, Rod) else shape.size(),
+    ],
+)
+def test_what_can_be_called_is_not_always_a_method(use):
+    check(lambda n: use(Disc() if n == 0 else Rod() if n == 1 else Ball()), (0,), (1,), (2,))
