@@ -1,6 +1,6 @@
 """Turns each `x.name` into `ag.owner(x).name`, so that the tracer sees what the code reads.
 
-Likewise, `**x` in a call becomes `**ag.keywords(x)`.
+One that is called at once becomes `ag.receiver(x).name`, and `**x` in a call `**ag.keywords(x)`.
 It runs last, on a tree of its own: the source that users are shown is clearer without it.
 """
 
@@ -10,11 +10,15 @@ import ast
 
 
 def gated(tree: ast.FunctionDef, operators: str) -> ast.FunctionDef:
+    called: set[ast.expr] = set()
     for node in list(ast.walk(tree)):
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != operators:
-            node.value = _through(operators, "owner", node.value)
-        elif isinstance(node, ast.keyword) and node.arg is None:
-            node.value = _through(operators, "keywords", node.value)
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(name), "call"), [callee, *_]) if name == operators:
+                called.add(callee)
+            case ast.Attribute(value) if getattr(value, "id", None) != operators:
+                node.value = _through(operators, "receiver" if node in called else "owner", value)
+            case ast.keyword(None, value):
+                node.value = _through(operators, "keywords", value)
     return tree
 
 

@@ -224,6 +224,10 @@ class Operators:
         """What stands for a value whose attribute is about to be read or assigned."""
         return value
 
+    def receiver(self, value: object) -> object:
+        """Likewise, if the attribute is about to be called."""
+        return self.owner(value)
+
     def keywords(self, mapping: object) -> object:
         return mapping
 
@@ -303,15 +307,18 @@ class Operators:
         return {key: item for key, item in value.items() if key not in keys}
 
     def has_fields(self, value: object, cls: builtins.type, *fields: int | str) -> object:
-        def present() -> bool:
-            names = (_field_name(cls, field) for field in fields)
-            return all(name is None or hasattr(value, name) for name in names)
+        if not fields:
+            return self.call(isinstance, value, cls)
 
-        return self.and_(self.call(isinstance, value, cls), present)
+        def has_last() -> object:
+            name = _field_name(cls, fields[-1])
+            return name is None or self.call(hasattr, value, name)
+
+        return self.and_(self.has_fields(value, cls, *fields[:-1]), has_last)
 
     def field(self, value: object, cls: builtins.type, field: int | str) -> object:
         name = _field_name(cls, field)
-        return value if name is None else getattr(value, name)
+        return value if name is None else self.call(getattr, value, name)
 
 
 def _field_name(cls: type, field: int | str) -> str | None:

@@ -71,10 +71,7 @@ def _attribute(value: object, name: str) -> object:
     """It may be `UNBOUND`, or a union with that."""
     if objects.is_on_heap(value) and attributes.is_own(value, name):
         return heap.attribute(value, name)
-    try:
-        return attributes.read(value, name)
-    except AttributeError:
-        return UNBOUND
+    return attributes.read_or_unbound(value, name)
 
 
 @implements(hasattr, folds=False)

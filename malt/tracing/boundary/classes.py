@@ -18,7 +18,7 @@ import numpy as np
 from malt.signature import objects
 from malt.signature.objects import UNBOUND, is_synthesised, namespace_of
 from malt.signature.source import SIZE, Source
-from malt.tracing.core.context import Catcher, catching, current, state
+from malt.tracing.core.context import Catcher, catching, current, fail, natively, refuse, state
 from malt.tracing.values import walk
 from malt.tracing.values.copies import LocalClasses, Originals
 from malt.tracing.values.jax_value import is_jax
@@ -48,7 +48,11 @@ def _cached(name: str, function: Callable[..., object]) -> property:
         vars(self)[name] = value
         return value
 
-    return property(get, lambda self, v: vars(self).update({name: v}), lambda s: vars(s).pop(name))
+    def delete(self: object) -> None:
+        unless_unbound(vars(self).get(name, UNBOUND), lambda: fail(AttributeError, name))
+        del vars(self)[name]
+
+    return property(get, lambda self, v: vars(self).update({name: v}), delete, function.__doc__)
 
 
 def _advancing(function: Callable[..., object]) -> Callable[..., object]:
@@ -65,7 +69,8 @@ def _forwarding(function: Callable[..., object]) -> Callable[..., object]:
     def forward(self: object, name: str) -> object:
         caller = sys._getframe(1)
         is_malts = str(caller.f_globals.get("__name__")).startswith("malt.")
-        if is_malts and name in caller.f_code.co_consts:  # and so not asked for the program
+        is_a_test = name in caller.f_code.co_consts or name.startswith("__")
+        if is_malts and is_a_test and caller.f_code is not natively.__code__:
             raise AttributeError(name)
         return current().control.call(function, self, name)
 
@@ -98,6 +103,7 @@ class Classes:
         if id(cls) in state(Originals) or objects.is_library(cls.__module__):
             return cls
         if cls not in self._substitutes:
+            _refuse_interception(cls)
             self._substitutes[cls] = cls
             for base in cls.__mro__:
                 if not objects.is_library(base.__module__):
@@ -122,9 +128,12 @@ class Classes:
 
     def define(self, cls: type) -> None:
         """Take a class that traced code has made, whose methods are rewritten already."""
+        _refuse_interception(cls)
         state(Originals).add(cls, cls)
         state(LocalClasses).add(cls)
         state(Roots).extend(vars(cls).values())
+        if (fallback := vars(cls).get("__getattr__")) is not None:
+            type.__setattr__(cls, "__getattr__", _forwarding(fallback))
         self._watched[id(cls)] = (cls, dict(vars(cls)))
 
     def watch(self, owner: _Owner) -> None:
@@ -152,7 +161,7 @@ class Classes:
             special = name.startswith("__") and name.endswith("__")
             if isinstance(value, property):
                 overrides[name] = property(
-                    _traced(value.fget), _traced(value.fset), _traced(value.fdel)
+                    _traced(value.fget), _traced(value.fset), _traced(value.fdel), value.__doc__
                 )
             elif isinstance(value, functools.cached_property):
                 overrides[name] = _cached(name, value.func)
@@ -183,6 +192,15 @@ class Classes:
                     else:
                         delattr(owner, name)
         return changed
+
+
+def _refuse_interception(cls: type) -> None:
+    """It would see each of malt's own tests of an instance."""
+    if objects.is_users_method(cls, "__getattribute__"):
+        refuse(
+            f"`{cls.__name__}` has its own `__getattribute__`, which is not supported",
+            "use properties or `__getattr__`",
+        )
 
 
 def _holds_state(value: object) -> bool:

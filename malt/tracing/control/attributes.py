@@ -17,12 +17,13 @@ from malt.signature import objects
 from malt.signature.objects import UNBOUND, namespace_of
 from malt.signature.source import Source
 from malt.tracing.boundary.outside import Outside
+from malt.tracing.control import trying
 from malt.tracing.core.context import TraceAgain, current, fail, natively, refuse, state
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import hash_order, walk
 from malt.tracing.values.copies import LocalClasses, is_local, original_of
 from malt.tracing.values.references import Heap, key_of
-from malt.tracing.values.union import unless_unbound
+from malt.tracing.values.union import Union, split, to_be_called, unless_unbound
 
 _INSIDES_OF_FUNCTIONS = frozenset(
     "__annotations__ __closure__ __code__ __defaults__ __dict__ __globals__ __kwdefaults__".split()
@@ -48,8 +49,19 @@ class _Gate:
         natively(delattr, target, name)
 
 
+class _Receiver(_Gate):
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> object:
+        return to_be_called(object.__getattribute__(self, "_owner"), name)
+
+
 def owner(value: object) -> object:
-    return _Gate(value) if _is_gated(value) else value
+    return _Gate(value) if isinstance(value, Union) or _is_gated(value) else value
+
+
+def receiver(value: object) -> object:
+    return _Receiver(value) if isinstance(value, Union) else owner(value)
 
 
 def _is_gated(value: object) -> bool:
@@ -83,6 +95,8 @@ def _is_special(name: str) -> bool:
 
 
 def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) -> object:
+    if isinstance(value, Union):
+        return split(read, value, name, native)
     plain = functools.partial(natively, native, value, name)
     if not _is_gated(value):
         return plain()
@@ -125,7 +139,41 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
         return _data(value, "_value_")
     if is_own(value, name):
         return plain()
-    return _inherited(original_of(type(value)).__mro__, name, value, plain)
+    cls = original_of(type(value))
+    inherited = functools.partial(_inherited, cls.__mro__, name, value, plain)
+    if native is getattr and _is_computed(cls, name) and hasattr(cls, "__getattr__"):
+        return _unless_missing(inherited, lambda: natively(type(value).__getattr__, value, name))
+    return inherited()
+
+
+def read_or_unbound(value: object, name: str) -> object:
+    """It may be `UNBOUND`, or a union with that."""
+    cls = original_of(type(value))
+    if _is_gated(value) and (_is_computed(cls, name) or hasattr(cls, "__getattr__")):
+        return _unless_missing(lambda: read(value, name), lambda: UNBOUND)
+    try:
+        return read(value, name)
+    except AttributeError:
+        return UNBOUND
+
+
+def _is_computed(cls: type, name: str) -> bool:
+    """Whether code of the user's gives this attribute of an instance."""
+    member = inspect.getattr_static(cls, name, None)
+    is_property = isinstance(member, property | functools.cached_property)
+    return is_property or objects.is_users_method(type(member), "__get__")
+
+
+def _unless_missing(get: Callable[[], object], otherwise: Callable[[], object]) -> object:
+    """`get()`, which may raise `AttributeError` on some paths."""
+    found = None
+
+    def take(source: Callable[[], object]) -> None:
+        nonlocal found
+        found = source()
+
+    trying.attempt(lambda: take(get), trying.ignoring(AttributeError, then=lambda: take(otherwise)))
+    return found
 
 
 def _rely_on_special(value: object, name: str, found: object) -> None:

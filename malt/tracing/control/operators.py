@@ -168,6 +168,7 @@ def _position(keys: list[Hashable], key: object) -> Size:
 class TracingOperators(Operators):
     call = staticmethod(calls.call)
     owner = staticmethod(attributes.owner)
+    receiver = staticmethod(attributes.receiver)
     not_ = staticmethod(truth.negation)
     is_ = staticmethod(truth.identity)
     in_ = staticmethod(truth.membership)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import inspect
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 from malt.signature import objects
@@ -42,14 +43,7 @@ class Union(Operand):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and not (name == "__name__" and is_asked_by_the_program()):
             raise AttributeError(name)
-        call, read = current().control.call, current().control.read
-        owners = [each for each in self._options if each is not None and each is not UNBOUND]
-        others = [each for each in owners if not _is_method(each, name)]
-        if len(others) < len(owners) and not any(_may_have(each, name) for each in others):
-            return lambda *args, **kwargs: split(
-                lambda owner: call(read(owner, name), *args, **kwargs), self
-            )
-        return split(read, self, name)
+        return to_be_called(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         split(lambda owner: current().control.call(setattr, owner, name, value), self)
@@ -88,13 +82,27 @@ def _giving(value: object) -> Callable[[], object]:
     return lambda: value
 
 
+def to_be_called(union: Union, name: str) -> Any:
+    """An attribute. A method is looked up as it is called, to spare a union of bound methods."""
+    call, read = current().control.call, current().control.read
+    others = [each for each in union._options if not _is_method(each, name)]
+    if len(others) == len(union._options) or any(_may_have(each, name) for each in others):
+        return split(read, union, name)
+    if others:  # which raise before the arguments are evaluated
+        split(lambda owner: None if _is_method(owner, name) else read(owner, name), union)
+    return lambda *args, **kwargs: split(
+        lambda owner: call(read(owner, name), *args, **kwargs), union
+    )
+
+
 def _class_of(owner: Any) -> type:
     return owner.python_type if hasattr(type(owner), "python_type") else type(owner)
 
 
 def _may_have(owner: object, name: str) -> bool:
     cls = _class_of(owner)
-    return not objects.is_library(cls.__module__) or isinstance(owner, type) or hasattr(cls, name)
+    is_open = objects.is_record(cls) or not objects.is_library(cls.__module__)
+    return is_open or isinstance(owner, type | ModuleType) or hasattr(cls, name)
 
 
 def _is_method(owner: object, name: str) -> bool:
