@@ -31,6 +31,8 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.basic_kinds import Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.references import Ref
+from malt.tracing.values.remote import Remote
+from malt.tracing.values.union import split
 
 _REPLAYED, _AS_STORED, _UNKNOWN = range(3)
 _NO_ORDER = "the order of this set is not reproduced", "loop over `sorted(...)` of it"
@@ -78,11 +80,13 @@ class GrowableSet(Table):
 
     def update(self, *others: Iterable[object]) -> None:
         for other in others:
-            for_each(_in_any_order(other), self.add)
-            if issubclass(
-                getattr(other, "python_type", type(other)), set | frozenset | dict
-            ):  # for which Python makes room first
-                self._order = select(self.length > 0, _UNKNOWN, self._order)
+            split(self._add_all, other)
+
+    def _add_all(self, items: Iterable[object]) -> None:
+        for_each(_in_any_order(items), self.add)
+        cls = Remote if isinstance(items, Remote) else getattr(items, "python_type", type(items))
+        if issubclass(cls, set | frozenset | dict | Remote):  # for which Python makes room first
+            self._order = select(self.length > 0, _UNKNOWN, self._order)
 
     def remove(self, item: object, /) -> None:
         self._take(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Callable, Hashable, ItemsView, KeysView
+from collections.abc import Callable, Hashable, ItemsView, KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,9 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values import heap
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.text import Text
+from malt.tracing.values.union import split
 
 _Pick = Callable[[object, object], object]
 """Makes an item of a loop from an entry's key and value."""
@@ -291,7 +293,7 @@ class GrowableDict(Table):
             key, value = pair
             self._write(key, value)
 
-        for_each(items.items() if isinstance(items, dict | GrowableDict) else items, store)
+        split(lambda each: for_each(_pairs_of(each), store), items)
         for_each(more.items(), store)
 
     def __getitem__(self, key: object) -> Any:
@@ -376,6 +378,17 @@ class GrowableDict(Table):
         return plain.dict_of, (cls.python_type,), ("_keys", "_values", "_next")
 
 
+def _pairs_of(items: Any) -> object:
+    """Whatever has `keys` is taken as a mapping."""
+    if isinstance(items, dict | GrowableDict):
+        return items.items()
+    if hasattr(type(items), "keys"):
+        return Generator(call(items.keys), lambda key: (key, item_of(items, key)))
+    if isinstance(items, Remote):
+        return call(call(dict, items).items)
+    return items
+
+
 @implements(dict.fromkeys, folds=False)
 def _from_keys(keys: object, value: object = None, /) -> object:
     return OPERATORS.dict_of(Generator(keys, lambda key: (key, value)))
@@ -440,11 +453,16 @@ class GrowableCounter(GrowableDict):
         def count(key: object, times: Size = 1) -> None:
             self._write(key, self[key] + times)
 
-        if isinstance(items, dict | GrowableDict):
-            for_each(items.items(), lambda pair: count(*pair))
-        elif items is not None:
-            for_each(items, count)
-        for_each(more.items(), lambda pair: count(*pair))
+        def count_all(items: object) -> None:
+            if isinstance(items, Mapping | GrowableDict):
+                for_each(_pairs_of(items), lambda pair: count(*pair))
+            elif isinstance(items, Remote):  # which may be a mapping
+                for_each(_pairs_of(call(collections.Counter, items)), lambda pair: count(*pair))
+            elif items is not None:
+                for_each(items, count)
+
+        split(count_all, items)
+        count_all(more)
 
     def _missing(self, key: object) -> object:
         return 0

@@ -41,10 +41,11 @@ class Decoder:
         self,
         constant: Callable[[object], Recipe],
         real_class: Callable[[type], type],
-        keeps_identity: bool,
+        leaving: escapes.Leaving | None,
     ) -> None:
+        """Without `leaving`, the identity of objects does not matter."""
         self._constant, self._real_class = constant, real_class
-        self._keeps_identity = keeps_identity
+        self._leaving = leaving
         self._species: dict[Hashable, int] = {}
         self._makers: dict[int, Maker] = {}
 
@@ -71,6 +72,8 @@ class Decoder:
             return partial(readers.string, at)
         if isinstance(kind, AnyLength):
             cls = tuple if tuple in kind.classes else list
+            if cls is list and self._leaving is not None:
+                self._leaving.add_stored(list, [])
             return partial(readers.applied, cls, self.reader(kind.storage, at))
         if isinstance(kind, RemoteKind):
             return partial(readers.reference, at)
@@ -106,8 +109,9 @@ class Decoder:
             return partial(readers.called, parts[0], parts[1:])
         if issubclass(cls, tuple):
             return partial(readers.tuple_of, self._real_class(cls), parts)
-        if self._keeps_identity:
+        if self._leaving is not None:
             escapes.require_distinct(cls, kind.sample)
+            self._leaving.add_stored(cls, kind.sample)
         by_key = dict(zip(kind.keys, parts))
         if issubclass(cls, Collection):
             return partial(readers.copied_collection, cls.plain_form(), by_key)

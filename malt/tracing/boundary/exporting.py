@@ -72,7 +72,8 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises, self._lends = by_value, raises, lends
-        self.decoder = Decoder(self.export, real_class, keeps_identity=not by_value)
+        self.leaving = None if by_value else escapes.Leaving()
+        self.decoder = Decoder(self.export, real_class, self.leaving)
         self._recipes: dict[int, tuple[object, recipes.Once]] = {}
 
     def leaf(
@@ -127,6 +128,8 @@ class Exporter:
             value = Deferred((plain.from_limbs, value.low < 0, *value.limbs))
         if objects.is_on_heap(value):
             return self._in_memory(Ref(key_of(value)), value)
+        if self.leaving is not None and objects.is_mutable(value) and locator(value) is None:
+            self.leaving.add(value)
         if isinstance(value, Collection):
             value = Deferred(value.exported())
         if isinstance(value, Wording) and not self._raises:

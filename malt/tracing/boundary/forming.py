@@ -115,6 +115,8 @@ class Former:
     def _new_object(self, value: Any) -> Form:
         if objects.is_on_heap(value):
             raise NoForm
+        if self._exporter.leaving is not None and objects.is_mutable(value):
+            self._exporter.leaving.add(value)
         if isinstance(value, types.CellType):
             contents = objects.slots(value)[0]
             return forms.call(

@@ -6,6 +6,7 @@ attribute. That serves the user's objects and malt's own containers alike.
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 from collections.abc import Hashable, Iterable, Mapping
@@ -87,8 +88,11 @@ def stored_kind(value: object, site: Hashable = None) -> Kind:
     for each in walk.reachable(value, _copied_parts):
         if hasattr(type(each), "growable") and not _is_kept(each):
             each.growable()  # type: ignore[attr-defined]
-    for each in filter(objects.is_mutable, walk.reachable(value, _copied_parts)):
-        if escapes.is_copy(each) or any(loop.is_old(each) for loop in state(OpenSnapshots)):
+    parts = list(walk.reachable(value, _copied_parts))
+    holders = collections.Counter(id(inner) for each in parts for inner in _copied_parts(each))
+    for each in filter(objects.is_mutable, parts):
+        is_shared = holders[id(each)] > 1 or escapes.is_copy(each)
+        if is_shared or any(loop.is_old(each) for loop in state(OpenSnapshots)):
             state(escapes.Repeated).add(type(each))
     freeze(value)
     return kinds.describe(value, Scope(lambda _: False, _is_kept, loosens=True))

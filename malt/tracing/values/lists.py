@@ -23,13 +23,13 @@ from malt.tracing.core.context import (
 )
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
-from malt.tracing.values import kinds
-from malt.tracing.values.basic_kinds import Never, Number
+from malt.tracing.values import escapes, kinds
+from malt.tracing.values.basic_kinds import Kind, Never, Number
 from malt.tracing.values.copies import locator
 from malt.tracing.values.heap import plain_class, stored_kind
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
-from malt.tracing.values.storage import Storage, from_array, from_items
+from malt.tracing.values.storage import Storage, StorageKind, from_array, from_items
 from malt.tracing.values.strings import MOST_WORDS, StrKind
 from malt.tracing.values.walk import has_staged
 
@@ -157,6 +157,7 @@ class GrowableList(List, Staged, objects.Stateful):
             return self.storage.get(self._position(key, Verbatim("list index out of range")))
         start, length, step = current().library.slice_bounds(key, self.length)
         source = self.storage
+        _note_duplicates(source.item)
         result = source.moved(source.item, length, length=0)
         nests.for_each([length], lambda i: result.put(i, source.get(start + i * step)))
         return self._like(replace(result, length=length))
@@ -269,6 +270,7 @@ class GrowableList(List, Staged, objects.Stateful):
         self.storage = current().control.call(sorted, self, **options).growable().storage
 
     def copy(self) -> GrowableList:
+        _note_duplicates(self.storage.item)
         return self._like(self.storage.moved(self.storage.item, self.length))
 
     def extend(self, items: Iterable[object]) -> None:
@@ -311,6 +313,14 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __ne__(self, other: object) -> Any:
         return current().control.compare(self, "!=", other)
+
+
+def _note_duplicates(kind: Kind) -> None:
+    if isinstance(kind, kinds.Record | StorageKind):
+        cls = kind.cls if isinstance(kind, kinds.Record) else list
+        state(escapes.Duplicated).add(escapes.family(cls))
+    for each in kind.inner():
+        _note_duplicates(each)
 
 
 def _unsupported(action: str) -> NoReturn:

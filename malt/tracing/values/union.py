@@ -14,7 +14,7 @@ from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
-from malt.tracing.values.remote import Remote, is_asked_by_the_program
+from malt.tracing.values.remote import Remote
 
 T = TypeVar("T")
 _MOST_PAIRS = 256
@@ -41,7 +41,8 @@ class Union(Operand):
         return split_unions(function, *operands)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and not (name == "__name__" and is_asked_by_the_program()):
+        """For malt's own code. The program's goes through the gate."""
+        if name.startswith("__") or name == "python_type":
             raise AttributeError(name)
         return to_be_called(self, name)
 

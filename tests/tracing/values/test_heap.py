@@ -2,6 +2,7 @@
 
 import copy
 import heapq
+import operator
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -432,3 +433,34 @@ def test_only_keys_with_equal_hashes_are_compared():
     check(
         lambda x: (len({Near(v) for v in x}), Near(x[0]) in {int(v) for v in x}), (np.arange(50),)
     )
+
+
+def _kept_and_stored(items, new):
+    items.append(new)
+    return new, items
+
+
+def _twice_in_an_item(items, new):
+    return [(each, each) for each in map(copy.copy, items)][-1:]
+
+
+ROUTES_OUT = {
+    "kept": (_kept_and_stored, lambda new, items: new is items[-1]),
+    "fetched": (lambda items, _: (items[-1], items), lambda last, items: last is items[-1]),
+    "fetched twice": (lambda items, _: (items[-1], items[len(items) - 1]), operator.is_),
+    "sliced": (lambda items, _: (items[1:], items), lambda rest, items: rest[-1] is items[-1]),
+    "copied": (lambda items, _: (items.copy(), items), lambda a, b: a[0] is b[0]),
+    "paired": (_twice_in_an_item, lambda pair: pair[0] is pair[1]),
+}
+
+
+@dataclass
+class Counted:
+    count: int
+
+
+@pytest.mark.parametrize("route", ROUTES_OUT)
+@sweep("make", [Counted, lambda i: [i], lambda i: {"count": i}], quick=[Counted])
+def test_an_object_that_leaves_by_two_ways_is_one(route, make):
+    function, is_one = ROUTES_OUT[route]
+    assert is_one(*malt.compile(lambda n: function([make(i) for i in range(n)], make(7)))(3))
