@@ -71,7 +71,11 @@ def _binary(emitter: Emitter, eqn: JaxprEqn) -> str:
     if not eqn.params.get("absorbing"):
         return result
     zero = emitter.constant(0, dtype)
-    is_zero = emitter.value(f"arith.cmpf oeq, {emitter.name(eqn.invars[0])}, {zero} : {kind}")
+    first, second = (
+        emitter.value(f"arith.cmpf oeq, {emitter.name(atom)}, {zero} : {kind}")
+        for atom in eqn.invars
+    )
+    is_zero = emitter.value(f"arith.ori {first}, {second} : i1")
     return emitter.value(f"arith.select {is_zero}, {zero}, {result} : {kind}")
 
 

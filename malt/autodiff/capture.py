@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from malt.autodiff import buffers
+from malt.autodiff.kinks import smoothed
 from malt.autodiff.ledger import keeping_a_ledger
 from malt.errors import CompileError
 from malt.ir import primitives as p
@@ -115,7 +116,8 @@ def capture(
     def finish(outputs: Sequence[Atom]) -> T:
         return install(snapshot, path.kinds, outputs[len(results) :])[RESULT]
 
-    return Captured(fused(jaxpr), [*atoms, *captured], ports, len(results), not written, finish)
+    closed = smoothed(fused(jaxpr), depth)
+    return Captured(closed, [*atoms, *captured], ports, len(results), not written, finish)
 
 
 def _compact(seed: Value) -> Value:

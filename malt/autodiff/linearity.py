@@ -59,9 +59,10 @@ def passed(
         return change / operand(1) if is_plain else times(change, 1 / operand(1))
     if op is p.rem:
         return times(change, -libm("trunc", operand(0) / operand(1))) if position else change
+    # At a kink both take the mean of the two sides, so that kinks which cancel do so here too.
     if op is p.abs_:
-        return select(operand(0) < 0, apply(p.neg, change), change)
-    if op is p.max_ or op is p.min_:  # a tie is shared, as in JAX
+        return select(operand(0) < 0, apply(p.neg, change), select(operand(0) == 0, zero, change))
+    if op is p.max_ or op is p.min_:
         own, other = operand(position), operand(1 - position)
         wins = own > other if op is p.max_ else own < other
         return select(wins, change, select(own == other, change * 0.5, zero))

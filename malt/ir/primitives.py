@@ -29,7 +29,7 @@ def _required(name: str, kind: type, meaning: str) -> Parameter:
 
 _EXACT = _flag("exact", "the integer result is known to fit")
 _REORDER = _flag("reorder", "floating-point sums and products may be regrouped")
-_ABSORBING = _flag("absorbing", "a first operand of 0 gives 0, even with an infinity or a NaN")
+_ABSORBING = _flag("absorbing", "an operand of 0 gives 0, even with an infinity or a NaN")
 
 
 def _unary(name: str, kinds: str, meaning: str) -> Op:
@@ -393,6 +393,7 @@ graft = Op(
     "value, *operands, *slopes",
     "The value, with these slopes by these operands and no others.",
     rules.graft,
+    parameters=[Parameter("name", str, "the function that gave the value")],
     is_lowered=False,
 )
 derived = Op(

@@ -70,7 +70,7 @@ KERNELS.update(
     isinf=_either_part(np.isinf),
     isfinite=lambda z: isfinite(z.real) & isfinite(z.imag),
     conjugate=lambda z: make_complex(z.real, -z.imag),
-    absolute=lambda z: hypot(*parts(z)),
+    absolute=lambda z: np.hypot(*parts(z)),
     square=lambda z: z * z,
     reciprocal=lambda z: 1 / z,
     equal=lambda a, b: (a.real == b.real) & (a.imag == b.imag),

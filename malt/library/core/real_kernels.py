@@ -50,9 +50,8 @@ def libm(name: str, *operands: NumberLike, dtype: np.dtype | None = None) -> Sca
     inline = {"inline": True} if trace.in_kernel or trace.options.fastmath else {}
     like = next(each.dtype for each in operands if isinstance(each, Scalar))
     values = [each if isinstance(each, Scalar) else cast(each, like) for each in operands]
-    return with_slopes(
-        lambda: apply(p.math, *values, dtype=dtype, name=name, **inline), values, slopes.OF_C[name]
-    )
+    compute = functools.partial(apply, p.math, *values, dtype=dtype, name=name, **inline)
+    return with_slopes(compute, values, slopes.OF_C[name], name)
 
 
 for _name in "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt".split():

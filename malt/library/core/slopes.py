@@ -12,8 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from malt.library.core import scalar_math
-from malt.tracing.core.derivatives import times
-from malt.tracing.core.scalar import NumberLike, Scalar, select
+from malt.tracing.core.derivatives import times, without_derivative
+from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, select
 
 Slope = NumberLike | None
 """None is zero."""
@@ -41,8 +41,15 @@ def _shares(exponential: Callable[[Scalar], NumberLike]) -> Slopes:
 
 
 def _angle(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
-    square = x * x + y * y
+    """Scaled, so that the squares neither vanish nor overflow."""
+    scale = as_scalar(without_derivative(abs(x) / 2 + abs(y) / 2))
+    x, y = x / scale, y / scale
+    square = (x * x + y * y) * scale
     return x / square, -y / square
+
+
+def _inverse_sinh(_: Scalar, x: Scalar) -> Slope:
+    return 1 / (np.sqrt(x * x + 1) if x.dtype.kind == "c" else np.hypot(x, 1))
 
 
 HOLOMORPHIC: dict[str, Slopes] = {
@@ -55,7 +62,7 @@ HOLOMORPHIC: dict[str, Slopes] = {
     "arcsin": lambda y, x: 1 / np.sqrt((1 - x) * (1 + x)),
     "arccos": lambda y, x: -1 / np.sqrt((1 - x) * (1 + x)),
     "arctan": lambda y, x: 1 / (1 + x * x),
-    "arcsinh": lambda y, x: 1 / np.sqrt(x * x + 1),
+    "arcsinh": _inverse_sinh,
     "arccosh": lambda y, x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda y, x: 1 / ((1 - x) * (1 + x)),
     "exp": lambda y, x: y,

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
+from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, INT
 from malt.ir.facts import MAX_SIZE
+from malt.ir.operations import Op
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import as_index
 from malt.library.core.registry import implements
@@ -32,10 +34,14 @@ from malt.tracing.control.unrolling import require_fresh
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
+from malt.tracing.core.derivatives import is_differentiating, like
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
     Size,
+    apply,
+    as_scalar,
+    cast,
     dtype_of,
     is_number,
     is_python,
@@ -185,10 +191,21 @@ def _prod(iterable: Iterable[object], /, *, start: object = 1) -> object:
     return fold(operator.mul, iterable, start)
 
 
+def _sharing_ties(extreme: Op, chosen: Any, a: object, b: object) -> Any:
+    """One of two numbers, which has the derivative of `np.maximum` or the like where they tie."""
+    if not (is_number(a) and is_number(b)) or dtype_of(chosen).kind != "f":
+        return chosen
+    own = as_scalar(chosen)
+    x, y = cast(a, own.dtype), cast(b, own.dtype)
+    return like(own, select(x == y, apply(extreme, x, y), cast(own, own.dtype)))
+
+
 def _register_extreme(function: Callable[..., object], symbol: str) -> None:
     def better(best: tuple[Any, object], other: tuple[Any, object]) -> tuple[object, object]:
         is_own_key = best[1] is best[0]
         a, b = best[0], other[0]
+        if is_own_key and is_differentiating():
+            a, b = (_sharing_ties(p.max_ if function is max else p.min_, x, a, b) for x in (a, b))
         if (
             is_own_key
             and is_number(a)

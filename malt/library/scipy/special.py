@@ -29,7 +29,7 @@ from malt.library.numpy.arrays.reshaping import squeeze
 from malt.library.numpy.maths import reductions, ufuncs
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
-from malt.tracing.core.derivatives import is_differentiating, without_derivative
+from malt.tracing.core.derivatives import is_differentiating, times, without_derivative
 from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, cast, select, static
 
 _KERNELS: dict[str, Kernel] = {}
@@ -187,6 +187,11 @@ def _log_softmax(x: ArrayLike, axis: AxisLike = None) -> Operand:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
+def _weighted(term: Scalar, weight: Scalar) -> Scalar:
+    """A weight of 0 drops even an infinite term, and still has a derivative."""
+    return select(weight == 0, times(weight, term), weight * term)
+
+
 def _logsumexp(
     a: ArrayLike, axis: AxisLike = None, b: ArrayLike = None, keepdims: bool = False
 ) -> Operand:
@@ -194,12 +199,14 @@ def _logsumexp(
     dtype = result_type(*given, 1.0)
     array = _real(np.atleast_1d(as_array(given[0], dtype)), "logsumexp")
     factors = 1 if b is None else as_array(given[1], dtype)
-    if b is not None:
-        array = as_array(np.where(factors == 0, -math.inf, array))
-    peak = _finite_peak(array, axis, initial=-math.inf)
+    counted = array if b is None else as_array(np.where(factors == 0, -math.inf, array))
+    peak = _finite_peak(counted, axis, initial=-math.inf)
     # The largest terms are summed apart, so that `log1p` can keep the digits of the rest.
-    is_peak = (array == peak) & (not is_differentiating())
-    rest = np.sum(np.where(is_peak, 0, np.exp(array - peak)) * factors, axis, keepdims=True)
+    is_peak = (counted == peak) & (not is_differentiating())
+    terms = np.where(is_peak, 0, np.exp(array - peak))
+    if b is not None:
+        terms = elementwise(_weighted, terms, factors)
+    rest = np.sum(terms, axis, keepdims=True)
     largest = as_array(np.sum(is_peak * cast(1, dtype) * factors, axis, keepdims=True))
     result = as_array(np.where(largest == 1, np.log1p(rest), np.log(largest + rest))) + peak
     if static(keepdims, "`keepdims`"):

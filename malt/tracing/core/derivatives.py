@@ -40,6 +40,7 @@ def with_slopes(
     compute: Callable[[], A],
     operands: Sequence[Scalar],
     slopes: Callable[..., Slope | tuple[Slope, ...]],
+    name: str = "",
 ) -> A | Scalar:
     """`compute()`, whose derivative by each operand is given by `slopes(result, *operands)`.
 
@@ -51,11 +52,17 @@ def with_slopes(
     if not depth or not any(varies):
         return compute()
     with differentiating(depth - 1), trusted():
-        result = cast(with_slopes(compute, operands, slopes), operands[0].dtype)
+        result = cast(with_slopes(compute, operands, slopes, name), operands[0].dtype)
         found = slopes(result, *(Scalar(each.atom) for each in operands))
         found = found if isinstance(found, tuple) else (found,)
         kept = [(x, s) for x, s, wanted in zip(operands, found, varies) if wanted and s is not None]
-        return apply(p.graft, result, *(x for x, _ in kept), *(cast(s, x.dtype) for x, s in kept))
+        parts = *(x for x, _ in kept), *(cast(s, x.dtype) for x, s in kept)
+        return apply(p.graft, result, *parts, name=name)
+
+
+def like(value: Scalar, twin: Scalar) -> Scalar:
+    """The value, with all the derivatives of another formula for it."""
+    return Scalar(with_slopes(lambda: value, [twin], lambda *_: 1).atom, value.python)
 
 
 def without_derivative(value: Value) -> Value:
@@ -72,7 +79,7 @@ def without_derivative(value: Value) -> Value:
 
 
 def times(factor: NumberLike, slope: NumberLike) -> Scalar:
-    """A product of one dtype that is 0 where the first factor is, so that it adds no NaN."""
+    """A product of one dtype that is 0 where either factor is, so that it adds no NaN."""
     factor, slope = as_scalar(factor), as_scalar(slope)
     if factor.dtype.kind != "c":
         is_plain = is_literal(slope.atom) and abs(slope.atom.val) < float("inf")

@@ -1,7 +1,7 @@
 """The derivatives of matrix decompositions and of least squares, in forward mode.
 
 NumPy reads one triangle of a symmetric matrix, so the other has no derivative. Where a factor is
-not determined by the matrix, as the last columns of a full `Q` are not, its tangent is NaN.
+not determined by the matrix, as two or more further columns of a full `Q` are not, it has NaN.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from malt.errors import CompileError
-from malt.library.core.coercion import as_array, operand
+from malt.library.core.coercion import as_array
 from malt.library.numpy.linalg.linear_systems import solved_triangular
 from malt.library.numpy.linalg.products import adjoint
 from malt.tracing.core import nests
@@ -62,17 +62,37 @@ def _over_gaps(a: Array, values: Array) -> Array:
     return nests.generate(a.sizes, element)
 
 
+def _undefined(da: Array) -> Array:
+    """NaN for each matrix. It is linear in `da`, so that reverse mode gives NaN too."""
+    return as_array(np.sum(da, axis=(-2, -1), keepdims=True) * np.nan)
+
+
+def _unless_repeated(vectors: Array, values: Array, da: Array) -> Array:
+    """The tangents of the columns whose values stand apart by more than rounding errors."""
+    scale = np.max(abs(values), axis=-1, keepdims=True, initial=0)[..., None]
+    gaps = abs(values[..., :, None] - values[..., None, :])
+    equals = np.sum(gaps <= 16 * np.finfo(values.dtype).eps * scale, axis=-2, keepdims=True)
+    return as_array(np.where(equals > 1, _undefined(da), vectors))
+
+
 def _padded(part: Array, like: Array, da: Array) -> Array:
-    """A tangent for a factor, of which `part` covers the first rows and columns."""
-    undefined = operand(np.sum(da, axis=(-2, -1)))
+    """A tangent for an orthogonal factor, of which `part` covers the first columns.
+
+    One further real column is determined, as it stays at right angles to the others.
+    """
+    count = part.sizes[-1]
+    if (count == like.sizes[-1]) is True:
+        return as_array(part, like.dtype)
+    normal = -like.narrow(like.ndim - 1, 0, count) @ (adjoint(part) @ like[..., -1:])
+    is_determined = (like.sizes[-1] == count + 1) & (like.dtype.kind == "f")
+    beyond = as_array(np.where(is_determined, normal, _undefined(da)), like.dtype)
 
     def element(*index: Size) -> Scalar:
-        def beyond() -> Scalar:
-            total = undefined.load(*index[:-2]) if isinstance(undefined, Array) else undefined
-            return cast(total, like.dtype) * np.nan
-
-        is_inside = (index[-2] < part.sizes[-2]) & (index[-1] < part.sizes[-1])
-        return nests.choose(is_inside, lambda: cast(part.load(*index), like.dtype), beyond)
+        return nests.choose(
+            index[-1] < count,
+            lambda: cast(part.load(*index), like.dtype),
+            lambda: beyond.load(*index[:-1], 0),
+        )
 
     return nests.generate(like.sizes, element)
 
@@ -98,7 +118,7 @@ def eigh(triangle: Any) -> Rule:
         changes = _diagonals(turned).real
         if len(outputs) == 1:
             return [changes]
-        return [changes, vectors @ _over_gaps(turned, values)]
+        return [changes, _unless_repeated(vectors @ _over_gaps(turned, values), values, turned)]
 
     return Rule("eigh", jvp)
 
@@ -148,9 +168,9 @@ def _svd(
     phases = _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0) * inverse
     du = u @ (_over_gaps(turned * across + adjoint(turned * across), s * s) + phases)
     dv = v @ _over_gaps(turned * down + adjoint(turned * down), s * s)
-    du = du + (da @ v - u @ turned) * inverse
-    dv = dv + (adjoint(da) @ u - v @ adjoint(turned)) * inverse
-    return [_padded(du, outputs[0], da), ds, _padded(adjoint(dv), outputs[2], da)]
+    du = _unless_repeated(du + (da @ v - u @ turned) * inverse, s, da)
+    dv = _unless_repeated(dv + (adjoint(da) @ u - v @ adjoint(turned)) * inverse, s, da)
+    return [_padded(du, outputs[0], da), ds, adjoint(_padded(dv, adjoint(outputs[2]), da))]
 
 
 SVD = Rule("svd", _svd)

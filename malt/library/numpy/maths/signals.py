@@ -27,6 +27,7 @@ from malt.library.numpy.maths.sorting import as_vector
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, trusted
+from malt.tracing.core.derivatives import is_differentiating
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -135,7 +136,13 @@ _register_window(
 def _sinc(x: ArrayLike) -> Operand:
     def sinc(value: Scalar) -> Scalar:
         turn = math.pi * cast(value, value.dtype)
-        return select(turn == 0, cast(1, turn.dtype), as_scalar(np.sin(turn)) / turn)
+        result = select(turn == 0, cast(1, turn.dtype), as_scalar(np.sin(turn)) / turn)
+        if not is_differentiating():
+            return result
+        series = cast(1, turn.dtype)  # near 0, the derivatives of the quotient lose their digits
+        for n in range(16, 0, -2):
+            series = 1 - series * turn * turn / (n * (n + 1))
+        return select(abs(turn) < 0.5, series, result)
 
     return elementwise(sinc, operand(x))
 

@@ -85,7 +85,8 @@ def element_function(
     def function(*elements: NumberLike) -> Scalar:
         inputs = [cast(x, dtype) for x, dtype in zip(elements, dtypes)]
         inputs = [cast(x, _SINGLE) if x.dtype == _HALF else x for x in inputs]
-        result = with_slopes(lambda: evaluate(inputs), inputs, slope) if slope else evaluate(inputs)
+        compute = functools.partial(evaluate, inputs)
+        result = with_slopes(compute, inputs, slope, ufunc.__name__) if slope else compute()
         return cast(result, dtypes[ufunc.nin + output])
 
     return function
