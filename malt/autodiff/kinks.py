@@ -32,8 +32,12 @@ def smoothed(jaxpr: Jaxpr, depth: int) -> Jaxpr:
 class _Smoother(Copier):
     def __init__(self, jaxpr: Jaxpr) -> None:
         super().__init__(keeps_rules=True)
-        self._made = {var: eqn for eqn in equations(jaxpr) for var in eqn.outvars}
-        self._order = {var: n for n, var in enumerate((*jaxpr.invars, *self._made))}
+        self._made: dict[Atom, JaxprEqn] = {
+            var: eqn for eqn in equations(jaxpr) for var in eqn.outvars
+        }
+        self._order: dict[Atom, int] = {
+            var: n for n, var in enumerate((*jaxpr.invars, *self._made))
+        }
 
     def equation(self, eqn: JaxprEqn) -> None:
         super().equation(eqn)

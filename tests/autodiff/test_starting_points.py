@@ -105,3 +105,8 @@ def test_repeated_eigenvalues():
     a = np.diag([1.0, 1.0, 3.0])
     assert np.isnan(malt.grad(vector)(a, 0)).any()
     np.testing.assert_allclose(malt.grad(vector)(a, 2), [[0, 0, 0], [0, 0, 0], [1, 1, 0]])
+
+
+@pytest.mark.slow
+def test_the_pseudo_inverse_with_repeated_singular_values():
+    check_derivatives(np.linalg.pinv, (np.eye(3, 2),), (np.eye(2, 3) * (1 + 1j),))

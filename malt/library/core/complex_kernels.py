@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from malt.library.core import real_kernels
-from malt.library.core.real_kernels import Kernel, hypot, libm, repeated_product
+from malt.library.core.real_kernels import Kernel, libm, repeated_product
 from malt.library.core.scalar_math import (
     arcsin,
     arcsinh,
@@ -18,6 +18,7 @@ from malt.library.core.scalar_math import (
     cosh,
     exp,
     expm1,
+    hypot,
     isfinite,
     isinf,
     log,
@@ -70,7 +71,7 @@ KERNELS.update(
     isinf=_either_part(np.isinf),
     isfinite=lambda z: isfinite(z.real) & isfinite(z.imag),
     conjugate=lambda z: make_complex(z.real, -z.imag),
-    absolute=lambda z: np.hypot(*parts(z)),
+    absolute=lambda z: hypot(*parts(z)),
     square=lambda z: z * z,
     reciprocal=lambda z: 1 / z,
     equal=lambda a, b: (a.real == b.real) & (a.imag == b.imag),

@@ -49,7 +49,7 @@ def _angle(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _inverse_sinh(_: Scalar, x: Scalar) -> Slope:
-    return 1 / (np.sqrt(x * x + 1) if x.dtype.kind == "c" else np.hypot(x, 1))
+    return 1 / (scalar_math.sqrt(x * x + 1) if x.dtype.kind == "c" else scalar_math.hypot(x, 1))
 
 
 HOLOMORPHIC: dict[str, Slopes] = {

@@ -191,7 +191,7 @@ def _prod(iterable: Iterable[object], /, *, start: object = 1) -> object:
     return fold(operator.mul, iterable, start)
 
 
-def _sharing_ties(extreme: Op, chosen: Any, a: object, b: object) -> Any:
+def _sharing_ties(extreme: Op, chosen: Any, a: Any, b: Any) -> Any:
     """One of two numbers, which has the derivative of `np.maximum` or the like where they tie."""
     if not (is_number(a) and is_number(b)) or dtype_of(chosen).kind != "f":
         return chosen
@@ -223,6 +223,8 @@ def _register_extreme(function: Callable[..., object], symbol: str) -> None:
     def extreme(
         *values: object, key: Callable[..., object] | None = None, default: object = _MISSING
     ) -> object:
+        if isinstance(key, Union):
+            return split(lambda chosen: extreme(*values, key=chosen, default=default), key)
         found: Condition = False
         best: Any = NOTHING
 

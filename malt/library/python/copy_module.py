@@ -19,7 +19,7 @@ from malt.tracing.control.iteration import for_each
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import refuse, state
-from malt.tracing.values import escapes, heap, walk
+from malt.tracing.values import containers, escapes, heap, walk
 from malt.tracing.values.basic_kinds import Buffer, Kind
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
@@ -50,6 +50,8 @@ def _copy(x: Any) -> object:
         return call(x.__copy__)
     if isinstance(x, Array):
         return nests.copy(x, memory_order([x]))
+    if type(x) in (dict, set):
+        return call(type(x), x)  # which can make it in memory
     is_record = objects.is_on_heap(x) and not isinstance(x, objects.Stateful)
     heap.made(result := heap.shallow_copy(x) if is_record else walk.copied(x, lambda item: item))
     return result
@@ -122,6 +124,7 @@ def _deep_once(value: Any, memo: _Memo, seen: dict[int, tuple[object, object]]) 
     if not objects.is_mutable(value) or isinstance(value, set):
         return walk.copied(value, lambda item: _deep(item, memo, seen))
     seen[id(value)] = value, (result := objects.blank(value))
+    containers.note_copy(result, value)
     items = objects.slots(value).items()
     objects.set_slots(result, {_deep(k, memo, seen): _deep(v, memo, seen) for k, v in items})
     heap.made(result)

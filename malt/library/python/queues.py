@@ -33,7 +33,6 @@ from malt.tracing.core.scalar import Condition, Size, maximum, select
 from malt.tracing.values import walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.storage import Storage
 from malt.tracing.values.tuples import StoredTuple
 
 
@@ -212,8 +211,9 @@ def _less(a: object, b: object) -> Condition:
 
 
 @algorithm
-def _rise(heap: Storage, position: Size, top: Size, item: object) -> None:
+def _rise(items: GrowableList, position: Size, top: Size, item: object) -> None:
     """Put an item at a free position, or as far above it as it belongs."""
+    heap = items.storage  # which is not the argument, as a call may widen that in a copy
     while position > top and _less(item, heap.get((position - 1) >> 1)):
         heap.put(position, heap.get((position - 1) >> 1))
         position = (position - 1) >> 1
@@ -221,16 +221,16 @@ def _rise(heap: Storage, position: Size, top: Size, item: object) -> None:
 
 
 @algorithm
-def _sink(heap: Storage, top: Size, item: object) -> None:
+def _sink(items: GrowableList, top: Size, item: object) -> None:
     """Replace the item at `top`. Going by way of a leaf settles ties as `heapq` does."""
-    free = top
+    heap, free = items.storage, top
     while 2 * free + 1 < heap.length:
         child = 2 * free + 1
         if child + 1 < heap.length and negation(_less(heap.get(child), heap.get(child + 1))):
             child += 1
         heap.put(free, heap.get(child))
         free = child
-    _rise(heap, free, top, item)
+    _rise(items, free, top, item)
 
 
 def _on_heap(original: Callable[..., object]) -> Callable[[F], F]:
@@ -251,14 +251,14 @@ def _on_heap(original: Callable[..., object]) -> Callable[[F], F]:
 @_on_heap(heapq.heappush)
 def _push(heap: GrowableList, item: object) -> None:
     heap.append(item)
-    _rise(heap.storage, heap.length - 1, 0, item)
+    _rise(heap, heap.length - 1, 0, item)
 
 
 @_on_heap(heapq.heapreplace)
 def _replace(heap: GrowableList, item: object) -> object:
     least = heap[0]
     heap[0] = item
-    _sink(heap.storage, 0, item)
+    _sink(heap, 0, item)
     return least
 
 
@@ -279,7 +279,7 @@ def _heapify(heap: GrowableList) -> None:
     def settle(top: Size) -> None:
         item = heap[top]
         heap[top] = item  # which marks a caller's list as changed
-        _sink(heap.storage, top, item)
+        _sink(heap, top, item)
 
     for_each(Range(heap.length // 2 - 1, -1, -1), settle, eager=False)
 

@@ -348,7 +348,7 @@ class GrowableDict(Table):
 
     def __eq__(self, other: Any) -> Any:
         if not isinstance(other, dict | GrowableDict):
-            return False
+            return NotImplemented
         if collections.Counter is self.python_type is call(type, other):
             return _counts_agree(self, other)
         return _have_same_items(self, other)
@@ -404,10 +404,13 @@ class GrowableDefaultDict(GrowableDict):
         self.default_factory = factory
 
     def _missing(self, key: object) -> object:
-        if self.default_factory is None:
-            return super()._missing(key)
-        self._write(key, value := call(self.default_factory))
-        return value
+        def make(factory: object) -> object:
+            if factory is None:
+                return GrowableDict._missing(self, key)
+            self._write(key, value := call(factory))
+            return value
+
+        return split(make, self.default_factory)
 
     @classmethod
     def plain_form(cls) -> PlainForm:
@@ -454,7 +457,9 @@ class GrowableCounter(GrowableDict):
             self._write(key, self[key] + times)
 
         def count_all(items: object) -> None:
-            if isinstance(items, Mapping | GrowableDict):
+            if isinstance(items, Mapping | GrowableDict) and self._keys.is_untouched:
+                GrowableDict.update(self, items)
+            elif isinstance(items, Mapping | GrowableDict):
                 for_each(_pairs_of(items), lambda pair: count(*pair))
             elif isinstance(items, Remote):  # which may be a mapping
                 for_each(_pairs_of(call(collections.Counter, items)), lambda pair: count(*pair))

@@ -203,7 +203,7 @@ def _logsumexp(
     peak = _finite_peak(counted, axis, initial=-math.inf)
     # The largest terms are summed apart, so that `log1p` can keep the digits of the rest.
     is_peak = (counted == peak) & (not is_differentiating())
-    terms = np.where(is_peak, 0, np.exp(array - peak))
+    terms = operand(np.where(is_peak, 0, np.exp(array - peak)))
     if b is not None:
         terms = elementwise(_weighted, terms, factors)
     rest = np.sum(terms, axis, keepdims=True)

@@ -73,7 +73,7 @@ class Decoder:
         if isinstance(kind, AnyLength):
             cls = tuple if tuple in kind.classes else list
             if cls is list and self._leaving is not None:
-                self._leaving.add_stored(list, [])
+                self._leaving.add_stored(list)
             return partial(readers.applied, cls, self.reader(kind.storage, at))
         if isinstance(kind, RemoteKind):
             return partial(readers.reference, at)
@@ -111,7 +111,7 @@ class Decoder:
             return partial(readers.tuple_of, self._real_class(cls), parts)
         if self._leaving is not None:
             escapes.require_distinct(cls, kind.sample)
-            self._leaving.add_stored(cls, kind.sample)
+            self._leaving.add_stored(cls)
         by_key = dict(zip(kind.keys, parts))
         if issubclass(cls, Collection):
             return partial(readers.copied_collection, cls.plain_form(), by_key)

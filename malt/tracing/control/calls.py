@@ -64,6 +64,8 @@ from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, split, split_unions
 
+_TAKING_ITEMS = """add append appendleft count discard get index insert pop remove
+    setdefault""".split()
 _CONTAINERS = (
     dict,
     set,
@@ -163,9 +165,18 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if isinstance(owner := getattr(function, "__self__", None), GrowableList):
         # It may have been looked up before the list moved into memory.
         function = getattr(owner, function.__name__)
+    if _looks_into_arguments(function) and any(map(_is_one_of_several, (*args, *kwargs.values()))):
+
+        def run(*chosen: object) -> object:
+            named = dict(zip(kwargs, chosen[len(args) :]))
+            return call_here(function, *chosen[: len(args)], **named)
+
+        return split_unions(run, *args, *kwargs.values())
     if isinstance(function, types.MethodType):
         with containers.using(function.__self__):
             return call_here(function.__func__, function.__self__, *args, **kwargs)
+    if type(owner) in (dict, set) and function.__name__ == "copy" and not args:
+        return call(type(owner), owner)  # which can make it in memory
     if isinstance(function, types.MethodWrapperType) and function.__name__ == "__call__":
         return call(function.__self__, *args, **kwargs)
     if isinstance(function, types.WrapperDescriptorType) and function.__name__ == "__call__":
@@ -213,6 +224,18 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return containers.make(function, plain, *args, **kwargs)
     with containers.using(getattr(function, "__self__", None)):
         return _call_library(function, args, kwargs)
+
+
+def _is_one_of_several(value: object) -> bool:
+    return isinstance(value, Union) and not value.is_numeric
+
+
+def _looks_into_arguments(function: object) -> bool:
+    """Whether it makes a container, or is a method of one that does more than store or seek."""
+    if isinstance(function, types.MethodType):
+        is_own = isinstance(function.__self__, List | containers.Collection)
+        return is_own and function.__name__ not in _TAKING_ITEMS
+    return any(function is cls for cls in _CONTAINERS)
 
 
 def _attributes_of(value: object, getter: operator.attrgetter[object]) -> object:

@@ -214,7 +214,8 @@ def compare(left: Any, symbol: str, right: Any) -> Any:
         if len({_family(each) for each in (left, right)}) == 1:
             return _compare_lists(left, symbol, right)
         if not any(isinstance(each, Operand | np.ndarray) for each in (left, right)):
-            return natively(COMPARISONS[symbol], object(), object())
+            unlike = (x if objects.fits_a_record(type(x)) else object() for x in (left, right))
+            return natively(COMPARISONS[symbol], *unlike)
     for kind in (tuple, list):
         if isinstance(left, kind) and isinstance(right, kind) and has_staged((left, right)):
             if isinstance(left, GrowableList) or isinstance(right, GrowableList):

@@ -48,31 +48,27 @@ def require_distinct(cls: type, sample: object) -> None:
         raise TraceAgain
 
 
-class Duplicated(set[type]):
-    """The classes of what is in the containers that have been copied or sliced in memory."""
-
-
-def family(cls: type) -> type:
-    return list if issubclass(cls, list) else getattr(cls, "python_type", cls)
-
-
 class Leaving:
     """The copies that one message makes objects of. Two of a class may stand for one object."""
 
     def __init__(self) -> None:
         self._counts: collections.Counter[type] = collections.Counter()
-        self._shared: dict[type, object] = {}
+        self._loose: dict[type, object] = {}
+        """Of each class, one that is not read from memory."""
 
     def add(self, value: object) -> None:
         if is_copy(value):
-            self.add_stored(type(value), value, is_shared=True)
+            self._loose.setdefault(_family(type(value)), value)
+            self.add_stored(type(value))
 
-    def add_stored(self, cls: type, sample: object, is_shared: bool = False) -> None:
-        self._counts[cls := family(cls)] += 1
-        if is_shared or cls in state(Duplicated):
-            self._shared.setdefault(cls, sample)
-        if self._counts[cls] > 1 and cls in self._shared and escape(self._shared[cls]):
+    def add_stored(self, cls: type) -> None:
+        self._counts[cls := _family(cls)] += 1
+        if self._counts[cls] > 1 and cls in self._loose and escape(self._loose[cls]):
             raise TraceAgain
+
+
+def _family(cls: type) -> type:
+    return list if issubclass(cls, list) else getattr(cls, "python_type", cls)
 
 
 def is_chosen(key: Hashable) -> bool:

@@ -25,12 +25,13 @@ from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import escapes, kinds
 from malt.tracing.values.basic_kinds import Kind, Never, Number
-from malt.tracing.values.copies import locator
+from malt.tracing.values.copies import locator, original_of
 from malt.tracing.values.heap import plain_class, stored_kind
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.references import Heap
-from malt.tracing.values.storage import Storage, StorageKind, from_array, from_items
+from malt.tracing.values.storage import Storage, from_array, from_items
 from malt.tracing.values.strings import MOST_WORDS, StrKind
+from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import has_staged
 
 _LONG = 2000
@@ -46,13 +47,13 @@ class List(list[Any]):
         return List([*self, *_as_list(other)])
 
     def __iadd__(self, other: Iterable[object]) -> Self:
-        if _is_numpys(other) or isinstance(other, np.generic):
-            return NotImplemented  # Python asks the array first, which adds its elements
-        self.extend(other)
+        if _is_numpys(other) or isinstance(other, np.generic) or _has_own(other, "__radd__"):
+            return NotImplemented  # Python asks the other first: an array adds its elements
+        split(self.extend, other)
         return self
 
     def __mul__(self, times: SupportsIndex) -> Any:
-        if _is_numpys(times := known(times)) and not is_number(times):
+        if _multiplies_itself(times := known(times)):
             return NotImplemented
         is_long = isinstance(times, int) and times > _LONG and all(map(is_number, self))
         if (is_long or isinstance(times, Scalar)) and self:
@@ -62,7 +63,7 @@ class List(list[Any]):
     __rmul__ = __mul__
 
     def __imul__(self, times: SupportsIndex) -> Self:
-        if _is_numpys(times) and not is_number(times):
+        if _multiplies_itself(times):
             return NotImplemented
         self[:] = self * times
         return self
@@ -120,6 +121,14 @@ def _is_numpys(value: object) -> bool:
     return is_scalar or isinstance(value, Array | JaxValue | np.ndarray)
 
 
+def _has_own(value: object, method: str) -> bool:
+    return objects.is_users_method(original_of(type(value)), method)
+
+
+def _multiplies_itself(times: object) -> bool:
+    return (_is_numpys(times) and not is_number(times)) or _has_own(times, "__rmul__")
+
+
 def _as_list(other: object) -> list[object]:
     return natively(operator.add, [], other)
 
@@ -153,6 +162,8 @@ class GrowableList(List, Staged, objects.Stateful):
             return select(position < 0, position + length, position)
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        if _may_be_a_slice(key):
+            return split(lambda key: self.__getitem__(key), key)
         if not isinstance(key, slice):
             return self.storage.get(self._position(key, Verbatim("list index out of range")))
         start, length, step = current().library.slice_bounds(key, self.length)
@@ -163,6 +174,8 @@ class GrowableList(List, Staged, objects.Stateful):
         return self._like(replace(result, length=length))
 
     def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
+        if _may_be_a_slice(key):
+            return split(lambda key: self.__setitem__(key, value), key)
         if isinstance(key, slice):
             return self._splice(key, value) if key.step is None else self._scatter(key, value)
         position = self._position(key, Verbatim("list assignment index out of range"))
@@ -179,6 +192,8 @@ class GrowableList(List, Staged, objects.Stateful):
             self.storage = replace(storage)
 
     def __delitem__(self, key: SupportsIndex | slice) -> None:
+        if _may_be_a_slice(key):
+            return split(lambda key: self.__delitem__(key), key)
         if isinstance(key, slice):
             self._splice(key, ())
         else:
@@ -284,7 +299,7 @@ class GrowableList(List, Staged, objects.Stateful):
         return result
 
     def __mul__(self, times: SupportsIndex) -> List:
-        if _is_numpys(times) and not is_number(times):
+        if _multiplies_itself(times):
             return NotImplemented
         return self.repeated(times)  # type: ignore[arg-type, return-value]
 
@@ -315,10 +330,13 @@ class GrowableList(List, Staged, objects.Stateful):
         return current().control.compare(self, "!=", other)
 
 
+def _may_be_a_slice(key: object) -> bool:
+    return isinstance(key, Union) and any(isinstance(each, slice) for each in key._options)
+
+
 def _note_duplicates(kind: Kind) -> None:
-    if isinstance(kind, kinds.Record | StorageKind):
-        cls = kind.cls if isinstance(kind, kinds.Record) else list
-        state(escapes.Duplicated).add(escapes.family(cls))
+    if isinstance(kind, kinds.Record):
+        state(escapes.Repeated).add(kind.cls)
     for each in kind.inner():
         _note_duplicates(each)
 

@@ -450,6 +450,7 @@ ROUTES_OUT = {
     "fetched twice": (lambda items, _: (items[-1], items[len(items) - 1]), operator.is_),
     "sliced": (lambda items, _: (items[1:], items), lambda rest, items: rest[-1] is items[-1]),
     "copied": (lambda items, _: (items.copy(), items), lambda a, b: a[0] is b[0]),
+    "nested": (lambda items, _: [items[:] for _ in items][:2], lambda a, b: a[0] is b[0]),
     "paired": (_twice_in_an_item, lambda pair: pair[0] is pair[1]),
 }
 

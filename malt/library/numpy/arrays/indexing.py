@@ -34,6 +34,7 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
+from malt.tracing.values.union import Union, split
 
 Part = Size | slice | Array | EllipsisType | None
 """One part of an index. An array holds integers or booleans."""
@@ -101,6 +102,9 @@ def _bound(value: object, size: Size, default: Size, floor: int) -> Size:
 
 def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
     """The start, length and step of a slice. The start of an empty one may be out of bounds."""
+    bounds = key.start, key.stop, key.step
+    if any(isinstance(each, Union) and not each.is_numeric for each in bounds):
+        return split(lambda *chosen: slice_bounds(slice(*chosen), size), *bounds)
     step = 1 if key.step is None else as_index(key.step)
     check(step != 0, ValueError, "slice step cannot be zero")
     with trusted():

@@ -176,6 +176,18 @@ def _svd(
 SVD = Rule("svd", _svd)
 
 
+def _pseudo_inverse(
+    inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
+) -> list[Array]:
+    """Without the singular vectors, which have no derivatives if their values repeat."""
+    (a,), (inverse,), (da,) = inputs, outputs, tangents
+    left, right = inverse @ adjoint(inverse) @ adjoint(da), adjoint(da) @ adjoint(inverse) @ inverse
+    return [left - (left @ a + inverse @ da) @ inverse + right - inverse @ (a @ right)]
+
+
+PSEUDO_INVERSE = Rule("pinv", _pseudo_inverse)
+
+
 def _least_squares(
     inputs: tuple[Array, Array, Scalar],
     outputs: tuple[Array, Array, Scalar, Array],

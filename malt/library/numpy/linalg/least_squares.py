@@ -96,10 +96,15 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, *, rtol: ArrayLike = _UNSET) -> 
     if rcond is not None and rtol is not _UNSET:
         fail(ValueError, "`rtol` and `rcond` can't be both set.")
     a = lapack.matrices(a)
+    if rcond is None and rtol is _UNSET:  # which cuts off only what is zero but for rounding
+        rule = decomposition_rules.PSEUDO_INVERSE
+        return as_array(with_rule(lambda a: [_pinv(a, 1e-15, None)], [a], rule)[0])
+    return _pinv(a, rcond, rtol)
+
+
+def _pinv(a: Array, rcond: ArrayLike, rtol: ArrayLike) -> Array:
     u, values, vh = svd(a.conj(), full_matrices=False)
-    if rcond is None and rtol is _UNSET:
-        rcond = 1e-15
-    elif rcond is None:
+    if rcond is None:
         rcond = _rounding(values, a) if rtol is None else rtol
     cutoff = expand_dims(rcond, -1) * values.max(-1, keepdims=True, initial=0)
     inverses = np.where(values > cutoff, 1 / values, 0)
