@@ -259,10 +259,10 @@ def _emit(function: _Function, reach: Reach, frames: int) -> object:
             trace.builder.remember(_POLLED, literal(0))
     operands = [atom_of(room)]
     for place, kind in function.entry.items():
-        value = reach.value(place)
+        value, kind = reach.value(place), reach.resolved(kind)
         if isinstance(kind, StorageKind) and isinstance(value, Storage):  # both must use one copy
-            objects.set_slot(reach.node(place[0]), place[1], value := value.holding(kind.item))
-        operands += kinds.flatten(reach.resolved(kind), value)
+            objects.set_slot(reach.node(place[0]), place[1], value := value.as_of(kind.item))
+        operands += kinds.flatten(kind, value)
     lines, callee = callers.lines_here(), function.callee
     is_outermost = not any(_is_recursive(each) for each in table.open)
     if _is_looped() and _is_recursive(function) and is_outermost:

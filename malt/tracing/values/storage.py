@@ -65,7 +65,10 @@ class Storage(SelfDescribing, objects.Stateless):
 
     def holding(self, kind: Kind) -> Storage:
         """This storage, or a copy that is wide enough for items of this kind."""
-        item = kinds.join(self.item, kind)
+        return self.as_of(kinds.join(self.item, kind))
+
+    def as_of(self, item: Kind) -> Storage:
+        """This storage, or a copy for items of just this kind."""
         return self if item == self.item else self.moved(item, self.length)
 
     def with_room(self) -> Storage:
@@ -110,8 +113,7 @@ class StorageKind(Kind):
         return [scalar(INT), *map(_column_type, self.item.avals())]
 
     def atoms(self, value: Storage) -> list[Atom]:
-        if value.item != self.item:
-            value = value.moved(self.item, value.length)
+        value = value.as_of(self.item)
         return [atom_of(value.length), *(column.buffer for column in value.columns)]
 
     def build(self, atoms: Iterator[Atom]) -> Storage:
