@@ -57,6 +57,7 @@ from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.packed import BYTE, Packed, StoredBytes, packed_list
 from malt.tracing.values.random_source import RandomSource
+from malt.tracing.values.references import Heap
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import OpenSnapshots
 from malt.tracing.values.storage import Storage
@@ -387,7 +388,7 @@ class Outside:
             raise TraceAgain
 
     def check_unchanged(self) -> None:
-        escapes.check_copies()
+        escapes.check_copies(assigns_items=state(Heap).stores > 0)
         for real, copy in self._copies.values():
             if isinstance(real, collections.defaultdict):
                 if original_of(copy.default_factory) is not real.default_factory:

@@ -38,6 +38,16 @@ def is_copy(value: object) -> bool:
     return any(node is value for node, _, _ in state(Frozen))
 
 
+class _Parted(list[tuple[object, Location | None]]):
+    """The copies of lists that no longer share their items, as those have been widened."""
+
+
+def note_widening(storage: object) -> None:
+    for node, slots, _ in state(Frozen):
+        if slots.get("storage") is storage:
+            state(_Parted).append((node, user_location()))
+
+
 class Repeated(set[type]):
     """The classes of which one instance may have been copied into memory more than once."""
 
@@ -140,10 +150,10 @@ def escape_changed() -> None:
         raise TraceAgain
 
 
-def check_copies() -> None:
-    """Require that no object which has been copied has changed."""
+def check_copies(assigns_items: bool) -> None:
+    """Require that no object which has been copied has changed, nor may have."""
     escape_changed()
-    for node, location in _changed():
+    for node, location in (*_changed(), *(state(_Parted) if assigns_items else ())):
         cls = getattr(node, "python_type", list if isinstance(node, list) else type(node))
         cause = f"a `{cls.__name__}` is changed after compiled code has had to copy it here"
         needs_identity(node, cause, location)

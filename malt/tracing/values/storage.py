@@ -15,7 +15,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
 from malt.tracing.core.scalar import Scalar, Size, atom_of, maximum
-from malt.tracing.values import heap, kinds
+from malt.tracing.values import escapes, heap, kinds
 from malt.tracing.values.basic_kinds import Kind, Never, Number, Scope, SelfDescribing
 
 _FIRST_CAPACITY = 8
@@ -113,6 +113,8 @@ class StorageKind(Kind):
         return [scalar(INT), *map(_column_type, self.item.avals())]
 
     def atoms(self, value: Storage) -> list[Atom]:
+        if value.item != self.item and not isinstance(value.item, Never):
+            escapes.note_widening(value)
         value = value.as_of(self.item)
         return [atom_of(value.length), *(column.buffer for column in value.columns)]
 

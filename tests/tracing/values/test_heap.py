@@ -465,3 +465,34 @@ class Counted:
 def test_an_object_that_leaves_by_two_ways_is_one(route, make):
     function, is_one = ROUTES_OUT[route]
     assert is_one(*malt.compile(lambda n: function([make(i) for i in range(n)], make(7)))(3))
+
+
+def _stored_among_wider_rows(wholes, halves):
+    grid, row = [halves[:] for _ in halves], wholes[:]
+    grid.append(row)
+    row[0] = 5
+    return sum(grid[-1])
+
+
+def _fetched_before_a_wider_row(wholes, halves):
+    grid = [wholes[:] for _ in wholes]
+    row = grid[0]
+    grid.append(halves)
+    row[0] = 5
+    return sum(grid[0])
+
+
+def _joined_with_a_wider_row(wholes, halves):
+    grid = [wholes[:] for _ in wholes]
+    row = grid[0] if len(grid) > 1 else halves
+    row[0] = 5
+    return sum(grid[0])
+
+
+@sweep(
+    "function",
+    [_stored_among_wider_rows, _fetched_before_a_wider_row, _joined_with_a_wider_row],
+    quick=[_fetched_before_a_wider_row],
+)
+def test_a_row_stays_shared_when_its_items_widen(function):
+    check(lambda n: function(list(range(n)), [i / 2 for i in range(n)]), (1,), (3,))
