@@ -72,7 +72,7 @@ class Exporter:
         self.atoms: list[Atom] = []
         self.boxes: list[Boxed] = []
         self._by_value, self._raises, self._lends = by_value, raises, lends
-        self.leaving = None if by_value else escapes.Leaving()
+        self.leaving = None if by_value or current().options.standalone else escapes.Leaving()
         self.decoder = Decoder(self.export, real_class, self.leaving)
         self._recipes: dict[int, tuple[object, recipes.Once]] = {}
 

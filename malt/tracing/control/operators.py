@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
@@ -110,6 +111,10 @@ def item_of(container: Any, key: object) -> Any:
         return current().library.on_strings("getitem", container, key)
     if isinstance(key, slice) and has_staged(key) and type(container) is bytes:
         return StoredBytes.over(container)[key]
+    if type(container) is collections.defaultdict and not has_staged(key):
+        factory = container.default_factory
+        if factory in (list, dict, set) and not natively(operator.contains, container, key):
+            container[key] = calls.call(factory)  # unlike Python's own, this can move into memory
     if not isinstance(key, Staged):
         return natively(operator.getitem, container, key)
     if isinstance(key, Union) and not (

@@ -73,8 +73,9 @@ class Leaving:
 
     def add_stored(self, cls: type) -> None:
         self._counts[cls := _family(cls)] += 1
-        if self._counts[cls] > 1 and cls in self._loose and escape(self._loose[cls]):
-            raise TraceAgain
+        if self._counts[cls] > 1 and cls in self._loose:
+            cause = f"a `{cls.__name__}` that compiled code has had to copy may leave it twice"
+            needs_identity(self._loose[cls], cause)
 
 
 def _family(cls: type) -> type:

@@ -3,6 +3,7 @@
 import copy
 import heapq
 import operator
+import types
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -496,3 +497,22 @@ def _joined_with_a_wider_row(wholes, halves):
 )
 def test_a_row_stays_shared_when_its_items_widen(function):
     check(lambda n: function(list(range(n)), [i / 2 for i in range(n)]), (1,), (3,))
+
+
+def test_a_list_from_a_defaultdict_keeps_its_identity():
+    def f(n):
+        index, name = defaultdict(list), "first"
+        rows = [[i] for i in range(n)]
+        rows.append(index[name])
+        return rows, index
+
+    rows, index = malt.compile(f)(2)
+    assert rows[-1] is index["first"]
+
+
+def test_an_object_that_cannot_keep_its_identity_is_refused():
+    def f(n):
+        items = [types.SimpleNamespace(count=i) for i in range(n)]
+        return items[0], items
+
+    assert "may leave it twice" in str(refusal(f, 2))
