@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 
+from malt.autodiff.activity import varying_operands
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn
 from malt.ir.types import Atom, is_literal, literal
@@ -54,7 +55,7 @@ class _Smoother(Copier):
         root = self._made.get(a) if a is b and not is_literal(a) else None
         if root is None or root.primitive is not p.graft:
             return None
-        operands = list(map(self._scalar, root.invars[1 : 1 + len(root.invars) // 2]))
+        operands = [self._scalar(root.invars[n]) for n in varying_operands(root)]
         if root.params.get("name") == "hypot":
             return functools.reduce(Scalar.__add__, (each * each for each in operands))
         return operands[0] if root.params.get("name") == "sqrt" else None

@@ -21,14 +21,14 @@ from malt.library.python import (
 )
 from malt.tracing.control import interpreter
 from malt.tracing.core.protocols import Implementation
-from malt.tracing.values.union import Union, split_unions
+from malt.tracing.values.union import is_one_of_several, split_unions
 
 
 def _unless_remote(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     def run(*operands: object) -> Any:
         if not interpreter.holds_remote(operands):
             return own(*operands)
-        if any(isinstance(each, Union) and not each.is_numeric for each in operands):
+        if any(map(is_one_of_several, operands)):
             return split_unions(run, *operands)
         return interpreter.operate(name, *operands)
 

@@ -27,7 +27,7 @@ from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.packed import PackedList
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.storage import Storage
-from malt.tracing.values.union import Union, split
+from malt.tracing.values.union import is_one_of_several, split
 
 _PICKLING = "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"
 
@@ -51,7 +51,7 @@ def _copy(x: Any) -> object:
     if isinstance(x, Array):
         return nests.copy(x, memory_order([x]))
     if type(x) in (dict, set):
-        return call(type(x), x)  # which can make it in memory
+        return call(x.copy)
     is_record = objects.is_on_heap(x) and not isinstance(x, objects.Stateful)
     heap.made(result := heap.shallow_copy(x) if is_record else walk.copied(x, lambda item: item))
     return result
@@ -99,7 +99,7 @@ class _Seen:
 
 
 def _deep(value: Any, memo: _Memo, seen: dict[int, tuple[object, object]]) -> object:
-    if isinstance(value, Union) and not value.is_numeric:
+    if is_one_of_several(value):
         return split(lambda option: _deep(option, memo, dict(seen)), value)
     if id(value) not in seen:
         seen[id(value)] = value, _deep_once(value, memo, seen)

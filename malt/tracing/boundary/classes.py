@@ -18,10 +18,11 @@ import numpy as np
 from malt.signature import objects
 from malt.signature.objects import UNBOUND, is_synthesised, namespace_of
 from malt.signature.source import SIZE, Source
-from malt.tracing.core.context import Catcher, catching, current, fail, natively, refuse, state
+from malt.tracing.core.context import Catcher, catching, current, fail, refuse, state
 from malt.tracing.values import walk
 from malt.tracing.values.copies import LocalClasses, Originals
 from malt.tracing.values.jax_value import is_jax
+from malt.tracing.values.remote import is_asked_by_the_program
 from malt.tracing.values.snapshot import Roots
 from malt.tracing.values.union import unless_unbound
 
@@ -70,7 +71,7 @@ def _forwarding(function: Callable[..., object]) -> Callable[..., object]:
         caller = sys._getframe(1)
         is_malts = str(caller.f_globals.get("__name__")).startswith("malt.")
         is_a_test = name in caller.f_code.co_consts or name.startswith("__")
-        if is_malts and is_a_test and caller.f_code is not natively.__code__:
+        if is_malts and is_a_test and not is_asked_by_the_program():
             raise AttributeError(name)
         return current().control.call(function, self, name)
 

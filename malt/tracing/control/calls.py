@@ -62,7 +62,7 @@ from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import as_promoted
 from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
-from malt.tracing.values.union import Union, split, split_unions
+from malt.tracing.values.union import Union, is_one_of_several, split, split_unions
 
 _TAKING_ITEMS = """add append appendleft count discard get index insert pop remove
     setdefault""".split()
@@ -165,7 +165,7 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     if isinstance(owner := getattr(function, "__self__", None), GrowableList):
         # It may have been looked up before the list moved into memory.
         function = getattr(owner, function.__name__)
-    if _looks_into_arguments(function) and any(map(_is_one_of_several, (*args, *kwargs.values()))):
+    if _looks_into_arguments(function) and any(map(is_one_of_several, (*args, *kwargs.values()))):
 
         def run(*chosen: object) -> object:
             named = dict(zip(kwargs, chosen[len(args) :]))
@@ -224,10 +224,6 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return containers.make(function, plain, *args, **kwargs)
     with containers.using(getattr(function, "__self__", None)):
         return _call_library(function, args, kwargs)
-
-
-def _is_one_of_several(value: object) -> bool:
-    return isinstance(value, Union) and not value.is_numeric
 
 
 def _looks_into_arguments(function: object) -> bool:

@@ -163,7 +163,7 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         if _may_be_a_slice(key):
-            return split(lambda key: self.__getitem__(key), key)
+            return split(self.__getitem__, key)
         if not isinstance(key, slice):
             return self.storage.get(self._position(key, Verbatim("list index out of range")))
         start, length, step = current().library.slice_bounds(key, self.length)
@@ -193,7 +193,7 @@ class GrowableList(List, Staged, objects.Stateful):
 
     def __delitem__(self, key: SupportsIndex | slice) -> None:
         if _may_be_a_slice(key):
-            return split(lambda key: self.__delitem__(key), key)
+            return split(self.__delitem__, key)
         if isinstance(key, slice):
             self._splice(key, ())
         else:

@@ -71,6 +71,11 @@ class Union(Operand):
         return iter(items)
 
 
+def is_one_of_several(value: object) -> bool:
+    """Whether it is a union, other than one of numbers alone."""
+    return isinstance(value, Union) and not value.is_numeric
+
+
 def unless_unbound(value: object, otherwise: Callable[[], object]) -> object:
     """An attribute that may be set on some paths only, or else `otherwise()`."""
     if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):

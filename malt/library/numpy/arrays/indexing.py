@@ -34,7 +34,7 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.lists import GrowableList
-from malt.tracing.values.union import Union, split
+from malt.tracing.values.union import is_one_of_several, split
 
 Part = Size | slice | Array | EllipsisType | None
 """One part of an index. An array holds integers or booleans."""
@@ -103,7 +103,7 @@ def _bound(value: object, size: Size, default: Size, floor: int) -> Size:
 def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, Size]:
     """The start, length and step of a slice. The start of an empty one may be out of bounds."""
     bounds = key.start, key.stop, key.step
-    if any(isinstance(each, Union) and not each.is_numeric for each in bounds):
+    if any(map(is_one_of_several, bounds)):
         return split(lambda *chosen: slice_bounds(slice(*chosen), size), *bounds)
     step = 1 if key.step is None else as_index(key.step)
     check(step != 0, ValueError, "slice step cannot be zero")

@@ -29,7 +29,7 @@ from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, refuse, trusted
 from malt.tracing.core.scalar import Size, is_python
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.union import Union
+from malt.tracing.values.union import is_one_of_several
 from malt.tracing.values.walk import leaves
 
 _MISMATCH = (
@@ -55,7 +55,7 @@ class _Pieces:
             check(bool(self.samples), ValueError, "need at least one array to concatenate")
 
     def _piece(self, value: ArrayLike) -> Array:
-        if isinstance(value := unless_empty(value), Union) and not value.is_numeric:
+        if is_one_of_several(value := unless_empty(value)):
             refuse(
                 "an array to be joined has a type that depends on the path taken",
                 "give it one dtype and rank",
