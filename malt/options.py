@@ -31,6 +31,7 @@ class Options:
     show_transformed: bool = False
     max_work: float = 30
     nopython: bool = False
+    x64: bool | None = None
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""
 

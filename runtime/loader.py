@@ -22,6 +22,7 @@ from malt.runtime.native import (
     threads,
     translator,
     unboxing,
+    xla,
 )
 from malt.runtime.native.layout import ENTRY
 
@@ -50,6 +51,8 @@ _RUNTIME = (
     sharing.array_realloc,
     sharing.array_free,
     dispatch.dispatch,
+    unboxing.take_inputs,
+    xla.called_by_xla,
 )
 
 

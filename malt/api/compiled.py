@@ -167,6 +167,7 @@ def compile(
     show_transformed: bool = False,
     max_work: float = 30,
     nopython: bool = False,
+    x64: bool | None = None,
 ) -> Any:
     """Compile a function to machine code, as `@compile` or `@compile(...)`.
 
@@ -185,6 +186,8 @@ def compile(
         show_transformed: Print the rewritten source.
         max_work: How much work one compilation may take. It is counted, in units of about a second.
         nopython: Refuse every line that would call into the interpreter.
+        x64: Whether JAX works in 64 bits. By default it follows JAX's own setting if an argument
+            holds a JAX array, and otherwise works in 64 bits.
     """
     _warn_of_namesake()
     passes = (passes,) if isinstance(passes, str) or callable(passes) else tuple(passes)
@@ -192,6 +195,8 @@ def compile(
         raise TypeError("each of `passes` must be a pass pipeline or a function")
     if not isinstance(max_work, int | float) or not max_work > 0:
         raise ValueError(f"max_work must be a positive number, not {max_work!r}")
+    if x64 is not None and not isinstance(x64, bool):
+        raise TypeError(f"x64 must be True, False or None, not {x64!r}")
     options = Options(
         autograph=autograph,
         static_argnums=(static_argnums,)
@@ -211,6 +216,7 @@ def compile(
         show_transformed=show_transformed,
         max_work=max_work,
         nopython=nopython,
+        x64=x64,
     )
 
     def decorate(function: object) -> Any:

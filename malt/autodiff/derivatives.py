@@ -270,6 +270,16 @@ def vjp(
     return (call.result, pullback, call.aux) if call.has_aux else (call.result, pullback)
 
 
+def pull_back(
+    function: Function, primals: Sequence[Value], cotangents: Sequence[Value]
+) -> list[Value]:
+    """One use of the pullback of a function that gives a tuple of leaves."""
+    call = _Call(function, primals, {}, tuple(range(len(primals))), has_aux=False)
+    backward = call.linearise()
+    given = _like(tuple(cotangents), call.result, "the cotangent does not match the result")
+    return _pulled(backward, given, call.captured.ports, call.leaves)
+
+
 def jacobian(
     function: Function,
     args: Sequence[object],

@@ -173,7 +173,7 @@ def dressed(data: Value, like: Leaf) -> Value | JaxValue:
     if not isinstance(like, JaxValue):
         return data
     data = data.load() if isinstance(data, Array) and not data.ndim else data
-    return JaxValue(data, like.weak and not isinstance(data, Array), like.key_dtype)
+    return JaxValue(data, like.weak and not isinstance(data, Array), like.foreign)
 
 
 class Borrowed:

@@ -11,11 +11,13 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from malt.runtime import inputs
 from malt.runtime.entry import Checks
 from malt.runtime.inputs import MISSING, Expected, Place
 from malt.runtime.native.tables import Input
-from malt.signature import objects
+from malt.signature import jax_values, objects
 from malt.signature.assumptions import Assumptions, Leaf
 from malt.signature.columns import CODE
 from malt.signature.objects import UNBOUND
@@ -104,6 +106,8 @@ class _Walk:
             if structure[0] == "text" and leaf.is_passed:
                 raise _Declined
             return self._new(place, expected_of(leaf))
+        if structure[0] == "constant" and jax_values.is_description(value):
+            return self._new(place, Expected(Input.EQUAL, value))
         if structure[0] == "constant":
             return self._new(place, inputs.fixed(_or_missing(structure[1].value)))
         if structure[0] == "exposed":
@@ -111,6 +115,8 @@ class _Walk:
             for name, item in zip(structure[2], structure[3]):
                 self.add(Place(Input.ATTRIBUTE, name, number), getattr(value, name), item)
             return number
+        if structure[0] == "jax" and structure[3][0] == "array":
+            return self._jax(place, value, *structure[1:])
         if structure[0] == "seen":
             return self._new(place, Expected(Input.SEEN, self.objects[structure[1]]))
         if structure[0] == "tuple":
@@ -123,6 +129,18 @@ class _Walk:
         if structure[0] == "callable" and structure[1] in _PARTS and structure[3][0] == "tuple":
             return self._callable(place, value, structure[3][2])
         raise _Declined
+
+    def _jax(self, place: Place, value: Any, weak: bool, foreign: object, data: Structure) -> int:
+        number = self._container(place, type(value))
+        if foreign is None:
+            aval = self._container(Place(Input.ATTRIBUTE, "aval", number), type(value.aval))
+            self._new(Place(Input.ATTRIBUTE, "weak_type", aval), inputs.fixed(weak))
+        else:
+            dtype = Place(Input.CALLED, jax_values.foreign_dtype, number)
+            self._new(dtype, Expected(Input.EQUAL, foreign))
+        elements = np.asarray if foreign is None else jax_values.data_of
+        self.add(Place(Input.CALLED, elements, number), None, data)
+        return number
 
     def _new(self, place: Place, expected: Expected) -> int:
         if len(self.inputs) == _MOST_INPUTS:

@@ -6,13 +6,13 @@ import dis
 import inspect
 from collections.abc import Callable
 
-from malt.autodiff import foreign  # noqa: F401  (it has the rule for JAX's `pure_callback`)
+from malt.autodiff import foreign, sealing  # noqa: F401  (`foreign` has the rule for callbacks)
 from malt.driver.function import Function
 from malt.errors import CompileError, Location
 from malt.jax_bridge.bridge import Bridge
 from malt.library.catalogue import Catalogue
 from malt.limits import deep_stack
-from malt.signature import objects
+from malt.signature import packages
 from malt.signature.binding import Argument
 from malt.tracing.control import calls
 from malt.tracing.control.attempts import Traced, trace_function
@@ -36,10 +36,11 @@ def trace(
 
     policy.origin = function.definition
     if policy.origin is not None:
-        objects.claim_package(policy.origin.filename)
+        packages.claim_package(policy.origin.filename)
     _refuse_generator(function.python)
+    bridge = Bridge(sealing.call)
     try:
-        traced = trace_function(run, arguments, function.options, policy, Catalogue(), Bridge())
+        traced = trace_function(run, arguments, function.options, policy, Catalogue(), bridge)
     except CompileError as error:
         error.location = error.location or policy.origin
         raise

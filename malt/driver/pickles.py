@@ -27,6 +27,7 @@ _COPIED = (tuple, list, dict, set, frozenset, np.ndarray, np.generic, np.dtype)
 _WITHOUT_COMPILER = (
     *("malt.delivery.", "malt.runtime.", "malt.signature.", "malt.errors", "malt.options"),
     *("malt.driver.product", "malt.driver.workshop", "malt.rewriter.operators"),
+    "malt.ir.jax_api",
 )
 _BY_PARTS = (
     types.BuiltinMethodType,

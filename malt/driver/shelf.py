@@ -26,7 +26,7 @@ from malt.driver.product import Facts, Product
 from malt.limits import deep_stack, recursion_limit
 from malt.runtime import cache, llvm
 from malt.runtime.handlers import is_from_handler
-from malt.signature import entanglement, objects
+from malt.signature import entanglement, objects, packages
 from malt.signature.assumptions import Assumptions, Leaf
 from malt.signature.binding import Argument
 from malt.signature.census import Census, Nameless, module_of
@@ -142,10 +142,10 @@ class Shelf:
     def find(self) -> Found | None:
         """The least general version that is right for the call."""
         readings: dict[_Manifest, _Reading | None] = {}
-        given_up = objects.given_up()
+        given_up = packages.given_up()
         for record in sorted(self._records(), key=lambda each: each.generality):
             try:
-                objects.set_given_up(given_up | record.manifest.given_up)
+                packages.set_given_up(given_up | record.manifest.given_up)
                 if record.manifest not in readings:
                     readings[record.manifest] = self._read(record.manifest)
                 if (reading := readings[record.manifest]) and (
@@ -158,7 +158,7 @@ class Shelf:
                     raise
                 self.why_not = str(error)
             finally:
-                objects.set_given_up(given_up)
+                packages.set_given_up(given_up)
         return None
 
     def _read(self, manifest: _Manifest) -> _Reading | None:
@@ -212,7 +212,7 @@ class Shelf:
             steps.append(_Step(holder, source.name, structure[0] == "is", digest))
             sources.append((source, structure))
         assumptions = dataclasses.replace(assumptions, sources=sources)
-        manifest = _Manifest(int(self._policy.columns), objects.given_up(), tuple(steps))
+        manifest = _Manifest(int(self._policy.columns), packages.given_up(), tuple(steps))
         return Place(self._name, self._function.title, census, manifest, assumptions)
 
 

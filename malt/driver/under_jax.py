@@ -1,7 +1,6 @@
 """Lets a compiled function be called inside `jax.jit`, `jax.grad` and `jax.vmap`.
 
-The call is a primitive that XLA runs as a callback. Its derivatives and its batched form are more
-such calls, of what malt's own transformations make of the function.
+The call is a primitive (`autodiff/jax_primitive.py`), which `xla.py` compiles when it is to run.
 """
 
 from __future__ import annotations
@@ -9,127 +8,36 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.interpreters import ad, batching, mlir
 
-from malt.autodiff import derivatives, trees
+from malt.autodiff import trees
 from malt.autodiff.activity import is_random
-from malt.autodiff.batching import vmap
-from malt.autodiff.trees import Leaf, Tree
+from malt.autodiff.jax_primitive import CALL, Operation
+from malt.autodiff.trees import Tree
+from malt.driver import compiler, xla
 from malt.driver.function import Function
-from malt.driver.variants import Variants
 from malt.errors import CompileError
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, Primitive, ShapedArray
+from malt.ir.jax_api import Jaxpr, ShapedArray
 from malt.ir.linking import every_equation
 from malt.ir.walk import location_of, written_by
 from malt.jax_bridge.conversion import from_jax
 from malt.jax_bridge.session import is_key
 from malt.library.core.coercion import as_array
 from malt.signature.source import Source
-from malt.signature.structure import Constant
+from malt.signature.structure import Constant, Flattener
 from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import calls
-from malt.tracing.core.array import Array
+from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import refuse, state
+from malt.tracing.core.policy import Policy
 from malt.tracing.values import walk
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
-
-Traced = Callable[..., Sequence[Leaf]]
-"""A function of arrays that malt traces."""
-TangentOf = tuple["_Operation", tuple[int, ...]]
-"""An operation, and the positions of the operands that have tangents."""
-
-_CALL = Primitive("malt_call")
-_CALL.multiple_results = True
-
-
-class _Operation:
-    """A traced function from arrays to a list of arrays, compiled for one set of types."""
-
-    def __init__(
-        self,
-        function: Traced,
-        avals: Sequence[ShapedArray],
-        parent: Function,
-        wide: dict[int, np.dtype],
-        tangent_of: TangentOf | None = None,
-    ) -> None:
-        """The operands in `wide` are NumPy's, in a dtype that JAX lacks, and come as words."""
-        self.function, self.parent, self.tangent_of = function, parent, tangent_of
-        self.count, self.fun, self._wide = len(avals), parent.python, wide
-        self.outputs: list[ShapedArray] = []
-        self._derived: dict[Hashable, _Operation] = {}
-        options = dataclasses.replace(parent.options.for_other_arguments(), dynamic=False)
-        self._variants = Variants(Function(self, options), always_traces=True)
-        if tangent_of:  # compiled only if it runs: a gradient transposes it instead
-            self.outputs = [tangent_of[0].outputs[n] for n in tangent_of[0].inexact()]
-            return
-        self._examples = self._restored([np.empty(aval.shape, aval.dtype) for aval in avals])
-        self._variants.prepare(self._examples, {})
-        traced = self._variants.latest.traced
-        assert traced is not None
-        _require_pure(traced.jaxpr)
-
-    def is_current(self) -> bool:
-        """Whether the globals that decided the results' shapes are as they were."""
-        return self._variants.has_version(self._examples)
-
-    def _restored(self, operands: Sequence[jax.Array | np.ndarray]) -> tuple[np.ndarray, ...]:
-        arrays = (np.asarray(each, order="C") for each in operands)
-        return tuple(
-            _read_only(each.view(self._wide[n])[..., 0] if n in self._wide else each)
-            for n, each in enumerate(arrays)
-        )
-
-    def __call__(self, *operands: Array) -> tuple[Array, ...]:
-        results = tuple(map(as_array, self.function(*operands)))
-        if not all(isinstance(size, int) for each in results for size in each.sizes):
-            refuse(
-                "the shape of a result depends on run-time values, and JAX needs it beforehand",
-                "pad the result to a fixed shape, or call the function outside JAX",
-            )
-        self.outputs = [ShapedArray(each.sizes, each.dtype) for each in results]
-        return results
-
-    def run(self, *operands: jax.Array) -> tuple[np.ndarray, ...]:
-        results = self._variants.front(*self._restored(operands))
-        assert isinstance(results, tuple)
-        return results
-
-    def derived(
-        self,
-        key: Hashable,
-        function: Traced,
-        operands: Sequence[jax.Array],
-        tangent_of: TangentOf | None = None,
-    ) -> list[jax.Array]:
-        if key not in self._derived:
-            avals = list(map(jax.typeof, operands))
-            self._derived[key] = _Operation(function, avals, self.parent, self._wide, tangent_of)
-        return _CALL.bind(*operands, operation=self._derived[key])
-
-    def inexact(self) -> list[int]:
-        return [n for n, aval in enumerate(self.outputs) if aval.dtype.kind in "fc"]
-
-    def of_some(self, operands: Sequence[Array], chosen: Sequence[int]) -> Traced:
-        """The inexact results, as a traced function of the chosen operands."""
-        kept = self.inexact()
-
-        def function(*varied: Array) -> tuple[Leaf, ...]:
-            given = dict(zip(chosen, varied))
-            results = self.function(*(given.get(n, each) for n, each in enumerate(operands)))
-            return tuple(results[n] for n in kept)
-
-        return function
-
-    def __repr__(self) -> str:
-        return self.parent.name
 
 
 def _require_pure(jaxpr: Jaxpr) -> None:
@@ -145,16 +53,10 @@ def _require_pure(jaxpr: Jaxpr) -> None:
         raise CompileError(f"a function that JAX transforms {cause}", hint, location_of(eqn))
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 class _ArrayLeaf(NamedTuple):
     is_numpy: bool
     is_weak: bool = False
-    key_dtype: Hashable = None
+    foreign: Hashable = None
 
 
 class _NumberLeaf(NamedTuple):
@@ -193,16 +95,14 @@ def call(compiled: Function, args: tuple[object, ...], kwargs: dict[str, object]
     described = tuple(map(_description, leaves))
     key = _Key(structure, (avals, *wide.items()), jax.config.jax_enable_x64, described)
     flat = _flat_version(compiled, key)
-    if flat.operation is None or not flat.operation.is_current():
-        flat.operation = _Operation(flat, avals, compiled, wide)
-    results = iter(_CALL.bind(*operands, operation=flat.operation))
+    results = iter(CALL.bind(*operands, operation=flat.operation_for(avals, wide)))
     return _rebuilt(flat.skeleton, lambda: next(results))
 
 
 def _description(leaf: object) -> Description:
     if isinstance(leaf, jax.Array):
-        key_dtype = leaf.dtype if is_key(leaf.dtype) else None
-        return _ArrayLeaf(is_numpy=False, is_weak=jax.typeof(leaf).weak_type, key_dtype=key_dtype)
+        foreign = leaf.dtype if is_key(leaf.dtype) else None
+        return _ArrayLeaf(is_numpy=False, is_weak=jax.typeof(leaf).weak_type, foreign=foreign)
     if isinstance(leaf, np.ndarray):
         return _ArrayLeaf(is_numpy=True)
     if isinstance(leaf, int | float | complex | np.generic):
@@ -220,10 +120,32 @@ class _Flat:
 
     def __init__(self, compiled: Function, key: _Key) -> None:
         self._compiled, self._key = compiled, key
-        self.operation: _Operation | None = None
-        self.skeleton: Tree = None
+        self.fun, self.skeleton = compiled.python, None
+        self._outputs: list[ShapedArray] = []
+        self._operation: Operation | None = None
+        self._is_current: Callable[[], object] = lambda: False
+        """Whether the globals that it has read are as they were."""
 
-    def __call__(self, *operands: Array) -> list[Array]:
+    def operation_for(self, avals: Sequence[ShapedArray], wide: dict[int, np.dtype]) -> Operation:
+        if self._operation is None or not self._is_current():
+            options = self._compiled.options.for_other_arguments()
+            x64 = self._key.is_wide if options.x64 is None else options.x64
+            options = dataclasses.replace(options, dynamic=False, x64=x64)
+            source = xla.Compiled(self._compiled.python, options, wide)
+            self._find_types(Function(self, options), source.examples(avals))
+            self._operation = Operation(self, avals, self._outputs, source)
+        return self._operation
+
+    def _find_types(self, function: Function, examples: tuple[np.ndarray, ...]) -> None:
+        policy = Policy(dynamic=False)
+        traced = compiler.trace(function, examples, {}, policy)
+        _require_pure(traced.jaxpr)
+        arguments = Flattener(policy.columns)
+        for each in (*examples, self):
+            arguments.flatten(each)
+        self._is_current = functools.partial(traced.assumptions.match, arguments)
+
+    def __call__(self, *operands: Value) -> list[Array]:
         remaining, outside = iter(operands), state(Outside)
 
         def leaf(described: Description) -> object:
@@ -234,7 +156,7 @@ class _Flat:
                 data.writeable = True  # so that a write is found, and refused at its line
                 return data
             return JaxValue(
-                data if data.ndim else data.load(), described.is_weak, described.key_dtype
+                data if data.ndim else data.load(), described.is_weak, described.foreign
             )
 
         args, kwargs = from_jax(self._key.structure.unflatten(list(map(leaf, self._key.leaves))))
@@ -244,7 +166,13 @@ class _Flat:
             refuse("a function that JAX transforms changes a global", "return the new value")
         self.skeleton = _skeleton(result)
         found = [as_array(each) for each in trees.leaves(result)]
-        return [as_array(each, self._canonical(each.dtype)) for each in found]
+        if not all(isinstance(size, int) for each in found for size in each.sizes):
+            refuse(
+                "the shape of a result depends on run-time values, and JAX needs it beforehand",
+                "pad the result to a fixed shape, or call the function outside JAX",
+            )
+        self._outputs = [ShapedArray(each.sizes, self._canonical(each.dtype)) for each in found]
+        return [as_array(each, aval.dtype) for each, aval in zip(found, self._outputs)]
 
     def _canonical(self, dtype: np.dtype) -> np.dtype:
         with jax.enable_x64(self._key.is_wide):
@@ -268,79 +196,3 @@ def _skeleton(tree: Tree) -> Tree:
 
 def _rebuilt(skeleton: Tree, leaf: Callable[[], jax.Array]) -> Tree:
     return trees.mapped(lambda each: leaf() if each is _LEAF else each, skeleton)
-
-
-def _run(*operands: jax.Array, operation: _Operation) -> list[jax.Array]:
-    return list(map(jax.device_put, operation.run(*operands)))
-
-
-def _as_callback(*operands: jax.Array, operation: _Operation) -> tuple[jax.Array, ...]:
-    shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in operation.outputs)
-    return jax.pure_callback(operation.run, shapes, *operands)
-
-
-def _jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[jax.Array | ad.Zero], operation: _Operation
-) -> tuple[list[jax.Array], list[jax.Array | ad.Zero]]:
-    chosen, count = tuple(n for n, t in enumerate(tangents) if type(t) is not ad.Zero), len(primals)
-
-    def along(*operands: Array) -> Sequence[Leaf]:
-        function = operation.of_some(operands[:count], chosen)
-        varied = tuple(operands[n] for n in chosen)
-        _, changes = derivatives.jvp(function, (varied, operands[count:]), {}, has_aux=False)
-        return trees.leaves(changes)
-
-    given = [*primals, *(tangents[n] for n in chosen)]
-    found = operation.derived(("jvp", chosen), along, given, tangent_of=(operation, chosen))
-    changes = dict(zip(operation.inexact(), found))
-    return _CALL.bind(*primals, operation=operation), [
-        changes[n] if n in changes else ad.Zero(aval.to_tangent_aval())
-        for n, aval in enumerate(operation.outputs)
-    ]
-
-
-def _transpose(
-    cotangents: Sequence[jax.Array | ad.Zero],
-    *operands: jax.Array | ad.UndefinedPrimal,
-    operation: _Operation,
-) -> list[jax.Array | None]:
-    """The transpose of a tangent is the pullback of the function itself."""
-    unknown = [n for n, each in enumerate(operands) if ad.is_undefined_primal(each)]
-    base, chosen = operation.tangent_of or (operation, tuple(unknown))
-    count = base.count
-    places = range(count, len(operands)) if operation.tangent_of else unknown
-    primals = [
-        jax.numpy.zeros(x.aval.shape, x.aval.dtype) if n in unknown else x
-        for n, x in enumerate(operands[:count])
-    ]
-
-    def pulled(*given: Array) -> Sequence[Leaf]:
-        function = base.of_some(given[:count], chosen)
-        _, pullback = derivatives.vjp(function, [given[n] for n in chosen], {}, has_aux=False)
-        return pullback(given[count:])
-
-    seeds = [ad.instantiate_zeros(cotangents[n]) for n in operation.inexact()]
-    found = dict(zip(places, base.derived(("vjp", chosen), pulled, [*primals, *seeds])))
-    return [found[n] if n in unknown else None for n in range(len(operands))]
-
-
-def _batched(
-    axis_data: Any, operands: Sequence[jax.Array], axes: Sequence[int | None], operation: _Operation
-) -> tuple[list[jax.Array], Sequence[int | None]]:
-    if all(axis is None for axis in axes):
-        return _CALL.bind(*operands, operation=operation), [None] * len(operation.outputs)
-
-    def mapped(*given: Array) -> Sequence[Leaf]:
-        stacked = vmap(lambda *x: tuple(operation.function(*x)), given, {}, tuple(axes), 0)
-        return trees.leaves(stacked)
-
-    key = ("vmap", tuple(axes), axis_data.size)
-    return operation.derived(key, mapped, operands), [0] * len(operation.outputs)
-
-
-_CALL.def_impl(_run)
-_CALL.def_abstract_eval(lambda *_, operation: operation.outputs)
-mlir.register_lowering(_CALL, mlir.lower_fun(_as_callback, multiple_results=True))
-ad.primitive_jvps[_CALL] = _jvp
-ad.primitive_transposes[_CALL] = _transpose
-batching.fancy_primitive_batchers[_CALL] = _batched

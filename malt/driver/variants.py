@@ -29,7 +29,7 @@ from malt.runtime.entry import Entry, make_entry
 from malt.runtime.error_state import raised_flags
 from malt.runtime.inputs import Place
 from malt.runtime.native.tables import Input
-from malt.signature import generators, objects, recompilation
+from malt.signature import generators, packages, recompilation
 from malt.signature.census import Nameless
 from malt.signature.columns import CONTAINERS
 from malt.signature.structure import Columns, Flattener, Structure
@@ -72,7 +72,7 @@ class Variants:
         shows_stages = options.keep_intermediate or function.shows_source
         self._is_stored = options.cache and not shows_stages and not always_traces
         if place := function.definition:
-            objects.claim_package(place.filename)
+            packages.claim_package(place.filename)
         cache.look_in_package(str(getattr(function.python, "__module__", "")))
 
     def _new_workshop(self) -> Parts:
@@ -92,13 +92,6 @@ class Variants:
     @property
     def has_native_entry(self) -> bool:
         return bool(self._installed)
-
-    def has_version(self, args: tuple[object, ...]) -> bool:
-        """Whether a call with these arguments, and the same callable, would compile nothing."""
-        arguments = Flattener(self._policy.columns)
-        structures = tuple(map(arguments.flatten, (*args, self._function.python)))
-        versions = self._versions.get(((), structures, raised_flags(), arguments.columns), ())
-        return any(each.assumptions.match(arguments) for each in versions)
 
     def _call(self, /, *args: object, **kwargs: object) -> object:
         with self._function.lock:

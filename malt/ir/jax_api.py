@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
+from jax._src.config import eager_constant_folding
 from jax._src.core import (
     AbstractValue,
     ShapedArray,
     Trace,
     Tracer,
+    eval_context,
     eval_jaxpr,
+    get_opaque_trace_state,
     is_symbolic_dim,
     trace_ctx,
 )
+from jax._src.lib import xla_client
 from jax._src.source_info_util import NameStack
 from jax.extend.core import (
     DebugInfo,
@@ -42,6 +48,7 @@ __all__ = [
     "Tracer",
     "Var",
     "equation",
+    "eval_context",
     "is_symbolic_dim",
     "region",
     "sampler",
@@ -92,6 +99,44 @@ def binder(eqn: JaxprEqn) -> Callable[..., Any]:
 def is_eager() -> bool:
     """Whether this thread is outside all of JAX's transformations."""
     return trace_ctx.is_top_level()
+
+
+def differentiations_around(trace: Trace | None) -> int:
+    """How many of the transformations that are open take derivatives. It may miss some."""
+    count = 0
+    while trace is not None:
+        count += type(trace).__name__ in ("JVPTrace", "LinearizeTrace")
+        trace = getattr(trace, "parent_trace", None)
+    return count
+
+
+def is_folding() -> bool:
+    """Whether this thread is inside `jax.ensure_compile_time_eval`."""
+    return eager_constant_folding.value
+
+
+def level_of(trace: Trace | None) -> object:
+    """The mark by which libraries tell that an object was made under this trace, or none."""
+    with eval_context() if trace is None else set_current_trace(trace):
+        return get_opaque_trace_state()
+
+
+def array_of(is_weak: bool, foreign: Any, data: np.ndarray) -> jax.Array:
+    """A JAX array that shares the memory of these elements, which nothing may change."""
+    data = np.asarray(data)
+    if foreign is not None and not isinstance(foreign, np.dtype):
+        return jax.random.wrap_key_data(array_of(False, None, data), impl=foreign._impl)
+    data = data if foreign is None else data.astype(foreign)
+    aval, sharding, devices = _placement(data.shape, data.dtype, is_weak)
+    # `jax.device_put` takes ten times as long, and would narrow 64 bits.
+    return xla_client.batched_device_put(aval, sharding, [data], devices, False, enable_x64=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _placement(shape: tuple[int, ...], dtype: np.dtype, is_weak: bool) -> tuple[object, ...]:
+    device = jax.local_devices()[0]
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    return ShapedArray(shape, dtype, weak_type=is_weak), sharding, [device]
 
 
 def holds_tracers(tree: object) -> bool:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malt.ir.jax_api import ShapedArray
-from malt.jax_bridge.session import session
+from malt.ir.jax_api import Primitive, ShapedArray
+from malt.jax_bridge.session import held_as, is_key, session
 from malt.tracing.core.scalar import Size
 
 
@@ -18,11 +18,13 @@ class Application:
 
     inputs: Sequence[ShapedArray]
     outputs: Sequence[ShapedArray]
+    primitive: Primitive | None = None
 
     @property
     def dtype(self) -> np.dtype:
         """Of the first result. For random keys, it is JAX's imitation of a dtype."""
-        return self.outputs[0].dtype
+        dtype = self.outputs[0].dtype
+        return dtype if is_key(dtype) else held_as(dtype)
 
     @property
     def shape(self) -> list[Size]:

@@ -160,21 +160,24 @@ def _empty(application: Application, **_: object) -> Value:
 def _bitcast(application: Application, operand: Value, **_: object) -> Value:
     """Between dtypes of different widths, the narrow side has an extra axis, low bytes first."""
     source, dtype = as_array(operand), application.dtype
-    old, new = source.dtype.itemsize, dtype.itemsize
+    old, new = application.inputs[0].dtype.itemsize, application.outputs[0].dtype.itemsize
     wide = np.dtype(f"u{max(old, new)}")
 
     def bits(*index: Size) -> Scalar:
-        return cast(reinterpreted(source.load(*index), np.dtype(f"u{old}")), wide)
+        held = source.dtype.itemsize  # which is twice as much for bfloat16
+        word = reinterpreted(source.load(*index), np.dtype(f"u{held}"))
+        return cast(word >> (8 * (held - old)), wide)
 
     def element(*index: Size) -> Scalar:
         if old == new:
-            return reinterpreted(source.load(*index), dtype)
-        if old > new:
+            value = bits(*index)
+        elif old > new:
             value = bits(*index[:-1]) >> cast(index[-1] * (8 * new), wide)
         else:
             parts = (bits(*index, part) << (8 * old * part) for part in range(new // old))
             value = sum(parts, cast(0, wide))
-        return reinterpreted(cast(value, np.dtype(f"u{new}")), dtype)
+        word = cast(value, np.dtype(f"u{dtype.itemsize}"))
+        return reinterpreted(word << (8 * (dtype.itemsize - new)), dtype)
 
     return nests.generate(application.shape, element) if application.shape else element()
 

@@ -10,11 +10,12 @@ import jax
 
 from malt.ir.jax_api import Tracer, set_current_trace
 from malt.jax_bridge import indexing, substitutes
+from malt.jax_bridge.callbacks import Callbacks, Sealer
 from malt.jax_bridge.calls import jax_call, operate
-from malt.jax_bridge.conversion import from_jax
+from malt.jax_bridge.conversion import from_jax, subclass_of
 from malt.jax_bridge.receiver import Receiver
 from malt.jax_bridge.session import adopt, session, tracer_of
-from malt.tracing.core.context import natively
+from malt.tracing.core.context import natively, state
 from malt.tracing.values.jax_value import JaxValue
 
 
@@ -50,6 +51,18 @@ class Bridge:
     set_item = staticmethod(indexing.set_item)
     tracer_of = staticmethod(tracer_of)
     adopt = staticmethod(adopt)
+    precision = staticmethod(jax.enable_x64)
+    subclass_of = staticmethod(subclass_of)
+
+    def __init__(self, sealer: Sealer) -> None:
+        self._sealer = sealer
+
+    def seal(self) -> None:
+        state(Callbacks).seal()
+
+    @property
+    def is_open(self) -> bool:
+        return session().open_calls > 0
 
     @property
     def is_nested(self) -> bool:
@@ -57,7 +70,6 @@ class Bridge:
 
     @contextlib.contextmanager
     def receiving(self) -> Iterator[None]:
-        """JAX works in 64 bits meanwhile, on this thread alone."""
-        session().receiver = Receiver()
-        with jax.enable_x64(True), set_current_trace(session().receiver):
+        session().receiver, state(Callbacks).sealer = Receiver(), self._sealer
+        with set_current_trace(session().receiver):
             yield

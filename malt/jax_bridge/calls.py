@@ -11,14 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from malt.jax_bridge import substitutes
-from malt.jax_bridge.conversion import call_on_leaves, from_jax, is_integer, to_jax
-from malt.jax_bridge.session import session
+from malt.jax_bridge.conversion import (
+    Crossing,
+    Undecided,
+    across,
+    call_on_leaves,
+    from_jax,
+    is_integer,
+    to_jax,
+)
+from malt.jax_bridge.session import is_key, session
 from malt.jax_bridge.shape_search import trace_call
 from malt.library.core import broadcasting
 from malt.library.core.coercion import as_index
 from malt.library.python.arithmetic import python_operator
 from malt.signature import objects
-from malt.tracing.boundary import purity
 from malt.tracing.control.calls import call
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, refuse
@@ -34,54 +41,82 @@ _SIZE_PARAMETERS = frozenset(
     num_classes num_segments total_repeat_length""".split()
 )
 """Only these get symbols for run-time integers: JAX takes `symbol == 2` to be false."""
+_MOST_AXES = 32
 _TREE_MODULES = ("jax.tree", "jax.tree_util", "jax._src.tree", "jax._src.tree_util")
+_ELEMENTWISE = [name for name in vars(jnp) if isinstance(getattr(np, name, None), np.ufunc)]
 _BROADCASTING = frozenset(
-    [
-        jnp.where,
-        jnp.clip,
-        *(
-            f
-            for name, f in vars(jnp).items()
-            if getattr(getattr(np, name, None), "signature", 0) is None
-        ),
-    ]
+    id(getattr(jnp, name))
+    for name in ("where", "clip", *_ELEMENTWISE)
+    if getattr(getattr(np, name), "signature", None) is None
 )
 
 
 def jax_call(function: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
     if any(isinstance(each, Union) for each in args):
         return split(lambda *chosen: jax_call(function, *chosen, **kwargs), *args)
-    if inspect.isfunction(function) and function.__module__ in _TREE_MODULES:
-        return call_on_leaves(function, args, kwargs)
     if function is jax.debug.callback and args:
         return _debug_callback(*args, **kwargs)
+    args, kwargs = _with_sizes(_listed, _is_shape, function, args, kwargs)
     if (result := substitutes.call_instead(function, args, kwargs)) is not NotImplemented:
         return result
-    if getattr(function, "__hash__", None) and function in _BROADCASTING:
+    if id(function) in _BROADCASTING:
         args = _broadcast(args)
+    return _call_for(function, args, kwargs, {})
+
+
+def _call_for(
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    chosen: dict[int, object],
+) -> object:
+    """`chosen` has an option for the identity of each union that has been met in the arguments."""
 
     def attempt() -> object:
-        positional, keywords = to_jax(_with_symbols(function, args, kwargs))
-        is_pytree = not jax.tree_util.all_leaves([function])  # such as the result of `jax.vjp`
-        return from_jax((to_jax(function) if is_pytree else function)(*positional, **keywords))
+        given = _with_sizes(_as_symbols, is_integer, function, args, kwargs)
+        return across(Crossing(chosen), function, *given)
 
-    return trace_call(attempt, purity.name_of(function), list(leaves((args, kwargs))))
+    try:
+        if inspect.isfunction(function) and function.__module__ in _TREE_MODULES:
+            return call_on_leaves(function, args, kwargs, chosen)
+        return trace_call(attempt, function, (args, kwargs))
+    except Undecided as undecided:
+        union = undecided.union
+    return split(
+        lambda option: _call_for(function, args, kwargs, {**chosen, id(union): option}), union
+    )
 
 
-def _with_symbols(
-    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+def _with_sizes(
+    convert: Callable[[object], object],
+    is_concerned: Callable[[object], bool],
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
 ) -> tuple[tuple[object, ...], dict[str, object]]:
-    """The arguments, with symbols in place of the run-time integers that are sizes."""
+    """The arguments, with those converted that are sizes."""
     is_jax_function = (getattr(function, "__module__", None) or "").partition(".")[0] == "jax"
-    if not is_jax_function or not any(map(is_integer, leaves((args, kwargs)))):
+    if not is_jax_function or not any(map(is_concerned, leaves((args, kwargs)))):
         return args, kwargs
     try:
         bound = inspect.signature(function).bind(*args, **kwargs)
     except (TypeError, ValueError):
         return args, kwargs
     for name in _SIZE_PARAMETERS & bound.arguments.keys():
-        bound.arguments[name] = _as_symbols(bound.arguments[name])
+        bound.arguments[name] = convert(bound.arguments[name])
     return bound.args, bound.kwargs
+
+
+def _is_shape(value: object) -> bool:
+    """Whether it is a vector of a few integers."""
+    if not isinstance(value, Array | JaxValue) or len(value.shape) != 1:
+        return False
+    is_short = isinstance(value.shape[0], int) and value.shape[0] <= _MOST_AXES
+    return is_short and isinstance(value.dtype, np.dtype) and value.dtype.kind in "iu"
+
+
+def _listed(value: Any) -> object:
+    return tuple(value[n] for n in range(value.shape[0])) if _is_shape(value) else value
 
 
 def _as_symbols(value: object) -> object:
@@ -121,13 +156,15 @@ def _debug_callback(callback: Callable[..., object], /, *args: object, **kwargs:
 def _broadcast(args: tuple[object, ...]) -> tuple[object, ...]:
     """Operands in one shape, if JAX could not tell how their run-time sizes broadcast."""
     arrays = [each for each in args if isinstance(each, Array | JaxValue) and each.shape]
+    if any(isinstance(each, JaxValue) and is_key(each.dtype) for each in arrays):
+        return args
     if len(arrays) < 2 or all(isinstance(size, int) for each in arrays for size in each.shape):
         return args
     shape = broadcasting.broadcast_shapes(*(each.shape for each in arrays), error=TypeError)
 
     def stretched(value: object) -> object:
         if isinstance(value, JaxValue) and value.shape and isinstance(value.data, Array):
-            return JaxValue(broadcasting.stretch(value.data, shape), value.weak)
+            return JaxValue(broadcasting.stretch(value.data, shape), value.weak, value.foreign)
         if isinstance(value, Array) and value.ndim:
             return broadcasting.stretch(value, shape)
         return value

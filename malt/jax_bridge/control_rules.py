@@ -12,7 +12,7 @@ from malt.ir.jax_api import ShapedArray, Tracer
 from malt.jax_bridge.application import Application, sizes_of
 from malt.jax_bridge.jax_types import HiPrimitive, JaxProgram, SolveParts, key_shape
 from malt.jax_bridge.rules import evaluate, expand, rule
-from malt.jax_bridge.session import is_key
+from malt.jax_bridge.session import held_as, is_key
 from malt.library.core.broadcasting import assign
 from malt.library.core.coercion import Operand, as_index, unwrapped
 from malt.tracing.control import loops
@@ -145,4 +145,4 @@ def _composite(application: Application, *operands: Value, _prim: HiPrimitive) -
 def _allocate(aval: ShapedArray) -> Array:
     if is_key(aval.dtype):
         return nests.allocate([*sizes_of(aval), *key_shape(aval)], np.dtype(np.uint32))
-    return nests.allocate(sizes_of(aval), aval.dtype)
+    return nests.allocate(sizes_of(aval), held_as(aval.dtype))

@@ -1,19 +1,29 @@
-"""Converts the arguments and the results of JAX functions, through containers and pytrees."""
+"""Converts the arguments and the results of JAX's functions, and of the libraries built on JAX.
+
+JAX gets tracers for stand-ins, and plain copies of the containers that hold them. An object of a
+library, such as a module of Flax's, must keep its identity. So its slots are replaced in place for
+the length of the call, and whatever the library has changed meanwhile stays changed.
+"""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 import jax
 
+from malt.ir import jax_api
+from malt.jax_bridge import routing
+from malt.jax_bridge.callbacks import Callbacks
 from malt.jax_bridge.jax_types import is_symbolic
 from malt.jax_bridge.session import MaltTracer, adopt, session, tracer_of
 from malt.library.core.coercion import as_array
-from malt.signature import objects
+from malt.signature import jax_values, objects
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.calls import call
@@ -22,11 +32,42 @@ from malt.tracing.core.context import natively, state
 from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
+from malt.tracing.values.bookkeeping import InUse
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.lists import GrowableList, List
+from malt.tracing.values.mixed import as_promoted
+from malt.tracing.values.union import Union
 
-Converter = Callable[[object], object]
+Slots = dict[Hashable, object]
+_CONTAINERS = (list, List, dict, collections.OrderedDict, collections.defaultdict)
+_PLAIN = (types.NoneType, bool, int, float, str)
+_TOP_LEVEL = jax_api.level_of(None)
+"""To a library, compiled code must look like code that is under no transformation."""
+
+
+class Undecided(BaseException):
+    """JAX is to be given a value whose structure depends on the path taken."""
+
+    def __init__(self, union: Union) -> None:
+        self.union = union
+
+
+@dataclass(eq=False)
+class _Hidden:
+    """Keeps a stand-in from JAX, which would turn it into a JAX value."""
+
+    value: object
+
+
+@dataclass
+class _Lent:
+    """A mutable object, and the one that JAX has for it, which may be the same."""
+
+    own: object
+    theirs: object
+    before: Slots
+    given: Slots
 
 
 def is_integer(value: object) -> bool:
@@ -35,33 +76,156 @@ def is_integer(value: object) -> bool:
     return isinstance(value, Scalar) and value.dtype.kind in "iu"
 
 
-def _is_built_in(value: object) -> bool:
-    return type(value) in (tuple, Shape, list, List, dict, slice)
+class Crossing:
+    """The values of one call, on their way to JAX and back."""
+
+    def __init__(self, chosen: Mapping[int, object] = {}, hides: bool = False) -> None:
+        """`chosen` has an option for the identity of each union.
+
+        If it `hides`, the call only rearranges trees, and leaves numbers and NumPy arrays as such.
+        """
+        self._chosen, self._hides = chosen, hides
+        self._given: dict[int, tuple[object, object]] = {}
+        self._taken: dict[int, tuple[object, object]] = {}
+        self._lent: list[_Lent] = []
+        self._recast: list[tuple[object, type]] = []
+
+    # To JAX
+
+    def give(self, value: object, is_inside: bool = False) -> Any:
+        """`is_inside` tells that it is held by an object of a library."""
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, Staged):
+            return self._stand_in(value, is_inside)
+        if id(value) not in self._given:
+            self._given[id(value)] = value, value  # for what leads back to it
+            self._given[id(value)] = value, self._converted(value, is_inside)
+        return self._given[id(value)][1]
+
+    def _stand_in(self, value: object, is_inside: bool) -> object:
+        if id(value) in self._chosen:
+            return self.give(self._chosen[id(value)], is_inside)
+        is_hidden = self._hides and not is_inside
+        if is_hidden and isinstance(value, GrowableList):
+            return [self.give(item) for item in value]
+        if isinstance(value, Union) and not value.is_numeric:
+            if not is_hidden or any(map(_is_tree, value._options)):
+                raise Undecided(value)
+        if is_hidden:
+            return _Hidden(value)
+        value = known(as_array(value) if isinstance(value, GrowableList) else as_promoted(value))
+        return tracer_of(value) if isinstance(value, Scalar | Array | JaxValue) else value
+
+    def _converted(self, value: Any, is_inside: bool) -> object:
+        cls = type(value)
+        if isinstance(value, tuple | slice):
+            items = {key: self.give(x, is_inside) for key, x in walk.items_of(value).items()}
+            plain = tuple if cls is Shape else original_of(cls)
+            is_same = plain is cls and objects.same_slots(items, walk.items_of(value))
+            return value if is_same else walk.with_items(value, items, plain)
+        if cls in _CONTAINERS or objects.is_jax_object(value):
+            return self._lend(value, is_inside)
+        if isinstance(value, type):
+            return state(Outside).substitute(value) if objects.is_jax_class(value) else value
+        if jax_values.is_description(value):
+            return session().own_level if value == _TOP_LEVEL else value
+        if jax_values.is_node(original_of(cls)):
+            return _by_leaves(functools.partial(self.give, is_inside=is_inside), value)
+        if self._hides:
+            return value
+        return routing.routed(value, _callback, functools.partial(self.give, is_inside=True))
+
+    def _lend(self, node: object, is_inside: bool) -> object:
+        is_object, before = objects.is_jax_object(node), objects.slots(node)
+        given = {key: self.give(item, is_inside or is_object) for key, item in before.items()}
+        theirs = node
+        if is_object:
+            _assign(node, given, before)
+            if (cls := state(Outside).substitute(type(node))) is not type(node):
+                self._recast.append((node, type(node)))
+                objects.set_class(node, cls)
+        elif type(node) is List or not objects.same_slots(given, before):
+            theirs = walk.with_items(node, given, list if type(node) is List else None)
+        self._lent.append(_Lent(node, theirs, before, given))
+        return theirs
+
+    # Back from JAX
+
+    def finish(self, result: object = None) -> Any:
+        """Give the lent objects their own values again, or the new ones; and convert the result."""
+        for each in self._lent:
+            self._taken[id(each.theirs)] = each.theirs, each.own
+        for each in self._lent:
+            now = objects.slots(each.theirs)
+            kept = {key: self._kept(each, key, value) for key, value in now.items()}
+            _assign(each.own, kept, objects.slots(each.own))
+        for node, cls in self._recast:
+            objects.set_class(node, cls)
+        return self.take(result)
+
+    def _kept(self, lent: _Lent, key: Hashable, value: object) -> object:
+        """Libraries often replace a part of an object with an equal one, which is no change."""
+        if key in lent.given and walk.are_alike(value, lent.given[key]):
+            return lent.before[key]
+        return self.take(value, is_inside=True)
+
+    def take(self, value: Any, is_inside: bool = False) -> Any:
+        """While a library's call is under way, its objects go on holding what it has put there."""
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, _Hidden):
+            return value.value
+        if id(value) in self._taken:
+            return self._taken[id(value)][1]
+        if is_inside and session().open_calls:
+            return value
+        if isinstance(value, MaltTracer):
+            return adopt(value)
+        if not objects.is_jax_object(value) and is_symbolic(value):  # one may pose as its array
+            return session().symbols.size(value)
+        self._taken[id(value)] = value, value
+        self._taken[id(value)] = value, self._restored(value, is_inside)
+        return self._taken[id(value)][1]
+
+    def _restored(self, value: Any, is_inside: bool) -> object:
+        cls = type(value)
+        if objects.is_jax_object(value):
+            if not session().open_calls:
+                now = objects.slots(value)
+                _assign(value, {key: self.take(item, True) for key, item in now.items()}, now)
+            return value
+        if isinstance(value, tuple | slice) or cls in _CONTAINERS:
+            items = {key: self.take(item, is_inside) for key, item in walk.items_of(value).items()}
+            return walk.with_items(value, items, List if cls is list else _traced_class(cls))
+        if jax_values.is_description(value):
+            return _TOP_LEVEL if value == session().own_level else value
+        if not isinstance(value, Staged) and jax_values.is_node(cls):
+            result = _by_leaves(functools.partial(self.take, is_inside=is_inside), value)
+            return _as_class(result, _traced_class(type(result)))
+        return routing.unrouted(value)
 
 
-def _mapped(convert: Converter, value: object, list_type: type) -> Any:
-    """`value` with its leaves converted: for JAX if `list_type` is `list`, else for traced code."""
+def _is_tree(value: object) -> bool:
+    return value is None or isinstance(value, tuple) or objects.is_mutable(value)
 
-    def inner(item: object) -> object:
-        return _mapped(convert, item, list_type)
 
-    def class_for(cls: type) -> type:
-        return list_type if issubclass(cls, list) else tuple if cls is Shape else cls
+def _assign(node: object, slots: Slots, now: Slots) -> None:
+    if not objects.same_slots(slots, now):
+        objects.set_slots(node, slots)
 
-    if isinstance(value, Staged):
-        return convert(value)
-    if _is_built_in(value):
-        return walk.mapped(inner, value, _is_built_in, class_for)
+
+def _traced_class(cls: type) -> type:
+    return state(Outside).substitute(cls) if objects.has_traced_methods(cls) else cls
+
+
+def _by_leaves(convert: Callable[[object], object], value: object) -> object:
+    """For a class that the user has registered with JAX."""
     plain = _as_class(value, original_of(type(value)))
     children, node = jax.tree.flatten(plain, is_leaf=lambda item: item is not plain)
-    if jax.tree_util.treedef_is_leaf(node):
-        return convert(value)
-    converted = list(map(inner, children))
+    converted = list(map(convert, children))
     unchanged = all(new is old for new, old in zip(converted, children))
-    result = plain if unchanged else jax.tree.unflatten(node, converted)
-    if list_type is list or not objects.has_traced_methods(result.__class__):
-        return result
-    return _as_class(result, state(Outside).substitute(type(result)))
+    return plain if unchanged else jax.tree.unflatten(node, converted)
 
 
 def _as_class(value: object, cls: type) -> object:
@@ -69,78 +233,82 @@ def _as_class(value: object, cls: type) -> object:
     return value if type(value) is cls else walk.with_items(value, walk.items_of(value), cls)
 
 
-def _is_traced_callable(value: object) -> TypeGuard[Callable[..., object]]:
-    kinds = types.FunctionType | types.MethodType | functools.partial
-    return isinstance(value, kinds) and not purity.is_jax_code(value)
-
-
-def _callback(
-    function: Callable[..., object], inward: Callable[[object], Any], outward: Converter
-) -> Callable[..., object]:
-    @functools.wraps(function)
-    def traced(*args: object, **kwargs: object) -> object:
-        return outward(call(function, *inward(args), **inward(kwargs)))
-
-    return traced
-
-
 def to_jax(value: object) -> Any:
-    """A value as JAX is to see it."""
-    return _mapped(_leaf_to_jax, value, list)
-
-
-def _leaf_to_jax(value: object) -> object:
-    value = known(value)
-    if isinstance(value, GrowableList):
-        return tracer_of(as_array(value))
-    if isinstance(value, Scalar | Array | JaxValue):
-        return tracer_of(value)
-    return _callback(value, from_jax, to_jax) if _is_traced_callable(value) else value
+    """A value as JAX is to see it from now on."""
+    try:
+        return Crossing().give(value)
+    except Undecided as undecided:
+        undecided.union.needed("as a result for JAX, and its structure depends on the path taken")
 
 
 def from_jax(value: object) -> Any:
     """What JAX gave, as traced code is to see it."""
-    return _mapped(_leaf_from_jax, value, List)
+    return Crossing().take(value)
 
 
-def _leaf_from_jax(value: object) -> object:
-    if is_symbolic(value):
-        return session().symbols.size(value)
-    return adopt(value) if isinstance(value, MaltTracer) else value
+@contextlib.contextmanager
+def _calling() -> Iterator[None]:
+    session().open_calls += 1
+    try:
+        yield
+    finally:
+        session().open_calls -= 1
 
 
-@dataclass(eq=False)
-class _Leaf:
-    """Hides a stand-in from JAX, which would turn it into a JAX value."""
-
-    value: object
-
-
-def _hide(value: object) -> object:
-    def hidden(leaf: object) -> object:
-        if isinstance(leaf, GrowableList):
-            return [hidden(item) for item in leaf]
-        if isinstance(leaf, Staged):
-            return _Leaf(leaf)
-        return leaf
-
-    return _mapped(hidden, value, list)
+def across(crossing: Crossing, function: Any, args: object, kwargs: object) -> Any:
+    """Call one of JAX's functions, or a library's."""
+    result = None
+    try:
+        callee = function if purity.is_own_code(function) else crossing.give(function)
+        positional, keywords = crossing.give(args), crossing.give(kwargs)
+        with _calling():
+            result = callee(*positional, **keywords)
+    finally:
+        result = crossing.finish(result)
+    return result
 
 
-def _reveal(value: object) -> object:
-    return _mapped(lambda leaf: leaf.value if isinstance(leaf, _Leaf) else leaf, value, List)
+def _callback(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """How JAX, or a library, calls one of the user's functions."""
+
+    def body(arguments: Any) -> object:
+        positional, keywords = from_jax(arguments)
+        theirs, in_use = tuple(filter(objects.is_jax_object, positional)), state(InUse)
+        in_use.append(theirs)
+        try:
+            result = call(function, *positional, **keywords)
+        finally:
+            in_use.pop()
+        to_jax(theirs)  # whose lists may have grown
+        return to_jax(result)
+
+    return state(Callbacks).run(function, body, (args, kwargs))
+
+
+def subclass_of(cls: type) -> type:
+    """What traced code uses for a class of the user's that derives from a library's."""
+    return routing.subclass_of(cls, _callback)
 
 
 def call_on_leaves(
-    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    chosen: Mapping[int, object],
 ) -> object:
-    """Call one of `jax.tree`'s functions, which leave NumPy arrays and numbers as they are."""
+    """Call one of `jax.tree`'s functions."""
 
     def argument(value: object) -> object:
-        value = _hide(value)
-        if callable(value) and jax.tree_util.all_leaves([value]):
-            return _callback(value, _reveal, _hide)
-        return value
+        if not callable(value) or isinstance(value, Staged) or jax_values.is_node(type(value)):
+            return value
+
+        def on_leaves(*given: object, **named: object) -> object:
+            return Crossing(hides=True).give(call(value, *from_jax(given), **from_jax(named)))
+
+        return on_leaves
+
+    def run(*given: object, **named: object) -> object:
+        return natively(function, *given, **named)
 
     keywords = {key: argument(value) for key, value in kwargs.items()}
-    return _reveal(natively(function, *map(argument, args), **keywords))
+    return across(Crossing(chosen, hides=True), run, tuple(map(argument, args)), keywords)

@@ -11,7 +11,7 @@ from jax.tree_util import PyTreeDef
 
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.rules import rule
-from malt.jax_bridge.session import is_key
+from malt.signature.jax_values import foreign_dtype
 from malt.tracing.boundary.messages import send
 from malt.tracing.control.calls import call
 from malt.tracing.core.array import Value
@@ -27,7 +27,7 @@ def _send(
         action(*(value.copy() if isinstance(value, np.ndarray) else value for value in values))
 
     values = [
-        JaxValue(data, key_dtype=aval.dtype if is_key(aval.dtype) else None)
+        JaxValue(data, aval.weak_type, foreign_dtype(aval))
         for data, aval in zip(operands, application.inputs)
     ]
     send(label, deliver, *values)

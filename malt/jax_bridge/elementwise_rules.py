@@ -12,10 +12,13 @@ from jax import lax
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.jax_bridge.application import Application
+from malt.jax_bridge.bfloat16 import with_precision
 from malt.jax_bridge.rules import rule
+from malt.jax_bridge.session import held_as
 from malt.library.core import real_kernels
 from malt.library.core.broadcasting import reader
 from malt.library.core.real_kernels import libm, repeated_product
+from malt.signature.jax_values import is_bfloat16
 from malt.tracing.core import nests
 from malt.tracing.core.array import Value
 from malt.tracing.core.context import refuse
@@ -38,6 +41,8 @@ def elementwise_rule(name: str, kernel: Kernel, *wanted: str) -> None:
 
     @rule(name, when_empty=True, wordwise=True)
     def apply_kernel(application: Application, *operands: Value, **params: object) -> Value:
+        if name == "nextafter" and is_bfloat16(application.outputs[0].dtype):
+            refuse("`nextafter` is not supported for bfloat16", "convert to float32")
         shape, options = application.shape, [params[key] for key in wanted]
         readers = [reader(each, shape) for each in operands]
 
@@ -93,6 +98,7 @@ def _integer_power(x: Scalar, exponent: int) -> NumberLike:
 
 def _convert(x: Scalar, dtype: np.dtype) -> Scalar:
     """Unlike NumPy, XLA saturates a float that is too large for an integer."""
+    dtype = held_as(dtype)
     saturates = x.dtype.kind == "f" and dtype.kind in "iu"
     return apply(p.convert, x, dtype=dtype) if saturates else cast(x, dtype)
 
@@ -142,13 +148,6 @@ def _high_product(a: Scalar, b: Scalar) -> Scalar:
     first = a_high * b_low + carry
     second = a_low * b_high + (first & 0xFFFFFFFF)
     return a_high * b_high + (first >> 32) + (second >> 32)
-
-
-def _reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scalar:
-    limits = np.finfo(x.dtype)
-    if exponent_bits < limits.nexp or mantissa_bits < limits.nmant:
-        refuse("`lax.reduce_precision` is not supported", "convert to a narrower dtype")
-    return x
 
 
 def _polynomial(x: Scalar, *coefficients: Scalar) -> Scalar:
@@ -203,7 +202,7 @@ elementwise_rule("eq_to", _totally_ordered(np.equal))
 elementwise_rule("lt_to", _totally_ordered(np.less))
 elementwise_rule("le_to", _totally_ordered(np.less_equal))
 elementwise_rule("mulhi", _high_product)
-elementwise_rule("reduce_precision", _reduce_precision, "exponent_bits", "mantissa_bits")
+elementwise_rule("reduce_precision", with_precision, "exponent_bits", "mantissa_bits")
 elementwise_rule("polynomial", _polynomial)
 elementwise_rule("one_minus_square", lambda x: (1 - x) * (1 + x))
 elementwise_rule("fmuladd", lambda a, b, c: a * b + c)

@@ -40,7 +40,7 @@ _UPDATES: dict[str, np.ufunc | None] = {
 
 def _parts(value: Any, key: object) -> list[Any] | None:
     """The parts of an index, or None for a value or an index that only JAX can handle."""
-    if not isinstance(value, JaxValue) or value.key_dtype is not None or not value.shape:
+    if not isinstance(value, JaxValue) or value.foreign is not None or not value.shape:
         return None
     if any(isinstance(adopt(leaf), Tracer) for leaf in leaves(key)):
         return None

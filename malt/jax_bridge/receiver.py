@@ -30,13 +30,16 @@ class Receiver(jax_api.Trace):
         def bind(*given: jax.Array) -> list[jax.Array]:
             return jax.tree.leaves(primitive.bind(*given, **params))
 
+        if jax_api.is_folding() and not jax_api.holds_tracers(operands):
+            with jax_api.eval_context():
+                return primitive.bind(*operands, **params)
         with jax_api.set_current_trace(self):
             inputs = [jax.typeof(each) for each in operands]
             outputs, _ = primitive.abstract_eval(*inputs, **params)
             outputs = outputs if primitive.multiple_results else [outputs]
-            application = Application(inputs, outputs)
+            application = Application(inputs, outputs, primitive)
             name, data = primitive.name, list(map(session().data_of, operands))
-            if rules.needs_own_rule(name):
+            if rules.needs_own_rule(primitive):
                 results = rules.with_own_rule(name, application, data, params, bind)
             else:
                 results = rules.apply_primitive(name, application, data, params)

@@ -14,17 +14,20 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.interpreters import ad
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
-from malt.ir.jax_api import Literal, ShapedArray, binder
+from malt.ir.jax_api import Literal, Primitive, ShapedArray, binder
 from malt.ir.types import Atom
+from malt.jax_bridge import bfloat16
 from malt.jax_bridge.application import Application, sizes_of
 from malt.jax_bridge.derivative_rules import derived
 from malt.jax_bridge.jax_types import Binder, JaxProgram, Symbolic, is_symbolic, key_shape
-from malt.jax_bridge.session import constant, is_key, session
+from malt.jax_bridge.session import constant, held_as, is_key, session
 from malt.library.core.coercion import Operand
 from malt.library.numpy.arrays import joining
+from malt.tracing.boundary import purity
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, refuse, trusted
@@ -35,6 +38,7 @@ Results = Operand | Sequence[Operand] | None
 Rule = Callable[..., Results]
 R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
+_JAXS = ("jax.", "jaxlib.")
 _EMPTY_ALLOWED: set[str] = set()
 _WORDWISE: set[str] = set()
 _OWN_DERIVATIVES = frozenset(
@@ -66,10 +70,12 @@ def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Calla
 def apply_primitive(
     name: str, application: Application, operands: Sequence[Value], params: dict[str, object]
 ) -> list[Value]:
+    if name not in RULES and (definition := _definition_of(application.primitive)):
+        return expand(functools.partial(definition, **params), application, *operands)
     if name not in RULES:
         refuse(f"JAX's primitive `{name}` is not supported")
     for aval in application.outputs:
-        if aval.dtype not in DTYPES and not is_key(aval.dtype):
+        if held_as(aval.dtype) not in DTYPES:
             refuse(
                 f"JAX values of dtype `{aval.dtype}` are not supported", "use one of NumPy's dtypes"
             )
@@ -85,7 +91,18 @@ def apply_primitive(
         results = RULES[name](application, *operands, **resolved)
         if not isinstance(results, Sequence):
             results = [] if results is None else [results]
-        return [_conformed(*pair) for pair in zip(results, application.outputs, strict=True)]
+        found = [_conformed(*pair) for pair in zip(results, application.outputs, strict=True)]
+        return [
+            bfloat16.rounded(data) if bfloat16.needs_rounding(name, aval) else data
+            for data, aval in zip(found, application.outputs)
+        ]
+
+
+def _definition_of(primitive: Primitive | None) -> Callable[..., object] | None:
+    """For a primitive of another library's, or of the user's, the JAX code that evaluates it."""
+    definition = vars(primitive).get("impl") if primitive else None
+    function = getattr(definition, "func", definition)
+    return None if function is None or purity.module_of(function).startswith(_JAXS) else definition
 
 
 def _symbolic_dimensions(avals: Sequence[ShapedArray]) -> list[Symbolic]:
@@ -125,21 +142,23 @@ def _word_by_word(
 
 
 def _conformed(data: Operand, aval: ShapedArray) -> Value:
+    dtype = held_as(aval.dtype)
     if not isinstance(data, Array):
-        return cast(data, aval.dtype)
+        return cast(data, dtype)
     if is_key(aval.dtype):
         return data
     if not aval.shape:
-        return cast(data.load(), aval.dtype)
-    if data.dtype != aval.dtype:
+        return cast(data.load(), dtype)
+    if data.dtype != dtype:
         source = data
-        data = nests.generate(data.sizes, lambda *index: cast(source.load(*index), aval.dtype))
+        data = nests.generate(data.sizes, lambda *index: cast(source.load(*index), dtype))
     return data.remap(sizes_of(aval), [(0, axis, 1) for axis in range(data.ndim)])
 
 
-def needs_own_rule(name: str) -> bool:
+def needs_own_rule(primitive: Primitive) -> bool:
     """Whether a primitive is to be differentiated by JAX's rule, and not through its code."""
-    return is_differentiating() and name in _OWN_DERIVATIVES
+    is_anothers = primitive.name not in RULES and primitive in ad.primitive_jvps
+    return is_differentiating() and (primitive.name in _OWN_DERIVATIVES or is_anothers)
 
 
 def with_own_rule(
@@ -164,14 +183,14 @@ def evaluate(jaxpr: JaxProgram, *operands: Value, consts: Sequence[object] = ())
     def read(atom: Atom) -> Value:
         if not isinstance(atom, Literal):
             return values[atom]
-        return constant(np.asarray(atom.val, atom.aval.dtype))
+        return constant(atom.val, atom.aval.dtype)
 
     for eqn in jaxpr.eqns:
         application = Application(
-            [each.aval for each in eqn.invars], [each.aval for each in eqn.outvars]
+            [each.aval for each in eqn.invars], [each.aval for each in eqn.outvars], eqn.primitive
         )
         name, data = eqn.primitive.name, list(map(read, eqn.invars))
-        if needs_own_rule(name):
+        if needs_own_rule(eqn.primitive):
             results = with_own_rule(name, application, data, eqn.params, binder(eqn))
         else:
             results = apply_primitive(name, application, data, eqn.params)

@@ -7,6 +7,7 @@ JAX is missing are asked for at compile time.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import traceback
@@ -16,11 +17,15 @@ from typing import NoReturn, TypeVar
 from malt.errors import CompileError
 from malt.ir.builder import Block
 from malt.ir.jax_api import InconclusiveDimensionOperation
-from malt.jax_bridge.session import session
+from malt.jax_bridge.session import MaltTracer, session
 from malt.runtime.handlers import is_from_handler
+from malt.signature import objects
+from malt.signature.census import name_in_library
+from malt.tracing.boundary import purity
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import NeedsValue, Unreachable, check, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known
+from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.snapshot import Snapshot
 
@@ -43,8 +48,11 @@ Equations = list[tuple[str, str]]
 """Pairs of a symbol and the symbol or the number that it is to equal."""
 
 
-def trace_call(attempt: Callable[[], T], name: str, values: list[object]) -> T:
-    """The result of `attempt`, which calls the JAX function of this name on these values."""
+def trace_call(attempt: Callable[[], T], function: object, arguments: object) -> T:
+    """The result of `attempt`, which calls this function of JAX's on these arguments."""
+    name, values = purity.name_of(function), list(walk.leaves(arguments))
+    values += walk.reachable(tuple(filter(objects.is_jax_object, (function, *values))))
+    has_effects = any(callable(x) or objects.is_mutable(x) for x in values) or not _is_own(function)
     if session().is_nested:  # only the outermost call can rename the sizes of JAX's tracers
         if name.endswith("fori_loop"):  # only its derivative, later on, needs the bounds
             session().suspects += values[:2]
@@ -57,7 +65,7 @@ def trace_call(attempt: Callable[[], T], name: str, values: list[object]) -> T:
     for _ in range(_MAX_ATTEMPTS):
         session().suspects = []
         try:
-            return _tentatively(attempt, name, equations)
+            return _tentatively(attempt, name, equations, has_effects)
         except _JAX_ERRORS as caught:
             if is_from_handler(error := caught):
                 raise
@@ -68,11 +76,16 @@ def trace_call(attempt: Callable[[], T], name: str, values: list[object]) -> T:
     _give_up(error, name, [*session().suspects, *values])
 
 
-def _tentatively(attempt: Callable[[], T], name: str, equations: Equations) -> T:
+def _is_own(function: object) -> bool:
+    """Whether it is one of JAX's or Python's functions, and holds none of the user's."""
+    return name_in_library(function) is not None
+
+
+def _tentatively(attempt: Callable[[], T], name: str, equations: Equations, has_effects: bool) -> T:
     """Trace an attempt, and leave no mark of it if it fails."""
     trace, block = current(), Block()
     symbols, outer = session().symbols, session().symbols.aliases
-    with Snapshot(attempt) as snapshot:
+    with Snapshot(attempt) if has_effects else contextlib.nullcontext() as snapshot:
         try:
             with trace.builder.inside(block):
                 for pair in equations:
@@ -83,7 +96,8 @@ def _tentatively(attempt: Callable[[], T], name: str, equations: Equations) -> T
             trace.builder.absorb(block)
             raise
         except _JAX_ERRORS:
-            snapshot.restore()
+            if snapshot is not None:
+                snapshot.restore()
             raise
         finally:
             symbols.aliases = outer
@@ -137,7 +151,8 @@ def _columns(message: str) -> list[list[str]]:
 def _give_up(error: Exception, name: str, values: list[object]) -> NoReturn:
     """Ask for what JAX may have lacked. If it lacked nothing, the error is the program's own."""
     message, symbols = str(error), session().symbols
-    data = [known(each.data if isinstance(each, JaxValue) else each) for each in values]
+    held = [each.held if isinstance(each, MaltTracer) else each for each in values]
+    data = [known(each.data if isinstance(each, JaxValue) else each) for each in held]
     scalars = [each for each in data if isinstance(each, Scalar)]
     integers = [each for each in scalars if each.dtype.kind in "biu"]
     named = [symbols.sizes[word] for word in re.findall(r"\w+", message) if word in symbols.sizes]

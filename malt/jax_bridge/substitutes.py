@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from malt.ir.dtypes import DTYPES
 from malt.ir.jax_api import Tracer
 from malt.jax_bridge.jax_types import is_symbolic
 from malt.library.core import registry
@@ -133,6 +134,8 @@ for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extra
         getattr(np, _name), _has_run_time_value, typed_by_jax=False
     )
 
+_BY_IDENTITY = {id(function): each for function, each in _SUBSTITUTES.items()}
+
 METHODS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "reshape": lambda a, *shape: (jnp.reshape, a, shape[0] if len(shape) == 1 else shape),
     "squeeze": lambda *args: (jnp.squeeze, *args),
@@ -148,7 +151,7 @@ def call_instead(
     function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
 ) -> object:
     """The result of a JAX function, or `NotImplemented` if JAX is to trace it."""
-    substitute = _SUBSTITUTES.get(function) if getattr(function, "__hash__", None) else None
+    substitute = _BY_IDENTITY.get(id(function))
     if substitute is None or not all(map(_is_plain, leaves((args, kwargs)))):
         return NotImplemented
     positional, keywords = _each(_data, (args, kwargs))
@@ -159,6 +162,8 @@ def call_instead(
             return NotImplemented
         types = _result_types(function, args, kwargs) if substitute.typed_by_jax else None
     except (TypeError, ValueError):  # JAX takes other arguments, or will say what is wrong
+        return NotImplemented
+    if any(each.dtype not in DTYPES for each in jax.tree.leaves(types)):
         return NotImplemented
     if substitute.inexact:
         dtype = jax.tree.leaves(types)[0].dtype
@@ -171,7 +176,8 @@ def call_instead(
         if isinstance(data, tuple | list):
             items = map(as_jax, data, like or [None] * len(data))
             return List(items) if isinstance(like, list) else tuple(items)
-        dtype, weak = (data.dtype, is_weak) if like is None else (like.dtype, like.weak_type)
+        dtype = jax.dtypes.canonicalize_dtype(data.dtype) if like is None else like.dtype
+        weak = is_weak if like is None else like.weak_type
         if not isinstance(data, Array) or not data.ndim:
             return JaxValue(cast(data.load() if isinstance(data, Array) else data, dtype), weak)
         if data.dtype != dtype or shared:  # a view would follow later changes to a NumPy array
@@ -184,8 +190,8 @@ def call_instead(
 def _is_plain(value: object) -> bool:
     """Whether NumPy's functions can take this: not a key, nor anything of a JAX transformation."""
     value = adopt(value)
-    is_key = isinstance(value, JaxValue) and value.key_dtype is not None
-    return not (is_key or isinstance(value, Tracer) or is_symbolic(value))
+    is_foreign = isinstance(value, JaxValue) and value.foreign is not None
+    return not (is_foreign or isinstance(value, Tracer) or is_symbolic(value))
 
 
 def _each(convert: Callable[[object], object], value: object) -> Any:
@@ -199,8 +205,17 @@ def _each(convert: Callable[[object], object], value: object) -> Any:
 def _data(value: object) -> object:
     if not isinstance(value, JaxValue):
         return value
-    is_number = value.weak and isinstance(value.data, Scalar) and value.dtype.itemsize == 8
-    return known(Scalar(value.data.atom, python=True)) if is_number else value.data
+    if not _is_like_pythons(value) or not isinstance(value.data, Scalar):
+        return value.data
+    wide = np.result_type(value.dtype.type(0).item())
+    return known(Scalar(cast(value.data, wide).atom, python=True))
+
+
+def _is_like_pythons(value: object) -> bool:
+    """Whether it is a weak JAX value, of the dtype that a Python number gets."""
+    if not isinstance(value, JaxValue) or not value.weak:
+        return False
+    return value.dtype == jax.dtypes.canonicalize_dtype(type(value.dtype.type(0).item()))
 
 
 def _result_types(
@@ -213,9 +228,10 @@ def _result_types(
         if not isinstance(data, Array):
             return data
         shape = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in data.sizes]
-        if getattr(value, "weak", False) and data.dtype.itemsize == 8:
+        if _is_like_pythons(value):
             return jnp.full(shape, data.dtype.type(0).item())
-        return jnp.zeros(shape, data.dtype) if shape else data.dtype.type(1)
+        dtype = jax.dtypes.canonicalize_dtype(data.dtype)
+        return jnp.zeros(shape, dtype) if shape else dtype.type(1)
 
     def run() -> object:
         positional, keywords = _each(example, (args, kwargs))

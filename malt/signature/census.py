@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from malt.rewriter.outputs import nested_code
-from malt.signature import objects
+from malt.signature import jax_values, objects, packages
 from malt.signature.structure import Constant, KeyObject
 
 _WRITTEN = (types.NoneType, bool, str, bytes, range, types.EllipsisType, types.NotImplementedType)
@@ -42,8 +42,6 @@ _DESCRIPTORS = (
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 VALUE_MODULES = frozenset("datetime decimal fractions operator pathlib re types typing".split())
 """Their objects never change, and `__reduce__` gives all that there is to them."""
-_OF_JAX = frozenset("jax jaxlib optax flax equinox chex".split())
-"""They run while tracing, and so do the functions that they hold."""
 _UNREAD = frozenset(
     "__dict__ __weakref__ __doc__ __firstlineno__ __slotnames__ __static_attributes__".split()
 )
@@ -214,7 +212,7 @@ class Census:
         if package not in self._packages and package in sys.modules:
             self._packages.add(package)
             self.say(package, _release(package))
-            if package in _OF_JAX:
+            if packages.is_traced_by_jax(package):  # which runs while tracing
                 self.say(sorted(sys.modules["jax"].config.values.items()))
 
     def _globals(self, namespace: dict[str, Any]) -> None:
@@ -297,7 +295,7 @@ class Census:
         is_synthesised = objects.is_synthesised(function)
         if is_users and not runs and not is_synthesised:
             return self.add(cells.get("__class__"))
-        runs |= module.partition(".")[0] in _OF_JAX
+        runs |= packages.is_traced_by_jax(module)
         self.add((function.__defaults__, function.__kwdefaults__, *cells.values()), runs)
         if is_users:
             self._named_by(function, runs)
@@ -327,8 +325,8 @@ class Census:
         if (path := name_in_library(cls)) or cls.__flags__ & objects.IMMUTABLE_TYPE:
             self.say(path or (cls.__module__, cls.__qualname__))
             return self._package(cls.__module__)
-        if _is_registered_with_jax(cls):
-            raise Nameless(f"JAX takes a `{cls.__name__}` apart by code of its own")
+        if objects.is_jax_class(cls) or (jax_values.is_node(cls) and not issubclass(cls, tuple)):
+            raise Nameless(f"JAX or its libraries work on a `{cls.__name__}` by their own code")
         self.say(cls.__module__, cls.__name__, cls.__qualname__)
         self.note(objects.namespace_of(cls))
         is_open = runs or any(_unseen_methods(base) for base in cls.__mro__)
@@ -379,11 +377,6 @@ def _is_users_or_mutable(value: object) -> bool:
     """Cython's functions have a class of no library, but can be named."""
     is_foreign = objects.is_library(type(value).__module__) or name_in_library(value)
     return not is_foreign or objects.is_mutable(value)
-
-
-def _is_registered_with_jax(cls: type) -> bool:
-    trees = sys.modules.get("jax.tree_util")
-    return not issubclass(cls, tuple) and trees is not None and trees.default_registry.is_node(cls)
 
 
 def _parts_of(value: Any) -> tuple[object, ...] | None:

@@ -12,27 +12,21 @@ import array
 import collections
 import decimal
 import enum
-import functools
 import gc
 import inspect
-import itertools
 import numbers
-import pathlib
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
+from malt.signature import jax_values, packages
+from malt.signature.packages import is_library
 
-T = TypeVar("T")
-
-_LIBRARIES = frozenset(
-    "malt numpy scipy jax jaxlib ml_dtypes optax pandas matplotlib numba torch tqdm".split()
-)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 UNMERGEABLE = (set, collections.deque, bytearray, array.array)
 """Containers that may change, but not under a condition that is known only at run time."""
@@ -68,76 +62,6 @@ class Stateless:
     """One of malt's own dataclasses, which never changes."""
 
 
-def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    return functools.lru_cache(maxsize=1024)(function)
-
-
-def is_library(module: str | None) -> bool:
-    """Whether a module is one that malt implements or refuses, instead of rewriting it."""
-    top = (module or "").partition(".")[0]
-    if top in _LIBRARIES or top in _given_up or _has_extensions(top):
-        return True
-    # A user's own file may be called `random.py`; the standard library's sit beside `enum.py`.
-    path = getattr(sys.modules.get(top), "__file__", None)
-    home = enum.__file__.rpartition("enum.py")[0]
-    return top in sys.stdlib_module_names and (path is None or path.startswith(home))
-
-
-_given_up: set[str] = set()
-"""The installed packages whose code has turned out not to compile."""
-_INSTALLED = ("site-packages", "dist-packages")
-_own: set[str] = set()
-"""The packages that have compiled functions of their own."""
-
-
-def installed_package(filename: str) -> str | None:
-    """That which a file belongs to, if it has been installed and is not the user's own."""
-    parts = pathlib.PurePath(filename).parts
-    inside = [name for before, name in itertools.pairwise(parts) if before in _INSTALLED]
-    top = inside[-1].removesuffix(".py") if inside else None
-    return None if top in _own else top
-
-
-def claim_package(filename: str) -> None:
-    if (top := installed_package(filename)) is not None:
-        _own.add(top)
-        _forget_classes()
-
-
-def give_up_package(filename: str) -> bool:
-    """Take the package of this file for a library from now on. Gives whether that is new."""
-    if (top := installed_package(filename)) is None or is_library(top):
-        return False
-    set_given_up(given_up() | {top})
-    return True
-
-
-def given_up() -> frozenset[str]:
-    return frozenset(_given_up)
-
-
-def set_given_up(packages: frozenset[str]) -> None:
-    if packages != _given_up:
-        _given_up.intersection_update(packages)
-        _given_up.update(packages)
-        _forget_classes()
-
-
-def _forget_classes() -> None:
-    for cached in (_has_extensions, is_record, fits_a_record, is_container_subclass):
-        cached.cache_clear()  # type: ignore[attr-defined]
-
-
-@functools.cache
-def _has_extensions(top: str) -> bool:
-    """Whether it is an installed package that is partly machine code already."""
-    path = getattr(sys.modules.get(top), "__file__", None) or ""
-    if installed_package(path) != top:
-        return False
-    files = pathlib.Path(path).parent.rglob("*.so") if path.endswith("__init__.py") else [path]
-    return any(str(each).endswith(".so") for each in files)
-
-
 def is_user_function(function: types.FunctionType) -> bool:
     # Decorators copy `__module__`; the globals tell where the code really is.
     module = function.__globals__.get("__name__") or ""
@@ -160,7 +84,7 @@ def is_users_method(cls: type, name: str) -> bool:
     return isinstance(method, types.FunctionType) and is_user_function(method)
 
 
-@_per_class
+@packages.remembered
 def is_record(cls: type) -> bool:
     """Whether instances of this class are nothing but their attributes."""
     if issubclass(cls, _NAMESPACES) or issubclass(cls, Stateful):
@@ -169,7 +93,38 @@ def is_record(cls: type) -> bool:
         return False
     builtin = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
     plain = not builtin and not cls.__flags__ & IMMUTABLE_TYPE and not issubclass(cls, enum.Enum)
-    return plain and (not is_library(cls.__module__) or hasattr(cls, "__dataclass_fields__"))
+    is_data = hasattr(cls, "__dataclass_fields__") or is_jax_class(cls)
+    return plain and (is_data or not is_library(cls.__module__))
+
+
+def is_written_in_python(cls: type) -> bool:
+    """Whether it and all its bases are, and it is no enum."""
+    makers = (vars(base).get("__new__") for base in cls.__mro__[:-1])
+    return not issubclass(cls, enum.Enum) and not any(map(inspect.isbuiltin, makers))
+
+
+@packages.remembered
+def is_jax_class(cls: type) -> bool:
+    """Whether code that JAX traces works on the attributes of its instances.
+
+    That is so if it derives from a class of a library built on JAX, or is a pytree of JAX's own.
+    """
+    if not is_written_in_python(cls):
+        return False
+    is_jaxs = packages.is_traced_by_jax(cls.__module__) and jax_values.is_node(cls)
+    return is_jaxs or any(packages.is_jax_library(base.__module__) for base in cls.__mro__)
+
+
+def is_jax_object(value: object) -> bool:
+    return is_jax_class(type(value)) and id(value) not in _singletons(type(value))
+
+
+@packages.remembered
+def _singletons(cls: type) -> dict[int, object]:
+    """The instances that a library keeps beside their class, and compares by identity."""
+    if not is_library(cls.__module__) or cls.__module__ not in sys.modules:
+        return {}
+    return {id(x): x for x in vars(sys.modules[cls.__module__]).values() if type(x) is cls}
 
 
 _HEAP_TYPE = 1 << 9
@@ -177,10 +132,10 @@ IMMUTABLE_TYPE = 1 << 8
 """Marks a type from an extension module, such as that of Cython's functions."""
 
 
-@_per_class
+@packages.remembered
 def fits_a_record(cls: type) -> bool:
     """Whether it is a class of the user's whose instances can live on the heap."""
-    if not is_record(cls) or issubclass(cls, (Stateful, *_NAMESPACES)):
+    if not is_record(cls) or issubclass(cls, (Stateful, *_NAMESPACES)) or is_jax_class(cls):
         return False
     hooks = [
         "__getattribute__",
@@ -212,7 +167,7 @@ _UNCHANGING = (
     *(np.dtype, np.finfo, np.iinfo, np.ufunc, enum.Enum, numbers.Number, types.ModuleType),
     *(types.MethodWrapperType, types.GenericAlias, types.UnionType, types.NotImplementedType),
 )
-_OF_CONSTANTS = ("jax", "typing", "malt", "operator", "optax", "flax", "equinox", "chex")
+_OF_CONSTANTS = ("typing", "malt", "operator")
 _OF_FUNCTIONS = ("cache_info", "recompile", "cast_python_value")
 """What marks a cached function, one under Numba, and one of Numba's types."""
 _TOOLS = {
@@ -229,10 +184,9 @@ def has_hidden_state(value: object) -> bool:
     if isinstance(value, decimal.Decimal):  # whose arithmetic follows the thread's context
         return True
     module = type(value).__module__
-    if (
-        isinstance(value, _UNCHANGING)
-        or module.partition(".")[0].removesuffix("lib") in _OF_CONSTANTS
-    ):
+    if isinstance(value, _UNCHANGING) or module.partition(".")[0] in _OF_CONSTANTS:
+        return False
+    if packages.is_traced_by_jax(module):
         return False
     is_function = inspect.isroutine(value) or any(
         hasattr(type(value), name) for name in _OF_FUNCTIONS
@@ -242,7 +196,10 @@ def has_hidden_state(value: object) -> bool:
 
 def is_mutable(value: object) -> bool:
     """Whether it has slots."""
-    return (isinstance(value, _MUTABLE) or is_record(type(value))) and not is_on_heap(value)
+    cls = type(value)
+    if is_record(cls):
+        return not is_on_heap(value) and (not is_jax_class(cls) or is_jax_object(value))
+    return issubclass(cls, _MUTABLE) and not is_on_heap(value)
 
 
 def is_on_heap(value: object) -> bool:
@@ -250,7 +207,7 @@ def is_on_heap(value: object) -> bool:
     return HEAP_KEY in type(value).__dict__
 
 
-@_per_class
+@packages.remembered
 def slot_descriptors(cls: type) -> dict[Hashable, types.MemberDescriptorType]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return {
@@ -260,7 +217,7 @@ def slot_descriptors(cls: type) -> dict[Hashable, types.MemberDescriptorType]:
     }
 
 
-@_per_class
+@packages.remembered
 def is_container_subclass(cls: type) -> bool:
     return issubclass(cls, (list, dict, *UNMERGEABLE)) and not is_library(cls.__module__)
 
@@ -301,7 +258,7 @@ def slots(node: object) -> dict[Hashable, Any]:
         return dict(node.items())
     if isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
         return dict(enumerate(node))
-    found = dict(getattr(node, "__dict__", {}))
+    found = dict(vars(node)) if type(node).__dictoffset__ else {}
     for name, member in slot_descriptors(type(node)).items():
         try:
             found[name] = member.__get__(node)
@@ -433,7 +390,8 @@ def identical(a: object, b: object) -> bool:
         return False
     if isinstance(a, float | complex | np.generic):
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
-    return isinstance(a, int | str | bytes | range | np.dtype) and a == b
+    is_value = isinstance(a, int | str | bytes | range | np.dtype) or jax_values.is_description(a)
+    return is_value and a == b
 
 
 def become(node: object, cls: type) -> None:
@@ -443,4 +401,8 @@ def become(node: object, cls: type) -> None:
     """
     if not is_on_heap(node):
         set_slots(node, {})
+    set_class(node, cls)
+
+
+def set_class(node: object, cls: type) -> None:
     vars(object)["__class__"].__set__(node, cls)

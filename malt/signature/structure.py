@@ -10,7 +10,6 @@ import array
 import collections
 import enum
 import functools
-import sys
 import types
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ import numpy as np
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES
 from malt.runtime.inputs import as_vector
-from malt.signature import exposed, generators, objects
+from malt.signature import exposed, generators, jax_values, objects
 from malt.signature.columns import CONTAINERS, NUMBERS, Bulk, Description, Irregular, can_be_member
 
 _BY_VALUE = (str, bytes, range, frozenset, np.dtype, types.NoneType)
@@ -44,13 +43,16 @@ class Constant:
         self.value = value
 
     def __hash__(self) -> int:
+        if jax_values.is_description(self.value):
+            return id(type(self.value))
         return hash(self.value) if isinstance(self.value, _BY_VALUE) else id(self.value)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Constant):
             return False
         a, b = self.value, other.value
-        return a is b or (isinstance(a, _BY_VALUE) and _types_in(a) == _types_in(b) and a == b)
+        is_value = isinstance(a, _BY_VALUE) or jax_values.is_description(a)
+        return a is b or (is_value and _types_in(a) == _types_in(b) and a == b)
 
 
 # Structures are plain tuples, which are the quickest to make and to compare.
@@ -220,10 +222,12 @@ class Flattener:
             items = tuple(self._flatten(item, captured) for item in value)
             return ("tuple", cls if cls is tuple else objects.lasting_tuple_class(cls), items)
         if objects.is_mutable(value) or cls in generators.CLASSES:
+            if objects.is_jax_object(value):
+                return self._of_a_library(value)
             if self.columns is Columns.HOSTED and can_be_hosted(value):
                 return self._reference(value)
             return self._or_reference(value, self._object(value, captured))
-        if is_jax_array(value) or _is_tracer(value):
+        if jax_values.is_jax_array(value) or jax_values.is_tracer(value):
             return self._jax(value)
         if isinstance(value, int | float | complex | np.number) and _has_own_arithmetic(cls):
             return self._reference(
@@ -239,6 +243,14 @@ class Flattener:
             Constant(getattr(value, "__globals__", None) if cls is types.FunctionType else None),
             self._flatten(parts, captured),
         )
+
+    def _of_a_library(self, value: object) -> Structure:
+        """JAX is to be given all of it, so none goes in columns, and its functions stay whole."""
+        outer, self._now = self._now, Columns.NONE
+        try:
+            return self._or_reference(value, self._object(value, captured=True))
+        finally:
+            self._now = outer
 
     def _reference(self, value: object, what: str = "", hint: str = TAKE_OUT) -> Structure:
         """For what only the interpreter can use. `what` and `hint` are for where there is none."""
@@ -288,14 +300,13 @@ class Flattener:
         return ("array", dtype, value.ndim, layout, flags.writeable)
 
     def _jax(self, value: Any) -> Structure:
-        if _is_tracer(value):
+        if jax_values.is_tracer(value):
             raise CompileError(
                 "a compiled function uses a value that JAX traces, and that is not its argument",
                 "pass it as an argument, on its own or in a pytree",
             )
-        if isinstance(value.dtype, np.dtype):
-            return ("jax", value.weak_type, None, self._array(np.asarray(value)))
-        return ("jax", False, value.dtype, self._array(np.asarray(value._base_array)))  # keys
+        data = self._array(jax_values.data_of(value))
+        return ("jax", value.aval.weak_type, jax_values.foreign_dtype(value), data)
 
     def _object(self, value: Any, captured: bool) -> Structure:
         if what := objects.own_behaviour(value):
@@ -365,15 +376,6 @@ def _types_in(value: Any) -> Any:
 
 def can_be_hosted(value: object) -> bool:
     return not isinstance(value, (types.CellType, *generators.CLASSES))
-
-
-def is_jax_array(value: object) -> bool:
-    """Whether it is one of JAX's concrete arrays."""
-    return type(value).__name__ == "ArrayImpl"
-
-
-def _is_tracer(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
 def _has_own_arithmetic(cls: type) -> bool:

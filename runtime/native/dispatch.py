@@ -106,6 +106,7 @@ def _run_holding(table: Word, frame: Word, held: Word) -> Word:
     result = _run(table, frame, held, 0, 0)
     for number in range(table[Table.INPUT_COUNT]):
         py.decref(held[number])
+    unboxing.drop_inputs(table, held)
     return result
 
 
@@ -132,4 +133,5 @@ def dispatch(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word
             if table[Table.HAS_PARTS]:
                 return _run_holding(table, frame, held)
             return _run(table, frame, held, 0, 0)
+        unboxing.drop_inputs(table, held)
     return py.vectorcall(table[Table.FALLBACK], arguments, count, keywords)

@@ -22,8 +22,8 @@ class Input:
     ACCESS, PARENT, HOLDER, KEY, KIND, EXPECTED, SLOT, COUNT = range(8)
     SHAPE, ITEM_BYTES, FLAG_MASK, FLAGS, LAYOUT, SIZE = range(8, 14)
 
-    ARGUMENT, FIXED, TUPLE_ITEM, LIST_ITEM, NEXT_ENTRY, LOOKUP, ATTRIBUTE = range(7)
-    """The accesses. The last five look into `HOLDER`, or else into the input `PARENT`."""
+    ARGUMENT, FIXED, TUPLE_ITEM, LIST_ITEM, NEXT_ENTRY, LOOKUP, ATTRIBUTE, CALLED = range(8)
+    """The accesses. The last six look into `HOLDER`, or else into the input `PARENT`."""
     SAME, EQUAL, BITS, SEEN, CONTAINER, INTEGER, BOOLEAN, VALUE, ARRAY, REFERENCE, TEXT = range(11)
     ANY, TRANSPOSED, ROWS = range(3)
 

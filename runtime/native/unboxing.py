@@ -36,7 +36,7 @@ def guarded(guard: Word) -> Word:
 
 @native("ppppp")
 def _found(spec: Word, arguments: Word, held: Word, cursors: Word) -> Word:
-    """A borrowed reference, or 0."""
+    """A borrowed reference, or 0. What is `CALLED` gives a new one."""
     access = spec[Input.ACCESS]
     key = spec[Input.KEY]
     if access == Input.ARGUMENT:
@@ -54,6 +54,13 @@ def _found(spec: Word, arguments: Word, held: Word, cursors: Word) -> Word:
         entry = stack_words(2)
         py.next_entry(parent, cursors + WORD * spec[Input.PARENT], entry, entry + WORD)
         return entry[1] if _are_equal(entry[0], key) else 0
+    if access == Input.CALLED:
+        operand = stack_words(1)
+        operand[0] = parent
+        made = py.vectorcall(key, operand, 1, 0)
+        if not made:
+            py.clear_error()
+        return made
     value = py.stored_attribute(parent, key)
     if value:
         py.decref(value)
@@ -208,15 +215,26 @@ def take_inputs(table: Word, arguments: Word, frame: Word, held: Word) -> Word:
     """Fill the frame, and note each input in `held`. Gives whether the code is right for them."""
     cursors = stack_words(table[Table.INPUT_COUNT])
     for number in range(table[Table.INPUT_COUNT]):
+        held[number] = 0
+    for number in range(table[Table.INPUT_COUNT]):
         spec = table[Table.INPUTS] + WORD * Input.SIZE * number
         value = _found(spec, arguments, held, cursors)
+        held[number] = value
         if table[Table.IS_CHECKED] and not _matches(spec, value, held):
             return 0
         if not _unbox(spec, value, frame + WORD * spec[Input.SLOT], number + 1):
             return 0
-        held[number] = value
         cursors[number] = 0
     return _are_distinct(table, held) and _are_apart(table, held)
+
+
+@native("vpp")
+def drop_inputs(table: Word, held: Word) -> None:
+    """Those that `take_inputs` has made."""
+    for number in range(table[Table.INPUT_COUNT]):
+        spec = table[Table.INPUTS] + WORD * Input.SIZE * number
+        if spec[Input.ACCESS] == Input.CALLED:
+            py.decref(held[number])
 
 
 @native("lppp")

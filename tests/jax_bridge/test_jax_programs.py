@@ -321,5 +321,5 @@ def test_debug_output(capsys):
 
 
 def test_refusals():
-    assert "bfloat16" in str(refusal(lambda x: jnp.asarray(x, jnp.bfloat16), VECTOR))
-    assert "schur" in str(refusal(lambda x: lax.linalg.schur(x), np.eye(2)))
+    assert "float8" in str(refusal(lambda x: jnp.asarray(x, jnp.float8_e5m2), VECTOR))
+    assert "bfloat16" in str(refusal(lambda x: np.sum(jnp.asarray(x, jnp.bfloat16)), VECTOR))

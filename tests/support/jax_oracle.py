@@ -36,19 +36,26 @@ def _comparable(value):
 
 
 def check_jax(
-    function, *calls, jit=True, modes=(False, True), once=False, raises=(), rtol=0, **options
+    function,
+    *calls,
+    jit=True,
+    modes=(False, True),
+    once=False,
+    wide=True,
+    raises=(),
+    rtol=0,
+    **options,
 ):
     """Compare with fixed and with run-time sizes. With `once`, one compilation serves all calls.
 
     JAX runs the function under `jax.jit` if `jit` is set, which is quicker than op by op.
-    `raises` and `rtol` are those of `oracle.check`.
+    `wide` is its setting for 64 bits. `raises` and `rtol` are those of `oracle.check`.
     """
     compiled = {mode: malt.compile(function, dynamic=mode, **options) for mode in modes}
     reference = jax.jit(function, compiler_options=_QUICKLY) if jit else function
-    with expecting(raises) as run_plainly:
+    with expecting(raises) as run_plainly, jax.enable_x64(wide):
         for args in calls:
-            with jax.enable_x64(True):
-                error, want = run_plainly(reference, *_copies(args))
+            error, want = run_plainly(reference, *_copies(args))
             for each in compiled.values():
                 if error is not None:
                     assert_raises_like(error, each, *_copies(args))

@@ -19,6 +19,7 @@ from malt.ir.dtypes import DTYPES, FLOAT, INT
 from malt.ir.facts import INT_MAX, MAX_SIZE
 from malt.ir.types import Atom
 from malt.library.core import limbs, promotion
+from malt.signature.jax_values import is_bfloat16
 from malt.tracing.boundary.raising import staging_errors
 from malt.tracing.control import iteration
 from malt.tracing.control.branches import branch
@@ -106,6 +107,8 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
     """`np.asarray`."""
     value = known(adopt(value))
     if isinstance(value, JaxValue):
+        if is_bfloat16(value.foreign) and dtype is None:
+            refuse("NumPy arrays of bfloat16 are not supported", "convert to float32 first")
         value = _read_only(as_array(value.data))
     if isinstance(value, Array):
         return value if dtype is None or dtype == value.dtype else converted(value, dtype)

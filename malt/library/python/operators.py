@@ -16,6 +16,7 @@ from malt.library.core.broadcasting import into
 from malt.library.core.coercion import as_index
 from malt.library.numpy.maths import ufuncs
 from malt.library.python import arithmetic, mixed_operators, wide_integers
+from malt.signature import objects
 from malt.tracing.boundary import purity
 from malt.tracing.control import interpreter
 from malt.tracing.control.iteration import Generator, Range
@@ -101,7 +102,7 @@ def operate(name: str, *operands: Any) -> Any:
                 return wide_integers.operate(name, *values)
             with float_errors.ignored():
                 return arithmetic.operate(name, *values)
-    elif out is None and any(map(is_jax, operands)):
+    elif out is None and any(is_jax(x) or objects.is_jax_object(x) for x in operands):
         return current().jax.operate(name, *operands)
     elif not all(isinstance(x, Array | np.ndarray) or is_number(x) or is_jax(x) for x in operands):
         if (special := _with_other_types(name, *operands)) is not None:

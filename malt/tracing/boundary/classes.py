@@ -109,6 +109,10 @@ class Classes:
             for base in cls.__mro__:
                 if not objects.is_library(base.__module__):
                     self.watch(base)
+            if objects.is_jax_class(cls):
+                self._substitutes[cls] = subclass = current().jax.subclass_of(cls)
+                state(Originals).add(subclass, cls)
+                return subclass
             overrides = self._overrides(cls) if objects.has_traced_methods(cls) else {}
             if overrides or (objects.is_record(cls) and objects.watches_subclasses(cls)):
                 methods = {k: v for k, v in overrides.items() if not isinstance(v, Source)}

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from malt.delivery import plain, readers, recipes
@@ -25,6 +24,7 @@ from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.growth import AnyLength
+from malt.tracing.values.jax_value import maker_of
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.mixed import Numbers
 from malt.tracing.values.packed import Packed, PackedList
@@ -80,7 +80,7 @@ class Decoder:
         if isinstance(kind, Buffer):
             return _array_reader(kind, at)
         if isinstance(kind, Jax):
-            convert = np.asarray if kind.key_dtype is None else partial(as_keys, kind.key_dtype)
+            convert = maker_of(kind.weak, kind.foreign) or np.asarray
             return partial(readers.applied, convert, self.reader(kind.data, at))
         if isinstance(kind, StorageKind):
             columns = list(map(_column, kind.item.avals()))
@@ -166,10 +166,6 @@ def maker_like(like: object, cls: type) -> Callable[[], object]:
     factory = like.default_factory if isinstance(like, collections.defaultdict) else None
     keys_are_attributes = isinstance(like, dict) and getattr(like, "__dict__", None) is like
     return partial(recipes.blank, cls, original_of(factory), keys_are_attributes)
-
-
-def as_keys(key_dtype: Any, data: np.ndarray) -> object:
-    return jax.random.wrap_key_data(np.array(data), impl=key_dtype._impl)
 
 
 def _starts(kinds: Sequence[Kind], at: int) -> Iterator[int]:

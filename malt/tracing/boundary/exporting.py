@@ -17,7 +17,7 @@ from malt.ir.types import Atom, Aval, is_handle
 from malt.rewriter.operators import Operators
 from malt.runtime.native.layout import Boxed
 from malt.signature import generators, objects
-from malt.tracing.boundary.decoding import Decoder, as_keys, maker_like
+from malt.tracing.boundary.decoding import Decoder, maker_like
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
@@ -43,7 +43,7 @@ from malt.tracing.values.copies import (
 )
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.exceptions import FOREIGN, Wording
-from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.jax_value import JaxValue, adopt, maker_of
 from malt.tracing.values.packed import PackedList
 from malt.tracing.values.random_source import RandomSource
 from malt.tracing.values.references import Ref, key_of
@@ -156,9 +156,8 @@ class Exporter:
         data = value.data
         array = data if isinstance(data, Array) else nests.generate((), lambda: data)
         recipe = self.leaf(array.handle(), "array", writeable=array.writeable is True)
-        if value.key_dtype is None:
-            return recipe
-        return _through(partial(as_keys, value.key_dtype), recipe)
+        make = maker_of(value.weak, value.foreign)
+        return recipe if make is None else _through(make, recipe)
 
     def _exception(self, error: BaseException) -> Recipe:
         slots = objects.slots(error)
@@ -223,6 +222,8 @@ def deferred(value: Any, lends: bool) -> object:
         return Deferred((generators.owner_of, value.words))
     if isinstance(value, slice):
         return Deferred((slice, value.start, value.stop, value.step))
+    if isinstance(value, types.MethodType) and objects.is_jax_object(value.__self__):
+        return Deferred((getattr, value.__self__, value.__name__))
     if not lends:
         return value
     if isinstance(value, Operators):

@@ -32,7 +32,7 @@ from malt.tracing.values import walk
 from malt.tracing.values.basic_kinds import Kind, Never, Number, Same
 from malt.tracing.values.copies import Copies, Copy
 from malt.tracing.values.exceptions import FOREIGN, Wording
-from malt.tracing.values.jax_value import JaxValue, adopt
+from malt.tracing.values.jax_value import JaxValue, adopt, maker_of
 from malt.tracing.values.kinds import Either, Record
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.mixed import Numbers
@@ -126,10 +126,12 @@ class Former:
             value = nests.constant(value)
         if isinstance(value, Array):
             return self._leaf(value.handle(), "array", value.writeable is not False)
-        if isinstance(value, JaxValue) and value.key_dtype is None:
+        if isinstance(value, JaxValue):
             data = value.data
             array = data if isinstance(data, Array) else nests.generate((), lambda: data)
-            return self._leaf(array.handle(), "array", array.writeable is True)
+            leaf = self._leaf(array.handle(), "array", array.writeable is True)
+            make = maker_of(value.weak, value.foreign)
+            return leaf if make is None else forms.call(make, leaf)
         if type(value) is GrowableList or isinstance(value, Storage):
             return self._rows(value if isinstance(value, Storage) else value.storage)
         if type(value) in (List, list):

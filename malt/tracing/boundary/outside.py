@@ -86,6 +86,10 @@ class Outside:
         """The positions, among the caller's objects, of the generators that the code uses."""
         self.lacking_attributes: set[types.FunctionType] = set()
         """The copies of functions that have been made without their attributes."""
+        self.has_jax_arrays = False
+        """Whether one has come from outside so far."""
+        self.library_code: set[int] = set()
+        """The functions and wrappers from outside that JAX or one of its libraries has made."""
         self._shared: set[int] = set()
         self._questions: dict[Question, Question] = {}
         self.builtins = types.ModuleType("builtins")
@@ -110,6 +114,10 @@ class Outside:
             self.sources.append((source, structure))
             self.finish_classes()
         return self._captured[key]
+
+    def attribute(self, holder: object, name: str) -> Any:
+        """One that is stored in an object of which traced code has no copy."""
+        return self.capture(Source(vars(holder), name))
 
     def substitute(self, cls: type) -> type:
         """What traced code sees of a class."""
@@ -252,13 +260,11 @@ class Outside:
             cls = self.classes.substitute(structure[1])
             return tuple.__new__(cls, [self._build(item, leaf) for item in structure[2]])
         if structure[0] == "jax":
-            _, weak, key_dtype, array = structure
+            _, weak, foreign, array = structure
             if array[0] == "unsupported":
                 return self._build(array, leaf)
-            data = leaf(array)
-            if not data.ndim:
-                return JaxValue(data.load(), weak)
-            return JaxValue(data, weak, key_dtype)
+            data, self.has_jax_arrays = leaf(array), True
+            return JaxValue(data if data.ndim else data.load(), weak, foreign)
         if structure[0] == "random":
             _, cls, words = structure
             self._objects.append(RandomSource(cls, leaf(words), len(self._objects)))
@@ -305,7 +311,8 @@ class Outside:
                 copy.default_factory = purity.routed(copy.default_factory)
             self._objects.append(copy)
             keys = [self._key(each, leaf) for each in structure[2][0]]
-            items = [self._build(item, leaf) for item in structure[4]]
+            with leaf.reading_settings(objects.is_jax_object(real)):
+                items = [self._build(item, leaf) for item in structure[4]]
             objects.set_slots(copy, dict(zip(keys, items)))
         self._copy_of(real, copy)
         return copy
@@ -371,6 +378,8 @@ class Outside:
             return Module(value, self.namespace(vars(value)))
         if isinstance(value, Operators):
             return current().control.operators
+        if callable(value) and purity.is_jax_code(value):
+            self.library_code.add(id(value))
         return remote.constant(value) if objects.has_hidden_state(value) else value
 
     def _expect_changes(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Literal
@@ -43,11 +44,22 @@ class Stager:
     ) -> None:
         self._parameters, self._root, self._captured = parameters, root, captured
         self._pending = collections.deque(values)
+        self._reads_settings = False
         self._positions, self._texts = itertools.count(), itertools.count(-1, -1)
 
     def _next(self, positions: Iterator[int]) -> tuple[LeafName, Any]:
         self._parameters.count += 1
         return (self._root.name, next(positions)), self._pending.popleft()
+
+    @contextlib.contextmanager
+    def reading_settings(self, applies: bool) -> Iterator[None]:
+        """A JAX library takes the numbers and strings in its objects for constants.
+
+        So they are compiled in. Only a number that is seen to change, as a count does, is not.
+        """
+        outer, self._reads_settings = self._reads_settings, self._reads_settings or applies
+        yield
+        self._reads_settings = outer
 
     def peek(self) -> object:
         """What the next leaf is in the call that is being compiled."""
@@ -56,11 +68,16 @@ class Stager:
     def __call__(self, structure: _Staged, is_open: bool = False) -> Any:
         """If an array `is_open`, its sizes are run-time values whatever the options say."""
         parameters, root, captured = self._parameters, self._root, self._captured
+        is_fixed = root.is_static or (
+            self._reads_settings and structure in (("text",), ("number", bool))
+        )
         if structure[0] == "text":
-            return parameters._text(*self._next(self._texts), captured, root.is_static)
+            return parameters._text(*self._next(self._texts), captured, is_fixed)
         name, value = self._next(self._positions)
         if structure[0] == "number":
-            return parameters._number(name, structure, value, captured, root.is_static)
+            return parameters._number(
+                name, structure, value, captured or self._reads_settings, is_fixed
+            )
         if current().options.standalone and (captured or root.is_static):
             return _built_in(value)
         return parameters._array(name, structure, value, root.axes, is_open)

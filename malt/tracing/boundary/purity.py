@@ -21,12 +21,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from malt.rewriter.outputs import is_rewritten
+from malt.signature import packages
 from malt.tracing.boundary.pure_functions import PURE
 from malt.tracing.values.copies import Routed
 
-_JAX_PACKAGES = frozenset("jax jaxlib optax flax equinox chex".split())
-
-
+_JAX_PROFILER = "jax._src.profiler"
 _MOVING_MODULES = frozenset("operator _operator itertools collections heapq _heapq".split())
 _MOVING_NAMES = frozenset(
     """builtins.dict builtins.frozenset builtins.set builtins.slice builtins.super builtins.object
@@ -80,8 +79,10 @@ _IMMUTABLE = (str, bytes, int, float, complex, range, slice, re.Pattern, re.Matc
 _BASES = (object, tuple, frozenset, str, bytes, int, float, complex)
 
 
-def _module_of(function: Any) -> str:
+def module_of(function: Any) -> str:
     if isinstance(function, types.FunctionType):
+        if function.__code__ is _MAKES_A_MANAGER and is_jax_code(function.__wrapped__):  # type: ignore[attr-defined]
+            function = function.__wrapped__  # type: ignore[attr-defined]
         return function.__globals__.get("__name__") or ""
     owner = getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
@@ -99,7 +100,7 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{name}"
-    module = getattr(function, "__module__", None) or _module_of(function)
+    module = getattr(function, "__module__", None) or module_of(function)
     if isinstance(function, np.ufunc) and hasattr(sys.modules.get("scipy.special"), name):
         module = module if getattr(np, name, None) is function else "scipy.special"
     if module == "__main__":
@@ -119,7 +120,7 @@ def unbound(function: Any) -> Any:
 
 
 def is_own_code(function: Any) -> bool:
-    return _module_of(function).partition(".")[0] == "malt"
+    return module_of(function).partition(".")[0] == "malt"
 
 
 def is_random(function: Any) -> bool:
@@ -131,16 +132,23 @@ def is_random(function: Any) -> bool:
 
 
 def is_jax_code(function: Any) -> bool:
-    if function is jnp.load:  # which reads a file
+    if module_of(function) == _JAX_PROFILER or function is jnp.load:  # which use files
         return False
     if isinstance(function, type) and type(function).__module__.startswith("jax"):
         return True  # jnp.float32 and its kin
-    return _module_of(function).partition(".")[0] in _JAX_PACKAGES
+    return packages.is_traced_by_jax(module_of(function))
+
+
+def is_jax_setting(manager: object) -> bool:
+    """Whether it is a context manager that changes how JAX, or a library built on it, traces."""
+    is_generator = isinstance(manager, contextlib._GeneratorContextManager)
+    module = manager.gen.gi_frame.f_globals["__name__"] if is_generator else None  # type: ignore[attr-defined]
+    return packages.is_traced_by_jax(module or type(manager).__module__)
 
 
 def only_moves_values(function: Any) -> bool:
     """Whether it only passes its arguments about, or uses them through their operators."""
-    owner, module = getattr(function, "__self__", None), _module_of(function)
+    owner, module = getattr(function, "__self__", None), module_of(function)
     if isinstance(function, type) and issubclass(function, BaseException):
         return True
     if isinstance(function, types.MethodWrapperType | types.WrapperDescriptorType):
@@ -159,7 +167,7 @@ def only_moves_values(function: Any) -> bool:
 
 def only_reads_containers(function: Any) -> bool:
     """Whether it neither changes nor keeps a list or a dict that it is given."""
-    module = _module_of(function).lstrip("_")
+    module = module_of(function).lstrip("_")
     if isinstance(function, type) and module != "builtins":  # whose instance may keep them
         return module.startswith(("numpy", "scipy")) and not issubclass(function, dict)
     return module.partition(".")[0] in _READING and not any(function is each for each in _KEEPING)
@@ -167,7 +175,7 @@ def only_reads_containers(function: Any) -> bool:
 
 def only_shows_values(function: Any) -> bool:
     """Whether it does not even give back an object that it is given."""
-    name = f"{_module_of(function).lstrip('_')}.{getattr(function, '__name__', '')}"
+    name = f"{module_of(function).lstrip('_')}.{getattr(function, '__name__', '')}"
     return name in _SHOWING
 
 
@@ -183,11 +191,11 @@ def is_other_number(value: object) -> bool:
 
 def takes_items_later(function: Any) -> bool:
     """Whether it gives an iterator that advances its arguments only as it is advanced."""
-    return function in (iter, heapq.merge) or _module_of(function) == "itertools"
+    return function in (iter, heapq.merge) or module_of(function) == "itertools"
 
 
 def is_for_containers(function: Any) -> bool:
-    return _module_of(function).lstrip("_") in ("collections", "itertools", "heapq")
+    return module_of(function).lstrip("_") in ("collections", "itertools", "heapq")
 
 
 def calls_its_arguments(function: object) -> bool:

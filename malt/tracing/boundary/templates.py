@@ -75,7 +75,7 @@ def pieces(value: object, conversion: str = "s", spec: str = "") -> Iterator[Pie
         yield natively(format, {"s": str, "r": repr}.get(conversion, _itself)(value), spec)
     elif isinstance(value, Union):
         yield Choice(value, conversion, spec)
-    elif isinstance(value, JaxValue) and conversion != "r" and value.key_dtype is None:
+    elif isinstance(value, JaxValue) and conversion != "r" and value.foreign is None:
         yield from pieces(value.data, conversion, spec)
     elif isinstance(value, Array) and conversion != "r" and not (spec and value.ndim):
         yield from (

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from malt.errors import CompileError, Location
@@ -16,9 +18,10 @@ from malt.ir.types import Atom
 from malt.ir.walk import regions
 from malt.options import Options
 from malt.rewriter.driver import Rewritten
-from malt.signature import objects
+from malt.signature import jax_values, packages
 from malt.signature.assumptions import Assumptions
 from malt.signature.binding import Argument
+from malt.signature.source import Question
 from malt.signature.structure import Columns
 from malt.tracing.boundary import insides, messages, raising, requests
 from malt.tracing.boundary.importing import Imports
@@ -53,7 +56,7 @@ from malt.tracing.values import escapes, hash_order, hosting, walk
 from malt.tracing.values.constant_tables import LookedUp
 from malt.tracing.values.containers import OUTSIDE
 from malt.tracing.values.escapes import Frozen
-from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.jax_value import JaxValue, Unsealed
 from malt.tracing.values.references import Heap, NextRound
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.snapshot import Snapshot
@@ -65,7 +68,7 @@ _MOST_ROUNDS = 40
 _MOST_COPIED = 3000
 """So many items may be copied one by one, if the code does not work with them in columns."""
 _CHOICES = """pinned unrolled in_memory unrolls_short_loops outlined inlined memoised on_heap
-    fixes_all_text""".split()
+    fixes_all_text sealed""".split()
 """What a compilation that fails leaves as it was in the policy."""
 
 
@@ -200,6 +203,10 @@ class _Attempts:
         helpers = [code for code in outlined if not policy.outlined[code]]
         if trace.work.is_too_much:
             pass
+        elif trace.state(Unsealed) and policy.sealed is not None:
+            policy.sealed[next(iter(trace.state(Unsealed)))] = 0
+            self._first_need = self._first_failure = None
+            return
         elif trace.state(Outside).parameters.has_strings:
             policy.fixes_all_text = True
             return
@@ -220,11 +227,14 @@ class _Attempts:
         elif policy.on_heap and not trace.state(Imports).groups:
             policy.on_heap = None
             return
+        elif policy.sealed:
+            policy.sealed = None
+            return
         self._forget(*self._before)
         policy.columns = Columns.HOSTED if policy.columns is Columns.HOSTED else self._columns
         place = self._first_failure.location
         is_anothers = (
-            place is not None and _may_ask(trace) and objects.give_up_package(place.filename)
+            place is not None and _may_ask(trace) and packages.give_up_package(place.filename)
         )
         if is_anothers or (self._refused and not trace.work.is_too_much):
             policy.interpreted |= {} if is_anothers else self._refused
@@ -264,7 +274,8 @@ def _trace(
             state(Terms).settle()
             messages.finish(result)
 
-        _until_settled(version, lambda: in_versions(version))
+        with _jax_precision(outside):
+            _until_settled(version, lambda: in_versions(version))
 
     try:
         raising.staging_errors(body)
@@ -303,6 +314,18 @@ def _trace(
         list(state(Requests).effects),
         state(hash_order.Tie).reason,
     )
+
+
+def _jax_precision(outside: Outside) -> AbstractContextManager[object]:
+    """A call with a JAX array among its arguments follows JAX, in its settings and its results."""
+    trace, x64 = current(), current().options.x64
+    trace.gives_jax_arrays = outside.has_jax_arrays or x64 is False
+    if outside.has_jax_arrays:
+        outside.rely_on(Question(jax_values.settings, ()))
+        trace.policy.opens_long_axes = False  # JAX's users expect a compilation for each shape
+    if x64 is None and outside.has_jax_arrays:
+        return contextlib.nullcontext()
+    return trace.jax.precision(x64 is not False)
 
 
 def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:

@@ -22,6 +22,7 @@ from malt.tracing.core.context import TraceAgain, current, fail, natively, refus
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import hash_order, walk
 from malt.tracing.values.copies import LocalClasses, is_local, original_of
+from malt.tracing.values.jax_value import adopt
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import Union, split, to_be_called, unless_unbound
 
@@ -74,6 +75,8 @@ def _is_gated(value: object) -> bool:
         return is_outside or value in state(Outside).lacking_attributes
     if isinstance(value, super | types.ModuleType) or _is_wrapper(value):
         return True
+    if objects.is_jax_object(value):
+        return True
     return not objects.is_library((value if isinstance(value, type) else type(value)).__module__)
 
 
@@ -100,6 +103,8 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
     plain = functools.partial(natively, native, value, name)
     if not _is_gated(value):
         return plain()
+    if objects.is_jax_object(value):
+        return _of_jax_object(value, name)
     if name == "__dict__" and isinstance(value, type) and original_of(value) in _bases(value):
         return _members(original_of(value))
     if _is_special(name):
@@ -144,6 +149,19 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
     if native is getattr and _is_computed(cls, name) and hasattr(cls, "__getattr__"):
         return _unless_missing(inherited, lambda: natively(type(value).__getattr__, value, name))
     return inherited()
+
+
+def _of_jax_object(value: object, name: str) -> object:
+    """Such an object has its attributes to itself, or from code of the user's or the library's."""
+    cls = original_of(type(value))
+    member = inspect.getattr_static(cls, name, UNBOUND)
+    if is_own(value, name) or inspect.ismemberdescriptor(member):
+        return adopt(natively(object.__getattribute__, value, name))
+    if isinstance(member, types.FunctionType):
+        return _inherited(cls.__mro__, name, value, lambda: types.MethodType(member, value))
+    if _is_special(name):
+        return natively(getattr, value, name)
+    return _inherited(cls.__mro__, name, value, lambda: current().jax.call(getattr, value, name))
 
 
 def read_or_unbound(value: object, name: str) -> object:
@@ -254,6 +272,8 @@ def write(target: Any, name: str, value: object) -> None:
         state(Outside).namespace(vars(target))[name] = value
     elif isinstance(target, types.ModuleType):
         current().control.interpreter.call(setattr, (target, name, value), {})
+    elif objects.is_jax_object(target):
+        current().jax.call(setattr, target, name, value)
     elif (member := _descriptor_of(target, name)) is not None:
         current().control.call(original_of(type(member)).__set__, member, target, value)
     else:

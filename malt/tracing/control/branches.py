@@ -13,7 +13,7 @@ from malt.ir.types import Atom
 from malt.tracing.boundary import raising
 from malt.tracing.core.context import NeedsValue, Unreachable, current, user_location
 from malt.tracing.core.scalar import Scalar, Size, known, nonzero
-from malt.tracing.values import containers, heap, kinds, lists
+from malt.tracing.values import bookkeeping, containers, heap, kinds, lists
 from malt.tracing.values.basic_kinds import NOTHING, Kind, Scope
 from malt.tracing.values.snapshot import Slot, Snapshot
 
@@ -53,6 +53,16 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
 
     Unless it `is_conditional`, it is no branch or loop of the program's.
     """
+    notes = bookkeeping.notes()
+    path = _trace_once(snapshot, body, is_conditional)
+    if is_conditional and not bookkeeping.has_settled(notes, is_repeated=False):
+        notes = bookkeeping.notes()
+        path = _trace_once(snapshot, body, is_conditional)
+        bookkeeping.has_settled(notes, is_repeated=True)
+    return path
+
+
+def _trace_once(snapshot: Snapshot, body: Callable[[], object], is_conditional: bool) -> Path:
     trace, path = current(), Path()
     outer = trace.depth
     if is_conditional:
@@ -66,6 +76,8 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
             else:
                 path.values, path.restructured = snapshot.changes()
                 path.values[RESULT] = result
+                if path.restructured and is_conditional:
+                    bookkeeping.leave_out_if_among(path.restructured)
                 if not path.restructured:
                     scope = Scope(trace.builder.is_outer, snapshot.is_old)
                     path.kinds = heap.kinds_of(path.values, scope)

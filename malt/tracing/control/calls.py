@@ -31,6 +31,7 @@ from malt.tracing.control import (
     apart,
     attributes,
     interpreter,
+    jax_libraries,
     jitted,
     keywords,
     origins,
@@ -59,7 +60,6 @@ from malt.tracing.values import containers, hash_order, heap, hosting, remote, w
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.cursors import Cursor
 from malt.tracing.values.lists import GrowableList, List
-from malt.tracing.values.mixed import as_promoted
 from malt.tracing.values.remote import Remote, Spread
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.union import Union, is_one_of_several, split, split_unions
@@ -149,6 +149,12 @@ def _may_be_remote(value: object) -> bool:
 
 
 def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    if objects.is_jax_object(function):
+        if objects.is_users_method(original_of(type(function)), "__call__"):
+            return call_here(attributes.read(function, "__call__"), *args, **kwargs)
+        return jax_libraries.call(function, args, kwargs)
+    if isinstance(function, types.FunctionType):
+        function = original_of(function)  # a library may have been given another in its place
     entry = current().library.lookup(function)
     if isinstance(function, type) and hosting.is_hosted(original_of(function)):
         return interpreter.call(function, args, kwargs)
@@ -192,12 +198,12 @@ def _call(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
         return call_here(function.func, *function.args, *args, **{**function.keywords, **kwargs})
     if isinstance(function, types.FunctionType) and objects.is_user_function(function):
         return _call_user(function, args, kwargs, convert=current().options.autograph)
+    if purity.is_jax_code(function) or (
+        isinstance(function, type) and objects.is_jax_class(function)
+    ):
+        return jax_libraries.call(function, args, kwargs)
     if isinstance(function, type) and not objects.is_library(function.__module__):
         return _instantiate(function, args, kwargs)
-    if purity.is_jax_code(function):
-        values = current().library.prepared(function, [*args, *kwargs.values()])
-        named = dict(zip(kwargs, map(as_promoted, values[len(args) :])))
-        return current().jax.call(function, *values[: len(args)], **named)
     if isinstance(function, functools._lru_cache_wrapper):
         run = functools.partial(call, function.__wrapped__, *args, **kwargs)
         return remembered(function, args, kwargs, run)
@@ -472,12 +478,10 @@ def captured_callable(function: object) -> object:
     needs_call = _unwrapped(function) is not None or purity.is_random(function)
     if needs_call and not trace.options.autograph:
         return functools.partial(call, function)
-    for part in ("__wrapped__", "jvp", "fwd", "bwd") if purity.is_jax_code(function) else ():
-        inner = getattr(function, part, None)
-        if isinstance(inner, types.FunctionType) and objects.is_user_function(inner):
-            state(Outside).guard(Source(function, part))
-            for name in inner.__code__.co_names:  # JAX runs this code itself
-                state(Outside).guard(Source(inner.__globals__, name))
+    jitted_by_jax = getattr(function, "__wrapped__", None) if purity.is_jax_code(function) else None
+    if isinstance(jitted_by_jax, types.FunctionType) and objects.is_user_function(jitted_by_jax):
+        for name in jitted_by_jax.__code__.co_names:  # JAX runs this code itself
+            state(Outside).guard(Source(jitted_by_jax.__globals__, name))
     return function
 
 

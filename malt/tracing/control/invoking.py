@@ -64,7 +64,7 @@ def invoke(
 
     if fold and not needs_tracing(values):
         return apply(fold, values)
-    if (why := current().policy.interpreted.get(site := _site(original))) is not None:
+    if (why := current().policy.interpreted.get(site := site_of(original))) is not None:
         return elsewhere(values, why)
     try:
         entry.signature.bind(*args, **kwargs)
@@ -105,7 +105,7 @@ class Refused(dict[int, tuple[BaseException, Hashable]]):
     """By its identity, each refusal by malt's code for a function, with the place of that call."""
 
 
-def _site(function: object) -> Hashable:
+def site_of(function: object) -> Hashable:
     frame = next(user_frames(), None)
     return frame and (frame.f_code, frame.f_lasti, purity.name_of(function))
 

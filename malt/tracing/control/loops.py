@@ -56,6 +56,7 @@ from malt.tracing.core.staged import Composite
 from malt.tracing.core.work import Inlined
 from malt.tracing.values import containers, kinds
 from malt.tracing.values.basic_kinds import Buffer, Jax, Kind, Number
+from malt.tracing.values.bookkeeping import InUse
 from malt.tracing.values.growth import generalised
 from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.mixed import Numbers, narrowed
@@ -67,6 +68,8 @@ MAX_UNROLLED = 2000
 UNROLLING = "to end a loop that has to be unrolled"
 _SHORT, _MOST_COPIED = 16, 300
 """A short loop is unrolled so that a list keeps a fixed length, if all its trips weigh little."""
+_MOST_FOR_JAX = 32
+"""A longer loop is not unrolled for JAX to transform, if malt can transform it instead."""
 _MAX_TRACES, _MAX_OPTIONS = 12, 100
 _MAX_PEELED = 300
 """A body with more equations keeps its unions: peeling every loop of a nest would cost 2^depth."""
@@ -104,6 +107,8 @@ def counted(
 ) -> None:
     """Run `trip(i)` for each `i` below `count`. If `breaks`, stop when it gives false."""
     site = Site(code, extent(count))
+    if (site.count is None or site.count > _MOST_FOR_JAX) and current().jax.is_nested:
+        current().jax.seal()
     if _must_unroll(site) or site.count in (0, 1):
         return _unroll(count, trip, breaks)
     if _Loop(site, count, trip, breaks).stage(may_peel=not peeled):
@@ -149,8 +154,13 @@ def conditional(
 
 
 def _must_unroll(site: Site) -> bool:
-    """Inside one of JAX's own traces, a staged loop could not carry JAX's tracers."""
-    return site in current().policy.unrolled or current().jax.is_nested
+    """Inside one of JAX's own traces, a staged loop could not carry JAX's tracers.
+
+    In the method of a library's module, a short loop is likely to make a layer on each trip.
+    """
+    is_short = site.count is not None and site.count <= _MOST_FOR_JAX
+    makes_layers = is_short and any(state(InUse)) and current().checked
+    return site in current().policy.unrolled or current().jax.is_nested or makes_layers
 
 
 def _skip() -> None:

@@ -86,6 +86,8 @@ def _change(action: Callable[..., None], container: Any, key: object, *value: ob
     """Assign to or delete an item of one of Python's own objects."""
     if isinstance(container, dict) and isinstance(key, Union):
         return split(lambda option: _change(action, container, option, *value), key)
+    if objects.is_jax_object(container):
+        return current().jax.call(action, container, key, *value)
     with containers.using(container):
         natively(action, container, known(key), *value)
 
@@ -98,6 +100,8 @@ def item_of(container: Any, key: object) -> Any:
             return interpreter.operate("getitem", container, key)
     if type(container).__module__.startswith("jax") and has_staged(key):  # a tracer, or its `at`
         return current().jax.get_item(container, key)
+    if objects.is_jax_object(container):
+        return current().jax.call(operator.getitem, container, key)
     if isinstance(container, dict) and has_staged(key) and not isinstance(key, Union):
         if not hasattr(container, "__missing__"):
             return lookup(container, key, lambda: check(False, KeyError, "{}", key))

@@ -11,6 +11,7 @@ import numpy as np
 
 from malt.rewriter.operators import Clause, Thunk
 from malt.signature import objects
+from malt.tracing.boundary import purity
 from malt.tracing.boundary.raising import Error, Raised
 from malt.tracing.control import interpreter, origins, resuming, trying
 from malt.tracing.control.branches import branch
@@ -148,9 +149,9 @@ def with_stmt(manager: Any, body: Callable[[object], object]) -> None:
     if isinstance(manager, np.errstate):
         with _errstate(manager):
             body(None)
-    elif type(manager).__name__ == "ExtendNameStackContextManager":  # jax.named_scope
-        body(None)
-    elif isinstance(manager, contextlib.nullcontext | warnings.catch_warnings):
+    elif isinstance(manager, contextlib.nullcontext | warnings.catch_warnings) or (
+        purity.is_jax_setting(manager)
+    ):
         with manager as value:
             body(value)
     elif type(manager) is contextlib.suppress:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from malt.ir import primitives as p
+from malt.ir.jax_api import Tracer
 from malt.rewriter.operators import COMPARISONS
 from malt.signature import objects
 from malt.signature.objects import is_synthesised
@@ -47,6 +48,9 @@ from malt.tracing.values.wide import Wide
 def truth(value: Any) -> Condition:
     """`bool(value)`."""
     value = adopt(value)
+    if isinstance(value, Tracer):
+        current().jax.seal()
+        refuse("this condition depends on a value that JAX traces", "use jnp.where or lax.cond")
     if isinstance(value, JaxValue):
         value = value.data
     if isinstance(value, Array):
@@ -112,6 +116,8 @@ def identity(left: object, right: object) -> Condition:
         refuse("`is` compares two strings by identity", "use `==`")
     if objects.is_on_heap(left) or objects.is_on_heap(right):
         return heap.are_same(left, right)
+    if type(left) is type(right):
+        escapes.require_own_identity(left, right)
     if type(left) is type(right) and escapes.is_copy(left) and escapes.is_copy(right):
         escapes.needs_identity(left, "two objects are compared that compiled code has had to copy")
     return False

@@ -97,6 +97,8 @@ class Trace:
     """How many differentiations what is being traced will go through."""
     is_captured: bool = False
     """On while a function is traced for a transformation, which knows no calls."""
+    gives_jax_arrays: bool = False
+    """Whether JAX values leave compiled code as such, and not as NumPy arrays."""
     raised_flags: frozenset[str] = frozenset()
     """The floating-point errors for which NumPy is to raise."""
     error_modes: tuple[tuple[str, str], ...] = ()

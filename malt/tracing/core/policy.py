@@ -68,6 +68,13 @@ class Policy:
     """The attributes of classes that the code assigns."""
     flushed: set[Hashable] = field(default_factory=set)
     """The slots of the caller's objects that may be assigned before the call ends."""
+    sealed: dict[Hashable, int] | None = field(default_factory=dict)
+    """The functions that JAX transforms as one primitive, each with how often it differentiates
+    them; None if that has failed."""
+    hides_bookkeeping: bool = False
+    """Whether a JAX library has changed its own objects in a branch or a loop."""
+    keeps_trees: bool = False
+    """Whether containers of JAX values must keep their identity where paths meet."""
     opens_long_axes: bool | None = None
     """True once compiling has turned out to be slow, and False if that has then failed."""
     has_fixed_long_axis: bool = False

@@ -203,10 +203,23 @@ class JaxBridge(Protocol):
     def is_nested(self) -> bool:
         """Whether JAX is tracing a function of its own, such as the body of a `lax.scan`."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether JAX or one of its libraries has called the code that is being traced."""
+
+    def seal(self) -> None:
+        """Trace again, if the function that JAX has called can then be traced by malt alone."""
+
     def receiving(self) -> AbstractContextManager[None]:
         """While this is open, the primitives that JAX binds on this thread come to the trace."""
 
+    def precision(self, x64: bool, /) -> AbstractContextManager[object]:
+        """Sets it for this thread alone."""
+
     def call(self, function: Any, /, *args: object, **kwargs: object) -> object: ...
+
+    def subclass_of(self, cls: type, /) -> type:
+        """What traced code uses for a class of the user's that derives from a JAX library's."""
 
     def operate(self, name: str, /, *operands: object) -> Any: ...
 

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from malt.ir.dtypes import BOOL, INT
 from malt.ir.jax_api import Var
@@ -268,32 +269,33 @@ class Buffer(Kind):
 class Jax(Kind):
     data: Kind
     weak: bool
-    key_dtype: object
+    foreign: object
 
     def avals(self) -> list[Aval]:
         return self.data.avals()
 
     def atoms(self, value: object) -> list[Atom]:
         if isinstance(value, Array):  # the NumPy array may change, and the JAX value may not
-            value = nests.copy(value)
+            source, dtype = value, self.data.avals()[0].dtype
+            value = nests.generate(source.sizes, lambda *index: cast(source.load(*index), dtype))
         data = value.data if isinstance(value, JaxValue) else value
         return self.data.atoms(data)
 
     def build(self, atoms: Iterator[Atom]) -> JaxValue:
         data = self.data.build(atoms)
         return JaxValue(
-            data if isinstance(data, Array) else as_scalar(data), self.weak, self.key_dtype
+            data if isinstance(data, Array) else as_scalar(data), self.weak, self.foreign
         )
 
     def merge(self, other: Kind) -> Kind | None:
         if isinstance(other, Buffer) and other.sizes:
-            dense = Handle.dense_of(other.handle.dtype, other.c_order.shape)
+            dense = Handle.dense_of(canonicalize_dtype(other.handle.dtype), other.c_order.shape)
             other = Jax(
                 Buffer(dense, tuple(sorted(other.order)), other.sizes, True, dense), False, None
             )
         elif (number := other.as_number()) is not None:
-            other = Jax(replace(number, python=False), number.python, None)
-        if not isinstance(other, Jax) or other.key_dtype != self.key_dtype:
+            other = Jax(Number(canonicalize_dtype(number.dtype), False), number.python, None)
+        if not isinstance(other, Jax) or other.foreign != self.foreign:
             return None
         data: Kind | None = None
         if isinstance(self.data, Number) and isinstance(other.data, Number):
@@ -301,10 +303,11 @@ class Jax(Kind):
                 replace(self.data, python=self.weak),
                 replace(other.data, python=other.weak),
             )
-            data = replace(own.merge(theirs) or promoted(own, theirs), python=False)
+            wider = Number(canonicalize_dtype(promoted(own, theirs).dtype), False)
+            data = replace(own.merge(theirs) or wider, python=False)
         elif isinstance(self.data, Buffer):
             data = self.data.merge_in_any_order(other.data)
-        return None if data is None else Jax(data, self.weak and other.weak, self.key_dtype)
+        return None if data is None else Jax(data, self.weak and other.weak, self.foreign)
 
     def outline(self) -> Kind:
         return replace(self, data=self.data.outline())

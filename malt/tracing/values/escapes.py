@@ -12,11 +12,12 @@ from collections.abc import Hashable
 from typing import NoReturn
 
 from malt.errors import CompileError, Location
-from malt.signature import objects
+from malt.signature import jax_values, objects
 from malt.signature.structure import Columns
 from malt.tracing.core.context import TraceAgain, current, state, user_location
-from malt.tracing.values import containers
+from malt.tracing.values import containers, walk
 from malt.tracing.values.copies import LocalClasses, locator, original_of
+from malt.tracing.values.jax_value import is_jax
 
 CONTAINERS = "containers"
 """The key under which lists, dicts, sets and deques go on the heap, when they are stored."""
@@ -29,8 +30,28 @@ class Frozen(list[tuple[object, dict[Hashable, object], Location | None]]):
     """The objects that have been copied, each with the slots that it must keep, and where."""
 
 
-def freeze(node: object) -> None:
-    state(Frozen).append((node, objects.slots(node), user_location()))
+class Trees(Frozen):
+    """Those that are pytrees of JAX values. As in JAX, such copies may leave as objects of their
+    own. They cannot go on the heap, where JAX could not take them."""
+
+
+def is_tree(node: object) -> bool:
+    if current().policy.keeps_trees or isinstance(node, objects.Stateful):
+        return False
+    is_node = jax_values.is_node(_family(original_of(type(node))))
+    return objects.is_jax_object(node) or (is_node and any(map(is_jax, walk.reachable(node))))
+
+
+def freeze(node: object, among: type[Frozen] | None = None) -> None:
+    copies = state(among or (Trees if is_tree(node) else Frozen))
+    copies.append((node, objects.slots(node), user_location()))
+
+
+def require_own_identity(*nodes: object) -> None:
+    """Trace again, if one of these is a tree that has been copied."""
+    if any(each is node for each, _, _ in state(Trees) for node in nodes):
+        current().policy.keeps_trees = True
+        raise TraceAgain
 
 
 def is_copy(value: object) -> bool:
@@ -136,16 +157,17 @@ def needs_identity(node: object, cause: str, location: Location | None = None) -
     raise CompileError(cause, hint, location or user_location())
 
 
-def _changed() -> list[tuple[object, Location | None]]:
+def _changed(copies: type[Frozen] = Frozen) -> list[tuple[object, Location | None]]:
     return [
         (node, location)
-        for node, before, location in state(Frozen)
+        for node, before, location in state(copies)
         if not objects.same_slots(before, objects.slots(node))
     ]
 
 
 def escape_changed() -> None:
     """Trace again, if that can keep a changed object from being copied."""
+    require_own_identity(*(node for node, _ in _changed(Trees)))
     one_of_each = {(type(node), containers.site_of(node)): node for node, _ in _changed()}
     if sum(map(escape, one_of_each.values())):
         raise TraceAgain

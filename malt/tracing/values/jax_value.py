@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
+from malt.ir import jax_api
 from malt.ir.jax_api import Tracer
-from malt.signature.structure import is_jax_array
+from malt.signature.jax_values import is_bfloat16, is_jax_array
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail
 from malt.tracing.core.scalar import Scalar, Size
@@ -16,24 +19,24 @@ from malt.tracing.core.staged import Numeric
 
 
 class JaxValue(Numeric):
-    __slots__ = ("data", "key_dtype", "weak")
+    __slots__ = ("data", "foreign", "weak")
     python_type = jax.Array
 
-    def __init__(self, data: Scalar | Array, weak: bool = False, key_dtype: Any = None) -> None:
+    def __init__(self, data: Scalar | Array, weak: bool = False, foreign: Any = None) -> None:
         self.data = data
         """A scalar for rank 0, and otherwise an array that nothing writes."""
         self.weak = weak
-        self.key_dtype = key_dtype
-        """For random keys, their dtype. Then `data` holds their words, on an extra last axis."""
+        self.foreign = foreign
+        """A dtype that malt lacks. Keys are words on an extra last axis; bfloat16 is float32."""
 
     @property
     def dtype(self) -> Any:
-        return self.data.dtype if self.key_dtype is None else self.key_dtype
+        return self.data.dtype if self.foreign is None else self.foreign
 
     @property
     def shape(self) -> tuple[Size, ...]:
         shape = self.data.shape if isinstance(self.data, Array) else ()
-        return shape if self.key_dtype is None else shape[:-1]
+        return shape if self.foreign is None or is_bfloat16(self.foreign) else shape[:-1]
 
     def operate(self, name: str, *operands: object) -> Any:
         return current().jax.operate(name, *operands)
@@ -62,9 +65,20 @@ class JaxValue(Numeric):
         return self.data.__float__()
 
 
+class Unsealed(dict[Hashable, None]):
+    """The functions that have failed inside JAX's own traces, from the innermost outwards."""
+
+
 def adopt(value: object) -> Any:
     """A `JaxValue` for a JAX array that reached traced code; any other value as it is."""
     return value if isinstance(value, JaxValue) or not is_jax(value) else current().jax.adopt(value)
+
+
+def maker_of(weak: bool, foreign: object) -> Callable[[np.ndarray], object] | None:
+    """What makes the value that leaves compiled code, unless that is the NumPy array itself."""
+    if foreign is None and not current().gives_jax_arrays:
+        return None
+    return functools.partial(jax_api.array_of, weak, foreign)
 
 
 def is_jax(value: object) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from malt.ir import primitives as p
@@ -19,7 +20,7 @@ from malt.ir.builder import Block
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Var
 from malt.ir.types import Atom, Aval, Handle, literal, scalar
-from malt.signature import objects
+from malt.signature import jax_values, objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Shape
 from malt.tracing.core.context import TraceAgain, current
@@ -32,7 +33,7 @@ from malt.tracing.core.scalar import (
     known,
     python_value,
 )
-from malt.tracing.core.staged import Deferred
+from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import containers, escapes, walk
 from malt.tracing.values.basic_kinds import (
     ANY_SIZE,
@@ -149,6 +150,47 @@ class Closure(Kind):
         return self.items
 
 
+@dataclass(frozen=True)
+class Pytree(Kind):
+    """One that only JAX can take apart, such as a `Partial`."""
+
+    node: jax.tree_util.PyTreeDef
+    children: Kind
+
+    def avals(self) -> list[Aval]:
+        return self.children.avals()
+
+    def atoms(self, value: object) -> list[Atom]:
+        return flatten(self.children, _one_level(value)[0])
+
+    def build(self, atoms: Iterator[Atom]) -> object:
+        return self.node.unflatten(self.children.build(atoms))
+
+    def merge(self, other: Kind) -> Kind | None:
+        if not isinstance(other, Pytree) or other.node != self.node:
+            return None
+        return Pytree(self.node, join(self.children, other.children))
+
+    def holds(self, value: object) -> bool:
+        return _is_closed_tree(value) and _one_level(value)[1] == self.node
+
+    def outline(self) -> Kind:
+        return Never()
+
+    def inner(self) -> tuple[Kind, ...]:
+        return (self.children,)
+
+
+def _is_closed_tree(value: object) -> bool:
+    is_open = isinstance(value, tuple | Staged | None) or objects.is_mutable(value)
+    return not is_open and jax_values.is_node(type(value))
+
+
+def _one_level(tree: object) -> tuple[tuple[object, ...], jax.tree_util.PyTreeDef]:
+    children, node = jax.tree.flatten(tree, is_leaf=lambda each: each is not tree)
+    return tuple(children), node
+
+
 def _parts(function: FunctionType) -> tuple[object, ...]:
     return function.__defaults__ or (), *(function.__closure__ or ())
 
@@ -226,6 +268,9 @@ def describe(value: object, scope: Scope) -> Kind:
             )
         _meet(value, scope)
         return _varying(value, replace(scope, open=(*scope.open, id(value))))
+    if _is_closed_tree(value):
+        children, node = _one_level(value)
+        return Pytree(node, describe(children, scope))
     if isinstance(value, FunctionType) and not scope.is_old(value):
         if _is_copied(value, scope):
             parts = tuple(describe(each, scope) for each in _parts(value))
@@ -251,7 +296,9 @@ def _meet(value: object, scope: Scope) -> None:
 
 
 def _has_atoms(value: object) -> bool:
-    return isinstance(value, Scalar | Array | Mixed | Remote) or objects.is_on_heap(value)
+    return isinstance(value, Scalar | Array | Mixed | Remote | JaxValue) or objects.is_on_heap(
+        value
+    )
 
 
 def _lasts(value: object, scope: Scope) -> bool:
@@ -286,7 +333,7 @@ def _varying(value: Any, scope: Scope) -> Kind:
     if isinstance(value, Array):
         return Buffer.of(value, scope)
     if isinstance(value, JaxValue):
-        return Jax(_varying(value.data, scope), value.weak, value.key_dtype)
+        return Jax(_varying(value.data, scope), value.weak, value.foreign)
     if isinstance(value, Union):
         scopes = [replace(scope, seen=dict(scope.seen)) for _ in value._options]
         found = list(map(describe, value._options, scopes))  # only one of them will exist
@@ -338,10 +385,28 @@ def join(*kinds: Kind) -> Kind:
 
 
 def _merged(a: Kind, b: Kind) -> Kind | None:
+    a, b = _opened(a, b), _opened(b, a)
     merged = a.merge(b) or b.merge(a)
     if merged is None and isinstance(a, Number) and isinstance(b, Number):
         return Numbers.of([a, b])
     return merged
+
+
+def _opened(kind: Kind, other: Kind) -> Kind:
+    """A pytree of JAX values that meets a new one like it travels by value.
+
+    As one option of a union, it would have all that uses it traced twice.
+    """
+    if not isinstance(kind, Same) or not isinstance(other, Record):
+        return kind
+    tree = kind.value
+    if type(tree) is not other.cls or not objects.is_mutable(tree):
+        return kind
+    if tuple(_contents(tree)) != other.keys or not escapes.is_tree(other.sample):
+        return kind
+    escapes.freeze(tree, escapes.Trees)
+    record = _varying(tree, Scope(current().builder.is_visible, lambda _: True))
+    return replace(record, is_frozen=True)  # type: ignore[type-var]
 
 
 def mapped(kind: Kind, function: Callable[[Kind], Kind]) -> Kind:

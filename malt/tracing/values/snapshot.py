@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import UserGlobals, current, refuse, state
-from malt.tracing.values import walk
+from malt.tracing.values import bookkeeping, walk
 from malt.tracing.values.copies import Copies
 from malt.tracing.values.escapes import Frozen
 
@@ -78,6 +78,7 @@ class Snapshot:
     def __init__(self, *roots: object) -> None:
         self.nodes: list[tuple[object, type, dict[Hashable, object]]] = []
         self._seen: dict[int, object] = {}
+        self._left_out = bookkeeping.left_out()
         self.add((*(copy.value for copy in state(Copies).values()), *state(Roots), *roots))
         current().spend(objects=len(self._seen))
 
@@ -85,7 +86,7 @@ class Snapshot:
         for each in walk.reachable(root, referents):
             if id(each) not in self._seen:
                 self._seen[id(each)] = each
-                if objects.is_mutable(each):
+                if objects.is_mutable(each) and id(each) not in self._left_out:
                     self.nodes.append((each, type(each), objects.slots(each)))
 
     def __enter__(self) -> Snapshot:

@@ -90,6 +90,18 @@ def copied(value: object, copy_item: Callable[[object], object]) -> Any:
     return with_items(value, {key: copy_item(item) for key, item in items_of(value).items()})
 
 
+def are_alike(a: object, b: object, pairs: frozenset[tuple[int, int]] = frozenset()) -> bool:
+    """Whether two values differ at most in which containers hold their leaves."""
+    if objects.identical(a, b) or (id(a), id(b)) in pairs:
+        return True
+    if type(a) is not type(b) or isinstance(a, Staged):
+        return False
+    if not isinstance(a, tuple) and not objects.is_mutable(a):
+        return False
+    own, others, pairs = items_of(a), items_of(b), pairs | {(id(a), id(b))}
+    return list(own) == list(others) and all(are_alike(own[k], others[k], pairs) for k in own)
+
+
 # Graphs
 
 
