@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import jax
 
@@ -26,7 +27,7 @@ from malt.ir.types import Atom, Handle, scalar
 from malt.jax_bridge.application import sizes_of
 from malt.jax_bridge.jax_types import key_shape
 from malt.jax_bridge.session import MaltTracer, held_as, is_key, session
-from malt.signature import objects
+from malt.signature import jax_values, objects
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import (
@@ -82,16 +83,24 @@ def call(key: Hashable, order: int, run: Callable[[object], object], arguments: 
     trace, holder = current(), [arguments]
     nodes = [node for node, _, _ in Snapshot(run, holder).nodes]
     operands = _leaves(nodes, _is_foreign)
+    marks = _leaves(nodes, jax_values.is_description)
+    with jax_api.take_current_trace() as outer:
+        level = jax_api.level_of(outer)
     with trace.builder.inside(Block()) as block, _as_malts_own(order):
-        inner = [_stand_in(jax.typeof(each)) for each in operands]
-        _replace(nodes, operands, inner)
+        # A library lets an object be changed only under the trace that it was made under.
+        outside = [*operands, *(each for each in marks if each == level)]
+        inside: list[object] = [_stand_in(jax.typeof(each)) for each in operands]
+        inside += [jax_api.level_of(session().receiver) for _ in outside[len(operands) :]]
+        _replace(nodes, outside, inside)
         try:
-            holder[0] = run(holder[0])
+            holder.append(run(holder[0]))
         except Unreachable:
             refuse(f"{_WHERE} raises on every path", "call it alone, to see why")
         finally:
-            _replace(nodes, inner, operands)
+            _replace(nodes, inside, outside)
         nodes = [node for node, _, _ in Snapshot(run, holder).nodes]
+        new = _leaves(nodes, lambda each: _is_own_level(each) and id(each) not in map(id, marks))
+        _replace(nodes, new, [level] * len(new))
         made = _leaves(nodes, _is_local)
         results = [x if isinstance(x, MaltTracer) else session().tracer(x) for x in made]
         jaxpr = close(block, [_atom(each.data) for each in results])
@@ -101,7 +110,7 @@ def call(key: Hashable, order: int, run: Callable[[object], object], arguments: 
     sealed = _Sealed(key, order, jaxpr, jaxpr.invars[len(operands) :])
     operation = Operation(sealed, list(map(jax.typeof, operands)), outputs, sealed)
     _replace(nodes, made, CALL.bind(*operands, operation=operation))
-    return holder[0]
+    return holder[1]
 
 
 @contextlib.contextmanager
@@ -121,6 +130,10 @@ def _is_foreign(value: object) -> bool:
     return isinstance(value, Tracer) and not isinstance(value, MaltTracer)
 
 
+def _is_own_level(value: object) -> bool:
+    return jax_values.is_description(value) and value == session().own_level
+
+
 def _is_local(value: object) -> bool:
     """Whether it has been computed in the block that is being traced."""
     data = value.held if isinstance(value, MaltTracer) else value
@@ -135,7 +148,7 @@ def _is_tuple(value: object) -> bool:
     return isinstance(value, tuple)
 
 
-def _leaves(nodes: Sequence[object], is_wanted: Callable[[object], bool]) -> list[Tracer]:
+def _leaves(nodes: Sequence[object], is_wanted: Callable[[object], bool]) -> list[Any]:
     held = tuple(value for node in nodes for value in objects.slots(node).values())
     return list({id(x): x for x in walk.leaves(held, _is_tuple) if is_wanted(x)}.values())
 

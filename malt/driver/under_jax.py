@@ -120,7 +120,8 @@ class _Flat:
 
     def __init__(self, compiled: Function, key: _Key) -> None:
         self._compiled, self._key = compiled, key
-        self.fun, self.skeleton = compiled.python, None
+        self.fun = compiled.python
+        self.skeleton: Tree = None
         self._outputs: list[ShapedArray] = []
         self._operation: Operation | None = None
         self._is_current: Callable[[], object] = lambda: False

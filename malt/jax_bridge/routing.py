@@ -159,11 +159,11 @@ def subclass_of(cls: type, callback: Callback) -> type:
 
 
 def _routed_members(cls: type, callback: Callback) -> dict[str, object]:
-    def member(value: Any) -> object:
+    def member(value: Any) -> Any:
         if not any(map(_is_for_the_tracer, walk.reachable(value, _parts))):
             return value
         if isinstance(value, property):
-            return property(*map(member, _parts(value)), value.__doc__)
+            return property(member(value.fget), member(value.fset), member(value.fdel))
         if isinstance(value, staticmethod | classmethod):
             return type(value)(member(value.__func__))
         if isinstance(value, functools.cached_property):

@@ -64,8 +64,9 @@ class MaltTracer(jax_api.Tracer):
 
     def to_concrete_value(self) -> object:
         """Libraries may branch on a scalar that is a constant."""
-        is_known = isinstance(self.held, Scalar) and is_literal(self.held.atom)
-        return np.asarray(self.held.atom.val).astype(self.aval.dtype) if is_known else None
+        if not isinstance(self.held, Scalar) or not is_literal(self.held.atom):
+            return None
+        return np.asarray(self.held.atom.val).astype(self.aval.dtype)
 
     def full_lower(self) -> MaltTracer:
         return self

@@ -224,6 +224,9 @@ class Operators:
         """What stands for a value whose attribute is about to be read or assigned."""
         return value
 
+    def subscripted(self, value: object) -> object:
+        return value
+
     def receiver(self, value: object) -> object:
         """Likewise, if the attribute is about to be called."""
         return self.owner(value)

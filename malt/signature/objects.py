@@ -258,7 +258,7 @@ def slots(node: object) -> dict[Hashable, Any]:
         return dict(node.items())
     if isinstance(node, (list, *UNMERGEABLE)) and not isinstance(node, Stateful):
         return dict(enumerate(node))
-    found = dict(vars(node)) if type(node).__dictoffset__ else {}
+    found: dict[Any, Any] = dict(vars(node)) if type(node).__dictoffset__ else {}
     for name, member in slot_descriptors(type(node)).items():
         try:
             found[name] = member.__get__(node)

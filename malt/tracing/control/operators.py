@@ -87,7 +87,8 @@ def _change(action: Callable[..., None], container: Any, key: object, *value: ob
     if isinstance(container, dict) and isinstance(key, Union):
         return split(lambda option: _change(action, container, option, *value), key)
     if objects.is_jax_object(container):
-        return current().jax.call(action, container, key, *value)
+        current().jax.call(action, container, key, *value)
+        return None
     with containers.using(container):
         natively(action, container, known(key), *value)
 
@@ -321,6 +322,9 @@ class TracingOperators(Operators):
 
     def at(self, container: object) -> object:
         return container if isinstance(container, Staged) else _Subscripted(container)
+
+    def subscripted(self, value: object) -> object:
+        return _Subscripted(value) if objects.is_jax_object(value) else value
 
     def set_item(self, container: Any, key: object, value: object) -> object:
         if isinstance(container, Union):

@@ -59,8 +59,8 @@ def has_settled(before: Notes, is_repeated: bool) -> bool:
     arrays = [{id(each) for each in side if is_jax(each)} for side in (before, after)]
     if is_repeated or arrays[0] != arrays[1]:
         raise CompileError(
-            "this branch or loop changes a library's module, as by giving it a layer, a variable or "
-            "a random key, and it runs at run time",
+            "this branch or loop changes a library's module, as by giving it a layer, a variable "
+            "or a random key, and it runs at run time",
             "do that before the branch or the loop",
             user_location(),
         )
