@@ -147,3 +147,9 @@ def sampler(distribution: str) -> Callable[..., Any]:
     """The JAX function that defines the primitive `random_<distribution>`."""
     module = vars(importlib.import_module(jax.random.gamma.__module__))
     return module.get(f"_{distribution}_impl_local") or module[f"_{distribution}_impl"]
+
+
+def definition(path: str) -> Callable[..., Any]:
+    """One of the JAX functions that XLA is given in place of a primitive, by its private name."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(f"jax.{module}"), name)

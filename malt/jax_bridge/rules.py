@@ -41,18 +41,21 @@ RULES: dict[str, Rule] = {}
 _JAXS = ("jax.", "jaxlib.")
 _EMPTY_ALLOWED: set[str] = set()
 _WORDWISE: set[str] = set()
-_OWN_DERIVATIVES = frozenset(
+_OWN_DERIVATIVES = set(
     "custom_jvp_call custom_vjp_call custom_linear_solve call_hi_primitive cholesky lu".split()
 )
 
 
-def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Callable[[R], R]:
+def rule(
+    *names: str, when_empty: bool = False, wordwise: bool = False, own_derivative: bool = False
+) -> Callable[[R], R]:
     """Register a rule.
 
     JAX takes a symbolic size to be at least 1. Unless `when_empty` says that the code which leads
     to this primitive is right for 0 as well, compiled code checks that.
 
     With `wordwise`, the rule never sees random keys: it is applied to each of their words in turn.
+    With `own_derivative`, the primitive is differentiated by JAX's rule, and not through this code.
     """
 
     def register(function: R) -> R:
@@ -62,6 +65,7 @@ def rule(*names: str, when_empty: bool = False, wordwise: bool = False) -> Calla
             RULES[name] = function
         _EMPTY_ALLOWED.update(names if when_empty else ())
         _WORDWISE.update(names if wordwise else ())
+        _OWN_DERIVATIVES.update(names if own_derivative else ())
         return function
 
     return register
