@@ -10,6 +10,7 @@ import numpy as np
 
 from malt.ir import jax_api
 from malt.ir.types import is_literal
+from malt.jax_bridge.jax_types import is_symbolic
 from malt.jax_bridge.symbols import Symbols
 from malt.signature import jax_values
 from malt.tracing.core import nests
@@ -113,6 +114,8 @@ class Session:
         return MaltTracer(self.receiver, aval, data)
 
     def data_of(self, value: object) -> Value:
+        if is_symbolic(value):
+            return cast(self.symbols.size(value), jax.typeof(value).dtype)
         return value.data if isinstance(value, MaltTracer) else constant(value)
 
 
