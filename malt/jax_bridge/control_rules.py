@@ -19,7 +19,7 @@ from malt.tracing.control import loops
 from malt.tracing.control.branches import switch
 from malt.tracing.control.truth import truth
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, Value
+from malt.tracing.core.array import Array, Value, memory_order
 from malt.tracing.core.scalar import Plain, Size, as_scalar
 
 
@@ -28,7 +28,19 @@ def _as_data(values: Iterable[Operand]) -> tuple[Value, ...]:
     return tuple(as_scalar(value) if isinstance(value, Plain) else value for value in values)
 
 
+def _in_c_order(values: Iterable[Value]) -> tuple[Value, ...]:
+    """Paths that join must agree on the order of an array in memory, which JAX does not show."""
+
+    def ordered(value: Value) -> Value:
+        if isinstance(value, Array) and memory_order([value]) != [*range(value.ndim)]:
+            return nests.copy(value)
+        return value
+
+    return tuple(map(ordered, values))
+
+
 @rule(
+    "call",
     "jit",
     "pjit",
     "closed_call",
@@ -45,6 +57,27 @@ def _call(application: Application, *operands: Value, **params: JaxProgram) -> l
     return evaluate(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], *operands)
 
 
+@rule("custom_vmap_call", when_empty=True)
+def _custom_vmap(
+    application: Application, *operands: Value, call: JaxProgram, **_: object
+) -> list[Value]:
+    return evaluate(call, *operands)
+
+
+@rule("linear_call", when_empty=True, own_derivative=True)
+def _linear_call(
+    application: Application, *operands: Value, callee: JaxProgram, **_: object
+) -> list[Value]:
+    return evaluate(callee, *operands)
+
+
+@rule("remat_opt", when_empty=True)
+def _forward_pass(
+    application: Application, *operands: Value, fwd_jaxpr: JaxProgram, **_: object
+) -> list[Value]:
+    return evaluate(fwd_jaxpr, *operands)
+
+
 @rule("cond", when_empty=True)
 def _cond(
     application: Application,
@@ -54,7 +87,7 @@ def _cond(
     **_: object,
 ) -> Sequence[Operand]:
     def arm(jaxpr: JaxProgram) -> Callable[[], tuple[Value, ...]]:
-        return lambda: tuple(evaluate(jaxpr, *operands))
+        return lambda: _in_c_order(evaluate(jaxpr, *operands))
 
     return switch(as_index(index), list(map(arm, branches)))
 
@@ -69,11 +102,11 @@ def _while(
     body_nconsts: int,
 ) -> Sequence[Operand]:
     tested, fixed = operands[:cond_nconsts], operands[cond_nconsts : cond_nconsts + body_nconsts]
-    state = operands[cond_nconsts + body_nconsts :]
+    state = _in_c_order(operands[cond_nconsts + body_nconsts :])
 
     def body() -> bool:
         nonlocal state
-        state = tuple(evaluate(body_jaxpr, *fixed, *_as_data(state)))
+        state = _in_c_order(evaluate(body_jaxpr, *fixed, *_as_data(state)))
         return True
 
     loops.conditional(
@@ -92,7 +125,7 @@ def _scan(
     **params: object,
 ) -> list[Value]:
     num_consts, num_carry = _scan_counts(params, operands)
-    fixed, state = operands[:num_consts], operands[num_consts : num_consts + num_carry]
+    fixed, state = operands[:num_consts], _in_c_order(operands[num_consts : num_consts + num_carry])
     inputs = operands[num_consts + num_carry :]
     outputs = [_allocate(aval) for aval in application.outputs[num_carry:]]
 
@@ -103,7 +136,7 @@ def _scan(
         results = evaluate(jaxpr, *fixed, *_as_data((*state, *rows)))
         for output, result in zip(outputs, results[num_carry:]):
             assign(output.pick(position), result)
-        state = tuple(results[:num_carry])
+        state = _in_c_order(results[:num_carry])
 
     loops.counted(length, trip, id(jaxpr))
     return [*state, *outputs]
