@@ -8,14 +8,14 @@ import numpy as np
 from jax import lax
 
 from malt.jax_bridge.application import Application
-from malt.jax_bridge.rules import Results, rule
+from malt.jax_bridge.rules import rule
 from malt.library.core.coercion import as_array, as_index
 from malt.library.numpy.linalg import blas, decompositions, lapack
 from malt.library.numpy.linalg.linear_systems import solved_triangular
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import refuse
-from malt.tracing.core.scalar import Scalar, Size, cast, select
+from malt.tracing.core.scalar import Condition, Scalar, Size, as_scalar, cast, select
 
 
 def _require_lapack_dtype(a: Array) -> None:
@@ -23,9 +23,19 @@ def _require_lapack_dtype(a: Array) -> None:
         refuse(f"linear algebra in `{a.dtype}` is not supported", "convert to float32 or float64")
 
 
-def _copy_for_lapack(a: Array) -> Array:
+def copy_for_lapack(a: Array) -> Array:
     _require_lapack_dtype(a)
     return lapack.column_major(a, a.dtype)
+
+
+def nan_if(failed: Condition, *results: Array) -> None:
+    """Fill the results of one call of LAPACK with NaN, in both parts if they are complex."""
+
+    def spoil(result: Array) -> None:
+        nan = complex(np.nan, np.nan) if result.dtype.kind == "c" else np.nan
+        nests.fill(result, lambda *_: nan)
+
+    nests.when(failed, lambda: list(map(spoil, results)))
 
 
 @rule("cholesky", when_empty=True)
@@ -34,8 +44,38 @@ def _cholesky(application: Application, a: Array) -> Array:
         status = lapack.call("potrf", "L", a.sizes[-1], *lapack.stored(matrix), writes=[matrix])
         nests.when(status != 0, lambda: nests.fill(matrix, lambda *_: np.nan))
 
-    lapack.for_each_matrix(factorise, factors := _copy_for_lapack(a))
+    lapack.for_each_matrix(factorise, factors := copy_for_lapack(a))
     return factors
+
+
+@rule("cholesky_update", when_empty=True)
+def _cholesky_update(application: Application, r: Array, vector: Array) -> Array:
+    """Givens rotations move the vector into the rows of the factor, one after another."""
+    factor, rest = nests.copy(r), nests.copy(vector)
+
+    def absorb(row: Size) -> None:
+        x, y = factor.load(row, row), rest.load(row)
+        is_done = (x == 0) & (y == 0)
+        length = select(is_done, cast(1, r.dtype), as_scalar(np.hypot(x, y)))
+        # A rotation by nothing keeps the sign of the diagonal.
+        cosine, sine = select(y == 0, cast(1, r.dtype), x / length), y / length
+
+        def rotate(column: Size) -> None:
+            upper, lower = factor.load(row, column), rest.load(column)
+            factor.store([row, column], cosine * upper + sine * lower)
+            rest.store([column], cosine * lower - sine * upper)
+
+        nests.for_each(rest.sizes, rotate)
+
+    nests.for_each(rest.sizes, absorb)
+    return factor
+
+
+@rule("symmetric_product", when_empty=True)
+def _symmetric_product(
+    application: Application, a: Array, c: Array, *, alpha: float, beta: float
+) -> Array:
+    return as_array(alpha * (a @ a.mT) + beta * c)
 
 
 def _permutations(pivots: Array, size: Size) -> Array:
@@ -63,7 +103,7 @@ def _lu(application: Application, a: Array) -> list[Array]:
         lapack.call("getrf", *matrix.sizes, *lapack.stored(matrix), swaps, writes=[matrix, swaps])
         nests.fill(swaps, lambda i: swaps.load(i) - 1)
 
-    factors, pivots = _copy_for_lapack(a), nests.allocate(application.shape_of(1), lapack.INTEGER)
+    factors, pivots = copy_for_lapack(a), nests.allocate(application.shape_of(1), lapack.INTEGER)
     lapack.for_each_matrix(factorise, factors, pivots)
     return [factors, pivots, _permutations(pivots, a.sizes[-2])]
 
@@ -93,15 +133,6 @@ def _triangular_solve(
     matrices, lower = (matrices.mT, not lower) if is_turned else (matrices, lower)
     solutions = solved_triangular(matrices, b if left_side else b.mT, lower, unit_diagonal)
     return solutions if left_side else solutions.mT
-
-
-@rule("qr", when_empty=True)
-def _qr(
-    application: Application, a: Array, *, pivoting: bool, full_matrices: bool, **_: object
-) -> Results:
-    if pivoting:
-        refuse("`qr` is not supported with `pivoting=True`")
-    return decompositions.qr(a, "complete" if full_matrices else "reduced")
 
 
 def _nan_unless_finite(decompose: Callable[[Array], Sequence[Array]], a: Array) -> list[Array]:

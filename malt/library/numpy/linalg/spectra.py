@@ -25,7 +25,7 @@ _MAY_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 """Older versions of NumPy give real arrays when every eigenvalue of a real matrix is real."""
 
 
-def _unpacked(packed: Array, imaginary: Array) -> Array:
+def unpacked_vectors(packed: Array, imaginary: Array) -> Array:
     """LAPACK keeps a conjugate pair of vectors as their real part, and then the imaginary one."""
 
     def element(*index: Size) -> Scalar:
@@ -63,7 +63,7 @@ def _geev(a: Array, job: str) -> list[Array]:
     if working == COMPLEX:
         return [parts[0], vectors] if job == "V" else parts
     values = nests.generate(a.sizes[:-1], lambda *i: make_complex(*(p.load(*i) for p in parts)))
-    return [values, _unpacked(vectors, parts[1])] if job == "V" else [values]
+    return [values, unpacked_vectors(vectors, parts[1])] if job == "V" else [values]
 
 
 def _change_of_values(inputs: Sequence[Array], _: object, tangents: Sequence[Array]) -> list[Array]:
