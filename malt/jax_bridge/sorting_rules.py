@@ -46,3 +46,21 @@ def _top_k(
     backwards = flip(_stable_order(flip(operand, axis), axis), axis).narrow(axis, 0, k)
     order = operand.sizes[axis] - 1 - backwards
     return _reordered(operand, order, axis), order
+
+
+@rule("approx_top_k")
+def _approximate_top_k(
+    application: Application,
+    operand: Array,
+    *,
+    reduction_dimension: int,
+    is_max_k: bool,
+    **_: object,
+) -> tuple[Array, Array]:
+    """On a CPU, it is exact."""
+    axis = reduction_dimension % operand.ndim
+    count = application.shape[axis]
+    if is_max_k:
+        return _top_k(application, operand, k=count, axis=axis)
+    order = _stable_order(operand, axis).narrow(axis, 0, count)
+    return _reordered(operand, order, axis), order
