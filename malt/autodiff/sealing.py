@@ -116,14 +116,15 @@ def call(key: Hashable, order: int, run: Callable[[object], object], arguments: 
 @contextlib.contextmanager
 def _as_malts_own(order: int) -> Iterator[None]:
     trace = current()
-    catchers, trace.catchers = trace.catchers, ()
+    outer = trace.catchers, session().is_sealed
+    trace.catchers, session().is_sealed = (), True
     try:
         with jax_api.set_current_trace(session().receiver), capturing():
             with differentiating(trace.differentiating + order):
                 with keeping_a_ledger() if order else contextlib.nullcontext():
                     yield
     finally:
-        trace.catchers = catchers
+        trace.catchers, session().is_sealed = outer
 
 
 def _is_foreign(value: object) -> bool:

@@ -121,11 +121,14 @@ def level_of(trace: Trace | None) -> object:
         return get_opaque_trace_state()
 
 
-def array_of(is_weak: bool, foreign: Any, data: np.ndarray) -> jax.Array:
-    """A JAX array that shares the memory of these elements, which nothing may change."""
+def array_of(is_weak: bool, foreign: np.dtype | str | None, data: np.ndarray) -> jax.Array:
+    """A JAX array that shares the memory of these elements, which nothing may change.
+
+    `foreign` is the dtype that they stand for, or for random keys the name of their generator.
+    """
     data = np.asarray(data)
-    if foreign is not None and not isinstance(foreign, np.dtype):
-        return jax.random.wrap_key_data(array_of(False, None, data), impl=foreign._impl)
+    if isinstance(foreign, str):
+        return jax.random.wrap_key_data(array_of(False, None, data), impl=foreign)
     data = data if foreign is None else data.astype(foreign)
     aval, sharding, devices = _placement(data.shape, data.dtype, is_weak)
     # `jax.device_put` takes ten times as long, and would narrow 64 bits.

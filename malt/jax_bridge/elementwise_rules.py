@@ -14,7 +14,7 @@ from malt.ir.dtypes import INT
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.bfloat16 import with_precision
 from malt.jax_bridge.rules import rule
-from malt.jax_bridge.session import held_as
+from malt.jax_bridge.session import held_as, session
 from malt.library.core import real_kernels
 from malt.library.core.broadcasting import reader
 from malt.library.core.real_kernels import libm, repeated_product
@@ -22,6 +22,7 @@ from malt.signature.jax_values import is_bfloat16
 from malt.tracing.core import nests
 from malt.tracing.core.array import Value
 from malt.tracing.core.context import refuse
+from malt.tracing.core.derivatives import like
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -61,7 +62,6 @@ _RENAMED = {
     "sub": "subtract",
     "mul": "multiply",
     "neg": "negative",
-    "abs": "absolute",
     "add_any": "add",
     "max": "maximum",
     "min": "minimum",
@@ -77,6 +77,14 @@ _RENAMED = {
 }
 for _name, _ufunc in _RENAMED.items():
     elementwise_rule(_name, getattr(np, _ufunc))
+
+
+def _absolute(x: Scalar) -> Scalar:
+    """To JAX its slope at zero is 1."""
+    size = as_scalar(np.absolute(x))
+    return (
+        like(size, select(x >= 0, x, -x)) if session().is_sealed and x.dtype.kind == "f" else size
+    )
 
 
 def _divide(a: Scalar, b: Scalar) -> Scalar:
@@ -180,6 +188,7 @@ def _round(x: Scalar, method: lax.RoundingMethod) -> Scalar:
     return libm("round", cast(x, np.promote_types(x.dtype, np.float32)))
 
 
+elementwise_rule("abs", _absolute)
 elementwise_rule("div", _divide)
 elementwise_rule("rem", _remainder)
 elementwise_rule("pow", lambda a, b: as_scalar(np.power(a, cast(b, a.dtype))))

@@ -82,6 +82,8 @@ class Session:
         """The buffers of NumPy arrays that JAX has been given without a copy."""
         self.suspects: list[object] = []
         """Values inside the outermost call of JAX that it may have failed for want of."""
+        self.is_sealed = False
+        """Whether malt is to differentiate on JAX's behalf, and so by JAX's rules at kinks."""
         self.open_calls = 0
         """How many calls of JAX, or of its libraries, are under way."""
 

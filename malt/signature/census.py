@@ -386,6 +386,8 @@ def _parts_of(value: Any) -> tuple[object, ...] | None:
         return value.__objclass__, value.__name__
     if (attributes := _ATTRIBUTES.get(cls)) is not None:
         return tuple(getattr(value, name) for name in attributes)
+    if cls.__name__ == "KeyTy" and cls.__module__.startswith("jax."):
+        return (value._impl.name,)
     if cls is types.MappingProxyType:
         return tuple(value.items())
     if cls is functools._lru_cache_wrapper:

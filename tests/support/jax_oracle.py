@@ -74,3 +74,32 @@ def _copies(args):
 def as_jax(value):
     with jax.enable_x64(True):
         return jax.device_put(value)
+
+
+def numbers(*shape, seed=0):
+    return jax.device_put(np.random.default_rng(seed).normal(size=shape).astype(np.float32))
+
+
+def assert_same_trees(got, want, rtol=1e-4):
+    """With the same classes, and JAX arrays in the same places."""
+    (leaves, structure), (others, wanted) = jax.tree.flatten(got), jax.tree.flatten(want)
+    assert structure == wanted
+    for leaf, other in zip(leaves, others):
+        assert type(leaf) is type(other), f"{leaf!r} != {other!r}"
+        if isinstance(other, jax.Array):
+            assert leaf.dtype == other.dtype, f"{leaf!r} != {other!r}"
+            if other.dtype == jax.numpy.bfloat16:
+                leaf, other = (np.asarray(each, np.float32) for each in (leaf, other))
+        if not callable(other):
+            assert_same(_comparable(leaf), _comparable(other), rtol=rtol)
+
+
+def check_eagerly(function, *calls, compiled=None, rtol=1e-4):
+    """Compare with JAX run op by op, in its own setting. A call may be what makes one."""
+    compiled = compiled or malt.compile(function, nopython=True)
+    for call in calls:
+        plain, args = (call(), call()) if callable(call) else (call, call)
+        want = function(*plain)
+        assert_same_trees(compiled(*args), want, rtol)
+        assert_same_trees(args, plain, rtol)
+    return compiled

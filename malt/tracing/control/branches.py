@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -53,13 +54,8 @@ def trace_path(snapshot: Snapshot, body: Callable[[], object], is_conditional: b
 
     Unless it `is_conditional`, it is no branch or loop of the program's.
     """
-    notes = bookkeeping.notes()
-    path = _trace_once(snapshot, body, is_conditional)
-    if is_conditional and not bookkeeping.has_settled(notes, is_repeated=False):
-        notes = bookkeeping.notes()
-        path = _trace_once(snapshot, body, is_conditional)
-        bookkeeping.has_settled(notes, is_repeated=True)
-    return path
+    once = functools.partial(_trace_once, snapshot, body, is_conditional)
+    return bookkeeping.settled(once) if is_conditional else once()
 
 
 def _trace_once(snapshot: Snapshot, body: Callable[[], object], is_conditional: bool) -> Path:

@@ -8,16 +8,17 @@ changes them is traced again, to see that it then leaves them alone.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from malt.errors import CompileError
 from malt.signature import objects
-from malt.tracing.core.context import TraceAgain, current, state, user_location
+from malt.tracing.core.context import TraceAgain, current, refuse, state
 from malt.tracing.values import walk
 from malt.tracing.values.jax_value import is_jax
 
-Notes = list[object]
-"""The keys and the leaves of a graph, in the order of a walk."""
+T = TypeVar("T")
 
 
 class InUse(list[object]):
@@ -41,9 +42,31 @@ def leave_out_if_among(changed: Iterable[object]) -> None:
         raise TraceAgain
 
 
-def notes() -> Notes:
-    found: Notes = []
-    for each in _books() if current().policy.hides_bookkeeping else ():
+def settled(trace_path: Callable[[], T]) -> T:
+    """The first trace of a path that leaves the books alone."""
+    if not current().policy.hides_bookkeeping:
+        return trace_path()
+    before, path, after = _notes(), trace_path(), _notes()
+    if _are_same(before, after):
+        return path
+    if {id(each) for each in before if is_jax(each)} == {
+        id(each) for each in after if is_jax(each)
+    }:
+        with contextlib.suppress(CompileError):  # the library may miss the layer that is next
+            path = trace_path()
+            if _are_same(after, _notes()):
+                return path
+    refuse(
+        "this branch or loop gives a library's module a layer, a variable or a random key, "
+        "and it runs at run time",
+        "do that before the branch or the loop",
+    )
+
+
+def _notes() -> list[object]:
+    """The keys and the leaves of the books, in the order of a walk."""
+    found: list[object] = []
+    for each in _books():
         if objects.is_mutable(each):
             found += [type(each), *objects.slots(each)]
         elif not isinstance(each, tuple) and not callable(each):
@@ -51,17 +74,5 @@ def notes() -> Notes:
     return found
 
 
-def has_settled(before: Notes, is_repeated: bool) -> bool:
-    """Whether a path has left the books alone. If not, one more trace of it may."""
-    after = notes()
-    if len(after) == len(before) and all(map(objects.identical, before, after)):
-        return True
-    arrays = [{id(each) for each in side if is_jax(each)} for side in (before, after)]
-    if is_repeated or arrays[0] != arrays[1]:
-        raise CompileError(
-            "this branch or loop changes a library's module, as by giving it a layer, a variable "
-            "or a random key, and it runs at run time",
-            "do that before the branch or the loop",
-            user_location(),
-        )
-    return False
+def _are_same(a: list[object], b: list[object]) -> bool:
+    return len(a) == len(b) and all(map(objects.identical, a, b))

@@ -74,11 +74,12 @@ def adopt(value: object) -> Any:
     return value if isinstance(value, JaxValue) or not is_jax(value) else current().jax.adopt(value)
 
 
-def maker_of(weak: bool, foreign: object) -> Callable[[np.ndarray], object] | None:
+def maker_of(weak: bool, foreign: Any) -> Callable[[np.ndarray], object] | None:
     """What makes the value that leaves compiled code, unless that is the NumPy array itself."""
     if foreign is None and not current().gives_jax_arrays:
         return None
-    return functools.partial(jax_api.array_of, weak, foreign)
+    is_key = foreign is not None and not is_bfloat16(foreign)
+    return functools.partial(jax_api.array_of, weak, foreign._impl.name if is_key else foreign)
 
 
 def is_jax(value: object) -> bool:
