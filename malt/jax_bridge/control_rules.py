@@ -19,24 +19,42 @@ from malt.tracing.control import loops
 from malt.tracing.control.branches import switch
 from malt.tracing.control.truth import truth
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, Value, memory_order
-from malt.tracing.core.scalar import Plain, Size, as_scalar
+from malt.tracing.core.array import Array, Value, extent, memory_order
+from malt.tracing.core.scalar import Plain, Scalar, Size, as_scalar
 
 
-def _as_data(values: Iterable[Operand]) -> tuple[Value, ...]:
+_Carried = Operand | tuple[Scalar, ...]
+_MOST_IN_REGISTERS = 8
+
+
+def _packed(values: Iterable[Value]) -> tuple[_Carried, ...]:
+    """For paths to join. A short vector travels as its elements, which needs no allocation.
+
+    They must also agree on the order of an array in memory, which JAX does not show.
+    """
+
+    def packed(value: Value) -> _Carried:
+        if not isinstance(value, Array):
+            return value
+        if value.ndim == 1 and 0 < (extent(value.sizes[0]) or 0) <= _MOST_IN_REGISTERS:
+            return tuple(map(value.load, range(value.sizes[0])))
+        return value if memory_order([value]) == [*range(value.ndim)] else nests.copy(value)
+
+    return tuple(map(packed, values))
+
+
+def _unpacked(values: Iterable[_Carried]) -> tuple[Value, ...]:
     """Joining paths turns a scalar whose value is known into a plain number."""
-    return tuple(as_scalar(value) if isinstance(value, Plain) else value for value in values)
 
+    def unpacked(value: _Carried) -> Value:
+        if not isinstance(value, tuple):
+            return as_scalar(value) if isinstance(value, Plain) else value
+        vector = nests.allocate([len(value)], as_scalar(value[0]).dtype)
+        for position, element in enumerate(value):
+            vector.store([position], element)
+        return vector
 
-def _in_c_order(values: Iterable[Value]) -> tuple[Value, ...]:
-    """Paths that join must agree on the order of an array in memory, which JAX does not show."""
-
-    def ordered(value: Value) -> Value:
-        if isinstance(value, Array) and memory_order([value]) != [*range(value.ndim)]:
-            return nests.copy(value)
-        return value
-
-    return tuple(map(ordered, values))
+    return tuple(map(unpacked, values))
 
 
 @rule(
@@ -86,10 +104,10 @@ def _cond(
     branches: Sequence[JaxProgram],
     **_: object,
 ) -> Sequence[Operand]:
-    def arm(jaxpr: JaxProgram) -> Callable[[], tuple[Value, ...]]:
-        return lambda: _in_c_order(evaluate(jaxpr, *operands))
+    def arm(jaxpr: JaxProgram) -> Callable[[], tuple[_Carried, ...]]:
+        return lambda: _packed(evaluate(jaxpr, *operands))
 
-    return switch(as_index(index), list(map(arm, branches)))
+    return _unpacked(switch(as_index(index), list(map(arm, branches))))
 
 
 @rule("while", when_empty=True)
@@ -102,17 +120,17 @@ def _while(
     body_nconsts: int,
 ) -> Sequence[Operand]:
     tested, fixed = operands[:cond_nconsts], operands[cond_nconsts : cond_nconsts + body_nconsts]
-    state = _in_c_order(operands[cond_nconsts + body_nconsts :])
+    state = _packed(operands[cond_nconsts + body_nconsts :])
 
     def body() -> bool:
         nonlocal state
-        state = _in_c_order(evaluate(body_jaxpr, *fixed, *_as_data(state)))
+        state = _packed(evaluate(body_jaxpr, *fixed, *_unpacked(state)))
         return True
 
     loops.conditional(
-        lambda: truth(evaluate(cond_jaxpr, *tested, *_as_data(state))[0]), body, id(body_jaxpr)
+        lambda: truth(evaluate(cond_jaxpr, *tested, *_unpacked(state))[0]), body, id(body_jaxpr)
     )
-    return state
+    return _unpacked(state)
 
 
 @rule("scan", when_empty=True)
@@ -125,7 +143,7 @@ def _scan(
     **params: object,
 ) -> list[Value]:
     num_consts, num_carry = _scan_counts(params, operands)
-    fixed, state = operands[:num_consts], _in_c_order(operands[num_consts : num_consts + num_carry])
+    fixed, state = operands[:num_consts], _packed(operands[num_consts : num_consts + num_carry])
     inputs = operands[num_consts + num_carry :]
     outputs = [_allocate(aval) for aval in application.outputs[num_carry:]]
 
@@ -133,13 +151,13 @@ def _scan(
         nonlocal state
         position = {0: length - 1 - index if reverse else index}
         rows = (unwrapped(each.pick(position)) for each in inputs)
-        results = evaluate(jaxpr, *fixed, *_as_data((*state, *rows)))
+        results = evaluate(jaxpr, *fixed, *_unpacked((*state, *rows)))
         for output, result in zip(outputs, results[num_carry:]):
             assign(output.pick(position), result)
-        state = _in_c_order(results[:num_carry])
+        state = _packed(results[:num_carry])
 
     loops.counted(length, trip, id(jaxpr))
-    return [*state, *outputs]
+    return [*_unpacked(state), *outputs]
 
 
 def _scan_counts(params: dict[str, Any], operands: Sequence[Value]) -> tuple[int, int]:

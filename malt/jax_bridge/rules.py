@@ -44,6 +44,8 @@ _WORDWISE: set[str] = set()
 _OWN_DERIVATIVES = set(
     "custom_jvp_call custom_vjp_call custom_linear_solve call_hi_primitive cholesky lu".split()
 )
+_OTHER_TIES = ("clamp", "reduce_window_max", "reduce_window_min")
+"""malt shares a derivative between equal operands of these, and JAX does not."""
 
 
 def rule(
@@ -162,7 +164,9 @@ def _conformed(data: Operand, aval: ShapedArray) -> Value:
 def needs_own_rule(primitive: Primitive) -> bool:
     """Whether a primitive is to be differentiated by JAX's rule, and not through its code."""
     is_anothers = primitive.name not in RULES and primitive in ad.primitive_jvps
-    return is_differentiating() and (primitive.name in _OWN_DERIVATIVES or is_anothers)
+    has_other_ties = session().is_sealed and primitive.name in _OTHER_TIES
+    is_needed = primitive.name in _OWN_DERIVATIVES or is_anothers or has_other_ties
+    return is_needed and is_differentiating()
 
 
 def with_own_rule(

@@ -79,7 +79,8 @@ class Snapshot:
         self.nodes: list[tuple[object, type, dict[Hashable, object]]] = []
         self._seen: dict[int, object] = {}
         self._left_out = bookkeeping.left_out()
-        self.add((*(copy.value for copy in state(Copies).values()), *state(Roots), *roots))
+        copies = (copy.value for copy in state(Copies).values())
+        self.add((*copies, *state(Roots), *state(bookkeeping.InUse), *roots))
         current().spend(objects=len(self._seen))
 
     def add(self, root: object) -> None:

@@ -29,6 +29,8 @@ from malt.tracing.core.scalar import Scalar, Size, apply, as_scalar, cast, dtype
 
 _SMALL_PRODUCT = 2048
 """Below this many multiplications, calling BLAS costs more than it saves."""
+_THIN = 3
+"""Sums of so few terms are a formula, which fuses with what follows."""
 _SMALL_MATRIX = 128 * 128
 """Below this many elements, a loop multiplies a matrix and a vector as fast as BLAS."""
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -230,7 +232,9 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
             tall = reshaped(a, [math.prod(a.sizes[:-1]), inner])
         return reshaped(_matrices(tall, b, dtype), [*batch, rows, columns])
     fixed = [size for size in (rows, inner, columns) if isinstance(size, int)]
-    if dtype in blas.PREFIXES and (len(fixed) < 3 or math.prod(fixed) >= _SMALL_PRODUCT):
+    is_large = len(fixed) < 3 or math.prod(fixed) >= _SMALL_PRODUCT
+    is_thin = dtype.kind == "f" and (extent(inner) or _THIN + 1) <= _THIN
+    if dtype in blas.PREFIXES and is_large and not is_thin:
         a, b = (stretch(as_array(x, dtype), [*batch, *x.sizes[-2:]]) for x in (a, b))
         flipped = [memory_order([x])[-1] != x.ndim - 1 for x in (a, b)]
         rule = replace(_GEMV, vjp=partial(_gemm_vjp, flipped))
