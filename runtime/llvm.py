@@ -38,6 +38,11 @@ class Target:
     reloc: str = "pic"
 
     @property
+    def has_dsp(self) -> bool:
+        """Whether it is a Cortex-M that multiplies pairs of halfwords."""
+        return self.cpu in ("cortex-m4", "cortex-m7") or "+dsp" in self.features
+
+    @property
     def is_bare(self) -> bool:
         return "-none-" in self.triple
 
@@ -112,7 +117,7 @@ class Module:
             if prepare is not None:
                 prepare(self)
                 self._module.verify()
-            self._optimise(level, len(text) < LARGE and not target.is_bare, rewrite)
+            self._optimise(level, len(text) < LARGE and level > 2 * target.is_bare, rewrite)
 
     def _optimise(self, level: int, unrolls: bool, rewrite: Rewrite | None) -> None:
         tuning = binding.create_pipeline_tuning_options(speed_level=level)

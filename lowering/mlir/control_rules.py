@@ -13,6 +13,7 @@ from malt.ir.dtypes import BOOL, part_of
 from malt.ir.jax_api import JaxprEqn
 from malt.ir.types import Atom, Aval, is_handle, is_literal
 from malt.ir.walk import equations, regions
+from malt.ir.writing import fixed
 from malt.lowering.mlir import custom, lanes
 from malt.lowering.mlir.emitter import CONTEXT, EXIT_MARKER, Emitter, Part, lowers
 from malt.lowering.mlir.memory_rules import from_memory, lent, pointer_to, to_memory
@@ -92,9 +93,15 @@ def _for(emitter: Emitter, eqn: JaxprEqn) -> list[str]:
         return _unordered(emitter, eqn)
     if not eqn.params.get("guarded"):
         carried = f" iter_args({_assignments(state, starts)}) -> ({_types(avals)})" if state else ""
-        opening = f"scf.for {index} = {zero} to {count} step {one}{carried} : i64 {{"
+        counter, trips = index, f"{zero} to {count} step {one}{carried} : i64"
+        if emitter.is_narrow and 0 <= (known := fixed(eqn.invars[0]) or -1) < 2**31:
+            first, last, step = (emitter.constant(n, _INT32) for n in (0, known, 1))
+            counter, trips = emitter.fresh(), f"{first} to {last} step {step}{carried} : i32"
+        opening = f"scf.for {counter} = {trips} {{"
         outer, emitter.may_vectorise = emitter.may_vectorise, _may_vectorise(eqn)
         with emitter.nested(_defining(results) + opening, closing):
+            if counter != index:
+                emitter.line(f"{index} = arith.extui {counter} : i32 to i64")
             emitter.line(f"scf.yield{_listed(emitter.block(body, owned, avals), avals)}")
         emitter.may_vectorise = outer
         return results

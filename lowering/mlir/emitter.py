@@ -25,6 +25,7 @@ from malt.ir.placement import stack_buffers
 from malt.ir.types import Atom, Aval, Handle, is_handle, is_literal
 from malt.ir.walk import FreeVariables, equations, handle_of, location_of
 from malt.lowering.mlir import counting
+from malt.lowering.mlir.workspace import Plan
 from malt.lowering.mlir.writer import Writer, descriptor_type, type_of
 
 Rule = Callable[["Emitter", JaxprEqn], str | list[str] | None]
@@ -92,6 +93,10 @@ class Emitter(Writer):
         super().__init__()
         self.fastmath, self.kernels, self.lacks_libm = fastmath, kernels, lacks_libm
         self.may_vectorise = False
+        self.is_narrow = False
+        """Whether pointers have 32 bits."""
+        self.offsets: dict[Var, int] = {}
+        """Of the buffers that have a place in the workspace."""
         self.messages: list[Any] = []
         self.parts: dict[str, Part] = {}
         self.dialects: dict[Dialect, None] = {}
@@ -107,6 +112,9 @@ class Emitter(Writer):
         for number, eqn in enumerate(functions_of(jaxpr)):
             name = re.sub(r"\W", "", eqn.params["callee"].name, flags=re.ASCII)
             self.callees[eqn.params["callee"]] = f"function{number}_{name}"
+
+    def follow(self, plan: Plan) -> None:
+        self.on_stack, self.offsets = plan.on_stack | plan.offsets.keys(), plan.offsets
 
     def _enter(self, jaxpr: Jaxpr, owns_nothing: Sequence[Var]) -> None:
         self.names: dict[Var, str] = {}

@@ -21,7 +21,7 @@ from malt.ir.types import (
 )
 from malt.lowering.mlir.emitter import CONTEXT, Emitter, lowers
 from malt.lowering.mlir.writer import descriptor_type, element_type, type_of
-from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Header
+from malt.runtime.native.layout import OUT_OF_MEMORY, SHELF, TAPES, Context, Header
 
 _BYTE = np.dtype(np.int8)
 
@@ -72,10 +72,28 @@ def _alloc(emitter: Emitter, eqn: JaxprEqn) -> str:
 
 def allocate(emitter: Emitter, var: Var, shape: Sequence[Atom]) -> str:
     emitter.sizes.update({(var, axis): size for axis, size in enumerate(shape)})
+    if var in emitter.offsets:
+        return _in_workspace(emitter, var)
     if var in emitter.on_stack:
-        return emitter.at_top(f"memref.alloca() {{alignment = 32}} : {type_of(var.aval)}")
+        alignment = 8 if emitter.is_narrow else 32
+        return emitter.at_top(f"memref.alloca() {{alignment = {alignment}}} : {type_of(var.aval)}")
     sizes = [emitter.as_index(atom) for atom, size in zip(shape, var.aval.shape) if size is None]
     return _allocate(emitter, var.aval, sizes)
+
+
+def _in_workspace(emitter: Emitter, var: Var) -> str:
+    """It has no owner."""
+    aval, kind = handle_type(var), descriptor_type(var.aval)
+    word = f"llvm.getelementptr {CONTEXT}[{Context.SPARES}] : (!llvm.ptr) -> !llvm.ptr, i64"
+    start = emitter.value(f"llvm.load {emitter.value(word)} invariant : !llvm.ptr -> !llvm.ptr")
+    place = f"llvm.getelementptr inbounds {start}[{emitter.offsets[var]}]"
+    known = {"1": emitter.value(f"{place} : (!llvm.ptr) -> !llvm.ptr, i8")}
+    for axis, pair in enumerate(zip(aval.shape, aval.strides)):
+        known[f"3, {axis}"], known[f"4, {axis}"] = map(emitter.constant, pair)
+    fields = emitter.value(f"llvm.mlir.zero : {kind}")
+    for position, value in known.items():
+        fields = emitter.value(f"llvm.insertvalue {value}, {fields}[{position}] : {kind}")
+    return emitter.from_descriptor(fields, aval)
 
 
 def lent(emitter: Emitter, name: str, aval: Aval) -> str:

@@ -50,11 +50,15 @@ class Lowered(Stages):
         super().__init__(traced, time.perf_counter() - start, function.options, function.name)
 
     def _trace(
-        self, function: Function, given: list[Argument], *deliver: Callable[[object], None]
+        self,
+        function: Function,
+        given: list[Argument],
+        deliver: Callable[[object], object] = lambda result: result,
+        policy: Policy | None = None,
     ) -> Traced:
         arguments = list(map(_with_example, given))
-        policy = Policy(function.options.dynamic, opens_long_axes=False)
-        traced = frontend.trace(function, arguments, self._keywords, policy, *deliver)
+        policy = policy or Policy(function.options.dynamic, opens_long_axes=False)
+        traced = frontend.trace(function, arguments, self._keywords, policy, deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}
         for pinned in policy.pinned:
             name = pinned[0] if isinstance(pinned[0], str) else pinned[0][0]  # type: ignore[index]
@@ -74,6 +78,7 @@ class Lowered(Stages):
         target: str | None = None,
         cpu: str | None = None,
         name: str | None = None,
+        workspace: bool = False,
     ) -> Build:
         """Compile ahead of time, into a file that needs no Python.
 
@@ -82,11 +87,12 @@ class Lowered(Stages):
             target: A triple such as "aarch64-linux-musl". By default, this machine.
             cpu: One of LLVM's names, or "native". By default, any recent CPU of the target.
             name: What a library's symbols start with. By default, the file's name.
+            workspace: For bare metal, whether the caller gives the working memory to each call.
         """
         from malt.standalone import building, interface, targets
 
         platform, function = targets.platform_of(target, cpu), self._function.python
-        building.check_request(Path(path), emit, platform)
+        building.check_request(Path(path), emit, platform, workspace)
         kind = "bare" if platform.target.is_bare else "hosted"
         options = dataclasses.replace(self._options, standalone=kind, parallel=False)
         given = [  # a default, or the object of a method, is built in
@@ -97,8 +103,10 @@ class Lowered(Stages):
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
         with progress.shown(twin.name):
-            found = interface.interface_of(functools.partial(self._trace, twin, given))
-            return building.build(found, options, Path(path), emit, platform, name, title)
+            found = interface.interface_of(functools.partial(self._trace, twin, given), options)
+            return building.build(
+                found, options, Path(path), emit, platform, name, title, workspace
+            )
 
 
 def _with_example(argument: Argument) -> Argument:

@@ -64,7 +64,8 @@ def close(block: Block, outputs: Sequence[Atom]) -> Jaxpr:
 
 
 def fused(jaxpr: Jaxpr) -> Jaxpr:
-    return run_passes(BEFORE_DIFFERENTIATION, jaxpr, Settings(is_differentiated=True))[-1].jaxpr
+    settings = Settings(is_differentiated=True, lacks_heap=current().options.standalone == "bare")
+    return run_passes(BEFORE_DIFFERENTIATION, jaxpr, settings)[-1].jaxpr
 
 
 def capture(

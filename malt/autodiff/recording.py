@@ -12,8 +12,8 @@ from malt.autodiff.tape import Column, Contents, Item, Single, StackPart, Tape, 
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation
-from malt.ir.types import Atom, Handle, literal, scalar
-from malt.ir.walk import location_of, regions
+from malt.ir.types import Atom, Handle, is_literal, literal, scalar
+from malt.ir.walk import location_of, regions, trip_counts
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current
@@ -38,9 +38,27 @@ class _Recorder(Copier):
         self._used: dict[int, list[np.dtype]] = {}
         self._stacks: dict[np.dtype, list[Atom]] = {}
         """For each dtype, its buffer and its height."""
+        self._fixed: set[np.dtype] = set()
+        """The dtypes whose stacks have all their room from the start."""
         for dtype in dict.fromkeys(x.dtype for x in tape.inputs if isinstance(x, StackPart)):
-            empty = self.builder.emit(p.undefined, [], [Handle.dense_of(dtype, [None])])
+            is_bare = current().options.standalone == "bare"
+            if is_bare and (height := self._most_saved(jaxpr, dtype)) < math.inf:
+                self._fixed.add(dtype)
+                empty = [nests.allocate([int(height)], dtype).buffer]
+            else:
+                empty = self.builder.emit(p.undefined, [], [Handle.dense_of(dtype, [None])])
             self._stacks[dtype] = [*empty, literal(0)]
+
+    def _most_saved(self, jaxpr: Jaxpr, dtype: np.dtype) -> float:
+        """How high a stack can grow in a region."""
+        total = 0.0
+        for eqn in jaxpr.eqns:
+            items = self._saved.get(id(eqn), []) if jaxpr is not self._top else []
+            total += sum(_most_elements(item) for item in items if item.dtype == dtype)
+            if dtype in self._stacks_in(eqn):
+                trips = math.inf if eqn.primitive is p.while_ else _product(trip_counts(eqn))
+                total += trips and trips * max(self._most_saved(x, dtype) for x in regions(eqn))
+        return total
 
     def given(self, source: Item | StackPart) -> Atom:
         if isinstance(source, StackPart):
@@ -115,11 +133,21 @@ class _Recorder(Copier):
             buffer, height = self._stacks[dtype]
             start = python_value(height)
             end = start + sum(math.prod(shapes[item]) for item in own)
-            stack = _with_room(Array(buffer), start, end)
+            stack = Array(buffer) if dtype in self._fixed else _with_room(Array(buffer), start, end)
             self._stacks[dtype] = [stack.buffer, atom_of(end)]
             for item in own:
                 self._places[item] = place(stack, start, shapes[item])
                 start = start + math.prod(shapes[item])
+
+
+def _product(counts: Sequence[Atom]) -> float:
+    return math.prod(max(int(n.val), 0) if is_literal(n) else math.inf for n in counts)
+
+
+def _most_elements(item: Item) -> float:
+    if isinstance(item, Column):
+        return _product([loop.invars[0] for loop in item.loops])
+    return math.prod(math.inf if size is None else size for size in item.var.aval.shape)
 
 
 def _with_room(stack: Array, height: Size, needed: Size) -> Array:

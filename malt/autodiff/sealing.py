@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from malt.autodiff import buffers
+from malt.autodiff.activity import is_random
 from malt.autodiff.capture import close
 from malt.autodiff.jax_primitive import CALL, Operation
 from malt.autodiff.ledger import keeping_a_ledger
@@ -23,7 +25,7 @@ from malt.ir.aliasing import Aliasing
 from malt.ir.builder import Block
 from malt.ir.jax_api import Jaxpr, ShapedArray, Tracer
 from malt.ir.linking import every_equation
-from malt.ir.types import Atom, Handle, scalar
+from malt.ir.types import Atom, Handle, is_handle, scalar
 from malt.jax_bridge.application import sizes_of
 from malt.jax_bridge.jax_types import key_shape
 from malt.jax_bridge.session import MaltTracer, held_as, is_key, session
@@ -54,9 +56,15 @@ class _Sealed:
 
     def __init__(self, key: Hashable, order: int, jaxpr: Jaxpr, around: Sequence[Atom]) -> None:
         self._key, self._order, self._jaxpr, self._around = key, order, jaxpr, around
-        self._depth = current().differentiating
+        self._depth, self._call = current().differentiating, session().calls
+        if key in current().policy.deferred:
+            self._around = list(map(_as_it_is_now, around))
 
     def __call__(self, *operands: Value) -> list[Value]:
+        is_late = session().calls != self._call and any(map(is_handle, self._around))
+        if is_late and self._key not in current().policy.deferred:  # as a pullback of `jax.vjp` is
+            current().policy.deferred.add(self._key)
+            raise TraceAgain
         is_repeated = current().differentiating > self._depth
         jaxpr = without_sends(self._jaxpr) if is_repeated else self._jaxpr
         results = inline(jaxpr, [*map(_atom, operands), *self._around])
@@ -70,6 +78,13 @@ class _Sealed:
 
     def __repr__(self) -> str:
         return "sealed"
+
+
+def _as_it_is_now(atom: Atom) -> Atom:
+    if not is_handle(atom):
+        return atom
+    nests.fill(Array(copy := buffers.zeros_laid_out_like(atom)), Array(atom).load)
+    return copy
 
 
 def _atom(value: Value) -> Atom:
@@ -94,8 +109,6 @@ def call(key: Hashable, order: int, run: Callable[[object], object], arguments: 
         _replace(nodes, outside, inside)
         try:
             holder.append(run(holder[0]))
-        except Unreachable:
-            refuse(f"{_WHERE} raises on every path", "call it alone, to see why")
         finally:
             _replace(nodes, inside, outside)
         nodes = [node for node, _, _ in Snapshot(run, holder).nodes]
@@ -123,6 +136,8 @@ def _as_malts_own(order: int) -> Iterator[None]:
             with differentiating(trace.differentiating + order):
                 with keeping_a_ledger() if order else contextlib.nullcontext():
                     yield
+    except Unreachable:
+        refuse(f"{_WHERE} raises on every path", "call it alone, to see why")
     finally:
         trace.catchers, session().is_sealed = outer
 
@@ -182,5 +197,7 @@ def _require_harmless(jaxpr: Jaxpr) -> None:
     """JAX drops, moves and repeats a primitive as it likes."""
     if Aliasing(jaxpr, arguments_overlap=False).written_arguments():
         refuse(f"{_WHERE} writes to an array from outside it", "use malt.grad or malt.vmap")
+    if any(map(is_random, every_equation(jaxpr))):
+        refuse(f"{_WHERE} draws NumPy's random numbers", "use jax.random")
     if current().catchers and any(eqn.primitive is p.exit_ for eqn in every_equation(jaxpr)):
         refuse(f"{_WHERE} may raise inside a `try`", "use malt.grad or malt.vmap")

@@ -17,6 +17,7 @@ from malt.ir.jax_api import Jaxpr
 from malt.lowering.llvm import finishing, math_calls, selects, units
 from malt.lowering.mlir import bindings
 from malt.lowering.mlir.emitter import Emitter
+from malt.lowering.mlir.workspace import plan_of
 from malt.options import Options
 from malt.passes.fusion import fusable
 from malt.passes.sequence import BEFORE_LOWERING, CHOICE, PARALLEL, Settings, run_passes
@@ -49,11 +50,14 @@ class Pipeline:
             options.parallel,
             not options.standalone,
             may_grow=not self._target.is_bare,
+            is_small=self._target.is_bare,
+            has_dsp=self._target.has_dsp,
             is_structured=is_structured or bool(options.passes),
         )
         self.steps = run_passes(BEFORE_LOWERING, jaxpr, settings)
         self.timings["fuse"] = sum(step.seconds for step in self.steps)
         self.traced, self.jaxpr = self.steps[0].jaxpr, self.steps[-1].jaxpr
+        self.plan = plan_of(self.jaxpr) if self._target.is_bare else None
         self.apart = Aliasing(self.traced, arguments_overlap).pairs_to_keep_apart()
 
     @contextlib.contextmanager
@@ -67,6 +71,9 @@ class Pipeline:
         kernels = math_calls.kernels_for(self._target)
         with self._timed("mlir"):
             emitter = Emitter(self.jaxpr, self._options.fastmath, kernels, self._target.is_bare)
+            emitter.is_narrow = self._target.is_bare
+            if self.plan is not None:
+                emitter.follow(self.plan)
             emitter.kernel(self.jaxpr)
         return emitter
 

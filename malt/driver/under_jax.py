@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,6 +27,8 @@ from malt.ir.walk import location_of, written_by
 from malt.jax_bridge.conversion import from_jax
 from malt.jax_bridge.session import is_key
 from malt.library.core.coercion import as_array
+from malt.signature import objects
+from malt.signature.jax_values import is_bfloat16
 from malt.signature.source import Source
 from malt.signature.structure import Constant, Flattener
 from malt.tracing.boundary.exporting import Exporter, updates
@@ -86,22 +88,27 @@ def call(compiled: Function, args: tuple[object, ...], kwargs: dict[str, object]
         if isinstance(x, np.ndarray) and jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype
     }
     operands = [
-        jax.random.key_data(x)
-        if is_key(x.dtype)
-        else jax.numpy.asarray(x[..., None].copy().view(np.uint32) if n in wide else x)
+        _operand(x[..., None].copy().view(np.uint32) if n in wide else x)
         for n, x in enumerate(arrays)
     ]
     avals = tuple(ShapedArray(each.shape, each.dtype) for each in operands)
     described = tuple(map(_description, leaves))
     key = _Key(structure, (avals, *wide.items()), jax.config.jax_enable_x64, described)
     flat = _flat_version(compiled, key)
-    results = iter(CALL.bind(*operands, operation=flat.operation_for(avals, wide)))
+    found = CALL.bind(*operands, operation=flat.operation_for(avals, wide))
+    results = map(_restored, found, flat.foreign)
     return _rebuilt(flat.skeleton, lambda: next(results))
+
+
+def _operand(array: jax.Array | np.ndarray) -> jax.Array:
+    if is_key(array.dtype):
+        return jax.random.key_data(array)
+    return jax.numpy.asarray(array, np.float32 if is_bfloat16(array.dtype) else None)
 
 
 def _description(leaf: object) -> Description:
     if isinstance(leaf, jax.Array):
-        foreign = leaf.dtype if is_key(leaf.dtype) else None
+        foreign = leaf.dtype if is_key(leaf.dtype) or is_bfloat16(leaf.dtype) else None
         return _ArrayLeaf(is_numpy=False, is_weak=jax.typeof(leaf).weak_type, foreign=foreign)
     if isinstance(leaf, np.ndarray):
         return _ArrayLeaf(is_numpy=True)
@@ -122,6 +129,8 @@ class _Flat:
         self._compiled, self._key = compiled, key
         self.fun = compiled.python
         self.skeleton: Tree = None
+        self.foreign: list[object] = []
+        """For each result, its dtype if malt lacks that."""
         self._outputs: list[ShapedArray] = []
         self._operation: Operation | None = None
         self._is_current: Callable[[], object] = lambda: False
@@ -150,6 +159,8 @@ class _Flat:
         remaining, outside = iter(operands), state(Outside)
 
         def leaf(described: Description) -> object:
+            if isinstance(described, Constant):
+                return outside.capture(Source(described, "value"))
             if not isinstance(described, _ArrayLeaf):
                 return described.value
             data = as_array(next(remaining))
@@ -162,11 +173,20 @@ class _Flat:
 
         args, kwargs = from_jax(self._key.structure.unflatten(list(map(leaf, self._key.leaves))))
         function = outside.capture(Source(vars(self._compiled), "python"))
+        nodes = filter(objects.is_mutable, walk.reachable((args, tuple(kwargs.values()))))
+        before = [(node, objects.slots(node)) for node in nodes]
         result = trees.normalised(calls.call(function, *args, **kwargs), stacks_lists=True)
-        if updates(Exporter()):
-            refuse("a function that JAX transforms changes a global", "return the new value")
+        is_same = all(objects.same_slots(slots, objects.slots(node)) for node, slots in before)
+        if updates(Exporter()) or not is_same:
+            refuse(
+                "a function that JAX transforms changes a global or an argument",
+                "return the new value",
+            )
         self.skeleton = _skeleton(result)
-        found = [as_array(each) for each in trees.leaves(result)]
+        self.foreign = [
+            x.foreign if isinstance(x, JaxValue) else None for x in trees.leaves(result)
+        ]
+        found = [as_array(trees.data_of(each)) for each in trees.leaves(result)]
         if not all(isinstance(size, int) for each in found for size in each.sizes):
             refuse(
                 "the shape of a result depends on run-time values, and JAX needs it beforehand",
@@ -180,7 +200,13 @@ class _Flat:
             return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
 
-_LEAF = object()
+_MARK = object()
+
+
+def _restored(data: jax.Array, foreign: Any) -> jax.Array:
+    if foreign is not None and is_key(foreign):
+        return jax.random.wrap_key_data(data, impl=foreign._impl.name)
+    return data if foreign is None else data.astype(foreign)
 
 
 def _skeleton(tree: Tree) -> Tree:
@@ -190,10 +216,10 @@ def _skeleton(tree: Tree) -> Tree:
         return list if issubclass(cls, list) else original_of(cls)
 
     def mark(value: object) -> object:
-        return _LEAF if trees.is_leaf(value) else value
+        return _MARK if trees.is_leaf(value) else value
 
     return walk.mapped(mark, tree, trees.is_container, class_for)
 
 
 def _rebuilt(skeleton: Tree, leaf: Callable[[], jax.Array]) -> Tree:
-    return trees.mapped(lambda each: leaf() if each is _LEAF else each, skeleton)
+    return trees.mapped(lambda each: leaf() if each is _MARK else each, skeleton)

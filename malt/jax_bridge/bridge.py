@@ -14,7 +14,7 @@ from malt.jax_bridge.callbacks import Callbacks, Sealer
 from malt.jax_bridge.calls import jax_call, operate
 from malt.jax_bridge.conversion import from_jax, subclass_of
 from malt.jax_bridge.receiver import Receiver
-from malt.jax_bridge.session import adopt, session, tracer_of
+from malt.jax_bridge.session import adopt, as_given, session, tracer_of
 from malt.tracing.core.context import natively, state
 from malt.tracing.values.jax_value import JaxValue
 
@@ -51,6 +51,7 @@ class Bridge:
     set_item = staticmethod(indexing.set_item)
     tracer_of = staticmethod(tracer_of)
     adopt = staticmethod(adopt)
+    as_given = staticmethod(as_given)
     precision = staticmethod(jax.enable_x64)
     subclass_of = staticmethod(subclass_of)
 

@@ -33,6 +33,7 @@ from malt.tracing.core.scalar import Scalar
 from malt.tracing.core.staged import BINARY, Staged
 from malt.tracing.values.copies import is_local
 from malt.tracing.values.jax_value import JaxValue
+from malt.tracing.values.lists import GrowableList
 from malt.tracing.values.union import Union, split
 from malt.tracing.values.walk import leaves
 
@@ -56,12 +57,19 @@ def jax_call(function: Callable[..., object], /, *args: Any, **kwargs: object) -
         return split(lambda *chosen: jax_call(function, *chosen, **kwargs), *args)
     if function is jax.debug.callback and args:
         return _debug_callback(*args, **kwargs)
+    if function is jnp.stack and args and isinstance(args[0], GrowableList):
+        return _stacked(*args, **kwargs)  # type: ignore[arg-type]
     args, kwargs = _with_sizes(_listed, _is_shape, function, args, kwargs)
     if (result := substitutes.call_instead(function, args, kwargs)) is not NotImplemented:
         return result
     if id(function) in _BROADCASTING:
         args = _broadcast(args)
     return _call_for(function, args, kwargs, {})
+
+
+def _stacked(arrays: GrowableList, axis: int = 0, out: None = None, dtype: object = None) -> Any:
+    check(arrays.length > 0, ValueError, "Need at least one array to stack.")
+    return jax_call(jnp.moveaxis, jax_call(jnp.array, arrays, dtype), 0, axis)
 
 
 def _call_for(

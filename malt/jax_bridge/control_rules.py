@@ -22,7 +22,6 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, extent, memory_order
 from malt.tracing.core.scalar import Plain, Scalar, Size, as_scalar
 
-
 _Carried = Operand | tuple[Scalar, ...]
 _MOST_IN_REGISTERS = 8
 

@@ -23,7 +23,7 @@ from malt.jax_bridge.callbacks import Callbacks
 from malt.jax_bridge.jax_types import is_symbolic
 from malt.jax_bridge.session import MaltTracer, adopt, session, tracer_of
 from malt.library.core.coercion import as_array
-from malt.signature import jax_values, objects
+from malt.signature import jax_values, objects, packages
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control.calls import call
@@ -89,6 +89,10 @@ class Crossing:
         self._taken: dict[int, tuple[object, object]] = {}
         self._lent: list[_Lent] = []
         self._recast: list[tuple[object, type]] = []
+        self.routes_methods = not hides
+        """If not, objects have the user's own classes, as in a tree's structure from outside."""
+        self.passes_through = False
+        """Whether a number or a NumPy array that comes back inside a container is still that."""
 
     # To JAX
 
@@ -138,11 +142,18 @@ class Crossing:
 
     def _lend(self, node: object, is_inside: bool) -> object:
         is_object, before = objects.is_jax_object(node), objects.slots(node)
+        if (
+            is_object
+            and not self._hides
+            and any(map(_tells_floats_from_arrays, type(node).__mro__))
+        ):
+            _require_constant_floats(tuple(before.values()))
         given = {key: self.give(item, is_inside or is_object) for key, item in before.items()}
         theirs = node
         if is_object:
             _assign(node, given, before)
-            if (cls := state(Outside).substitute(type(node))) is not type(node):
+            cls = (state(Outside).substitute if self.routes_methods else original_of)(type(node))
+            if cls is not type(node):
                 self._recast.append((node, type(node)))
                 objects.set_class(node, cls)
         elif type(node) is List or not objects.same_slots(given, before):
@@ -162,7 +173,7 @@ class Crossing:
             _assign(each.own, kept, objects.slots(each.own))
         for node, cls in self._recast:
             objects.set_class(node, cls)
-        return self.take(result)
+        return adopt(result) if isinstance(result, MaltTracer) else self.take(result)
 
     def _kept(self, lent: _Lent, key: Hashable, value: object) -> object:
         """Libraries often replace a part of an object with an equal one, which is no change."""
@@ -181,7 +192,8 @@ class Crossing:
         if is_inside and session().open_calls:
             return value
         if isinstance(value, MaltTracer):
-            return adopt(value)
+            is_kept = value.origin is not None and (is_inside or self.passes_through)
+            return value.origin if is_kept else adopt(value)
         if not objects.is_jax_object(value) and is_symbolic(value):  # one may pose as its array
             return session().symbols.size(value)
         self._taken[id(value)] = value, value
@@ -204,6 +216,22 @@ class Crossing:
             result = _by_leaves(functools.partial(self.take, is_inside=is_inside), value)
             return _as_class(result, _traced_class(type(result)))
         return routing.unrouted(value)
+
+
+def _package_of(code: object) -> str:
+    return str(getattr(code, "__module__", "")).partition(".")[0]
+
+
+def _tells_floats_from_arrays(code: object) -> bool:
+    """Equinox trains the arrays in a tree, and leaves Python's numbers alone."""
+    return _package_of(code) == "equinox"
+
+
+def _require_constant_floats(fields: object) -> None:
+    for each in walk.leaves(fields, lambda x: isinstance(x, (tuple, *_CONTAINERS))):
+        if isinstance(each, Scalar) and each.python and isinstance(known(each), Scalar):
+            if each.dtype.kind in "fc":
+                each.needed("as a setting of a module", "make it an array, with `jnp.asarray`")
 
 
 def _is_tree(value: object) -> bool:
@@ -248,6 +276,7 @@ def from_jax(value: object) -> Any:
 
 @contextlib.contextmanager
 def _calling() -> Iterator[None]:
+    session().calls += not session().open_calls
     session().open_calls += 1
     try:
         yield
@@ -258,6 +287,10 @@ def _calling() -> Iterator[None]:
 def across(crossing: Crossing, function: Any, args: object, kwargs: object) -> Any:
     """Call one of JAX's functions, or a library's."""
     result = None
+    crossing.routes_methods &= not isinstance(function, jax.stages.Wrapped)
+    crossing.passes_through = packages.is_jax_library(_package_of(function))
+    if isinstance(function, types.FunctionType) and _tells_floats_from_arrays(function):
+        _require_constant_floats((args, kwargs))
     try:
         callee = function if purity.is_own_code(function) else crossing.give(function)
         positional, keywords = crossing.give(args), crossing.give(kwargs)

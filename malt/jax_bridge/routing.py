@@ -87,7 +87,7 @@ def routed(value: Any, callback: Callback, give: Callable[[object], Any]) -> obj
         result = _through(callback, value)
     elif isinstance(value, types.FunctionType) and _needs_routing(value):
         result = _with_cells(value, give)
-    elif _is_wrapper(value) and _needs_routing(value):
+    elif _is_wrapper(value) and _needs_routing(value) and not objects.is_jitted(value):
         result = _with_attributes(value, give)
     else:
         result = value
@@ -119,7 +119,7 @@ def _with_cells(function: types.FunctionType, give: Callable[[object], Any]) -> 
             return own
         contents = own.cell_contents
         if id(function) in outside.library_code:
-            contents = outside.cell(own).cell_contents
+            contents = outside.cell(own, "variable").cell_contents
         return types.CellType(give(contents))
 
     closure = tuple(map(cell, function.__closure__ or ()))
@@ -153,7 +153,9 @@ def subclass_of(cls: type, callback: Callback) -> type:
             "use a class decorator instead",
         )
     members |= {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    result = types.new_class(cls.__name__, (cls,), {}, lambda body: body.update(members))
+    parents = [base for base in cls.__bases__ if objects.is_jax_class(base)]
+    others = [x for x in map(state(Outside).substitute, parents) if x not in parents]
+    result = types.new_class(cls.__name__, (cls, *others), {}, lambda body: body.update(members))
     # A subclass does not inherit what a decorator has registered.
     return result if jax_values.is_node(result) == jax_values.is_node(cls) else cls
 

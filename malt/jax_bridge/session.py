@@ -49,11 +49,13 @@ def _narrowed(data: Value, dtype: np.dtype) -> Value:
 
 
 class MaltTracer(jax_api.Tracer):
-    __slots__ = ("held",)
+    __slots__ = ("held", "origin")
 
     def __init__(self, receiver: jax_api.Trace, aval: jax_api.ShapedArray, data: Value) -> None:
         super().__init__(receiver, aval)
         self.held = data
+        self.origin: Value | JaxValue | None = None
+        """The value of traced code for which JAX has been given this, if there is one."""
 
     @property
     def data(self) -> Value:
@@ -86,6 +88,8 @@ class Session:
         """Whether malt is to differentiate on JAX's behalf, and so by JAX's rules at kinks."""
         self.open_calls = 0
         """How many calls of JAX, or of its libraries, are under way."""
+        self.calls = 0
+        """How many have been started outside any other."""
 
     @functools.cached_property
     def own_level(self) -> object:
@@ -110,7 +114,9 @@ class Session:
             dtype = jax.dtypes.canonicalize_dtype(dtype)
         dimensions = tuple(self.symbols.dimension(size) for size in shape)
         aval = jax_api.ShapedArray(dimensions, dtype, weak_type=weak)
-        return MaltTracer(self.receiver, aval, data)
+        tracer = MaltTracer(self.receiver, aval, data)
+        tracer.origin = value
+        return tracer
 
     def tracer_like(self, aval: jax_api.ShapedArray, data: Value) -> MaltTracer:
         return MaltTracer(self.receiver, aval, data)
@@ -127,6 +133,11 @@ def session() -> Session:
 
 def tracer_of(value: Value | JaxValue) -> MaltTracer:
     return session().tracer(value)
+
+
+def as_given(value: object) -> object:
+    """What a tracer stands for, if JAX has only kept it."""
+    return value.origin if isinstance(value, MaltTracer) and value.origin is not None else value
 
 
 def adopt(value: jax.Array) -> JaxValue | jax_api.Tracer:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypedDict, Unpack
 
@@ -15,6 +17,7 @@ from malt.jax_bridge.application import Application
 from malt.jax_bridge.gather_rules import Combiner, padded
 from malt.jax_bridge.jax_types import JaxProgram
 from malt.jax_bridge.rules import evaluate_scalars, rule
+from malt.library.core import folding
 from malt.library.core.coercion import as_array
 from malt.library.numpy.arrays.reshaping import reshaped
 from malt.library.numpy.linalg import products
@@ -22,6 +25,7 @@ from malt.library.numpy.linalg.contraction import contract
 from malt.library.numpy.maths.reductions import extreme
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
+from malt.tracing.core.context import current
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -59,9 +63,14 @@ class _Dilated(_Sliding):
     window_dilation: Sequence[Size]
 
 
+def _is_small() -> bool:
+    """Whether the target has little memory, and no vectors."""
+    return current().options.standalone == "bare"
+
+
 def _fold_window(window: Sequence[Size], initial: Sequence[Scalar], step: Step) -> Sequence[Scalar]:
     fixed = [size for size in window if isinstance(size, int)]
-    if len(fixed) < len(window) or math.prod(fixed) > _UNROLLED:
+    if len(fixed) < len(window) or math.prod(fixed) > _UNROLLED or _is_small():
         return nests.fold(window, initial, step)
     state = initial
     for offset in itertools.product(*map(range, fixed)):
@@ -261,9 +270,14 @@ def _convolve(
     image_axes, filter_axes, result_axes = (list(map(int, axes)) for axes in dimension_numbers)
     dtype = application.dtype
     images = as_array(lhs, dtype).permute(image_axes)
-    images = _spread(images, 0, [(0, 0), (0, 0), *padding], [1, 1, *lhs_dilation])
     filters = as_array(rhs, dtype).permute(filter_axes)
     shape = [application.shape[axis] for axis in result_axes]
+    back = [result_axes.index(axis) for axis in range(len(shape))]
+    is_plain = batch_group_count == 1 and all(gap == 1 for gap in lhs_dilation)
+    if _is_small() and is_plain and not current().options.passes:
+        walk = window_strides, rhs_dilation, [before for before, _ in padding]
+        return _by_sums(images, filters, shape, back, feature_group_count, *walk).permute(back)
+    images = _spread(images, 0, [(0, 0), (0, 0), *padding], [1, 1, *lhs_dilation])
     groups = feature_group_count * batch_group_count
     outputs = shape[1] // groups
 
@@ -296,7 +310,46 @@ def _convolve(
         result = contract(kind, compute, images, filters, shape, **steps)
     else:
         result = compute(images, filters, shape)
-    return result.permute([result_axes.index(axis) for axis in range(len(shape))])
+    return result.permute(back)
+
+
+def _by_sums(
+    images: Array,
+    filters: Array,
+    shape: Sequence[Size],
+    order: Sequence[int],
+    groups: int,
+    strides: Sequence[Size],
+    dilation: Sequence[Size],
+    margins: Sequence[Size],
+) -> Array:
+    """As a formula, which needs no padded copy, and which a pooling can fuse."""
+    inputs, *window = filters.sizes[1:]
+
+    def element(sample: Size, feature: Size, *index: Size) -> Scalar:
+        first = feature // (shape[1] // groups) * inputs if groups > 1 else 0
+
+        def add_pixel(offset: Sequence[Size], total: Scalar) -> list[Scalar]:
+            place = list(map(operator.sub, _position(index, offset, strides, dilation), margins))
+            tests = ((at >= 0) & (at < size) for at, size in zip(place, images.sizes[2:]))
+
+            def add_term(channel: Sequence[Size], total: Scalar) -> list[Scalar]:
+                pixel = images.load(sample, first + channel[0], *place)
+                weight = filters.load(feature, *channel, *offset)
+                return [folding.add(total, products.term((pixel, weight), total.dtype))]
+
+            def with_pixel() -> Scalar:
+                return nests.fold([inputs], [total], add_term, reduction=True)[0]
+
+            return [
+                nests.choose(
+                    functools.reduce(operator.and_, tests, True), with_pixel, lambda: total
+                )
+            ]
+
+        return nests.fold(window, [cast(0, images.dtype)], add_pixel)[0]
+
+    return nests.generate(shape, element, order)
 
 
 def _by_sweeps(result: Array, image: Array, filters: Array, place: Placer) -> None:

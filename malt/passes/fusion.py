@@ -8,6 +8,7 @@ so that each decision sees the loops in which the element would finally be compu
 from __future__ import annotations
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import cost_of
+from malt.ir.dtypes import FLOAT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.linear import Forms, Linear
 from malt.ir.types import is_handle, is_literal
@@ -90,19 +92,23 @@ class _Indices(Forms[_Symbol]):
         return _Symbol(frozenset((a, b)), _indices(a, b), position)
 
 
-def fuse(jaxpr: Jaxpr, arguments_overlap: bool) -> Jaxpr:
+def fuse(jaxpr: Jaxpr, arguments_overlap: bool, saves_memory: bool = False) -> Jaxpr:
     """Assumes that no dead code is left, which would count as a use. It leaves some."""
-    fused = fusable(jaxpr, arguments_overlap)
+    fused = fusable(jaxpr, arguments_overlap, saves_memory)
     return inline(jaxpr, fused) if fused else jaxpr
 
 
-def fusable(jaxpr: Jaxpr, arguments_overlap: bool) -> set[Var]:
-    """The results of the `generate` equations that should be inlined."""
-    return _Analysis(jaxpr, Aliasing(jaxpr, arguments_overlap)).decide()
+def fusable(jaxpr: Jaxpr, arguments_overlap: bool, saves_memory: bool = False) -> set[Var]:
+    """The results of the `generate` equations that should be inlined.
+
+    With `saves_memory` there are no vectors to lose, so all is fused that repeats no work.
+    """
+    return _Analysis(jaxpr, Aliasing(jaxpr, arguments_overlap), saves_memory).decide()
 
 
 class _Analysis:
-    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing) -> None:
+    def __init__(self, jaxpr: Jaxpr, aliasing: Aliasing, saves_memory: bool) -> None:
+        self._saves_memory = saves_memory
         self._aliasing, self._arguments = aliasing, list(filter(is_handle, jaxpr.invars))
         self._start: dict[int, int] = {}
         self._end: dict[int, int] = {}
@@ -213,11 +219,15 @@ class _Analysis:
         for var, form in zip(body_of(producer).invars, site.index):
             forms.define(var, form)
         index = tuple(map(forms.form, index_of(load)))
-        return _Site(site.position, site.loops, index)
+        inner = self._loops[id(load)][len(self._loops[id(producer)]) + len(site.index) :]
+        return _Site(site.position, site.loops + inner, index)
 
     def _is_worthwhile(self, producer: JaxprEqn, sites: list[_Site]) -> bool:
         body = list(equations(body_of(producer)))
         ops = {eqn.primitive for eqn in body}
+        if self._saves_memory and p.fetch not in ops and p.contract not in ops:
+            if self._is_free(body) or self._is_read_once(producer, sites):
+                return True
         # An inner loop would keep its consumer from vectorising, and saves little memory traffic.
         if p.fetch in ops or p.contract in ops or any(op.state for op in ops):
             return False
@@ -234,6 +244,28 @@ class _Analysis:
                 if p.math in ops and not is_array_operation(loop.eqn):
                     return False
         return True
+
+    def _is_free(self, body: list[JaxprEqn]) -> bool:
+        """Whether an element costs only a load, which may widen it, or be of a constant."""
+        work = [e for e in body if e.primitive is not p.convert or _converts_floats(e)]
+        loads = [eqn for eqn in work if eqn.primitive is p.load]
+        if len(loads) != 1 or len(body) > 2:
+            return False
+        source = self._definition.get(handle_of(loads[0]))
+        is_constant = source is not None and source.primitive is p.constant
+        return len(work) == 1 or (is_constant and loads[0].outvars[0].aval.dtype == FLOAT)
+
+    def _is_read_once(self, producer: JaxprEqn, sites: list[_Site]) -> bool:
+        """Whether one load reads no more elements than there are, as a pooling does."""
+        if len(sites) != 1 or not all(map(is_literal, producer.invars)):
+            return False
+        trips = 1
+        for loop in sites[0].loops[len(self._loops[id(producer)]) :]:
+            counts = dict(zip(body_of(loop.eqn).invars, trip_counts(loop.eqn)))
+            if loop.index not in counts or not is_literal(count := counts[loop.index]):
+                return False
+            trips *= int(count.val)
+        return trips <= math.prod(size or 0 for size in producer.outvars[0].aval.shape)
 
     def _is_safe(self, producer: JaxprEqn, handle: Var, site: _Site) -> bool:
         """Whether a load gives the same at `site` as it would have where `producer` stands."""
@@ -279,6 +311,10 @@ class _Analysis:
             and self._start[id(store)] > site.position
             and all(a == b or (is_steady(a) and is_steady(b)) for a, b in pairs)
         )
+
+
+def _converts_floats(eqn: JaxprEqn) -> bool:
+    return any(atom.aval.dtype.kind == "f" for atom in (*eqn.invars, *eqn.outvars))
 
 
 def _indices(*forms: Linear[_Symbol]) -> frozenset[Var]:

@@ -27,6 +27,10 @@ from malt.passes.parallel import parallelise
 from malt.passes.products.batching import batch_products
 from malt.passes.products.choosing import defer, expand
 from malt.passes.products.pairing import pair_products
+from malt.passes.small.bytewise import pack_products
+from malt.passes.small.carries import carry_in_place
+from malt.passes.small.loops import as_loops
+from malt.passes.small.weights import lay_out
 from malt.passes.structure import raise_nests
 
 
@@ -38,6 +42,10 @@ class Settings:
     is_differentiated: bool = False
     may_grow: bool = False
     """Whether speed is worth longer code."""
+    is_small: bool = False
+    """Whether the target is a microcontroller."""
+    has_dsp: bool = False
+    lacks_heap: bool = False
     is_structured: bool = False
     """Whether the user's passes follow, and are to choose the order of loops themselves."""
 
@@ -101,7 +109,7 @@ STRUCTURE = Pass(
 )
 DEAD_CODE = Pass("dead_code", lambda jaxpr, _: remove_dead_code(jaxpr))
 DISJOINT = Pass("disjoint", lambda jaxpr, how: mark_disjoint(jaxpr, how.arguments_overlap))
-FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap))
+FUSION = Pass("fusion", lambda jaxpr, how: fuse(jaxpr, how.arguments_overlap, how.is_small))
 BREAKS = Pass("breaks", lambda jaxpr, _: separate_exits(jaxpr))
 IF_CONVERSION = Pass("if_conversion", lambda jaxpr, _: convert_branches(jaxpr))
 ROWS = Pass("rows", lambda jaxpr, how: fuse_rows(jaxpr) if how.reorders else jaxpr)
@@ -115,6 +123,14 @@ FISSION = Pass(
 )
 PARALLEL = Pass(
     "parallel", lambda jaxpr, how: parallelise(jaxpr, how.arguments_overlap, how.uses_threads)
+)
+CARRIES = Pass("carries", lambda jaxpr, how: carry_in_place(jaxpr) if how.lacks_heap else jaxpr)
+WEIGHTS = Pass("weights", lambda jaxpr, how: lay_out(jaxpr) if how.is_small else jaxpr)
+BYTEWISE = Pass(
+    "bytewise", lambda jaxpr, how: remove_dead_code(pack_products(jaxpr)) if how.has_dsp else jaxpr
+)
+LOOPS = Pass(
+    "loops", lambda jaxpr, how: as_loops(jaxpr) if how.is_small and not how.is_structured else jaxpr
 )
 INTERRUPTS = Pass(
     "interrupts", lambda jaxpr, how: with_polls(jaxpr) if how.is_interruptible else jaxpr
@@ -134,10 +150,13 @@ BEFORE_LOWERING = (
     SCHEDULE,
     IF_CONVERSION,
     PARALLEL,
+    WEIGHTS,
+    BYTEWISE,
+    LOOPS,
     STRUCTURE,
     INTERRUPTS,
 )
-BEFORE_DIFFERENTIATION = (DEAD_CODE, FUSION, DEAD_CODE)
+BEFORE_DIFFERENTIATION = (DEAD_CODE, CARRIES, FUSION, DEAD_CODE)
 """So that temporaries need no shadows and no tape."""
 
 

@@ -116,7 +116,16 @@ def is_jax_class(cls: type) -> bool:
 
 
 def is_jax_object(value: object) -> bool:
-    return is_jax_class(type(value)) and id(value) not in _singletons(type(value))
+    cls = type(value)
+    return is_jax_class(cls) and id(value) not in _singletons(cls) and not is_jitted(value)
+
+
+def is_jitted(value: object) -> bool:
+    """Whether it is a library's wrapper that has put a function under `jax.jit`: code, not data."""
+    if not callable(value) or not is_library(type(value).__module__):
+        return False
+    held = getattr(value, "__dict__", {})
+    return "__wrapped__" in held and any(type(x).__name__ == "PjitFunction" for x in held.values())
 
 
 @packages.remembered

@@ -12,9 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from malt.driver.pipeline import Pipeline
-from malt.errors import BuildError
+from malt.errors import BuildError, Location
+from malt.ir import primitives as p
+from malt.ir.dtypes import FLOAT, part_of
+from malt.ir.jax_api import Jaxpr
+from malt.ir.linking import every_equation
+from malt.ir.types import is_handle, is_literal
+from malt.ir.walk import location_of, regions
 from malt.lowering.llvm import selects, vector_math
-from malt.lowering.mlir.workspace import workspace_bytes
 from malt.options import Options
 from malt.runtime import llvm
 from malt.runtime.embedded import arena
@@ -25,6 +30,7 @@ from malt.standalone.intrinsics import make_portable
 from malt.standalone.targets import Platform
 
 KINDS = ("exe", "shared", "static", "object", "llvm")
+_SOFT_DOUBLE = re.compile(r"__aeabi_(d\w+|\w+2d)|__\w*df\w*")
 _MAIN = Path(arena.__file__).with_name("main.c")
 
 
@@ -37,10 +43,16 @@ class Build:
     flash: int | None = None
     """For bare metal, the bytes of code and constants, without the routines that it `calls`."""
     stack: int | None = None
-    """For bare metal, the bytes of working memory, all of them on the stack."""
+    """For bare metal, the most bytes of stack that a call uses."""
     uses_heap: bool = True
     calls: tuple[str, ...] = ()
     """For bare metal, what it needs of the C library and of the compiler's runtime."""
+    workspace: int = 0
+    """The bytes of working memory that the caller supplies."""
+    state: int = 0
+    """The bytes that last from call to call."""
+    doubles: tuple[Location, ...] = ()
+    """The lines that compute in float64, on a target that has to do that in software."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -51,12 +63,17 @@ class Build:
         if self.flash is not None:
             heap = "and a heap, through the `allocate` hook" if self.uses_heap else "and no heap"
             lines.append(f"flash: {self.flash:,} bytes, without the routines that it calls")
-            lines.append(f"working memory: {self.stack:,} bytes of stack, {heap}")
+            given = f"{self.workspace:,} of workspace, " if self.workspace else ""
+            kept = f"{self.state:,} of state, " if self.state else ""
+            lines.append(f"working memory: {self.stack:,} bytes of stack, {given}{kept}{heap}")
             lines.append(f"calls: {', '.join(self.calls) or 'nothing'}")
+        if self.doubles:
+            places = (f"{Path(each.filename).name}:{each.line}" for each in self.doubles)
+            lines.append(f"float64 in software, which is slow: {', '.join(places)}")
         return "\n".join(lines)
 
 
-def check_request(path: Path, emit: str, platform: Platform) -> None:
+def check_request(path: Path, emit: str, platform: Platform, workspace: bool) -> None:
     """Refuse what cannot work, before anything slow is done."""
     if emit not in KINDS:
         raise ValueError(f"cannot emit `{emit}`: the kinds are {', '.join(KINDS)}")
@@ -66,6 +83,8 @@ def check_request(path: Path, emit: str, platform: Platform) -> None:
         raise ValueError(
             f"{platform.name} has no {lacking}: emit `static`, and link it to your own"
         )
+    if workspace and not is_bare:
+        raise ValueError(f"a workspace is for bare metal, and {platform.name} has a heap")
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise BuildError(f"cannot write {path}: {cause}")
@@ -83,12 +102,18 @@ def build(
     platform: Platform,
     name: str | None,
     title: str,
+    takes_workspace: bool,
 ) -> Build:
     target, stem = platform.target, path.name.partition(".")[0]
     prefix = _prefix(name, stem, emit)
     pipeline = Pipeline(interface.jaxpr, options, target=target)
-    workspace = workspace_bytes(pipeline.jaxpr) if target.is_bare else None
+    if takes_workspace and pipeline.plan is None:
+        raise BuildError("a workspace needs fixed sizes, but some are known only at run time")
+    workspace = wrapper.Workspace(pipeline.plan, takes_workspace) if pipeline.plan else None
+    given = pipeline.plan.size if pipeline.plan and takes_workspace else None
     exports = [f"{prefix}_{verb}" for verb in ("call", "free", "version")]
+    if interface.state:
+        exports.append(f"{prefix}_init")
     if emit == "exe":
         exports.append("malt_show")
     outer = wrapper.module_text(
@@ -98,7 +123,7 @@ def build(
     header_path = None if emit == "exe" else path.with_name(f"{stem or prefix}.h")
     with _staging(path) as folder:
         (folder / "code.o").write_bytes(module.object_code())
-        built = Build(path, header_path)
+        built = Build(path, header_path, state=sum(x.nbytes for x in interface.state.values()))
         if target.is_bare:
             built = replace(
                 built,
@@ -106,7 +131,10 @@ def build(
                 stack=_deepest_stack(module.assembly(), exports[0]),
                 uses_heap=workspace is None,
                 calls=tuple(toolchain.undefined_symbols(folder)),
+                workspace=given or 0,
             )
+            if any(map(_SOFT_DOUBLE.fullmatch, built.calls)):
+                built = replace(built, doubles=_lines_with_doubles(pipeline.jaxpr))
         if emit == "exe":
             shutil.copyfile(_MAIN, folder / "main.c")
             (folder / "program.inc").write_text(header.program(interface, prefix, title), "utf-8")
@@ -121,12 +149,25 @@ def build(
             if emit == "llvm":
                 made.write_text(module.text(), "utf-8")
         if header_path:
-            text = header.header(interface, prefix, title, target.is_bare)
+            text = header.header(interface, prefix, title, target.is_bare, given)
             (folder / "header").write_text(text, "utf-8")
             _require_replaceable(header_path)
             os.replace(folder / "header", header_path)
         os.replace(made, path)
     return built
+
+
+def _lines_with_doubles(jaxpr: Jaxpr) -> tuple[Location, ...]:
+    found = (
+        location_of(eqn)
+        for eqn in every_equation(jaxpr)
+        if eqn.outvars and not regions(eqn) and eqn.primitive not in (p.load, p.select)
+        if not all(map(is_literal, eqn.invars))
+        if any(
+            not is_handle(x) and part_of(x.aval.dtype) == FLOAT for x in (*eqn.invars, *eqn.outvars)
+        )
+    )
+    return tuple(sorted(set(filter(None, found)), key=lambda each: (each.filename, each.line)))
 
 
 def _prefix(name: str | None, stem: str, emit: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from malt.ir.dtypes import part_of, short_name
 from malt.options import VERSION
+from malt.runtime.embedded import arena
 from malt.standalone.interface import Interface, Slot
 
 INTERFACE_VERSION = 1
@@ -38,8 +39,15 @@ def _remark(slot: Slot, role: str) -> str:
     return ", ".join(notes)
 
 
-def _declarations(interface: Interface, prefix: str) -> list[tuple[str, str]]:
+def _declarations(
+    interface: Interface, prefix: str, workspace: int | None
+) -> list[tuple[str, str]]:
     found = [(f"{prefix}_context *context", "may be NULL")]
+    if interface.state:
+        found.append((f"{prefix}_state *{interface.own_name('state')}", "changed in place"))
+    if workspace is not None:
+        remark = f"{prefix.upper()}_WORKSPACE_BYTES, aligned to {arena.ALIGNMENT}"
+        found.append((f"void *{interface.own_name('workspace')}", remark))
     found += [(f"int64_t {size}", "a size") for size in interface.sizes]
     for slot in interface.parameters:
         kind = _element(slot.dtype)
@@ -89,14 +97,40 @@ def summary_of(interface: Interface, title: str) -> str:
     return title + (f" Built in: {fixed}." if fixed else "")
 
 
-def header(interface: Interface, prefix: str, title: str, is_bare: bool) -> str:
-    upper, parameters = prefix.upper(), _parameter_lines(_declarations(interface, prefix))
+def _state(interface: Interface, prefix: str) -> str:
+    members = []
+    for slot in interface.state:
+        sizes = [*(slot.shape or ()), *([2] if slot.dtype.kind == "c" else [])]
+        axes = "".join(f"[{size}]" for size in sizes)
+        members.append(f"    {_element(slot.dtype)} {slot.name}{axes};\n")
+    return f"""\
+/* What lasts from one call to the next. Each one of these is an object of its own. */
+typedef struct {{
+{"".join(members)}}} {prefix}_state;
+
+/* Gives it the values that it had in Python, when this was built. */
+void {prefix}_init({prefix}_state *state);
+
+"""
+
+
+def header(
+    interface: Interface, prefix: str, title: str, is_bare: bool, workspace: int | None = None
+) -> str:
+    """`workspace` is the bytes that the caller gives to each call, if it does."""
+    upper = prefix.upper()
+    parameters = _parameter_lines(_declarations(interface, prefix, workspace))
     arrays = {_array_type(prefix, slot): slot for slot in interface.results if slot.is_open}
     structures = "".join(
         f"typedef struct {{\n    {_element(slot.dtype)} *data;\n"
         f"    int64_t shape[{len(slot.shape or ())}];\n}} {name};\n\n"
         for name, slot in arrays.items()
     )
+    if interface.state:
+        structures += _state(interface, prefix)
+    if workspace is not None:
+        structures += "/* A call needs this much memory, and keeps nothing there. */\n"
+        structures += f"#define {upper}_WORKSPACE_BYTES {workspace}\n\n"
     defaults = (
         "there is no heap, and what is printed is dropped"
         if is_bare
@@ -184,7 +218,7 @@ def _slot_table(name: str, slots: list[Slot], sizes: list[str]) -> str:
         shape = [_size_code(size, sizes) for size in slot.shape or ()]
         listed = f"(const int64_t[]){{{', '.join(map(str, [*shape, 0]))}}}"
         dtype = f"{{'{slot.dtype.kind}', {slot.dtype.itemsize}}}"
-        fields = f'"{slot.name}", {_string(str(slot))}, {dtype}, {len(shape)}, {listed}'
+        fields = f"{_string(slot.name)}, {_string(str(slot))}, {dtype}, {len(shape)}, {listed}"
         rows.append(f"    {{{fields}, {int(slot.is_changed)}}},\n")
     return f"static const slot {name}[] = {{\n{''.join(rows)}    {{0}}\n}};"
 
@@ -197,6 +231,9 @@ def program(interface: Interface, prefix: str, title: str) -> str:
         data = f"given[{number}].data"
         passed.append(f"*({_element(slot.dtype)} *){data}" if slot.is_by_value else data)
     locals_, after = [], []
+    if interface.state:
+        passed.insert(0, "&state")
+        locals_.append(f"    static {prefix}_state state;\n    {prefix}_init(&state);\n")
     for number, slot in enumerate(interface.results):
         passed.append(f"&{slot.name}" if slot.is_open else f"found[{number}].data")
         if slot.is_open:
@@ -214,7 +251,7 @@ void malt_show(int kind, int size, const void *data, int rank, const int64_t *sh
 enum {{ ARGUMENT_COUNT = {len(interface.parameters)}, RESULT_COUNT = {len(interface.results)} }};
 enum {{ SIZE_COUNT = {len(sizes)} }};
 static const char summary[] = {_string(summary_of(interface, title))};
-static const char *const size_names[] = {{{"".join(f'"{size}", ' for size in sizes)}0}};
+static const char *const size_names[] = {{{"".join(f"{_string(size)}, " for size in sizes)}0}};
 {_slot_table("arguments", interface.parameters, sizes)}
 {_slot_table("results", interface.results, sizes)}
 

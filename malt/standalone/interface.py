@@ -14,19 +14,22 @@ from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.dtypes import BOOL, short_name
-from malt.ir.jax_api import Jaxpr
+from malt.ir.dtypes import BOOL, part_of, short_name
+from malt.ir.jax_api import Jaxpr, region
 from malt.ir.linking import bodies_of, every_equation
 from malt.ir.types import Handle, is_handle, literal
 from malt.ir.walk import equations, location_of, written_by
+from malt.options import Options
 from malt.passes.dead_code import remove_dead_code
-from malt.tracing.boundary.exporting import Exporter, updates
+from malt.standalone import state
+from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.boundary.plain_messages import PlainMessage
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, extent
 from malt.tracing.core.context import Trace, TraceAgain, Unreachable, current, refuse
 from malt.tracing.core.derivatives import sizes_of
+from malt.tracing.core.policy import Policy
 from malt.tracing.values.union import split_unions
 
 _RESERVED = frozenset(
@@ -67,17 +70,24 @@ class Slot:
 @dataclass(frozen=True)
 class Interface:
     jaxpr: Jaxpr
-    """It takes the parameters, and then a place for each result that is not open."""
+    """It takes the parameters, the state, and then a place for each result that is not open."""
     parameters: list[Slot]
     results: list[Slot]
     built_in: dict[str, object]
     """The arguments that were compiled in, by name."""
+    state: dict[Slot, np.ndarray]
+    """What lasts from call to call, with its first value. This order needs no padding."""
 
     @property
     def libraries(self) -> list[str]:
         """Those of the C functions that it calls."""
         found = (eqn.params.get("library") for eqn in every_equation(self.jaxpr))
         return list(dict.fromkeys(filter(None, found)))
+
+    def own_name(self, name: str) -> str:
+        """For a parameter of C's that Python does not have."""
+        is_taken = name in self.sizes or any(slot.name == name for slot in self.parameters)
+        return self.own_name(f"{name}_") if is_taken else name
 
     @property
     def sizes(self) -> list[str]:
@@ -87,45 +97,68 @@ class Interface:
 
 def identifier(name: str) -> str:
     """A name that is ASCII, and no keyword or type of C or C++."""
-    plain = re.sub(r"[^A-Za-z0-9_]", lambda m: f"u{ord(m[0]):04x}" if m[0].isalpha() else "_", name)
+    escaped = re.sub(
+        r"[^\x00-\x7f]", lambda m: f"u{ord(m[0]):04x}" if m[0].isalpha() else "_", name
+    )
+    return _local_name(escaped)
+
+
+def _local_name(name: str) -> str:
+    """No linker sees it, so it may have any letters, as C and C++ allow."""
+    plain = "".join(each if f"x{each}".isidentifier() else "_" for each in name)
     plain = plain if plain[:1].isalpha() else f"x{plain}"
     return f"{plain}_" if plain in _RESERVED or re.search(r"_t$|^result\d+$", plain) else plain
 
 
-def interface_of(trace: Callable[[Callable[[object], None]], Traced]) -> Interface:
+class _Names(Counter[str]):
+    def unique(self, name: str) -> str:
+        name = _local_name(name)
+        self[name] += 1
+        return name if self[name] == 1 else self.unique(f"{name}_")
+
+
+def interface_of(
+    trace: Callable[[Callable[[object], None], Policy], Traced], options: Options
+) -> Interface:
     """`trace` traces the function, and hands its result to the function that it is given."""
-    results = _Results()
-    traced = trace(results.deliver)
+    results, policy = _Results(), Policy(options.dynamic, opens_long_axes=False)
+    traced = trace(results.deliver, policy)
+    while state.learn(traced, policy):
+        traced = trace(results.deliver, policy)
     jaxpr = remove_dead_code(traced.jaxpr)
-    aliasing = Aliasing(jaxpr, arguments_overlap=False)
     for body in bodies_of(jaxpr):
         _require_standalone(body)
-    changed, labels, names = aliasing.written_arguments(), dict[str, str](), Counter[str]()
-
-    def unique(name: str) -> str:
-        name = identifier(name)
-        names[name] += 1
-        return name if names[name] == 1 else unique(f"{name}_")
+    changed = Aliasing(jaxpr, arguments_overlap=False).written_arguments()
+    fields = sorted(traced.lasting.fields, key=lambda each: -part_of(each.first.dtype).itemsize)
+    places = [each.place.buffer for each in fields]
+    others = [var for var in jaxpr.invars if var not in places]
 
     leaves = [leaf for leaf in traced.assumptions.leaves if leaf.structure[0] != "text"]
-    counts, named = Counter(leaf.name[0] for leaf in leaves), []
-    for leaf in leaves:
-        root, position = leaf.name
-        named.append((leaf, f"{root}_{position}" if counts[root] > 1 else root))
-    passed = [(leaf, unique(name)) for leaf, name in named if leaf.is_passed]
+    named = [(leaf, traced.lasting.paths[leaf.name]) for leaf in leaves]
+    names, members, labels = _Names(), _Names(), dict[str, str]()
+    passed = [(leaf, names.unique(name)) for leaf, name in named if leaf.is_passed]
     parameters = []
-    for (leaf, name), var in zip(passed, jaxpr.invars):
+    for (leaf, name), var in zip(passed, others):
         shape: list[int | str] = []
         for axis, size in enumerate(leaf.shape):
             label = dict(leaf.labels).get(axis, f"{name}_size{axis}")
             if size is None and label not in labels:
-                labels[label] = unique(label)
+                labels[label] = names.unique(label)
             shape.append(labels[label] if size is None else size)
         parameters.append(
             Slot(name, var.aval.dtype, tuple(shape) if is_handle(var) else None, var in changed)
         )
-    built_in = {name: leaf.value for leaf, name in named if not leaf.is_passed and "@" not in name}
-    return Interface(jaxpr, parameters, results.slots or [], built_in)
+    kept = {
+        Slot(members.unique(x.name), x.first.dtype, x.first.shape, True): x.first for x in fields
+    }
+    built_in = {
+        name: leaf.value
+        for leaf, name in named
+        if not leaf.is_passed and "@" not in leaf.name[0] and name not in members
+    }
+    invars = [*others[: len(passed)], *places, *others[len(passed) :]]
+    jaxpr = region(invars, jaxpr.eqns, jaxpr.outvars)
+    return Interface(jaxpr, parameters, results.slots or [], built_in, kept)
 
 
 def _require_standalone(jaxpr: Jaxpr) -> None:
@@ -157,11 +190,6 @@ class _Results:
 
     def deliver(self, result: object) -> None:
         trace = current()
-        if updates(Exporter()):
-            refuse(
-                "a standalone build cannot change globals, or lists and objects that it is given",
-                "return the new values, or keep them in an array argument",
-            )
         if trace is not self._trace:
             self._trace, self.slots = trace, None
         split_unions(
@@ -194,6 +222,7 @@ class _Results:
                 handles.append(nests.copy(value).buffer)
             else:
                 nests.fill(place, value.load if isinstance(value, Array) else lambda: value)
+        current().state(Lasting).store()
         message = PlainMessage("return", tuple(handle.aval for handle in handles))
         builder.emit(p.exit_, [literal(True, BOOL), *handles], message=message)
         raise Unreachable

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from malt.ir.facts import MAX_SIZE
+from malt.lowering.mlir.workspace import Plan
 from malt.runtime import llvm
 from malt.runtime.embedded import arena, hooks, text
 from malt.runtime.embedded.hooks import Hooks
@@ -36,7 +38,7 @@ from malt.runtime.native.translator import (
 )
 from malt.runtime.native.words import Native
 from malt.standalone import describing, header
-from malt.standalone.interface import Interface, Slot
+from malt.standalone.interface import Interface, Slot, identifier
 from malt.tracing.boundary.plain_messages import PlainMessage
 
 _ENTRY = Native(ENTRY, "ipp")
@@ -76,16 +78,23 @@ _WITHOUT_HEAP = {
 }
 
 
+class Workspace(NamedTuple):
+    """The memory of code that uses no heap."""
+
+    plan: Plan
+    is_given: bool
+    """By the caller. If not, it is on the stack."""
+
+
 def module_text(
     interface: Interface,
     messages: Sequence[PlainMessage],
     apart: Sequence[tuple[int, int]],
     prefix: str,
     target: llvm.Target,
-    workspace: int | None,
+    workspace: Workspace | None,
     shows_results: bool,
 ) -> str:
-    """With a `workspace` of so many bytes, the code uses no heap."""
     instead = dict(_THROUGH_HOOKS)
     if target.is_bare:
         instead |= _WITHOUT_LIBC
@@ -98,6 +107,8 @@ def module_text(
     _Call(unit, prefix, interface, messages, workspace).write(apart)
     _write_free(unit, prefix, has_heap=workspace is None)
     _write_version(unit, prefix)
+    if interface.state:
+        _write_init(unit, prefix, interface)
     if shows_results:
         slots = [*interface.results, *interface.parameters]
         describing.write_show(unit, {slot.dtype for slot in slots})
@@ -116,29 +127,42 @@ def _write_version(unit: Unit, prefix: str) -> None:
     _define_int_function(unit, f"{prefix}_version", []).ret(I32(header.INTERFACE_VERSION))
 
 
+def _write_init(unit: Unit, prefix: str, interface: Interface) -> None:
+    builder = unit.define(f"{prefix}_init", function_type("vp"))
+    (state,) = builder.function.args
+    for first, offset in zip(interface.state.values(), _state_offsets(interface)):
+        place, data = builder.gep(state, [I32(offset)], source_etype=I8), first.tobytes()
+        size = I32(len(data)).inttoptr(POINTER)  # which is how the runtime declares a `size_t`
+        if any(data):
+            table = unit.constant(ir.Constant(ir.ArrayType(I8, len(data)), bytearray(data)))
+            builder.call_native(host.move, place, table, size)
+        else:
+            builder.call_native(host.fill, place, 0, size)
+    builder.ret_void()
+
+
+def _state_offsets(interface: Interface) -> list[int]:
+    return list(itertools.accumulate((x.nbytes for x in interface.state.values()), initial=0))
+
+
 def _write_free(unit: Unit, prefix: str, has_heap: bool) -> None:
     builder = unit.define(f"{prefix}_free", function_type("vpp"))
     given, data = builder.function.args
     if has_heap:
         context = builder.reserve_words(Context.OUTBOX)
-        _open_context(builder, context, given, workspace=None)
+        _open_context(builder, context, given)
         with builder.if_then(builder.icmp_unsigned("!=", data, _NULL)):
             block = builder.load(builder.word(data, Header.BLOCK), typ=POINTER)
             builder.call_native(host.give_back, context, block)
     builder.ret_void()
 
 
-def _open_context(
-    builder: Builder, context: ir.Value, given: ir.Value, workspace: int | None
-) -> None:
+def _open_context(builder: Builder, context: ir.Value, given: ir.Value) -> None:
     """Start the runtime's context, with the hooks of the caller's, which may be null."""
     table = builder.reserve_words(Hooks.SIZE)
     builder.store(ir.Constant(ir.ArrayType(I64, Hooks.SIZE), None), table)
     builder.call_native(memory.start, context)
     builder.store(builder.to_word(table), builder.word(context, Context.TABLE))
-    if workspace is not None:
-        room = builder.reserve(ir.ArrayType(I8, workspace), align=arena.ALIGNMENT)
-        builder.call_native(arena.open_arena, context, room, workspace)
     with builder.if_then(builder.icmp_unsigned("!=", given, _NULL)):
         for index in range(Hooks.SIZE):
             hook = builder.load(builder.field(given, _GIVEN, index), typ=POINTER)
@@ -185,12 +209,17 @@ class _Call:
         prefix: str,
         interface: Interface,
         messages: Sequence[PlainMessage],
-        workspace: int | None,
+        workspace: Workspace | None,
     ) -> None:
         self._interface, self._messages, self._workspace = interface, messages, workspace
         self._close = _write_close(unit)
 
-        types = dict.fromkeys(interface.sizes, I64)
+        types: dict[str, ir.Type] = {}
+        if interface.state:
+            types[interface.own_name("state")] = POINTER
+        if workspace is not None and workspace.is_given:
+            types[interface.own_name("workspace")] = POINTER
+        types |= dict.fromkeys(interface.sizes, I64)
         types |= {slot.name: _parameter_type(slot) for slot in interface.parameters}
         types |= {slot.name: POINTER for slot in interface.results}
         builder = _define_int_function(unit, f"{prefix}_call", [POINTER, *types.values()])
@@ -198,27 +227,37 @@ class _Call:
         self._given, *arguments = builder.function.args
         self._arguments = dict(zip(types, arguments))
         for name, argument in self._arguments.items():
-            argument.name = name
+            argument.name = identifier(name)
+        state = interface.own_name("state")
+        self._members = [replace(x, name=f"{state}->{x.name}") for x in interface.state]
+        for slot, offset in zip(self._members, _state_offsets(interface)):
+            start = self._arguments[state]
+            self._arguments[slot.name] = builder.gep(start, [I32(offset)], source_etype=I8)
 
         fixed_results = [slot for slot in interface.results if not slot.is_open]
-        self._passed = [*interface.parameters, *fixed_results]
+        self._passed = [*interface.parameters, *self._members, *fixed_results]
         """The kernel's arguments."""
         self._offsets = list(itertools.accumulate(map(self._words_of, self._passed), initial=0))
         self._frame = builder.reserve_words(self._offsets[-1])
         ends = (describing.outbox_offsets(message)[-1] for message in messages)
         self._context = builder.reserve_words(max(ends, default=Context.OUTBOX))
+        on_stack = workspace.plan.size if workspace and not workspace.is_given else 0
+        self._room = builder.reserve(ir.ArrayType(I8, on_stack), align=arena.ALIGNMENT)
         self._sink = builder.reserve_words(Sink.SIZE)
         """It fills the caller's message."""
 
     def write(self, apart: Sequence[tuple[int, int]]) -> None:
         """`apart` has the positions of the kernel's arguments that must not overlap."""
         builder = self._builder
-        _open_context(builder, self._context, self._given, self._workspace)
+        _open_context(builder, self._context, self._given)
         is_given = builder.icmp_unsigned("!=", self._given, _NULL)
         room = builder.select(is_given, I64(header.MESSAGE_BYTES - 1), I64(0))
         message = builder.field(self._given, _GIVEN, Hooks.SIZE)
         builder.call_native(text.open_sink, self._sink, message, room)
-        self._check([(self._passed[a], self._passed[b]) for a, b in apart if a != b])
+        pairs = [(self._passed[a], self._passed[b]) for a, b in apart if a != b]
+        self._check([pair for pair in pairs if not set(pair) <= set(self._members)])
+        if self._workspace is not None:
+            self._open_workspace(*self._workspace)
         for slot, offset in zip(self._passed, self._offsets):
             place = builder.word(self._frame, offset)
             if self._is_number(slot):
@@ -226,6 +265,26 @@ class _Call:
             else:
                 self._pass_array(slot, place)
         self._report(builder.call_native(_ENTRY, self._context, self._frame))
+
+    def _open_workspace(self, plan: Plan, is_given: bool) -> None:
+        builder = self._builder
+        if is_given:
+            name = self._interface.own_name("workspace")
+            start = builder.to_word(self._arguments[name])
+            is_askew = builder.trunc(builder.and_(start, I64(arena.ALIGNMENT - 1)), I32)
+            is_wrong = builder.or_(
+                builder.icmp_unsigned("!=", is_askew, I32(0)),
+                builder.icmp_unsigned("<", start, I64(min(plan.size, 1))),
+            )
+            self._refuse_if(
+                is_wrong, f"`{name}` is NULL, or not aligned to {arena.ALIGNMENT} bytes"
+            )
+        else:
+            start = builder.to_word(self._room)
+        builder.store(start, builder.word(self._context, Context.SPARES))
+        if plan.arena_bytes:
+            rest = builder.add(start, I64(plan.placed_bytes))
+            builder.call_native(arena.open_arena, self._context, rest, plan.arena_bytes)
 
     def _is_number(self, slot: Slot) -> bool:
         """For the kernel, the place of a result is an array even if it has no axes."""
@@ -260,7 +319,7 @@ class _Call:
             self._refuse_if(is_too_large, f"the size `{size}` is out of range")
         extents = {
             slot: self._checked_extent(slot)
-            for slot in (*self._interface.parameters, *self._interface.results)
+            for slot in (*self._interface.parameters, *self._members, *self._interface.results)
             if self._arguments[slot.name].type == POINTER
         }
         for first, second in pairs:
@@ -282,7 +341,9 @@ class _Call:
         start = builder.to_word(self._arguments[slot.name])
         is_filled = builder.icmp_unsigned("!=", length, I64(0))
         is_null = builder.icmp_unsigned("==", start, I64(0))
-        self._refuse_if(builder.and_(is_null, is_filled), f"`{slot.name}` is NULL")
+        if slot not in self._members[1:]:
+            name = slot.name.partition("->")[0]
+            self._refuse_if(builder.and_(is_null, is_filled), f"`{name}` is NULL")
         return _Extent(start, builder.add(start, length), is_filled)
 
     def _pass_number(self, slot: Slot, place: ir.Value) -> None:

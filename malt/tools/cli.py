@@ -74,6 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     build.add_argument("--cpu", metavar="NAME", help="`native`, or one of LLVM's names")
     build.add_argument("--name", help="the prefix of a library's symbols; by default from OUT")
+    build.add_argument(
+        "--workspace", action="store_true", help="take the working memory from the caller"
+    )
     build.set_defaults(command=_build)
 
     for each in (show, build):
@@ -172,7 +175,8 @@ def _build(options: argparse.Namespace) -> None:
     lowered = _lowered(_function(options), options)
     path = options.output if output == os.path.abspath(options.output) else output
     try:
-        print(lowered.build(path, options.emit, options.target, options.cpu, options.name))
+        settings = options.emit, options.target, options.cpu, options.name, options.workspace
+        print(lowered.build(path, *settings))
     except ValueError as error:
         raise UsageError(str(error)) from None
 

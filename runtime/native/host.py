@@ -12,6 +12,7 @@ malloc = Native("malloc", "pp")
 realloc = Native("realloc", "ppp")
 free = Native("free", "vp")
 move = Native("memmove", "pppp")
+fill = Native("memset", "ppip")
 differ = Native("memcmp", "ippp")
 madvise = Native("madvise", "ippi")
 

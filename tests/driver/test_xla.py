@@ -41,3 +41,25 @@ def test_code_that_prints_is_a_callback(capsys):
         return x + 1
 
     assert jax.jit(shown)(1.0) == 2 and capsys.readouterr().out == "got 1.0\n"
+
+
+def test_an_argument_is_neither_changed_in_vain_nor_stale():
+    class Settings:
+        gain = 1.0
+
+    @malt.compile
+    def count(tally):
+        tally["calls"] += 1
+
+    with pytest.raises(malt.CompileError, match="changes a global or an argument"):
+        jax.jit(count)({"calls": jnp.zeros(())})
+    settings, scaled = Settings(), malt.compile(lambda settings, x: settings.gain * x)
+    for gain in (2.0, 3.0):
+        settings.gain = gain
+        assert jax.grad(lambda x: scaled(settings, x))(1.0) == settings.gain
+
+
+def test_keys_and_bfloat16_come_back_as_such():
+    function = malt.compile(lambda key, x: (jax.random.split(key)[0], x * 2))
+    key, x = jax.jit(function)(jax.random.key(0), jnp.ones(2, jnp.bfloat16))
+    assert key == jax.random.split(jax.random.key(0))[0] and x.dtype == jnp.bfloat16

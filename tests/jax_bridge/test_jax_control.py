@@ -81,3 +81,42 @@ def test_a_pytree_that_is_changed_or_compared_keeps_its_identity():
         return start["w"], start is params
 
     check_eagerly(run, lambda: ({"w": numbers(2)}, 0), lambda: ({"w": numbers(2)}, 2))
+
+
+def test_a_pullback_sees_arrays_as_they_were():
+    def function(x, weights):
+        def loss(x):
+            return jnp.sum(x * weights) if x[0] > 0 else x[0]
+
+        _, back = jax.vjp(loss, x)
+        weights[:] = 5
+        return back(jnp.float32(1))[0]
+
+    assert malt.compile(function)(jnp.ones(2), np.float32([2, 3])).tolist() == [2, 3]
+
+
+def test_stacking_a_list_that_has_grown():
+    def function(x):
+        seen = []
+        while x[0] < 5:
+            seen.append(x := x * 2)
+        return jnp.stack(seen, axis=1)
+
+    compiled = malt.compile(function)
+    assert compiled(jnp.array([1.0, 3.0])).tolist() == [[2, 4, 8], [6, 12, 24]]
+    with pytest.raises(ValueError, match="at least one array"):
+        compiled(jnp.array([7.0, 3.0]))
+
+
+def draws(x, rng):
+    return jax.grad(lambda x: x * rng.normal() if x > 0 else x)(x)
+
+
+def overflows(x, rng):
+    return jax.grad(lambda x: (x, 2**40 + (1 if x > 0 else 0)), has_aux=True)(x)
+
+
+@pytest.mark.parametrize("function", [draws, overflows])
+def test_what_one_primitive_cannot_do(function):
+    with pytest.raises(malt.CompileError, match=r"test_jax_control.py:\d+"):
+        malt.compile(function)(jnp.float32(1), np.random.default_rng(0))

@@ -246,3 +246,72 @@ def test_any_installed_package_that_requires_jax_is_left_to_it(tmp_path, monkeyp
     layer = Folding()
     result = malt.compile(lambda layer, x: layer.run(x), nopython=True)(layer, -jnp.ones(2))
     assert result.tolist() == layer.last.tolist() == [1, 1] and type(layer) is Folding
+
+
+class Tempered(eqx.Module):
+    weights: jax.Array
+    temperature: float
+
+
+@nnx.jit
+def forward(model, x):
+    return model(x)
+
+
+class Scale(nnx.Param):
+    def doubled(self):
+        return 2 * self[...]
+
+
+class Narrow(Scale):
+    pass
+
+
+class Scaled(nnx.Module):
+    def __init__(self):
+        self.wide, self.narrow = Scale(jnp.ones(3)), Narrow(jnp.ones(3))
+
+    def __call__(self, x):
+        return x * self.wide.doubled() * self.narrow[...]
+
+
+def test_equinox_does_not_train_a_python_float():
+    @malt.compile
+    def step(model):
+        slopes = eqx.filter_grad(lambda m: jnp.sum(m.weights / m.temperature))(model)
+        return eqx.apply_updates(model, slopes).temperature
+
+    assert [step(Tempered(jnp.ones(3), each)) for each in (1.0, 2.0, 1.0)] == [1.0, 2.0, 1.0]
+
+
+def test_a_train_state_is_fed_back_and_keeps_its_optimiser():
+    start = malt.compile(
+        lambda w, rate: train_state.TrainState.create(apply_fn=None, params=w, tx=optax.sgd(rate))
+    )
+    step = malt.compile(lambda state, slope: state.apply_gradients(grads={"w": slope}))
+    state = start({"w": jnp.ones(3)}, 0.25)
+    for _ in range(3):
+        state = step(state, jnp.ones(3))
+    state = state.apply_gradients(grads={"w": jnp.ones(3)})
+    assert state.step == 4 and not state.params["w"].any()
+
+
+def test_nnx_jit_and_the_users_own_variable_classes():
+    def function(model, x):
+        return forward(model, x), len(jax.tree.leaves(nnx.state(model, Scale)))
+
+    result, count = malt.compile(function)(Scaled(), jnp.ones(3))
+    assert result.tolist() == [2, 2, 2] and count == 2
+
+
+def test_a_field_that_only_passes_through_keeps_its_type():
+    @pytest.importorskip("flax.struct").dataclass
+    class Clock:
+        time: float
+        log: np.ndarray
+
+    def tick(clock, x):
+        return clock.replace(time=clock.time + 0.1), x
+
+    clock, _ = malt.compile(tick)(Clock(0.2, np.arange(3.0)), jnp.ones(3))
+    assert (type(clock.time), clock.time, clock.log.dtype) == (float, 0.2 + 0.1, np.float64)

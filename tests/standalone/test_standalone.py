@@ -184,18 +184,6 @@ def test_errors_name_the_line(tmp_path):
     )
 
 
-COUNT = 0
-
-
-def counts(x):
-    global COUNT
-    COUNT += 1
-
-
-def writes_a_constant(x):
-    WEIGHTS[0] = x
-
-
 @pytest.mark.parametrize(
     ("function", "words"),
     [
@@ -207,8 +195,6 @@ def writes_a_constant(x):
         (lambda x: print(f"{x[0]}".center(9)), "cannot print `center`"),
         (lambda x: "yes" if x[0] else "no", "cannot return a `str`"),
         (lambda x: x if x[0] else None, "types of the results depend on run-time values"),
-        (counts, "cannot change globals"),
-        (writes_a_constant, "holds as a constant"),
     ],
 )
 def test_refusals_give_the_line_and_leave_the_output(function, words, tmp_path):

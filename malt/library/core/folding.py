@@ -85,7 +85,8 @@ def fold_axes(
     if not kept:
         return known(total())
     moving = [axis for axis in order if extent(shape[axis]) != 1]
-    if not moving or moving[-1] in axes or _is_short([shape[axis] for axis in axes]):
+    has_no_cache = current().options.standalone == "bare"  # and keeps a sum in a register
+    if has_no_cache or not moving or moving[-1] in axes or _is_short([shape[n] for n in axes]):
         return nests.generate([shape[axis] for axis in kept], total, kept_order)
 
     # The axis that is fastest in memory stays, so sweep over memory and update whole rows.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,10 +13,12 @@ import numpy as np
 from malt.delivery import plain, recipes
 from malt.delivery.messages import Message, Recipe
 from malt.ir.dtypes import INT
+from malt.ir.jax_api import Tracer
 from malt.ir.types import Atom, Aval, is_handle
 from malt.rewriter.operators import Operators
 from malt.runtime.native.layout import Boxed
 from malt.signature import generators, objects
+from malt.tracing.boundary import purity
 from malt.tracing.boundary.decoding import Decoder, maker_like
 from malt.tracing.boundary.importing import Imports
 from malt.tracing.core import nests
@@ -87,7 +89,7 @@ class Exporter:
     def export(self, value: object) -> Recipe:
         if isinstance(value, Found):
             return value.recipe
-        value = known(adopt(value))
+        value = known(adopt(current().jax.as_given(value)))
         if isinstance(value, Scalar):
             return self.leaf(value.atom, "python" if value.python else "scalar")
         if isinstance(value, types.CellType) and id(value) not in self._recipes:
@@ -171,6 +173,10 @@ class Exporter:
                 "a run-time value is turned into text by code that malt has not rewritten",
                 "use an f-string",
             )
+        if callable(value) and purity.is_jax_code(value):
+            for each in map(current().jax.as_given, walk.reachable(value, _closed_over)):
+                if isinstance(each := adopt(each) if isinstance(each, Tracer) else each, Staged):
+                    each.needed("by a library's function that leaves compiled code")
         if isinstance(value, Staged) or is_local(value):
             name = getattr(value, "description", None) or type(value).__name__
             refuse(
@@ -210,6 +216,12 @@ class Exporter:
 
     def message(self, label: str, recipe: Recipe) -> Message:
         return Message(label, self.boxes, recipe)
+
+
+def _closed_over(value: object) -> Iterable[object]:
+    if isinstance(value, types.FunctionType):
+        return value.__closure__ or ()
+    return walk.children(value) if isinstance(value, types.CellType | tuple | list | dict) else ()
 
 
 def _through(function: Callable[[Any], object], recipe: Recipe) -> Recipe:

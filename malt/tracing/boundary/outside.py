@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,6 +37,7 @@ from malt.signature.structure import (
 from malt.tracing.boundary import purity
 from malt.tracing.boundary.classes import Classes
 from malt.tracing.boundary.importing import Imports
+from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.boundary.namespaces import Globals, LibraryModule, Module, stand_in
 from malt.tracing.boundary.parameters import Parameters, Stager
 from malt.tracing.core.array import Array
@@ -101,16 +102,21 @@ class Outside:
 
     def arguments(self, given: Sequence[Argument]) -> list[object]:
         """Their stand-ins. Their leaves are the first parameters, as a call passes them first."""
+        if current().options.standalone:
+            state(Lasting).start(self.classes.substitute)
         values = [self._enter(each, captured=False)[1] for each in given]
         self.finish_classes()
         return values
 
-    def capture(self, source: Source) -> Any:
+    def capture(self, source: Source, variable: str = "") -> Any:
+        """`variable` is the name of a cell."""
         key = (id(source.holder), source.name)
         if key not in self._captured:
             root = Argument(source.label, source.read())
             with current().builder.at(current().builder.root):
-                structure, self._captured[key] = self._enter(root, captured=True)
+                structure, value = self._enter(root, captured=True, path=variable)
+                slot = id(source.holder), 0 if variable else source.name
+                self._captured[key] = state(Lasting).stand_in(slot, root.value, value, variable)
             self.sources.append((source, structure))
             self.finish_classes()
         return self._captured[key]
@@ -158,17 +164,18 @@ class Outside:
         if isinstance(real, UserGlobals):
             return real
         if id(real) not in self._copies:
-            self._track(
-                self._copy_of(real, Globals(real, self.builtins, self.capture)), owner or real
-            )
+            copy = self._copy_of(real, Globals(real, self.builtins, self.capture))
+            state(Lasting).watch(real, copy)
+            self._track(copy, owner or real)
         return self._copies[id(real)][1]
 
-    def cell(self, real: types.CellType) -> types.CellType:
+    def cell(self, real: types.CellType, name: str) -> types.CellType:
         if id(real) in self._originals:
             return real
         if id(real) not in self._copies:
             copy = self._copy_of(real, types.CellType())
-            objects.set_slot(copy, 0, self.capture(Source(real, "cell_contents")))
+            objects.set_slot(copy, 0, self.capture(Source(real, "cell_contents"), name))
+            state(Lasting).watch(real, copy)
             self._track(copy, real)
         return self._copies[id(real)][1]
 
@@ -203,14 +210,16 @@ class Outside:
         """Make the compiled code depend on its answer."""
         self.guard(Source(self._questions.setdefault(question, question), "answer"))
 
-    def _enter(self, root: Argument, captured: bool) -> tuple[Structure, object]:
+    def _enter(self, root: Argument, captured: bool, path: str = "") -> tuple[Structure, object]:
         """Flatten a value, and build its stand-in. Nothing else may be flattened meanwhile."""
         flattener = self.flattener
         first_leaf, first_object = len(flattener.leaves), len(flattener.objects)
         structure = flattener.flatten(root.value, captured)
         leaves = flattener.leaves[first_leaf:]
         counts = len(flattener.roots), len(flattener.leaves), len(flattener.objects)
-        value = self._build(structure, Stager(self.parameters, root, leaves, captured))
+        stager = Stager(self.parameters, root, leaves, captured)
+        stager.path = path or stager.path
+        value = self._build(structure, stager)
         if counts != (len(flattener.roots), self.parameters.count, len(self._objects)):
             raise AssertionError(f"the parameters for `{root.name}` are not its leaves")
         for position, copy in enumerate(self._objects[first_object:], first_object):
@@ -258,7 +267,8 @@ class Outside:
             return self._objects[structure[1]]
         if structure[0] == "tuple":
             cls = self.classes.substitute(structure[1])
-            return tuple.__new__(cls, [self._build(item, leaf) for item in structure[2]])
+            keys = getattr(cls, "_fields", range(len(structure[2])))
+            return tuple.__new__(cls, self._items(keys, structure[2], leaf))
         if structure[0] == "jax":
             _, weak, foreign, array = structure
             if array[0] == "unsupported":
@@ -271,8 +281,17 @@ class Outside:
             return self._objects[-1]
         if structure[0] == "callable":
             _, cls, namespace, parts = structure
-            return self._callable(cls, namespace.value, self._build(parts, leaf))
+            assert parts[0] == "tuple"
+            built = tuple(self._build(each, leaf) for each in parts[2])
+            return self._callable(cls, namespace.value, built)
         return self._object(structure, leaf)
+
+    def _items(self, keys: Iterable[object], items: Sequence[Structure], leaf: Stager) -> list[Any]:
+        found: list[Any] = []
+        for key, item in zip(keys, items):
+            with leaf.inside(key if isinstance(key, str | int) else len(found)):
+                found.append(self._build(item, leaf))
+        return found
 
     def _exposed(
         self, real: object, own: Structure, names: Sequence[str], items: Sequence[Any], leaf: Stager
@@ -312,10 +331,11 @@ class Outside:
             self._objects.append(copy)
             keys = [self._key(each, leaf) for each in structure[2][0]]
             with leaf.reading_settings(objects.is_jax_object(real)):
-                items = [self._build(item, leaf) for item in structure[4]]
+                items = self._items(keys, structure[4], leaf)
             objects.set_slots(copy, dict(zip(keys, items)))
-        self._copy_of(real, copy)
-        return copy
+        if leaf.is_built_in:
+            state(Lasting).adopt(real, copy, leaf.path)
+        return self._copy_of(real, copy)
 
     def _key(self, key: Any, leaf: Stager) -> object:
         """What traced code will look for in place of a key."""

@@ -17,9 +17,10 @@ from malt.ir.types import RECORD, Handle, is_handle, scalar
 from malt.signature.assumptions import Leaf, LeafName
 from malt.signature.binding import Argument
 from malt.signature.structure import ArrayStructure, NumberStructure, Structure
+from malt.tracing.boundary.lasting import Lasting, joined
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, current, trusted
+from malt.tracing.core.context import check, current, state, trusted
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -45,11 +46,22 @@ class Stager:
         self._parameters, self._root, self._captured = parameters, root, captured
         self._pending = collections.deque(values)
         self._reads_settings = False
+        self.is_built_in = bool(current().options.standalone) and (captured or root.is_static)
+        self.path = root.name.partition("@")[0]
+        """The keys and attributes that lead to the next leaf, as a name."""
         self._positions, self._texts = itertools.count(), itertools.count(-1, -1)
 
     def _next(self, positions: Iterator[int]) -> tuple[LeafName, Any]:
         self._parameters.count += 1
-        return (self._root.name, next(positions)), self._pending.popleft()
+        name = self._root.name, next(positions)
+        state(Lasting).paths[name] = self.path
+        return name, self._pending.popleft()
+
+    @contextlib.contextmanager
+    def inside(self, key: object) -> Iterator[None]:
+        outer, self.path = self.path, joined(self.path, key)
+        yield
+        self.path = outer
 
     @contextlib.contextmanager
     def reading_settings(self, applies: bool) -> Iterator[None]:
@@ -78,8 +90,8 @@ class Stager:
             return parameters._number(
                 name, structure, value, captured or self._reads_settings, is_fixed
             )
-        if current().options.standalone and (captured or root.is_static):
-            return _built_in(value)
+        if self.is_built_in:
+            return _built_in(name, self.path, value)
         return parameters._array(name, structure, value, root.axes, is_open)
 
     def reference(self, structure: Structure, cls: type, why: tuple[str, str]) -> Remote:
@@ -194,11 +206,14 @@ class Parameters:
         return array
 
 
-def _built_in(value: np.ndarray) -> Array:
+def _built_in(name: LeafName, path: str, value: np.ndarray) -> Array:
     """An array that a standalone build holds, with the contents that it has now."""
     if not value.size:
         return nests.constant(value)
+    if name in current().policy.written:
+        return state(Lasting).new_field(path, np.array(value, order="C"), value).place
     stored = np.array(value.T if np.isfortran(value) else value, order="C", subok=False)
     aval = Handle.dense_of(stored.dtype, stored.shape)
     array = Array(current().builder.emit(p.constant, [], [aval], value=stored)[0])
+    state(Lasting).constants[array.buffer] = name, value
     return array.permute(range(array.ndim)[::-1]) if np.isfortran(value) else array

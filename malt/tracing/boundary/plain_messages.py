@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from malt.errors import Location
 from malt.ir import primitives as p
 from malt.ir.types import Atom, Aval
+from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.boundary.templates import Choice, Field, Piece, Spec, Unprintable, pieces
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, refuse
+from malt.tracing.core.context import current, refuse, state
+from malt.tracing.core.scalar import Scalar
 
 STDOUT, STDERR = 1, 2
 
@@ -87,4 +89,6 @@ def raise_if(condition: Atom, label: str, detail: object, location: Location | N
         parts.append("...")
     place = f" ({os.path.basename(location.filename)}:{location.line})" if location else ""
     atoms, message = _compose(label, [*parts, place], STDERR)
+    if state(Lasting).has_changes():
+        nests.when(Scalar(condition), state(Lasting).store)
     current().builder.emit(p.exit_, [condition, *atoms], message=message)

@@ -25,6 +25,7 @@ from malt.signature.source import Question
 from malt.signature.structure import Columns
 from malt.tracing.boundary import insides, messages, raising, requests
 from malt.tracing.boundary.importing import Imports
+from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Requests
 from malt.tracing.control import apart, lending, memoised
@@ -89,6 +90,7 @@ class Traced:
     """Those of them that may change something outside the process, such as a file."""
     tie_to_process: str | None
     """Why another process would trace it otherwise, if there is a reason."""
+    lasting: Lasting
 
 
 def trace_function(
@@ -313,6 +315,7 @@ def _trace(
         [each for each in lines if each not in state(Requests).guessed] or lines,
         list(state(Requests).effects),
         state(hash_order.Tie).reason,
+        state(Lasting),
     )
 
 

@@ -443,7 +443,7 @@ def traced_version(function: types.FunctionType, convert: bool) -> types.Functio
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
 
     def cell(name: str) -> types.CellType:
-        return outside.cell(cells[name]) if is_real and name != "__class__" else cells[name]
+        return outside.cell(cells[name], name) if is_real and name != "__class__" else cells[name]
 
     namespace = outside.namespace(function.__globals__)
     if convert:

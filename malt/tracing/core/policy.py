@@ -68,9 +68,17 @@ class Policy:
     """The attributes of classes that the code assigns."""
     flushed: set[Hashable] = field(default_factory=set)
     """The slots of the caller's objects that may be assigned before the call ends."""
+    lasting: dict[tuple[int, Hashable], list[tuple[object, ...]]] = field(default_factory=dict)
+    """The slots outside that a build assigns, each with the forms of its values."""
+    written: set[LeafName] = field(default_factory=set)
+    """The arrays outside that a build writes to."""
+    stores_state: bool = False
+    """Off until those are known, so that every write in the trace is the program's own."""
     sealed: dict[Hashable, int] | None = field(default_factory=dict)
     """The functions that JAX transforms as one primitive, each with how often it differentiates
     them; None if that has failed."""
+    deferred: set[Hashable] = field(default_factory=set)
+    """Those of them that JAX runs again later, when the arrays around them may have changed."""
     hides_bookkeeping: bool = False
     """Whether a JAX library has changed its own objects in a branch or a loop."""
     keeps_trees: bool = False

@@ -233,5 +233,8 @@ class JaxBridge(Protocol):
     def tracer_of(self, value: Any, /) -> object:
         """What JAX sees of a stand-in."""
 
+    def as_given(self, value: object, /) -> Any:
+        """What one of JAX's tracers stands for, if JAX has only kept it. Or else the value."""
+
     def adopt(self, value: object, /) -> Any:
         """What traced code sees of one of JAX's arrays or tracers."""

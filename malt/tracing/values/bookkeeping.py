@@ -46,12 +46,12 @@ def settled(trace_path: Callable[[], T]) -> T:
     """The first trace of a path that leaves the books alone."""
     if not current().policy.hides_bookkeeping:
         return trace_path()
+    data = _numbers()
     before, path, after = _notes(), trace_path(), _notes()
     if _are_same(before, after):
         return path
-    if {id(each) for each in before if is_jax(each)} == {
-        id(each) for each in after if is_jax(each)
-    }:
+    arrays = [{id(each) for each in notes if is_jax(each)} for notes in (before, after)]
+    if arrays[0] == arrays[1] and data == _numbers():
         with contextlib.suppress(CompileError):  # the library may miss the layer that is next
             path = trace_path()
             if _are_same(after, _notes()):
@@ -72,6 +72,17 @@ def _notes() -> list[object]:
         elif not isinstance(each, tuple) and not callable(each):
             found.append(each)
     return found
+
+
+def _numbers() -> dict[tuple[int, object], object]:
+    """Those in dicts are variables and counters. A new counter, which is 0, makes no difference."""
+    return {
+        (id(each), key): value
+        for each in _books()
+        if isinstance(each, dict)
+        for key, value in each.items()
+        if isinstance(value, bool | float) or (isinstance(value, int) and value)
+    }
 
 
 def _are_same(a: list[object], b: list[object]) -> bool:

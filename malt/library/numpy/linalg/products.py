@@ -36,7 +36,7 @@ _SMALL_MATRIX = 128 * 128
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
-def _term(factors: tuple[Scalar, Scalar], dtype: np.dtype) -> Scalar:
+def term(factors: tuple[Scalar, Scalar], dtype: np.dtype) -> Scalar:
     x, y = (cast(each, dtype) for each in factors)
     return apply(p.mul, x, y, reorder=True) if dtype.kind == "f" else x * y
 
@@ -52,7 +52,7 @@ def _summed(
     working = _SINGLE if dtype == _HALF else dtype
     result = folding.fold_axes(
         shape,
-        lambda *index: _term(pair(*index), working),
+        lambda *index: term(pair(*index), working),
         [axis],
         working.type(0),
         folding.add,
@@ -225,6 +225,9 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
     """The product of two stacks of matrices."""
     batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     (rows, inner), columns = a.sizes[-2:], b.sizes[-1]
+    if current().options.standalone == "bare" and not current().options.passes:
+        a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
+        return _by_loops(a, b, [*batch, rows, columns])
     if not batch and extent(columns) == 1:
         return expand_dims(_matrix_vector(a, b.pick({1: 0}), dtype), 1)
     if a.ndim > 2 and b.ndim == 2 and dtype in blas.PREFIXES:  # one tall product

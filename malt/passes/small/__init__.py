@@ -1,0 +1,1 @@
+"""Passes for microcontrollers, which have no caches or vectors, and little memory."""
