@@ -52,7 +52,10 @@ def passed(
     if op is p.mul:
         return times(change, operand(1 - position))
     if op is p.div and position:
-        return times(change, -Scalar(read(result)) / operand(1))
+        # A tangent scales like the divisor and an adjoint against the result, so these meet first.
+        quotient, inverse = -Scalar(read(result)), 1 / operand(1)
+        first, second = (quotient, inverse) if backward else (inverse, quotient)
+        return times(times(change, first), second)
     if op is p.div:
         divisor = eqn.invars[1]
         is_plain = is_literal(divisor) and divisor.val != 0

@@ -26,6 +26,10 @@ def is_differentiating() -> bool:
     return current().differentiating > 0
 
 
+def is_differentiating_twice() -> bool:
+    return current().differentiating > 1
+
+
 @contextlib.contextmanager
 def differentiating(depth: int) -> Iterator[None]:
     trace = current()
@@ -82,6 +86,8 @@ def times(factor: NumberLike, slope: NumberLike) -> Scalar:
     """A product of one dtype that is 0 where either factor is, so that it adds no NaN."""
     factor, slope = as_scalar(factor), as_scalar(slope)
     if factor.dtype.kind != "c":
+        if is_literal(slope.atom) and slope.atom.val == 0:
+            return cast(0, factor.dtype)
         is_plain = is_literal(slope.atom) and abs(slope.atom.val) < float("inf")
         return (
             apply(p.mul, factor, slope) if is_plain else apply(p.mul, factor, slope, absorbing=True)
