@@ -11,6 +11,7 @@ from typing import NoReturn, TypeGuard
 
 from malt.errors import CompileError
 from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.operations import Effect
 from malt.ir.types import Atom, as_var, handle_type, is_handle, is_inexact, is_literal
@@ -38,6 +39,12 @@ def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield eqn
         if eqn.primitive is p.derived:
             yield from all_equations(body_of(eqn))
+
+
+def changed_arrays(jaxpr: Jaxpr) -> set[Var]:
+    """The arguments and new buffers that may be written after they are made."""
+    targets = [handle for eqn in equations(jaxpr) for handle in written_by(eqn)]
+    return set(Aliasing(jaxpr, arguments_overlap=False).origins(targets))
 
 
 def has_forward_rules(jaxpr: Jaxpr) -> bool:

@@ -1,90 +1,126 @@
-"""Prepares a function that is differentiated twice for kinks that its formula smooths out.
+"""Prepares a function for kinks that its formula smooths out, as in `maximum(z, 0) - abs(z) / 2`.
 
-A first derivative takes the mean of both sides of a kink. That would lose the curvature of
-`abs(x)**2` at 0, so a second takes one side: the one on which the value that all the kinks come
-from, such as `z` in `maximum(-z, 0) + abs(z)`, has risen. The square of a root, as in `norm(x)**2`,
-gets the derivatives of what is under the root.
+The slopes of such kinks cancel if all are means of both sides, or if all are from one side. Without
+this pass they are means. That fails beside a condition such as `z > 0`, whose path has one side, so
+the kinks of `z` then take the same. It also loses the curvature of `abs(z)**2`, so in a function
+that is differentiated twice every kink takes a side: by default, that on which `z` has risen.
+
+Whichever side is taken, no value changes, and the slope is that of one side of the kink.
 """
 
 from __future__ import annotations
 
 import functools
 
-from malt.autodiff.activity import varying_operands
+from malt.autodiff.gaps import Gaps, operands_of_gap
+from malt.autodiff.roots import with_smooth_squares
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn
-from malt.ir.types import Atom, is_literal, literal
-from malt.ir.walk import equations, handle_of
+from malt.ir.types import Atom, is_literal
+from malt.ir.walk import equations, index_of
 from malt.tracing.core.context import trusted
 from malt.tracing.core.copying import Copier, rebuilt
 from malt.tracing.core.derivatives import differentiating, like
 from malt.tracing.core.scalar import Scalar, apply, select
 
-_KINKS = (p.abs_, p.max_, p.min_)
+_Side = int | Scalar
+"""1 for the side on which a value has risen, -1 for the other, and 0 for the mean of both."""
+
+_DEEPEST = 6
+"""How many products and shifts are followed back from a kink."""
 
 
 def smoothed(jaxpr: Jaxpr, depth: int) -> Jaxpr:
-    if depth < 2:
-        return jaxpr
+    """The same function, ready for `depth` differentiations."""
     with differentiating(depth), trusted():
-        return rebuilt(jaxpr, functools.partial(_Smoother(jaxpr).run, jaxpr))
+        if depth > 1:
+            jaxpr = with_smooth_squares(jaxpr)
+        if not depth or not any(map(_is_kink, equations(jaxpr))):
+            return jaxpr
+        gaps = Gaps(jaxpr)
+        if depth == 1 and not gaps.has_conditions:
+            return jaxpr
+        return rebuilt(jaxpr, functools.partial(_Sider(gaps, int(depth > 1)).run, jaxpr))
 
 
-class _Smoother(Copier):
-    def __init__(self, jaxpr: Jaxpr) -> None:
+def _is_kink(eqn: JaxprEqn) -> bool:
+    return eqn.primitive in (p.abs_, p.max_, p.min_) and eqn.outvars[0].aval.dtype.kind == "f"
+
+
+class _Sider(Copier):
+    def __init__(self, gaps: Gaps, default: int) -> None:
         super().__init__(keeps_rules=True)
-        self._made: dict[Atom, JaxprEqn] = {
-            var: eqn for eqn in equations(jaxpr) for var in eqn.outvars
-        }
-        self._order: dict[Atom, int] = {
-            var: n for n, var in enumerate((*jaxpr.invars, *self._made))
-        }
+        self._gaps, self._default = gaps, default
 
     def equation(self, eqn: JaxprEqn) -> None:
         super().equation(eqn)
-        if eqn.primitive in (p.mul, *_KINKS) and eqn.outvars[0].aval.dtype.kind == "f":
-            twin = self._under_root(eqn) if eqn.primitive is p.mul else self._one_side(eqn)
-            if twin is not None:
-                self.names[eqn.outvars[0]] = like(self._scalar(eqn.outvars[0]), twin).atom
+        if not _is_kink(eqn):
+            return
+        side = self._side(*operands_of_gap(eqn), _DEEPEST)
+        if isinstance(side, int) and not side:
+            return
+        own, a = self._scalar(eqn.outvars[0]), self._scalar(eqn.invars[0])
+        b = apply(p.neg, a) if eqn.primitive is p.abs_ else self._scalar(eqn.invars[1])
+        is_larger = select(side > 0, a >= b, a > b)
+        twin = select(is_larger, *((b, a) if eqn.primitive is p.min_ else (a, b)))
+        if not self._default:
+            twin = select(side == 0, own, twin)
+        self.names[eqn.outvars[0]] = like(own, twin).atom
 
     def _scalar(self, atom: Atom) -> Scalar:
         return Scalar(self.read(atom))
 
-    def _under_root(self, product: JaxprEqn) -> Scalar | None:
-        a, b = product.invars
-        root = self._made.get(a) if a is b and not is_literal(a) else None
-        if root is None or root.primitive is not p.graft:
-            return None
-        operands = [self._scalar(root.invars[n]) for n in varying_operands(root)]
-        if root.params.get("name") == "hypot":
-            return functools.reduce(Scalar.__add__, (each * each for each in operands))
-        return operands[0] if root.params.get("name") == "sqrt" else None
+    def _side(self, a: Atom, b: Atom, depth: int) -> _Side:
+        """That of `a - b`."""
+        if decided := self._gaps.decided(a, b):
+            return decided
+        if is_literal(a):
+            return 0 if is_literal(b) else -self._side(b, a, depth)
+        if not is_literal(b):
+            return self._default and self._order(a, b)
+        made = self._gaps.made.get(a)
+        if made is not None and depth and (self._default or b.val == 0):
+            if (side := self._side_of_result(made, depth - 1)) is not None:
+                return side
+        return self._default * self._gaps.sign(a)
 
-    def _one_side(self, kink: JaxprEqn) -> Scalar:
-        first, *rest = kink.invars
-        a = self._scalar(first)
-        b = self._scalar(rest[0]) if rest else apply(p.neg, a)
-        is_larger = a >= b if self._gap_rises(first, *rest or [literal(0)]) else a > b
-        return select(is_larger, *((b, a) if kink.primitive is p.min_ else (a, b)))
+    def _side_of_result(self, eqn: JaxprEqn, depth: int) -> _Side | None:
+        """From those of the operands, for a difference or a multiple."""
 
-    def _gap_rises(self, a: Atom, b: Atom) -> bool:
-        """Whether `a - b` does. Of two values that both vary, the earlier is taken to."""
-        if is_literal(a) or is_literal(b):
-            return self._rises(a) if is_literal(b) else not self._rises(b)
-        return self._age(a) <= self._age(b)
+        def side(atom: Atom) -> _Side:
+            return self._side(atom, Gaps.ZERO, depth)
 
-    def _age(self, atom: Atom) -> int:
-        made = self._made.get(atom)
-        return self._order.get(handle_of(made) if made and made.primitive is p.load else atom, -1)
+        def scaled(atom: Atom, factor: Atom) -> _Side:
+            found = side(atom)
+            if isinstance(found, int) and not found:
+                return 0
+            return select(self._scalar(factor) < 0, -found, found)
 
-    def _rises(self, atom: Atom) -> bool:
-        if is_literal(atom) or (made := self._made.get(atom)) is None:
-            return True
-        op, varying = made.primitive, [each for each in made.invars if not is_literal(each)]
+        op, a, b = eqn.primitive, *(*eqn.invars, Gaps.ZERO, Gaps.ZERO)[:2]
+        if op is p.neg:
+            return -side(a)
+        if op is p.convert and a.aval.dtype.kind == "f":
+            return side(a)
         if op is p.sub:
-            return self._gap_rises(*made.invars)
-        is_scaled = op is p.mul or (op is p.div and is_literal(made.invars[1]))
-        if len(varying) != 1 or not (is_scaled or op in (p.neg, p.convert, p.add)):
-            return True
-        is_turned = is_scaled and any(is_literal(x) and x.val < 0 for x in made.invars)
-        return self._rises(varying[0]) != (is_turned or op is p.neg)
+            return self._side(a, b, depth)
+        if op is p.add and is_literal(a) != is_literal(b):
+            return self._default and side(b if is_literal(a) else a)
+        if op is p.mul and is_literal(a):
+            return scaled(b, a)
+        if (op is p.div and not is_literal(a)) or (op is p.mul and is_literal(b)):
+            return scaled(a, b)
+        if op is p.mul and a is not b:
+            first, second = scaled(a, b), scaled(b, a)
+            return first if first is second else select(self._scalar(a) == 0, first, second)
+        return None
+
+    def _order(self, a: Atom, b: Atom) -> _Side:
+        """Of two values, the earlier is taken to rise; in one array, that at the lower index."""
+        side: _Side = self._gaps.sign(a, b)
+        first, second = map(self._gaps.made.get, (a, b))
+        if first and second and first.primitive is second.primitive is p.load:
+            if first.invars[0] is second.invars[0]:
+                for pair in reversed([*zip(index_of(first), index_of(second))]):
+                    i, j = map(self._scalar, pair)
+                    side = select(i == j, side, select(i < j, 1, -1))
+        return side

@@ -204,7 +204,8 @@ def _register_extreme(function: Callable[..., object], symbol: str) -> None:
     def better(best: tuple[Any, object], other: tuple[Any, object]) -> tuple[object, object]:
         is_own_key = best[1] is best[0]
         a, b = best[0], other[0]
-        if is_own_key and is_differentiating():
+        # A tie keeps the first. If that is an integer, it has no derivative to share.
+        if is_own_key and is_differentiating() and is_number(a) and dtype_of(a).kind == "f":
             a, b = (_sharing_ties(p.max_ if function is max else p.min_, x, a, b) for x in (a, b))
         if (
             is_own_key

@@ -26,7 +26,7 @@ from malt.library.numpy.maths.reductions import as_one_of
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, dense_strides
 from malt.tracing.core.context import check, fail, natively, refuse, trusted
-from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.derivatives import is_differentiating, is_differentiating_twice
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
@@ -85,7 +85,12 @@ def _order_statistics(
         defined = (count > 0) & (skips_nan or count == length)
 
         def at_rank(rank: Size) -> Scalar:
-            value = from_key(sorter.keys.load(minimum(maximum(rank, 0), count - 1)), array.dtype)
+            rank = minimum(maximum(rank, 0), count - 1)
+            value = from_key(sorter.keys.load(rank), array.dtype)
+            if is_differentiating_twice():  # of elements that tie, earlier ones count as larger
+                line = as_array(np.ravel(values))
+                is_chosen = np.cumsum(line == value) == np.sum(line <= value) - rank
+                return as_scalar(as_one_of(value, line, [0], as_array(is_chosen)))
             if is_differentiating():
                 return as_scalar(as_one_of(value, values, range(values.ndim)))
             return value

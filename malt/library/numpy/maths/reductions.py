@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,9 +31,13 @@ from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import flat
 from malt.library.numpy.maths import early_exits, ufuncs
 from malt.tracing.core import nests
-from malt.tracing.core.array import Array, memory_order
+from malt.tracing.core.array import Array, dense_strides, memory_order
 from malt.tracing.core.context import check, fail, trusted
-from malt.tracing.core.derivatives import is_differentiating, without_derivative
+from malt.tracing.core.derivatives import (
+    is_differentiating,
+    is_differentiating_twice,
+    without_derivative,
+)
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -112,6 +117,22 @@ def as_one_of(
     return elementwise(grafted, chosen, equal, count)
 
 
+def _one_tie(
+    extreme: Operand, array: Array, axes: Sequence[int], mask: Array | None, is_max: bool
+) -> Array:
+    """Marks the element that is the extreme if, of those that tie, earlier ones count as larger.
+
+    A mean of their derivatives would lose the curvature of `ptp(x)**2`.
+    """
+    strides = dense_strides(array.sizes)
+    places = nests.generate(array.sizes, lambda *index: sum(map(operator.mul, index, strides)))
+    matches = array == folding.with_kept_axes(extreme, array.ndim, axes)
+    matches = matches & (True if mask is None else mask)
+    pick, nowhere = (np.minimum, np.iinfo(np.int64).max) if is_max else (np.maximum, -1)
+    candidates = np.where(matches, places, nowhere)
+    return as_array(places == reduce(pick, candidates, tuple(axes), keepdims=True, initial=nowhere))
+
+
 def _extreme_of_numbers(array: Array, is_max: bool, axis: AxisLike, keepdims: Condition) -> Operand:
     """As the least of integer keys, which vectorises where `fmin` does not."""
     keys = elementwise(lambda x: to_key(-x if is_max else x), array)
@@ -189,6 +210,8 @@ def reduce(
             neutral=neutral,
         )
     if ufunc in _EXTREMES and is_differentiating() and not isinstance(known(start), Scalar):
+        if is_differentiating_twice() and source.dtype.kind == "f":
+            mask = _one_tie(result, source, source_axes, mask, ufunc in (np.maximum, np.fmax))
         result = as_one_of(result, source, source_axes, mask)
     if working != dtype:
         result = elementwise(lambda x: cast(x, dtype), result)
