@@ -17,7 +17,8 @@ from malt.library.python.builtin_sequences import fold
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, current, refuse
-from malt.tracing.core.scalar import Scalar, Size, cast, select
+from malt.tracing.core.derivatives import like, without_derivative
+from malt.tracing.core.scalar import Scalar, Size, as_scalar, cast, select
 
 _Sum = tuple[Size, Scalar, Scalar]
 """How many terms there are, the sum of the infinities, and that of the NaNs."""
@@ -32,12 +33,15 @@ def _fsum(seq: Iterable[object], /) -> Real:
         refuse("`math.fsum` needs exact arithmetic", "use `sum`, or compile without fastmath")
     terms = nests.allocate([_MOST_TERMS], FLOAT)
 
-    def add(state: _Sum, item: object) -> _Sum:
-        return _add(terms, *state, cast(real_number(item), FLOAT))
+    def add(state: tuple[_Sum, Scalar], item: object) -> tuple[_Sum, Scalar]:
+        """The plain sum carries the derivatives, since the exact one drops terms that are 0."""
+        (exact, plain), x = state, cast(real_number(item), FLOAT)
+        return _add(terms, *exact, as_scalar(without_derivative(x))), plain + x
 
-    count, infinities, nans = fold(add, seq, (0, np.float64(0), np.float64(0)))
+    zero = np.float64(0)
+    (count, infinities, nans), plain = fold(add, seq, ((0, zero, zero), zero))
     check(infinities == infinities, ValueError, "-inf + inf in fsum")
-    return as_python(_rounded(terms, count) + infinities + nans)
+    return as_python(like(as_scalar(_rounded(terms, count) + infinities + nans), as_scalar(plain)))
 
 
 def _two_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:

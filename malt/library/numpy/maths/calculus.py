@@ -31,6 +31,7 @@ from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
 from malt.tracing.core.context import check, fail, trusted
+from malt.tracing.core.derivatives import is_differentiating, like
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -190,7 +191,11 @@ def _between(x: Scalar, x0: Scalar, x1: Scalar, f0: Scalar, f1: Scalar) -> Scala
     forward, backward = slope * (x - x0) + f0, slope * (x - x1) + f1
     # An infinite value spoils the formula from one end, and perhaps not from the other.
     fallback = select((backward != backward) & (f0 == f1), f0, backward)
-    return select(x == x0, f0, select(forward == forward, forward, fallback))
+    value = select(x == x0, f0, select(forward == forward, forward, fallback))
+    if not is_differentiating():
+        return value
+    # On a knot the value is copied, but it still moves with the line.
+    return like(value, select(abs(slope) < math.inf, forward, value))
 
 
 @implements(np.interp)
@@ -222,6 +227,8 @@ def _interp(
 
     def height(value: Scalar, i: Size) -> Scalar:
         j = minimum(i + 1, last)
+        if is_differentiating():  # the last knot has the slope of the line that ends there
+            j = select(i == last, maximum(last - 1, 0), j)
         inside = _between(value, xp.load(i), xp.load(j), fp.load(i), fp.load(j))
         low, high = (fp.load(n) if end is None else end for n, end in zip((0, last), ends))
         inside = select(
