@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from malt.library.core import scalar_math
-from malt.tracing.core.derivatives import times, without_derivative
-from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, select
+from malt.tracing.core import nests
+from malt.tracing.core.derivatives import times, with_slopes, without_derivative
+from malt.tracing.core.scalar import NumberLike, Scalar, as_scalar, cast, select
 
 Slope = NumberLike | None
 """None is zero."""
@@ -26,6 +28,32 @@ def _erf(x: Scalar) -> Scalar:
     return scalar_math.exp(-x * x) * (2 / math.sqrt(math.pi))
 
 
+def _over(a: Scalar, b: Scalar) -> Scalar:
+    """`a / b`, which is 0 where `a` is. The derivative of `1 / b` alone may overflow."""
+    return with_slopes(lambda: times(a, 1 / b), [a, b], lambda y, a, b: (1 / b, -_over(y, b)))
+
+
+def _log_ratio(a: Scalar, b: Scalar) -> Scalar:
+    return with_slopes(lambda: scalar_math.log(a / b), [a, b], lambda y, a, b: (1 / a, -1 / b))
+
+
+def asymptotic_tail(w: Any) -> Any:
+    """`w + 3 w**2 + 15 w**3 + ...`, of the error function's series, for `abs(w) < 1 / 800`."""
+    total = 0.0
+    for odd in range(15, 0, -2):
+        total = odd * w * (1 + total)
+    return total
+
+
+def _log_ndtr(y: Scalar, x: Scalar) -> Scalar:
+    """Far out, `y` and `-x * x / 2` agree in all their digits."""
+    return nests.choose(
+        x < -30,
+        lambda: -x / (1 + asymptotic_tail(-1 / (x * x))),
+        lambda: scalar_math.exp(-x * x / 2 - y) / math.sqrt(math.tau),
+    )
+
+
 def _power(y: Scalar, base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
     return times(exponent, base ** (exponent - 1)), times(y, scalar_math.log(base))
 
@@ -33,11 +61,11 @@ def _power(y: Scalar, base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
 def _shares(exponential: Callable[[Scalar], NumberLike]) -> Slopes:
     """Of the two terms of a sum of exponentials, which may be infinite or zero."""
 
-    def share(y: Scalar, own: Scalar, other: Scalar) -> NumberLike:
-        limit = select(own == other, y.dtype.type(0.5), 1)
-        return select(scalar_math.isinf(y) & (own == y), limit, exponential(own - y))
+    def share(own: Scalar, other: Scalar) -> NumberLike:
+        lead = select(scalar_math.isinf(own) & (own == other), cast(0, own.dtype), other - own)
+        return 1 / (1 + exponential(lead))
 
-    return lambda y, a, b: (share(y, a, b), share(y, b, a))
+    return lambda y, a, b: (share(a, b), share(b, a))
 
 
 def _angle(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
@@ -80,7 +108,7 @@ HOLOMORPHIC: dict[str, Slopes] = {
 """These hold for complex numbers too."""
 
 COMPOSITE: dict[str, Slopes] = {
-    "hypot": lambda y, a, b: (times(a, 1 / y), times(b, 1 / y)),
+    "hypot": lambda y, a, b: (_over(a, y), _over(b, y)),
     "logaddexp": _shares(scalar_math.exp),
     "logaddexp2": _shares(scalar_math.exp2),
     "remainder": lambda y, a, b: (1, np.rint((y - a) / b)),
@@ -88,12 +116,12 @@ COMPOSITE: dict[str, Slopes] = {
     "spacing": lambda y, x: None,
     "expit": lambda y, x: y * (1 - y),
     "logit": lambda y, x: 1 / (x * (1 - x)),
-    "log_expit": lambda y, x: np.exp(y - x),
-    "log_ndtr": lambda y, x: np.exp(-x * x / 2 - y) / math.sqrt(math.tau),
-    "xlogy": lambda _, x, y: (np.log(y), times(x, 1 / y)),
-    "xlog1py": lambda _, x, y: (np.log1p(y), times(x, 1 / (1 + y))),
+    "log_expit": lambda y, x: 1 / (1 + np.exp(x)),
+    "log_ndtr": _log_ndtr,
+    "xlogy": lambda _, x, y: (np.log(y), _over(x, y)),
+    "xlog1py": lambda _, x, y: (np.log1p(y), _over(x, 1 + y)),
     "entr": lambda y, x: -1 - np.log(x),
-    "rel_entr": lambda _, x, y: (1 + np.log(x / y), -x / y),
+    "rel_entr": lambda _, x, y: (1 + _log_ratio(x, y), -_over(x, y)),
     "erfinv": lambda y, x: 1 / _erf(y),
     "erfcinv": lambda y, x: -1 / _erf(y),
     "ndtri": lambda y, x: np.exp(y * y / 2) * math.sqrt(math.tau),

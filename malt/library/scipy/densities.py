@@ -12,9 +12,10 @@ import numpy as np
 
 from malt.library.core.coercion import ArrayLike, Operand, as_array, unwrapped
 from malt.library.core.registry import implements, once_imported
-from malt.library.scipy.stats import double, special
+from malt.library.scipy.stats import double, special, times_power
 from malt.tracing.control.calls import call
 from malt.tracing.core.context import fail
+from malt.tracing.core.derivatives import is_differentiating
 
 Formula = Callable[..., Any]
 
@@ -28,6 +29,8 @@ class _Distribution:
     is_inside: Formula = lambda z, *_: True
     is_valid: Formula = lambda shape=1: shape > 0
     """It takes only the shapes."""
+    density: Formula | None = None
+    """For derivatives where the density is 0, which its logarithm cannot give."""
 
 
 def _log_gamma(x: Any) -> Any:
@@ -54,7 +57,9 @@ def _is_positive(z: Any, *_: object) -> Any:
 _CONTINUOUS = {
     "cauchy": _Distribution("", lambda z: -math.log(math.pi) - np.log1p(z * z)),
     "expon": _Distribution("", lambda z: -z, _is_positive),
-    "gamma": _Distribution("a", _gamma, _is_positive),
+    "gamma": _Distribution(
+        "a", _gamma, _is_positive, density=lambda z, a: times_power(-z - _log_gamma(a), z, a - 1)
+    ),
     "halfnorm": _Distribution("", lambda z: math.log(2 / math.pi) / 2 - z * z / 2, _is_positive),
     "lognorm": _Distribution(
         "s",
@@ -75,6 +80,7 @@ _DISCRETE = {
         lambda k, mu: _x_log_y(k, mu) - _log_gamma(k + 1) - mu,
         _is_positive,
         lambda mu: mu >= 0,
+        lambda k, mu: times_power(-_log_gamma(k + 1) - mu, mu, k),
     ),
 }
 
@@ -96,10 +102,14 @@ def _method(distribution: _Distribution, is_discrete: bool, is_log: bool) -> For
         )
         z = (double(x) - double(given["loc"])) / scale
         is_inside = distribution.is_inside(z, *shapes) & (z == np.floor(z) if is_discrete else True)
-        inside = distribution.log_density(z, *shapes) - np.log(scale)
         is_valid = distribution.is_valid(*shapes) & (scale > 0) & (z == z)
-        result = call(np.where, is_valid, call(np.where, is_inside, inside, -math.inf), math.nan)
-        return unwrapped(as_array(result if is_log else np.exp(result)))
+        if distribution.density and not is_log and is_differentiating():
+            result = call(np.where, is_inside, distribution.density(z, *shapes) / scale, 0)
+        else:
+            inside = distribution.log_density(z, *shapes) - np.log(scale)
+            result = call(np.where, is_inside, inside, -math.inf)
+            result = result if is_log else np.exp(result)
+        return unwrapped(as_array(call(np.where, is_valid, result, math.nan)))
 
     return method
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from malt.library.core.registry import once_imported
+from malt.library.core.slopes import asymptotic_tail
 from malt.library.numpy.maths.compiled_ufuncs import SLOPES
-from malt.library.scipy.stats import special
+from malt.library.scipy.stats import special, times_power
 
 Slope = Callable[..., Any]
 _BY_ROOT_PI = 2 / math.sqrt(math.pi)
@@ -28,12 +29,25 @@ def _of_order(order: int, slope: Slope) -> Slope:
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
-    return np.exp(special("xlogy", a - 1, x) - x - special("gammaln", a))
+    return times_power(-x - special("gammaln", a), x, a - 1)
 
 
 def _beta_density(y: Any, a: Any, b: Any, x: Any) -> Any:
-    powers = special("xlogy", a - 1, x) + special("xlog1py", b - 1, -x)
-    return np.exp(powers - special("betaln", a, b))
+    """The end that is nearer has the power that may vanish."""
+    is_low = x < 0.5
+    rest = np.where(is_low, special("xlog1py", b - 1, -x), special("xlogy", a - 1, x))
+    base, exponent = np.where(is_low, x, 1 - x), np.where(is_low, a, b) - 1
+    return times_power(rest - special("betaln", a, b), base, exponent)
+
+
+def _erfcx(y: Any, x: Any) -> Any:
+    """Far out, the two terms of the slope agree in all their digits."""
+    far = _BY_ROOT_PI * asymptotic_tail(-0.5 / (x * x))
+    return np.where(x > 20, far, 2 * x * y - _BY_ROOT_PI)
+
+
+def _dawson(y: Any, x: Any) -> Any:
+    return np.where(abs(x) > 20, -asymptotic_tail(0.5 / (x * x)), 1 - 2 * x * y)
 
 
 def _log_beta(a: Any, b: Any) -> Any:
@@ -56,9 +70,9 @@ _SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "iv": (None, _I),
     "kv": (None, _K),
     "i0e": (lambda y, x: special("i1e", x) - np.sign(x) * y,),
-    "erfcx": (lambda y, x: 2 * x * y - _BY_ROOT_PI,),
+    "erfcx": (_erfcx,),
     "erfi": (lambda y, x: _BY_ROOT_PI * np.exp(x * x),),
-    "dawsn": (lambda y, x: 1 - 2 * x * y,),
+    "dawsn": (_dawson,),
     "exp1": (lambda y, x: -np.exp(-x) / x,),
     "expi": (lambda y, x: np.exp(x) / x,),
     "loggamma": (lambda y, x: special("psi", x),),

@@ -10,16 +10,33 @@ from typing import Any
 
 import numpy as np
 
+from malt.library.core.broadcasting import elementwise
 from malt.library.core.coercion import ArrayLike, Operand, as_array, operand, unwrapped
 from malt.library.core.registry import implements, once_imported
+from malt.library.core.scalar_math import exp, log
 from malt.tracing.control.calls import call
+from malt.tracing.core import nests
 from malt.tracing.core.array import Value
+from malt.tracing.core.scalar import NumberLike, Scalar
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 def special(name: str, *args: Operand) -> Value:
     return call(getattr(sys.modules["scipy.special"], name), *args)
+
+
+def times_power(logarithm: ArrayLike, base: ArrayLike, exponent: ArrayLike) -> Operand:
+    """`exp(logarithm) * base**exponent`, with derivatives at a base of 0 too."""
+
+    def element(logarithm: Scalar, base: Scalar, exponent: Scalar) -> NumberLike:
+        return nests.choose(
+            base == 0,
+            lambda: exp(logarithm) * base**exponent,
+            lambda: exp(logarithm + exponent * log(base)),
+        )
+
+    return elementwise(element, *map(double, (logarithm, base, exponent)))
 
 
 def double(x: ArrayLike) -> Value:
