@@ -6,6 +6,7 @@ not determined by the matrix, as two or more further columns of a full `Q` are n
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +19,22 @@ from malt.library.numpy.linalg.products import adjoint
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check
-from malt.tracing.core.derivatives import Rule, times
-from malt.tracing.core.scalar import NumberLike, Scalar, Size, as_scalar, cast, minimum, select
+from malt.tracing.core.derivatives import (
+    Rule,
+    is_differentiating_twice,
+    times,
+    with_rule,
+)
+from malt.tracing.core.scalar import (
+    Condition,
+    NumberLike,
+    Scalar,
+    Size,
+    as_scalar,
+    cast,
+    minimum,
+    select,
+)
 
 _Element = Callable[[Scalar], NumberLike]
 
@@ -67,12 +82,33 @@ def _undefined(da: Array) -> Array:
     return as_array(np.sum(da, axis=(-2, -1), keepdims=True) * np.nan)
 
 
-def _unless_repeated(vectors: Array, values: Array, da: Array) -> Array:
-    """The tangents of the columns whose values stand apart by more than rounding errors."""
+def _is_repeated(values: Array, has_zero: Condition = False) -> Array:
+    """Whether each value equals another but for rounding. There may be a further one that is 0."""
     scale = np.max(abs(values), axis=-1, keepdims=True, initial=0)[..., None]
     gaps = abs(values[..., :, None] - values[..., None, :])
-    equals = np.sum(gaps <= 16 * np.finfo(values.dtype).eps * scale, axis=-2, keepdims=True)
-    return as_array(np.where(equals > 1, _undefined(da), vectors))
+    rounding = 16 * np.finfo(values.dtype).eps * scale
+    is_zero = abs(values) <= rounding[..., 0]
+    return as_array((np.sum(gaps <= rounding, axis=-2) > 1) | (is_zero & has_zero))
+
+
+def _unless_repeated(
+    vectors: Array, values: Array, da: Array, has_zero: Condition = False
+) -> Array:
+    """The tangents of the columns whose values stand apart."""
+    return as_array(np.where(_is_repeated(values, has_zero)[..., None, :], _undefined(da), vectors))
+
+
+def _of_values(
+    changes: Array, values: Array, da: Array, is_nested: bool, has_zero: Condition = False
+) -> Array:
+    """The tangents of a spectrum.
+
+    For a repeated value they depend on the choice of vectors. That cancels in the first derivative
+    of a symmetric function, but not in the second, so they are NaN if the rule `is_nested`.
+    """
+    if not is_nested:
+        return changes
+    return as_array(np.where(_is_repeated(values, has_zero), _undefined(da)[..., 0], changes))
 
 
 def _padded(part: Array, like: Array, da: Array) -> Array:
@@ -109,13 +145,15 @@ def cholesky(upper: bool) -> Rule:
 
 
 def eigh(triangle: Any) -> Rule:
+    is_nested = is_differentiating_twice()
+
     def jvp(
         inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
     ) -> list[Array]:
         factors = outputs if len(outputs) == 2 else np.linalg.eigh(inputs[0], triangle)
         values, vectors = map(as_array, factors)
         turned = adjoint(vectors) @ _hermitian(tangents[0], triangle == "U") @ vectors
-        changes = _diagonals(turned).real
+        changes = _of_values(_diagonals(turned).real, values, turned, is_nested)
         if len(outputs) == 1:
             return [changes]
         return [changes, _unless_repeated(vectors @ _over_gaps(turned, values), values, turned)]
@@ -153,27 +191,38 @@ def qr(mode: str) -> Rule:
 
 
 def _svd(
-    inputs: Sequence[Array], outputs: Sequence[Array], tangents: Sequence[Array]
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    tangents: Sequence[Array],
+    is_nested: bool = False,
 ) -> list[Array]:
     (da,), rank = tangents, tangents[0].ndim
     factors = outputs if len(outputs) == 3 else np.linalg.svd(inputs[0], full_matrices=False)
     u, s, vh = map(as_array, factors)
     u, v = u.narrow(rank - 1, 0, s.sizes[-1]), adjoint(vh.narrow(rank - 2, 0, s.sizes[-1]))
     turned = adjoint(u) @ da @ v
-    ds = _diagonals(turned).real
+    # The vector of a value of 0 mixes with those that a longer side has over, or has any phase.
+    rows, columns = da.sizes[-2:]
+    is_left_free, is_right_free = (rows > columns) | (da.dtype.kind == "c"), columns > rows
+    ds = _of_values(_diagonals(turned).real, s, da, is_nested, is_left_free | is_right_free)
     if len(outputs) == 1:
         return [ds]
     across, down = s[..., None, :], s[..., :, None]
     inverse = as_array(np.where(across == 0, 0, 1 / across))
     phases = _by_place(turned, lambda x: 0, lambda x: x - x.real, lambda x: 0) * inverse
-    du = u @ (_over_gaps(turned * across + adjoint(turned * across), s * s) + phases)
-    dv = v @ _over_gaps(turned * down + adjoint(turned * down), s * s)
-    du = _unless_repeated(du + (da @ v - u @ turned) * inverse, s, da)
-    dv = _unless_repeated(dv + (adjoint(da) @ u - v @ adjoint(turned)) * inverse, s, da)
+    # Differences of squares are taken as products, since the squares may vanish or overflow.
+    left, right = (turned * (each / (across + down)) for each in (across, down))
+    du = u @ (_over_gaps(left + adjoint(left), s) + phases)
+    dv = v @ _over_gaps(right + adjoint(right), s)
+    du = _unless_repeated(du + (da @ v - u @ turned) * inverse, s, da, is_left_free)
+    dv = _unless_repeated(
+        dv + (adjoint(da) @ u - v @ adjoint(turned)) * inverse, s, da, is_right_free
+    )
     return [_padded(du, outputs[0], da), ds, adjoint(_padded(dv, adjoint(outputs[2]), da))]
 
 
-SVD = Rule("svd", _svd)
+def svd() -> Rule:
+    return Rule("svd", functools.partial(_svd, is_nested=is_differentiating_twice()))
 
 
 def _pseudo_inverse(
@@ -198,7 +247,10 @@ def _least_squares(
     check(rank == minimum(*a.sizes), CompileError, message)
     a, b = (each.astype(x.dtype) for each in (a, b))
     da, db = (as_array(np.zeros_like(like)) if d is None else d for d, like in ((da, a), (db, b)))
-    inverse, rest, moved = as_array(np.linalg.pinv(a, 0)), b - a @ x, db - da @ x
+    inverse = as_array(
+        with_rule(lambda a: [as_array(np.linalg.pinv(a, 0))], [a], PSEUDO_INVERSE)[0]
+    )
+    rest, moved = b - a @ x, db - da @ x
     spare = adjoint(da) @ (adjoint(inverse) @ x)
     dx = inverse @ (moved + adjoint(inverse) @ (adjoint(da) @ rest) - a @ spare) + spare
     squares = as_array(np.atleast_1d(2 * np.sum((np.conjugate(rest) * moved).real, axis=0)))

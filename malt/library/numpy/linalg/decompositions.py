@@ -147,7 +147,7 @@ def svd(
     job = "N"
     if static(compute_uv, "`compute_uv`"):
         job = "A" if static(full_matrices, "`full_matrices`") else "S"
-    factors = with_rule(lambda a: _svd(a, job), [lapack.matrices(a)], rules.SVD)
+    factors = with_rule(lambda a: _svd(a, job), [lapack.matrices(a)], rules.svd())
     return as_array(factors[0]) if job == "N" else _SVDResult(*factors)
 
 

@@ -209,8 +209,10 @@ def slogdet(a: ArrayLike) -> tuple[Operand, Operand]:
 
 
 def _adjugates(a: Array, determinants: Value) -> Array:
+    message = "a second derivative of `det` is taken at a singular matrix\nmove away from it"
+    limits = np.finfo(a.dtype if a.dtype.kind in "fc" else FLOAT)
+
     def at_any_rank() -> Array:
-        message = "a second derivative of `det` is taken at a singular matrix\nmove away from it"
         check(not is_differentiating(), CompileError, message)
         u, values, vh = map(as_array, np.linalg.svd(a))
         others = np.where(_identities(a) != 0, 1, expand_dims(values, -2)).prod(-1)
@@ -218,9 +220,15 @@ def _adjugates(a: Array, determinants: Value) -> Array:
         return nests.copy(phase * matmul(adjoint(vh) * expand_dims(others, -2), adjoint(u)))
 
     def regular() -> Array:
-        return nests.copy(inv(a) * expand_dims(determinants, (-2, -1)))
+        inverse = inv(a)
+        if is_differentiating():  # singular but for rounding, its derivative has no digit right
+            check(~np.any(abs(inverse * a.mT) > 1e-3 / limits.eps), CompileError, message)
+        return nests.copy(inverse * expand_dims(determinants, (-2, -1)))
 
-    return branch(np.all(determinants != 0), regular, at_any_rank)
+    size = abs(determinants)
+    is_out_of_range = np.any((size < limits.tiny) | np.isinf(size))
+    is_regular = branch(is_out_of_range, lambda: ~np.all(np.isfinite(a)), lambda: np.True_)
+    return branch(is_regular & np.all(size != 0), regular, at_any_rank)
 
 
 _DET = Rule(
