@@ -149,11 +149,31 @@ static void write_number(unsigned char *bytes, dtype type, number given) {
     if (type.kind == 'c') write_real(bytes + type.size / 2, type.size / 2, given.imag);
 }
 
+/* Reads 25 or 2.5e3 exactly, and sets `errno` if it is too large. Gives 0 for other text. */
+static int parse_whole(const char *text, uint64_t *magnitude) {
+    int whole = strspn(text, "0123456789"), has_point = text[whole] == '.';
+    int count = whole + strspn(text + whole + has_point, "0123456789");
+    const char *rest = text + count + has_point;
+    char *end = (char *)text + whole;
+    long power = 0;
+    if ((*rest == 'e' || *rest == 'E') && strspn(rest + 1, "+-0123456789")) power = strtol(rest + 1, &end, 10);
+    if (!count || *end) return 0;
+    errno = 0;
+    /* Twenty zeros after the digits make any number but 0 too large. */
+    for (int place = 0; place < count + 20; place++) {
+        unsigned digit = place < count ? text[place + (place >= whole)] - '0' : 0;
+        if (place - whole >= power && digit) fail(MISUSED, "it is not a whole number");
+        if (place - whole >= power) continue;
+        if (*magnitude > (UINT64_MAX - digit) / 10) errno = ERANGE;
+        *magnitude = 10 * *magnitude + digit;
+    }
+    return 1;
+}
+
 static number parse_literal(const char *text, dtype type) {
     number found = {0};
     char *end, name[16];
     int is_true = !strcmp(text, "True") || !strcmp(text, "true");
-    errno = 0;
     if (type.kind == 'b' && (is_true || !strcmp(text, "False") || !strcmp(text, "false"))) {
         found.magnitude = is_true;
         return found;
@@ -172,9 +192,8 @@ static number parse_literal(const char *text, dtype type) {
     } else {
         const char *digits = text + (*text == '-' || *text == '+');
         int bits = type.kind == 'b' ? 1 : 8 * type.size - (type.kind == 'i');
-        found.magnitude = strtoull(digits, &end, 10);
-        found.is_negative = *text == '-' && found.magnitude;
-        if (*digits >= '0' && *digits <= '9' && !*end) {
+        if (parse_whole(digits, &found.magnitude)) {
+            found.is_negative = *text == '-' && found.magnitude;
             if (errno || (found.is_negative && type.kind != 'i') ||
                 found.magnitude - found.is_negative > UINT64_MAX >> (64 - bits))
                 fail(MISUSED, "it is out of range for %s", name_of(type, name));
@@ -350,14 +369,18 @@ static value read_argument(const slot *argument, const char *text, int64_t *size
         if (!file) fail(MISUSED, "cannot open it: %s", strerror(errno));
         npy_header header = read_header(file);
         check_shape(argument, &header, sizes);
-        if (!is_safe(header.type, argument->type))
-            fail(MISUSED, "its dtype %s cannot be converted safely to %s", name_of(header.type, from),
-                 name_of(argument->type, to));
+        const char *has = name_of(header.type, from), *needs = name_of(argument->type, to);
+        int is_rounded = !strcmp(has, "float64") && !strcmp(needs, "float32");
+        if (!is_rounded && !is_safe(header.type, argument->type))
+            fail(MISUSED, "its dtype %s cannot be converted safely to %s", has, needs);
         int64_t bytes = bytes_in(header.type, header.rank, header.shape);
         if (bytes < 0) fail(MISUSED, "its shape is too large");
         result.data = converted(read_bytes(file, bytes, "data"), &header, argument->type, bytes / header.type.size);
         memcpy(result.shape, header.shape, sizeof header.shape);
         fclose(file);
+        if (is_rounded)
+            fprintf(stderr, "%s: note: argument `%s` (%s) is rounded from float64 to float32\n", program,
+                    argument->name, text);
     }
     reading = NULL;
     return result;

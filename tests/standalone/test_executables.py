@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -106,7 +107,9 @@ def test_conversions_and_literals_of_every_dtype(tmp_path):
             value := np.array(-3).astype(source) if source.itemsize < 8 else source.type(3),
         )
         finished = run(program, tmp_path, *words[:position], "x.npy", *words[position + 1 :])
-        assert (finished.returncode == 0) == np.can_cast(source, to), (source, to)
+        is_rounded = (source, to) == (np.float64, np.float32)
+        assert (finished.returncode == 0) == (np.can_cast(source, to) or is_rounded), (source, to)
+        assert ("note:" in finished.stderr) == is_rounded
         assert finished.returncode or finished.stdout.splitlines()[position] == str(
             value.astype(to)[()]
         )
@@ -115,6 +118,38 @@ def test_conversions_and_literals_of_every_dtype(tmp_path):
         assert (
             run(program, tmp_path, *words[:position], word, *words[position + 1 :]).returncode == 2
         )
+
+
+@pytest.fixture(scope="module")
+def echo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("echo")
+    np.save(folder / "x.npy", np.float32([1]))
+    return sanitized(lambda x, n: (x, n), ("f32[k]", "i64"), folder), folder
+
+
+@pytest.mark.slow
+def test_integers_with_an_exponent(echo):
+    exact = ["1e6", "-2.5E+3", "1200e-2", ".5e1", "5.e0", "0e99999", "9.007199254740993e15"]
+    for word in [*exact, "-9.223372036854775808e18", "0." + "0" * 40 + "7e41"]:
+        finished = run(*echo, "x.npy", word)
+        assert finished.stdout == f"[1.]\n{int(Decimal(word))}\n" and not finished.stderr
+    refused = {
+        "not a whole number": ["1.25e1", "1e-1", "1.00000000000000000001e3", "1e-" + "9" * 30],
+        "out of range for int64": ["9.223372036854775808e18", "1e20", "1e64", "1e" + "9" * 30],
+        "not a literal of type int64": ["1e", "1e+", "e6", ".e6", "1e 6", "1e6.0", "1e+-6", "inf"],
+    }
+    for message, words in refused.items():
+        for word in words:
+            finished = run(*echo, "x.npy", word)
+            assert finished.returncode == 2 and f"({word}): it is {message}" in finished.stderr
+
+
+@pytest.mark.slow
+def test_a_float64_file_is_rounded_with_a_note(echo, tmp_path):
+    np.save(tmp_path / "wide.npy", wide := np.array([0.1, -1e-42, np.nan, np.inf, 3e38], ">f8"))
+    finished = run(echo[0], tmp_path, "wide.npy", "1", "--out", "out")
+    assert finished.stderr.endswith("`x` (wide.npy) is rounded from float64 to float32\n")
+    assert_same(np.load(tmp_path / "out/result0.npy"), wide.astype(np.float32))
 
 
 def mutated(data, rng):
