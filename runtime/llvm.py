@@ -36,6 +36,12 @@ class Target:
     features: str
     abi: str = ""
     reloc: str = "pic"
+    float_bits: int = 64
+    """The widest float that the hardware computes with, or 0. A wider one is done in software."""
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
 
     @property
     def has_dsp(self) -> bool:
@@ -44,7 +50,8 @@ class Target:
 
     @property
     def is_bare(self) -> bool:
-        return "-none-" in self.triple
+        """Whether it has no operating system."""
+        return "-none-" in self.triple or self.triple.endswith("-unknown-unknown")
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -261,4 +268,4 @@ def link(
 if __name__ == "__main__":  # tries a CPU in a process of its own, and shows how it multiplies
     import sys
 
-    print(Module(_TRIAL, Target(*sys.argv[1:]), 2).assembly())
+    print(Module(_TRIAL, Target(sys.argv[1], sys.argv[2], features=""), 2).assembly())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -27,6 +26,7 @@ from malt.runtime.native.layout import Header
 from malt.standalone import header, toolchain, wrapper
 from malt.standalone.interface import Interface, identifier
 from malt.standalone.intrinsics import make_portable
+from malt.standalone.stack_depth import deepest_stack
 from malt.standalone.targets import Platform
 
 KINDS = ("exe", "shared", "static", "object", "llvm")
@@ -128,7 +128,7 @@ def build(
             built = replace(
                 built,
                 flash=toolchain.stored_bytes(folder),
-                stack=_deepest_stack(module.assembly(), exports[0]),
+                stack=deepest_stack(module.assembly(), exports[0], target),
                 uses_heap=workspace is None,
                 calls=tuple(toolchain.undefined_symbols(folder)),
                 workspace=given or 0,
@@ -207,20 +207,3 @@ def _whole(
     ]
     parts = [llvm.Module(each, target, 2, prepare=make_portable) for each in (*math, outer)]
     return llvm.Module.joined([kernel, *parts], exports)
-
-
-def _deepest_stack(assembly: str, root: str) -> int:
-    """From Arm's unwinding directives. The recursion that prints an array is counted once."""
-    bodies = dict(re.findall(r"^([\w.]+):\n(.*?)\.fnend", assembly, re.MULTILINE | re.DOTALL))
-
-    def deepest(name: str, callers: tuple[str, ...]) -> int:
-        body = bodies.get(name, "")
-        own = sum(int(size) for size in re.findall(r"\.pad\s+#(\d+)", body))
-        for directive, registers in re.findall(r"\.(v?save)\s+\{(.*)\}", body):
-            own += (8 if directive == "vsave" else 4) * len(registers.split(","))
-        callees = set(re.findall(r"\bbl?(?:\.w)?\s+([\w.]+)", body)) & bodies.keys()
-        return own + max(
-            (deepest(each, (*callers, name)) for each in callees - {name, *callers}), default=0
-        )
-
-    return deepest(root, ())

@@ -18,6 +18,7 @@ from malt.standalone.targets import Platform
 _PATIENCE = 4
 """Seconds of linking, after which it says that it is still at work."""
 _WASM_STACK = 8 << 20
+_OF_WASM_LINKERS = ("__stack_pointer", "__indirect_function_table")
 
 
 def compiler(platform: Platform) -> list[str]:
@@ -76,7 +77,8 @@ def stored_bytes(folder: Path) -> int:
 
 
 def undefined_symbols(folder: Path) -> list[str]:
-    return _run([_llvm_tool("llvm-nm"), "-u", "--format=just-symbols", "code.o"], folder).split()
+    names = _run([_llvm_tool("llvm-nm"), "-u", "--format=just-symbols", "code.o"], folder).split()
+    return [name for name in names if name not in _OF_WASM_LINKERS]
 
 
 def _llvm_tool(name: str) -> str:

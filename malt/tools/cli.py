@@ -69,8 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "--target",
         metavar="TRIPLE",
-        help="x86_64-linux-musl, aarch64-linux-musl, riscv64-linux-musl, wasm32-wasi or "
-        "thumbv7em-none-eabihf; by default this machine",
+        help="such as aarch64-linux-musl, wasm32-wasi, thumbv7em-none-eabihf or "
+        "riscv32imc-none-elf; by default this machine",
     )
     build.add_argument("--cpu", metavar="NAME", help="`native`, or one of LLVM's names")
     build.add_argument("--name", help="the prefix of a library's symbols; by default from OUT")

@@ -153,7 +153,7 @@ def has_fma(target: llvm.Target) -> bool:
 
 def vector_widths(name: str, target: llvm.Target) -> list[int]:
     """The widths at which a kernel exists: scalar, and each size of vector register."""
-    if target.is_bare:
+    if target.is_bare or target.architecture == "armv7":
         return [1]
     bits = [128, *([256] if target.has("avx") else []), *([512] if target.has("avx512f") else [])]
     return [1, *(size // (32 if name.endswith("f") else 64) for size in bits)]
