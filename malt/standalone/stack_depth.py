@@ -10,9 +10,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from malt.errors import BuildError
 from malt.runtime.llvm import Target
 
 _SYMBOL = r"[\w.$]+"
+_UNKNOWN = "cannot tell how much stack this build needs: a function's frame has no fixed size"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def _riscv_frame(body: str) -> int:
             case ["addi", "sp", "sp", step]:
                 size += max(-int(step), 0)
             case ["sub", "sp", "sp", register]:
+                if register not in constants:
+                    raise BuildError(_UNKNOWN)
                 size += constants[register]
             case ["andi", "sp", "sp", mask]:
                 size += -int(mask) - 16
@@ -61,16 +65,20 @@ def _riscv_frame(body: str) -> int:
 
 def _wasm_frame(body: str) -> int:
     """The part that is in linear memory. The engine keeps locals on a stack of its own."""
+    if not re.search(r"global\.get\s+__stack_pointer", body):
+        return 0
     prologue = re.search(
-        r"global\.get\s+__stack_pointer\s+(?:local\.tee\s+\d+\s+)?i32\.const\s+(\d+)\s+i32\.sub"
+        r"global\.get\s+__stack_pointer\s+(?:local\.\w+\s+\d+\s+)*i32\.const\s+(\d+)\s+i32\.sub"
         r"(?:\s+i32\.const\s+-(\d+)\s+i32\.and)?",
         body,
     )
-    return int(prologue[1]) + int(prologue[2] or 16) - 16 if prologue else 0
+    if prologue is None:
+        raise BuildError(_UNKNOWN)
+    return int(prologue[1]) + int(prologue[2] or 16) - 16
 
 
 _DIALECTS = {
-    "thumb": _Dialect(_arm_frame, r"b[a-z]{0,3}(?:\.w)?", r"bl?x[a-z]{0,2}\s+r\d"),
+    "thumb": _Dialect(_arm_frame, r"b[a-z]{0,3}(?:\.w)?", r"(?:blx|bx[a-z]{0,2}\s+r\d)"),
     "riscv": _Dialect(_riscv_frame, r"(?:call|tail)(?:\s+t0,)?", r"(?:jalr|jr)\s+(?!t0)"),
     "wasm": _Dialect(_wasm_frame, r"(?:return_)?call", r"(?:return_)?call_indirect"),
 }
@@ -99,9 +107,10 @@ def deepest_stack(assembly: str, root: str, target: Target) -> int:
 
 
 def _bodies(assembly: str) -> dict[str, str]:
-    """The instructions and directives of each function, without labels of functions."""
+    """The instructions and directives of each function, after its own name and type."""
     found = re.findall(
-        rf"^\s*\.type\s+({_SYMBOL}),[%@]function$.*?^\1:(.*?)^\s*(?:\.size\s+\1,|end_function)",
+        rf"^\s*\.type\s+({_SYMBOL}),[%@]function$.*?^\1:(?:\s*\.functype\s+\1)?"
+        r"(.*?)^\s*(?:\.size\s+\1,|end_function)",
         assembly,
         re.MULTILINE | re.DOTALL,
     )

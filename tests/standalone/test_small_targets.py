@@ -80,7 +80,7 @@ def test_a_program_on_each_machine(machine, tmp_path, capsys):
     assert rest[found.nbytes :].decode().startswith(message)
     if "linux" not in machine.target:
         # The caller and the hook add a little, and the deepest chain of calls may not be taken.
-        assert built.stack - 512 < found[2] < built.stack + 64
+        assert built.stack - 256 < found[2] < built.stack + 64
 
 
 @pytest.mark.parametrize(

@@ -62,4 +62,5 @@ def test_a_call_through_a_pointer(target):
     }
     """
     functions = [root, function("through", 1000, "%given"), function("pointed_to", 2000)]
+    functions.append(function("unused", 9000))
     assert 3000 <= depth(target, *functions) <= 3000 + 3 * SLACK
