@@ -3,13 +3,12 @@
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from binaries import ZIG, check_program, require, run
+from binaries import check_program, on_the_board, require
 from oracle import sample
 
 import malt
@@ -91,24 +90,6 @@ def test_the_static_example_is_small(tmp_path):
         tmp_path / "out", target="x86_64-linux-musl"
     )
     assert built.path.stat().st_size < 100_000 and b"ld-musl" not in built.path.read_bytes()
-
-
-def on_the_board(folder, *files):
-    """Link for a Cortex-M4 without a C library, and give what it prints and its bytes of flash."""
-    require("ziglang", "qemu-system-arm")
-    board = EXAMPLES / "pendulum"
-    machine = ["-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp", "-Os"]
-    paths = ["-I.", f"-I{board}", f"-T{board / 'board.ld'}", board / "board.c"]
-    subprocess.run(
-        [*ZIG, "cc", *machine, *paths, *files, "-o", "image.elf"], cwd=folder, check=True
-    )
-    subprocess.run(
-        [*ZIG, "objcopy", "-O", "binary", "image.elf", "image.bin"], cwd=folder, check=True
-    )
-    emulator = ["qemu-system-arm", "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel"]
-    finished = run(emulator, folder, "image.elf")
-    assert finished.returncode == 0, finished
-    return finished.stdout + finished.stderr, (folder / "image.bin").stat().st_size
 
 
 @pytest.mark.slow

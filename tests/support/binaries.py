@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,6 +40,24 @@ def run(command, folder, *words):
     return subprocess.run(
         list(map(str, command)), cwd=folder, env={}, capture_output=True, text=True
     )
+
+
+def on_the_board(folder, *files):
+    """Link for a Cortex-M4 without a C library, and give what it prints and its bytes of flash."""
+    require("ziglang", "qemu-system-arm")
+    board = Path(__file__).parents[2] / "examples/pendulum"
+    machine = ["-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp", "-Os"]
+    paths = ["-I.", f"-I{board}", f"-T{board / 'board.ld'}", board / "board.c"]
+    subprocess.run(
+        [*ZIG, "cc", *machine, *paths, *files, "-o", "image.elf"], cwd=folder, check=True
+    )
+    subprocess.run(
+        [*ZIG, "objcopy", "-O", "binary", "image.elf", "image.bin"], cwd=folder, check=True
+    )
+    emulator = ["qemu-system-arm", "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel"]
+    finished = run(emulator, folder, "image.elf")
+    assert finished.returncode == 0, finished
+    return finished.stdout + finished.stderr, (folder / "image.bin").stat().st_size
 
 
 def saved(args, folder):
