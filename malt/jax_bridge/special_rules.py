@@ -15,6 +15,7 @@ from malt.ir.dtypes import FLOAT
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.elementwise_rules import elementwise_rule
 from malt.jax_bridge.rules import evaluate_scalars, rule
+from malt.library.core import folding
 from malt.library.core.broadcasting import elementwise, reader
 from malt.library.core.coercion import Operand, as_array
 from malt.library.core.real_kernels import libm
@@ -71,6 +72,16 @@ def _from_scipy(name: str) -> Callable[..., Scalar]:
 
         wide = (cast(each, np.promote_types(each.dtype, np.float32)) for each in operands)
         return getattr(special, name)(*wide)
+
+    return kernel
+
+
+def _from_c(name: str, in_scipy: str) -> Callable[[Scalar], Scalar]:
+    """SciPy's works in doubles, so bare metal takes the C library's for float32."""
+
+    def kernel(x: Scalar) -> Scalar:
+        dtype = folding.widened(x.dtype)
+        return _from_scipy(in_scipy)(x) if dtype == FLOAT else libm(name, cast(x, dtype))
 
     return kernel
 
@@ -151,4 +162,4 @@ elementwise_rule("zeta", _zeta)
 elementwise_rule("erf_inv", _erfinv)
 elementwise_rule("digamma", _digamma)
 for _name, _function in {"erf": "erf", "erfc": "erfc", "lgamma": "gammaln"}.items():
-    elementwise_rule(_name, _from_scipy(_function))
+    elementwise_rule(_name, _from_c(_name, _function))

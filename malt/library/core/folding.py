@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import BOOL
+from malt.ir.dtypes import BOOL, FLOAT, part_of
 from malt.library.core.coercion import Operand
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
@@ -26,6 +26,7 @@ from malt.tracing.core.scalar import (
     maximum,
     minimum,
     parts,
+    select,
 )
 
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -35,6 +36,12 @@ _UNROLLED = 4
 _PARTS, _SHORTEST_PART = 16, 4096
 _BLOCK = 2048
 """Longer sums are made of sums of this many, which keeps them about as accurate as NumPy's."""
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """Double precision for work on this dtype, except on bare metal, which may only emulate it."""
+    is_bare = current().options.standalone == "bare"
+    return np.promote_types(dtype, np.float32 if is_bare else np.float64)
 
 
 def add(a: Scalar, b: Scalar) -> Scalar:
@@ -164,20 +171,36 @@ def _fold(
             sizes, [initial], lambda i, total: [combine(total, term(*i))], reduction=True
         )[0]
     *outer, length = sizes
-    zero, wide = cast(0, initial.dtype), np.promote_types(initial.dtype, np.float64)
+    zero, wide = cast(0, initial.dtype), widened(initial.dtype)
     with trusted():
         blocks = (length + (_BLOCK - 1)) // _BLOCK
 
-    def add_block(index: tuple[Size, ...], total: Scalar) -> list[Scalar]:
+    def block(index: tuple[Size, ...]) -> Scalar:
         start = index[-1] * _BLOCK
         count = length if extent(blocks) == 1 else minimum(length - start, _BLOCK)
-        block = _fold([count], lambda i: term(*index[:-1], start + i), zero, combine, False)
-        return [total + cast(block, wide)]
+        return cast(
+            _fold([count], lambda i: term(*index[:-1], start + i), zero, combine, False), wide
+        )
 
-    return cast(
-        nests.fold([*outer, blocks], [cast(initial, wide)], add_block, reduction=True)[0],
-        initial.dtype,
-    )
+    shape, first = [*outer, blocks], cast(initial, wide)
+    if part_of(wide) != FLOAT:
+        return cast(_compensated_sum(shape, block, first), initial.dtype)
+    (total,) = nests.fold(shape, [first], lambda i, total: [total + block(i)], reduction=True)
+    return cast(total, initial.dtype)
+
+
+def _compensated_sum(
+    sizes: Sequence[Size], term: Callable[[tuple[Size, ...]], Scalar], initial: Scalar
+) -> Scalar:
+    """Kahan's sum, in which each term makes up for the rounding of the last."""
+    zero = cast(0, initial.dtype)
+
+    def step(index: tuple[Size, ...], total: Scalar, excess: Scalar) -> list[Scalar]:
+        corrected = term(index) - excess
+        excess = ((result := total + corrected) - total) - corrected
+        return [result, select(as_scalar(np.isfinite(excess)), excess, zero)]
+
+    return nests.fold(sizes, [initial, zero], step)[0]
 
 
 def with_kept_axes(result: Operand, ndim: int, axes: Sequence[int]) -> Array:

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import part_of
-from malt.library.core import folding
+from malt.ir.dtypes import FLOAT, part_of
+from malt.library.core import folding, tables
 from malt.library.core.algorithm import algorithm
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import trusted
+from malt.tracing.core.context import current, trusted
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -59,18 +59,33 @@ def turned(z: Scalar) -> Scalar:
     return make_complex(imag, -real)
 
 
-def _root(power: Size, order: Size) -> Scalar:
-    angle = cast(power, np.dtype(np.float64)) * (-2 * math.pi) / order
+def _root(power: Size, order: Size, dtype: np.dtype) -> Scalar:
+    real = part_of(folding.widened(dtype))
+    if real != FLOAT:  # a smaller angle has a smaller rounding error
+        power = select(2 * power > order, power - order, power)
+    angle = cast(power, real) * (-2 * math.pi) / cast(order, real)
     return make_complex(*(apply(p.math, angle, name=name) for name in ("cos", "sin")))
+
+
+def _stored_roots(powers: np.ndarray, order: int, dtype: np.dtype) -> Array:
+    """A table in flash, which saves a small device both the time and the RAM."""
+    roots = np.exp(-2j * np.pi * powers / order).astype(dtype)
+    return tables.constant(roots) if roots.size else nests.allocate([0], dtype)
+
+
+def _is_bare() -> bool:
+    return current().options.standalone == "bare"
 
 
 def roots_of_unity(order: Size, count: Size, dtype: np.dtype) -> Array:
     """`exp(-2j * pi * k / order)` for each k below `count`, as products from two short tables."""
+    if _is_bare() and isinstance(order, int) and isinstance(count, int):
+        return _stored_roots(np.arange(count), order, dtype)
     width = 1 << _FINE_BITS
     with trusted():
         rows, columns = (count + width - 1) >> _FINE_BITS, minimum(count, width)
-    table = nests.allocate([columns + rows], np.dtype(np.complex128))
-    nests.fill(table, lambda k: _root(select(k < columns, k, (k - columns) * width), order))
+    table = nests.allocate([columns + rows], folding.widened(dtype))
+    nests.fill(table, lambda k: _root(select(k < columns, k, (k - columns) * width), order, dtype))
     roots = nests.allocate([rows, columns], dtype)
     nests.fill(roots, lambda i, j: table.load(columns + i) * table.load(j))
     return roots.restride([count], [1])
@@ -248,8 +263,10 @@ def _padded_length(length: Size) -> Size:
 
 
 def _chirp(length: Size, count: Size, dtype: np.dtype) -> Array:
+    if _is_bare() and isinstance(length, int) and isinstance(count, int):
+        return _stored_roots(np.arange(count) ** 2 % (2 * length), 2 * length, dtype)
     chirp = nests.allocate([count], dtype)
-    nests.fill(chirp, lambda k: _root(k * k % (2 * length), 2 * length))
+    nests.fill(chirp, lambda k: _root(k * k % (2 * length), 2 * length, dtype))
     return chirp
 
 
@@ -272,7 +289,7 @@ def _modulate(lanes: Array, chirp: Array) -> None:
 
 def _filter(target: Array, spectrum: Array, response: Array) -> None:
     """The product of two spectra, in the form whose transform is the conjugate of its inverse."""
-    factor = 1 / target.sizes[0]
+    factor = 1 / cast(target.sizes[0], part_of(target.dtype))
 
     def multiply(k: Size, n: Size) -> None:
         target.store([k, n], scaled(conjugate(spectrum.load(k, n) * response.load(k)), factor))
@@ -315,6 +332,8 @@ def _hand_over(action: Callable[[Rows], None], first: Size, lanes: Array, length
 
 
 def _lane_count(count: Size, length: Size, padded: Size, dtype: np.dtype) -> Size:
+    if _is_bare():  # it has no vectors, and little RAM
+        return 1
     lanes = _LANES if _may_need_general(length) else _SPLIT_BYTES // dtype.itemsize
     return select((count >= lanes) & (padded <= _LONGEST_IN_LANES), lanes, 1)
 
