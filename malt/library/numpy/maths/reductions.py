@@ -273,7 +273,7 @@ def count_of(array: Array, axis: AxisLike, keepdims: Condition, where: ArrayLike
 
 def _divided(sums: Operand, count: Operand, dtype: np.dtype) -> Operand:
     wide = (
-        np.promote_types(dtype_of(sums), FLOAT)
+        folding.widened(np.result_type(dtype_of(sums), dtype if dtype.kind in "fc" else FLOAT))
         if not isinstance(sums, Array) or dtype.kind in "iu"
         else dtype_of(sums)
     )
