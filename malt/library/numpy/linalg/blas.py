@@ -37,7 +37,7 @@ def fortran_call(
         if name[1:] not in portable.ROUTINES:
             refuse(
                 f"this needs LAPACK's `{name}`, which a standalone build does not have",
-                "use solve, inv, cholesky or det, or compute this beforehand",
+                "use solve, cholesky, qr, eigh, svd or lstsq, or compute this beforehand",
             )
         return portable.ROUTINES[name[1:]](*arguments)
     symbol = f"{_NUMPY}:scipy_{name}_64_" if _IS_NUMPYS else f"scipy.linalg.cython_{library}:{name}"

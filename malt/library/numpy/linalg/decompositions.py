@@ -16,6 +16,7 @@ from malt.library.core.coercion import ArrayLike, as_array
 from malt.library.core.registry import implements
 from malt.library.numpy.linalg import decomposition_rules as rules
 from malt.library.numpy.linalg import lapack
+from malt.library.numpy.linalg.routines.reflectors import set_identity
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, fail, refuse
@@ -113,7 +114,8 @@ def _symmetric_eigenproblem(a: ArrayLike, triangle: str, job: str) -> Sequence[A
 
 def _eigh(a: Array, triangle: str, job: str) -> list[Array]:
     working, dtype = lapack.dtypes(a)
-    vectors, values = lapack.column_major(a, working), nests.allocate(a.sizes[:-1], FLOAT)
+    vectors = lapack.column_major(a, working)
+    values = nests.allocate(a.sizes[:-1], part_of(working))
     name, spaces = ("heevd", [FLOAT]) if working.kind == "c" else ("syevd", [])
 
     def decompose(matrix: Array, spectrum: Array) -> None:
@@ -160,7 +162,7 @@ def _svd(a: Array, job: str) -> list[Array]:
         "S": [(rows, count), (count, columns)],
     }
     lefts, rights = (lapack.allocate([*batch, *shape], working) for shape in shapes[job])
-    values = nests.allocate([*batch, count], FLOAT)
+    values = nests.allocate([*batch, count], part_of(working))
     spaces = [nests.allocate([8 * count], lapack.INTEGER)]
     if working.kind == "c":
         each = 7 if job == "N" else 5 * count + 2 * maximum(rows, columns) + 7
@@ -168,7 +170,7 @@ def _svd(a: Array, job: str) -> list[Array]:
 
     def decompose(matrix: Array, left: Array, spectrum: Array, right: Array) -> None:
         for vectors in (left, right):  # LAPACK leaves them unset for an empty matrix
-            nests.fill(vectors, lambda i, j: i == j)
+            set_identity(vectors)
         status = lapack.call_with_workspace(
             "gesdd",
             *(job, rows, columns, *lapack.stored(matrix), spectrum),

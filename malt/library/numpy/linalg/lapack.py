@@ -7,24 +7,25 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from malt.ir.dtypes import COMPLEX, FLOAT, INT
+from malt.ir.dtypes import FLOAT, INT
+from malt.library.core import folding
 from malt.library.core.coercion import ArrayLike, as_array, as_index
 from malt.library.numpy.linalg import blas
 from malt.library.numpy.linalg.blas import Argument
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, fail
+from malt.tracing.core.context import check, current, fail
 from malt.tracing.core.scalar import Size, cast, maximum
 
 INTEGER = blas.INTEGER
 
 
 def dtypes(*arrays: Array) -> tuple[np.dtype, np.dtype]:
-    """The dtype in which NumPy computes, which is always double, and that of its result."""
+    """The dtype to compute in, which for NumPy is always double, and that of the result."""
     if any(array.dtype == np.float16 for array in arrays):
         fail(TypeError, "array type float16 is unsupported in linalg")
     result = np.result_type(*(a.dtype if a.dtype.kind in "fc" else FLOAT for a in arrays))
-    return COMPLEX if result.kind == "c" else FLOAT, result
+    return folding.widened(result), result
 
 
 def matrices(a: ArrayLike) -> Array:
@@ -97,6 +98,8 @@ def call_with_workspace(
     The first workspace has the routine's own dtype, and `spaces` gives those of any others, each
     followed by its length if `sized`. `last` holds workspaces about which it cannot be asked.
     """
+    if current().options.standalone:  # whose own routines need none
+        return call(name, *arguments, writes=writes)
 
     def run(buffers: list[Array], lengths: list[Size]) -> Size:
         described: list[Argument] = []

@@ -55,14 +55,14 @@ def _lstsq(a: Array, b: Array, rcond: Scalar | None) -> tuple[Array, Array, Scal
     (rows, columns), count = a.sizes, sides.sizes[1]
     check(rows == sides.sizes[0], LinAlgError, "Incompatible dimensions")
     working, dtype = lapack.dtypes(a, b)
-    longest = maximum(rows, columns)
-    cutoff = cast(longest * float(np.finfo(FLOAT).eps) if rcond is None else rcond, FLOAT)
+    longest, real = maximum(rows, columns), part_of(working)
+    cutoff = cast(cast(longest, real) * np.finfo(real).eps if rcond is None else rcond, real)
     matrix = lapack.column_major(a, working)
     solutions = lapack.allocate([longest, maximum(count, 1)], working)  # LAPACK needs one column
     nests.fill(solutions, lambda *_: 0)
     nests.fill(solutions.narrow(0, 0, rows).narrow(1, 0, count), sides.load)
     values, rank = (
-        nests.allocate([minimum(rows, columns)], FLOAT),
+        nests.allocate([minimum(rows, columns)], real),
         nests.allocate((), lapack.INTEGER),
     )
     status = lapack.call_with_workspace(
@@ -88,7 +88,7 @@ def _lstsq(a: Array, b: Array, rcond: Scalar | None) -> tuple[Array, Array, Scal
 
 def _rounding(values: Array, matrices: Array) -> Operand:
     """The relative size below which a singular value is taken for zero."""
-    return maximum(*matrices.sizes[-2:]) * np.finfo(values.dtype).eps
+    return cast(maximum(*matrices.sizes[-2:]), values.dtype) * np.finfo(values.dtype).eps
 
 
 @implements(np.linalg.pinv)
@@ -98,7 +98,8 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, *, rtol: ArrayLike = _UNSET) -> 
     a = lapack.matrices(a)
     if rcond is None and rtol is _UNSET:  # which cuts off only what is zero but for rounding
         rule = decomposition_rules.PSEUDO_INVERSE
-        return as_array(with_rule(lambda a: [_pinv(a, 1e-15, None)], [a], rule)[0])
+        cutoff = 1e-15 if part_of(lapack.dtypes(a)[0]) == FLOAT else None
+        return as_array(with_rule(lambda a: [_pinv(a, cutoff, None)], [a], rule)[0])
     return _pinv(a, rcond, rtol)
 
 

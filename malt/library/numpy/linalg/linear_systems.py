@@ -15,6 +15,7 @@ from malt.library.core.registry import implements
 from malt.library.numpy.arrays.reshaping import expand_dims
 from malt.library.numpy.linalg import blas, elimination, lapack
 from malt.library.numpy.linalg.products import adjoint, matmul
+from malt.library.numpy.linalg.routines import scaling, small_systems
 from malt.tracing.control.branches import branch
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value, extent
@@ -123,8 +124,12 @@ def _gesv(a: Array, b: Array) -> list[Array]:
         check(status == 0, LinAlgError, Verbatim("Singular matrix"))
         nests.fill(result, sides.load)
 
+    def in_registers(matrix: Array, sides: Array, result: Array) -> None:
+        check(small_systems.solve(matrix, sides, result), LinAlgError, Verbatim("Singular matrix"))
+
     own = eliminate if elimination.is_suitable(a, b.sizes[-1]) else None
-    _for_each_matrix(own, by_lapack, a, b, solutions)
+    general = in_registers if small_systems.is_suitable(a, working) else by_lapack
+    _for_each_matrix(own, general, a, b, solutions)
     return [solutions]
 
 
@@ -152,18 +157,39 @@ def inv(a: ArrayLike) -> Array:
     return solved(a, _identities(a))
 
 
+def _signed_pivots(matrix: Array, dtype: np.dtype) -> tuple[Size, Callable[[Size], Scalar]]:
+    """LAPACK's status, and the numbers whose product is the determinant."""
+    lu, size = lapack.column_major(matrix, dtype), matrix.sizes[0]
+    swaps = nests.allocate([size], lapack.INTEGER)
+    status = lapack.call("getrf", size, size, *lapack.stored(lu), swaps, writes=[lu, swaps])
+    return status, lambda i: select(swaps.load(i) == i + 1, lu.load(i, i), -lu.load(i, i))
+
+
+def _single_determinants(a: Array) -> Value:
+    """Products of pivots, as float32 has too few digits to go by way of logarithms."""
+    results = nests.allocate(a.sizes[:-2], a.dtype)
+
+    def one(matrix: Array, result: Array) -> None:
+        status, pivot = _signed_pivots(matrix, a.dtype)
+        result.store((), select(status == 0, scaling.product(a.sizes[-1], pivot, a.dtype), 0))
+
+    lapack.for_each_matrix(one, a, results)
+    return results if results.ndim else results.load()
+
+
 def _signs_and_logarithms(a: Array) -> tuple[Value, Value]:
-    """Of the determinants, in double precision."""
+    """Of the determinants, in the working precision."""
     working, size = lapack.dtypes(a)[0], a.sizes[-1]
-    signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (working, FLOAT))
+    one = cast(1, real := part_of(working))
+    signs, logarithms = (nests.allocate(a.sizes[:-2], each) for each in (working, real))
 
     def product(factor: Callable[[Size], Scalar]) -> list[Scalar]:
         def step(index: tuple[Size, ...], phase: Scalar, total: Scalar) -> list[Scalar]:
             length = abs(pivot := factor(*index))
-            turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -1.0, 1.0)
+            turn = pivot / length if pivot.dtype.kind == "c" else select(pivot < 0, -one, one)
             return [phase * turn, total + as_scalar(np.log(length))]
 
-        return nests.fold([size], [cast(1, working), np.float64(0)], step)
+        return nests.fold([size], [cast(1, working), cast(0, real)], step)
 
     def eliminate(matrix: Array, sign: Array, logarithm: Array) -> Scalar:
         factors = elimination.Factors(matrix, working)
@@ -173,14 +199,8 @@ def _signs_and_logarithms(a: Array) -> tuple[Value, Value]:
         return factors.is_sound
 
     def by_lapack(matrix: Array, sign: Array, logarithm: Array) -> None:
-        matrix = lapack.column_major(matrix, working)
-        pivots = nests.allocate([size], lapack.INTEGER)
-        status = lapack.call(
-            "getrf", size, size, *lapack.stored(matrix), pivots, writes=[matrix, pivots]
-        )
-        phase, total = product(
-            lambda i: select(pivots.load(i) == i + 1, matrix.load(i, i), -matrix.load(i, i))
-        )
+        status, pivot = _signed_pivots(matrix, working)
+        phase, total = product(pivot)
         sign.store((), select(status == 0, phase, 0))
         logarithm.store((), select(status == 0, total, -np.inf))
 
@@ -241,7 +261,9 @@ _DET = Rule(
 @implements(np.linalg.det)
 def det(a: ArrayLike) -> Operand:
     def value(a: Array) -> list[Value]:
-        dtype = lapack.dtypes(a)[1]
+        working, dtype = lapack.dtypes(a)
+        if part_of(working) != FLOAT:
+            return [_single_determinants(a)]
 
         def combined(sign: Scalar, logarithm: Scalar) -> Scalar:
             return cast(sign * as_scalar(np.exp(logarithm)), dtype)

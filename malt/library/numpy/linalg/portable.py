@@ -13,6 +13,7 @@ from malt.ir import primitives as p
 from malt.library.core import folding
 from malt.library.core.algorithm import algorithm
 from malt.library.core.coercion import Operand, as_index
+from malt.library.numpy.linalg.routines.interface import ORTHOGONAL
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent
 from malt.tracing.core.context import current, trusted
@@ -156,4 +157,5 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "gesv": _gesv,
     "trsm": _trsm,
     "potrf": _potrf,
+    **ORTHOGONAL,
 }
