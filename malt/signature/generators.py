@@ -46,6 +46,29 @@ def words_of(source: np.random.Generator | np.random.RandomState) -> np.ndarray:
     return words_at(id(source) + legacy_offset(), LEGACY_WORDS)
 
 
+def portable_words(bit_generator: np.random.PCG64) -> np.ndarray:
+    """A copy of its state, as a standalone build keeps it.
+
+    That is the state proper and the increment, each with its high word first, and then the unused
+    half of the last draw, or -1.
+    """
+    whole = bit_generator.state
+    numbers = (whole["state"]["state"], whole["state"]["inc"])
+    spare = whole["uinteger"] if whole["has_uint32"] else 2**64 - 1
+    words = [word for number in numbers for word in divmod(number, 2**64)]
+    return np.array([*words, spare], np.uint64).view(np.int64)
+
+
+def why_not_portable(generator: np.random.Generator, earlier: Iterable[object]) -> str | None:
+    """What it is, if a standalone build cannot hold a copy of it."""
+    bits = generator.bit_generator
+    if type(bits) is not np.random.PCG64:
+        return f"in a standalone build, a `Generator` of `{type(bits).__name__}`"
+    if any(type(each) is np.random.Generator and each.bit_generator is bits for each in earlier):
+        return "in a standalone build, a second `Generator` of one `PCG64`"
+    return None
+
+
 @functools.cache
 def legacy_offset() -> int:
     """Finds the words in a `RandomState`, whose layout is not public, by what they must hold."""

@@ -135,8 +135,8 @@ class Objects(list[Any]):
 
 
 class Flattener:
-    def __init__(self, columns: Columns = Columns.NONE) -> None:
-        self.columns = columns
+    def __init__(self, columns: Columns = Columns.NONE, is_standalone: bool = False) -> None:
+        self.columns, self._is_standalone = columns, is_standalone
         self.leaves: list[Any] = []
         self.objects = Objects()
         self.roots: list[tuple[bool, Structure]] = []
@@ -147,7 +147,7 @@ class Flattener:
         """The classes of the objects that are being flattened."""
 
     def fork(self) -> Flattener:
-        other = Flattener(self.columns)
+        other = Flattener(self.columns, self._is_standalone)
         other.leaves, other.roots = self.leaves.copy(), self.roots.copy()
         other.objects += self.objects
         other.objects.bulk, other.objects.before = (
@@ -324,10 +324,14 @@ class Flattener:
             return unsupported("an `array` of characters", "pass a string")
         if len(self._open) > _DEEPEST_COPIED:
             return unsupported("a chain of objects that is this long", "use a plain class for them")
+        is_copied = self._is_standalone and type(value) is np.random.Generator
+        if is_copied and (why := generators.why_not_portable(value, self.objects)):
+            return unsupported(why, "make each generator with np.random.default_rng(seed)")
         self._positions[id(value)] = len(self.objects)
         self.objects.append(value)
         if type(value) in generators.CLASSES:
-            words = self._array(generators.words_of(value))
+            copy = generators.portable_words(value.bit_generator) if is_copied else None
+            words = self._array(generators.words_of(value) if copy is None else copy)
             assert words[0] == "array"
             return ("random", type(value), words)
         if vector is not None:

@@ -74,7 +74,8 @@ _PLAIN_MODULES = frozenset(
 class Outside:
     def __init__(self) -> None:
         self.flattener = Flattener(
-            Columns.NONE if current().options.standalone else current().policy.columns
+            Columns.NONE if current().options.standalone else current().policy.columns,
+            is_standalone=bool(current().options.standalone),
         )
         self.parameters = Parameters()
         self.sources: list[tuple[Source, Structure | Identity]] = []
