@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from malt.autodiff import trees
-from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
@@ -165,12 +164,6 @@ def _require_standalone(jaxpr: Jaxpr) -> None:
     aliasing = Aliasing(jaxpr, arguments_overlap=False)
     constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
     for eqn in equations(jaxpr):
-        if is_random(eqn):
-            raise CompileError(
-                "NumPy's and Python's random numbers are not available in a standalone build",
-                "use jax.random, or pass the numbers in",
-                location_of(eqn),
-            )
         if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
             raise CompileError(
                 "this writes to an array from outside, which a build holds as a constant",

@@ -188,8 +188,9 @@ def test_errors_name_the_line(tmp_path):
     ("function", "words"),
     [
         (lambda x: x + np.random.rand(), "random numbers are not available"),
-        (lambda x: np.random.default_rng(0).normal(x), "no Python to run NumPy's"),
-        (lambda x: np.linalg.eigh(np.diag(x)), "LAPACK's `dsyevd`"),
+        (lambda x: np.random.default_rng().normal(x), "nothing to seed a generator with"),
+        (lambda x: np.random.default_rng(0).poisson(x), "`poisson` draws are not available"),
+        (lambda x: np.linalg.eig(np.diag(x)), "LAPACK's `dgeev`"),
         (lambda x: jax.debug.callback(print, x), "no Python to run `jax.debug.callback`"),
         (lambda x: print(repr(x)), "cannot print the repr of a `ndarray`"),
         (lambda x: print(f"{x[0]}".center(9)), "cannot print `center`"),

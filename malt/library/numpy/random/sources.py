@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from malt.ir.dtypes import INT
 from malt.ir.types import Atom, Aval, scalar
 from malt.library.core.coercion import Operand
 from malt.library.core.registry import F, implements
+from malt.library.numpy.random import pcg, portable
 from malt.signature import generators
 from malt.signature.generators import BITGEN_WORDS, HAS_SPARE, LEGACY_WORDS, SPARE, TWISTER_BYTES
 from malt.signature.source import Source
@@ -26,8 +28,8 @@ from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Manner, ask
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import current, refuse, state
-from malt.tracing.core.scalar import Scalar, atom_of
+from malt.tracing.core.context import current, refuse, state, trusted
+from malt.tracing.core.scalar import Scalar, as_scalar, atom_of, cast
 from malt.tracing.core.staged import Deferred
 from malt.tracing.values import hosting
 from malt.tracing.values.random_source import RandomSource
@@ -40,12 +42,36 @@ _PCG_WORDS = 7
 
 def draw(source: RandomSource, name: str, dtype: np.dtype, *arguments: Operand) -> Scalar:
     """The result of `random_<name>`."""
+    if current().options.standalone:
+        return cast(as_scalar(_call_own(source, name, arguments)), dtype)
     return Scalar(_call(source, name, [scalar(dtype)], arguments)[0])
 
 
 def draw_into(source: RandomSource, name: str, *arguments: Operand) -> None:
     """Call a `random_<name>` that gives nothing, and fills an array among its arguments."""
-    _call(source, name, [], arguments)
+    if current().options.standalone:
+        _call_own(source, name, arguments)
+    else:
+        _call(source, name, [], arguments)
+
+
+def _call_own(source: RandomSource, name: str, arguments: Sequence[Operand]) -> Scalar | None:
+    if source.is_legacy:
+        _refuse_legacy()
+    if name not in portable.ROUTINES:
+        refuse(
+            f"`{name}` draws are not available in a standalone build",
+            "make them from uniform, normal or exponential draws, or use jax.random",
+        )
+    with trusted():
+        return portable.ROUTINES[name](source.words, *arguments)
+
+
+def _refuse_legacy() -> NoReturn:
+    refuse(
+        "NumPy's legacy random numbers are not available in a standalone build",
+        "use a generator from np.random.default_rng(seed)",
+    )
 
 
 def _use(source: RandomSource) -> None:
@@ -113,6 +139,8 @@ def _real(make: Callable[..., object], cls: type, seed: object) -> RandomSource:
 @implements(np.random.PCG64, folds=False)
 def _pcg(seed: object = None) -> RandomSource:
     _require_plain_seed(seed)
+    if current().options.standalone:
+        return RandomSource(np.random.PCG64, pcg.seeded(seed))
     words = nests.allocate([BITGEN_WORDS + _PCG_WORDS], INT)
     _seed_in_python(seeding.start_pcg, words, seed)
     return RandomSource(np.random.PCG64, words)
@@ -150,6 +178,8 @@ def _random_state(seed: object = None) -> RandomSource:
 
 @method("seed", of=(RandomState,))
 def _seed(source: RandomSource, /, seed: object = None) -> None:
+    if current().options.standalone:
+        _refuse_legacy()
     _require_plain_seed(seed)
     _use(source)
     _seed_in_python(
