@@ -37,16 +37,8 @@ def constants(program: object, given: np.ndarray, result: np.ndarray) -> str:
 
 def count(folder: Path, want: np.ndarray, *words: object) -> int:
     board = [f"-I{_BOARD}", f"-T{_BOARD / 'board.ld'}", _BOARD / "board.c", _SOURCES / "count.c"]
-    command = [
-        sys.executable,
-        *_COMPILER.split(),
-        "-I.",
-        "-Wl,-e,reset",
-        *board,
-        *words,
-        "-o",
-        "image",
-    ]
+    output = ["-Wl,-e,reset", "-o", "image"]
+    command = [sys.executable, *_COMPILER.split(), "-I.", *board, *words, *output]
     subprocess.run(list(map(str, command)), cwd=folder, check=True)
     printed = subprocess.check_output(
         _EMULATOR.split(), cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT

@@ -44,11 +44,6 @@ class Target:
         return self.triple.partition("-")[0]
 
     @property
-    def has_dsp(self) -> bool:
-        """Whether it is a Cortex-M that multiplies pairs of halfwords."""
-        return self.cpu in ("cortex-m4", "cortex-m7") or "+dsp" in self.features
-
-    @property
     def is_bare(self) -> bool:
         """Whether it has no operating system."""
         return "-none-" in self.triple or self.triple.endswith("-unknown-unknown")

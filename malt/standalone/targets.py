@@ -22,6 +22,8 @@ def _cortex_m(architecture: str, cpu: str, is_hard: bool = False) -> Target:
     abi, features, float_bits = ("eabihf", "-mve.fp", 32) if is_hard else ("eabi", "-fpregs", 0)
     if architecture in ("v7em", "v8m.main"):
         features += ",+dsp"
+    if is_hard:
+        features += ",-slowfpvfmx"  # or else LLVM never uses the fused multiply-add
     triple = f"thumb{architecture}-unknown-none-{abi}"
     return Target(triple, cpu, features, reloc="static", float_bits=float_bits)
 

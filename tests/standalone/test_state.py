@@ -208,3 +208,17 @@ def test_names_follow_keys_and_keep_their_accents(tmp_path):
     built = malt.compile(scale).lower(given, "f64[3]").build(tmp_path / "f.o", "object")
     names = re.findall(r"double \*?(\w+),", built.header.read_text("utf-8"))
     assert names == ["p_gain", "p_inner_hidden", "p_inner_cell", "données"]
+
+
+class Noisy:
+    def __init__(self):
+        self.rng, self.seen = np.random.default_rng(5), [0.0] * 40
+
+    def step(self, x):
+        self.seen[self.rng.integers(40)] += 1.0
+        return (x * self.rng.normal() + max(self.seen)).astype(np.float32)
+
+
+@pytest.mark.slow
+def test_a_generator_and_a_long_list(tmp_path):
+    check(Noisy().step, Noisy().step, tmp_path)
