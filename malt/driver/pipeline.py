@@ -51,7 +51,7 @@ class Pipeline:
             not options.standalone,
             may_grow=not self._target.is_bare,
             is_small=self._target.is_bare,
-            has_dsp=self._target.has("dsp"),
+            has_dsp=self._target.has("dsp") and not options.passes,
             is_structured=is_structured or bool(options.passes),
         )
         self.steps = run_passes(BEFORE_LOWERING, jaxpr, settings)

@@ -283,7 +283,7 @@ class _Call:
             start = builder.to_word(self._room)
         builder.store(start, builder.word(self._context, Context.SPARES))
         if plan.arena_bytes:
-            rest = builder.add(start, I64(plan.placed_bytes))
+            rest = builder.inttoptr(builder.add(start, I64(plan.placed_bytes)), POINTER)
             builder.call_native(arena.open_arena, self._context, rest, plan.arena_bytes)
 
     def _is_number(self, slot: Slot) -> bool:

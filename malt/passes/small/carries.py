@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.types import Atom, Handle, as_var, fixed_bytes, handle_type, is_handle, literal
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, region
+from malt.ir.types import Atom, Handle, as_var, handle_type, is_handle, literal
 from malt.ir.walk import (
     body_of,
     equations,
@@ -50,15 +50,23 @@ def carry_in_place(jaxpr: Jaxpr) -> Jaxpr:
 
 
 def _is_fixed(aval: Handle) -> bool:
-    return aval.dense and fixed_bytes(aval) is not None
+    """Whether a new array of one size can stand for any of this type."""
+    dense = Handle.dense_of(aval.dtype, aval.shape)
+    fits = (own in (None, other) for own, other in zip(aval.strides, dense.strides))
+    return None not in aval.shape and all(fits)
 
 
 def _in_place(loop: JaxprEqn) -> list[JaxprEqn]:
     before, after = Code(location_of(loop)), Code(location_of(loop))
     arrays = [each for each in state_of(loop) if is_handle(each.result)]
-    updates = [_copy(after, each.update, Var(each.result.aval)) for each in arrays]
+    updates = [_copy(after, each.update) for each in arrays]
     for each, update in zip(arrays, updates):
-        _assign(after, _copy(before, each.start, each.result), update)
+        buffer = _copy(before, each.start)
+        if buffer.aval != each.result.aval:
+            layout = [0, *buffer.aval.shape, *handle_type(buffer).strides]
+            before.emit(p.view, [buffer, *map(literal, layout)], [each.result.aval])
+        before.name_results([each.result])
+        _assign(after, each.result, update)
     numbers = [each for each in state_of(loop) if not is_handle(each.result)]
     inside = Code(location_of(loop))
     names: dict[Var, Atom] = {each.parameter: each.result for each in arrays}
@@ -68,11 +76,11 @@ def _in_place(loop: JaxprEqn) -> list[JaxprEqn]:
     return [*before.eqns, *inside.eqns]
 
 
-def _copy(code: Code, source: Atom, result: Var) -> Var:
-    sizes = [literal(size) for size in result.aval.shape]
+def _copy(code: Code, source: Atom) -> Var:
+    sizes = [literal(size) for size in source.aval.shape]
     body = code.region([size.aval for size in sizes], lambda *index: [code.load(source, *index)])
-    code.eqns.append(equation(p.generate, sizes, [result], {"body": body}, code.location))
-    return result
+    aval = Handle.dense_of(source.aval.dtype, source.aval.shape)
+    return code.emit(p.generate, sizes, [aval], body=body)[0]
 
 
 def _assign(code: Code, target: Var, source: Var) -> None:
