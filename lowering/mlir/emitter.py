@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -43,14 +43,14 @@ OTHERWISE = "malt.otherwise"
 _INT32 = np.dtype(np.int32)
 
 
-def lowers(*ops: Op) -> Callable[[R], R]:
+def lowers(*ops: Op, table: dict[Op, Rule] = RULES) -> Callable[[R], R]:
     """Register a rule. It gives the names of the equation's results."""
 
     def register(rule: R) -> R:
         for op in ops:
-            if op in RULES:
+            if op in table:
                 raise ValueError(f"`{op}` has two lowering rules")
-            RULES[op] = rule
+            table[op] = rule
         return rule
 
     return register
@@ -86,6 +86,10 @@ class Routine:
 
 
 class Emitter(Writer):
+    rules: Mapping[Op, Rule] = RULES
+    trusted_bytes = 0
+    """A buffer of a fixed size below this is taken to get its memory."""
+
     def __init__(
         self, jaxpr: Jaxpr, fastmath: bool, kernels: frozenset[str], lacks_libm: bool
     ) -> None:
@@ -193,7 +197,7 @@ class Emitter(Writer):
             outer = self.located
             if location := location_of(eqn):
                 self.locate(location)
-            results = RULES[eqn.primitive](self, eqn)
+            results = self.rules[eqn.primitive](self, eqn)
             self.located = outer
             results = [results] if isinstance(results, str) else results or []
             self.names.update(zip(eqn.outvars, results, strict=True))

@@ -47,7 +47,8 @@ def _contract(emitter: Emitter, eqn: JaxprEqn) -> str:
     emitter.names[var] = allocate(emitter, var, eqn.invars[2:])
     result, zero = _listed("outs", emitter, [var]), emitter.constant(0, dtype)
     emitter.line(f"linalg.fill ins({zero} : {element_type(dtype)}) {result}{emitter.located}")
-    attributes = [f"{OTHERWISE} = @{emitter.callees[eqn.params['otherwise']]}"]
+    own = eqn.params.get("otherwise")
+    attributes = [f"{OTHERWISE} = @{emitter.callees[own]}"] if own else []
     for name in ("dilations", "strides"):
         if steps := eqn.params.get(name):
             attributes.append(f"{name} = dense<{list(steps)}> : tensor<{len(steps)}xi64>")

@@ -50,6 +50,8 @@ def _allocate(emitter: Emitter, aval: Aval, sizes: Sequence[str]) -> str:
             limit = emitter.constant(MAX_SIZE, FLOAT)
             emitter.exit_if(emitter.value(f"arith.cmpf ogt, {total}, {limit} : f64"), OUT_OF_MEMORY)
     name = emitter.value(f"memref.alloc({', '.join(sizes)}) : {type_of(aval)}")
+    if not sizes and fixed < emitter.trusted_bytes:
+        return name
     start = emitter.value(
         f"memref.extract_aligned_pointer_as_index {name} : {type_of(aval)} -> index"
     )
