@@ -70,6 +70,24 @@ class Lowered(Stages):
                 )
         return traced
 
+    @property
+    @deep_stack()
+    def mlir_portable(self) -> str:
+        """A module for other tools: standard dialects, results returned, and no runtime."""
+        from malt.driver.portable import portable_mlir
+
+        options = dataclasses.replace(self._options, standalone="bare", parallel=False)
+        twin = Function(self._function.python, options)
+        trace = functools.partial(self._trace, twin, self._with_built_ins())
+        return portable_mlir(trace, options.fastmath, twin.definition)
+
+    def _with_built_ins(self) -> list[Argument]:
+        """Without Python, a default or the object of a method is built in."""
+        return [
+            each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
+            for each in self._given
+        ]
+
     @deep_stack()
     def build(
         self,
@@ -95,10 +113,7 @@ class Lowered(Stages):
         building.check_request(Path(path), emit, platform, workspace)
         kind = "bare" if platform.target.is_bare else "hosted"
         options = dataclasses.replace(self._options, standalone=kind, parallel=False)
-        given = [  # a default, or the object of a method, is built in
-            each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
-            for each in self._given
-        ]
+        given = self._with_built_ins()
         twin = Function(function, options)
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")

@@ -26,6 +26,7 @@ _STAGES = {
     "jaxpr": ("jaxpr", "text"),
     "passes": ("passes", "text"),
     "mlir": ("mlir", "text"),
+    "mlir-portable": ("mlir_portable", "text"),
     "mlir-opt": ("mlir_opt", "text"),
     "llvm": ("llvm_ir", "llvm"),
     "asm": ("asm", "gas"),

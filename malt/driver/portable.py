@@ -1,0 +1,165 @@
+"""From a function to MLIR that stands alone: it returns its results, and needs no runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from malt.autodiff import trees
+from malt.autodiff.activity import is_random
+from malt.errors import CompileError, Location
+from malt.ir import primitives as p
+from malt.ir.aliasing import Aliasing
+from malt.ir.dtypes import BOOL
+from malt.ir.jax_api import Jaxpr, JaxprEqn, equation, region
+from malt.ir.linking import bodies_of
+from malt.ir.types import Atom, is_literal, literal
+from malt.ir.walk import equations, location_of, with_regions, written_by
+from malt.lowering.mlir import bindings
+from malt.lowering.mlir.portable import PortableEmitter
+from malt.passes import sequence
+from malt.passes.plain_memory import with_plain_memory
+from malt.passes.results import RETURN, with_results
+from malt.passes.sequence import Pass, Settings, run_passes
+from malt.tracing.boundary.exporting import Exporter, updates
+from malt.tracing.boundary.plain_messages import PlainMessage
+from malt.tracing.control.attempts import Traced
+from malt.tracing.core import nests
+from malt.tracing.core.array import Array, Value
+from malt.tracing.core.context import Unreachable, current, refuse
+from malt.tracing.values.union import split_unions
+
+_TIDYING = "canonicalize,cse"
+_FREEING = (
+    "buffer-deallocation-pipeline{private-function-dynamic-ownership=true},"
+    "convert-bufferization-to-memref"
+)
+
+
+def portable_mlir(
+    trace: Callable[[Callable[[object], None]], Traced], fastmath: bool, definition: Location | None
+) -> str:
+    """`trace` traces the function as for a build, and hands its result to what it is given."""
+    passes = (
+        Pass("texts", lambda jaxpr, _: _with_texts(jaxpr)),
+        sequence.DEAD_CODE,
+        sequence.DISJOINT,
+        sequence.FUSION,
+        sequence.DEAD_CODE,
+        sequence.STRUCTURE,
+        Pass("plain_memory", lambda jaxpr, _: with_plain_memory(jaxpr)),
+    )
+    program = run_passes(passes, trace(_deliver).jaxpr, Settings(is_structured=True))[-1].jaxpr
+    try:
+        for body in bodies_of(program):
+            _require_expressible(body)
+        program = with_results(program)
+        emitter = PortableEmitter(program, fastmath)
+        emitter.kernel(program)
+        module = bindings.Module(text := emitter.module())
+        module.apply(f"{_TIDYING},{_FREEING},{_TIDYING}" if "memref.alloc(" in text else _TIDYING)
+    except CompileError as error:
+        raise CompileError(error.cause, error.hint, error.location or definition) from None
+    return module.text(with_lines=True)
+
+
+def _deliver(result: object) -> None:
+    if updates(Exporter()):
+        refuse(
+            "portable MLIR cannot change globals, or lists and objects that it is given",
+            "return the new values, or keep them in an array argument",
+        )
+    split_unions(_return, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
+
+
+def _empty_like(full: Array) -> Array:
+    return nests.allocate([0] * full.ndim, full.dtype)
+
+
+def _return(result: object) -> None:
+    tree = trees.normalised(result, stacks_lists=True)
+    trees.mapped(_require_numbers, tree)
+    atoms: list[Atom] = []
+    for leaf in trees.leaves(tree):
+        atoms.append(_given_away(trees.data_of(leaf), atoms))
+    message = PlainMessage(RETURN, tuple(atom.aval for atom in atoms))
+    current().builder.emit(p.exit_, [literal(True, BOOL), *atoms], message=message)
+    raise Unreachable
+
+
+def _require_numbers(value: object) -> None:
+    if value is not None and not trees.is_leaf(value):
+        kind = getattr(value, "python_type", type(value)).__name__
+        refuse(f"portable MLIR cannot return a `{kind}`", "return numbers and arrays")
+
+
+def _given_away(value: Value, others: list[Atom]) -> Atom:
+    """A number, or a buffer that is neither an argument nor another result."""
+    if not isinstance(value, Array):
+        return value.atom
+    if not value.ndim:
+        return value.load().atom
+    handle = value.handle()
+    made = current().builder.definitions.get(handle)
+    is_new = made is not None and (made.primitive.is_fresh or made.primitive is p.contract)
+    if is_new and all(handle is not other for other in others):
+        return handle
+    return nests.copy(value).buffer
+
+
+def _with_texts(jaxpr: Jaxpr) -> Jaxpr:
+    """Each `exit` gets text for a message. A failure loses its values, as an assertion has none."""
+    eqns = []
+    for eqn in jaxpr.eqns:
+        if eqn.primitive is p.exit_:
+            (condition, *values), message = eqn.invars, eqn.params["message"]
+            if isinstance(message, PlainMessage) and message.label == RETURN:
+                inputs, text = eqn.invars, RETURN
+            else:
+                inputs, text = [condition], _text(message, values)
+            eqn = equation(p.exit_, inputs, [], {"message": text}, location_of(eqn))
+        eqns.append(with_regions(eqn, _with_texts))
+    return region(jaxpr.invars, eqns, jaxpr.outvars)
+
+
+def _text(message: PlainMessage | str, values: list[Atom]) -> str:
+    def shown(value: Atom) -> str:
+        return str(value.val) if is_literal(value) else "..."
+
+    if isinstance(message, str):
+        return message
+    return "".join(x if isinstance(x, str) else shown(values[x[0]]) for x in message.text)
+
+
+def _require_expressible(jaxpr: Jaxpr) -> None:
+    aliasing = Aliasing(jaxpr, arguments_overlap=False)
+    constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
+    for eqn in equations(jaxpr):
+        if lack := _lack(eqn):
+            what, hint = lack
+            raise CompileError(f"portable MLIR cannot {what}", hint, location_of(eqn))
+        if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
+            raise CompileError(
+                "this writes to an array from outside, which portable MLIR holds as a constant",
+                "pass the array as an argument, or change a copy",
+                location_of(eqn),
+            )
+
+
+def _lack(eqn: JaxprEqn) -> tuple[str, str] | None:
+    """What the standard dialects cannot do for this equation, and a remedy."""
+    op = eqn.primitive
+    if is_random(eqn):
+        return "draw NumPy's or Python's random numbers", "use jax.random, or pass the numbers in"
+    if op is p.send:
+        return "print", "return the values"
+    if op is p.extern:
+        name = eqn.params["symbol"].rpartition(":")[2]
+        return f"call `{name}`, which is not part of it", "write that step with NumPy"
+    if op in (p.record, p.stash, p.fetch):
+        return (
+            "keep arrays or objects in a container that is built at run time",
+            "allocate one array with a further axis, and fill that",
+        )
+    if op is p.view and eqn.outvars[0].aval.dtype != eqn.invars[0].aval.dtype:
+        return "see one array's memory as another dtype", "convert it with `astype`"
+    return None
