@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from malt.autodiff import trees
-from malt.autodiff.activity import is_random
+from malt.driver.expressible import require_expressible
 from malt.errors import CompileError, Location
 from malt.ir import primitives as p
-from malt.ir.aliasing import Aliasing
 from malt.ir.dtypes import BOOL
-from malt.ir.jax_api import Jaxpr, JaxprEqn, equation, region
-from malt.ir.linking import bodies_of
+from malt.ir.jax_api import Jaxpr, equation, region
 from malt.ir.types import Atom, is_literal, literal
-from malt.ir.walk import equations, location_of, with_regions, written_by
+from malt.ir.walk import location_of, with_regions
 from malt.lowering.mlir import bindings
-from malt.lowering.mlir.portable import PortableEmitter
+from malt.lowering.mlir.portable.emitter import portable_text
 from malt.passes import sequence
-from malt.passes.plain_memory import with_plain_memory
-from malt.passes.results import RETURN, with_results
+from malt.passes.portable.complex_parts import with_whole_numbers
+from malt.passes.portable.plain_memory import with_plain_memory
+from malt.passes.portable.results import RETURN, with_results
 from malt.passes.sequence import Pass, Settings, run_passes
 from malt.tracing.boundary.exporting import Exporter, updates
 from malt.tracing.boundary.plain_messages import PlainMessage
@@ -28,10 +27,15 @@ from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import Unreachable, current, refuse
 from malt.tracing.values.union import split_unions
 
-_TIDYING = "canonicalize,cse"
-_FREEING = (
-    "buffer-deallocation-pipeline{private-function-dynamic-ownership=true},"
-    "convert-bufferization-to-memref"
+_PASSES = (
+    Pass("texts", lambda jaxpr, _: _with_texts(jaxpr)),
+    sequence.DEAD_CODE,
+    sequence.DISJOINT,
+    sequence.FUSION,
+    Pass("complex_parts", lambda jaxpr, _: with_whole_numbers(jaxpr)),
+    sequence.DEAD_CODE,
+    sequence.STRUCTURE,
+    Pass("plain_memory", lambda jaxpr, _: with_plain_memory(jaxpr)),
 )
 
 
@@ -39,26 +43,13 @@ def portable_mlir(
     trace: Callable[[Callable[[object], None]], Traced], fastmath: bool, definition: Location | None
 ) -> str:
     """`trace` traces the function as for a build, and hands its result to what it is given."""
-    passes = (
-        Pass("texts", lambda jaxpr, _: _with_texts(jaxpr)),
-        sequence.DEAD_CODE,
-        sequence.DISJOINT,
-        sequence.FUSION,
-        sequence.DEAD_CODE,
-        sequence.STRUCTURE,
-        Pass("plain_memory", lambda jaxpr, _: with_plain_memory(jaxpr)),
-    )
-    program = run_passes(passes, trace(_deliver).jaxpr, Settings(is_structured=True))[-1].jaxpr
+    program = run_passes(_PASSES, trace(_deliver).jaxpr, Settings(is_structured=True))[-1].jaxpr
     try:
-        for body in bodies_of(program):
-            _require_expressible(body)
-        program = with_results(program)
-        emitter = PortableEmitter(program, fastmath)
-        emitter.kernel(program)
-        module = bindings.Module(text := emitter.module())
-        module.apply(f"{_TIDYING},{_FREEING},{_TIDYING}" if "memref.alloc(" in text else _TIDYING)
+        require_expressible(program)
+        module = bindings.Module(portable_text(with_results(program), fastmath))
     except CompileError as error:
         raise CompileError(error.cause, error.hint, error.location or definition) from None
+    module.apply("canonicalize,cse")
     return module.text(with_lines=True)
 
 
@@ -128,38 +119,3 @@ def _text(message: PlainMessage | str, values: list[Atom]) -> str:
     if isinstance(message, str):
         return message
     return "".join(x if isinstance(x, str) else shown(values[x[0]]) for x in message.text)
-
-
-def _require_expressible(jaxpr: Jaxpr) -> None:
-    aliasing = Aliasing(jaxpr, arguments_overlap=False)
-    constants = {eqn.outvars[0] for eqn in equations(jaxpr) if eqn.primitive is p.constant}
-    for eqn in equations(jaxpr):
-        if lack := _lack(eqn):
-            what, hint = lack
-            raise CompileError(f"portable MLIR cannot {what}", hint, location_of(eqn))
-        if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
-            raise CompileError(
-                "this writes to an array from outside, which portable MLIR holds as a constant",
-                "pass the array as an argument, or change a copy",
-                location_of(eqn),
-            )
-
-
-def _lack(eqn: JaxprEqn) -> tuple[str, str] | None:
-    """What the standard dialects cannot do for this equation, and a remedy."""
-    op = eqn.primitive
-    if is_random(eqn):
-        return "draw NumPy's or Python's random numbers", "use jax.random, or pass the numbers in"
-    if op is p.send:
-        return "print", "return the values"
-    if op is p.extern:
-        name = eqn.params["symbol"].rpartition(":")[2]
-        return f"call `{name}`, which is not part of it", "write that step with NumPy"
-    if op in (p.record, p.stash, p.fetch):
-        return (
-            "keep arrays or objects in a container that is built at run time",
-            "allocate one array with a further axis, and fill that",
-        )
-    if op is p.view and eqn.outvars[0].aval.dtype != eqn.invars[0].aval.dtype:
-        return "see one array's memory as another dtype", "convert it with `astype`"
-    return None

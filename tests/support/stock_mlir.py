@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 TO_LLVM = """--convert-linalg-to-loops --expand-strided-metadata --lower-affine --convert-scf-to-cf
---convert-complex-to-standard --convert-math-to-libm
+--convert-complex-to-standard --convert-math-to-llvm --convert-math-to-libm
 --finalize-memref-to-llvm=use-generic-functions --convert-to-llvm --reconcile-unrealized-casts"""
 
 # An allocator that counts, and a way to write memory to the standard output.

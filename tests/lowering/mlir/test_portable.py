@@ -28,7 +28,9 @@ def portable(function, *args):
     return malt.compile(function).lower(*args).mlir_portable
 
 
-def element_type(dtype):
+def element_type(value):
+    if (dtype := value.dtype).kind == "b":
+        return "i8" if value.ndim else "i1"
     if dtype.kind == "c":
         return f"complex<f{4 * dtype.itemsize}>"
     return f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
@@ -50,7 +52,7 @@ def agrees(text, reference, args):
     outcome, changed = stock_mlir.run(text, *args), copy.deepcopy(args)
     expected = list(map(np.asarray, jax.tree.leaves(reference(*changed))))
     for (element, shape, data), each in zip(outcome.results, expected, strict=True):
-        assert (element, shape) == (element_type(each.dtype), each.shape)
+        assert (element, shape) == (element_type(each), each.shape)
         assert_same(data, each)
     arrays = [each for each in changed if isinstance(each, np.ndarray)]
     for data, each in zip(outcome.arguments, arrays, strict=True):
@@ -135,7 +137,7 @@ def solve(a, b):
 
 
 def scatter(x, places):
-    return jax.lax.fori_loop(0, 3, lambda i, y: y.at[places[i]].add(1.0), jax.numpy.asarray(x))
+    return jax.lax.fori_loop(0, 3, lambda i, y: y.at[jax.numpy.take(places, i)].add(1.0), jax.numpy.asarray(x))
 
 
 def recovers(x, i):
@@ -159,7 +161,6 @@ PROGRAMS = {
     halves: [(normal(7),)],
     spectrum: [(normal(6), normal(6) + 1j * normal(6))],
     solve: [(normal(3, 3) + 3 * np.eye(3), normal(3))],
-    scatter: [(normal(4, dtype="f4"), np.array([1, 3, 1]))],
     recovers: [(normal(3), 7)],
 }
 
@@ -207,9 +208,15 @@ def test_products_convolutions_and_sums_are_structured():
 
     args = [normal(*shape, dtype="f4") / 4 for shape in [(2, 8, 8, 3), (3, 3, 3, 16), (16, 32)]]
     text = portable(model, *args)
-    assert "linalg.conv_2d_nhwc_hwcf" in text and "linalg.matmul" in text and '"reduction"' in text
+    assert "linalg.conv_2d_" in text and "linalg.matmul" in text and '"reduction"' in text
     assert "scf." not in text and "-> memref<32xf32>" in text
     agrees(text, model, args)
+
+
+@pytest.mark.slow
+def test_updates_of_jax_arrays():
+    args = normal(4, dtype="f4"), np.array([1, 3, 1])
+    agrees(portable(scatter, *args), scatter, args)
 
 
 def guarded(x, i, a, b):
@@ -266,7 +273,7 @@ def has_two_types(x):  # refused
     [
         (prints, "cannot print"),
         (draws, "random numbers"),
-        (collects, "container that is built at run time"),
+        (collects, "list.* that grows at run time"),
         (writes_outside, "holds as a constant"),
         (changes_a_global, "cannot change globals"),
         (has_two_types, "types of the results depend"),

@@ -1,14 +1,14 @@
 """Rewrites what leans on malt's allocator, for MLIR that has only `memref.alloc`.
 
 It assumes that `structure` has run. Afterwards there is no `unshare` and no `grow`, and nothing
-that may run its trips at once makes a buffer, as those trips would share one that is on the stack.
+that may run its trips at once makes a buffer or counts references, which those trips would share.
 """
 
 from __future__ import annotations
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, equation, region
-from malt.ir.types import Atom, Handle, as_var
+from malt.ir.types import Atom, Handle, as_var, is_handle
 from malt.ir.walk import body_of, equations, location_of, trip_counts, with_regions
 from malt.ir.writing import Code
 
@@ -21,18 +21,18 @@ def with_plain_memory(jaxpr: Jaxpr) -> Jaxpr:
             _copy(code, eqn)
         elif op is p.grow:
             _grow(code, eqn)
-        elif op in (p.generate, p.fill) and _allocates(eqn):
+        elif op in (p.generate, p.fill) and _owns_buffers(eqn):
             _in_order(code, eqn)
-        elif "unordered" in eqn.params and _allocates(eqn):
+        elif "unordered" in eqn.params and _owns_buffers(eqn):
             code.emit(p.for_, eqn.invars, body=body_of(eqn))
         else:
             code.eqns.append(eqn)
     return region(jaxpr.invars, code.eqns, jaxpr.outvars)
 
 
-def _allocates(loop: JaxprEqn) -> bool:
-    inside = equations(body_of(loop))
-    return any(eqn.primitive.is_fresh or eqn.primitive is p.contract for eqn in inside)
+def _owns_buffers(loop: JaxprEqn) -> bool:
+    inside = (eqn for eqn in equations(body_of(loop)) if eqn.primitive not in (p.view, p.constant))
+    return any(is_handle(var) for eqn in inside for var in eqn.outvars)
 
 
 def _copy(code: Code, unshare: JaxprEqn) -> None:

@@ -1,0 +1,126 @@
+"""Passes a count of references beside each handle that travels, as a plain `memref` has no header.
+
+A handle travels when a branch, a loop, a call or a table passes it on. Each of those then passes a
+cell too, after its other values:
+
+    y = if c: (x,)        -->        y, y_cell = if c: (x, x_cell)
+
+A cell starts at 1. What needs no freeing, such as an argument, has a constant cell that holds 0. A
+buffer that never travels has no cell. The result breaks the type rules: only an emitter takes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from malt.ir import primitives as p
+from malt.ir.dtypes import INT
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
+from malt.ir.linking import bodies_of
+from malt.ir.types import Atom, Aval, Handle, is_handle, literal
+from malt.ir.walk import (
+    Carried,
+    body_of,
+    equations,
+    handle_of,
+    joins,
+    location_of,
+    regions,
+    state_of,
+    with_regions,
+    with_state,
+)
+from malt.ir.writing import Code
+
+CELL = Handle.dense_of(INT, ())
+
+
+def with_cell_types(avals: Sequence[Aval]) -> list[Aval]:
+    return [*avals, *(CELL for aval in avals if isinstance(aval, Handle))]
+
+
+def travelling(program: Jaxpr) -> set[Var]:
+    """The handles that travel, with those that they are views of."""
+    found: set[Var] = set()
+    for body in bodies_of(program):
+        eqns = list(equations(body))
+        found.update(filter(is_handle, [] if body is program else body.outvars))
+        found.update(atom for eqn in eqns for atom in _passed_on(eqn) if is_handle(atom))
+        for eqn in reversed(eqns):
+            if eqn.primitive is p.view and eqn.outvars[0] in found:
+                found.add(handle_of(eqn))
+    return found
+
+
+def _passed_on(eqn: JaxprEqn) -> Iterator[Atom]:
+    yield from (value for value, _ in joins(eqn))
+    yield from {p.call: eqn.invars, p.stash: eqn.invars[1:2]}.get(eqn.primitive, ())
+
+
+def with_counts(program: Jaxpr) -> tuple[Jaxpr, dict[Var, Var]]:
+    """The program, and the cell of each handle that may have to be freed by its count."""
+    counting = _Counting(travelling(program))
+    return counting.function(program, is_called=False), counting.cells
+
+
+class _Counting:
+    def __init__(self, travels: set[Var]) -> None:
+        self._travels = travels
+        self.cells: dict[Var, Var] = {}
+        self._unowned = Var(CELL)
+
+    def function(self, body: Jaxpr, is_called: bool) -> Jaxpr:
+        outer, self._unowned = self._unowned, Var(CELL)
+        zero = equation(p.constant, [], [self._unowned], {"value": np.zeros((), INT)}, None)
+        inputs = self._new(body.invars) if is_called else []
+        eqns = [*([zero] if self._travels else []), *self._equations(body)]
+        outputs = self._of(body.outvars) if is_called else []
+        self._unowned = outer
+        return region([*body.invars, *inputs], eqns, [*body.outvars, *outputs])
+
+    def _new(self, variables: Sequence[Var]) -> list[Var]:
+        cells = {var: Var(CELL) for var in variables if is_handle(var)}
+        self.cells.update(cells)
+        return list(cells.values())
+
+    def _of(self, atoms: Sequence[Atom]) -> list[Var]:
+        return [self.cells.get(atom, self._unowned) for atom in atoms if is_handle(atom)]
+
+    def _equations(self, jaxpr: Jaxpr) -> list[JaxprEqn]:
+        code = Code()
+        for eqn in jaxpr.eqns:
+            op, code.location = eqn.primitive, location_of(eqn)
+            if op is p.view and handle_of(eqn) in self.cells:
+                self.cells[eqn.outvars[0]] = self.cells[handle_of(eqn)]
+            elif (op.is_fresh or op is p.contract) and eqn.outvars[0] in self._travels:
+                self.cells[eqn.outvars[0]] = cell = code.allocate(INT)
+                code.store(cell, literal(1))
+            code.eqns.append(self._passing_cells(eqn))
+        return code.eqns
+
+    def _passing_cells(self, eqn: JaxprEqn) -> JaxprEqn:
+        op, params = eqn.primitive, dict(eqn.params)
+        if op.state is not None:
+            return self._loop(eqn)
+        if op is p.function:
+            params["body"] = self.function(body_of(eqn), is_called=True)
+        elif op is p.if_:
+            for name, arm in zip(op.regions, regions(eqn)):
+                eqns = self._equations(arm)
+                params[name] = region([], eqns, [*arm.outvars, *self._of(arm.outvars)])
+        elif op not in (p.call, p.stash, p.fetch):
+            return with_regions(eqn, lambda r: region(r.invars, self._equations(r), r.outvars))
+        inputs = [] if op is p.if_ else self._of(list(_passed_on(eqn)))
+        outputs = [*eqn.outvars, *self._new(eqn.outvars)]
+        return equation(op, [*eqn.invars, *inputs], outputs, params, location_of(eqn))
+
+    def _loop(self, loop: JaxprEqn) -> JaxprEqn:
+        state = state_of(loop)
+        parameters = self._new([each.parameter for each in state])
+        eqns = self._equations(body_of(loop))
+        starts = self._of([each.start for each in state])
+        updates = self._of([each.update for each in state])
+        cells = map(Carried, starts, parameters, updates, self._new(loop.outvars))
+        return with_state(loop, [*state, *cells], eqns)
