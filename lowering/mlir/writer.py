@@ -34,6 +34,8 @@ def scalar_type(dtype: np.dtype) -> str:
 
 def element_type(dtype: np.dtype) -> str:
     """A boolean is a byte in memory, as in NumPy. MLIR aborts on a `memref` of `i1`."""
+    if dtype.names:  # see `passes/portable/counts.py`
+        return f"memref<{element_type(dtype[0])}>"
     return "i8" if dtype.kind == "b" else scalar_type(dtype)
 
 

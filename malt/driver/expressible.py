@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from malt.autodiff.activity import is_random
 from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linking import bodies_of, every_equation
-from malt.ir.walk import equations, handle_of, location_of, written_by
-from malt.passes.portable.counts import travelling
+from malt.ir.linking import bodies_of
+from malt.ir.types import is_handle
+from malt.ir.walk import body_of, equations, handle_of, location_of, written_by
+from malt.passes.portable.tables import item_of, tables_of
 
 
 def require_expressible(program: Jaxpr) -> None:
-    allocated = {eqn.outvars[0] for eqn in every_equation(program) if eqn.primitive is p.alloc}
-    staying = allocated - travelling(program)
+    tables = tables_of(program)
     for body in bodies_of(program):
         aliasing = Aliasing(body, arguments_overlap=False)
         constants = {eqn.outvars[0] for eqn in equations(body) if eqn.primitive is p.constant}
         for eqn in equations(body):
-            if lack := _lack(eqn, staying):
+            if lack := _lack(eqn, tables):
                 raise CompileError(f"portable MLIR cannot {lack[0]}", lack[1], location_of(eqn))
             if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
                 raise CompileError(
@@ -29,8 +31,8 @@ def require_expressible(program: Jaxpr) -> None:
                 )
 
 
-def _lack(eqn: JaxprEqn, staying: set[Var]) -> tuple[str, str] | None:
-    """What cannot be done, and a remedy. A table of handles must be among the `staying` buffers."""
+def _lack(eqn: JaxprEqn, tables: dict[Var, np.dtype]) -> tuple[str, str] | None:
+    """What cannot be done, and a remedy."""
     op = eqn.primitive
     if is_random(eqn):
         return "draw NumPy's or Python's random numbers", "use jax.random, or pass the numbers in"
@@ -41,11 +43,24 @@ def _lack(eqn: JaxprEqn, staying: set[Var]) -> tuple[str, str] | None:
         return f"call `{name}`, which is not part of it", "write that step with NumPy"
     if op is p.record or "owner" in eqn.params:
         return "make objects on the heap", "keep their numbers in arrays"
-    if op in (p.stash, p.fetch) and handle_of(eqn) not in staying:
+    if _misuses_table(eqn, tables):
         return (
-            "keep arrays in a list, or on a stack of recursive calls, that grows at run time",
+            "nest a list of arrays that is built at run time, or pass it to a large function",
             "allocate one array with a further axis, and fill that",
         )
     if op is p.view and eqn.outvars[0].aval.dtype != eqn.invars[0].aval.dtype:
         return "pass on a view of the parts of a complex array", "make a copy of it first"
     return None
+
+
+def _misuses_table(eqn: JaxprEqn, tables: dict[Var, np.dtype]) -> bool:
+    """A table holds arrays of one dtype, and only branches and loops pass it on."""
+    op = eqn.primitive
+    if op in (p.stash, p.fetch):
+        return item_of(eqn) in tables or item_of(eqn).aval.dtype != tables[handle_of(eqn)]
+    if op in (p.alloc, p.undefined, p.dim, p.if_, p.for_, p.while_):
+        return False
+    passed = [*eqn.invars, *eqn.outvars]
+    if op is p.function:
+        passed = [*body_of(eqn).invars, *body_of(eqn).outvars]
+    return any(is_handle(atom) and atom in tables for atom in passed)

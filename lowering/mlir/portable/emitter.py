@@ -6,20 +6,21 @@ References are counted where the other emitter counts them, but in the cells of 
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from malt.ir import primitives as p
-from malt.ir.dtypes import BOOL
+from malt.ir.dtypes import BOOL, short_name
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.linking import every_equation
 from malt.ir.operations import Op
 from malt.ir.types import Atom, Aval, is_handle
-from malt.ir.walk import handle_of
 from malt.lowering.mlir.emitter import KERNEL, RULES, Emitter, Rule, lowers
 from malt.lowering.mlir.writer import element_type, quoted, type_of
-from malt.passes.portable.counts import CELL, with_counts
+from malt.passes.portable.counts import CELL, Counted, with_counts
 
 PortableRule = Callable[["PortableEmitter", JaxprEqn], str | list[str] | None]
 _OWN_RULES: dict[Op, Rule] = {}
@@ -31,29 +32,14 @@ def overrides(*ops: Op) -> Callable[[PortableRule], PortableRule]:
     return lowers(*ops, table=_OWN_RULES)  # type: ignore[type-var]
 
 
-@dataclass(frozen=True)
-class Table:
-    """What `stash` keeps beside a table's rows of sizes and strides: buffers, and their cells."""
-
-    element: str
-    bases: str
-    cells: str
-
-    def base(self, row: str) -> str:
-        return f"{self.bases}[{row}] : memref<?xmemref<{self.element}>>"
-
-    def cell(self, row: str) -> str:
-        return f"{self.cells}[{row}] : memref<?x{CELL_TYPE}>"
-
-
 def types_of(avals: Sequence[Aval]) -> str:
     return ", ".join(map(type_of, avals))
 
 
 def portable_text(program: Jaxpr, fastmath: bool) -> str:
-    program, cells = with_counts(program)
-    emitter = PortableEmitter(program, fastmath, cells)
-    emitter.kernel(program)
+    counted = with_counts(program)
+    emitter = PortableEmitter(counted, fastmath)
+    emitter.kernel(counted.program)
     return emitter.module()
 
 
@@ -61,20 +47,16 @@ class PortableEmitter(Emitter):
     rules = ChainMap(_OWN_RULES, RULES)
     trusted_bytes = 2**30
 
-    def __init__(self, jaxpr: Jaxpr, fastmath: bool, cells: dict[Var, Var]) -> None:
-        super().__init__(jaxpr, fastmath, kernels=frozenset(), lacks_libm=False)
-        self._cells = cells
-        self._unfreed = set(cells.values())
+    def __init__(self, counted: Counted, fastmath: bool) -> None:
+        super().__init__(counted.program, fastmath, kernels=frozenset(), lacks_libm=False)
+        self._cells, self.shelves = counted.cells, counted.shelves
+        undefined = (eqn for eqn in every_equation(counted.program) if eqn.primitive is p.undefined)
+        self._unfreed = {
+            *self._cells.values(),
+            *(shelf for pair in self.shelves.values() for shelf in pair),
+            *(eqn.outvars[0] for eqn in undefined),
+        }
         """What has no cell, and is still not to be freed after its last use."""
-        self.tables: dict[Var, Table] = {}
-        self.items: dict[Var, str] = {}
-        """The element type of the handles in each table."""
-        for eqn in every_equation(jaxpr):
-            if eqn.primitive is p.undefined:
-                self._unfreed.update(eqn.outvars)
-            elif eqn.primitive in (p.stash, p.fetch):
-                item = eqn.invars[1] if eqn.primitive is p.stash else eqn.outvars[0]
-                self.items[handle_of(eqn)] = element_type(item.aval.dtype)
 
     def kernel(self, jaxpr: Jaxpr) -> None:
         """Each array that it returns has no other reference, and so needs its cell no longer."""
@@ -84,7 +66,7 @@ class PortableEmitter(Emitter):
             values = self.block(jaxpr, [], results)
             for handle in filter(is_handle, jaxpr.outvars):
                 if handle in self._cells:
-                    self.line(f"memref.dealloc {self.names[self._cells[handle]]} : {CELL_TYPE}")
+                    self._free(self._cells[handle])
             self.give(values, results)
 
     def give(self, values: Sequence[str], avals: Sequence[Aval]) -> None:
@@ -123,34 +105,51 @@ class PortableEmitter(Emitter):
 
     def release(self, handle: Var) -> None:
         if handle in self._cells:
-            cell, element = self.names[self._cells[handle]], element_type(handle.aval.dtype)
-            self.count_down(self.metadata(handle)[0], element, cell)
+            cell = self.names[self._cells[handle]]
+            if handle in self.shelves:
+                count = self.value(f"memref.load {cell}[] : {CELL_TYPE}")
+                is_last = self.value(f"arith.cmpi eq, {count}, {self.constant(1)} : i64")
+                with self.nested(f"scf.if {is_last} {{"):
+                    self._empty(handle)
+            self.count_down(self.metadata(handle)[0], handle.aval.dtype, cell)
         elif handle not in self._unfreed:
-            if handle in self.tables:
-                self._empty(self.tables[handle], handle)
-            self.line(f"memref.dealloc {self.names[handle]} : {type_of(handle.aval)}")
+            if handle in self.shelves:
+                self._empty(handle)
+            self._free(handle)
 
-    def _empty(self, table: Table, rows: Var) -> None:
-        with self.nested(self.for_each_row(rows, row := self.fresh())):
+    def _free(self, buffer: Var) -> None:
+        self.line(f"memref.dealloc {self.names[buffer]} : {type_of(buffer.aval)}")
+
+    def _empty(self, table: Var) -> None:
+        with self.each_row(table) as row:
             self.drop(table, row)
-        self.line(f"memref.dealloc {table.bases} : memref<?xmemref<{table.element}>>")
-        self.line(f"memref.dealloc {table.cells} : memref<?x{CELL_TYPE}>")
+        for shelf in self.shelves[table]:
+            self._free(shelf)
 
-    def for_each_row(self, rows: Var, row: str) -> str:
-        zero, one = self.index(0), self.index(1)
-        count = self.value(f"memref.dim {self.names[rows]}, {zero} : {type_of(rows.aval)}")
-        return f"scf.for {row} = {zero} to {count} step {one} {{"
+    @contextlib.contextmanager
+    def each_row(self, table: Var) -> Iterator[str]:
+        zero, one, row = self.index(0), self.index(1), self.fresh()
+        count = self.value(f"memref.dim {self.names[table]}, {zero} : {type_of(table.aval)}")
+        with self.nested(f"scf.for {row} = {zero} to {count} step {one} {{"):
+            yield row
 
-    def drop(self, table: Table, row: str) -> None:
-        base, cell = (self.value(f"memref.load {at}") for at in (table.base(row), table.cell(row)))
-        self.count_down(base, table.element, cell)
+    def on_shelves(self, table: Var, row: str) -> list[str]:
+        """The places of an item's buffer and of its cell."""
+        return [f"{self.names[each]}[{row}] : {type_of(each.aval)}" for each in self.shelves[table]]
+
+    def item_dtype(self, table: Var) -> np.dtype:
+        return self.shelves[table][0].aval.dtype[0]
+
+    def drop(self, table: Var, row: str) -> None:
+        base, cell = (self.value(f"memref.load {at}") for at in self.on_shelves(table, row))
+        self.count_down(base, self.item_dtype(table), cell)
 
     def count_up(self, cell: str) -> None:
         self.declarations["retain"] = _RETAIN
         self.line(f"func.call @retain({cell}) : ({CELL_TYPE}) -> ()")
 
-    def count_down(self, base: str, element: str, cell: str) -> None:
-        symbol = f"release_{element.replace('<', '_').rstrip('>')}"
+    def count_down(self, base: str, dtype: np.dtype, cell: str) -> None:
+        symbol, element = f"release_{short_name(dtype)}", element_type(dtype)
         self.declarations[symbol] = _RELEASE.format(symbol=symbol, base=f"memref<{element}>")
         self.line(f"func.call @{symbol}({base}, {cell}) : (memref<{element}>, {CELL_TYPE}) -> ()")
 

@@ -12,7 +12,7 @@ from malt.ir.jax_api import JaxprEqn, Var
 from malt.ir.types import handle_type, is_handle
 from malt.ir.walk import handle_of
 from malt.lowering.mlir.memory_rules import allocate
-from malt.lowering.mlir.portable.emitter import CELL_TYPE, PortableEmitter, Table, overrides
+from malt.lowering.mlir.portable.emitter import CELL_TYPE, PortableEmitter, overrides
 from malt.lowering.mlir.writer import element_type, type_of
 
 
@@ -67,19 +67,20 @@ def _alloc(emitter: PortableEmitter, eqn: JaxprEqn) -> str:
     """Each row of a table starts as an empty handle that nobody owns."""
     (rows,) = eqn.outvars
     emitter.names[rows] = name = allocate(emitter, rows, eqn.invars)
-    if element := emitter.items.get(rows):
-        count, row = emitter.as_index(eqn.invars[0]), emitter.fresh()
-        bases = emitter.value(f"memref.alloc({count}) : memref<?xmemref<{element}>>")
-        cells = emitter.value(f"memref.alloc({count}) : memref<?x{CELL_TYPE}>")
-        emitter.tables[rows] = table = Table(element, bases, cells)
+    if rows in emitter.shelves:
+        element = element_type(emitter.item_dtype(rows))
         nothing = emitter.at_top(f"memref.alloca() : memref<{element}>")
         unowned = _global(emitter, np.zeros((), INT), CELL_TYPE)
-        with emitter.nested(emitter.for_each_row(rows, row)):
-            emitter.line(f"memref.store {nothing}, {table.base(row)}")
-            emitter.line(f"memref.store {unowned}, {table.cell(row)}")
+        with emitter.each_row(rows) as row:
+            _shelve(emitter, rows, row, nothing, unowned)
         words = f"outs({name} : {type_of(rows.aval)})"
         emitter.line(f"linalg.fill ins({emitter.constant(0)} : i64) {words}")
     return name
+
+
+def _shelve(emitter: PortableEmitter, rows: Var, row: str, base: str, cell: str) -> None:
+    for value, place in zip((base, cell), emitter.on_shelves(rows, row)):
+        emitter.line(f"memref.store {value}, {place}")
 
 
 def _word(emitter: PortableEmitter, rows: Var, row: str, number: int) -> str:
@@ -88,13 +89,13 @@ def _word(emitter: PortableEmitter, rows: Var, row: str, number: int) -> str:
 
 @overrides(p.stash)
 def _stash(emitter: PortableEmitter, eqn: JaxprEqn) -> None:
+    """The row itself holds the offset, the sizes and the strides."""
     rows, (_, handle, position, cell) = handle_of(eqn), eqn.invars
-    table, row = emitter.tables[rows], emitter.as_index(position)
+    row = emitter.as_index(position)
     base, *fields = emitter.metadata(handle)
     emitter.count_up(emitter.name(cell))
-    emitter.drop(table, row)
-    emitter.line(f"memref.store {base}, {table.base(row)}")
-    emitter.line(f"memref.store {emitter.name(cell)}, {table.cell(row)}")
+    emitter.drop(rows, row)
+    _shelve(emitter, rows, row, base, emitter.name(cell))
     for number, field in enumerate(fields):
         word = emitter.value(f"arith.index_cast {field} : index to i64")
         emitter.line(f"memref.store {word}, {_word(emitter, rows, row, number)}")
@@ -108,7 +109,6 @@ def _fetch(emitter: PortableEmitter, eqn: JaxprEqn) -> list[str]:
         word = emitter.value(f"memref.load {_word(emitter, rows, row, number)}")
         return emitter.value(f"arith.index_cast {word} : i64 to index")
 
-    base = emitter.value(f"memref.load {emitter.tables[rows].base(row)}")
-    cell = emitter.value(f"memref.load {emitter.tables[rows].cell(row)}")
+    base, cell = (emitter.value(f"memref.load {at}") for at in emitter.on_shelves(rows, row))
     emitter.count_up(cell)
     return [_handle(emitter, eqn.outvars[0], base, field), cell]

@@ -6,12 +6,16 @@ cell too, after its other values:
     y = if c: (x,)        -->        y, y_cell = if c: (x, x_cell)
 
 A cell starts at 1. What needs no freeing, such as an argument, has a constant cell that holds 0. A
-buffer that never travels has no cell. The result breaks the type rules: only an emitter takes it.
+buffer that never travels has no cell. A table also has two shelves, which go wherever it goes: one
+for the buffers of its items, and one for their cells.
+
+The result breaks the type rules, and is only for the emitter.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,15 +37,17 @@ from malt.ir.walk import (
     with_state,
 )
 from malt.ir.writing import Code
+from malt.passes.portable.tables import tables_of
 
 CELL = Handle.dense_of(INT, ())
 
 
 def with_cell_types(avals: Sequence[Aval]) -> list[Aval]:
+    """The types that a function passes, among which there is no table."""
     return [*avals, *(CELL for aval in avals if isinstance(aval, Handle))]
 
 
-def travelling(program: Jaxpr) -> set[Var]:
+def _travelling(program: Jaxpr) -> set[Var]:
     """The handles that travel, with those that they are views of."""
     found: set[Var] = set()
     for body in bodies_of(program):
@@ -59,16 +65,31 @@ def _passed_on(eqn: JaxprEqn) -> Iterator[Atom]:
     yield from {p.call: eqn.invars, p.stash: eqn.invars[1:2]}.get(eqn.primitive, ())
 
 
-def with_counts(program: Jaxpr) -> tuple[Jaxpr, dict[Var, Var]]:
-    """The program, and the cell of each handle that may have to be freed by its count."""
-    counting = _Counting(travelling(program))
-    return counting.function(program, is_called=False), counting.cells
+def _shelf(dtype: np.dtype) -> Var:
+    """A vector of buffers. A structured dtype stands for a buffer of its one field's dtype."""
+    return Var(Handle.dense_of(np.dtype([("buffer", dtype)]), [None]))
+
+
+@dataclass(frozen=True)
+class Counted:
+    program: Jaxpr
+    cells: dict[Var, Var]
+    """For each handle that may have to be freed by its count."""
+    shelves: dict[Var, list[Var]]
+
+
+def with_counts(program: Jaxpr) -> Counted:
+    counting = _Counting(program)
+    return Counted(counting.function(program, is_called=False), counting.cells, counting.shelves)
 
 
 class _Counting:
-    def __init__(self, travels: set[Var]) -> None:
-        self._travels = travels
+    def __init__(self, program: Jaxpr) -> None:
+        self._travels = _travelling(program)
         self.cells: dict[Var, Var] = {}
+        self.shelves = {
+            table: [_shelf(dtype), _shelf(INT)] for table, dtype in tables_of(program).items()
+        }
         self._unowned = Var(CELL)
 
     def function(self, body: Jaxpr, is_called: bool) -> Jaxpr:
@@ -81,12 +102,16 @@ class _Counting:
         return region([*body.invars, *inputs], eqns, [*body.outvars, *outputs])
 
     def _new(self, variables: Sequence[Var]) -> list[Var]:
-        cells = {var: Var(CELL) for var in variables if is_handle(var)}
-        self.cells.update(cells)
-        return list(cells.values())
+        self.cells.update({var: Var(CELL) for var in variables if is_handle(var)})
+        return self._of(variables)
 
     def _of(self, atoms: Sequence[Atom]) -> list[Var]:
-        return [self.cells.get(atom, self._unowned) for atom in atoms if is_handle(atom)]
+        """What travels beside these."""
+        return [
+            var
+            for handle in filter(is_handle, atoms)
+            for var in (self.cells.get(handle, self._unowned), *self.shelves.get(handle, ()))
+        ]
 
     def _equations(self, jaxpr: Jaxpr) -> list[JaxprEqn]:
         code = Code()
@@ -97,6 +122,10 @@ class _Counting:
             elif (op.is_fresh or op is p.contract) and eqn.outvars[0] in self._travels:
                 self.cells[eqn.outvars[0]] = cell = code.allocate(INT)
                 code.store(cell, literal(1))
+            if op in (p.alloc, p.undefined):
+                for shelf in self.shelves.get(eqn.outvars[0], ()):
+                    code.emit(op, eqn.invars[:1])
+                    code.name_results([shelf])
             code.eqns.append(self._passing_cells(eqn))
         return code.eqns
 

@@ -127,6 +127,13 @@ def halves(x):
     return np.concatenate((halves(x[len(x) // 2 :]), halves(x[: len(x) // 2]) + 1))
 
 
+def trajectory(x, steps):
+    states = [x]
+    for _ in range(steps):
+        states.append(np.sin(states[-1])[::-1] + states[len(states) // 2])
+    return np.stack(states)
+
+
 def spectrum(x, z):
     z.imag[1:] = x[:-1]
     return np.fft.fft(x) * z, z.real + np.abs(z), z.view(np.float64)[::-3]
@@ -137,7 +144,9 @@ def solve(a, b):
 
 
 def scatter(x, places):
-    return jax.lax.fori_loop(0, 3, lambda i, y: y.at[jax.numpy.take(places, i)].add(1.0), jax.numpy.asarray(x))
+    return jax.lax.fori_loop(
+        0, 3, lambda i, y: y.at[jax.numpy.take(places, i)].add(1.0), jax.numpy.asarray(x)
+    )
 
 
 def recovers(x, i):
@@ -159,6 +168,7 @@ PROGRAMS = {
     selections: [(normal(40),)],
     integers: [(27, np.array([1, 200, 255], np.uint8))],
     halves: [(normal(7),)],
+    trajectory: [(normal(3), 20)],
     spectrum: [(normal(6), normal(6) + 1j * normal(6))],
     solve: [(normal(3, 3) + 3 * np.eye(3), normal(3))],
     recovers: [(normal(3), 7)],
@@ -249,11 +259,11 @@ def draws(x):
     return x + np.random.rand()  # refused
 
 
-def collects(x):
-    parts = []
+def nests_lists(x):
+    groups = []
     for n in range(len(x)):
-        parts.append(x[:n] * 2)  # refused
-    return parts[int(x[0])]
+        groups.append([x[:k] * 2 for k in range(n)])  # refused
+    return groups[int(x[0])][0]
 
 
 def writes_outside(x):
@@ -273,7 +283,7 @@ def has_two_types(x):  # refused
     [
         (prints, "cannot print"),
         (draws, "random numbers"),
-        (collects, "list.* that grows at run time"),
+        (nests_lists, "nest a list of arrays|objects on the heap"),
         (writes_outside, "holds as a constant"),
         (changes_a_global, "cannot change globals"),
         (has_two_types, "types of the results depend"),
