@@ -9,26 +9,24 @@ from malt.errors import CompileError
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linking import bodies_of
 from malt.ir.types import is_handle
-from malt.ir.walk import body_of, equations, handle_of, location_of, written_by
+from malt.ir.walk import equations, handle_of, location_of, written_by
 from malt.passes.portable.tables import item_of, tables_of
 
 
 def require_expressible(program: Jaxpr) -> None:
-    tables = tables_of(program)
-    for body in bodies_of(program):
-        aliasing = Aliasing(body, arguments_overlap=False)
-        constants = {eqn.outvars[0] for eqn in equations(body) if eqn.primitive is p.constant}
-        for eqn in equations(body):
-            if lack := _lack(eqn, tables):
-                raise CompileError(f"portable MLIR cannot {lack[0]}", lack[1], location_of(eqn))
-            if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
-                raise CompileError(
-                    "this writes to an array from outside, which portable MLIR holds as a constant",
-                    "pass the array as an argument, or change a copy",
-                    location_of(eqn),
-                )
+    tables, aliasing = tables_of(program), Aliasing(program, arguments_overlap=False)
+    constants = {eqn.outvars[0] for eqn in equations(program) if eqn.primitive is p.constant}
+    for eqn in equations(program):
+        assert eqn.primitive is not p.call, "a trace for bare metal leaves no function"
+        if lack := _lack(eqn, tables):
+            raise CompileError(f"portable MLIR cannot {lack[0]}", lack[1], location_of(eqn))
+        if not constants.isdisjoint(aliasing.origins(written_by(eqn))):
+            raise CompileError(
+                "this writes to an array from outside, which portable MLIR holds as a constant",
+                "pass the array as an argument, or change a copy",
+                location_of(eqn),
+            )
 
 
 def _lack(eqn: JaxprEqn, tables: dict[Var, np.dtype]) -> tuple[str, str] | None:
@@ -45,10 +43,12 @@ def _lack(eqn: JaxprEqn, tables: dict[Var, np.dtype]) -> tuple[str, str] | None:
         return "make objects on the heap", "keep their numbers in arrays"
     if _misuses_table(eqn, tables):
         return (
-            "nest a list of arrays that is built at run time, or pass it to a large function",
+            "nest lists of arrays that are built at run time, or keep them across a recursion",
             "allocate one array with a further axis, and fill that",
         )
     if op is p.view and eqn.outvars[0].aval.dtype != eqn.invars[0].aval.dtype:
+        if eqn.invars[0].aval.dtype.kind != "c":
+            return "see an array's memory as another dtype", "use `astype`, or view it outside"
         return "pass on a view of the parts of a complex array", "make a copy of it first"
     return None
 
@@ -60,7 +60,4 @@ def _misuses_table(eqn: JaxprEqn, tables: dict[Var, np.dtype]) -> bool:
         return item_of(eqn) in tables or item_of(eqn).aval.dtype != tables[handle_of(eqn)]
     if op in (p.alloc, p.undefined, p.dim, p.if_, p.for_, p.while_):
         return False
-    passed = [*eqn.invars, *eqn.outvars]
-    if op is p.function:
-        passed = [*body_of(eqn).invars, *body_of(eqn).outvars]
-    return any(is_handle(atom) and atom in tables for atom in passed)
+    return any(is_handle(atom) and atom in tables for atom in (*eqn.invars, *eqn.outvars))

@@ -30,7 +30,6 @@ from malt.tracing.values.union import split_unions
 _PASSES = (
     Pass("texts", lambda jaxpr, _: _with_texts(jaxpr)),
     sequence.DEAD_CODE,
-    sequence.DISJOINT,
     sequence.FUSION,
     Pass("complex_parts", lambda jaxpr, _: with_whole_numbers(jaxpr)),
     sequence.DEAD_CODE,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import pytest
+import stock_mlir
 from tiers import sweep
 
 ROOT = Path(__file__).parents[2]
@@ -18,6 +19,7 @@ OUTPUTS = {
     "finite_elements.py": r"centre 91\.65, steepest slope 95\.1, flux -96\.2\n\d\d calls into .*\n",
     "fit_epidemic.py": r"R0 2\.5; one case starts an outbreak with p = 0\.6\n",
     "flax_policy.py": r"cost 0\.[1-4] after \d+ steps\n.*libcart(?s:.*)",
+    "gpu_kernels.py": r"wrote 6 kernels of PTX for sm_90\nSPIR-V agrees with NumPy: True\n",
     "offload_matmul.py": r"3 products on the device; agrees with NumPy: True\n",
     "quantum.py": r"probabilities: \[0\.8 0\.2\]\nmean number of tries: 1\.6\n",
     "shortest_paths.py": r"\(array\(\[0, 4, 5\]\), np\.float64\(3\.5\)\)\nNone\n",
@@ -29,12 +31,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @sweep(
     "path",
     EXAMPLES,
-    quick=[path for path in EXAMPLES if not path.stem.startswith("f")],
+    quick=[path for path in EXAMPLES if not path.stem.startswith(("f", "gpu"))],
     ids=lambda path: path.name,
 )
 def test_example(path, capsys, tmp_path, monkeypatch):
     if "flax" in path.name:
         pytest.importorskip("flax")
+    if "gpu" in path.name:
+        stock_mlir.require_vulkan()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [path.name])
     runpy.run_path(str(path), run_name="__main__")

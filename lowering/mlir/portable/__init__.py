@@ -1,4 +1,4 @@
 """MLIR in standard dialects alone, for tools that know nothing of malt's runtime."""
 
 # These fill the emitter's table.
-from malt.lowering.mlir.portable import control_rules, memory_rules, scalar_rules  # noqa: F401
+from malt.lowering.mlir.portable import memory_rules, scalar_rules  # noqa: F401

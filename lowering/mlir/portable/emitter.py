@@ -1,7 +1,8 @@
 """The emitter, with rules of its own for what would need the runtime or the LLVM dialect.
 
-The program gives its results as outputs, and each `exit` in it is a failure whose message is text.
-References are counted where the other emitter counts them, but in the cells of `counts.py`.
+The program has no functions, and gives its results as outputs. Each `exit` in it is a failure whose
+message is text. References are counted at the usual places, in the cells that
+`passes/portable/counts.py` adds.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import BOOL, short_name
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linking import every_equation
 from malt.ir.operations import Op
 from malt.ir.types import Atom, Aval, is_handle
+from malt.ir.walk import equations
 from malt.lowering.mlir.emitter import KERNEL, RULES, Emitter, Rule, lowers
 from malt.lowering.mlir.writer import element_type, quoted, type_of
 from malt.passes.portable.counts import CELL, Counted, with_counts
@@ -29,11 +30,7 @@ CELL_TYPE = type_of(CELL)
 
 def overrides(*ops: Op) -> Callable[[PortableRule], PortableRule]:
     """Register a rule in place of the usual one."""
-    return lowers(*ops, table=_OWN_RULES)  # type: ignore[type-var]
-
-
-def types_of(avals: Sequence[Aval]) -> str:
-    return ", ".join(map(type_of, avals))
+    return lowers(*ops, table=_OWN_RULES)  # type: ignore[return-value]
 
 
 def portable_text(program: Jaxpr, fastmath: bool) -> str:
@@ -50,7 +47,7 @@ class PortableEmitter(Emitter):
     def __init__(self, counted: Counted, fastmath: bool) -> None:
         super().__init__(counted.program, fastmath, kernels=frozenset(), lacks_libm=False)
         self._cells, self.shelves = counted.cells, counted.shelves
-        undefined = (eqn for eqn in every_equation(counted.program) if eqn.primitive is p.undefined)
+        undefined = (eqn for eqn in equations(counted.program) if eqn.primitive is p.undefined)
         self._unfreed = {
             *self._cells.values(),
             *(shelf for pair in self.shelves.values() for shelf in pair),
@@ -61,16 +58,13 @@ class PortableEmitter(Emitter):
     def kernel(self, jaxpr: Jaxpr) -> None:
         """Each array that it returns has no other reference, and so needs its cell no longer."""
         results = [atom.aval for atom in jaxpr.outvars]
-        declared = ", ".join(self.parameters(jaxpr.invars))
-        with self.function(f"func.func @{KERNEL}({declared}) -> ({types_of(results)})"):
-            values = self.block(jaxpr, [], results)
+        declared, types = ", ".join(self.parameters(jaxpr.invars)), ", ".join(map(type_of, results))
+        with self.function(f"func.func @{KERNEL}({declared}) -> ({types})"):
+            values = ", ".join(self.block(jaxpr, [], results))
             for handle in filter(is_handle, jaxpr.outvars):
                 if handle in self._cells:
                     self._free(self._cells[handle])
-            self.give(values, results)
-
-    def give(self, values: Sequence[str], avals: Sequence[Aval]) -> None:
-        self.line(f"return {', '.join(values)} : {types_of(avals)}" if values else "return")
+            self.line(f"return {values} : {types}" if results else "return")
 
     def expected(self, condition: str, truth: bool) -> str:
         return condition
@@ -152,6 +146,11 @@ class PortableEmitter(Emitter):
         symbol, element = f"release_{short_name(dtype)}", element_type(dtype)
         self.declarations[symbol] = _RELEASE.format(symbol=symbol, base=f"memref<{element}>")
         self.line(f"func.call @{symbol}({base}, {cell}) : (memref<{element}>, {CELL_TYPE}) -> ()")
+
+
+@overrides(p.exit_)
+def _exit(emitter: PortableEmitter, eqn: JaxprEqn) -> None:
+    emitter.fail_if(emitter.name(eqn.invars[0]), eqn.params["message"])
 
 
 _RETAIN = """  func.func private @retain(%cell: memref<i64>) {

@@ -1,6 +1,6 @@
 """Passes a count of references beside each handle that travels, as a plain `memref` has no header.
 
-A handle travels when a branch, a loop, a call or a table passes it on. Each of those then passes a
+A handle travels when a branch, a loop or a table passes it on. Each of those then passes a
 cell too, after its other values:
 
     y = if c: (x,)        -->        y, y_cell = if c: (x, x_cell)
@@ -14,7 +14,7 @@ The result breaks the type rules, and is only for the emitter.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,7 @@ import numpy as np
 from malt.ir import primitives as p
 from malt.ir.dtypes import INT
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var, equation, region
-from malt.ir.linking import bodies_of
-from malt.ir.types import Atom, Aval, Handle, is_handle, literal
+from malt.ir.types import Atom, Handle, is_handle, literal
 from malt.ir.walk import (
     Carried,
     body_of,
@@ -37,32 +36,20 @@ from malt.ir.walk import (
     with_state,
 )
 from malt.ir.writing import Code
-from malt.passes.portable.tables import tables_of
+from malt.passes.portable.tables import item_of, tables_of
 
 CELL = Handle.dense_of(INT, ())
 
 
-def with_cell_types(avals: Sequence[Aval]) -> list[Aval]:
-    """The types that a function passes, among which there is no table."""
-    return [*avals, *(CELL for aval in avals if isinstance(aval, Handle))]
-
-
 def _travelling(program: Jaxpr) -> set[Var]:
     """The handles that travel, with those that they are views of."""
-    found: set[Var] = set()
-    for body in bodies_of(program):
-        eqns = list(equations(body))
-        found.update(filter(is_handle, [] if body is program else body.outvars))
-        found.update(atom for eqn in eqns for atom in _passed_on(eqn) if is_handle(atom))
-        for eqn in reversed(eqns):
-            if eqn.primitive is p.view and eqn.outvars[0] in found:
-                found.add(handle_of(eqn))
+    eqns = list(equations(program))
+    found = {value for eqn in eqns for value, _ in joins(eqn) if is_handle(value)}
+    found.update(item_of(eqn) for eqn in eqns if eqn.primitive is p.stash)
+    for eqn in reversed(eqns):
+        if eqn.primitive is p.view and eqn.outvars[0] in found:
+            found.add(handle_of(eqn))
     return found
-
-
-def _passed_on(eqn: JaxprEqn) -> Iterator[Atom]:
-    yield from (value for value, _ in joins(eqn))
-    yield from {p.call: eqn.invars, p.stash: eqn.invars[1:2]}.get(eqn.primitive, ())
 
 
 def _shelf(dtype: np.dtype) -> Var:
@@ -80,7 +67,7 @@ class Counted:
 
 def with_counts(program: Jaxpr) -> Counted:
     counting = _Counting(program)
-    return Counted(counting.function(program, is_called=False), counting.cells, counting.shelves)
+    return Counted(counting.program(program), counting.cells, counting.shelves)
 
 
 class _Counting:
@@ -92,14 +79,10 @@ class _Counting:
         }
         self._unowned = Var(CELL)
 
-    def function(self, body: Jaxpr, is_called: bool) -> Jaxpr:
-        outer, self._unowned = self._unowned, Var(CELL)
+    def program(self, body: Jaxpr) -> Jaxpr:
         zero = equation(p.constant, [], [self._unowned], {"value": np.zeros((), INT)}, None)
-        inputs = self._new(body.invars) if is_called else []
-        eqns = [*([zero] if self._travels else []), *self._equations(body)]
-        outputs = self._of(body.outvars) if is_called else []
-        self._unowned = outer
-        return region([*body.invars, *inputs], eqns, [*body.outvars, *outputs])
+        eqns = [*([zero] if self._travels or self.shelves else []), *self._equations(body)]
+        return region(body.invars, eqns, body.outvars)
 
     def _new(self, variables: Sequence[Var]) -> list[Var]:
         self.cells.update({var: Var(CELL) for var in variables if is_handle(var)})
@@ -133,15 +116,13 @@ class _Counting:
         op, params = eqn.primitive, dict(eqn.params)
         if op.state is not None:
             return self._loop(eqn)
-        if op is p.function:
-            params["body"] = self.function(body_of(eqn), is_called=True)
-        elif op is p.if_:
+        if op is p.if_:
             for name, arm in zip(op.regions, regions(eqn)):
                 eqns = self._equations(arm)
                 params[name] = region([], eqns, [*arm.outvars, *self._of(arm.outvars)])
-        elif op not in (p.call, p.stash, p.fetch):
+        elif op not in (p.stash, p.fetch):
             return with_regions(eqn, lambda r: region(r.invars, self._equations(r), r.outvars))
-        inputs = [] if op is p.if_ else self._of(list(_passed_on(eqn)))
+        inputs = self._of([item_of(eqn)]) if op is p.stash else []
         outputs = [*eqn.outvars, *self._new(eqn.outvars)]
         return equation(op, [*eqn.invars, *inputs], outputs, params, location_of(eqn))
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from malt.ir import primitives as p
 from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
-from malt.ir.linking import every_equation
 from malt.ir.types import as_var, is_handle
-from malt.ir.walk import handle_of, joins
+from malt.ir.walk import equations, handle_of, joins
 
 
 def item_of(access: JaxprEqn) -> Var:
@@ -21,7 +20,7 @@ def tables_of(program: Jaxpr) -> dict[Var, np.dtype]:
     """Each handle of a table, with the dtype of one of the arrays in that."""
     neighbours: dict[Var, list[Var]] = defaultdict(list)
     pending = []
-    for eqn in every_equation(program):
+    for eqn in equations(program):
         if eqn.primitive in (p.stash, p.fetch):
             pending.append((handle_of(eqn), item_of(eqn).aval.dtype))
         for value, var in joins(eqn):

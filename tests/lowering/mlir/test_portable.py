@@ -144,9 +144,10 @@ def solve(a, b):
 
 
 def scatter(x, places):
-    return jax.lax.fori_loop(
-        0, 3, lambda i, y: y.at[jax.numpy.take(places, i)].add(1.0), jax.numpy.asarray(x)
-    )
+    def count(i, y):
+        return y.at[jax.numpy.take(places, i)].add(1.0)
+
+    return jax.lax.fori_loop(0, 3, count, jax.numpy.asarray(x))
 
 
 def recovers(x, i):
@@ -266,6 +267,10 @@ def nests_lists(x):
     return groups[int(x[0])][0]
 
 
+def reinterprets(x):
+    return x.view(np.int64)  # refused
+
+
 def writes_outside(x):
     TABLE[0, 0] = x[0]  # refused
 
@@ -283,7 +288,8 @@ def has_two_types(x):  # refused
     [
         (prints, "cannot print"),
         (draws, "random numbers"),
-        (nests_lists, "nest a list of arrays|objects on the heap"),
+        (nests_lists, "nest lists of arrays"),
+        (reinterprets, "as another dtype"),
         (writes_outside, "holds as a constant"),
         (changes_a_global, "cannot change globals"),
         (has_two_types, "types of the results depend"),
