@@ -76,7 +76,10 @@ class Lowered(Stages):
         """A module for other tools: standard dialects, results returned, and no runtime."""
         from malt.driver.portable import portable_mlir
 
-        options = dataclasses.replace(self._options, standalone="bare", parallel=False)
+        # It is traced as for bare metal, and for MLIR's passes, which want products left whole.
+        options = dataclasses.replace(
+            self._options, standalone="bare", parallel=False, passes=("canonicalize",)
+        )
         twin = Function(self._function.python, options)
         trace = functools.partial(self._trace, twin, self._with_built_ins())
         return portable_mlir(trace, options.fastmath, twin.definition)
