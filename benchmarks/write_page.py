@@ -104,6 +104,15 @@ def page(found: dict) -> str:
                 for name, ratio in ratios(calls, "Python").items()
             ]
         ),
+        jax=mean(suites["jax"], "jax.jit"),
+        jax_losses=losses(suites["jax"], "jax.jit"),
+        jax_first=mean(suites["jax"], "first call of malt", own="first call of jax.jit"),
+        cortex=_lines(
+            [
+                [name, f"{row['malt']:,.0f}", f"{row['C']:,.0f}", _number(row["C"] / row["malt"])]
+                for name, row in suites["cortex"].items()
+            ]
+        ),
         first_calls=mean(small, "first call of Numba", own="first call of malt"),
         start=_starts(suites["start"]),
         long=f"{min(long):.0f} to {max(long):.0f}",

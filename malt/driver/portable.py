@@ -27,6 +27,10 @@ from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import Unreachable, current, refuse
 from malt.tracing.values.union import split_unions
 
+_NO_STATE = (
+    "portable MLIR cannot change globals, or lists and objects that it is given",
+    "return the new values, or keep them in an array argument",
+)
 _PASSES = (
     Pass("texts", lambda jaxpr, _: _with_texts(jaxpr)),
     sequence.DEAD_CODE,
@@ -42,8 +46,11 @@ def portable_mlir(
     trace: Callable[[Callable[[object], None]], Traced], fastmath: bool, definition: Location | None
 ) -> str:
     """`trace` traces the function as for a build, and hands its result to what it is given."""
-    program = run_passes(_PASSES, trace(_deliver).jaxpr, Settings(is_structured=True))[-1].jaxpr
+    traced = trace(_deliver)
+    program = run_passes(_PASSES, traced.jaxpr, Settings(is_structured=True))[-1].jaxpr
     try:
+        if traced.lasting.fields:  # for what changes only on the way to an error
+            raise CompileError(*_NO_STATE)
         require_expressible(program)
         module = bindings.Module(portable_text(with_results(program), fastmath))
     except CompileError as error:
@@ -54,10 +61,7 @@ def portable_mlir(
 
 def _deliver(result: object) -> None:
     if updates(Exporter()):
-        refuse(
-            "portable MLIR cannot change globals, or lists and objects that it is given",
-            "return the new values, or keep them in an array argument",
-        )
+        refuse(*_NO_STATE)
     split_unions(_return, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
 
 

@@ -72,7 +72,7 @@ def gradient(plan):
     ("function", "given", "room"),
     [
         (convolutions, sample((1, 12, 12, 2), np.float32), 6 * 6 * 4 * 4),
-        (products_of_bytes, np.arange(23, dtype=np.uint8) * 11, 0),
+        (products_of_bytes, np.arange(23, dtype=np.uint8) * 11, 512),
         (lifetimes, sample((9, 9), np.float32), 3000),
         (gradient, sample((10, 9), np.float32), 3000),
     ],
