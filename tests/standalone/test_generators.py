@@ -1,5 +1,7 @@
 """NumPy's generators in builds, which must draw NumPy's very numbers."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from binaries import check_program
@@ -43,6 +45,27 @@ def integers(seed, n):
 def test_draws_are_numpys(function, tmp_path):
     calls = (0, 9), (2**40 + 3, 50_000), (-1, 9)
     check_program(function, *calls, folder=tmp_path, raises=ValueError)
+
+
+class Explorer:
+    def __init__(self):
+        self.rng = np.random.default_rng(7)
+        self.rng.integers(9)  # which leaves half a draw over
+
+    def act(self, x):
+        return x + self.rng.integers(1000) + self.rng.normal()
+
+
+@pytest.mark.usefixtures("c_compiler")
+def test_a_generator_from_outside_goes_on_from_call_to_call(tmp_path):
+    explorer = Explorer()
+    built = malt.compile(explorer.act).lower("f64").build(tmp_path / "libf.so", "shared")
+    library, state = ctypes.CDLL(str(built.path)), ctypes.create_string_buffer(built.state)
+    library.f_init(state)
+    for _ in range(5):
+        result = ctypes.c_double()
+        assert not library.f_call(None, state, ctypes.c_double(0.5), ctypes.byref(result))
+        assert result.value == explorer.act(0.5)
 
 
 TWISTED = np.random.Generator(np.random.MT19937(0))
