@@ -40,15 +40,17 @@ def _allocate(emitter: Emitter, aval: Aval, sizes: Sequence[str]) -> str:
     """A heap buffer. `sizes` are the `index` values of the axes that the type leaves open."""
     fixed = math.prod(size for size in aval.shape if size is not None) * aval.dtype.itemsize
     if len(sizes) > 1 or fixed >= 2**7:  # otherwise the count of bytes cannot wrap
-        total = emitter.constant(fixed, FLOAT)
+        real = np.dtype(np.float32) if emitter.is_narrow else FLOAT  # its doubles may be software
+        total, kind = emitter.constant(min(fixed, 2 * MAX_SIZE), real), f"f{8 * real.itemsize}"
         for size in sizes:
             size = emitter.value(f"arith.index_cast {size} : index to i64")
-            total = emitter.value(
-                f"arith.mulf {total}, {emitter.value(f'arith.sitofp {size} : i64 to f64')} : f64"
-            )
+            size = emitter.value(f"arith.sitofp {size} : i64 to {kind}")
+            total = emitter.value(f"arith.mulf {total}, {size} : {kind}")
         if sizes or fixed > MAX_SIZE:
-            limit = emitter.constant(MAX_SIZE, FLOAT)
-            emitter.exit_if(emitter.value(f"arith.cmpf ogt, {total}, {limit} : f64"), OUT_OF_MEMORY)
+            limit = emitter.constant(MAX_SIZE, real)
+            emitter.exit_if(
+                emitter.value(f"arith.cmpf ogt, {total}, {limit} : {kind}"), OUT_OF_MEMORY
+            )
     name = emitter.value(f"memref.alloc({', '.join(sizes)}) : {type_of(aval)}")
     if not sizes and fixed < emitter.trusted_bytes:
         return name
