@@ -18,7 +18,8 @@ static int32_t given[] = {%s}, result[%d];
 int main(void) {
     if (f_call(0, memory.room + 4, (void *)given, (void *)result) != F_BAD_ARGUMENTS) return 1;
     if (f_call(0, memory.room, (void *)given, (void *)result) || memory.guard != 7) return 2;
-    for (unsigned n = 0; n < sizeof result / 4; n++) board_print_number(result[n]), board_print(" ");
+    for (unsigned n = 0; n < sizeof result / 4; n++)
+        board_print_number(result[n]), board_print(" ");
     return 0;
 }
 """
