@@ -50,11 +50,15 @@ def train(weights, rng):
     return cost(weights, starts)
 
 
-if __name__ == "__main__":
-    folder, rng = Path(sys.argv[1] if sys.argv[1:] else "."), np.random.default_rng(0)
+def trained_weights():
+    rng = np.random.default_rng(0)
     weights = [rng.normal(0, 0.3, shape).astype(np.float32) for shape in ((2, 16), 16, 16)]
     print(f"cost after training: {train(weights, rng):.1f}")
+    return weights
 
+
+if __name__ == "__main__":
+    folder, weights = Path(sys.argv[1] if sys.argv[1:] else "."), trained_weights()
     board = {"emit": "static", "target": "thumbv7em-none-eabihf"}
     trained = malt.compile(functools.partial(policy, weights))  # its weights become constants
     print(trained.lower("f32[2]").build(folder / "libpolicy.a", **board))

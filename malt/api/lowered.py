@@ -28,6 +28,7 @@ from malt.tracing.core.policy import Policy
 from malt.tracing.core.scalar import PYTHON_TYPES
 
 if TYPE_CHECKING:
+    from malt.fpga.design import Design
     from malt.standalone.building import Build
 
 _DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
@@ -100,18 +101,30 @@ class Lowered(Stages):
         cpu: str | None = None,
         name: str | None = None,
         workspace: bool = False,
-    ) -> Build:
+        *,
+        unroll: int | None = None,
+        stages: int | None = None,
+    ) -> Build | Design:
         """Compile ahead of time, into a file that needs no Python.
 
         Args:
-            emit: "exe"; or "shared", "static", "object" or "llvm", which come with a C header.
+            emit: "exe"; or "shared", "static", "object" or "llvm", which come with a C header;
+                or "verilog", whose result can also `simulate` the module.
             target: A triple such as "aarch64-linux-musl". By default, this machine.
             cpu: One of LLVM's names, or "native". By default, any recent CPU of the target.
-            name: What a library's symbols start with. By default, the file's name.
+            name: What a library's symbols start with, or the module's name. By default, the file's.
             workspace: For bare metal, whether the caller gives the working memory to each call.
+            unroll: For Verilog, the most copies of a loop's body. By default, one for each trip.
+            stages: For Verilog, the length of the pipeline. By default, it follows from the logic.
         """
         from malt.standalone import building, interface, targets
 
+        if emit == "verilog":
+            if target or cpu or workspace:
+                raise ValueError("Verilog takes no `target`, `cpu` or `workspace`")
+            return self._build_verilog(Path(path), name, unroll, stages)
+        if unroll is not None or stages is not None:
+            raise ValueError("`unroll` and `stages` are only for emitting `verilog`")
         platform, function = targets.platform_of(target, cpu), self._function.python
         building.check_request(Path(path), emit, platform, workspace)
         kind = "bare" if platform.target.is_bare else "hosted"
@@ -125,6 +138,20 @@ class Lowered(Stages):
             return building.build(
                 found, options, Path(path), emit, platform, name, title, workspace
             )
+
+    def _build_verilog(
+        self, path: Path, name: str | None, unroll: int | None, stages: int | None
+    ) -> Design:
+        from malt.fpga import building
+        from malt.standalone.interface import interface_of
+
+        building.check_request(path, unroll, stages)
+        options = dataclasses.replace(self._options, standalone="bare", parallel=False)
+        twin = Function(self._function.python, options)
+        trace = functools.partial(self._trace, twin, self._with_built_ins())
+        with progress.shown(twin.name):
+            found = interface_of(trace, options)
+            return building.build(found, path, name, unroll, stages, twin.definition)
 
 
 def _with_example(argument: Argument) -> Argument:

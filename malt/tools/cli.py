@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("function", metavar="script.py:FUNC")
     build.add_argument("-o", "--output", required=True, metavar="OUT")
     build.add_argument(
-        "--emit", choices=["exe", "shared", "static", "object", "llvm"], default="exe"
+        "--emit", choices=["exe", "shared", "static", "object", "llvm", "verilog"], default="exe"
     )
     build.add_argument(
         "--target",
@@ -78,6 +78,10 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "--workspace", action="store_true", help="take the working memory from the caller"
     )
+    build.add_argument(
+        "--unroll", type=int, metavar="N", help="for Verilog, the most copies of a loop's body"
+    )
+    build.add_argument("--stages", type=int, metavar="N", help="for Verilog, the pipeline's length")
     build.set_defaults(command=_build)
 
     for each in (show, build):
@@ -177,7 +181,7 @@ def _build(options: argparse.Namespace) -> None:
     path = options.output if output == os.path.abspath(options.output) else output
     try:
         settings = options.emit, options.target, options.cpu, options.name, options.workspace
-        print(lowered.build(path, *settings))
+        print(lowered.build(path, *settings, unroll=options.unroll, stages=options.stages))
     except ValueError as error:
         raise UsageError(str(error)) from None
 
