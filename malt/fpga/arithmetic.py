@@ -22,6 +22,12 @@ from malt.ir.operations import Op
 from malt.ir.walk import location_of
 
 _Rule = Callable[..., Bits]
+_SINGLE = np.dtype(np.float32)
+_NO_DOUBLES = (
+    "this computes in float64, and hardware is built only for float32",
+    "make the arrays float32, use NumPy's functions instead of `math`'s, and convert an integer "
+    "with np.float32 before it meets a float or `/`",
+)
 
 _ON_ANY: dict[Op, _Rule] = {p.select: select, p.bitcast: lambda a: a}
 _ON_INTEGERS: dict[Op, _Rule] = {
@@ -91,19 +97,82 @@ def _count(shift: Bits) -> Bits:
     return shift[: (shift.width - 1).bit_length()]
 
 
-def compute(circuit: Circuit, eqn: JaxprEqn, operands: list[Bits]) -> Bits:
-    op, source, target = eqn.primitive, eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
-    if op in _ON_ANY:
-        return _ON_ANY[op](*operands)
-    if op is p.convert:
-        return _convert(operands[0], source, target)
-    if op is p.overflows:
-        return integers.overflows(eqn.params["op"], *operands)
-    if source.kind == "f":
-        return _on_floats(circuit, eqn, operands)
-    if op in _ON_INTEGERS:
-        return _ON_INTEGERS[op](*operands)
-    return _BY_SIGNEDNESS[op](*operands, source.kind == "i")
+class Arithmetic:
+    """One `+ - * /` or root in float64 is built if its operands and its use are float32.
+
+    NumPy's `mean` is such code. Rounding twice gives the same bits there as rounding once.
+    """
+
+    def __init__(self, circuit: Circuit) -> None:
+        self._circuit = circuit
+        self._exactly: dict[Bits, Bits] = {}
+        """For a float64, the float32 that equals it."""
+        self._nearest: dict[Bits, Bits] = {}
+        """For a float64 that is refused, the float32 that it rounds to."""
+
+    def compute(self, eqn: JaxprEqn, operands: list[Bits]) -> Bits:
+        op, source, target = eqn.primitive, eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+        if op in _ON_ANY:
+            return _ON_ANY[op](*operands)
+        if op is p.convert:
+            return self._converted(operands[0], source, target)
+        if op is p.overflows:
+            return integers.overflows(eqn.params["op"], *operands)
+        if source.kind == "f":
+            return self._on_floats(eqn, operands)
+        if op in _ON_INTEGERS:
+            return _ON_INTEGERS[op](*operands)
+        return _BY_SIGNEDNESS[op](*operands, source.kind == "i")
+
+    def _converted(self, value: Bits, source: np.dtype, target: np.dtype) -> Bits:
+        if target == _SINGLE and value in self._nearest:
+            return self._nearest[value]
+        result = _convert(value, source, target)
+        if target == FLOAT and np.can_cast(source, _SINGLE):
+            self._exactly[result] = _convert(value, source, _SINGLE)
+        return result
+
+    def _as_single(self, value: Bits) -> Bits | None:
+        if value.known is None:
+            return self._exactly.get(value)
+        narrow = floats.converted(value, 32)
+        return narrow if floats.converted(narrow, 64).known == value.known else None
+
+    def _on_floats(self, eqn: JaxprEqn, operands: list[Bits]) -> Bits:
+        dtype = eqn.invars[0].aval.dtype
+        op = eqn.params["name"] if eqn.primitive is p.math else eqn.primitive
+        name = "fmod" if op is p.rem else str(op)
+        is_known = all(operand.known is not None for operand in operands)
+        if op in _ON_FLOATS:
+            return _ON_FLOATS[op](*operands)
+        if op in _ROUNDING and (dtype != FLOAT or is_known):
+            return _rounding(eqn, _ROUNDING[op], operands)
+        is_uniform = all(atom.aval.dtype == dtype for atom in (*eqn.invars, *eqn.outvars))
+        if is_known and is_uniform and dtype in (_SINGLE, FLOAT):
+            return _at_build_time(name, operands, dtype)
+        if dtype != FLOAT and op in FUNCTIONS:
+            result = FUNCTIONS[op](_convert(operands[0], dtype, _SINGLE))
+            return _convert(result, _SINGLE, dtype)
+        error = CompileError(*(_NO_DOUBLES if dtype == FLOAT else _missing(name)), location_of(eqn))
+        refused = self._circuit.refusal(width_of(eqn.outvars[0].aval.dtype), error)
+        if op in _ROUNDING:
+            singles = list(filter(None, map(self._as_single, operands)))
+            if len(singles) == len(operands):
+                self._nearest[refused] = _rounding(eqn, _ROUNDING[op], singles)
+        return refused
+
+
+def _missing(name: str) -> tuple[str, str]:
+    hint = f"write it with arithmetic, sqrt, {', '.join(FUNCTIONS)}, or a table"
+    return f"there is no hardware for `{name}`", hint
+
+
+def _rounding(eqn: JaxprEqn, rule: _Rule, operands: list[Bits]) -> Bits:
+    result = rule(*operands)
+    if eqn.params.get("absorbing"):
+        a, b = map(floats.Float, operands)
+        return select(a.is_zero | b.is_zero, 0, result)
+    return result
 
 
 def _convert(value: Bits, source: np.dtype, target: np.dtype) -> Bits:
@@ -119,46 +188,12 @@ def _convert(value: Bits, source: np.dtype, target: np.dtype) -> Bits:
     return value.resized(width, source.kind == "i")
 
 
-def _on_floats(circuit: Circuit, eqn: JaxprEqn, operands: list[Bits]) -> Bits:
-    dtype = eqn.invars[0].aval.dtype
-    op = eqn.params["name"] if eqn.primitive is p.math else eqn.primitive
-    name, width = "fmod" if op is p.rem else str(op), width_of(dtype)
-    is_known = all(operand.known is not None for operand in operands)
-    if op in _ON_FLOATS:
-        return _ON_FLOATS[op](*operands)
-    if op in _ROUNDING and (dtype != FLOAT or is_known):
-        result = _ROUNDING[op](*operands)
-        if eqn.params.get("absorbing"):
-            a, b = map(floats.Float, operands)
-            result = select(a.is_zero | b.is_zero, 0, result)
-        return result
-    if is_known and all(atom.aval.dtype == dtype for atom in (*eqn.invars, *eqn.outvars)):
-        return _at_build_time(name, operands, dtype)
-    if dtype == FLOAT:
-        cause = "this computes in float64, and hardware is built only for float32"
-        hint = (
-            "make the arrays float32, use NumPy's functions instead of `math`'s, and convert an "
-            "integer with np.float32 before it meets a float or `/`"
-        )
-    elif op in FUNCTIONS:
-        (value,) = operands
-        if width == 32:
-            return FUNCTIONS[op](value)
-        return floats.converted(FUNCTIONS[op](floats.converted(value, 32)), width)
-    else:
-        cause = f"there is no hardware for `{name}`"
-        hint = f"write it with arithmetic, sqrt, {', '.join(FUNCTIONS)}, or a table"
-    error = CompileError(cause, hint, location_of(eqn))
-    return circuit.refusal(width_of(eqn.outvars[0].aval.dtype), error)
-
-
 def _at_build_time(name: str, operands: list[Bits], dtype: np.dtype) -> Bits:
     """A function of constants, such as of an unrolled loop's index, from the C library."""
-    function = _c_library()[name]
-    function.restype = ctypes.c_double
+    function = _c_library()[name if dtype == FLOAT else f"{name}f"]
+    function.restype = number = ctypes.c_double if dtype == FLOAT else ctypes.c_float
     values = np.array([operand.known for operand in operands], f"u{dtype.itemsize}").view(dtype)
-    with np.errstate(all="ignore"):
-        return bits_of(np.array(function(*map(ctypes.c_double, values.tolist())), dtype))[0]
+    return bits_of(np.array(function(*map(number, values.tolist())), dtype))[0]
 
 
 @functools.cache

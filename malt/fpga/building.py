@@ -14,7 +14,7 @@ from malt.fpga import engine, module
 from malt.fpga.bits import join
 from malt.fpga.design import Design
 from malt.fpga.elaboration import Elaboration
-from malt.fpga.ports import Port, Ports, identifier
+from malt.fpga.ports import Direction, Port, Ports, identifier
 from malt.passes.sequence import CHOICE, DEAD_CODE, FUSION, Settings, run_passes
 from malt.standalone.interface import Interface, Slot
 
@@ -56,14 +56,14 @@ def build(
 ) -> Design:
     name = _module_name(name or path.name.partition(".")[0])
     parameters = interface.parameters
-    arguments = [_port(f"arg_{slot.name}", slot, True, definition) for slot in parameters]
+    arguments = [_port(f"arg_{slot.name}", slot, "input", definition) for slot in parameters]
     changed = {
-        position: _port(f"new_{slot.name}", slot, False, definition)
+        position: _port(f"new_{slot.name}", slot, "output", definition)
         for position, slot in enumerate(parameters)
         if slot.is_changed
     }
     results = [
-        _port(f"result{number}", slot, False, definition)
+        _port(f"result{number}", slot, "output", definition)
         for number, slot in enumerate(interface.results)
     ]
     program = run_passes(_PASSES, interface.jaxpr, Settings())[-1].jaxpr
@@ -87,7 +87,7 @@ def _module_name(wanted: str) -> str:
     return name if name[:1].isalpha() and not is_taken else f"malt_{name}"
 
 
-def _port(name: str, slot: Slot, is_input: bool, definition: Location | None) -> Port:
+def _port(name: str, slot: Slot, direction: Direction, definition: Location | None) -> Port:
     shape = tuple(size for size in slot.shape or () if isinstance(size, int))
     if len(shape) != len(slot.shape or ()):
         problem, hint = "has no fixed size", "give numbers for sizes, and return whole arrays"
@@ -96,8 +96,7 @@ def _port(name: str, slot: Slot, is_input: bool, definition: Location | None) ->
     elif slot.dtype.kind == "c":
         problem, hint = "is complex", "keep the two parts apart"
     else:
-        direction = "input" if is_input else "output"
-        return Port.of(name, direction, slot.dtype, None if slot.shape is None else shape)  # type: ignore[arg-type]
+        return Port.of(name, direction, slot.dtype, None if slot.shape is None else shape)
     raise CompileError(f"`{slot.name}` cannot be a port, as {slot} {problem}", hint, definition)
 
 

@@ -86,7 +86,7 @@ class Circuit:
         self.next_step()
 
     def merge_steps(self, counter: Register) -> Bits:
-        """From now on logic may join the values of all steps. Gives the number of the present one."""
+        """Let logic join the values of all steps, and give the number of the one that runs."""
         self._is_merged = True
         return self.node("register", counter.width, [], counter)
 

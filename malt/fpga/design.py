@@ -11,7 +11,7 @@ import numpy as np
 
 from malt.fpga.elaboration import Failure
 from malt.fpga.ports import HANDSHAKE, Port, Ports
-from malt.fpga.simulation import Simulator
+from malt.fpga.simulation import Outcome, Simulator
 
 _MAX_CYCLES = 100_000
 
@@ -54,9 +54,9 @@ class Design:
 
     def __str__(self) -> str:
         if self.interval == 1:
-            timing = f"{self.latency:,} cycles, and it takes a call in every cycle"
+            timing = f"{_counted(self.stages, 'cycle')}, and it takes a call in every cycle"
         elif self.latency is None:
-            timing = f"depends on data, in steps of {self.stages} cycles; one call at a time"
+            timing = f"depends on data, in steps of {self.stages}; one call at a time"
         else:
             timing = (
                 f"at most {self.latency:,} cycles, in steps of {self.stages}; one call at a time"
@@ -65,9 +65,7 @@ class Design:
         lines.append(f"handshake: {', '.join(port.name for port in HANDSHAKE)}")
         for port in (*self._ports.arguments, *self._ports.outputs):
             kind = "" if port is self._ports.error else f"{port.signature}, "
-            lines.append(
-                f"{port.direction} {port.name}: {kind}{port.width} bit{'s' * (port.width > 1)}"
-            )
+            lines.append(f"{port.direction} {port.name}: {kind}{_counted(port.width, 'bit')}")
         lines += [f"error {number}: {text}" for number, text in self.errors.items()]
         return "\n".join(lines)
 
@@ -85,7 +83,7 @@ class Design:
         given = [self._flattened(call) for call in calls]
         patience = max_cycles or (self.latency + 2 if self.latency else _MAX_CYCLES)
         outcomes = self._simulator.run(list(map(self._encoded, given)), patience)
-        return [self._delivered(leaves, *outcome) for leaves, outcome in zip(given, outcomes)]
+        return [self._delivered(leaves, outcome) for leaves, outcome in zip(given, outcomes)]
 
     @functools.cached_property
     def _simulator(self) -> Simulator:
@@ -112,9 +110,9 @@ class Design:
             bits = bits << port.width | port.encode(value)
         return bits
 
-    def _delivered(self, leaves: list[object], cycles: int, words: list[int]) -> object:
-        self.cycles, ports = cycles, self._ports
-        bits = dict(zip(ports.outputs, words))
+    def _delivered(self, leaves: list[object], outcome: Outcome) -> object:
+        self.cycles, ports = outcome.delivered - outcome.taken, self._ports
+        bits = dict(zip(ports.outputs, outcome.outputs))
         for position, port in ports.changed.items():
             array = leaves[position]
             assert isinstance(array, np.ndarray)
@@ -123,6 +121,10 @@ class Design:
             raise _exception(self._failures[bits[ports.error] - 1])
         results = tuple(port.decode(bits[port]) for port in ports.results)
         return results[0] if len(results) == 1 else results or None
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"
 
 
 def _leaves(value: object) -> Iterator[object]:

@@ -31,7 +31,7 @@ Value = Bits | View
 _Trip = Callable[[Bits, list[Value]], list[Value]]
 """Maps a loop's index and its state to the next state."""
 
-MOST_NODES = 200_000
+MOST_NODES = 100_000
 MOST_ELEMENTS = 65_536
 ERROR_BITS = 16
 _FIXED_SIZES = "use arrays of fixed sizes, and masks or `np.where` in place of selections"
@@ -58,6 +58,7 @@ class Elaboration:
         self.steps: float = 1
         """The most that a call takes; infinite if that depends on data."""
         self._unroll, self._guard = unroll, TRUE
+        self._arithmetic = arithmetic.Arithmetic(self.circuit)
         self._location: Location | None = None
         self._values: dict[Var, Value] = {}
         self._functions: dict[object, Jaxpr] = {}
@@ -128,7 +129,7 @@ class Elaboration:
         if op is p.select and is_handle(eqn.outvars[0]):
             return [_either(_bits(operands[0]), *operands[1:])]
         if op in arithmetic.OPERATIONS:
-            return [arithmetic.compute(self.circuit, eqn, list(map(_bits, operands)))]
+            return [self._arithmetic.compute(eqn, list(map(_bits, operands)))]
         if op in _RULES:
             return _RULES[op](self, eqn, *operands) or []
         if op is p.send:

@@ -84,8 +84,8 @@ def _pipelined(
     name: str, circuit: Circuit, ports: Ports, outputs: list[Bits], stages: int | None
 ) -> tuple[engine.Core, list[str]]:
     width = _argument_bits(ports)
-    inputs = {node: node.detail for node in needed_by(outputs) if _is_argument(node)}
-    core = engine.pipeline(f"{name}_core", inputs, width, outputs, stages, holds_outputs=True)  # type: ignore[arg-type]
+    inputs = {node: _start(node, {}) for node in needed_by(outputs) if node.op == "input"}
+    core = engine.pipeline(f"{name}_core", inputs, width, outputs, stages, holds_outputs=True)
     return core, [
         _instance(name, width, outputs, "in_valid", "in_ready", "out_valid", "out_ready"),
         f"  assign core_in = {_concatenated([port.name for port in ports.arguments])};",
@@ -93,8 +93,10 @@ def _pipelined(
     ]
 
 
-def _is_argument(node: Bits) -> bool:
-    return node.op == "input"
+def _start(read: Bits, registers: dict[Register, int]) -> int:
+    """Where an argument's bits, or a register's, are in `core_in`."""
+    assert isinstance(read.detail, Register | int)
+    return registers[read.detail] if isinstance(read.detail, Register) else read.detail
 
 
 def _sequenced(
@@ -102,29 +104,13 @@ def _sequenced(
 ) -> tuple[engine.Core, list[str]]:
     last = circuit.step
     step = circuit.register(last.bit_length())
-    now = circuit.merge_steps(step)
-    following = now + 1
-    for end, (goes_on, first) in circuit.jumps.items():
-        following = select(now.equals(end) & goes_on, first, following)
-
-    updates: dict[Register, tuple[Bits, Bits]] = {step: (TRUE, following)}
-    reads: list[Bits] = []
-    waiting, seen = [*outputs, following], set[Bits]()
-    while waiting:  # only the registers that an output depends on
-        found, waiting = needed_by(waiting, seen), []
-        seen.update(found)
-        reads += [node for node in found if node.op in ("input", "register")]
-        for node in found:
-            if isinstance(register := node.detail, Register) and register not in updates:
-                updates[register] = _update(register, now)
-                waiting += updates[register]
-
+    updates, reads = _updates(circuit, step, outputs)
     width, starts = _argument_bits(ports), {}
     for register in updates:
         starts[register], width = width, width + register.width
-    inputs = {n: starts[n.detail] if isinstance(n.detail, Register) else n.detail for n in reads}
+    inputs = {read: _start(read, starts) for read in reads}
     made = list(dict.fromkeys([*outputs, *(bits for pair in updates.values() for bits in pair)]))
-    core = engine.pipeline(f"{name}_core", inputs, width, made, stages, holds_outputs=False)  # type: ignore[arg-type]
+    core = engine.pipeline(f"{name}_core", inputs, width, made, stages, holds_outputs=False)
 
     places = _places(made)
     names = {each: "step" if each is step else f"r{n}" for n, each in enumerate(updates)}
@@ -151,6 +137,26 @@ def _sequenced(
         "    end",
         "  end",
     ]
+
+
+def _updates(
+    circuit: Circuit, step: Register, outputs: list[Bits]
+) -> tuple[dict[Register, tuple[Bits, Bits]], list[Bits]]:
+    """Those of the registers that an output depends on, and the nodes that read what is stored."""
+    now = circuit.merge_steps(step)
+    following = now + 1
+    for end, (goes_on, first) in circuit.jumps.items():
+        following = select(now.equals(end) & goes_on, first, following)
+    updates = {step: (TRUE, following)}
+    waiting, seen = [*outputs, following], dict[Bits, None]()
+    while waiting:
+        found, waiting = needed_by(waiting, seen), []
+        seen.update(dict.fromkeys(found))
+        for node in found:
+            if isinstance(register := node.detail, Register) and register not in updates:
+                updates[register] = _update(register, now)
+                waiting += updates[register]
+    return updates, [node for node in seen if node.op in ("input", "register")]
 
 
 def _update(register: Register, now: Bits) -> tuple[Bits, Bits]:

@@ -13,13 +13,15 @@ from malt.fpga.arithmetic import bits_of, width_of
 from malt.fpga.bits import join
 from malt.ir.dtypes import BOOL, short_name
 
+Direction = Literal["input", "output"]
+
 
 @dataclass(frozen=True)
 class Port:
     """An array is one port, in C order from the lowest bits."""
 
     name: str
-    direction: Literal["input", "output"]
+    direction: Direction
     width: int = 1
     dtype: np.dtype = BOOL
     shape: tuple[int, ...] | None = None
@@ -28,7 +30,7 @@ class Port:
     @staticmethod
     def of(
         name: str,
-        direction: Literal["input", "output"],
+        direction: Direction,
         dtype: np.dtype,
         shape: tuple[int, ...] | None,
     ) -> Port:
@@ -43,10 +45,12 @@ class Port:
 
     def encode(self, value: object) -> int:
         """A Python number takes the port's dtype, as in NumPy. Nothing else is narrowed."""
-        is_plain = type(value) in (bool, int, float)
-        given = np.result_type(value, self.dtype) if is_plain else np.asarray(value).dtype  # type: ignore[arg-type]
-        if not np.can_cast(given, self.dtype) or np.shape(value) != (self.shape or ()):  # type: ignore[arg-type]
-            found = f"{np.asarray(value).dtype} of shape {np.asarray(value).shape}"
+        array = np.asarray(value)
+        given = array.dtype
+        if isinstance(value, int | float) and not isinstance(value, np.generic):
+            given = np.result_type(value, self.dtype)
+        if not np.can_cast(given, self.dtype) or array.shape != (self.shape or ()):
+            found = f"{array.dtype} of shape {array.shape}"
             raise TypeError(f"`{self.name}` takes {self.signature}, and was given {found}")
         return join(*reversed(bits_of(np.array(value, self.dtype)))).known or 0
 

@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from malt.errors import BuildError
 from malt.fpga.ports import Ports
@@ -51,6 +52,13 @@ endmodule
 """
 
 
+class Outcome(NamedTuple):
+    taken: int
+    """The cycle in which the module took the call."""
+    delivered: int
+    outputs: list[int]
+
+
 class Simulator:
     """It compiles the Verilog once."""
 
@@ -62,10 +70,8 @@ class Simulator:
         (self._folder / "design.v").write_text(verilog + _bench(name, ports), "utf-8")
         self._run(self._folder, "iverilog", "-o", "design", "design.v")
 
-    def run(
-        self, calls: Sequence[int], patience: int, pace: int = 1
-    ) -> list[tuple[int, list[int]]]:
-        """For the bits of each call: its cycles, and the bits of each output.
+    def run(self, calls: Sequence[int], patience: int, pace: int = 1) -> list[Outcome]:
+        """Each call is the bits of its arguments. It waits `patience` cycles for each result.
 
         Calls are offered without a pause, and results are taken in every `pace`th cycle.
         """
@@ -82,7 +88,7 @@ class Simulator:
                 "or else raise `max_cycles`"
             )
         return [
-            (int(end) - start, [int(word, 16) for word in words])
+            Outcome(start, int(end), [int(word, 16) for word in words])
             for start, (end, *words) in zip(starts, ends)
         ]
 
