@@ -34,6 +34,10 @@ _Trip = Callable[[Bits, list[Value]], list[Value]]
 MOST_NODES = 100_000
 MOST_ELEMENTS = 65_536
 ERROR_BITS = 16
+_UNBOUNDED = (
+    "this needs memory whose size depends on data, as a selection, a list that grows, a dict, "
+    "linked objects or a recursion does"
+)
 _FIXED_SIZES = "use arrays of fixed sizes, and masks or `np.where` in place of selections"
 _FOLD = "fold the loops with `unroll=1` (`--unroll 1`), or make the arrays smaller"
 
@@ -136,17 +140,14 @@ class Elaboration:
             self._refuse("hardware cannot print", "return the value instead")
         if op is p.extern:
             self._refuse("hardware cannot call a C function", "write it in Python")
-        self._refuse(
-            "this needs memory that grows or is linked, as a list, a dict or a recursion does",
-            _FIXED_SIZES,
-        )
+        self._refuse(_UNBOUNDED, _FIXED_SIZES)
 
     # Memory
 
     def _fixed(self, sizes: Sequence[Value]) -> list[int]:
         known = [_bits(size).known for size in sizes]
         if None in known:
-            self._refuse("the size of this array depends on data", _FIXED_SIZES)
+            self._refuse(_UNBOUNDED, _FIXED_SIZES)
         return [max(signed(size or 0, 64), 0) for size in known]
 
     def _allocate(self, dtype: np.dtype, shape: Sequence[int]) -> View:

@@ -250,7 +250,7 @@ def rebound(x):
         (doubles, "computes in float64", "math.sqrt"),
         (arctangent, "no hardware for `atan`", "np.arctan"),
         (printing, "cannot print", "print("),
-        (selection, "depends on data|memory that grows", "x[x > 0]"),
+        (selection, "depends on data", "x[x > 0]"),
         (rebound, "also binds anew", "x[1] = 0"),
     ],
 )
