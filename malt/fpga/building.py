@@ -54,6 +54,13 @@ def build(
     stages: int | None,
     definition: Location | None,
 ) -> Design:
+    if interface.state:
+        names = ", ".join(f"`{slot.name}`" for slot in interface.state)
+        raise CompileError(
+            f"this changes {names}, and a module keeps nothing from one call to the next",
+            "pass the state as an array argument, whose new contents are then an output",
+            definition,
+        )
     name = _module_name(name or path.name.partition(".")[0])
     parameters = interface.parameters
     arguments = [_port(f"arg_{slot.name}", slot, "input", definition) for slot in parameters]

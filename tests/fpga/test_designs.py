@@ -236,6 +236,13 @@ def selection(x):
     return np.sort(x[x > 0])[0]
 
 
+HISTORY = np.zeros(2, np.float32)
+
+
+def remembering(x):
+    HISTORY[:] += x
+
+
 def rebound(x):
     while x[0] > 1:
         x = x * np.float32(0.5)
@@ -251,6 +258,7 @@ def rebound(x):
         (arctangent, "no hardware for `atan`", "np.arctan"),
         (printing, "cannot print", "print("),
         (selection, "depends on data", "x[x > 0]"),
+        (remembering, "changes `HISTORY`", "def remembering"),
         (rebound, "also binds anew", "x[1] = 0"),
     ],
 )
