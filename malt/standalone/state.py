@@ -27,7 +27,9 @@ def learn(traced: Traced, policy: Policy) -> bool:
         for eqn in equations(traced.jaxpr)
         for origin in aliasing.origins(written_by(eqn))
     }
-    if found := {name for var, (name, _) in lasting.constants.items() if var in written}:
+    changed = {id(value) for var, (_, value) in lasting.constants.items() if var in written}
+    changed |= {id(each.source) for each in lasting.fields if not each.is_assigned}
+    if found := {name for name, value in lasting.constants.values() if id(value) in changed}:
         policy.written |= found
         return True
     defined = {var for eqn in equations(traced.jaxpr) for var in eqn.outvars}
@@ -60,7 +62,7 @@ def _shared(lasting: Lasting, moves: set[tuple[Var, Var]], outside: set[Var]) ->
     firsts = [x for x in places.values() if isinstance(x, np.ndarray)]
     # A slot's first value is among the constants too, as it is built before it is replaced.
     constants = Counter(id(value) for _, value in lasting.constants.values())
-    constants.subtract(map(id, firsts))
+    constants.subtract(id(each.source) for each in lasting.fields if each.is_assigned)
     arrays = {id(value): value for _, value in lasting.constants.values()}
     others = [arrays[key] for key in constants.elements()]
     for place, first in places.items():

@@ -161,7 +161,10 @@ class Unfit:
         self.a = x[x > 0]
 
     def new_list(self, x):
-        self.seen = [x[0]]
+        self.seen = self.also = [x[0]]
+
+    def compares(self, x):
+        self.a = self.b if self.a is self.b else self.a + x
 
     def shares_later(self, x):
         self.a += 1
@@ -179,9 +182,10 @@ class Unfit:
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ("grows", "a `list` that may change its length"),
+        ("grows", "a `list` that is changed in this way"),
         ("open_size", "size is known only at run time"),
-        ("new_list", "a new `list`"),
+        ("new_list", "has another name too"),
+        ("compares", "holds a copy"),
         ("shares_later", "`a`, which may share its memory"),
         ("keeps_an_argument", "`a`, which may share its memory"),
         ("shares_already", "`whole`, which may share its memory"),
@@ -222,3 +226,29 @@ class Noisy:
 @pytest.mark.slow
 def test_a_generator_and_a_long_list(tmp_path):
     check(Noisy().step, Noisy().step, tmp_path)
+
+
+class Learner:
+    steps = 0
+
+    def __init__(self):
+        self.tied = np.ones((2, 3), np.float32).T
+        self.every, self.window = [self.tied], collections.deque([0.0] * 3, maxlen=3)
+        self.params, self.delays = {"w": np.ones(3, np.float32), "b": [0.5]}, [0.0, 0.0]
+
+    def step(self, x):
+        self.steps += 1
+        for each in self.every:
+            each[:, 1] -= x
+        self.window.append(float(x[0]))
+        self.delays = [float(x[1]), *self.delays[:-1]]
+        if x[2] > 0:
+            self.params = {"w": self.params["w"] * x, "b": [self.params["b"][0] + 1]}
+        self.params["b"][0] /= 2
+        numbers = sum(self.window) + self.delays[-1] + self.params["b"][0] + self.steps
+        return self.tied.ravel("K")[3:] + self.params["w"] + numbers
+
+
+@pytest.mark.slow
+def test_shared_arrays_defaults_and_containers_that_are_replaced(tmp_path):
+    check(Learner().step, Learner().step, tmp_path)

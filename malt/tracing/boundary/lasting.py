@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,9 +37,10 @@ from malt.tracing.core.scalar import (
     known,
     python_value,
 )
+from malt.tracing.values import walk
 from malt.tracing.values.copies import Copy, original_of
 from malt.tracing.values.jax_value import JaxValue
-from malt.tracing.values.lists import GrowableList
+from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.union import Union
 
 Form = tuple[Any, ...]
@@ -57,6 +60,8 @@ class Field:
     place: Array
     source: object
     """The caller's own value that it starts as."""
+    is_assigned: bool
+    """If not, it is an array that only changes in place."""
 
 
 @dataclass
@@ -65,7 +70,15 @@ class _Kept:
     forms: list[Form | None]
     """None is for the first value, if the code assigns no other of its form."""
     fields: list[list[Field]]
+    first: object
+    stand_in: object = None
     tag: Field | None = None
+
+    @property
+    def has_containers(self) -> bool:
+        """Whether what it holds can change though the slot does not."""
+        own = tuple(option for option, form in zip(self.options, self.forms) if form)
+        return any(isinstance(each, list | dict) for each in walk.reachable(own))
 
 
 @dataclass
@@ -77,6 +90,8 @@ class Lasting:
     """The arrays from outside that are built in."""
     moves: list[tuple[Field, Var]] = field(default_factory=list)
     """Each array that a field is a copy of when some call ends."""
+    met_again: set[int] = field(default_factory=set)
+    """The copies of the objects outside that have several names."""
     _labels: dict[int, str] = field(default_factory=dict)
     _reals: dict[int, Any] = field(default_factory=dict)
     _kept: dict[SlotName, _Kept] = field(default_factory=dict)
@@ -88,11 +103,25 @@ class Lasting:
         self._substitute = substitute
         (self._marker,) = current().builder.emit(p.undefined, [], [Handle.dense_of(_TAG, [None])])
 
-    def new_field(self, name: str, first: np.ndarray, source: object = None) -> Field:
+    def new_field(
+        self, name: str, first: np.ndarray, source: object = None, is_assigned: bool = True
+    ) -> Field:
         with current().builder.at(current().builder.root):
             buffer = current().builder.parameter(Handle.dense_of(first.dtype, first.shape))
-        self.fields.append(Field(name, first, Array(buffer), source))
+        self.fields.append(Field(name, first, Array(buffer), source, is_assigned))
         return self.fields[-1]
+
+    def changed_in_place(self, name: str, value: np.ndarray) -> Array:
+        """The place of an array from outside, which is one however many names it has."""
+        known = [each for each in self.fields if each.source is value and not each.is_assigned]
+        if np.isfortran(value):
+            name = f"{name}_transposed"
+        first = np.array(value.T if np.isfortran(value) else value, order="C")
+        return (known or [self.new_field(name, first, value, is_assigned=False)])[0].place
+
+    def is_copy(self, array: Array) -> bool:
+        """Whether it may stand for another array, which an earlier call assigned."""
+        return any(each.place is array and each.is_assigned for each in self.fields)
 
     def watch(self, real: object, copy: object) -> None:
         """Let globals or a cell have state. What is captured there has to pass `stand_in`."""
@@ -101,10 +130,15 @@ class Lasting:
     def adopt(self, real: object, copy: object, label: str) -> None:
         """Let an object that is built in have state."""
         self._labels[id(real)], self._reals[id(copy)] = label, real
-        for owner, key in current().policy.lasting:
-            if owner == id(real):
-                value, own = (objects.slots(x).get(key, UNBOUND) for x in (copy, real))
-                objects.set_slot(copy, key, self.stand_in((owner, key), own, value))
+        keys = [key for owner, key in current().policy.lasting if owner == id(real)]
+        own, slots = objects.slots(real), objects.slots(copy)
+        for key in keys:
+            if key not in own and isinstance(key, str) and hasattr(type(real), key):
+                own[key] = slots[key] = _inherited(type(real), key)
+            first = own.get(key, UNBOUND), slots.get(key, UNBOUND)
+            slots[key] = self.stand_in((id(real), key), *first)
+        if keys:
+            objects.set_slots(copy, slots)
 
     def stand_in(self, slot: SlotName, real: object, value: object, name: str = "") -> object:
         """What traced code finds in a slot, of which `value` is the first."""
@@ -114,16 +148,18 @@ class Lasting:
         forms: list[Form | None] = [*current().policy.lasting[slot]]
         first = _form_of(value) if _is_storable(value) else None
         forms = [first if first in forms else None, *(each for each in forms if each != first)]
-        kept = self._kept[slot] = _Kept([], forms, [])
+        kept = self._kept[slot] = _Kept([], forms, [], value)
         for number, form in enumerate(forms):
             start, label = len(self.fields), name if number == 0 or not forms[0] else f"{name}_"
             given = real if number == 0 else None
             kept.options.append(self._read(form, label, given) if form else value)
             kept.fields.append(self.fields[start:])
-        if len(forms) == 1:
-            return kept.options[0]
-        kept.tag = self.new_field(f"{name}_kind", np.zeros((), _TAG))
-        return Union(python_value(kept.tag.place.load().astype(np.int64).atom), kept.options)
+        kept.stand_in = kept.options[0]
+        if len(forms) > 1:
+            kept.tag = self.new_field(f"{name}_kind", np.zeros((), _TAG))
+            tag = python_value(kept.tag.place.load().astype(np.int64).atom)
+            kept.stand_in = Union(tag, kept.options)
+        return kept.stand_in
 
     def _read(self, form: Form, name: str, real: Any) -> Any:
         if form[0] == "constant":
@@ -133,6 +169,12 @@ class Lasting:
             parts = zip(form[2], (joined(name, key) for key in keys), real or [None] * len(keys))
             cls = self._substitute(form[1])
             return tuple.__new__(cls, [self._read(*each) for each in parts])
+        if form[0] == "list" or form[0] == "dict":
+            items = {
+                key: self._read(each, joined(name, key), None if real is None else real[key])
+                for key, each in form[1]
+            }
+            return items if form[0] == "dict" else List(items.values())
         if form[0] == "jax":
             data = None if real is None else jax_values.data_of(real)
             return JaxValue(self._read(form[3], name, data), *form[1:3])
@@ -144,7 +186,9 @@ class Lasting:
     def has_changes(self) -> bool:
         """Whether `store` has work to do here. Inside a function of the IR, it cannot tell."""
         if self._marker is not None and current().builder.is_visible(self._marker):
-            return any(True for _ in changes())
+            return any(True for _ in changes()) or any(
+                each.has_containers for each in self._kept.values()
+            )
         if current().policy.lasting:
             refuse(
                 "a build with state cannot raise from inside a recursion",
@@ -156,16 +200,35 @@ class Lasting:
         """The call is about to end. All is read before anything is written, as in a swap."""
         writes: list[tuple[Any, Field, Value]] = []
         is_new = False
-        for slot, value in [each for copy, _ in changes() for each in self._changed(copy)]:
+        values = {slot: kept.stand_in for slot, kept in self._kept.items() if kept.has_containers}
+        values.update([each for copy, _ in changes() for each in self._changed(copy)])
+        for slot, value in values.items():
             for applies, option in _options(value, True):
                 is_new |= not self._plan(slot, applies, option, writes)
         if is_new:
             raise TraceAgain
+        self._require_unshared(values)
         if current().policy.stores_state:
             copies = [nests.copy(x) if isinstance(x, Array) else x for _, _, x in writes]
             for (applies, target, _), value in zip(writes, copies):
-                element = value.load if isinstance(value, Array) else partial(as_scalar, value)
-                nests.when(applies, partial(nests.fill, target.place, element))
+                element = (
+                    value.load if isinstance(value, Array) else functools.partial(as_scalar, value)
+                )
+                nests.when(applies, functools.partial(nests.fill, target.place, element))
+
+    def _require_unshared(self, values: dict[SlotName, object]) -> None:
+        """A list or a dict is kept by value, so nothing else may lead to it."""
+        firsts = [x.first for x in self._kept.values() if x.forms[0]]
+        held = [x for value in (*values.values(), *firsts) for x in _containers(value)]
+        untouched = {id(x) for each in self._kept.values() for x in _containers(each.first)}
+        is_outside = (
+            id(each) in self._reals and id(each) not in untouched
+            for value in values.values()
+            for each in _containers(value)
+        )
+        ids = set(map(id, held))
+        if len(ids) < len(held) or ids & self.met_again or any(is_outside):
+            _refuse_value("a list or a dict that is replaced, and has another name too")
 
     def _changed(self, copy: Copy) -> Iterator[tuple[SlotName, object]]:
         node, before, after = copy.value, copy.before, objects.slots(copy.value)
@@ -184,7 +247,7 @@ class Lasting:
         if not is_plain or (
             is_sized and not isinstance(node, UserGlobals) and list(after) != list(before)
         ):
-            _refuse_value(f"a `{type(real).__name__}` that may change its length")
+            _refuse_value(f"a `{type(real).__name__}` that is changed in this way")
         for key in [*before, *(each for each in after if each not in before)]:
             value = after.get(key, UNBOUND)
             if not objects.identical(value, before.get(key, UNBOUND)):
@@ -230,12 +293,37 @@ def _options(value: object, applies: Any) -> Iterator[tuple[Any, object]]:
     if isinstance(value, Union):
         for number, option in enumerate(value._options):
             yield from _options(option, applies & (value._tag == number))
-    elif isinstance(value, tuple) and value:
-        for first_applies, first in _options(value[0], applies):
-            for both_apply, rest in _options(tuple(value)[1:], first_applies):
-                yield both_apply, tuple.__new__(type(value), (first, *rest))  # type: ignore[misc]
+    elif _is_container(value):
+        items = walk.items_of(value)
+        for choice in itertools.product(*(list(_options(x, True)) for x in items.values())):
+            all_apply = functools.reduce(operator.and_, (each[0] for each in choice), applies)
+            chosen = {key: each[1] for key, each in zip(items, choice)}
+            is_same = objects.same_slots(items, chosen)
+            yield all_apply, value if is_same else walk.with_items(value, chosen)
     else:
         yield applies, nests.constant(value) if isinstance(value, np.ndarray) else value
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, tuple) or type(value) in (dict, list, List)
+
+
+def _containers(value: object) -> Iterator[object]:
+    if isinstance(value, Union):
+        for option in value._options:
+            yield from _containers(option)
+    elif _is_container(value):
+        yield from [] if isinstance(value, tuple) else [value]
+        for item in walk.items_of(value).values():
+            yield from _containers(item)
+
+
+def _inherited(cls: type, name: str) -> object:
+    """The value that an attribute has until an instance gets its own."""
+    value = getattr(cls, name)
+    if not _is_constant(value) and not isinstance(value, _NUMBERS):
+        _refuse_value(f"`{name}`, which starts as an attribute of the class `{cls.__name__}`")
+    return value
 
 
 def _is_constant(value: object) -> bool:
@@ -243,8 +331,8 @@ def _is_constant(value: object) -> bool:
 
 
 def _is_storable(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_storable, value))
+    if _is_container(value):
+        return all(map(_is_storable, walk.items_of(value).values()))
     return _is_constant(value) or isinstance(value, (*_NUMBERS, Array, JaxValue))
 
 
@@ -253,21 +341,24 @@ def _form_of(value: Any) -> Form:
         return "constant", Constant(value)
     if isinstance(value, tuple):
         return "tuple", original_of(type(value)), tuple(map(_form_of, value))
+    if _is_container(value):
+        items = tuple((key, _form_of(item)) for key, item in walk.items_of(value).items())
+        return "dict" if isinstance(value, dict) else "list", items
     if isinstance(value, JaxValue):
         return "jax", value.weak, value.foreign, _form_of(value.data)
     if isinstance(value, _NUMBERS):
         return "number", as_scalar(value).dtype, is_python(value)
     if not isinstance(value, Array):
         name = getattr(value, "python_type", type(value)).__name__
-        _refuse_value(f"a new `{name.lower() if isinstance(value, list) else name}`")
+        _refuse_value("a list of open length" if isinstance(value, list) else f"a new `{name}`")
     if None in (shape := tuple(map(extent, value.sizes))):
         _refuse_value("an array whose size is known only at run time")
     return "array", value.dtype, shape
 
 
 def _leaves(value: Any) -> list[Value]:
-    if isinstance(value, tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
+    if _is_container(value):
+        return [leaf for item in walk.items_of(value).values() for leaf in _leaves(item)]
     if isinstance(value, JaxValue):
         return [value.data]
     if _is_constant(value):
@@ -278,5 +369,5 @@ def _leaves(value: Any) -> list[Value]:
 def _refuse_value(what: str) -> NoReturn:
     refuse(
         f"the state of a standalone build cannot hold {what}",
-        "keep it in numbers, arrays of fixed shapes, and tuples of those",
+        "keep it in numbers and arrays, and let nothing change its length",
     )

@@ -265,6 +265,7 @@ class Outside:
         if structure[0] == "unsupported":
             return Opaque(*structure[1:])
         if structure[0] == "seen":
+            state(Lasting).met_again.add(id(self._objects[structure[1]]))
             return self._objects[structure[1]]
         if structure[0] == "tuple":
             cls = self.classes.substitute(structure[1])
@@ -420,6 +421,8 @@ class Outside:
     def check_unchanged(self) -> None:
         escapes.check_copies(assigns_items=state(Heap).stores > 0)
         for real, copy in self._copies.values():
+            if objects.is_record(type(real)) and not isinstance(copy, type(real) | Staged):
+                refuse("assigning to the `__class__` of a caller's object is not supported")
             if isinstance(real, collections.defaultdict):
                 if original_of(copy.default_factory) is not real.default_factory:
                     refuse(

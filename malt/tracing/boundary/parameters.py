@@ -211,9 +211,11 @@ def _built_in(name: LeafName, path: str, value: np.ndarray) -> Array:
     if not value.size:
         return nests.constant(value)
     if name in current().policy.written:
-        return state(Lasting).new_field(path, np.array(value, order="C"), value).place
-    stored = np.array(value.T if np.isfortran(value) else value, order="C", subok=False)
-    aval = Handle.dense_of(stored.dtype, stored.shape)
-    array = Array(current().builder.emit(p.constant, [], [aval], value=stored)[0])
-    state(Lasting).constants[array.buffer] = name, value
+        array = state(Lasting).changed_in_place(path, value)
+    else:
+        stored = np.array(value.T if np.isfortran(value) else value, order="C", subok=False)
+        aval = Handle.dense_of(stored.dtype, stored.shape)
+        (buffer,) = current().builder.emit(p.constant, [], [aval], value=stored)
+        array = Array(buffer, writeable=value.flags.writeable)
+        state(Lasting).constants[buffer] = name, value
     return array.permute(range(array.ndim)[::-1]) if np.isfortran(value) else array

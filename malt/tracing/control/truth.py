@@ -16,9 +16,10 @@ from malt.ir.jax_api import Tracer
 from malt.rewriter.operators import COMPARISONS
 from malt.signature import objects
 from malt.signature.objects import is_synthesised
+from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.control.branches import branch
 from malt.tracing.core.array import Array
-from malt.tracing.core.context import check, current, natively, refuse
+from malt.tracing.core.context import check, current, natively, refuse, state
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
@@ -130,6 +131,8 @@ def _same_object(left: Remote, right: object) -> Condition:
 
 
 def _same_array(left: Array, right: Array) -> Condition:
+    if any(map(state(Lasting).is_copy, (left, right))):
+        refuse("the state of a standalone build holds a copy of an array", "keep a flag instead")
     if not (left.is_alias or right.is_alias) or (left.dtype, left.ndim) != (
         right.dtype,
         right.ndim,
