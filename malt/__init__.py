@@ -3,25 +3,33 @@
 Importing it is quick: JAX, MLIR and LLVM are loaded by the first compilation.
 """
 
-from malt import compiled, debug, experimental, extend, pickling, transformed  # noqa: F401
+from malt import compiled, debug, experimental, extend, internal, pickling, transformed  # noqa: F401
 from malt.api.callbacks import pure_callback
 from malt.api.compiled import compile
 from malt.api.conversion import convert, do_not_convert, to_graph
 from malt.api.explicit import cond, for_loop, switch, while_loop
 from malt.api.transforms import checkpoint, grad, jacobian, jvp, value_and_grad, vjp, vmap
+from malt.core.ag_ctx import control_status_ctx
+from malt.core.converter import ConversionOptions
 from malt.errors import BuildError, CompileError
 from malt.options import VERSION
 from malt.rewriter.display import to_code
 
 __version__ = VERSION
+AutoGraphError = CompileError
+disable_autograph = do_not_convert
 __all__ = [
+    "AutoGraphError",
     "BuildError",
     "CompileError",
+    "ConversionOptions",
     "checkpoint",
     "compile",
     "cond",
+    "control_status_ctx",
     "convert",
     "debug",
+    "disable_autograph",
     "do_not_convert",
     "experimental",
     "extend",

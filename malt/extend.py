@@ -7,7 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from malt.api.compiled import CompiledFunction, compile
 from malt.tracing.core.context import is_tracing
@@ -67,7 +67,7 @@ class Primitive:
 
     @functools.cached_property
     def _compiled(self) -> CompiledFunction:
-        return compile(self)
+        return cast(CompiledFunction, compile(self))
 
     def __repr__(self) -> str:
         return f"<primitive {self.__name__}>"

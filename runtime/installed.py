@@ -22,3 +22,13 @@ def releases() -> dict[str, str]:
                     name, _, version = each.removesuffix(".dist-info").partition("-")
                     found.setdefault(name.lower(), version)
     return found
+
+
+def mixed_installation() -> str | None:
+    """What to tell a user who has both distributions of the package `malt`."""
+    if "diastatic_malt" not in releases():
+        return None
+    return (
+        "malt-compiler and diastatic-malt both install the package `malt`, and overwrite each "
+        "other's files: uninstall both, and then install malt-compiler, which serves for both"
+    )

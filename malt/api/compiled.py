@@ -9,16 +9,26 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    overload,
+)
 
 from malt.api import pickling
-from malt.driver.function import Function
+from malt.driver.function import Function, Stats
 from malt.driver.importing import load_compiler, safely
 from malt.errors import CompileError
 from malt.options import AbstractedAxes, Options, is_set
 from malt.rewriter import display
 from malt.runtime.handlers import is_from_handler
-from malt.runtime.installed import releases
+from malt.runtime.installed import mixed_installation
 from malt.runtime.tracebacks import hide_own_frames
 from malt.tracing.core.context import is_tracing, operators
 
@@ -26,7 +36,10 @@ if TYPE_CHECKING:
     from malt.api.lowered import Lowered
     from malt.driver.variants import Call, Variants
 
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 T = TypeVar("T")
+Result = TypeVar("Result", covariant=True)
 Arguments = TypeVarTuple("Arguments")
 
 
@@ -141,16 +154,36 @@ def _briefly(function: Callable[[*Arguments], T], *args: *Arguments) -> T:
 
 @functools.cache
 def _warn_of_namesake() -> None:
-    if "diastatic_malt" not in releases():
-        return
-    warnings.warn(
-        "malt-compiler and diastatic-malt both install the package `malt`, and overwrite each "
-        "other's files: put them in separate environments",
-        stacklevel=3,
-    )
+    if (mixed := mixed_installation()) is not None:
+        warnings.warn(mixed, stacklevel=3)
 
 
-def compile(
+class Compiled(Protocol[P, Result]):
+    """A `CompiledFunction` as type checkers see it, with the signature of the function."""
+
+    stats: Stats
+
+    @property
+    def py_func(self) -> Callable[P, Result]: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Result: ...
+    def lower(self, /, *args: object, **kwargs: object) -> Lowered: ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Rest], T], instance: object, owner: type, /
+    ) -> Callable[Rest, T]: ...
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[P, T], /) -> Compiled[P, T]: ...
+
+
+@overload
+def compile(fn: Callable[P, T], **options: Any) -> Compiled[P, T]: ...
+@overload
+def compile(fn: None = None, **options: Any) -> _Decorator: ...
+def compile(  # type: ignore[misc]
     fn: Callable[..., object] | None = None,
     *,
     autograph: bool = True,

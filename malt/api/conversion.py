@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -27,7 +28,12 @@ def to_graph(
     """
     if isinstance(entity, types.MethodType):
         return types.MethodType(to_graph(entity.__func__, recursive), entity.__self__)
+    if isinstance(entity, functools.partial):
+        inner = entity.func if _is_native(entity.func) else to_graph(entity.func, recursive)
+        return functools.partial(inner, *entity.args, **entity.keywords)
     function = display.function_behind(entity)
+    if function is None and not _is_native(entity):
+        return types.MethodType(to_graph(type(entity).__call__, recursive), entity)
     if function is None:
         raise TypeError(f"to_graph takes a Python function, not a `{type(entity).__name__}`")
     from malt.rewriter.driver import converted
@@ -45,6 +51,15 @@ def to_graph(
 
     graph.py_func = function  # type: ignore[attr-defined]
     return graph
+
+
+def _is_native(entity: object) -> bool:
+    """Whether calling it starts in code that is not Python's."""
+    if isinstance(entity, types.FunctionType | types.MethodType | functools.partial):
+        return False
+    return not isinstance(
+        inspect.getattr_static(type(entity), "__call__", None), types.FunctionType
+    )
 
 
 def convert(

@@ -6,7 +6,7 @@ Outside compiled code they run as plain Python.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from malt.tracing.core.context import operators
@@ -15,14 +15,19 @@ Function = Callable[..., object]
 
 
 def _first_true(
-    cases: Sequence[tuple[object, Function]], default: Function | None, args: tuple[object, ...]
+    cases: Sequence[tuple[object, Function]],
+    default: Function | None,
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object] = {},
 ) -> object:
     ag = operators()
     if not cases:
-        return None if default is None else ag.call(default, *args)
+        return None if default is None else ag.call(default, *args, **kwargs)
     (test, function), *rest = cases
     return ag.if_exp(
-        test, lambda: ag.call(function, *args), lambda: _first_true(rest, default, args)
+        test,
+        lambda: ag.call(function, *args, **kwargs),
+        lambda: _first_true(rest, default, args, kwargs),
     )
 
 
@@ -48,8 +53,8 @@ class _Choice:
         self._default = function
         return self
 
-    def __call__(self, *args: object) -> Any:
-        return _first_true(self._cases, self._default, args)
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return _first_true(self._cases, self._default, args, kwargs)
 
 
 def cond(

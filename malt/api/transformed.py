@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from malt.api.compiled import CompiledFunction, compile
 from malt.options import Options
@@ -50,7 +50,7 @@ class Transformed:
 
     @functools.cached_property
     def _compiled(self) -> CompiledFunction:
-        return compile(self)
+        return cast(CompiledFunction, compile(self))
 
     def _as_parts(self) -> tuple[object, ...]:
         """What a caller's compiled code depends on, beside the guard on `fun`."""

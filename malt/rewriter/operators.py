@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from malt.errors import CompileError, Location
+from malt.rewriter import resumed
 
 T = TypeVar("T")
 
@@ -57,8 +57,7 @@ def _relation(symbol: str) -> Callable[[Operators, object, object], object]:
 class Operators:
     NOTHING = _Nothing()
     ANY = BaseException
-    ENDED = -1
-    """The place of a generator that has returned or raised."""
+    ENDED = resumed.ENDED
     key = _Key()
     type = type
 
@@ -260,12 +259,11 @@ class Operators:
 
     def generator(self, start: Callable[..., Any], *args: object, **forms: Any) -> object:
         """What a generator function gives. `generators` describes its forms."""
-        code = start.__code__
-        raise CompileError(
-            "a generator function cannot be converted",
-            "define it outside the converted function, or return a list",
-            Location(code.co_filename, code.co_firstlineno),
-        )
+        return resumed.generator(start(*args))
+
+    iterate: Callable[..., object] = staticmethod(iter)
+    advance: Callable[..., object] = staticmethod(resumed.advance)
+    context: Callable[..., object] = resumed.Context
 
     def list_of(self, items: Iterable[object]) -> object:
         return list(items)

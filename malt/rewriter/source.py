@@ -69,12 +69,13 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
 
 def _match(code: CodeType, text: str, on_its_lines: bool = False) -> Definition | None:
     flags = code.co_flags & __future__.annotations.compiler_flag
-    definitions, compiled = _parse(text, flags)
-    candidates = [each for each in compiled if each.co_name == code.co_name]
-    candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
-    for candidate in candidates:
-        if _same_code(code, candidate) and not (on_its_lines and _lines(code) != _lines(candidate)):
-            return _definition_of(candidate, definitions)
+    for level in range(3):  # bytecode may have been shipped without assertions or docstrings
+        definitions, compiled = _parse(text, flags, level)
+        candidates = [each for each in compiled if each.co_name == code.co_name]
+        candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+        for each in candidates:
+            if _same_code(code, each) and not (on_its_lines and _lines(code) != _lines(each)):
+                return _definition_of(each, definitions)
     return None
 
 
@@ -83,16 +84,32 @@ def _lines(code: CodeType) -> set[int | None]:
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(text: str, flags: int) -> tuple[list[Definition], list[CodeType]]:
+def _parse(text: str, flags: int, level: int) -> tuple[list[Definition], list[CodeType]]:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         with warnings.catch_warnings(action="ignore"):  # Python warned when it first read this
             tree = ast.parse(text.removeprefix("\ufeff"))
-            module = compile(tree, "<source>", "exec", flags, dont_inherit=True)
+            module = compile(tree, "<source>", "exec", flags, dont_inherit=True, optimize=level)
     except (SyntaxError, ValueError):
         return [], []
+    tree = _Debugging(is_on=not level).visit(tree)
     definitions = [node for node in ast.walk(tree) if isinstance(node, Definition)]
     return definitions, list(nested_code(module))
+
+
+class _Debugging(ast.NodeTransformer):
+    """Settles assertions and `__debug__` as they were for the code, whatever Python's flags are."""
+
+    def __init__(self, is_on: bool) -> None:
+        self._is_on = is_on
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        return self.generic_visit(node) if self._is_on else ast.copy_location(ast.Pass(), node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return (
+            ast.copy_location(ast.Constant(self._is_on), node) if node.id == "__debug__" else node
+        )
 
 
 def _definition_of(code: CodeType, definitions: list[Definition]) -> Definition | None:

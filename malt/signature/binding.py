@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +21,14 @@ class Argument:
     axes: dict[int, str] | None = None
 
 
-def _signature(function: Callable[..., object], follow_wrapped: bool) -> inspect.Signature:
+def signature_of(function: Callable[..., object], follow_wrapped: bool) -> inspect.Signature:
+    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
+    if sys.version_info >= (3, 14):  # where an annotation may name what does not exist
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.STRING
     try:
-        return inspect.signature(function, follow_wrapped=follow_wrapped)
+        return inspect.signature(function, **options)
     except ValueError:  # a built-in function that does not tell
         return inspect.signature(lambda *args, **kwargs: None)
 
@@ -31,7 +37,7 @@ class Binder:
     def __init__(self, function: Callable[..., object], options: Options) -> None:
         self._function, self._axes = function, options.abstracted_axes
         self._read_signature()
-        parameters = _signature(function, follow_wrapped=True).parameters.values()
+        parameters = signature_of(function, follow_wrapped=True).parameters.values()
         kinds = {each.kind for each in parameters}
         self._names = [each.name for each in parameters if each.kind in _POSITIONAL]
         self._static = set(options.static_argnames)
@@ -47,7 +53,7 @@ class Binder:
             self._static.add(self.name_of(number))
 
     def _read_signature(self) -> None:
-        self._signature = _signature(self._function, follow_wrapped=False)
+        self._signature = signature_of(self._function, follow_wrapped=False)
         self._defaults = getattr(self._function, "__defaults__", None)
         parameters = self._signature.parameters.values()
         self._arity = (

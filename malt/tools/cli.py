@@ -15,6 +15,7 @@ import malt
 from malt.api.compiled import CompiledFunction
 from malt.rewriter import display
 from malt.runtime import cache
+from malt.runtime.installed import mixed_installation
 from malt.tools.scripts import UsageError, execute
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if (mixed := mixed_installation()) is not None:
+        print(f"malt: {mixed}", file=sys.stderr)
     options = _parser().parse_args(argv)
     try:
         return options.command(options) or 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import math
 import operator
 import warnings
@@ -194,6 +195,16 @@ def converted(array: Array, dtype: np.dtype) -> Array:
     return nests.generate(
         array.sizes, lambda *index: cast(array.load(*index), dtype), memory_order([array])
     )
+
+
+@functools.cache
+def takes_one_element_for_a_number() -> bool:
+    """Whether this version of NumPy still converts any array of size 1."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return bool(float(np.ones(1)))
+    except TypeError:
+        return False
 
 
 _RAGGED = "setting an array element with a sequence. The requested array has an inhomogeneous shape"

@@ -62,6 +62,11 @@ def implements(
     return register
 
 
+def if_present(module: object, name: str) -> list[object]:
+    """For `implements`: a function that only newer versions have."""
+    return [getattr(module, name)] if hasattr(module, name) else []
+
+
 def attribute(name: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         read: Callable[..., object] = function

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,7 @@ from malt.tracing.core.scalar import (
     dtype_of,
     is_python,
     known,
+    make_complex,
     python_value,
     select,
 )
@@ -41,6 +43,7 @@ from malt.tracing.core.staged import COMPARISONS
 Real = float | Scalar
 """A Python `float`, or a `Scalar` that stands for one."""
 Complex = complex | Scalar
+_KEEPS_REALS = sys.version_info >= (3, 14)
 
 NEGATIVE_POWER = (
     "an integer to a negative power is a float, and this power was compiled as an integer"
@@ -98,12 +101,26 @@ def operate(name: str, *operands: NumberLike) -> NumberLike | tuple[NumberLike, 
         return _power(dtype, *values)
     if dtype == INT:
         return _integer(name, *values)
+    if _KEEPS_REALS and dtype == COMPLEX and len(dtypes) > 1:
+        if (mixed := _real_with_complex(name, *operands)) is not None:
+            return as_python(mixed)
     result = python_operator(name)(*values)
     if name == "abs" and dtype == COMPLEX:
         _require(
             ~(np.isinf(result) & np.isfinite(values[0])), OverflowError, "absolute value too large"
         )
     return as_python(result)
+
+
+def _real_with_complex(name: str, a: NumberLike, b: NumberLike) -> Scalar | None:
+    """A real operand has no imaginary part, which shows in infinities and the signs of zeros."""
+    is_first, operation = dtype_of(a) == COMPLEX, python_operator(name)
+    z, x = (as_scalar(a), cast(b, FLOAT)) if is_first else (as_scalar(b), cast(a, FLOAT))
+    if name == "mul" or (name == "truediv" and is_first):
+        return make_complex(operation(z.real, x), operation(z.imag, x))
+    if name == "sub" and not is_first:
+        return make_complex(x - z.real, -z.imag)
+    return make_complex(operation(z.real, x), z.imag) if name in ("add", "sub") else None
 
 
 def _compare(name: str, dtype: np.dtype, a: NumberLike, b: NumberLike) -> Condition:

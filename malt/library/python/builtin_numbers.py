@@ -11,7 +11,7 @@ from malt.ir import primitives as p
 from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core import limbs
 from malt.library.core.algorithm import algorithm
-from malt.library.core.coercion import as_index, fitted
+from malt.library.core.coercion import as_index, fitted, takes_one_element_for_a_number
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import implements
 from malt.library.python import characters, spelling
@@ -57,8 +57,11 @@ def number(value: object) -> Scalar:
     value = value.data if isinstance(value, JaxValue) else value
     if isinstance(value, Array):
         if value.ndim:
-            fail(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
-        value = value.load()
+            is_single = takes_one_element_for_a_number() and value.size == 1
+            check(
+                is_single, TypeError, "only 0-dimensional arrays can be converted to Python scalars"
+            )
+        value = value.load(*[0] * value.ndim)
     if isinstance(value, Wide):
         return Scalar(limbs.to_float(value).atom, python=True)
     if isinstance(value, Staged) and not isinstance(value, Scalar):

@@ -181,11 +181,6 @@ def fold(
     return result
 
 
-@implements(sum)
-def _sum(iterable: Iterable[object], /, start: object = 0) -> Any:
-    return fold(operator.add, iterable, start)
-
-
 @implements(math.prod)
 def _prod(iterable: Iterable[object], /, *, start: object = 1) -> object:
     return fold(operator.mul, iterable, start)
@@ -241,7 +236,7 @@ def _register_extreme(function: Callable[..., object], symbol: str) -> None:
         for_each(items.unordered() if isinstance(items, GrowableSet) else items, look)
         if isinstance(items, GrowableSet) and key is not None and best is not NOTHING:
             ties = mapped(lambda value: compare(call(key, value), "==", best[0]), items.unordered())
-            check(_sum(ties) <= 1, CompileError, _TIED)
+            check(fold(operator.add, ties, 0) <= 1, CompileError, _TIED)
         if default is _MISSING:
             check(found, ValueError, f"{function.__name__}() iterable argument is empty")
         return branch(found, lambda: best[1], lambda: default)
@@ -343,7 +338,7 @@ def _sort_list(items: List, /, **options: Any) -> None:
 
 @implements(list.count, tuple.count)
 def _count(items: Sequence[object], value: object, /) -> Size:
-    return _sum(mapped(lambda item: matches(item, value), items))
+    return fold(operator.add, mapped(lambda item: matches(item, value), items), 0)
 
 
 @implements(list.index, tuple.index)

@@ -113,7 +113,8 @@ def try_out(record: Record) -> Verdict:
     if record.arguments is None:
         verdict.problem = "the script did not call it"
         return verdict
-    world, compiled = _World(function.__globals__), malt.compile(function)
+    world = _World(function.__globals__)
+    compiled: Any = malt.compile(function)
     raised: list[Exception] = []
 
     def run(version: Callable[..., object]) -> tuple[float, tuple[object, ...]]:

@@ -421,7 +421,8 @@ class Outside:
     def check_unchanged(self) -> None:
         escapes.check_copies(assigns_items=state(Heap).stores > 0)
         for real, copy in self._copies.values():
-            if objects.is_record(type(real)) and not isinstance(copy, type(real) | Staged):
+            is_record = objects.is_record(type(real)) and not objects.is_on_heap(copy)
+            if is_record and original_of(type(copy)) is not type(real):
                 refuse("assigning to the `__class__` of a caller's object is not supported")
             if isinstance(real, collections.defaultdict):
                 if original_of(copy.default_factory) is not real.default_factory:

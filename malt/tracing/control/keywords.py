@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from malt.signature.binding import signature_of
 from malt.tracing.control.branches import branch
 from malt.tracing.core.context import check, current
 from malt.tracing.core.scalar import is_number, select
@@ -34,7 +35,7 @@ def _parameters(function: Any, traced: Callable[[Any], Any]) -> list[inspect.Par
         function, bound = function.__func__, 1
     if not isinstance(function, types.FunctionType):
         return None
-    parameters = inspect.signature(traced(function), follow_wrapped=False).parameters.values()
+    parameters = signature_of(traced(function), follow_wrapped=False).parameters.values()
     is_fixed = all(each.kind in _NAMED for each in parameters)
     return list(parameters)[bound:] if is_fixed else None
 

@@ -25,6 +25,7 @@ from malt.library.core.coercion import (
     as_index,
     operand,
     stored,
+    takes_one_element_for_a_number,
     unwrapped,
 )
 from malt.library.core.registry import implements
@@ -318,7 +319,8 @@ def set_item(array: Array, key: object, value: object) -> None:
         value = stored(value, array.dtype, strict=is_basic)
     if is_basic:
         if len(shape_of(value)) > view.ndim and (is_list or not (view.ndim or has_ellipsis)):
-            fail(ValueError, "setting an array element with a sequence.")
+            is_single = not is_list and takes_one_element_for_a_number() and value.size == 1
+            check(is_single, ValueError, "setting an array element with a sequence.")
         return assign(view, value)
     mask = _leading_mask(array, parts)
     if mask is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from malt.library.core.broadcasting import into
 from malt.library.core.coercion import ArrayLike, AxisLike, Operand, as_array, as_axes, as_axis
-from malt.library.core.registry import implements
+from malt.library.core.registry import if_present, implements
 from malt.library.numpy.arrays.joining import stack
 from malt.library.numpy.arrays.reshaping import expand_dims, reshaped
 from malt.library.numpy.linalg.einsum import einsum, estimated_size
@@ -120,13 +120,13 @@ def _with_rank(x: ArrayLike, least: int) -> Array:
     return array
 
 
-@implements(np.matvec)
+@implements(*if_present(np, "matvec"))
 def _matvec(x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None) -> Array:
     product = as_array(matmul(_with_rank(x1, 2), expand_dims(_with_rank(x2, 1), -1)))
     return as_array(into(out, product.pick({product.ndim - 1: 0})))
 
 
-@implements(np.vecmat)
+@implements(*if_present(np, "vecmat"))
 def _vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None) -> Array:
     return _matvec(_with_rank(x2, 2).mT, _conjugated(as_array(x1)), out)
 

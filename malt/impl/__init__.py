@@ -1,0 +1,1 @@
+"""Part of the interface of diastatic-malt, for the frameworks that import it."""
