@@ -26,6 +26,7 @@ from malt.tracing.core.scalar import (
     Scalar,
     Size,
     cast,
+    dtype_of,
     make_complex,
     minimum,
     select,
@@ -33,6 +34,19 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.wide import Wide
 
 _DOMAIN, _RANGE = Verbatim("math domain error"), Verbatim("math range error")
+
+
+@functools.cache
+def _domain(name: str, is_integer: bool = False) -> str:
+    """What this version of Python says of an argument outside a function's domain."""
+    for example in [-2] if is_integer else [-2.0, -math.inf]:
+        try:
+            getattr(math, name)(example)
+        except ValueError as error:
+            return Verbatim(str(error).replace(repr(example), "{}"))
+        except TypeError:  # it takes two
+            break
+    return _DOMAIN
 
 
 def _real(value: object) -> Scalar:
@@ -48,7 +62,7 @@ def _register(
     def function(*args: NumberLike) -> Real:
         values = [_real(each) for each in args]
         if outside is not None:
-            check(~outside(*values), ValueError, _DOMAIN)
+            check(~outside(*values), ValueError, _domain(name), as_python(values[0]))
         result = libm({"gamma": "tgamma"}.get(name, name), *values)
         if overflows:
             finite = functools.reduce(np.logical_and, map(np.isfinite, values))
@@ -111,7 +125,9 @@ for _name in ("floor", "ceil", "trunc"):
 
 @implements(math.log)
 def _log(x: NumberLike, base: NumberLike | None = None, /) -> Real:
-    check(~(_real(x) <= 0), ValueError, _DOMAIN)
+    check(
+        ~(_real(x) <= 0), ValueError, _domain("log", dtype_of(x).kind != "f"), as_python(_real(x))
+    )
     result = as_python(libm("log", _real(x)))
     return result if base is None else result / _log(base)
 
