@@ -113,8 +113,9 @@ def test_arrays_go_in_without_a_copy():
     compiled = malt.compile(lambda a: a[1:])
     on_jax = jax.device_put(np.ones(5, np.float32))
     assert np.shares_memory(compiled(X), X)
-    assert compiled(on_jax).ctypes.data == on_jax.unsafe_buffer_pointer() + 4
-    assert not compiled(on_jax).flags.writeable
+    view = malt.compile(lambda a: np.asarray(a)[1:])(on_jax)
+    assert view.ctypes.data == on_jax.unsafe_buffer_pointer() + 4
+    assert not view.flags.writeable
 
 
 @pytest.mark.parametrize(("dynamic", "count"), [(None, 2), (True, 1), (False, 5)])

@@ -81,10 +81,9 @@ def test_inputs_in_another_order_are_caught(monkeypatch):
 def test_a_global_that_changes_during_the_trace_is_refused():
     seen = [np.ones(2)]
 
-    @jax.custom_jvp
+    @jax.jit
     def noting(x):
         seen.append(np.ones(2))
         return x
 
-    noting.defjvp(lambda primals, tangents: (primals[0], tangents[0]))
     assert "changed while" in refusal(lambda x: seen[0] + noting(x), np.ones(2)).cause
