@@ -22,7 +22,7 @@ from malt.driver.stages import Stages
 from malt.errors import CompileError
 from malt.ir.dtypes import DTYPES, short_name
 from malt.limits import deep_stack
-from malt.signature.binding import Argument
+from malt.signature.binding import Argument, signature_of
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
 from malt.tracing.core.scalar import PYTHON_TYPES
@@ -42,6 +42,8 @@ class Lowered(Stages):
     def __init__(
         self, function: Function, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> None:
+        if not args and not kwargs:
+            args = _annotated(function.python)
         self._function, supplied = function, len(args)
         bound, named = function.binder.bind(args, kwargs)
         self._given, self._keywords = function.arguments(bound, named), tuple(named)
@@ -152,6 +154,25 @@ class Lowered(Stages):
         with progress.shown(twin.name):
             found = interface_of(trace, options)
             return building.build(found, path, name, unroll, stages, twin.definition)
+
+
+def _annotated(function: Callable[..., object]) -> tuple[str, ...]:
+    """The signatures that annotations give for the first parameters, up to one with a default."""
+    found = []
+    for parameter in signature_of(function, follow_wrapped=True).parameters.values():
+        kind = parameter.annotation
+        if kind is parameter.empty or parameter.default is not parameter.empty:
+            break
+        while isinstance(kind, str) and not SIGNATURE.fullmatch(kind):
+            kind = eval(kind, getattr(inspect.unwrap(function), "__globals__", {}))
+        if isinstance(kind, type) and issubclass(kind, int | float | complex | np.generic):
+            kind = short_name(np.dtype(kind))
+        elif isinstance(getattr(kind, "shape", None), tuple):  # such as JAX's `ShapedArray`
+            kind = f"{short_name(np.dtype(kind.dtype))}{list(kind.shape) or ''}"
+        if not isinstance(kind, str):
+            break
+        found.append(kind)
+    return tuple(found)
 
 
 def _with_example(argument: Argument) -> Argument:

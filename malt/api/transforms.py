@@ -106,7 +106,9 @@ def vjp(fun: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ..
     return _transformed("vjp", fun, has_aux=has_aux)(*primals)
 
 
-def vmap(fun: Function, in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
+def vmap(
+    fun: Function | None = None, in_axes: object = 0, out_axes: object = 0
+) -> Callable[..., Any]:
     """The function that calls `fun` on each item along an axis, and stacks the results.
 
     Args:
@@ -114,6 +116,8 @@ def vmap(fun: Function, in_axes: object = 0, out_axes: object = 0) -> Callable[.
             positional argument, which may follow that argument's structure.
         out_axes: Likewise, where the new axis goes in the results.
     """
+    if fun is None:  # as in `@vmap(in_axes=1)`
+        return lambda function: vmap(function, in_axes, out_axes)
     return _transformed("vmap", fun, in_axes=in_axes, out_axes=out_axes)
 
 

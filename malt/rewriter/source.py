@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 
 from malt.errors import CompileError, Location
+from malt.rewriter import typed
 from malt.rewriter.outputs import nested_code
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -54,6 +55,9 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
     if moved:  # the file has been edited since, but not this function
         displaced.add(code)
         return moved
+    for text in typed.texts(code.co_filename):
+        if definition := _match(code, text):
+            return definition
     if had_source and code.co_filename != "<string>":  # which may hold the text of `python -c`
         raise CompileError(
             f"the file has changed since `{code.co_name}` was imported",
