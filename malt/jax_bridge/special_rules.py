@@ -28,6 +28,8 @@ from malt.tracing.core.scalar import NumberLike, Scalar, Size, as_scalar, cast, 
 _CENTRE = (0.0, 6.25)
 _TAILS = ((2.5, 4.0), (4.0, 6.1))
 _DEGREES = {4: 10, 8: 24}
+_HAS_LIMITS = jax.__version_info__ >= (0, 11)
+"""Whether JAX gives the limits of `digamma` at 0 and of `zeta` at infinity, instead of NaN."""
 _ZETA_TERMS, _ZETA_CORRECTIONS = 10, 12
 
 
@@ -87,7 +89,8 @@ def _from_c(name: str, in_scipy: str) -> Callable[[Scalar], Scalar]:
 
 
 def _digamma(x: Scalar) -> Scalar:
-    return select(x == 0, x.dtype.type(np.nan), cast(_from_scipy("digamma")(x), x.dtype))
+    value = cast(_from_scipy("digamma")(x), x.dtype)
+    return value if _HAS_LIMITS else select(x == 0, x.dtype.type(np.nan), value)
 
 
 @np.errstate(all="ignore")  # for constant operands
@@ -105,6 +108,8 @@ def _zeta(x: Scalar, q: Scalar) -> Scalar:
     term = as_scalar(np.power(far, -x))
     tail = term * (far / (x - 1) + 0.5 + series * x / far)
     value = select(abs(term) < abs(head) * 1e-30, head, head + tail)
+    if _HAS_LIMITS:
+        value = select((q == inf) & (x < inf), cast(0, FLOAT), value)
     is_undefined = (x < 1) | ((q <= 0) & (x != np.floor(x))) | ((q <= 1) & (x == inf))
     value = select(is_undefined, nan, value)
     at_pole = select(np.fmod(x, 2) == 0, inf, nan)
@@ -120,7 +125,7 @@ def _polygamma(application: Application, orders: Value, points: Value) -> Operan
             size = libm("tgamma", as_scalar(order + 1)) * _zeta(order + 1, x)
             return select(np.fmod(order, 2) == 0, -size, size)
 
-        value = nests.choose(order == 0, lambda: _digamma(x), derivative)
+        value = nests.choose(order == 0, lambda: _digamma(x + 0.0), derivative)
         return select((order < 0) | (order != np.floor(order)), cast(math.nan, FLOAT), value)
 
     return elementwise(element, orders, points)

@@ -36,11 +36,17 @@ def test_paths_join_in_any_memory_order():
 def decompositions(a):
     tall = a[..., :-1]
     reflectors, scales = jnp.linalg.qr(tall, mode="raw")
+    form, vectors = linalg.schur(a)  # which are settled only up to the vectors' phases
+    schur = abs(form), vectors @ form @ vectors.conj().mT
+    ordered = jnp.nan_to_num(tall)  # as LAPACK leaves open whether a NaN is a pivot
     return (
-        (linalg.eig(a), linalg.schur(a), linalg.hessenberg(a), linalg.tridiagonal(a, lower=False)),
+        (linalg.eig(a), schur, linalg.hessenberg(a), linalg.tridiagonal(a, lower=False)),
         linalg.householder_product(reflectors.mT, scales),
         linalg.ormqr(reflectors.mT, scales, a, left=False, transpose=True),
-        (linalg.qr(tall, pivoting=True), linalg.qr(tall.mT, pivoting=True, full_matrices=False)),
+        (
+            linalg.qr(ordered, pivoting=True),
+            linalg.qr(ordered.mT, pivoting=True, full_matrices=False),
+        ),
         linalg.tridiagonal_solve(a[:, 0], a[:, 1], a[:, 2], tall),
     )
 
