@@ -68,10 +68,13 @@ def main() -> int:
             **pythran_peer.version(kernel.plain, kernel.args),
         }
         want, first = kernel.plain(*measure.fresh(kernel.args)), {}
-        for name, function in versions.items():
+        for name, function in list(versions.items()):
             first[name], got = measure.once(function, measure.fresh(kernel.args))
             if fault := measure.difference(got, want):
-                sys.exit(f"{kernel.name}: {name} gives {fault}")
+                if name == "malt":
+                    sys.exit(f"{kernel.name}: malt gives {fault}")
+                print(f"{kernel.name}: {name} gives {fault}, and is left out", file=sys.stderr)
+                del versions[name]
         times = measure.side_by_side(versions, kernel.args, options.budget)
         results.keep("kernels", kernel.name, times | results.first_calls(first))
         for name in times.keys() & PEERS:
