@@ -48,8 +48,9 @@ def test_example(path, capsys, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda path: path.name
 )
-def test_code_in_the_manual(page, tmp_path, capsys):
+def test_code_in_the_manual(page, tmp_path, capsys, monkeypatch):
     """A page's Python blocks are one program. A `text` block after one is what that prints."""
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(
         r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", page.read_text(), re.DOTALL
     )
