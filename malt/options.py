@@ -35,6 +35,11 @@ class Options:
     standalone: str = ""
     """"hosted" or "bare" while the function is built ahead of time."""
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether the code is for a target without an operating system, caches or much memory."""
+        return self.standalone == "bare"
+
     def for_other_arguments(self) -> Options:
         """Without the options that name arguments, for a function made from this one."""
         return replace(self, static_argnums=(), static_argnames=(), abstracted_axes=None)

@@ -64,7 +64,7 @@ def close(block: Block, outputs: Sequence[Atom]) -> Jaxpr:
 
 
 def fused(jaxpr: Jaxpr) -> Jaxpr:
-    settings = Settings(is_differentiated=True, lacks_heap=current().options.standalone == "bare")
+    settings = Settings(is_differentiated=True, lacks_heap=current().options.is_bare)
     return run_passes(BEFORE_DIFFERENTIATION, jaxpr, settings)[-1].jaxpr
 
 

@@ -41,8 +41,7 @@ class _Recorder(Copier):
         self._fixed: set[np.dtype] = set()
         """The dtypes whose stacks have all their room from the start."""
         for dtype in dict.fromkeys(x.dtype for x in tape.inputs if isinstance(x, StackPart)):
-            is_bare = current().options.standalone == "bare"
-            if is_bare and (height := self._most_saved(jaxpr, dtype)) < math.inf:
+            if current().options.is_bare and (height := self._most_saved(jaxpr, dtype)) < math.inf:
                 self._fixed.add(dtype)
                 empty = [nests.allocate([int(height)], dtype).buffer]
             else:

@@ -137,6 +137,28 @@ def normalised(tree: Tree, stacks_lists: bool) -> Any:
     return mapped(leaf, tree)
 
 
+def with_typed_arrays(result: Tree) -> Tree:
+    """For code without Python: the `np.array` of a list has its items' type even if it is empty."""
+
+    def empty_like(full: Array) -> Array:
+        return nests.allocate([0] * full.ndim, full.dtype)
+
+    return mapped(lambda each: as_one_array(each, empty_like), result)
+
+
+def returned_data(result: Tree, giver: str) -> list[Value]:
+    """The numbers and arrays that code without Python returns. `giver` names it in an error."""
+
+    def require_number(value: object) -> None:
+        if value is not None and not is_leaf(value):
+            kind = getattr(value, "python_type", type(value)).__name__
+            refuse(f"{giver} cannot return a `{kind}`", "return numbers and arrays")
+
+    tree = normalised(result, stacks_lists=True)
+    mapped(require_number, tree)
+    return list(map(data_of, leaves(tree)))
+
+
 def leaves(tree: Tree) -> list[Leaf]:
     return list(filter(is_leaf, walk.leaves(tree, is_container)))
 

@@ -62,28 +62,16 @@ def portable_mlir(
 def _deliver(result: object) -> None:
     if updates(Exporter()):
         refuse(*_NO_STATE)
-    split_unions(_return, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result))
-
-
-def _empty_like(full: Array) -> Array:
-    return nests.allocate([0] * full.ndim, full.dtype)
+    split_unions(_return, trees.with_typed_arrays(result))
 
 
 def _return(result: object) -> None:
-    tree = trees.normalised(result, stacks_lists=True)
-    trees.mapped(_require_numbers, tree)
     atoms: list[Atom] = []
-    for leaf in trees.leaves(tree):
-        atoms.append(_given_away(trees.data_of(leaf), atoms))
+    for value in trees.returned_data(result, "portable MLIR"):
+        atoms.append(_given_away(value, atoms))
     message = PlainMessage(RETURN, tuple(atom.aval for atom in atoms))
     current().builder.emit(p.exit_, [literal(True, BOOL), *atoms], message=message)
     raise Unreachable
-
-
-def _require_numbers(value: object) -> None:
-    if value is not None and not trees.is_leaf(value):
-        kind = getattr(value, "python_type", type(value)).__name__
-        refuse(f"portable MLIR cannot return a `{kind}`", "return numbers and arrays")
 
 
 def _given_away(value: Value, others: list[Atom]) -> Atom:

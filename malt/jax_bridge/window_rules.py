@@ -63,14 +63,9 @@ class _Dilated(_Sliding):
     window_dilation: Sequence[Size]
 
 
-def _is_small() -> bool:
-    """Whether the target has little memory, and no vectors."""
-    return current().options.standalone == "bare"
-
-
 def _fold_window(window: Sequence[Size], initial: Sequence[Scalar], step: Step) -> Sequence[Scalar]:
     fixed = [size for size in window if isinstance(size, int)]
-    if len(fixed) < len(window) or math.prod(fixed) > _UNROLLED or _is_small():
+    if len(fixed) < len(window) or math.prod(fixed) > _UNROLLED or current().options.is_bare:
         return nests.fold(window, initial, step)
     state = initial
     for offset in itertools.product(*map(range, fixed)):
@@ -274,7 +269,7 @@ def _convolve(
     shape = [application.shape[axis] for axis in result_axes]
     back = [result_axes.index(axis) for axis in range(len(shape))]
     is_plain = batch_group_count == 1 and all(gap == 1 for gap in lhs_dilation)
-    if _is_small() and is_plain and not current().options.passes:
+    if current().options.is_bare and is_plain and not current().options.passes:
         walk = window_strides, rhs_dilation, [before for before, _ in padding]
         return _by_sums(images, filters, shape, back, feature_group_count, *walk).permute(back)
     images = _spread(images, 0, [(0, 0), (0, 0), *padding], [1, 1, *lhs_dilation])

@@ -185,14 +185,10 @@ class _Results:
         trace = current()
         if trace is not self._trace:
             self._trace, self.slots = trace, None
-        split_unions(
-            self._deliver, trees.mapped(lambda x: trees.as_one_array(x, _empty_like), result)
-        )
+        split_unions(self._deliver, trees.with_typed_arrays(result))
 
     def _deliver(self, result: object) -> None:
-        builder, tree = current().builder, trees.normalised(result, stacks_lists=True)
-        trees.mapped(_require_numbers, tree)
-        values = list(map(trees.data_of, trees.leaves(tree)))
+        builder, values = current().builder, trees.returned_data(result, "a standalone build")
         slots = [self._slot(number, value) for number, value in enumerate(values)]
         if self.slots is None:
             self.slots = slots
@@ -226,16 +222,6 @@ class _Results:
         return Slot(f"result{number}", value.dtype, shape or None)
 
 
-def _empty_like(full: Array) -> Array:
-    return nests.allocate([0] * full.ndim, full.dtype)
-
-
 def _place(slot: Slot) -> Array:
     shape = [size for size in slot.shape or () if isinstance(size, int)]
     return Array(current().builder.parameter(Handle.dense_of(slot.dtype, shape)))
-
-
-def _require_numbers(value: object) -> None:
-    if value is not None and not trees.is_leaf(value):
-        kind = getattr(value, "python_type", type(value)).__name__
-        refuse(f"a standalone build cannot return a `{kind}`", "return numbers and arrays")

@@ -40,7 +40,7 @@ _BLOCK = 2048
 
 def widened(dtype: np.dtype) -> np.dtype:
     """Double precision for work on this dtype, except on bare metal, which may only emulate it."""
-    is_bare = current().options.standalone == "bare"
+    is_bare = current().options.is_bare
     return np.promote_types(dtype, np.float32 if is_bare else np.float64)
 
 
@@ -92,7 +92,7 @@ def fold_axes(
     if not kept:
         return known(total())
     moving = [axis for axis in order if extent(shape[axis]) != 1]
-    has_no_cache = current().options.standalone == "bare"  # and keeps a sum in a register
+    has_no_cache = current().options.is_bare  # and keeps a sum in a register
     if has_no_cache or not moving or moving[-1] in axes or _is_short([shape[n] for n in axes]):
         return nests.generate([shape[axis] for axis in kept], total, kept_order)
 

@@ -98,7 +98,7 @@ def _is_outlined(code: types.CodeType, outer: list[_Activation]) -> bool:
     ):
         policy.outlined[code] = True
         raise TraceAgain
-    if trace.is_captured or trace.options.standalone == "bare":
+    if trace.is_captured or trace.options.is_bare:
         return False
     if code not in policy.outlined and state(Inlined).weights[code] > _MOST_COPIED:
         policy.outlined[code] = False

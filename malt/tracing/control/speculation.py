@@ -166,7 +166,7 @@ def _traced_apart(body: Callable[[], None], version: Callable[[], object]) -> Bl
 def _in_two_versions(body: Callable[[], None], may_give_up: bool = False) -> None:
     """With `may_give_up`, calls that the first version does not take go on to what follows."""
     trace, builder = current(), current().builder
-    if not _examples() or trace.options.standalone == "bare":  # where flash counts for more
+    if not _examples() or trace.options.is_bare:  # where flash counts for more
         return body()
     with trace.without(Speculation):
         speculation = state(Speculation)

@@ -58,7 +58,7 @@ def multiply(a: Array, b: Array, result: Array) -> None:
 
     nests.fill(result, lambda *_: 0)
     with trusted():
-        if current().options.standalone == "bare":  # it has no cache or vectors, and little flash
+        if current().options.is_bare:  # it has no cache or vectors, and little flash
             return nests.for_each([rows, depth], lambda i, k: update(i, 1, k, 1, 0, width))
         nests.for_each([(width + _WIDTH - 1) // _WIDTH, (depth + _DEPTH - 1) // _DEPTH], tile)
 

@@ -225,7 +225,7 @@ def _matrices(a: Array, b: Array, dtype: np.dtype) -> Array:
     """The product of two stacks of matrices."""
     batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     (rows, inner), columns = a.sizes[-2:], b.sizes[-1]
-    if current().options.standalone == "bare" and not current().options.passes:
+    if current().options.is_bare and not current().options.passes:
         a, b = (stretch(x, [*batch, *x.sizes[-2:]]) for x in (a, b))
         return _by_loops(a, b, [*batch, rows, columns])
     if not batch and extent(columns) == 1:

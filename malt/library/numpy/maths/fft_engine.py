@@ -74,7 +74,7 @@ def _stored_roots(powers: np.ndarray, order: int, dtype: np.dtype) -> Array:
 
 
 def _is_bare() -> bool:
-    return current().options.standalone == "bare"
+    return current().options.is_bare
 
 
 def roots_of_unity(order: Size, count: Size, dtype: np.dtype) -> Array:

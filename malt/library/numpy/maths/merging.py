@@ -21,7 +21,7 @@ _STRIDE = 16
 
 def is_worth_trying(length: Size) -> bool:
     is_short = isinstance(length, int) and length < _SHORTEST
-    return not is_short and current().options.standalone != "bare"
+    return not is_short and not current().options.is_bare
 
 
 def sort_runs(

@@ -16,7 +16,7 @@ _LARGEST = 4
 
 def is_suitable(matrices: Array, dtype: np.dtype) -> bool:
     is_small = 0 < (extent(matrices.sizes[-1]) or 0) <= _LARGEST
-    return is_small and dtype == np.float32 and current().options.standalone == "bare"
+    return is_small and dtype == np.float32 and current().options.is_bare
 
 
 def _less_product(total: Scalar, a: Scalar, b: Scalar) -> Scalar:
