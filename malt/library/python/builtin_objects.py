@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 import functools
 import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from malt.signature.source import Question
 from malt.tracing.boundary import messages, plain_messages, requests
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import attributes, interpreter
-from malt.tracing.control.calls import call
 from malt.tracing.core.array import Shape
 from malt.tracing.core.context import current, natively, refuse, state, user_location
 from malt.tracing.core.scalar import Condition, is_number
@@ -143,11 +141,3 @@ def _warn(
         start = f"{os.path.basename(place[0])}:{place[1]}: {category.__name__}: "
         return plain_messages.write([start, message, "\n"], plain_messages.STDERR)
     messages.send("warn", functools.partial(host.warn, original_of(category), location), message)
-
-
-@implements(dataclasses.replace, folds=False)
-def _replace(obj: Any, /, **changes: object) -> object:
-    fields = {
-        field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init
-    }
-    return call(heap.plain_class(obj), **{**fields, **changes})

@@ -1,14 +1,15 @@
-"""`copy.copy` and `copy.deepcopy`."""
+"""`copy.copy`, `copy.deepcopy`, and the `replace` of `copy` and of `dataclasses`."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import types
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from malt.library.core.registry import implements
+from malt.library.core.registry import if_present, implements
 from malt.library.python.sets import GrowableSet
 from malt.library.python.tables import GrowableDict
 from malt.signature import objects
@@ -18,7 +19,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.iteration import for_each
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import refuse, state
+from malt.tracing.core.context import fail, natively, refuse, state
 from malt.tracing.values import containers, escapes, heap, walk
 from malt.tracing.values.basic_kinds import Buffer, Kind
 from malt.tracing.values.containers import Collection
@@ -55,6 +56,35 @@ def _copy(x: Any) -> object:
     is_record = objects.is_on_heap(x) and not isinstance(x, objects.Stateful)
     heap.made(result := heap.shallow_copy(x) if is_record else walk.copied(x, lambda item: item))
     return result
+
+
+@implements(dataclasses.replace, folds=False)
+def _replace_fields(obj: Any, /, **changes: object) -> object:
+    """Python chooses the arguments, for a likeness of the object whose class is `dict`."""
+    cls = heap.plain_class(obj)
+    if not dataclasses.is_dataclass(cls):
+        fail(TypeError, "replace() should be called on dataclass instances")
+    members = {
+        "__dataclass_fields__": cls.__dataclass_fields__,
+        "__getattr__": lambda _, name: call(getattr, obj, name),
+        "__class__": dict,
+    }
+    return call(cls, **natively(dataclasses.replace, type("Likeness", (), members)(), **changes))
+
+
+@implements(*if_present(copy, "replace"), folds=False)
+def _replace(obj: Any, /, **changes: object) -> object:
+    cls = call(type, obj)
+    if (method := getattr(cls, "__replace__", None)) is None:
+        fail(TypeError, f"replace() does not support {cls.__name__} objects")
+    if getattr(method, "__module__", None) == "dataclasses":
+        return _replace_fields(obj, **changes)
+    if cls is types.SimpleNamespace:
+        result = _copy(obj)
+        for name, value in changes.items():
+            call(setattr, result, name, value)
+        return result
+    return call(call(getattr, obj, "__replace__"), **changes)
 
 
 class _Memo(objects.Stateful):

@@ -14,7 +14,7 @@ from malt.ir.dtypes import COMPLEX, FLOAT, INT
 from malt.library.core import real_kernels, scalar_math
 from malt.library.core.coercion import as_index
 from malt.library.core.real_kernels import libm
-from malt.library.core.registry import implements
+from malt.library.core.registry import if_present, implements
 from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
 from malt.library.python.builtin_numbers import number, real_number, to_int
 from malt.tracing.control.iteration import Range, for_each
@@ -130,6 +130,17 @@ def _log(x: NumberLike, base: NumberLike | None = None, /) -> Real:
     )
     result = as_python(libm("log", _real(x)))
     return result if base is None else result / _log(base)
+
+
+@implements(*if_present(math, "fma"))
+def _fma(x: NumberLike, y: NumberLike, z: NumberLike, /) -> Real:
+    a, b, c = map(_real, (x, y, z))
+    result = libm("fma", a, b, c)
+    has_nan = np.isnan(a) | np.isnan(b) | np.isnan(c)
+    check(~np.isnan(result) | has_nan, ValueError, "invalid operation in fma")
+    is_finite = np.isfinite(a) & np.isfinite(b) & np.isfinite(c)
+    check(~(np.isinf(result) & is_finite), OverflowError, "overflow in fma")
+    return as_python(result)
 
 
 @implements(math.hypot)

@@ -1,7 +1,11 @@
 """Where versions of Python and NumPy differ, compiled code follows the one that runs it."""
 
+import collections
+import copy
+import dataclasses
 import math
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -23,6 +27,58 @@ def test_sums_of_floats():
 def test_a_sum_has_its_plain_derivative():
     slopes = malt.grad(lambda x: sum(float(each) ** 2 for each in x))(np.array([1e8, 1.0, 3.0]))
     assert slopes.tolist() == [2e8, 2.0, 6.0]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="there is no math.sumprod")
+def test_sums_of_products():
+    def sums(x, y, n):
+        p, q = x.tolist(), y.tolist()
+        mixed = math.sumprod([n, p[0], n, p[1]], [3, q[0], n, q[1]])
+        return math.sumprod(p, q), math.sumprod(x, y), mixed, math.sumprod(range(n), range(n))
+
+    vectors = [1e16, 0.1, -1e16], [1e308, 1e308, -1.0], [0.1, 0.2, 0.3]
+    cases = [(np.array(each), np.array([1.1, 3.3, 1.1]), 4) for each in vectors]
+    check(sums, *cases, nopython=True)
+    check(lambda x, n: math.sumprod(x, range(n)), (np.ones(3), 2), raises=ValueError)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="there is no math.fma")
+def test_a_fused_product():
+    cases = (0.1, 10.0, -1.0), (math.inf, 0.0, 1.0), (1e308, 9.0, 0.0), (math.nan, 0.0, 1.0)
+    errors = ValueError, OverflowError
+    check(lambda x, y, z: math.fma(x, y, z), *cases, raises=errors, nopython=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Body:
+    place: float
+    mass: float = 1.0
+    seen: int = dataclasses.field(default=0, init=False)
+
+
+Pair = collections.namedtuple("Pair", "a b")
+
+
+class Doubling:
+    def __replace__(self, x):
+        return 2 * x if x > 0 else x
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="there is no copy.replace")
+def test_replacing_parts():
+    def moved(x, n):
+        body, pair, space = Body(x), Pair(x, n), types.SimpleNamespace(u=x, v=n)
+        for i in range(n):
+            body, pair = copy.replace(body, place=body.place + i), copy.replace(pair, b=i)
+        return body, pair, copy.replace(Doubling(), x=x), copy.replace(space, u=-x).u, space.u
+
+    check(moved, (1.5, 3), (-1.0, 0), nopython=True)
+    check(lambda x: copy.replace([x], a=1), (1.0,), raises=TypeError)
+
+
+def test_replacing_a_field_that_is_no_argument():
+    kind = ValueError if sys.version_info < (3, 13) else TypeError
+    check(lambda x: dataclasses.replace(Body(x), seen=1), (1.0,), raises=kind)
 
 
 def test_a_real_with_a_complex():
