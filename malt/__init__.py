@@ -13,7 +13,10 @@ from malt.core.ag_ctx import control_status_ctx
 from malt.core.converter import ConversionOptions
 from malt.errors import BuildError, CompileError
 from malt.options import VERSION
+from malt.rewriter import standard_input as _standard_input
 from malt.rewriter.display import to_code
+
+_standard_input.look_ahead()
 
 __version__ = VERSION
 AutoGraphError = CompileError

@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import bisect
+import copy
 import dis
 import functools
 import linecache
@@ -57,7 +58,8 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
         return moved
     for text in typed.texts(code.co_filename):
         if definition := _match(code, text):
-            return definition
+            lines_above = code.co_firstlineno - _first_line(definition)
+            return ast.increment_lineno(copy.deepcopy(definition), lines_above)
     if had_source and code.co_filename != "<string>":  # which may hold the text of `python -c`
         raise CompileError(
             f"the file has changed since `{code.co_name}` was imported",
@@ -66,7 +68,8 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition:
         )
     raise CompileError(
         f"the source code of `{code.co_name}` is not available",
-        "define it in a file or a notebook cell, or compile with autograph=False",
+        "define it in a file or a notebook cell; or, if it neither branches nor loops on its "
+        "arguments, compile it with autograph=False",
         location,
     )
 
@@ -121,12 +124,15 @@ def _definition_of(code: CodeType, definitions: list[Definition]) -> Definition 
         node
         for node in definitions
         if getattr(node, "name", "<lambda>") == code.co_name
-        and min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-        == code.co_firstlineno
+        and _first_line(node) == code.co_firstlineno
     ]
     if len(found) > 1:  # lambdas on one line: take the innermost that spans every instruction
         found = [node for node in reversed(found) if _spans(node, code)]
     return found[0] if found else None
+
+
+def _first_line(node: Definition) -> int:
+    return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
 
 
 def _spans(node: Any, code: CodeType) -> bool:

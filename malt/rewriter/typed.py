@@ -10,11 +10,14 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
+from malt.rewriter import standard_input
+
 
 def texts(filename: str) -> Iterator[str]:
     """The latest first."""
     if filename.startswith("<stdin"):
         yield from _statements(_history())
+        yield from _statements(standard_input.text().splitlines())
     elif filename.startswith(("<timed ", "<magic-timeit")) and "IPython" in sys.modules:
         shell = sys.modules["IPython"].get_ipython()
         for cell in reversed(shell.history_manager.input_hist_raw if shell else []):

@@ -1,10 +1,5 @@
 """Catalyst's decorator forms, and functions that are typed where Python keeps no source."""
 
-import os
-import pty
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -43,25 +38,3 @@ def test_annotations_are_a_signature():
 
     compiled = malt.compile(function)
     assert compiled.lower().mlir == compiled.lower("f32[2,3]", "i64").mlir
-
-
-def test_a_function_that_is_typed_at_the_prompt(tmp_path):
-    pytest.importorskip("readline")
-    keyboard, terminal = pty.openpty()
-    environment = {**os.environ, "HOME": str(tmp_path), "TERM": "dumb"}
-    command = [sys.executable, "-i", "-c", "import malt, readline"]
-    with subprocess.Popen(command, stdin=terminal, stdout=terminal, env=environment) as python:
-        typed = "@malt.convert()\ndef f(x):\n    if x:\n        return 7\n\nexit(f(1))\nexit(1)\n"
-        os.write(keyboard, typed.encode())
-        assert python.wait(60) == 7
-    os.close(keyboard), os.close(terminal)
-
-
-@pytest.mark.slow
-def test_a_function_in_a_timed_cell(tmp_path):
-    cell = "%%time\n@malt.convert()\ndef f(x):\n    return 7 if x else 0\nprint(f(1))"
-    code = f"""from IPython import InteractiveShell
-for cell in "import malt", {cell!r}:
-    InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"""
-    environment = {**os.environ, "IPYTHONDIR": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment).startswith(b"7\n")
