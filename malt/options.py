@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 VERSION = "0.1.0"
 """Of malt itself."""
@@ -48,3 +49,8 @@ class Options:
 def is_set(variable: str) -> bool:
     """Whether a switch in the environment is on."""
     return os.environ.get(variable, "") not in ("", "0")
+
+
+def debug_folder() -> Path | None:
+    """Where machine code is to be written with its symbols and lines, if anywhere."""
+    return Path(chosen) if (chosen := os.environ.get("MALT_DEBUG_DIR")) else None

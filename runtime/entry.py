@@ -126,7 +126,7 @@ def make_entry(
         Table.DELIVER: writer.object(deliver),
     }
     holder = (writer.records(Table.SIZE, [table]), writer.kept, executable)
-    return _new_function(ctypes.byref(_method()), holder, None)
+    return native_function("malt_dispatch", holder)
 
 
 def _deliver(
@@ -244,9 +244,14 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+def native_function(symbol: str, holder: tuple[object, ...]) -> Entry:
+    """A function of the runtime as a builtin, which gets the holder as its first argument."""
+    return _new_function(ctypes.byref(_method(symbol)), holder, None)
+
+
 @functools.cache
-def _method() -> _MethodDef:
-    address = loader.runtime_symbol("malt_dispatch")
+def _method(symbol: str) -> _MethodDef:
+    address = loader.runtime_symbol(symbol)
     method = _MethodDef(b"compiled", address, _METH_FASTCALL_WITH_KEYWORDS, None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # its functions may outlive this module
     return method

@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from malt.options import debug_folder
 from malt.runtime import cache, llvm
 from malt.runtime.handlers import uninterrupted
 from malt.runtime.native import (
@@ -15,6 +16,7 @@ from malt.runtime.native import (
     cpython,
     dispatch,
     frames,
+    from_c,
     memory,
     sending,
     sharing,
@@ -51,6 +53,8 @@ _RUNTIME = (
     sharing.array_realloc,
     sharing.array_free,
     dispatch.dispatch,
+    dispatch.dispatch_profiled,
+    from_c.called_from_c,
     unboxing.take_inputs,
     xla.called_by_xla,
 )
@@ -64,8 +68,16 @@ class Library:
     ) -> None:
         imports = {function.name: runtime_symbol(function.name) for function in _RUNTIME}
         imports |= {name: _external(name) for name in externals if ":" in name}
-        self._linked = llvm.link(codes, {**imports, **more}, [ENTRY])
+        self._linked = _link(codes, {**imports, **more}, [ENTRY])
         self.entry: int = self._linked[ENTRY]
+
+
+def _link(codes: Iterable[bytes], imports: Mapping[str, int], exports: list[str]) -> Any:
+    if (folder := debug_folder()) is None:
+        return llvm.link(codes, imports, exports)
+    from malt.runtime import libraries
+
+    return libraries.linked(folder, codes, imports, exports)
 
 
 def load_for_ever(
@@ -76,8 +88,9 @@ def load_for_ever(
     code, _ = cache.fetch(
         cache.name_for((name, target)), lambda: llvm.Module(text(), target, level=2).object_code()
     )
-    linked = llvm.link([code], imports, exports)
-    linked.detach()
+    linked = _link([code], imports, exports)
+    if not isinstance(linked, dict):
+        linked.detach()
     return {each: linked[each] for each in exports}
 
 

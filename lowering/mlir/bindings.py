@@ -16,7 +16,7 @@ from mlir import ir, rewrite
 from mlir.dialects import arith, func, irdl, llvm, memref, scf, ub
 from mlir.passmanager import PassManager
 
-from malt.errors import CompileError
+from malt.errors import CompileError, Location
 from malt.lowering.mlir.emitter import EXIT_MARKER, KERNEL, OTHERWISE, Dialect
 from malt.runtime.native.layout import FINISHED
 
@@ -196,6 +196,24 @@ class Module:
             if self._is_users:
                 self._module.operation.verify()
 
+    def describe_for_debuggers(self, place: Location) -> None:
+        """Name the functions after the user's, and give every operation one of the user's lines."""
+        with self._context:
+            line = start = ir.Location.file(place.filename, place.line, 1)
+            for name, function in self._symbols().items():
+                if not isinstance(function, llvm.LLVMFuncOp) or not len(function.body.blocks):
+                    continue
+                inner = [each for block in function.body.blocks for each in block.operations]
+                own = [each.location for each in inner if _is_users_line(each.location)]
+                line = function.operation.location = own[0] if own and name != KERNEL else start
+                for each in inner:
+                    line = each.location if _is_users_line(each.location) else line
+                    each.operation.location = line
+                if str(function.linkage) == "#llvm.linkage<internal>":
+                    new = f"py::{place.function}" + ("" if name == KERNEL else f"::{name}")
+                    ir.SymbolTable.replace_all_symbol_uses(name, new, self._module.operation)
+                    ir.SymbolTable.set_symbol_name(function, new)
+
     def pass_context(self, callees: Mapping[str, str], callers: Collection[str]) -> None:
         """Call other functions in place of these, with the caller's first parameter in front."""
         strangers = []
@@ -308,6 +326,10 @@ def _replace_with_call(
         call = llvm.CallOp(result, [*first, *operation.operands], [], [], callee=symbol)
     rewriter.replace_op(operation, call)
     return _MATCH
+
+
+def _is_users_line(location: ir.Location) -> bool:
+    return location.is_a_file() and location.filename != "-"
 
 
 def _may_call(caller: ir.Operation, function: ir.OpView | None, product: ir.Operation) -> bool:

@@ -35,6 +35,7 @@ from malt.tracing.core.context import is_tracing, operators
 if TYPE_CHECKING:
     from malt.api.lowered import Lowered
     from malt.driver.variants import Call, Variants
+    from malt.runtime.for_c import CFunction
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -52,6 +53,8 @@ class CompiledFunction:
     __call__: Callable[..., Any]
     __qualname__: str
     _is_copy = False
+    _front: Callable[..., object] | None = None
+    """The native entry that `__call__` leads to."""
 
     def __init__(self, function: Callable[..., object], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -79,7 +82,13 @@ class CompiledFunction:
             if (first := pickling.first_copy(self)) is not self:
                 self.__call__, self.stats = first, first.stats
                 return first(*args, **kwargs)
+        is_in_frame = self._front is not None
         entry, inputs = _briefly(self._prepare, args, kwargs)
+        if not is_in_frame:
+            from malt.runtime import profiling
+
+            if profiling.is_profiling():
+                entry = profiling.in_frame(entry, self._function.place)
         try:
             return entry(*inputs)
         except BaseException as error:
@@ -95,8 +104,11 @@ class CompiledFunction:
 
                 self._variants = Variants(self._function, self._call)
             prepared = self._variants.prepare(args, kwargs)
-            if self._variants.has_native_entry:
-                self.__call__ = self._variants.front
+            if self._variants.has_native_entry and self._variants.front is not self._front:
+                from malt.runtime.profiling import profiled
+
+                self._front = self._variants.front
+                self.__call__ = profiled(self._front, self._function.place)
         return prepared
 
     def lower(self, /, *args: object, **kwargs: object) -> Lowered:
@@ -105,6 +117,22 @@ class CompiledFunction:
         from malt.api.lowered import Lowered
 
         return _briefly(Lowered, self._function, args, kwargs)
+
+    def as_ctypes(self, /, *parameters: str, result: str | None = "f64") -> CFunction:
+        """A C function pointer, for `ctypes` and `scipy.LowLevelCallable`.
+
+        Args:
+            parameters: A signature for each, or "void*". An array is a pointer, and each of its
+                sizes is a number or the name of an integer parameter, as in "f64[n]".
+            result: The type that the result is converted to, or None for `void`.
+        """
+        _load("malt.api.c_pointer")
+        from malt.api.c_pointer import Prototype
+
+        prototype = Prototype(self._function, parameters, result)
+        if not is_set("MALT_DISABLE"):
+            _briefly(self._prepare, prototype.examples(), {})
+        return prototype.pointer_to(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -167,6 +195,7 @@ class Compiled(Protocol[P, Result]):
     def py_func(self) -> Callable[P, Result]: ...
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Result: ...
     def lower(self, /, *args: object, **kwargs: object) -> Lowered: ...
+    def as_ctypes(self, /, *parameters: str, result: str | None = "f64") -> CFunction: ...
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload

@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 import os
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +19,9 @@ from malt.driver import frontend, progress
 from malt.driver.function import Function
 from malt.driver.stages import Stages
 from malt.errors import CompileError
-from malt.ir.dtypes import DTYPES, short_name
+from malt.ir.dtypes import SIGNATURE, parse_signature, short_name
 from malt.limits import deep_stack
+from malt.options import Options
 from malt.signature.binding import Argument, signature_of
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from malt.fpga.design import Design
     from malt.standalone.building import Build
 
-_DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
-SIGNATURE = re.compile(r"\s*([iufc]\d+|bool)\s*(?:\[(.*)\])?\s*")
 _EXAMPLE_SIZE = 100
 
 
@@ -60,7 +58,7 @@ class Lowered(Stages):
         policy: Policy | None = None,
     ) -> Traced:
         arguments = list(map(_with_example, given))
-        policy = policy or Policy(function.options.dynamic, opens_long_axes=False)
+        policy = policy or Policy(function.options.dynamic, opens_long_axes=False, notes_types=True)
         traced = frontend.trace(function, arguments, self._keywords, policy, deliver)
         invented = {new.name for old, new in zip(given, arguments) if new is not old}
         for pinned in policy.pinned:
@@ -83,16 +81,15 @@ class Lowered(Stages):
         options = dataclasses.replace(
             self._options, standalone="bare", parallel=False, passes=("canonicalize",)
         )
-        twin = Function(self._function.python, options)
-        trace = functools.partial(self._trace, twin, self._with_built_ins())
-        return portable_mlir(trace, options.fastmath, twin.definition)
+        return portable_mlir(self._tracer(options), options.fastmath, self._function.definition)
 
-    def _with_built_ins(self) -> list[Argument]:
-        """Without Python, a default or the object of a method is built in."""
-        return [
+    def _tracer(self, options: Options) -> Callable[..., Traced]:
+        """For code without Python, in which a default or the object of a method is built in."""
+        given = [
             each if each.name in self._supplied else dataclasses.replace(each, is_static=True)
             for each in self._given
         ]
+        return functools.partial(self._trace, Function(self._function.python, options), given)
 
     @deep_stack()
     def build(
@@ -131,12 +128,10 @@ class Lowered(Stages):
         building.check_request(Path(path), emit, platform, workspace)
         kind = "bare" if platform.target.is_bare else "hosted"
         options = dataclasses.replace(self._options, standalone=kind, parallel=False)
-        given = self._with_built_ins()
-        twin = Function(function, options)
         summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         title = f"{getattr(function, '__name__', 'function')}: {summary}".removesuffix(": ")
-        with progress.shown(twin.name):
-            found = interface.interface_of(functools.partial(self._trace, twin, given), options)
+        with progress.shown(self._function.name):
+            found = interface.interface_of(self._tracer(options), options)
             return building.build(
                 found, options, Path(path), emit, platform, name, title, workspace
             )
@@ -149,11 +144,9 @@ class Lowered(Stages):
 
         building.check_request(path, unroll, stages)
         options = dataclasses.replace(self._options, standalone="bare", parallel=False)
-        twin = Function(self._function.python, options)
-        trace = functools.partial(self._trace, twin, self._with_built_ins())
-        with progress.shown(twin.name):
-            found = interface_of(trace, options)
-            return building.build(found, path, name, unroll, stages, twin.definition)
+        with progress.shown(self._function.name):
+            found = interface_of(self._tracer(options), options)
+            return building.build(found, path, name, unroll, stages, self._function.definition)
 
 
 def _annotated(function: Callable[..., object]) -> tuple[str, ...]:
@@ -177,21 +170,14 @@ def _annotated(function: Callable[..., object]) -> tuple[str, ...]:
 
 def _with_example(argument: Argument) -> Argument:
     """An argument whose signature, if it is one, is replaced with a value of that type."""
-    match = SIGNATURE.fullmatch(argument.value) if isinstance(argument.value, str) else None
-    if match is None or argument.is_static:
+    text = argument.value
+    if argument.is_static or not isinstance(text, str) or not SIGNATURE.fullmatch(text):
         return argument
-    name, axes = match.groups()
-    sizes = [size.strip() for size in axes.split(",")] if axes and axes.strip() else []
-    if name not in _DTYPES or not all(size.isdecimal() or size.isidentifier() for size in sizes):
-        raise ValueError(
-            f"`{argument.value}` is not a signature: write one of {', '.join(sorted(_DTYPES))}, "
-            "and for an array its sizes or their names, as in f64[n,3]"
-        )
-    dtype = _DTYPES[name]
-    if axes is None:
+    dtype, sizes = parse_signature(text)
+    if sizes is None:
         return dataclasses.replace(argument, value=PYTHON_TYPES.get(dtype, dtype.type)(1))
-    shape = [int(size) if size.isdecimal() else _EXAMPLE_SIZE for size in sizes]
+    shape = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in sizes]
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     example = as_strided(np.empty(1, dtype), shape, strides)  # tracing never reads its elements
-    named = {axis: size for axis, size in enumerate(sizes) if not size.isdecimal()}
+    named = {axis: size for axis, size in enumerate(sizes) if isinstance(size, str)}
     return dataclasses.replace(argument, value=example, axes=named)

@@ -16,7 +16,7 @@ from malt.autodiff.linearity import conjugate
 from malt.autodiff.trees import Leaf, Tree
 from malt.delivery import host
 from malt.ir import primitives as p
-from malt.ir.dtypes import DTYPES, INT, short_name
+from malt.ir.dtypes import BY_NAME, INT
 from malt.ir.types import handle_type, scalar
 from malt.jax_bridge.application import Application
 from malt.jax_bridge.application import sizes_of as sizes_of_aval
@@ -38,7 +38,6 @@ from malt.tracing.values.union import Union, split
 
 Function = Callable[..., object]
 T = TypeVar("T")
-_BY_NAME = {short_name(dtype): dtype for dtype in DTYPES}
 
 
 class Primitive(Protocol):
@@ -260,7 +259,7 @@ def _for_c(primitive: Primitive, operands: list[Value]) -> list[Value]:
         fail(TypeError, f"{name}() takes {len(parameters)} arguments, and got {len(operands)}")
     found = []
     for position, (value, kind) in enumerate(zip(operands, parameters)):
-        dtype = _BY_NAME[kind.rstrip("*")]
+        dtype = BY_NAME[kind.rstrip("*")]
         is_array = isinstance(value, Array)
         fits = (
             value.dtype == dtype

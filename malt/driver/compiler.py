@@ -10,6 +10,7 @@ from malt.driver.pipeline import Pipeline
 from malt.driver.product import Facts, Product
 from malt.driver.stages import Stages
 from malt.limits import deep_stack
+from malt.options import debug_folder
 from malt.tracing.control.attempts import Traced
 from malt.tracing.core.policy import Policy
 
@@ -33,7 +34,7 @@ def facts_of(traced: Traced) -> Facts:
 def build(function: Function, traced: Traced, arguments_overlap: bool) -> tuple[Product, bytes]:
     overlap = arguments_overlap or traced.has_hidden_arrays
     pipeline = Pipeline(traced.jaxpr, function.options, overlap)
-    built = pipeline.product(traced.holds_gil)
+    built = pipeline.product(traced.holds_gil, function.place if debug_folder() else None)
     if pipeline.was_cached:
         function.stats.cache_hits += 1
     else:

@@ -12,6 +12,7 @@ from malt.errors import CompileError, Location
 from malt.jax_bridge.bridge import Bridge
 from malt.library.catalogue import Catalogue
 from malt.limits import deep_stack
+from malt.rewriter import display
 from malt.signature import packages
 from malt.signature.binding import Argument
 from malt.tracing.control import calls
@@ -35,6 +36,7 @@ def trace(
         return deliver(call(callee, *args, **kwargs))
 
     policy.origin = function.definition
+    policy.notes_types |= function.shows_source or bool(function.options.keep_intermediate)
     if policy.origin is not None:
         packages.claim_package(policy.origin.filename)
     _refuse_generator(function.python)
@@ -45,6 +47,8 @@ def trace(
         error.location = error.location or policy.origin
         raise
     function.show(traced.rewritten)
+    if function.shows_source and traced.loop_types:
+        display.display(traced.loop_types, "python")
     return traced
 
 

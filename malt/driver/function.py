@@ -7,6 +7,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from malt.errors import Location
@@ -78,6 +79,11 @@ class Function:
         return Location(code.co_filename, code.co_firstlineno, code.co_name)
 
     @property
+    def place(self) -> Location:
+        """Its name and its line, as a profiler or a debugger is to show them."""
+        return replace(self.definition or Location("~", 0), function=self.name)
+
+    @property
     def title(self) -> str:
         """Its name and its file, for a list of functions."""
         place = self.definition
@@ -102,7 +108,7 @@ class Function:
         for rewritten in functions:
             if self.shows_source and rewritten.code not in self._shown:
                 self._shown.add(rewritten.code)
-                display.display(display.with_heading(rewritten), "python")
+                display.display(display.annotated(rewritten), "python")
 
 
 _all: weakref.WeakSet[Function] = weakref.WeakSet()

@@ -11,6 +11,7 @@ from typing import Any
 from malt.driver import report
 from malt.driver.lazy import lazy
 from malt.driver.product import Product
+from malt.errors import Location
 from malt.ir.aliasing import Aliasing
 from malt.ir.costs import most_work
 from malt.ir.jax_api import Jaxpr
@@ -190,9 +191,21 @@ class Pipeline:
                 cache.write(name, code)
         return [*filter(None, codes.values())]
 
-    def product(self, holds_gil: bool) -> tuple[Product, bytes]:
-        """With its contents. Lines are only in the messages, so one that moves compiles nothing."""
-        if self._options.cache:
+    def _packed_with_lines(self, place: Location) -> bytes:
+        module = self._lowered(self.mlir())
+        module.describe_for_debuggers(place)
+        text = finishing.llvm_text(module, with_lines=True)
+        code = llvm.Module(text, self._target, rewrite=selects.kept).object_code()
+        return marshal.dumps((self._kernels, [code]))
+
+    def product(self, holds_gil: bool, shown_as: Location | None) -> tuple[Product, bytes]:
+        """With its contents. Lines are only in the messages, so one that moves compiles nothing.
+
+        Code that is to be `shown_as` a function, to debuggers, has its lines and is not cached.
+        """
+        if shown_as is not None:
+            entry, contents = "", self._packed_with_lines(shown_as)
+        elif self._options.cache:
             text = self._text if self._options.passes else self._emitter.code()
             entry = cache.name_for((text, self._arguments_overlap, self._target))
             contents, self.was_cached = cache.fetch(entry, self._packed)

@@ -44,8 +44,9 @@ class Stages:
     @property
     @deep_stack()
     def source(self) -> str:
-        """The rewritten Python of the function and of the helpers that it calls."""
-        return "\n".join(map(display.with_heading, self._traced.rewritten))
+        """The rewritten Python of the function and its helpers, and what their loops carry."""
+        parts = *map(display.annotated, self._traced.rewritten), self._traced.loop_types
+        return "\n".join(filter(None, parts))
 
     @property
     @deep_stack()

@@ -24,6 +24,7 @@ from malt.driver.shelf import Shelf
 from malt.driver.version import NEEDS_A_TRACE, Version, explain, explain_not_stored
 from malt.driver.workshop import Parts, run_part
 from malt.errors import CompileError, Location
+from malt.options import debug_folder
 from malt.runtime import cache
 from malt.runtime.entry import Entry, make_entry
 from malt.runtime.error_state import raised_flags
@@ -69,7 +70,7 @@ class Variants:
         self._structures: _Structures | None = None
         self.latest: Version
         options = function.options
-        shows_stages = options.keep_intermediate or function.shows_source
+        shows_stages = options.keep_intermediate or function.shows_source or debug_folder()
         self._is_stored = options.cache and not shows_stages and not always_traces
         if place := function.definition:
             packages.claim_package(place.filename)

@@ -193,7 +193,7 @@ def _argument(text: str) -> object:
     try:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):
-        from malt.api.lowered import SIGNATURE
+        from malt.ir.dtypes import SIGNATURE
 
         if not SIGNATURE.fullmatch(text):
             raise ValueError(f"`{text}` is neither a signature nor a Python literal") from None

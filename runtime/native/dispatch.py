@@ -8,9 +8,10 @@ from __future__ import annotations
 from malt.runtime.native import cpython as py
 from malt.runtime.native import frames, locks, memory, sending, sharing, signals, unboxing
 from malt.runtime.native.layout import HOST_RAISED, OUT_OF_MEMORY, PART_OUTBOX, WORD, Context
-from malt.runtime.native.tables import Errors, Guard, Table
+from malt.runtime.native.tables import Errors, Guard, Profiled, Table
 from malt.runtime.native.words import (
     Word,
+    address_of,
     call_entry,
     native,
     stack_words,
@@ -135,3 +136,16 @@ def dispatch(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word
             return _run(table, frame, held, 0, 0)
         unboxing.drop_inputs(table, held)
     return py.vectorcall(table[Table.FALLBACK], arguments, count, keywords)
+
+
+@native("ppplp")
+def dispatch_profiled(holder: Word, arguments: Word, count: Word, keywords: Word) -> Word:
+    record = py.long_as_pointer(py.tuple_item(holder, 0))
+    ask = record[Profiled.ASK]
+    profiler = py.vectorcall(ask, record[Profiled.ARGUMENTS], record[Profiled.COUNT], 0)
+    if not profiler:
+        return 0
+    py.decref(profiler)
+    if profiler == address_of(py.none):
+        return dispatch(record[Profiled.HOLDER], arguments, count, keywords)
+    return py.vectorcall(record[Profiled.IN_FRAME], arguments, count, keywords)

@@ -16,6 +16,12 @@ class Table:
     """What a call into the interpreter must not change, as guards that expect a class."""
 
 
+class Profiled:
+    """An entry's holder, the same entry in a frame, and a call that tells which to use."""
+
+    HOLDER, IN_FRAME, ASK, ARGUMENTS, COUNT, SIZE = range(6)
+
+
 class Input:
     """One value that comes from Python: how it is found, what it must be, and where it goes."""
 

@@ -52,6 +52,7 @@ class Unit:
         self.module = ir.Module()
         self._instead = instead or {}
         self._attributes = ["nounwind", *attributes]
+        self._sources: dict[str, Source] = {}
         self._constants: dict[ir.Constant, ir.GlobalVariable] = {}
 
     def define(self, name: str, kind: ir.FunctionType) -> Builder:
@@ -62,6 +63,8 @@ class Unit:
         return Builder(self, function.append_basic_block())
 
     def function(self, native: Native) -> ir.Function:
+        if native.source and self._sources.setdefault(native.name, native.source) != native.source:
+            raise ValueError(f"two functions of the runtime are called `{native.name}`")
         if native.name in self.module.globals:
             return self.module.globals[native.name]
         chosen = self._instead.get(native, native)

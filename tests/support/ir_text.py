@@ -19,7 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from malt.ir import primitives
-from malt.ir.dtypes import DTYPES, short_name
+from malt.ir.dtypes import BY_NAME
 from malt.ir.jax_api import Var, equation, region
 from malt.ir.printing import show
 from malt.ir.types import Handle, literal, scalar
@@ -27,7 +27,6 @@ from malt.passes.sequence import Settings, run_passes
 
 _TOKEN = re.compile(r"\w+:&?\w+(?:\[[\d?,]*\])?|-?\d+\.\d+|-?\w+|\n|\S")
 _OPERATIONS = {op.name: op for op in primitives.ALL}
-_DTYPES = {short_name(dtype): dtype for dtype in DTYPES}
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,9 +57,9 @@ def assert_stays(compiler_pass, text, **settings):
 def _type(text):
     name, _, sizes = text.lstrip("&").rstrip("]").partition("[")
     if not text.startswith("&"):
-        return scalar(_DTYPES[name])
+        return scalar(BY_NAME[name])
     shape = [None if size == "?" else int(size) for size in sizes.split(",") if size]
-    return Handle.dense_of(_DTYPES[name], shape)
+    return Handle.dense_of(BY_NAME[name], shape)
 
 
 def _is_constant(token):

@@ -28,7 +28,7 @@ from malt.tracing.boundary.importing import Imports
 from malt.tracing.boundary.lasting import Lasting
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.boundary.requests import Requests
-from malt.tracing.control import apart, lending, memoised
+from malt.tracing.control import apart, lending, loop_types, memoised
 from malt.tracing.control.branches import trace_path
 from malt.tracing.control.calls import Rewritings
 from malt.tracing.control.functions import Functions
@@ -79,6 +79,8 @@ class Traced:
     """It has no outputs: a call ends at an `exit`, which carries the results or the error."""
     assumptions: Assumptions
     rewritten: list[Rewritten]
+    loop_types: str
+    """What each loop carries, as comments, if the policy asks for that."""
     raised_flags: frozenset[str]
     has_hidden_arrays: bool
     """Whether some come in columns, and so may overlap any other."""
@@ -308,6 +310,7 @@ def _trace(
         jaxpr,
         outside.assumptions(),
         rewritten,
+        loop_types.listing(jaxpr),
         trace.policy.raised_flags,
         trace.state(Imports).has_arrays,
         outside.holds_gil or bool(lines),

@@ -20,6 +20,7 @@ from malt.ir.types import literal, scalar
 from malt.passes.interrupts import needs_polls
 from malt.signature.objects import UNBOUND
 from malt.tracing.boundary import interruptions
+from malt.tracing.control import loop_types
 from malt.tracing.control.branches import (
     RESULT,
     Path,
@@ -305,6 +306,8 @@ class _Loop:
         else:
             results = trace.builder.emit(p.for_, [atom_of(self.count), *start], avals, body=body)
         state(LoopSites).update(dict.fromkeys(results, self.site))
+        if results and trace.policy.notes_types:
+            loop_types.note(results[-1], snapshot, carried)
         always_runs = self.count is None or at_least(self.count, 1)
         if path.raises and always_runs:
             raise Unreachable

@@ -25,6 +25,8 @@ class Policy:
     dynamic: bool | None
     raised_flags: frozenset[str] = frozenset()
     """The floating-point errors for which the caller has told NumPy to raise."""
+    notes_types: bool = False
+    """Whether to describe what the loops carry, for the user to read."""
     pinned: set[Hashable] = field(default_factory=set)
     """Scalars, and (leaf, axis) pairs, that the code needs as Python values."""
     unrolled: set[Hashable] = field(default_factory=set)

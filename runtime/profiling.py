@@ -1,0 +1,61 @@
+"""Shows a compiled function to `cProfile`, which sees only Python's frames and plain builtins.
+
+While a profiler is at work, a call goes through a frame that has the function's name and line.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+
+from malt.errors import Location
+from malt.runtime.entry import Entry, native_function
+from malt.runtime.forms import Writer
+from malt.runtime.native.tables import Profiled
+from malt.runtime.tracebacks import hide_own_frames
+
+_QUESTION: tuple[Callable[..., object], tuple[int, ...]]
+"""A function and its arguments, which give None unless a profiler is at work."""
+if sys.version_info >= (3, 12):
+    _QUESTION = sys.monitoring.get_tool, (sys.monitoring.PROFILER_ID,)
+else:
+    _QUESTION = sys.getprofile, ()
+
+
+def is_profiling() -> bool:
+    return _QUESTION[0](*_QUESTION[1]) is not None
+
+
+def in_frame(entry: Entry, place: Location) -> Entry:
+    unseen = functools.partial(entry)  # so that its time counts as the frame's own
+
+    def run(*args: object, **kwargs: object) -> object:
+        try:
+            return unseen(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+
+    code = run.__code__.replace(
+        co_name=place.function,
+        co_qualname=place.function,
+        co_filename=place.filename,
+        co_firstlineno=place.line,
+    )
+    return types.FunctionType(code, globals(), closure=run.__closure__)
+
+
+def profiled(entry: Entry, place: Location) -> Entry:
+    """A native entry like this one, which goes through such a frame if need be."""
+    writer, (ask, arguments) = Writer(), _QUESTION
+    record = {
+        Profiled.HOLDER: writer.object(entry.__self__),  # type: ignore[attr-defined]
+        Profiled.IN_FRAME: writer.object(in_frame(entry, place)),
+        Profiled.ASK: writer.object(ask),
+        Profiled.ARGUMENTS: writer.words([writer.object(each) for each in arguments]),
+        Profiled.COUNT: len(arguments),
+    }
+    holder = writer.records(Profiled.SIZE, [record]), writer.kept
+    return native_function("malt_dispatch_profiled", holder)
