@@ -104,6 +104,12 @@ def page(found: dict) -> str:
                 for name, ratio in ratios(calls, "Python").items()
             ]
         ),
+        pointer=_lines(
+            [
+                [name, *(f"{1e6 * row[each]:.3g}" for each in ("malt", "Numba", "Python"))]
+                for name, row in suites["pointer"].items()
+            ]
+        ),
         jax=mean(suites["jax"], "jax.jit"),
         jax_losses=losses(suites["jax"], "jax.jit"),
         jax_first=mean(suites["jax"], "first call of malt", own="first call of jax.jit"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 """Of malt itself."""
 
 AxisNames = dict[int, str] | Sequence[str | None]
