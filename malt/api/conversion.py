@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
-from malt.rewriter import display
-from malt.rewriter.operators import Operators
+from malt.lax_control.calls import PlainOperators, bound_call, converted_or_plain, is_partial
 from malt.tracing.core.context import is_tracing
 
 P = ParamSpec("P")
@@ -26,19 +24,10 @@ def to_graph(
     depends on traced values becomes `lax` primitives. With `recursive`, so does that of the
     functions it calls. Every optional feature is always on.
     """
-    if isinstance(entity, types.MethodType):
-        return types.MethodType(to_graph(entity.__func__, recursive), entity.__self__)
-    if isinstance(entity, functools.partial):
-        inner = entity.func if _is_native(entity.func) else to_graph(entity.func, recursive)
-        return functools.partial(inner, *entity.args, **entity.keywords)
-    function = display.function_behind(entity)
-    if function is None and not _is_native(entity):
-        return types.MethodType(to_graph(type(entity).__call__, recursive), entity)
-    if function is None:
-        raise TypeError(f"to_graph takes a Python function, not a `{type(entity).__name__}`")
-    from malt.rewriter.driver import converted
-
-    plain = converted(function, Operators())
+    function = _original(entity)
+    if not isinstance(function, types.FunctionType):
+        return _around_a_function(entity, recursive)
+    plain = converted_or_plain(function, PlainOperators())
 
     @functools.wraps(function)
     def graph(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -46,20 +35,37 @@ def to_graph(
             from malt.lax_control import staging
 
             if staging.is_transforming():
-                return converted(function, staging.operators(recursive))(*args, **kwargs)
+                return converted_or_plain(function, staging.operators(recursive))(*args, **kwargs)
         return plain(*args, **kwargs)
 
     graph.py_func = function  # type: ignore[attr-defined]
     return graph
 
 
-def _is_native(entity: object) -> bool:
-    """Whether calling it starts in code that is not Python's."""
-    if isinstance(entity, types.FunctionType | types.MethodType | functools.partial):
-        return False
-    return not isinstance(
-        inspect.getattr_static(type(entity), "__call__", None), types.FunctionType
-    )
+def _original(entity: object) -> object:
+    """The function behind a converted or compiled one. Decorators copy `py_func` to others."""
+    function = getattr(entity, "py_func", None)
+    is_stand_in = function is not None and getattr(entity, "__wrapped__", None) is function
+    return function if is_stand_in and not isinstance(entity, types.MethodType) else entity
+
+
+def _around_a_function(entity: Any, recursive: bool, is_part: bool = False) -> Callable[..., Any]:
+    """A method, a partial or a callable object, made again around its converted function."""
+
+    def part(inner: Callable[..., Any]) -> Callable[..., Any]:
+        if isinstance(_original(inner), types.FunctionType):
+            return to_graph(inner, recursive)
+        return _around_a_function(inner, recursive, is_part=True)
+
+    if isinstance(entity, types.MethodType):
+        return types.MethodType(part(entity.__func__), entity.__self__)
+    if is_partial(entity):
+        return functools.partial(part(entity.func), *entity.args, **entity.keywords)
+    if (call := bound_call(entity)) is not None:
+        return part(call)
+    if not is_part:
+        raise TypeError(f"to_graph takes a Python function, not a `{type(entity).__name__}`")
+    return entity
 
 
 def convert(

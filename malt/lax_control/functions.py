@@ -14,7 +14,7 @@ import numpy as np
 
 from malt.ir.jax_api import Tracer
 from malt.lax_control.sharing import part_of
-from malt.lax_control.state import holds_tracers, refuse
+from malt.lax_control.state import holds_tracers, is_held, refuse
 
 T = TypeVar("T")
 
@@ -38,6 +38,22 @@ class Counted:
         return map(self.item, range(self.length))
 
 
+@dataclass(eq=False)
+class Cursor:
+    """The iterator that `zip`, `enumerate` or `reversed` gives. A loop can take it by position."""
+
+    whole: Counted
+    started: Iterator[object] | None = None
+
+    def __iter__(self) -> Iterator[object]:
+        return self
+
+    def __next__(self) -> object:
+        if self.started is None:
+            self.started = iter(self.whole)
+        return next(self.started)
+
+
 @dataclass(frozen=True)
 class Template:
     """An f-string with traced values, which can only be printed."""
@@ -54,6 +70,8 @@ def counted(items: object) -> Counted | None:
         return Counted(len(items), lambda n: items.start + n * items.step)
     if isinstance(items, jax.Array | np.ndarray):
         return Counted(len(items), lambda n: part_of(indexable(items, n), n), items)
+    if isinstance(items, Cursor) and items.started is None and not is_held(items):
+        return items.whole
     return items if isinstance(items, Counted) else None
 
 
@@ -81,19 +99,19 @@ def _zip(*sequences: Iterable[object], strict: bool = False) -> Iterable[object]
     if not parts or strict or len(parts) < len(sequences):
         return zip(*sequences, strict=strict)
     length = _extreme(min, jnp.minimum)([part.length for part in parts])
-    return Counted(length, lambda n: tuple(part.item(n) for part in parts), parts)
+    return Cursor(Counted(length, lambda n: tuple(part.item(n) for part in parts), parts))
 
 
 def _enumerate(iterable: Iterable[object], start: Count = 0) -> Iterable[object]:
     if (part := counted(iterable)) is None:
         return ((start + n, item) for n, item in enumerate(iterable))
-    return Counted(part.length, lambda n: (start + n, part.item(n)), (part, start))
+    return Cursor(Counted(part.length, lambda n: (start + n, part.item(n)), (part, start)))
 
 
 def _reversed(sequence: Reversible[object]) -> Iterable[object]:
     if (part := counted(sequence)) is None:
         return reversed(sequence)
-    return Counted(part.length, lambda n: part.item(part.length - 1 - n), part)
+    return Cursor(Counted(part.length, lambda n: part.item(part.length - 1 - n), part))
 
 
 def _extreme(plain: Callable[..., T], pairwise: Callable[[T, T], T]) -> Callable[..., T]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
+import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeGuard
 
 import jax
@@ -15,20 +15,23 @@ import numpy as np
 
 from malt.ir.jax_api import Tracer, is_eager
 from malt.lax_control import functions, sharing
+from malt.lax_control.calls import PlainOperators, bound_call, converted_or_plain, is_partial
 from malt.lax_control.functions import Count, Counted
 from malt.lax_control.state import (
     RESULT,
     State,
     described,
     holds_tracers,
+    is_held,
     joined,
     packed,
+    raise_if_from_tracing,
     refuse,
     unpacked,
 )
-from malt.rewriter.driver import converted
-from malt.rewriter.operators import Operators, Pattern, Thunk
+from malt.rewriter.operators import Clause, Pattern, Thunk
 from malt.signature import objects
+from malt.signature.packages import is_library
 
 Truth: TypeAlias = bool | jax.Array
 
@@ -103,7 +106,7 @@ class _Indexed:
     default_factory = property(fset=_set_factory)
 
 
-class LaxOperators(Operators):
+class LaxOperators(PlainOperators):
     watches_views = True
 
     def __init__(self, recursive: bool) -> None:
@@ -117,10 +120,44 @@ class LaxOperators(Operators):
             return other(*args, **kwargs)
         if isinstance(function, types.MethodType):
             return self.call(function.__func__, function.__self__, *args, **kwargs)
+        if isinstance(function, functools.partial) and is_partial(function):
+            return self.call(function.func, *function.args, *args, **function.keywords | kwargs)
         if isinstance(function, types.FunctionType) and objects.is_user_function(function):
-            if self._recursive and not inspect.isgeneratorfunction(function):
-                function = converted(function, self)
-        return function(*args, **kwargs)
+            function = converted_or_plain(function, self) if self._recursive else function
+        elif not is_library(type(function).__module__) and (call := bound_call(function)):
+            return self.call(call, *args, **kwargs)
+        return super().call(function, *args, **kwargs)
+
+    def try_stmt(
+        self,
+        body: Thunk,
+        *clauses: Clause,
+        orelse: Thunk = lambda: None,
+        final: Thunk = lambda: None,
+        until: Thunk = lambda: False,
+    ) -> None:
+        def no_classes() -> tuple[()]:
+            raise_if_from_tracing(sys.exception())
+            return ()
+
+        def drops_error() -> object:
+            raise_if_from_tracing(sys.exception())
+            if _is_traced(jumped := until()):
+                refuse("an exception that `finally` drops under a traced condition")
+            return jumped
+
+        first = (no_classes, lambda: None)
+        super().try_stmt(body, first, *clauses, orelse=orelse, final=final, until=drops_error)
+
+    def with_stmt(self, manager: Any, body: Callable[[object], object]) -> None:
+        swallowed = None
+        with manager as value:
+            try:
+                body(value)
+            except Exception as error:
+                swallowed = error
+                raise
+        raise_if_from_tracing(swallowed)
 
     def at(self, container: object) -> object:
         return _Indexed(container)
@@ -221,11 +258,7 @@ class LaxOperators(Operators):
         if counted is None or (
             is_fixed and (counted.length <= _UNROLLED or not holds_tracers(items, body))
         ):
-            for item in items if counted is None else counted:
-                stopped = _has_ended(until)
-                if not _is_traced(stopped) and stopped:
-                    return
-                self.if_exp(stopped, lambda: None, functools.partial(body, item))
+            self._unroll(items if counted is None else counted, body, until)
             return
 
         def trip(index: Count) -> Truth:
@@ -233,6 +266,18 @@ class LaxOperators(Operators):
             return self.not_(_has_ended(until))
 
         _loop(State(body, until), trip, True, counted, has_exits=until is not None)
+
+    def _unroll(
+        self, items: Iterable[object], body: Callable[[object], object], until: Thunk | None
+    ) -> None:
+        stopped: object = False
+        for item in items:
+            self.if_exp(stopped, lambda: None, functools.partial(body, item))
+            if not _is_traced(stopped := _has_ended(until)):
+                if stopped:
+                    return
+            elif isinstance(items, Iterator) and is_held(items):
+                refuse("how much of an iterator a loop uses, if a traced condition ends it")
 
 
 for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():

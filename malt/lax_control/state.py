@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dis
+import functools
+import io
 import sys
 import traceback
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -15,10 +18,12 @@ import numpy as np
 
 from malt.errors import CompileError, Location
 from malt.ir.jax_api import Tracer, eval_jaxpr
+from malt.lax_control.calls import converted_frames
 from malt.rewriter.operators import Operators
-from malt.rewriter.outputs import is_rewritten
+from malt.rewriter.outputs import is_rewritten, nested_code
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
+from malt.signature.packages import is_library
 from malt.tracing.values import walk
 
 Slot = tuple[int, Hashable]
@@ -27,6 +32,8 @@ Values = dict[Slot, object]
 Kinds = dict[Slot, object]
 """Values with a `_Type` in the place of each number or array."""
 RESULT: Slot = (-1, None)
+_CONDITIONAL = "This was raised under a traced condition, which may not hold."
+_BY_INDEX = "assign to its items, or use malt.compile"
 _NUMERIC = (bool, int, float, complex, np.generic, np.ndarray, jax.Array)
 
 
@@ -41,6 +48,15 @@ def refuse(
     raise CompileError(f"XLA cannot express {cause}", hint, next(found, None))
 
 
+def raise_if_from_tracing(error: BaseException | None) -> None:
+    """Keeps from the user's handlers an error that Python would not have raised there."""
+    is_refusal = isinstance(
+        error, CompileError | jax.errors.JAXTypeError | jax.errors.JAXIndexError
+    )
+    if error is not None and (is_refusal or _CONDITIONAL in getattr(error, "__notes__", ())):
+        raise error
+
+
 def is_absent(value: object) -> bool:
     return value is UNBOUND or value is Operators.NOTHING
 
@@ -52,6 +68,37 @@ def _children(value: object) -> Iterable[object]:
         )
         return (value.__closure__ or ()) if leads_on else ()
     return walk.children(value)
+
+
+def _within_reach(value: object) -> Iterable[object]:
+    """What running code could get at next: globals, and the user's unconverted code, too."""
+    if isinstance(value, types.FunctionType) and _is_users(value):
+        names = _names_in(value.__code__) & value.__globals__.keys()
+        held = (*(value.__closure__ or ()), *(value.__defaults__ or ()))
+        return (*held, *(value.__globals__[name] for name in sorted(names)))
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, type):
+        return () if is_library(value.__module__) else (*vars(value).values(), *value.__bases__)
+    return type(value), *_children(value)
+
+
+def _is_users(function: types.FunctionType) -> bool:
+    return is_rewritten(function.__code__) or objects.is_user_function(function)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
+    return frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
+
+
+def is_held(value: object) -> bool:
+    """Whether the variables of converted code lead to it, so that it may be used again."""
+    variables = tuple(each for frame in converted_frames() for each in frame.f_locals.values())
+    return any(each is value for each in walk.reachable(variables, _children))
 
 
 def holds_tracers(*values: object) -> bool:
@@ -146,9 +193,15 @@ class State:
     """The mutable objects that some bodies can reach, and the globals that they assign."""
 
     def __init__(self, *bodies: object) -> None:
-        reached = list(walk.reachable(bodies, _children))
+        reached = list(walk.reachable(bodies, _within_reach))
+        if any(isinstance(each, Iterator) and not isinstance(each, io.IOBase) for each in reached):
+            refuse("an iterator that is used under a traced condition", "index an array instead")
+        arrays = (each for each in reached if isinstance(each, np.ndarray))
+        self._arrays = [(each, each.copy()) for each in arrays if each.flags.writeable]
+        classes = (each for each in reached if isinstance(each, type))
+        self._classes = [(c, dict(vars(c))) for c in classes if not is_library(c.__module__)]
         functions = [each for each in reached if isinstance(each, types.FunctionType)]
-        spaces = {id(f.__globals__): f.__globals__ for f in functions if is_rewritten(f.__code__)}
+        spaces = {id(f.__globals__): f.__globals__ for f in functions if _is_users(f)}
         self._nodes = [*filter(objects.is_mutable, reached), *spaces.values()]
         self._before = list(map(objects.slots, self._nodes))
 
@@ -172,6 +225,8 @@ class State:
             except Exception as error:
                 frames = list(traceback.walk_tb(error.__traceback__))[::-1]
                 if not is_rewritten(frames[0][0].f_code):
+                    if not isinstance(error, CompileError):
+                        error.add_note(_CONDITIONAL)
                     raise
                 refuse(f"a `{type(error).__name__}` under a traced condition", frames=frames)
             finally:
@@ -183,6 +238,13 @@ class State:
         return Region(jax.make_jaxpr(run)(*given), changed)
 
     def _changes(self) -> Values:
+        for array, saved in self._arrays:
+            if array.tobytes() != saved.tobytes():
+                array[...] = saved
+                refuse("a NumPy array that changes in place under a traced condition", _BY_INDEX)
+        for cls, attributes in self._classes:
+            if any(vars(cls).get(name) is not value for name, value in attributes.items()):
+                refuse(f"a store into the class `{cls.__name__}` under a traced condition")
         found = {}
         for number, (node, before) in enumerate(zip(self._nodes, self._before)):
             after = objects.slots(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NoReturn
 
@@ -39,13 +40,15 @@ def advance(
     iterator: Iterator[object], received: Received = lambda: None, is_resumed: object = False
 ) -> tuple[bool, object, object]:
     """Whether there is another item, that item, and else the result, as `yield from` finds them."""
+    step = _step(iterator, received if is_resumed else lambda: None)
     try:
-        return True, _step(iterator, received if is_resumed else lambda: None), None
+        return True, step(), None
     except StopIteration as end:
         return False, None, end.value
 
 
-def _step(iterator: Any, received: Received) -> object:
+def _step(iterator: Any, received: Received) -> Callable[[], object]:
+    """The call that passes on what was received. What cannot be passed on is raised here."""
     try:
         sent = received()
     except GeneratorExit:
@@ -54,14 +57,19 @@ def _step(iterator: Any, received: Received) -> object:
     except BaseException as error:
         if not hasattr(iterator, "throw"):
             raise
-        return iterator.throw(error)
-    return next(iterator) if sent is None else iterator.send(sent)
+        return functools.partial(iterator.throw, error)
+    return lambda: next(iterator) if sent is None else iterator.send(sent)
 
 
 class Context:
     """A `with` statement that is left and entered again at each `yield`."""
 
     def __init__(self, manager: Any) -> None:
+        kind = type(manager)
+        if not hasattr(kind, "__enter__") or not hasattr(kind, "__exit__"):
+            raise TypeError(
+                f"'{kind.__name__}' object does not support the context manager protocol"
+            )
         self._manager, self._is_open = manager, False
 
     def enter(self) -> object:

@@ -1,6 +1,8 @@
 """The rewriter on its own: on plain values, and as `lax` control flow under JAX."""
 
 import collections
+import contextlib
+import functools
 import inspect
 import math
 
@@ -155,6 +157,107 @@ def past_a_view(x):
     return column
 
 
+def handled(x):
+    try:
+        return raising(x)
+    except Exception:
+        return 0.0
+
+
+def suppressed(x):
+    with contextlib.suppress(Exception):
+        return raising(x)
+    return 0.0
+
+
+def dropped(x):
+    try:
+        raise KeyError
+    finally:
+        if x > 2:
+            return x  # noqa: B012
+
+
+def advanced(x):
+    items = iter([1.0, 2.0])
+    if x > 5:
+        next(items)
+    return next(items)
+
+
+def left_over(x):
+    items = iter([1.0, 5.0, 9.0])
+    for item in items:
+        if item > x:
+            break
+    return sum(items)
+
+
+def filled(x):
+    a = np.zeros(2)
+    if x > 5:
+        a.fill(1)
+    return a
+
+
+class Tally:
+    count = 0
+
+
+def in_a_class(x):
+    if x > 5:
+        Tally.count += 1
+    return Tally.count
+
+
+class Scaler:
+    def __call__(self, x):
+        return 2 * x if x > 1 else x
+
+
+def signs(x):
+    for n in range(2):
+        yield x if x > n else -x
+
+
+LEVEL = [0]
+
+
+def raise_level():
+    LEVEL[0] += 1
+
+
+def calls_of_all_kinds(x):
+    LEVEL[0] = 0
+    if x > 5:
+        raise_level()
+    return Scaler()(x), functools.partial(Scaler(), x)(), sum(signs(x)), LEVEL[0]
+
+
+def iterators_are_used_once(x):
+    pairs, items = enumerate(range(3)), iter([1, 2, 3])
+    first = next(pairs)[1] + len(list(pairs)) + len(list(pairs))
+    for _ in items:
+        break
+    return x + first, next(items)
+
+
+@pytest.mark.parametrize("function", [calls_of_all_kinds, iterators_are_used_once])
+def test_pythons_answer_under_jit(function):
+    assert jax.jit(malt.to_graph(function))(3.0) == function(3.0)
+
+
+def test_a_handler_does_not_see_an_error_of_an_arm_that_may_not_run():
+    def parses(x):
+        try:
+            return x * int("many") if x > 5 else x
+        except ValueError:
+            return 0.0
+
+    with pytest.raises(ValueError, match="under a traced condition"):
+        jax.jit(malt.to_graph(parses))(3.0)
+
+
 def test_stores_that_nothing_else_must_see():
     def run(start, x):
         a = start
@@ -173,6 +276,13 @@ def test_stores_that_nothing_else_must_see():
         (growing, "length"),
         (raising, "ValueError"),
         (sized, "shape"),
+        (handled, "ValueError"),
+        (suppressed, "ValueError"),
+        (dropped, "`finally` drops"),
+        (advanced, "an iterator"),
+        (left_over, "an iterator"),
+        (filled, "in place"),
+        (in_a_class, "the class `Tally`"),
         (through_an_alias, "`a` in `through_an_alias` must see"),
         (through_a_helper, "`a` in `through_a_helper` must see"),
         (through_a_view, "`a` in `through_a_view` must see"),
