@@ -19,6 +19,7 @@ from malt.core import config
 from malt.core.ag_ctx import Status, control_status_ctx
 from malt.core.converter import ConversionOptions, ProgramContext
 from malt.errors import CompileError
+from malt.lax_control.calls import bound_call, is_partial
 from malt.operators import py_builtins
 from malt.pyct import transpiler
 from malt.rewriter.display import to_code
@@ -58,7 +59,7 @@ def converted_call(
     kwargs, options = kwargs or {}, options or caller_fn_scope.callopts
     if control_status_ctx().status is Status.DISABLED:
         return f(*args, **kwargs)
-    if isinstance(f, functools.partial):
+    if isinstance(f, functools.partial) and is_partial(f):
         return converted_call(f.func, (*f.args, *args), f.keywords | kwargs, None, options)
     function, bound = _function_of(f)
     if not _is_wanted(function, options):
@@ -73,11 +74,8 @@ def converted_call(
 
 def _function_of(f: Any) -> tuple[Any, tuple[object, ...]]:
     """The function that a call runs, and the arguments that it gets first."""
-    if inspect.ismethod(f):
-        return f.__func__, (f.__self__,)
-    if inspect.isfunction(f) or inspect.isclass(f):
-        return f, ()
-    return inspect.getattr_static(type(f), "__call__", None), (f,)
+    f = f if inspect.isclass(f) else bound_call(f) or f
+    return (f.__func__, (f.__self__,)) if inspect.ismethod(f) else (f, ())
 
 
 def _is_wanted(function: Any, options: ConversionOptions) -> bool:

@@ -10,16 +10,17 @@ import weakref
 from typing import Any
 
 from malt.core.converter import ConversionOptions, ProgramContext
+from malt.pyct.adjustments import adjusted
 from malt.pyct.regions import Regions
 from malt.pyct.translation import Translation
-from malt.rewriter.driver import rewrite
+from malt.rewriter.outputs import is_rewritten
 
 
 class _Factory:
     """Makes the converted function for any closure of one code object."""
 
     def __init__(self, function: Any, framework: object, options: ConversionOptions) -> None:
-        self._rewritten, self._free = rewrite(function), function.__code__.co_freevars
+        self._rewritten, self._free = adjusted(function), function.__code__.co_freevars
         self._operators = Translation(framework, Regions(self._rewritten), options)
         self._filename = f"<converted {function.__qualname__} at {id(self):#x}>"
         lines = self._rewritten.source.splitlines(keepends=True)
@@ -74,6 +75,8 @@ class PyToPy:
     def transform_function(self, fn: Any, user_context: ProgramContext) -> tuple[Any, Any, Any]:
         """The new function, which for a method takes `self` too; its module; and no source map."""
         options, fn = user_context.options, getattr(fn, "__func__", fn)
+        if is_rewritten(fn.__code__):  # defined in converted code, and converted with it
+            return fn, inspect.getmodule(fn), {}
         if not self._cache.has(fn, options):
             factory = _Factory(fn, self._framework, options)
             self._cache.setdefault(fn.__code__, {})[options] = factory
