@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from malt.lax_control.calls import PlainOperators, bound_call, converted_or_plain, is_partial
+from malt.rewriter.outputs import unconverted
 from malt.tracing.core.context import is_tracing
 
 P = ParamSpec("P")
@@ -24,7 +25,7 @@ def to_graph(
     depends on traced values becomes `lax` primitives. With `recursive`, so does that of the
     functions it calls. Every optional feature is always on.
     """
-    function = _original(entity)
+    function = unconverted(entity)
     if not isinstance(function, types.FunctionType):
         return _around_a_function(entity, recursive)
     plain = converted_or_plain(function, PlainOperators())
@@ -42,18 +43,11 @@ def to_graph(
     return graph
 
 
-def _original(entity: object) -> object:
-    """The function behind a converted or compiled one. Decorators copy `py_func` to others."""
-    function = getattr(entity, "py_func", None)
-    is_stand_in = function is not None and getattr(entity, "__wrapped__", None) is function
-    return function if is_stand_in and not isinstance(entity, types.MethodType) else entity
-
-
 def _around_a_function(entity: Any, recursive: bool, is_part: bool = False) -> Callable[..., Any]:
     """A method, a partial or a callable object, made again around its converted function."""
 
     def part(inner: Callable[..., Any]) -> Callable[..., Any]:
-        if isinstance(_original(inner), types.FunctionType):
+        if isinstance(unconverted(inner), types.FunctionType):
             return to_graph(inner, recursive)
         return _around_a_function(inner, recursive, is_part=True)
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from malt.errors import CompileError
 from malt.ir import jax_api
 from malt.jax_bridge.session import session
+from malt.rewriter.outputs import unconverted
 from malt.tracing.core.context import NeedsValue, TraceAgain, current, state
 from malt.tracing.values.jax_value import Unsealed
 
@@ -59,5 +60,5 @@ def _key_of(function: object) -> Hashable:
     while isinstance(function, functools.partial):
         function = function.func
     function = getattr(function, "__func__", function)
-    function = getattr(function, "py_func", function)
+    function = unconverted(function)
     return getattr(function, "__code__", None) or type(function).__qualname__

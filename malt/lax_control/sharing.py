@@ -7,7 +7,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import jax
@@ -49,12 +49,27 @@ def part_of(array: Any, key: object) -> object:
     return array[key] if is_copy else shared(array[key], array)
 
 
-def _lines(code: CodeType, name: str, action: str) -> Iterator[int]:
-    for each in (step for inner in nested_code(code) for step in dis.get_instructions(inner)):
+def _uses(code: CodeType, name: str, action: str) -> Iterator[dis.Instruction]:
+    for each in dis.get_instructions(code):
         names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
         is_local = "FAST" in each.opname or "DEREF" in each.opname
-        if is_local and action in each.opname and name in names and each.positions:
-            yield each.positions.lineno or 0
+        if is_local and action in each.opname and name in names:
+            yield each
+
+
+def _line(instruction: dis.Instruction) -> int:
+    return (instruction.positions and instruction.positions.lineno) or 0
+
+
+def _lines(code: CodeType, name: str, action: str) -> Iterator[int]:
+    return (_line(each) for inner in nested_code(code) for each in _uses(inner, name, action))
+
+
+def _is_read_next(frame: FrameType, name: str) -> bool:
+    """Whether the rest of the current line reads a variable, before it assigns that."""
+    later = (each for each in _uses(frame.f_code, name, "") if each.offset > frame.f_lasti)
+    first = next(later, None)
+    return first is not None and first.opname.startswith("LOAD") and _line(first) == frame.f_lineno
 
 
 def require_unshared(array: object) -> None:
@@ -64,7 +79,8 @@ def require_unshared(array: object) -> None:
         code = frame.f_code
         for name, value in frame.f_locals.items() if is_rewritten(code) else ():
             if _root(value) is _root(array) and (code.co_name, name) not in assigned:
-                if line in _lines(code, name, "STORE"):
+                is_read_next = _is_read_next(frame, name)
+                if not is_read_next and line in _lines(code, name, "STORE"):
                     assigned.add((code.co_name, name))
-                elif any(later > line for later in _lines(code, name, "LOAD")):
+                elif is_read_next or any(later > line for later in _lines(code, name, "LOAD")):
                     refuse(f"a store that `{name}` in `{code.co_name}` must see too", _HINT)

@@ -15,7 +15,6 @@ import gast
 
 from malt.rewriter import driver, nodes
 from malt.rewriter.nodes import Names, Pass, thunk
-from malt.rewriter.outputs import note_output
 
 _CONTROL = frozenset("and_ for_stmt if_exp if_stmt is_not not_ not_in or_ while_stmt".split())
 
@@ -30,9 +29,7 @@ def adjusted(function: FunctionType) -> driver.Rewritten:
     adjustments.enclose(tree)
     nodes.fill_positions(tree)
     original = function.__code__.replace(co_filename=rewritten.code.co_filename)
-    code = driver._compile(gast.gast_to_ast(tree), original, names.operators)
-    code = driver._named_after(code, original.co_name, set(regions_in(tree)))
-    note_output(code)
+    code = driver.code_of(gast.gast_to_ast(tree), original, names.operators, {*regions_in(tree)})
     return driver.Rewritten(tree, code, names.operators)
 
 

@@ -9,6 +9,8 @@ import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from malt.rewriter.outputs import unconverted
+
 if TYPE_CHECKING:
     from malt.rewriter.driver import Rewritten
 
@@ -17,7 +19,7 @@ _WIDEST = 60
 
 
 def function_behind(entity: object) -> types.FunctionType | None:
-    function = getattr(entity, "py_func", entity)
+    function = unconverted(getattr(entity, "__func__", entity))
     function = getattr(function, "__func__", function)
     return function if isinstance(function, types.FunctionType) else None
 

@@ -135,9 +135,14 @@ def _rewrite(
     tree.args.defaults, tree.args.kw_defaults = signature.defaults, signature.kw_defaults
     result = gast.gast_to_ast(tree)
     final = attributes.gated(result, names.operators) if gates else result
-    compiled = _named_after(_compile(final, code, names.operators), code.co_name, names.made)
+    return Rewritten(tree, code_of(final, code, names.operators, names.made), names.operators)
+
+
+def code_of(tree: ast.FunctionDef, original: CodeType, operators: str, made: set[str]) -> CodeType:
+    """`made` has the names of the functions in the tree that are not the user's."""
+    compiled = _named_after(_compile(tree, original, operators), original.co_name, made)
     note_output(compiled)
-    return Rewritten(tree, compiled, names.operators)
+    return compiled
 
 
 def _compile(tree: ast.FunctionDef, original: CodeType, operators: str) -> CodeType:

@@ -1,8 +1,12 @@
 """Catalyst's decorator forms, and functions that are typed where Python keeps no source."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
+from scipy.integrate import quad
+from scipy.optimize import brentq
 
 import malt
 
@@ -38,3 +42,34 @@ def test_annotations_are_a_signature():
 
     compiled = malt.compile(function)
     assert compiled.lower().mlir == compiled.lower("f32[2,3]", "i64").mlir
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        return 2 * function(x)
+
+    return wrapper
+
+
+class Doubled:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self, x):
+        return 2 * self.__wrapped__(x)
+
+
+def test_an_object_around_a_converted_helper():
+    helper = Doubled(malt.to_graph(lambda x: x - 1))
+    assert malt.compile(lambda x: helper(x))(3.0) == 4
+
+
+@pytest.mark.parametrize("convert", [malt.compile, malt.to_graph])
+def test_a_decorator_around_a_converted_helper(convert):
+    helper = doubled(convert(lambda x: x - 1))
+    assert malt.compile(lambda x: helper(x))(3.0) == malt.compile(helper)(3.0) == 4
+    assert malt.grad(helper)(3.0) == 2
+    assert "def wrapper" in malt.to_code(helper)
+    inner = malt.compile(lambda x: brentq(lambda y: helper(y) - x, 0, 9) + quad(helper, 0, x)[0])
+    assert inner(4.0) == pytest.approx(11)

@@ -137,6 +137,11 @@ def fill(a, x):
     return a
 
 
+def on_one_line(x):
+    a = np.zeros(3)
+    return fill(a, x)[0] + a[0]
+
+
 def through_a_helper(x):
     a = np.zeros(3)
     fill(a, x)
@@ -285,6 +290,7 @@ def test_stores_that_nothing_else_must_see():
         (in_a_class, "the class `Tally`"),
         (through_an_alias, "`a` in `through_an_alias` must see"),
         (through_a_helper, "`a` in `through_a_helper` must see"),
+        (on_one_line, "`a` in `on_one_line` must see"),
         (through_a_view, "`a` in `through_a_view` must see"),
         (past_a_view, "`column` in `past_a_view` must see"),
     ],

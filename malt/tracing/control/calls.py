@@ -21,7 +21,7 @@ import numpy as np
 
 from malt.delivery.workshop import Remake
 from malt.rewriter import driver as rewriter
-from malt.rewriter.outputs import is_rewritten
+from malt.rewriter.outputs import is_rewritten, unconverted
 from malt.signature import objects
 from malt.signature.objects import is_synthesised
 from malt.signature.source import Source
@@ -251,7 +251,7 @@ def _unwrapped(function: object) -> Callable[..., object] | None:
     """The Python function behind a compiled or a cached one."""
     if isinstance(function, functools._lru_cache_wrapper):
         return function.__wrapped__
-    return getattr(function, "py_func", None)
+    return None if (plain := unconverted(function)) is function else plain
 
 
 def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:

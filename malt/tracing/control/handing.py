@@ -12,6 +12,7 @@ from typing import Any
 
 from malt.delivery.callbacks import Callback, end_all
 from malt.errors import CompileError
+from malt.rewriter.outputs import unconverted
 from malt.signature import objects
 from malt.tracing.boundary import insides, purity, requests
 from malt.tracing.boundary.requests import Manner, ask
@@ -78,7 +79,7 @@ class _Arguments:
     def checked(self, value: Any, is_extra: bool = False) -> object:
         value = value.args[0] if isinstance(value, Routed) else value
         if isinstance(value, types.FunctionType):  # `malt check` wraps the script's functions
-            value = vars(value).get("py_func", value)
+            value = unconverted(value)
         if isinstance(value, Union):
             options = [self.checked(each, is_extra) for each in value._options]
             return (
