@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from malt.ir import primitives as p
 from malt.ir.aliasing import Aliasing
-from malt.ir.jax_api import Jaxpr, Var
+from malt.ir.jax_api import Jaxpr, JaxprEqn, Var
 from malt.ir.placement import stack_buffers
 from malt.ir.types import Atom, fixed_bytes, is_handle
 from malt.ir.walk import FreeVariables, equations, regions, state_of
@@ -35,17 +35,33 @@ class Plan:
         return self.placed_bytes + self.arena_bytes
 
 
+def _on_stack(jaxpr: Jaxpr) -> set[Var]:
+    return {v for v in stack_buffers(jaxpr) if (fixed_bytes(v.aval) or 0) <= _ON_THE_STACK}
+
+
+def needing_a_heap(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """The equations that take an amount of memory that is known only at run time."""
+    on_stack = _on_stack(jaxpr)
+
+    def is_open(var: Var) -> bool:
+        return var not in on_stack and fixed_bytes(var.aval) is None
+
+    return [
+        eqn
+        for eqn in equations(jaxpr)
+        if eqn.primitive in (p.grow, p.record, p.stash, p.fetch)
+        or (eqn.primitive.allocates and is_open(eqn.outvars[0]))
+    ]
+
+
 def plan_of(jaxpr: Jaxpr) -> Plan | None:
     """None if a size is known only at run time, so that the code needs a heap."""
-    on_stack = {v for v in stack_buffers(jaxpr) if (fixed_bytes(v.aval) or 0) <= _ON_THE_STACK}
-    sizes, fresh = {}, []
+    if needing_a_heap(jaxpr):
+        return None
+    on_stack, sizes, fresh = _on_stack(jaxpr), {}, []
     for eqn in equations(jaxpr):
-        if eqn.primitive in (p.grow, p.record, p.stash, p.fetch):
-            return None
         if eqn.primitive.allocates and (var := eqn.outvars[0]) not in on_stack:
-            if (size := fixed_bytes(var.aval)) is None:
-                return None
-            sizes[var] = -(-size // ALIGNMENT) * ALIGNMENT
+            sizes[var] = -(-(fixed_bytes(var.aval) or 0) // ALIGNMENT) * ALIGNMENT
             fresh += [var] if eqn.primitive.is_fresh else []
     lifetimes = _Lifetimes(jaxpr)
     offsets = _packed({v: sizes[v] for v in fresh if v not in lifetimes.carried}, lifetimes.spans)

@@ -105,7 +105,10 @@ class _Recorder(Copier):
 
         before = state()
         avals = [a for dtype in dtypes for a in (Handle.dense_of(dtype, [None]), scalar(INT))]
+        outer = self.builder.locate
+        self.builder.locate = lambda: location_of(eqn) or outer()  # whose trips the stacks hold
         resume(self.extended(eqn, before, avals, lambda _, atoms: resume(atoms or before), state))
+        self.builder.locate = outer
 
     def _fill_columns(self, variables: Sequence[Var]) -> None:
         for var in variables:

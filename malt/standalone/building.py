@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from malt.driver.pipeline import Pipeline
-from malt.errors import BuildError, Location
+from malt.errors import BuildError, CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.dtypes import FLOAT, part_of
 from malt.ir.jax_api import Jaxpr
@@ -20,6 +20,7 @@ from malt.ir.linking import every_equation
 from malt.ir.types import is_handle, is_literal
 from malt.ir.walk import location_of, regions
 from malt.lowering.llvm import selects, vector_math
+from malt.lowering.mlir.workspace import needing_a_heap
 from malt.options import Options
 from malt.runtime import llvm
 from malt.runtime.embedded import arena
@@ -95,6 +96,16 @@ def check_request(path: Path, emit: str, platform: Platform, workspace: bool) ->
         toolchain.compiler(platform)
 
 
+def _without_a_workspace(jaxpr: Jaxpr) -> BuildError:
+    location = next(filter(None, map(location_of, needing_a_heap(jaxpr))), None)
+    cause = "a workspace needs fixed sizes, and this takes memory whose size depends on the data"
+    hint = (
+        "give arrays and lists fixed sizes, and the loops under a gradient fixed numbers of "
+        "trips; or build without a workspace, to use the heap"
+    )
+    return BuildError(str(CompileError(cause, hint, location)))
+
+
 def build(
     interface: Interface,
     options: Options,
@@ -109,7 +120,7 @@ def build(
     prefix = _prefix(name, stem, emit)
     pipeline = Pipeline(interface.jaxpr, options, target=target)
     if takes_workspace and pipeline.plan is None:
-        raise BuildError("a workspace needs fixed sizes, but some are known only at run time")
+        raise _without_a_workspace(pipeline.jaxpr)
     workspace = wrapper.Workspace(pipeline.plan, takes_workspace) if pipeline.plan else None
     given = pipeline.plan.size if pipeline.plan and takes_workspace else None
     exports = [f"{prefix}_{verb}" for verb in ("call", "free", "version")]

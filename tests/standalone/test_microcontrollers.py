@@ -99,6 +99,16 @@ def test_the_report_names_lines_with_doubles(tmp_path):
     assert f"test_microcontrollers.py:{line}" in str(report)
 
 
+def test_a_tape_that_has_no_room_in_a_workspace_names_its_loop(tmp_path):
+    def growth(x):
+        while x < 9:
+            x = x * x + 1
+        return x
+
+    with pytest.raises(malt.BuildError, match="needs fixed sizes.*\n +while x < 9:"):
+        built(malt.grad(growth), "f32", tmp_path, workspace=True)
+
+
 def test_a_workspace_needs_bare_metal_and_fixed_sizes(tmp_path):
     with pytest.raises(malt.BuildError, match="needs fixed sizes"):
         built(lambda x: x[x > 0], "f32[4]", tmp_path, workspace=True)
