@@ -58,10 +58,12 @@ def is_repeatable(jaxpr: Jaxpr) -> bool:
 
 def refuse_derivative(eqn: JaxprEqn, mode: str = "") -> NoReturn:
     name = eqn.params["rule"].name if eqn.primitive is p.derived else eqn.params.get("name")
-    name = name or eqn.params.get("symbol", eqn.primitive.name).rpartition(":")[2]
+    name = name or eqn.params.get("symbol", "").rpartition(":")[2]
+    name = name.removeprefix("scipy_").removeprefix("random_").removesuffix("_64_")
+    remedy = "give it a `jvp`" if name == "pure_callback" else "write it with other functions"
     raise CompileError(
-        f"`{name.removeprefix('scipy_').removesuffix('_64_')}` has no derivative{mode}",
-        "write it with other functions, or pass its operands through jax.lax.stop_gradient",
+        f"{f'`{name}`' if name else 'an operation of this line'} has no derivative{mode}",
+        f"{remedy}, or pass its operands through jax.lax.stop_gradient",
         location_of(eqn) or user_location(),
     )
 

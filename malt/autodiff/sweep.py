@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import overload
 
 from malt.autodiff import buffers, gathering
-from malt.autodiff.activity import varying_operands
+from malt.autodiff.activity import refuse_derivative, varying_operands
 from malt.autodiff.linearity import passed, plus
 from malt.autodiff.preparation import Prepared
 from malt.autodiff.recall import Recall
@@ -76,6 +76,8 @@ class Sweep:
                 _RULES[op](self, eqn, adjoints)
             elif is_handle(eqn.outvars[0] if eqn.outvars else eqn.invars[0]):
                 self._drop(eqn)
+            elif not eqn.outvars:
+                refuse_derivative(eqn)
             elif (adjoint := adjoints.pop(eqn.outvars[0], None)) is not None:
                 for n in varying_operands(eqn):
                     if self._is_active(eqn.invars[n]):

@@ -115,7 +115,10 @@ def normalised(tree: Tree, stacks_lists: bool) -> Any:
         if isinstance(value, Opaque):
             value.needed()
         if isinstance(value, Remote):
-            refuse("an object that the interpreter holds has no derivative", "pass an array")
+            refuse(
+                "a transformed function takes or gives an object that only the interpreter has",
+                "give it numbers and arrays; `nopython=True` lists the lines that make others",
+            )
         if objects.is_on_heap(value) and (not stacks_lists or state(Imports).has(value)):
             refuse(
                 "a transformed function takes or gives a linked or shared object",

@@ -300,7 +300,7 @@ def test_draws_are_differentiated_by_location_and_scale():
 
     check_derivatives(draws, (np.array([0.5, 1.5]),))
     error = refusal(malt.grad(lambda a: np.random.default_rng(0).beta(a, 2.0)), 1.0)
-    assert "`random_beta` has no derivative" in str(error) and "beta(a, 2.0)" in str(error)
+    assert "`beta` has no derivative" in str(error) and "beta(a, 2.0)" in str(error)
 
 
 @jax.custom_vjp

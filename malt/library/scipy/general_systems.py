@@ -166,7 +166,7 @@ def _register(module: ModuleType) -> None:
         if as_array(a).ndim == 2:
             is_square = as_array(a).sizes[0] == as_array(a).sizes[1]
             if is_square is False:
-                refuse("`lu_factor` is supported only for square matrices", "use `scipy.linalg.lu`")
+                refuse("`lu_factor` is supported only for square matrices")
             check(is_square, CompileError, "this matrix is not square\nuse `scipy.linalg.lu`")
         (matrix,) = _doubles("lu_factor", check_finite, a)
         pivots, status = _factorise(matrix)

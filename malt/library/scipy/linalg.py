@@ -122,7 +122,9 @@ def _solve_banded(
         as_array(b),
     )
     is_plain = (bands.dtype, given.dtype, bands.ndim) == (FLOAT, FLOAT, 2) and given.ndim in (1, 2)
-    if not is_plain or is_differentiating() or min(lower, upper) < 0:
+    if is_differentiating():
+        refuse("`scipy.linalg.solve_banded` has no derivative", "use `solve` on the full matrix")
+    if not is_plain or min(lower, upper) < 0:
         refuse("`solve_banded` is not supported for these arguments", "pass float64 matrices")
     for array in (bands, given) if static(check_finite, "`check_finite`") else ():
         check(np.isfinite(array).all(), ValueError, "array must not contain infs or NaNs")
