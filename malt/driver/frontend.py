@@ -17,6 +17,7 @@ from malt.signature import packages
 from malt.signature.binding import Argument
 from malt.tracing.control import calls
 from malt.tracing.control.attempts import Traced, trace_function
+from malt.tracing.core.naming import unmarked
 from malt.tracing.core.policy import Policy
 
 
@@ -44,7 +45,8 @@ def trace(
     try:
         traced = trace_function(run, arguments, function.options, policy, Catalogue(), bridge)
     except CompileError as error:
-        error.location = error.location or policy.origin
+        error.cause, error.location = unmarked(error.cause), error.location or policy.origin
+        error.args = (error.cause, error.hint, error.location)
         raise
     function.show(traced.rewritten)
     if function.shows_source and traced.loop_types:

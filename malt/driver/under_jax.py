@@ -36,7 +36,9 @@ from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import calls
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import refuse, state
+from malt.tracing.core.naming import type_name
 from malt.tracing.core.policy import Policy
+from malt.tracing.core.staged import Staged
 from malt.tracing.values import walk
 from malt.tracing.values.copies import original_of
 from malt.tracing.values.jax_value import JaxValue
@@ -216,6 +218,9 @@ def _skeleton(tree: Tree) -> Tree:
         return list if issubclass(cls, list) else original_of(cls)
 
     def mark(value: object) -> object:
+        if isinstance(value, Staged) and not trees.is_leaf(value):
+            cause = f"a function that JAX transforms cannot return this `{type_name(value)}`"
+            refuse(cause, "return numbers and arrays")
         return _MARK if trees.is_leaf(value) else value
 
     return walk.mapped(mark, tree, trees.is_container, class_for)

@@ -15,7 +15,7 @@ from malt.jax_bridge.calls import jax_call, operate
 from malt.jax_bridge.conversion import from_jax, subclass_of
 from malt.jax_bridge.receiver import Receiver
 from malt.jax_bridge.session import adopt, as_given, session, tracer_of
-from malt.tracing.core.context import natively, state
+from malt.tracing.core.context import fail, natively, state
 from malt.tracing.values.jax_value import JaxValue
 
 
@@ -28,6 +28,8 @@ def _attribute(value: JaxValue, name: str) -> object:
         return getattr(value.data, name)
     if name == "block_until_ready":
         return lambda: value
+    if not hasattr(jax.Array, name) and not hasattr(tracer_of(value), name):
+        fail(AttributeError, f"'jax.Array' object has no attribute '{name}'")
     if not callable(getattr(jax.Array, name, None)):
         return from_jax(natively(getattr, tracer_of(value), name))
 

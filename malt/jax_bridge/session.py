@@ -16,6 +16,7 @@ from malt.signature import jax_values
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, state
+from malt.tracing.core.naming import disguise
 from malt.tracing.core.scalar import Scalar, as_scalar, cast
 from malt.tracing.values.jax_value import JaxValue
 
@@ -73,6 +74,9 @@ class MaltTracer(jax_api.Tracer):
 
     def full_lower(self) -> MaltTracer:
         return self
+
+
+disguise(MaltTracer, "Tracer")
 
 
 class Session:

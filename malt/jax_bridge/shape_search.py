@@ -17,6 +17,7 @@ from typing import NoReturn, TypeVar
 from malt.errors import CompileError
 from malt.ir.builder import Block
 from malt.ir.jax_api import InconclusiveDimensionOperation
+from malt.jax_bridge.conversion import across
 from malt.jax_bridge.session import MaltTracer, session
 from malt.runtime.handlers import is_from_handler
 from malt.signature import objects
@@ -24,6 +25,7 @@ from malt.signature.census import name_in_library
 from malt.tracing.boundary import purity
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import NeedsValue, Unreachable, check, current, user_location
+from malt.tracing.core.rejections import SYMBOLS
 from malt.tracing.core.scalar import Scalar, Size, known
 from malt.tracing.values import walk
 from malt.tracing.values.jax_value import JaxValue
@@ -50,7 +52,7 @@ Equations = list[tuple[str, str]]
 
 def trace_call(attempt: Callable[[], T], function: object, arguments: object) -> T:
     """The result of `attempt`, which calls this function of JAX's on these arguments."""
-    name, values = purity.name_of(function), list(walk.leaves(arguments))
+    name, values = _name_of(function), list(walk.leaves(arguments))
     values += walk.reachable(tuple(filter(objects.is_jax_object, (function, *values))))
     has_effects = any(callable(x) or objects.is_mutable(x) for x in values) or not _is_own(function)
     if session().is_nested:  # only the outermost call can rename the sizes of JAX's tracers
@@ -74,6 +76,16 @@ def trace_call(attempt: Callable[[], T], function: object, arguments: object) ->
             break
         equations += more
     _give_up(error, name, [*session().suspects, *values])
+
+
+def _name_of(function: object) -> str:
+    """As the program has it, which may be as an operator, or as a method of a JAX array."""
+    name = getattr(function, "__name__", "")
+    if purity.is_own_code(function):
+        return f"jax.Array.{name if name.isidentifier() else 'at'}"
+    if purity.module_of(function) == "_operator" and name.strip("_") in SYMBOLS:
+        return SYMBOLS[name.strip("_")]
+    return purity.as_written(function)
 
 
 def _is_own(function: object) -> bool:
@@ -163,9 +175,13 @@ def _give_up(error: Exception, name: str, values: list[object]) -> NoReturn:
     if wanted or lacks_value:
         reason = message.partition("\n")[0][:200]
         cause = f"`{name}` needs a value or a size that is known only at run time ({reason})"
-        hint = "make that value a static argument, or use NumPy's function of that name"
+        hint = "compute it from scalar arguments and constants; for a size, NumPy's function may do"
+        if not wanted:
+            cause = f"`{name}` does not take these arguments in compiled code ({reason})"
+            hint = "if it works with MALT_DISABLE=1, use NumPy, or call it outside compiled code"
         raise NeedsValue(tuple(wanted), CompileError(cause, hint, user_location())) from None
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if not frame.f_globals.get("__name__", "").startswith("malt."):
+    is_malts = frame.f_globals.get("__name__", "").startswith("malt.")
+    if not is_malts or frame.f_code is across.__code__:  # JAX hides the frames below that one
         current().genuine.append(error)
     raise error

@@ -347,6 +347,9 @@ def unpacked(item: Any, pattern: Pattern) -> list[object]:
         start = pattern.index("*")
         stop = len(parts) - (len(pattern) - start - 1)
         parts[start:stop] = [parts[start:stop]]
-    if len(parts) != len(pattern):
-        raise ValueError(f"cannot unpack {len(parts)} values into {len(pattern)} targets")
+    if len(parts) > len(pattern):
+        raise ValueError(f"too many values to unpack (expected {len(pattern)})")
+    if len(parts) < len(pattern):
+        expected = f"at least {len(pattern) - 1}" if "*" in pattern else len(pattern)
+        raise ValueError(f"not enough values to unpack (expected {expected}, got {len(parts)})")
     return [value for part, inner in zip(parts, pattern) for value in unpacked(part, inner)]

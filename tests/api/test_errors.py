@@ -1,12 +1,18 @@
 """What users are told: at compile time, and when compiled code raises."""
 
 import ast
+import os
+import pdb
+import re
 import time
 import traceback
 
+import jax
 import numpy as np
 import pytest
+from jax import lax
 from oracle import check, refusal
+from scipy import special
 
 import malt
 from malt.rewriter import syntax
@@ -175,3 +181,149 @@ def test_read_only_argument():
 
 def test_truth_of_an_array():
     check(lambda x: 1 if x > 1 else 0, (X,), (X[3:],), dynamic=True, raises=ValueError)
+
+
+class Plain:
+    pass
+
+
+def grown(x):
+    return list(range(int(x[3])))
+
+
+def keyed(x):
+    return dict.fromkeys(range(int(x[3])), 1.0)
+
+
+def deleting(x):
+    del x[0]
+
+
+def labelling(x):
+    grown(x).label = 1
+
+
+def managing(x):
+    with x:
+        pass
+
+
+def unpacking(x):
+    first, second = grown(x)
+
+
+MISTAKES = [
+    lambda x: x.sizes,
+    lambda x: float(x[0]).dtype,
+    lambda x: grown(x).length,
+    lambda x: str(x[0]).length,
+    lambda x: getattr(grown(x), "storage"),  # noqa: B009
+    lambda x: None | int(x[0]),
+    lambda x: x + None,
+    lambda x: float(x[0]) << 1,
+    lambda x: float(x[0]) + Plain(),
+    lambda x: grown(x) + None,
+    lambda x: 1 | keyed(x),
+    lambda x: keyed(x).keys() + 1,
+    lambda x: -str(x[0]),
+    lambda x: -[x],
+    lambda x: x(),
+    lambda x: len(x[0]),
+    lambda x: next(x),
+    lambda x: {x: 1},
+    lambda x: grown(x).append(),
+    lambda x: str(x[0]).upper(1),
+    deleting,
+    labelling,
+    managing,
+    unpacking,
+]
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_has_the_type_and_the_words_of_pythons_error(mistake):
+    with pytest.raises((AttributeError, TypeError, ValueError)) as expected:
+        mistake(X)
+    with pytest.raises(expected.type) as caught:
+        malt.compile(mistake, nopython=True)(X)
+    words = str(caught.value).partition(f" ({__file__}")[0]
+    assert words and str(expected.value).startswith(words)  # later versions of Python say more
+
+
+def test_a_default_hides_the_attributes_of_a_stand_in():
+    check(lambda x: (getattr(x, "sizes", 1), getattr(float(x[0]), "dtype", 2)), (X,))
+
+
+def test_unpacking_a_range_or_a_dict_of_run_time_length():
+    def f(x):
+        a, b, c = range(int(x[3]))
+        d, e, f = keyed(x)
+        return a, b, c, d, e, f
+
+    check(f, (X,), (X + 1,), (X - 1,), raises=ValueError)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: os.path.join("a", "b" * len(x)), "`os.path.join` cannot be compiled"),
+        (lambda x: open(os.devnull), "`open` cannot be compiled"),
+        (lambda x: np.emath.sqrt(x), "`numpy.emath.sqrt` is not supported"),
+        (lambda x: {1: 2} | keyed(x), "`|` on a `dict` whose size"),
+        (lambda x: np.sin(str(x[0])), "this `str` cannot be made an array"),
+        (lambda x: zip(x, x)[0], "'iterator' object is not subscriptable"),
+        (lambda x: lax.cond(x, abs, abs, x), "`jax.lax.cond` does not take these arguments"),
+        (lambda x: lax.sin(x) + None, "`+` does not take these arguments"),
+        (lambda x: jax.jit(len)(str(x[0])), "<class 'str'>"),
+    ],
+)
+def test_a_refusal_names_things_as_the_program_does(function, cause):
+    error = refusal(function, X)
+    assert cause in error.cause and error.location.line == line_of(function, 0)
+    assert not re.search(r"[Mm]alt|<run-time", error.cause)
+
+
+def test_a_refusal_names_the_variable(monkeypatch):
+    monkeypatch.setattr("malt.tracing.control.attempts._MOST_ROUNDS", 5)  # to give up sooner
+
+    def summing(x):
+        axis = int(x[0])
+        return x.sum(axis)
+
+    def nesting(x):
+        nest = ()
+        while x[0] < 9:
+            nest = (nest,)
+            x[0] += 1
+        return nest
+
+    def linking(x):
+        shared = Plain()
+        shared.nest = ()
+        for each in [shared for _ in range(int(x[3]))]:
+            each.nest = (each.nest,)
+
+    error = refusal(linking, X)
+    assert error.cause.startswith("`Plain.nest` has") and error.location.line == line_of(linking, 4)
+    assert refusal(summing, X).cause.startswith("`axis`, which is known only at run time, is used")
+    assert refusal(nesting, X.copy()).cause.startswith("`nest` has a new type after every trip")
+
+
+def test_a_mistake_that_jax_finds_is_raised_as_it_is():
+    with pytest.raises(TypeError, match="scan body output must be a pair"):
+        malt.compile(lambda x: lax.scan(lambda total, v: (total, v, v), 0.0, x))(X)
+
+
+@pytest.mark.parametrize("function", [lambda: breakpoint(), lambda: pdb.set_trace()])
+def test_a_debugger_needs_plain_python(function):
+    error = refusal(function, nopython=False)
+    assert "MALT_DISABLE=1" in error.hint and error.location.line == line_of(function, 0)
+
+
+def test_a_missing_derivative_names_the_call():
+    def f(x):
+        return special.struve(1.0, x).sum()
+
+    with pytest.raises(malt.CompileError, match="`scipy.special.struve` has no deriv") as caught:
+        malt.grad(f)(X)
+    assert caught.value.location.line == line_of(f, 1)

@@ -37,6 +37,7 @@ from malt.tracing.core.context import (
     natively,
     refuse,
 )
+from malt.tracing.core.naming import type_name
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -152,10 +153,7 @@ def as_array(value: Any, dtype: np.dtype | None = None) -> Array:
             "give it one type, and keep numbers and arrays in separate lists",
         )
     if not isinstance(value, list | tuple):
-        refuse(
-            f"a `{getattr(value, 'description', type(value).__name__)}` cannot be made an array",
-            "use a list",
-        )
+        refuse(f"this `{type_name(value)}` cannot be made an array", "use a list of numbers")
     return _from_sequence(value, dtype)
 
 
@@ -403,8 +401,7 @@ def as_index(value: object, error: type[Exception] = TypeError) -> Size:
     if not isinstance(value, Scalar) or (
         value.dtype.kind not in "iu" and value.python_type is not bool
     ):
-        name = getattr(value, "python_type", type(value)).__name__
-        fail(error, f"'{name}' object cannot be interpreted as an integer")
+        fail(error, f"'{type_name(value)}' object cannot be interpreted as an integer")
     if value.dtype == np.uint64:
         value = apply(p.min_, value, INT_MAX)
     return python_value(cast(value, INT).atom)

@@ -21,6 +21,7 @@ from malt.library.core.algorithm import algorithm
 from malt.library.core.limbs import TOO_WIDE
 from malt.tracing.core import nests
 from malt.tracing.core.context import TooWide, Verbatim, check, current, fail, trusted
+from malt.tracing.core.rejections import require_types
 from malt.tracing.core.scalar import (
     PYTHON_TYPES,
     Condition,
@@ -91,7 +92,8 @@ def operate(name: str, *operands: NumberLike) -> NumberLike | tuple[NumberLike, 
         dtype = COMPLEX if COMPLEX in dtypes else FLOAT if FLOAT in dtypes else INT
     unordered = dtype == COMPLEX and name in ("lt", "le", "gt", "ge", *_DIVISIONS[1:])
     if unordered or name == "matmul" or (dtype.kind in "fc" and name in INTEGERS_ONLY):
-        fail(TypeError, f"unsupported operand type for {name}: '{PYTHON_TYPES[dtype].__name__}'")
+        require_types(python_operator(name), *operands)
+        fail(TypeError, f"unsupported operand type: '{PYTHON_TYPES[dtype].__name__}'")
     if name in COMPARISONS:
         return _compare(name, dtype, *operands)
     values = [cast(as_scalar(x) if dtype == INT else x, dtype) for x in operands]

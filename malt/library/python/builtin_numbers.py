@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -23,6 +24,8 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.truth import truth
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import Verbatim, check, fail, natively, refuse
+from malt.tracing.core.naming import type_name
+from malt.tracing.core.rejections import require_types
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -65,9 +68,10 @@ def number(value: object) -> Scalar:
     if isinstance(value, Wide):
         return Scalar(limbs.to_float(value).atom, python=True)
     if isinstance(value, Staged) and not isinstance(value, Scalar):
+        require_types(math.fabs, value)
         value.needed("as a number")
     if not is_number(value):
-        fail(TypeError, f"must be real number, not {type(value).__name__}")
+        fail(TypeError, f"must be real number, not {type_name(value)}")
     return cast(value, FLOAT) if type(value) is int and abs(value) >= 2**63 else as_scalar(value)
 
 
@@ -82,8 +86,10 @@ def real_number(value: object) -> Scalar:
 def to_float(value: Any, /) -> Real:
     if is_string(value):
         return spelling.number_by_host(float, float, value)
-    if objects.is_record(type(value)):
+    if objects.is_record(type(value)) and hasattr(value, "__float__"):
         return value.__float__()
+    if objects.is_record(type(value)) and hasattr(value, "__index__"):
+        return to_float(value.__index__())
     return as_python(cast(real_number(value), FLOAT))
 
 

@@ -85,8 +85,13 @@ def _hasattr(value: object, name: str, /) -> Condition:
 @implements(getattr, folds=False, splits=False)
 def _getattr(value: object, name: str, /, *default: object) -> object:
     def read(value: object, name: str) -> object:
+        if isinstance(name, Staged):
+            name.needed("as the name of an attribute", "choose among the attributes with `if`")
         if not default:
+            attributes.require_attribute(value, name)
             return attributes.read(value, name)
+        if attributes.lacks(value, name):
+            return default[0]
         return unless_unbound(_attribute(value, name), lambda: default[0])
 
     return split(read, value, name)

@@ -35,6 +35,8 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, Value
 from malt.tracing.core.context import check, fail, natively
 from malt.tracing.core.derivatives import is_differentiating, like
+from malt.tracing.core.naming import type_name
+from malt.tracing.core.rejections import require_types
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
@@ -76,7 +78,7 @@ def length(value: Any, /) -> Size:
     if objects.is_record(type(value)) and hasattr(value, "__len__"):
         return value.__len__()
     if isinstance(value, Scalar | Stream | Cursor):
-        fail(TypeError, "object of this type has no len()")
+        fail(TypeError, f"object of type '{type_name(value)}' has no len()")
     return natively(len, value)
 
 
@@ -123,6 +125,7 @@ def _next(iterator: object, default: object = _MISSING, /) -> object:
             return resuming.call_next(iterator)
         return _next(resuming.cursor_of(iterator), default)
     if not isinstance(iterator, Stream):
+        require_types(next, iterator)
         require_fresh(iterator)
         if default is _MISSING:
             if (item := natively(next, iterator, _MISSING)) is _MISSING:

@@ -23,6 +23,7 @@ from malt.tracing.control.iteration import (
 )
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, refuse, state
+from malt.tracing.core.naming import type_name
 from malt.tracing.core.scalar import (
     Scalar,
     apply,
@@ -35,6 +36,7 @@ from malt.tracing.core.staged import Staged
 from malt.tracing.values import escapes, hash_order, heap, walk
 from malt.tracing.values.containers import Collection
 from malt.tracing.values.copies import Copies, locator
+from malt.tracing.values.jax_value import JaxValue
 from malt.tracing.values.remote import Remote
 from malt.tracing.values.strings import Characters
 from malt.tracing.values.tuples import StoredTuple
@@ -77,12 +79,12 @@ def _as_number(key: Any) -> Any:
         return _hash_of_object(key)
     if isinstance(key, enum.Enum):
         return _as_number(key.value if isinstance(key, int | float) else key.name)
-    if isinstance(key, Array | list | dict | set | Collection):
-        fail(TypeError, "unhashable type")
-    name = getattr(key, "python_type", type(key)).__name__
+    name = type_name(key)
+    if isinstance(key, Array | JaxValue | list | dict | set | Collection):
+        fail(TypeError, f"unhashable type: '{name}'")
     refuse(
         f"a `{name}` cannot be a key of a dict or a set that changes at run time",
-        "use numbers, strings, objects and tuples of them",
+        "use real numbers, strings, objects and tuples of them",
     )
 
 
@@ -127,7 +129,10 @@ def _builtin_hash(value: object, /) -> object:
     if state(_Hashing).is_on:
         return Scalar(cast(as_scalar(_as_number(value)), INT).atom, python=True)
     if walk.holds_staged(value) or walk.holds_mutable(value):
-        refuse("`hash` is supported on run-time values only inside `__hash__`", "write your own")
+        refuse(
+            "`hash` is supported on run-time values only inside `__hash__`",
+            "compute a hash of your own, such as `(a * 31 + b) % 2**32`",
+        )
     if not has_steady_hash(value):
         hash_order.tie("a hash")
     return natively(hash, value)

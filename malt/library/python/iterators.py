@@ -40,6 +40,7 @@ from malt.tracing.control.truth import negation, truth
 from malt.tracing.control.unrolling import SHORT, Body, Until
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import check, fail, natively, trusted
+from malt.tracing.core.rejections import require_types
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -206,6 +207,7 @@ def _follower(items: object) -> Indexed:
 def _reversed(sequence: object, /) -> Iterable[object]:
     if isinstance(sequence, Stream) and not isinstance(sequence, Range | OneOf):
         fail(TypeError, "an iterator is not reversible")
+    require_types(reversed, sequence)
     is_plain = _is_plain(sequence) and not isinstance(sequence, list)
     if is_plain or (source := indexed(sequence)) is None:
         return natively(reversed, sequence)

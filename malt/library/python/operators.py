@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from malt.tracing.control.iteration import Generator, Range
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail, natively
+from malt.tracing.core.naming import type_name
+from malt.tracing.core.rejections import SYMBOLS, require_types
 from malt.tracing.core.scalar import (
     Scalar,
     as_numpy_is_told,
@@ -183,8 +185,14 @@ def _with_other_types(name: str, left: Any, right: Any) -> object:
             return name == "ne"
         if name in ("eq", "ne"):
             return nests.generate(own.sizes, lambda *_: name == "ne")
-        kinds = " and ".join(
-            f"'{getattr(x, 'python_type', type(x)).__name__}'" for x in (left, right)
-        )
-        fail(TypeError, f"unsupported operand types for {name}: {kinds}")
+        require_types(arithmetic.python_operator(name), left, right)
+        _reject(name, left, right)
+    if is_python(own) and objects.is_record(type(other)) and name in BINARY:
+        if other is left or not hasattr(other, f"__r{name}__"):  # so it has had its turn
+            _reject(name, left, right)
     return NotImplemented
+
+
+def _reject(name: str, left: object, right: object) -> NoReturn:
+    kinds = f"'{type_name(left)}' and '{type_name(right)}'"
+    fail(TypeError, f"unsupported operand type(s) for {SYMBOLS.get(name, f'{name}()')}: {kinds}")

@@ -29,6 +29,7 @@ from malt.tracing.control.iteration import Generator, collect
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.core import nests
 from malt.tracing.core.context import Verbatim, check, natively, refuse, trusted
+from malt.tracing.core.rejections import require_method_call, require_types
 from malt.tracing.core.scalar import (
     Condition,
     Scalar,
@@ -38,6 +39,7 @@ from malt.tracing.core.scalar import (
     minimum,
     select,
 )
+from malt.tracing.core.staged import UNARY
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.strings import Char, Str, acts_as_string, is_string
 from malt.tracing.values.text import text
@@ -64,10 +66,16 @@ def on_strings(name: str, /, *operands: Any, **keywords: object) -> Any:
     if name in _FORMATTING:
         return text(call_method, operands[0], name, operands[1:], keywords)
     if name not in METHODS:
+        if name in UNARY:  # for which Python does not look at a `NotImplemented`
+            require_types(getattr(operator, name), *operands)
         if not hasattr(str, name):
             return NotImplemented
         refuse(f"`str.{name}` is not supported on a run-time string", "write it with a loop")
-    natively(inspect.signature(METHODS[name]).bind, *operands, **keywords)
+    try:
+        natively(inspect.signature(METHODS[name]).bind, *operands, **keywords)
+    except TypeError:
+        require_method_call(name, operands, keywords)
+        raise
     return METHODS[name](*operands, **keywords)
 
 

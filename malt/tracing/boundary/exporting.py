@@ -29,8 +29,9 @@ from malt.tracing.core.context import (
     refuse,
     state,
 )
+from malt.tracing.core.naming import MARKER, type_name
 from malt.tracing.core.scalar import PYTHON_TYPES, Scalar, cast, known
-from malt.tracing.core.staged import MARKER, Deferred, Staged
+from malt.tracing.core.staged import Deferred, Staged
 from malt.tracing.values import escapes, lists, remote, walk
 from malt.tracing.values.basic_kinds import Kind, Number
 from malt.tracing.values.containers import Collection
@@ -178,9 +179,8 @@ class Exporter:
                 if isinstance(each := adopt(each) if isinstance(each, Tracer) else each, Staged):
                     each.needed("by a library's function that leaves compiled code")
         if isinstance(value, Staged) or is_local(value):
-            name = getattr(value, "description", None) or type(value).__name__
             refuse(
-                f"a `{name}` made in compiled code cannot leave it",
+                f"the `{type_name(value)}` that compiled code has made cannot leave it",
                 "return numbers, arrays and containers of them",
             )
         return value

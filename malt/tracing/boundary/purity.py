@@ -23,6 +23,7 @@ import numpy as np
 from malt.rewriter.outputs import is_rewritten
 from malt.signature import packages
 from malt.tracing.boundary.pure_functions import PURE
+from malt.tracing.core.naming import function_as_written
 from malt.tracing.values.copies import Routed
 
 _JAX_PROFILER = "jax._src.profiler"
@@ -52,20 +53,13 @@ _SHOWING = frozenset(
     json.dumps pickle.dump pickle.dumps pprint.pformat pprint.pprint dataclasses.asdict
     dataclasses.astuple""".split()
 )
-_OF_FRAMES = (
-    eval,
-    exec,
-    globals,
-    locals,
-    vars,
-    dir,
-    breakpoint,
-    sys._getframe,
-    inspect.currentframe,
-    inspect.stack,
-    sys.exc_info,
-    sys.exception,
-)
+_TO_DEBUG = "set MALT_DISABLE=1, which runs compiled functions as plain Python"
+_OF_FRAMES = {
+    "name the variables themselves": (eval, exec, globals, locals, vars, dir),
+    "name the exception, as in `except Exception as error`": (sys.exc_info, sys.exception),
+    _TO_DEBUG: (sys._getframe, inspect.currentframe, inspect.stack),
+}
+"""The functions that look into the frame that calls them, by what to do instead."""
 _MAKES_A_MANAGER = contextlib.contextmanager(iter).__code__
 _CONTAINERS = (list, dict, tuple, set, frozenset, collections.deque, BaseException)
 _CALLING = (
@@ -92,8 +86,20 @@ def module_of(function: Any) -> str:
     return type(function).__module__
 
 
+def as_written(function: Any) -> str:
+    """A function's name for an error: that by which the program calls it, if that can be told."""
+    if written := function_as_written(function):
+        return written
+    owner = getattr(function, "__self__", None)
+    is_method = inspect.isroutine(function) and owner is not None
+    if is_method and not isinstance(owner, types.ModuleType | np.ufunc):
+        cls = owner if isinstance(owner, type) else type(owner)
+        return f"{name_of(cls)}.{getattr(function, '__name__', '__call__')}"
+    return name_of(function)
+
+
 def name_of(function: Any) -> str:
-    """A function's name as a user would write it."""
+    """A function's name in its library."""
     if isinstance(function, str):
         return function
     name = getattr(function, "__name__", type(function).__name__)
@@ -179,9 +185,18 @@ def only_shows_values(function: Any) -> bool:
     return name in _SHOWING
 
 
-def needs_its_caller(function: object) -> bool:
-    """Whether it looks into the frame that calls it, which compiled code does not have."""
-    return any(function is each for each in _OF_FRAMES)
+def instead_of_frames(function: object) -> str | None:
+    """A hint, if it looks into the frame that calls it, which compiled code does not have."""
+    for hint, functions in _OF_FRAMES.items():
+        if any(function is each for each in functions):
+            return hint
+    return _TO_DEBUG if _starts_a_debugger(function) else None
+
+
+def _starts_a_debugger(function: object) -> bool:
+    """`set_trace` is known by its name, as pytest and the editors put their own in its place."""
+    is_hook = function is breakpoint or function is sys.breakpointhook
+    return is_hook or getattr(function, "__name__", "") == "set_trace"
 
 
 def is_other_number(value: object) -> bool:

@@ -37,8 +37,9 @@ from malt.tracing.core.context import (
     state,
     user_location,
 )
+from malt.tracing.core.naming import unmarked
+from malt.tracing.core.rejections import in_pythons_words
 from malt.tracing.core.scalar import Scalar, apply, as_scalar, known, nonzero
-from malt.tracing.core.staged import MARKER
 from malt.tracing.values import lists, walk
 from malt.tracing.values.exceptions import FOREIGN, Foreign, InFlight, Wording, link_context
 from malt.tracing.values.mixed import Mixed, converted
@@ -48,6 +49,9 @@ from malt.tracing.values.union import Union, split
 T = TypeVar("T")
 
 _USE_A_GENERATOR = "write `__iter__` as a generator function"
+_IF_PYTHON_RUNS_IT = (
+    "if it works with MALT_DISABLE=1, write it another way, or do it outside the compiled function"
+)
 Error = BaseException | Foreign | Union
 Raised = tuple[Error, Lines | Numbered]
 """An exception, and where it was raised."""
@@ -157,11 +161,17 @@ def _require_genuine(error: BaseException, origin: FrameType, location: Location
         or acts_as_python
         or any(error is each for each in current().genuine)
     )
-    if not by_program or any(isinstance(each, str) and MARKER in each for each in error.args):
-        cause = f"this cannot be compiled ({type(error).__name__}: {error})"
-        raise CompileError(
-            cause, "write it another way, or do it outside the compiled function", location
-        ) from error
+    is_about_a_stand_in = any(
+        isinstance(each, str) and unmarked(each) != each for each in error.args
+    )
+    if by_program and is_about_a_stand_in and type(error) is TypeError:
+        if message := in_pythons_words(str(error)):
+            error.args = (Wording((str, message)),)
+            return
+    if not by_program or is_about_a_stand_in:
+        scope = " for a value that is known only at run time" if is_about_a_stand_in else ""
+        cause = f"this cannot be compiled{scope} ({type(error).__name__}: {error})"
+        raise CompileError(cause, _IF_PYTHON_RUNS_IT, location) from error
 
 
 def class_of(error: BaseException | Foreign) -> type[BaseException]:

@@ -44,7 +44,6 @@ from malt.tracing.core.context import (
     TraceAgain,
     Unreachable,
     current,
-    refuse,
     state,
     tracing,
     user_location,
@@ -52,6 +51,7 @@ from malt.tracing.core.context import (
 from malt.tracing.core.policy import Policy
 from malt.tracing.core.protocols import JaxBridge, Library
 from malt.tracing.core.scalar import Scalar
+from malt.tracing.core.staged import Staged
 from malt.tracing.core.work import Inlined, Shared, Work
 from malt.tracing.values import escapes, hash_order, hosting, walk
 from malt.tracing.values.constant_tables import LookedUp
@@ -361,9 +361,12 @@ def _until_settled(reach: Callable[[], None], run: Callable[[], None]) -> None:
             raise Unreachable
         state(Frozen).clear()
         state(Functions).failed = None
-    refuse(
-        "an attribute of an object, or an item of a list, has a new type each time that it is set",
+    cls, name, location = heap.last_widened or (Staged, "", user_location())
+    what = "an item of a container" if issubclass(cls, Staged) else f"`{cls.__name__}.{name}`"
+    raise CompileError(
+        f"{what} has a new type each time that it is set",
         "keep each tuple's length and each array's rank the same",
+        location,
     )
 
 

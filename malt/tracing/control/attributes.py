@@ -19,10 +19,12 @@ from malt.signature.source import Source
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.control import trying
 from malt.tracing.core.context import TraceAgain, current, fail, natively, refuse, state
+from malt.tracing.core.naming import python_type, type_name
+from malt.tracing.core.rejections import require_types
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import hash_order, walk
 from malt.tracing.values.copies import LocalClasses, is_local, original_of
-from malt.tracing.values.jax_value import adopt
+from malt.tracing.values.jax_value import JaxValue, adopt
 from malt.tracing.values.references import Heap, key_of
 from malt.tracing.values.union import Union, split, to_be_called, unless_unbound
 
@@ -57,7 +59,45 @@ class _Receiver(_Gate):
         return to_be_called(object.__getattribute__(self, "_owner"), name)
 
 
+class _StandIn(_Gate):
+    """Shows only the attributes that the true value has, and so none of the stand-in's own."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> object:
+        value = object.__getattribute__(self, "_owner")
+        require_attribute(value, name)
+        return getattr(value, name)
+
+    def __setattr__(self, name: str, new: object) -> None:
+        value = object.__getattribute__(self, "_owner")
+        require_attribute(value, name)
+        try:
+            setattr(value, name, new)
+        except AttributeError:
+            require_types(lambda specimen, given: setattr(specimen, name, given), value, new)
+            raise
+
+
+def _has_fixed_attributes(value: object) -> bool:
+    """Whether it stands for a built-in type, whose instances have none of their own."""
+    cls = python_type(value)
+    return cls is not type(value) and not cls.__dictoffset__ and not isinstance(value, JaxValue)
+
+
+def lacks(value: object, name: str) -> bool:
+    """Whether it is a stand-in whose true value has no such attribute, whatever it has itself."""
+    return _has_fixed_attributes(value) and not hasattr(python_type(value), name)
+
+
+def require_attribute(value: object, name: str) -> None:
+    if lacks(value, name):
+        fail(AttributeError, f"'{type_name(value)}' object has no attribute '{name}'")
+
+
 def owner(value: object) -> object:
+    if _has_fixed_attributes(value):
+        return _StandIn(value)
     return _Gate(value) if isinstance(value, Union) or _is_gated(value) else value
 
 
@@ -102,7 +142,11 @@ def read(value: Any, name: str, native: Callable[[Any, str], object] = getattr) 
         return split(read, value, name, native)
     plain = functools.partial(natively, native, value, name)
     if not _is_gated(value):
-        return plain()
+        try:
+            return plain()
+        except AttributeError:
+            require_attribute(value, name)
+            raise
     if objects.is_jax_object(value):
         return _of_jax_object(value, name)
     if name == "__dict__" and isinstance(value, type) and original_of(value) in _bases(value):

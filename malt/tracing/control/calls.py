@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import inspect
 import itertools
 import operator
 import types
@@ -50,10 +51,13 @@ from malt.tracing.core import callers
 from malt.tracing.core.context import (
     UserGlobals,
     current,
+    fail,
     natively,
     refuse,
     state,
 )
+from malt.tracing.core.naming import type_name
+from malt.tracing.core.rejections import require_method_call
 from malt.tracing.core.scalar import Scalar, known
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import containers, hash_order, heap, hosting, remote, walk
@@ -119,6 +123,8 @@ def _makes_a_list(function: object) -> bool:
 def call_here(function: Any, /, *args: object, **kwargs: object) -> Any:
     if not isinstance(function, types.FunctionType) or not objects.is_user_function(function):
         hash_order.note_call(function, args, kwargs)
+    if isinstance(function, Staged | List) and not callable(function):
+        fail(TypeError, f"'{type_name(function)}' object is not callable")
     if isinstance(function, Staged):
         result = function(*args, **kwargs)  # type: ignore[operator]
         if (method := interpreter.method_of(function)) and method[1] in _VIEWS and not args:
@@ -261,7 +267,7 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
     ) is not None:
         return call(method, owner, *args, **kwargs)
     if purity.is_own_code(function):
-        return function(*args, **kwargs)
+        return _call_own(function, args, kwargs)
     if function is setattr and len(args) == 3 and attributes.takes(args[0], args[1]):
         attributes.write(args[0], str(args[1]), args[2])
         return None
@@ -307,10 +313,25 @@ def _call_library(function: Any, args: tuple[object, ...], kwargs: dict[str, obj
         return split(lambda *chosen: _call_library(function, chosen, kwargs), *args)
     args, kwargs = tuple(map(known, args)), {key: known(value) for key, value in kwargs.items()}
     if needs_tracing((args, kwargs)):
-        cause = f"`{purity.name_of(function)}` is not supported on run-time values"
+        cause = f"`{purity.as_written(function)}` is not supported on run-time values"
         hint = "write it with functions that are, or call it outside the compiled function"
         return interpreter.call(function, args, kwargs, (cause, hint))
     return folded(function, *args, **kwargs)
+
+
+def _call_own(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    """Call one of malt's functions, which may be a method of a stand-in."""
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if args and inspect.isfunction(function) and _is_about_the_arguments(error):
+            require_method_call(function.__name__, args, kwargs)
+        raise
+
+
+def _is_about_the_arguments(error: TypeError) -> bool:
+    """Whether they do not fit the parameters, for an error that the caller has just caught."""
+    return error.__traceback__ is not None and error.__traceback__.tb_next is None
 
 
 def _moved(
@@ -322,7 +343,7 @@ def _moved(
     except (TypeError, ValueError):
         for value in (*args, *kwargs.values()) if purity.is_for_containers(function) else ():
             if isinstance(value, Scalar):
-                value.needed(f"by `{purity.name_of(function)}`")
+                value.needed(f"by `{purity.as_written(function)}`")
         raise
 
 
@@ -403,7 +424,7 @@ def _run_user(
         ):
             return traced(*args, **kwargs)
     except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments do not fit
+        if _is_about_the_arguments(error):
             current().genuine.append(error)
         raise
 

@@ -193,11 +193,12 @@ def call(
     if isinstance(function, Remote) and function._reference.constant is not None:
         function = function._reference.constant
     name = "this" if isinstance(function, Staged) else f"`{purity.name_of(function)}`"
-    if purity.needs_its_caller(function):
-        refuse(f"{name} cannot be compiled", "name the variables themselves")
+    written = name if isinstance(function, Staged) else f"`{purity.as_written(function)}`"
+    if hint := purity.instead_of_frames(function):
+        refuse(f"{written} cannot be compiled", hint)
     is_native = name != "this" and why is None and current().library.lookup(function) is not None
     why = why or (_why(function, *args) if is_native or name == "this" else None)
-    requests.note(why := why or (f"{name} cannot be compiled", _CALL_OUTSIDE))
+    requests.note(why := why or (f"{written} cannot be compiled", _CALL_OUTSIDE))
     manner = Manner(why, is_operator=is_native, watches=not is_native, learns="call")
     if is_native and function in _ANSWERS:
         manner = replace(manner, answers=[_ANSWERS[function]], is_exact=True, learns=None)

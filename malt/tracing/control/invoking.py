@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import re
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -71,8 +72,8 @@ def invoke(
     except TypeError as error:
         unknown = [key for key in kwargs if key not in entry.signature.parameters]
         detail = f"the keyword `{unknown[0]}`" if unknown else f"these arguments ({error})"
-        cause = f"`{purity.name_of(original)}` is not supported with {detail}"
-        return elsewhere(values, (cause, "call it without"))
+        cause = f"`{purity.as_written(original)}` is not supported with {detail}"
+        return elsewhere(values, (cause, _hint_for(entry.signature, original, unknown)))
 
     def run(*chosen: object) -> object:
         for value in chosen:
@@ -99,6 +100,17 @@ def invoke(
         if _may_fall_back(original, values):
             state(Refused).setdefault(id(error), (error, site))
         raise
+
+
+def _hint_for(
+    signature: inspect.Signature, original: Callable[..., object] | str, unknown: Sequence[str]
+) -> str:
+    """For arguments that an implementation does not take."""
+    if unknown:
+        return f"call it without `{unknown[0]}`"
+    names = [re.split("[:=]", str(each))[0] for each in signature.parameters.values()]
+    names = names[1:] if isinstance(original, str) else names  # a method's first is its owner
+    return f"compiled code takes the arguments ({', '.join(x for x in names if x[0] != '_')})"
 
 
 class Refused(dict[int, tuple[BaseException, Hashable]]):

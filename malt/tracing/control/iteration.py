@@ -73,6 +73,7 @@ class Stream(Composite):
     """An iterator over run-time values. It pushes its items into the body of a loop."""
 
     description = "iterator"
+    _to_be_known = "make a `list` of it first"
     parts: tuple[Any, ...] = ()
     is_comprehension = False
     """Whether it is no iterator in Python, and so lets a `StopIteration` pass."""
@@ -89,7 +90,7 @@ class Stream(Composite):
     def __getattr__(self, name: str) -> NoReturn:
         if name in ("send", "throw", "close") and not isinstance(self, Range):
             origins.needs_cursor(self, f"`{name}` of this {self.description} is not supported")
-        raise AttributeError(name)
+        raise AttributeError(f"'{self.description}' object has no attribute '{name}'")
 
     def claim(self) -> None:
         """An iterator runs once. It may be traced again, but only with the region that made it."""
@@ -427,7 +428,7 @@ def fitted(value: object, pattern: Pattern) -> object:
         return split(lambda option: fitted(option, pattern), value)
     if isinstance(value, Remote):
         value = current().control.interpreter.unpacked(value, len(pattern))
-    if isinstance(value, Generator | Cursor):
+    if isinstance(value, Generator | Cursor | Range | Collection):
         items = List()  # Python takes one more than it needs
         for_each(value, lambda item: items.append(item), lambda: length_of(items) > len(pattern))
         value = items
@@ -436,8 +437,9 @@ def fitted(value: object, pattern: Pattern) -> object:
         source = indexed(value)
         assert source is not None
         count = len(pattern)
-        template = "cannot unpack {} values into {} targets"
-        check(source.length == count, ValueError, template, source.length, count)
+        too_few = f"not enough values to unpack (expected {count}, got {{}})"
+        check(source.length >= count, ValueError, too_few, source.length)
+        check(source.length == count, ValueError, f"too many values to unpack (expected {count})")
         value = tuple(map(source.item, range(count)))
     if type(value) is tuple and len(value) == len(pattern):
         return tuple(map(fitted, value, pattern))

@@ -221,11 +221,12 @@ class _Loop:
                     break
                 for slot, kind in widened.items() if count else ():
                     widened[slot] = kind if kind == carried.get(slot) else generalised(kind)
+                changing = [slot for slot, kind in widened.items() if kind != carried.get(slot)]
                 if any(len(getattr(k, "options", ())) > _MAX_OPTIONS for k in widened.values()):
-                    raise NeedsValue(self.site, _no_single_type())
+                    raise NeedsValue(self.site, _no_single_type(snapshot, changing))
                 carried = widened
             else:
-                raise NeedsValue(self.site, _no_single_type())
+                raise NeedsValue(self.site, _no_single_type(snapshot, changing))
         if path.restructured:
             inlined.rewind(mark)
             self._restructure(path)
@@ -356,9 +357,10 @@ def _signature(value: object) -> _Signature:
     ), None
 
 
-def _no_single_type() -> CompileError:
+def _no_single_type(snapshot: Snapshot, changing: list[Slot]) -> CompileError:
+    name = next(filter(None, map(snapshot.name_of, changing)), None)
     return CompileError(
-        "a variable of this loop has a new type after every trip",
+        f"{f'`{name}`' if name else 'a variable'} has a new type after every trip of this loop",
         "keep each array's rank and each tuple's length the same from trip to trip",
         user_location(),
     )

@@ -351,6 +351,8 @@ class TracingOperators(Operators):
                 "write to a copy",
             )
         if isinstance(container, Staged):
+            if not hasattr(type(container), "__setitem__"):
+                natively(operator.setitem, container, key, value)
             container[key] = value  # type: ignore[index]
         else:
             _change(operator.setitem, container, key, value)

@@ -19,6 +19,7 @@ from malt.tracing.control.calls import call
 from malt.tracing.control.truth import negation, truth
 from malt.tracing.control.trying import Handler
 from malt.tracing.core.context import Catcher, check, current, fail, natively, refuse, state
+from malt.tracing.core.naming import python_type, type_name
 from malt.tracing.core.scalar import Condition
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.copies import original_of
@@ -189,6 +190,13 @@ def _errstate(manager: np.errstate) -> Iterator[None]:
         trace.raised_flags, trace.error_modes = outer, modes
 
 
+def _is_no_manager(value: object) -> bool:
+    """Whether its type is known, and lacks the methods."""
+    cls = python_type(value)
+    has_methods = hasattr(cls, "__enter__") and hasattr(cls, "__exit__")
+    return not has_methods and not issubclass(cls, Staged)
+
+
 class Context(objects.Stateful):
     """A context manager of the user's, between its entry and its exit."""
 
@@ -200,16 +208,17 @@ class Context(objects.Stateful):
             self.manager = manager
         elif type(manager) is contextlib.closing:
             self.manager = _Closing(vars(manager)["thing"])
+        elif _is_no_manager(manager):
+            name = type_name(manager)
+            fail(TypeError, f"'{name}' object does not support the context manager protocol")
         elif objects.is_record(type(manager)) and not isinstance(manager, Staged):
-            if not hasattr(manager, "__enter__") or not hasattr(manager, "__exit__"):
-                fail(TypeError, f"'{type(manager).__name__}' object is not a context manager")
             self.manager = manager
         else:
-            name = getattr(manager, "python_type", type(manager)).__name__
+            name = type_name(manager)
             if origins.has_origin(manager):  # as a progress bar has
-                origins.needs_cursor(manager, f"`with` on a `{name}` cannot be compiled here")
+                origins.needs_cursor(manager, f"`with` on this `{name}` cannot be compiled here")
             refuse(
-                f"`with` on a `{name}` cannot be compiled here",
+                f"`with` on this `{name}` cannot be compiled here",
                 "put it around the call of the compiled function",
             )
 

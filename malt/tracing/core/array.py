@@ -17,6 +17,7 @@ from malt.ir.dtypes import INT, Extent
 from malt.ir.jax_api import Var
 from malt.ir.types import Atom, Handle, as_var, handle_type, scalar
 from malt.tracing.core.context import current, fail, refuse, trusted
+from malt.tracing.core.naming import disguise
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -49,6 +50,9 @@ class Shape(tuple[Size, ...]):
         if isinstance(key, slice):
             return shape_of(super().__getitem__(key))
         return super().__getitem__(key)
+
+
+disguise(Shape, "tuple")
 
 
 def shape_of(sizes: Sequence[Size]) -> tuple[Size, ...]:

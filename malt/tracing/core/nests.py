@@ -69,7 +69,8 @@ def copy(array: Array, order: Sequence[int] | None = None) -> Array:
 def constant(value: np.ndarray) -> Array:
     """A new array with contents that are known at compile time."""
     if value.dtype not in DTYPES or type(value) is not np.ndarray:
-        refuse(f"a `{type(value).__name__}` of dtype `{value.dtype}` is not supported")
+        kind = "an array" if type(value) is np.ndarray else f"a `{type(value).__name__}`"
+        refuse(f"{kind} of dtype `{value.dtype}` is not supported", "use a plain array of numbers")
     flat = value.reshape(-1)
     if flat.size == 0 or flat.tobytes() == flat[:1].tobytes() * flat.size:
         return generate(value.shape, lambda *_: flat[0] if flat.size else value.dtype.type(0))

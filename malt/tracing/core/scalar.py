@@ -11,6 +11,7 @@ from malt.ir.dtypes import BOOL, COMPLEX, DTYPES, FLOAT, INT, part_of
 from malt.ir.operations import Op
 from malt.ir.types import Atom, is_literal, literal
 from malt.tracing.core.context import TooWide, current, fail, refuse
+from malt.tracing.core.naming import type_name
 from malt.tracing.core.staged import Numeric
 
 PYTHON_DTYPES = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
@@ -21,6 +22,7 @@ class Scalar(Numeric):
     """A Python number if `python` is set, and otherwise a NumPy scalar."""
 
     __slots__ = ("atom", "python")
+    description = "number"
 
     def __init__(self, atom: Atom, python: bool = False) -> None:
         self.atom = atom
@@ -55,8 +57,7 @@ class Scalar(Numeric):
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" and self.python_type is not bool:
-            name = self.python_type.__name__
-            fail(TypeError, f"'{name}' object cannot be interpreted as an integer")
+            fail(TypeError, f"'{type_name(self)}' object cannot be interpreted as an integer")
         return int(self._known("where Python needs a fixed integer"))
 
     def __int__(self) -> int:
@@ -66,7 +67,7 @@ class Scalar(Numeric):
         return float(self._known("by code that malt has not rewritten"))
 
     def __iter__(self) -> NoReturn:
-        fail(TypeError, f"'{self.python_type.__name__}' object is not iterable")
+        fail(TypeError, f"'{type_name(self)}' object is not iterable")
 
 
 Size = int | Scalar

@@ -9,12 +9,7 @@ import numpy as np
 
 from malt.errors import CompileError
 from malt.tracing.core.context import NeedsValue, current, fail, user_location
-
-MARKER = "<run-time "
-"""Starts the name of a stand-in's class, and so its `repr`. It must not reach the user.
-
-When Python itself rejects a stand-in, that name is all that its exception holds of the operand.
-"""
+from malt.tracing.core.naming import MARKER, class_name, disguise, type_name, variable_holding
 
 BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod".split()
 COMPARISONS = "lt le gt ge eq ne".split()
@@ -25,14 +20,22 @@ class Staged:
     """A value that exists only when the compiled code runs."""
 
     __slots__ = ()
+    _to_be_known = "compute it from scalar arguments, constants and the counters of short loops"
+    """The usual hint, for where its value is needed at compile time."""
 
     def __init_subclass__(cls) -> None:
-        cls.__name__ = f"{MARKER}{cls.__name__.lower()}>"
+        kind, description = getattr(cls, "python_type", None), getattr(cls, "description", None)
+        if isinstance(kind, type):
+            description = class_name(kind)
+        disguise(cls, f"{MARKER}{description if isinstance(description, str) else 'value'}>")
 
     def needed(self, purpose: str, hint: str = "") -> NoReturn:
         """Ask for this value at compile time."""
-        cause = f"a value that is known only at run time is used {purpose}"
-        hint = hint or "pass it as a scalar argument, or do this outside the compiled function"
+        if name := variable_holding(self):
+            cause = f"`{name}`, which is known only at run time, is used {purpose}"
+        else:
+            cause = f"a value that is known only at run time is used {purpose}"
+        hint = hint or f"{self._to_be_known}, or do this outside the compiled function"
         raise NeedsValue(self, CompileError(cause, hint, user_location()))
 
     def __bool__(self) -> bool:
@@ -44,7 +47,8 @@ class Staged:
         )
 
     def __hash__(self) -> int:
-        self.needed("as a key of a dict or a set", "use an array that it indexes instead")
+        hint = "use a plain `dict` or `set`, a sorted tuple, or an array that it indexes"
+        self.needed("as a key of a dict or a set", hint)
 
     def __str__(self) -> str:
         self.needed("as text", "format it with an f-string")
@@ -128,12 +132,20 @@ class Numeric(Operand):
     def __getitem__(self, key: object) -> Any:
         return current().library.get_item(self, key)
 
+    def __setitem__(self, key: object, value: object) -> None:
+        fail(TypeError, f"'{type_name(self)}' object does not support item assignment")
+
+    def __delitem__(self, key: object) -> None:
+        if self.python_type is np.ndarray:
+            fail(ValueError, "cannot delete array elements")
+        fail(TypeError, f"'{type_name(self)}' object doesn't support item deletion")
+
     def __getattr__(self, name: str) -> Any:
         kind = self.python_type
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(kind, name):
-            fail(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+            fail(AttributeError, f"'{type_name(self)}' object has no attribute '{name}'")
         library, label = current().library, f"{kind.__name__}.{name}"
         if (read := library.attribute(name)) is not None:
             return read(self)

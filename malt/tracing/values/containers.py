@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from malt.delivery.readers import PlainForm
 from malt.signature import objects
 from malt.tracing.core.context import NeedsValue, current, refuse, state, user_frames
+from malt.tracing.core.rejections import SYMBOLS, require_types
 from malt.tracing.core.scalar import Condition, Size
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.copies import Copies
@@ -35,7 +37,7 @@ class Collection(Staged, objects.Stateful):
 
     @classmethod
     def plain_form(cls) -> PlainForm:
-        cls._unsupported("returning or printing")
+        _unsupported("returning or printing", cls.python_type)
 
     def exported(self) -> tuple[object, ...]:
         """A function and its arguments, which make Python's own container."""
@@ -61,24 +63,44 @@ class Collection(Staged, objects.Stateful):
             raise AttributeError(name)
         self._unsupported(f"`{name}` of")
 
-    @classmethod
-    def _unsupported(cls, action: str) -> NoReturn:
-        refuse(
-            f"{action} a `{cls.python_type.__name__}` whose size is known only at run time "
-            "is not supported",
-            "use a list or an array",
-        )
+    def _unsupported(self, action: str) -> NoReturn:
+        _unsupported(action, self.python_type)
 
 
-def _refusing(name: str) -> Callable[..., object]:
-    return lambda self, *_: self._unsupported(f"the operation `{name}` on")
+def _unsupported(action: str, cls: type) -> NoReturn:
+    refuse(
+        f"{action} a `{cls.__name__}` whose size is known only at run time is not supported",
+        "make a `list` of it first, or write a loop over its items",
+    )
 
 
-for _name in (
-    *"eq ne lt le gt ge add radd iadd sub rsub isub mul rmul imul and rand iand or ror ior".split(),
-    *"xor rxor ixor pos neg len contains reversed getitem setitem delitem".split(),
-):
-    setattr(Collection, f"__{_name}__", _refusing(_name))
+def _refuse_operation(
+    name: str, written: str, function: Callable[..., object], reflected: bool = False
+) -> None:
+    """Give collections a special method that raises Python's own error, or else refuses."""
+
+    def method(self: Collection, *others: object) -> NoReturn:
+        require_types(function, *((*others, self) if reflected else (self, *others)))
+        self._unsupported(f"{written} on")
+
+    setattr(Collection, f"__{name}__", method)
+
+
+for _name in "eq ne lt le gt ge".split():
+    _refuse_operation(_name, f"`{SYMBOLS[_name]}`", getattr(operator, _name))
+for _name in "add sub mul and or xor".split():
+    _symbol, _function = SYMBOLS[_name], getattr(operator, f"__{_name}__")
+    _refuse_operation(_name, f"`{_symbol}`", _function)
+    _refuse_operation(f"r{_name}", f"`{_symbol}`", _function, reflected=True)
+    _refuse_operation(f"i{_name}", f"`{_symbol}=`", getattr(operator, f"i{_name}"))
+_refuse_operation("pos", "unary `+`", operator.pos)
+_refuse_operation("neg", "unary `-`", operator.neg)
+_refuse_operation("len", "`len`", len)
+_refuse_operation("contains", "`in`", operator.contains)
+_refuse_operation("reversed", "`reversed`", reversed)
+_refuse_operation("getitem", "indexing", operator.getitem)
+_refuse_operation("setitem", "assignment to an item", operator.setitem)
+_refuse_operation("delitem", "`del` of an item", operator.delitem)
 
 
 OUTSIDE = "outside"

@@ -23,6 +23,7 @@ def nothing_sent() -> None:
 
 class Cursor(Staged, objects.Stateful):
     description = "iterator"
+    _to_be_known = "make a `list` of it first"
     __hash__ = object.__hash__
 
     def step(self) -> Step:

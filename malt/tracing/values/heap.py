@@ -62,7 +62,7 @@ def share(value: object, site: Hashable = None) -> None:
         if isinstance(each, Collection) or hasattr(type(each), "growable"):
             if is_chosen(CONTAINERS):
                 each = each if isinstance(each, Collection) else each.growable()  # type: ignore[attr-defined]
-                move(each, (type(each).__name__, site, number))
+                move(each, (type(each).__qualname__, site, number))
         else:
             made(each)
 
@@ -283,6 +283,7 @@ def _store_attribute(node: object, name: Hashable, value: object, is_first: bool
         has_notes = key_of(node) in current().policy.differentiated
         species.layout = Layout({**species.layout.kinds, name: kind}, has_notes)
         state(Heap).has_widened = True
+        state(Heap).last_widened = species.plain, name, user_location()
         _add_property(species, name)
     for place, atom in zip(species.layout.places[name], kinds.flatten(kind, value)):
         _store_atom(node, species.layout, place, atom)

@@ -21,6 +21,7 @@ from malt.tracing.core.context import (
     state,
     trusted,
 )
+from malt.tracing.core.naming import disguise
 from malt.tracing.core.scalar import Scalar, Size, is_number, known, select
 from malt.tracing.core.staged import Staged
 from malt.tracing.values import escapes, kinds
@@ -40,6 +41,8 @@ _LONG = 2000
 
 class List(list[Any]):
     """A list made by traced code. Unlike a `list`, it can turn into a `GrowableList` in place."""
+
+    python_type: type = list
 
     def __add__(self, other: Iterable[object]) -> List:
         if isinstance(other, Staged | np.ndarray | np.generic):
@@ -115,6 +118,9 @@ class List(list[Any]):
         return self
 
 
+disguise(List, "list")
+
+
 def _is_numpys(value: object) -> bool:
     """Whether it is an array, or a number with the operators of one."""
     is_scalar = isinstance(value, Scalar) and not value.python
@@ -137,7 +143,6 @@ class GrowableList(List, Staged, objects.Stateful):
     """A list whose length is a run-time value. All its items have one kind."""
 
     storage: Storage
-    python_type: type = list
     __hash__ = None  # type: ignore[assignment]
     __repr__ = Staged.__repr__
 

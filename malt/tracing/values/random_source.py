@@ -10,6 +10,7 @@ import numpy as np
 from malt.ir.types import Atom, Aval
 from malt.tracing.core.array import Array
 from malt.tracing.core.context import current, fail
+from malt.tracing.core.naming import MARKER, disguise
 from malt.tracing.core.staged import Staged
 from malt.tracing.values.basic_kinds import Buffer, Kind, Same, Scope, SelfDescribing
 
@@ -64,6 +65,9 @@ class RandomSource(Staged, SelfDescribing):
             return current().control.interpreter.call(getattr, (self, name), {}, why)
         entry.signature  # noqa: B018  (cached now, or a loop would take that for a change of state)
         return lambda *args, **kwargs: current().control.invoke(entry, label, (self, *args), kwargs)
+
+
+disguise(RandomSource, f"{MARKER}random generator>")
 
 
 @dataclass(frozen=True)

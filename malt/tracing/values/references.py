@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from malt.errors import Location
 from malt.ir.types import RECORD, Atom, Aval, Handle
 from malt.runtime.native.layout import descriptor_words, scalar_words
 from malt.signature import objects
@@ -106,6 +107,8 @@ class Heap:
     is_importing: bool = False
     """Whether the caller's objects are being built, which a round always does to the end."""
     has_widened: bool = False
+    last_widened: tuple[type, Hashable, Location | None] | None = None
+    """The class and the attribute, with the line that has set it."""
     ledger: Ledger | None = None
     stores: int = 0
     """How often the trace has changed an attribute of a record, or an item of a list in memory."""

@@ -107,6 +107,18 @@ class Snapshot:
         node, _, contents = self.nodes[slot[0]]
         return value_in(node, contents, slot[1])
 
+    def name_of(self, slot: Slot) -> str | None:
+        """That of the variable or the attribute that a slot is."""
+        node, key = self.nodes[slot[0]][0], slot[1]
+        if not isinstance(node, types.CellType):
+            return key if isinstance(key, str) and has_open_keys(node) else None
+        for function in self.reached():
+            if isinstance(function, types.FunctionType):
+                for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+                    if cell is node:
+                        return name
+        return None
+
     def set(self, slot: Slot, value: object) -> None:
         objects.set_slot(self.nodes[slot[0]][0], slot[1], value)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from malt.signature import objects
 from malt.signature.objects import UNBOUND
 from malt.tracing.core.context import current, fail, natively
+from malt.tracing.core.naming import python_type
 from malt.tracing.core.scalar import Size
 from malt.tracing.core.staged import Operand
 from malt.tracing.values.remote import Remote
@@ -101,19 +102,15 @@ def to_be_called(union: Union, name: str) -> Any:
     )
 
 
-def _class_of(owner: Any) -> type:
-    return owner.python_type if hasattr(type(owner), "python_type") else type(owner)
-
-
 def _may_have(owner: object, name: str) -> bool:
-    cls = _class_of(owner)
+    cls = python_type(owner)
     is_open = objects.is_record(cls) or not objects.is_library(cls.__module__)
     return is_open or isinstance(owner, type | ModuleType) or hasattr(cls, name)
 
 
 def _is_method(owner: object, name: str) -> bool:
     """Not all that can be called is one: a class may hold another class, or a static function."""
-    member = inspect.getattr_static(_class_of(owner), name, None)
+    member = inspect.getattr_static(python_type(owner), name, None)
     is_bound = callable(member) and hasattr(type(member), "__get__")
     if is_bound and not isinstance(member, staticmethod):
         return objects.is_library(type(member).__module__)
@@ -137,7 +134,7 @@ def split_unions(function: Callable[..., T], *args: object) -> T:
 def _split(function: Callable[..., T], args: Sequence[object], keeps_numbers: bool) -> T:
     for union in args:
         if union is UNBOUND:
-            fail(AttributeError, "an attribute that is set on some paths only has no value")
+            fail(AttributeError, "a variable or an attribute that only some paths set has no value")
         if isinstance(union, Union) and not (keeps_numbers and union.is_numeric):
 
             def arm(option: object) -> Callable[[], T]:

@@ -42,6 +42,7 @@ from malt.tracing.core import nests
 from malt.tracing.core.array import Array, extent, memory_order
 from malt.tracing.core.context import check, current, fail, natively, trusted
 from malt.tracing.core.derivatives import is_differentiating
+from malt.tracing.core.naming import type_name
 from malt.tracing.core.scalar import (
     NumberLike,
     Scalar,
@@ -276,7 +277,7 @@ def _has_union(key: object) -> bool:
 
 def get_item(value: object, key: object) -> Operand:
     if isinstance(value, Scalar) and value.python:
-        fail(TypeError, f"'{value.python_type.__name__}' object is not subscriptable")
+        fail(TypeError, f"'{type_name(value)}' object is not subscriptable")
     if _has_union(key := _with_plain_integers(key)):
         return _split_key(lambda parts: get_item(value, parts), key)
     array = as_array(value)

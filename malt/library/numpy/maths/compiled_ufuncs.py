@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from malt.delivery import holders
+from malt.errors import CompileError, Location
 from malt.ir import primitives as p
 from malt.ir.dtypes import DTYPES, INT
 from malt.ir.types import literal
@@ -19,7 +20,7 @@ from malt.tracing.boundary import purity
 from malt.tracing.boundary.outside import Outside
 from malt.tracing.core import nests
 from malt.tracing.core.array import Array, memory_order
-from malt.tracing.core.context import current, natively, refuse, state
+from malt.tracing.core.context import current, natively, refuse, state, user_location
 from malt.tracing.core.derivatives import Rule, with_rule
 from malt.tracing.core.protocols import Implementation
 from malt.tracing.core.scalar import PYTHON_TYPES, dtype_of, is_python
@@ -36,9 +37,18 @@ def implementation(ufunc: np.ufunc) -> Implementation | None:
 
 
 def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Operand, ...]:
-    trace, name = current(), purity.name_of(ufunc)
-    if len(values) != ufunc.nin or trace.options.standalone or trace.raised_flags:
-        refuse(f"`{name}` is not supported here", "write it with functions that are")
+    trace, name = current(), purity.as_written(ufunc)
+    if trace.options.standalone:
+        refuse(
+            f"`{name}` is its library's own machine code, which a standalone build does not have",
+            "write its formula with NumPy's functions, or compute it beforehand",
+        )
+    if trace.raised_flags:
+        cause = f"`{name}` is not supported while NumPy raises floating-point errors"
+        refuse(cause, 'call it under np.errstate(all="ignore")')
+    if len(values) != ufunc.nin:
+        cause = f"`{name}` is supported with {ufunc.nin} inputs and no `out`, not {len(values)}"
+        refuse(cause, "pass the inputs alone, and assign the result")
     operands = [operand(each) for each in values]
     given = [
         PYTHON_TYPES[dtype_of(x)] if is_python(x) and dtype_of(x).kind != "b" else dtype_of(x)
@@ -59,12 +69,14 @@ def _apply(ufunc: np.ufunc, values: Sequence[ArrayLike]) -> Operand | tuple[Oper
         _run(loop, [nests.copy(each, order) for each in arrays], outputs)
         return outputs
 
-    rule = Rule(name, functools.partial(_tangent, ufunc), skips_zeros=True)
+    rule = Rule(name, functools.partial(_tangent, name, user_location(), ufunc), skips_zeros=True)
     results = tuple(unwrapped(as_array(each)) for each in with_rule(compute, arrays, rule))
     return results if ufunc.nout > 1 else results[0]
 
 
 def _tangent(
+    name: str,
+    location: Location | None,
     ufunc: np.ufunc,
     inputs: Sequence[Array],
     outputs: Sequence[Array],
@@ -75,9 +87,10 @@ def _tangent(
         if tangent is None:
             continue
         if slope is None or outputs[0].dtype.kind != "f":
-            refuse(
-                f"`{purity.name_of(ufunc)}` has no derivative by its argument {number}",
+            raise CompileError(
+                f"`{name}` has no derivative by its argument {number}",
                 "call it through `malt.pure_callback`, with a `jvp`",
+                location,
             )
         total = total + slope(outputs[0], *inputs) * tangent
     return [as_array(total, outputs[0].dtype)]
