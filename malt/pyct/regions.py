@@ -203,7 +203,7 @@ def _change(target: gast.expr, how: How) -> Iterator[Change]:
 
 
 def _path(node: Any) -> Path | None:
-    if operator_of(node) == "bound":
+    if operator_of(node) in ("bound", "captured"):
         return _path(node.args[0].body)
     if isinstance(node, gast.Attribute):
         owner = _path(node.value)

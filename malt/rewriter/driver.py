@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import inspect
 import types
 import weakref
 from collections.abc import Callable
@@ -140,7 +141,8 @@ def _rewrite(
 
 def code_of(tree: ast.FunctionDef, original: CodeType, operators: str, made: set[str]) -> CodeType:
     """`made` has the names of the functions in the tree that are not the user's."""
-    compiled = _named_after(_compile(tree, original, operators), original.co_name, made)
+    compiled = _compile(tree, original, operators)
+    compiled = _named_after(compiled, original.co_name, original.co_qualname, made)
     note_output(compiled)
     return compiled
 
@@ -164,16 +166,29 @@ def _compile(tree: ast.FunctionDef, original: CodeType, operators: str) -> CodeT
     )
     for _ in ("outer", "class", "function"):
         compiled = [each for each in compiled.co_consts if isinstance(each, CodeType)][-1]
-    return compiled.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+    return compiled
 
 
-def _named_after(code: CodeType, name: str, generated: set[str]) -> CodeType:
-    """Give each generated function the name of the user's function around it, for tracebacks."""
-    name = name if code.co_name in generated else code.co_name
-    constants = (
-        _named_after(c, name, generated) if isinstance(c, CodeType) else c for c in code.co_consts
-    )
-    return code.replace(co_name=name, co_consts=tuple(constants))
+def _named_after(code: CodeType, name: str, qualified: str, generated: set[str]) -> CodeType:
+    """Give the user's definitions their own qualified names back.
+
+    A generated function keeps its own, and gets the short name of the user's around it, for
+    tracebacks.
+    """
+    is_function = code.co_flags & inspect.CO_OPTIMIZED
+    prefix = f"{qualified}.<locals>." if is_function else f"{qualified}."
+
+    def renamed(constant: object) -> object:
+        if not isinstance(constant, CodeType):  # a class's body holds its own qualified name
+            is_name = not is_function and type(constant) is str and constant == code.co_qualname
+            return qualified if is_name else constant
+        if constant.co_name in generated:
+            inner = _named_after(constant, name, qualified, generated)
+            return inner.replace(co_qualname=constant.co_qualname)
+        return _named_after(constant, constant.co_name, prefix + constant.co_name, generated)
+
+    constants = tuple(map(renamed, code.co_consts))
+    return code.replace(co_name=name, co_qualname=qualified, co_consts=constants)
 
 
 def converted(function: types.FunctionType, operators: Operators) -> types.FunctionType:

@@ -175,6 +175,9 @@ class Operators:
         except NameError:
             raise unbound_error(read.__code__.co_freevars[0]) from None
 
+    def captured(self, read: Thunk) -> object:
+        return read()
+
     def if_exp(self, test: object, then: Thunk, otherwise: Thunk) -> object:
         return then() if test else otherwise()
 

@@ -2,11 +2,13 @@
 
 Runs when there are no jumps. Without the guard, a variable that moved into a nested function
 would raise the wrong exception, and one that is bound on some paths only could not be checked.
+A closure reads such a variable of the function around it with `ag.captured`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import gast
@@ -16,9 +18,13 @@ from malt.rewriter.nodes import (
     N,
     Names,
     Pass,
+    Scope,
     assign,
     assigned,
+    body_of,
     bound_by,
+    declared,
+    is_generated,
     load,
     local_names,
     parameter_names,
@@ -27,6 +33,7 @@ from malt.rewriter.nodes import (
 )
 
 T = TypeVar("T")
+_COMPOUND = gast.If | gast.For | gast.While | gast.With | gast.Try
 
 
 class Unbound(Pass):
@@ -35,6 +42,10 @@ class Unbound(Pass):
     def __init__(self, names: Names) -> None:
         super().__init__(names)
         self._unsure: set[str] = set()
+        self._conditional: set[str] = set()
+        """The current function's variables that are assigned in a block, or deleted."""
+        self._captured: set[str] = set()
+        """Those of the functions around it that may have no value when it runs."""
 
     def visit(self, node: gast.AST) -> Any:
         if isinstance(node, Comprehension):
@@ -42,19 +53,36 @@ class Unbound(Pass):
         return super().visit(node)
 
     def visit_FunctionDef(self, node: gast.FunctionDef) -> gast.stmt:
-        outer = self._unsure
-        self._unsure = local_names(node) - set(parameter_names(node)) | getattr(node, "kept", set())
-        node.body = self.block(node.body)
-        self._unsure = outer - {node.name}
+        with self._inside(node):
+            node.body = self.block(node.body)
+        self._unsure = self._unsure - {node.name}
         return node
 
+    @contextlib.contextmanager
+    def _inside(self, node: Scope) -> Iterator[None]:
+        outer = self._unsure, self._conditional, self._captured
+        own = local_names(node) | getattr(node, "kept", set())
+        compound = [each for each in body_of(node) if isinstance(each, _COMPOUND)]
+        deleted = {name for each in body_of(node) for name in _deleted(each)}
+        self._captured = self._captured | (self._unsure & self._conditional)
+        self._captured -= own | declared(node, gast.Global)
+        self._conditional = (assigned(compound) | deleted) & own
+        self._unsure = own - set(parameter_names(node)) | getattr(node, "kept", set())
+        yield
+        self._unsure, self._conditional, self._captured = outer
+
     def visit_ClassDef(self, node: gast.ClassDef) -> gast.stmt:
-        outer, self._unsure = self._unsure, set()
+        outer = self._unsure - {node.name}, self._captured
+        self._unsure, self._captured = set(), set()
         node.body = self.block(node.body)
-        self._unsure = outer - {node.name}
+        self._unsure, self._captured = outer
         return node
 
     def visit_Lambda(self, node: gast.Lambda) -> gast.expr:
+        if not is_generated(node):
+            with self._inside(node):
+                self._unsure = set()
+                node.body = self.visit(node.body)
         return node
 
     def visit_Name(self, node: gast.Name) -> gast.expr:
@@ -64,6 +92,8 @@ class Unbound(Pass):
             self._unsure.add(node.id)
         elif node.id in self._unsure:
             return self.operator("bound", thunk(node))
+        elif node.id in self._captured:
+            return self.operator("captured", thunk(node))
         return node
 
     def visit_alias(self, node: gast.alias) -> gast.alias:
@@ -161,13 +191,14 @@ class Unbound(Pass):
         first = node.generators[0]
         first.iter, iterable = gast.Constant(None, None), self.visit(first.iter)
         before = set(self._unsure)
-        self._unsure -= assigned(generator.target for generator in node.generators)
+        captured, own = self._captured, assigned(each.target for each in node.generators)
+        self._unsure, self._captured = self._unsure - own, captured - own
         for generator in node.generators:
             self.visit(generator)
         for name in ("elt", "key", "value"):
             if hasattr(node, name):
                 setattr(node, name, self.visit(getattr(node, name)))
-        first.iter, self._unsure = iterable, before
+        first.iter, self._unsure, self._captured = iterable, before, captured
         return node
 
 

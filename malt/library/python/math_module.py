@@ -19,7 +19,7 @@ from malt.library.python.arithmetic import TOO_WIDE, Complex, Real, as_python
 from malt.library.python.builtin_numbers import number, real_number, to_int
 from malt.tracing.control.iteration import Range, for_each
 from malt.tracing.control.truth import truth
-from malt.tracing.core.context import TooWide, Verbatim, check, fail
+from malt.tracing.core.context import TooWide, Verbatim, check, fail, natively
 from malt.tracing.core.scalar import (
     Condition,
     NumberLike,
@@ -34,6 +34,7 @@ from malt.tracing.core.scalar import (
 from malt.tracing.values.wide import Wide
 
 _DOMAIN, _RANGE = Verbatim("math domain error"), Verbatim("math range error")
+_BINARY = frozenset("atan2 copysign fmod nextafter pow remainder".split())
 
 
 @functools.cache
@@ -60,6 +61,8 @@ def _register(
 
     @implements(getattr(math, name))
     def function(*args: NumberLike) -> Real:
+        if len(args) != (2 if name in _BINARY else 1):
+            natively(getattr(math, name), *[1.0] * len(args))
         values = [_real(each) for each in args]
         if outside is not None:
             check(~outside(*values), ValueError, _domain(name), as_python(values[0]))

@@ -47,7 +47,7 @@ _WRAPPING = (
     collections.UserList,
     collections.UserString,
 )
-_KEEPING = (setattr, iter, next, np.random.shuffle)
+_KEEPING = (id, setattr, iter, next, np.random.shuffle)
 _SHOWING = frozenset(
     """builtins.format builtins.isinstance builtins.print builtins.repr builtins.str json.dump
     json.dumps pickle.dump pickle.dumps pprint.pformat pprint.pprint dataclasses.asdict

@@ -66,6 +66,13 @@ def _has_state(value: object) -> bool:
     return objects.is_mutable(value) or objects.is_on_heap(value)
 
 
+def _has_an_identity(value: object) -> bool:
+    """Whether the interpreter gets the same Python object for it each time."""
+    if isinstance(value, Union):
+        return all(each is None or _has_an_identity(each) for each in value._options)
+    return isinstance(value, remote.Remote) or (_has_state(value) and not is_users(value))
+
+
 class _Arguments:
     """Makes values fit to be given to the interpreter."""
 
@@ -137,6 +144,8 @@ def hand_over(
 ) -> Any:
     if manner.why:
         requests.note(manner.why)
+    if function is id and not all(map(_has_an_identity, args)):
+        refuse("`id` is supported only for objects and mutable containers", "compare with `is`")
     insides.note_handed_over((tuple(args), tuple(kwargs.values())))
     given = _Arguments(reading)
     if not isinstance(function, Staged) and objects.has_hidden_state(function):

@@ -175,6 +175,16 @@ def _position(keys: list[Hashable], key: object) -> Size:
     return position
 
 
+def _if_bound(value: object, error: NameError) -> object:
+    if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
+        return value
+    missing = [each is UNBOUND for each in value._options].index(True)
+    check(value._tag != missing, type(error), str(error))
+    rest = [each for each in value._options if each is not UNBOUND]
+    with trusted():
+        return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
+
+
 class TracingOperators(Operators):
     call = staticmethod(calls.call)
     owner = staticmethod(attributes.owner)
@@ -298,15 +308,15 @@ class TracingOperators(Operators):
         return current().library.narrow(name, left, right)
 
     def bound(self, read: Thunk) -> object:
-        value = super().bound(read)
-        if not isinstance(value, Union) or not any(each is UNBOUND for each in value._options):
-            return value
-        missing = [each is UNBOUND for each in value._options].index(True)
-        message = str(unbound_error(read.__code__.co_freevars[0]))
-        check(value._tag != missing, UnboundLocalError, message)
-        rest = [each for each in value._options if each is not UNBOUND]
-        with trusted():
-            return rest[0] if len(rest) == 1 else Union(value._tag - (value._tag > missing), rest)
+        name = read.__code__.co_freevars[0]
+        return _if_bound(super().bound(read), unbound_error(name))
+
+    def captured(self, read: Thunk) -> object:
+        message = (
+            f"cannot access free variable '{read.__code__.co_freevars[0]}' where it is not "
+            "associated with a value in enclosing scope"
+        )
+        return _if_bound(read(), NameError(message))
 
     def f_string(self, template: str, *values: object) -> object:
         specs = (

@@ -455,3 +455,35 @@ def test_abs_of_none_raises_only_on_its_path():
     check(
         lambda x: abs(None if x[0] > 0 else x[0]), (np.ones(1),), (-np.ones(1),), raises=TypeError
     )
+
+
+def test_a_closure_reads_a_variable_that_one_path_assigns():
+    def f(x, which):
+        def shifted():
+            return [z + 1 for _ in range(2)], [-z for z in range(2)]
+
+        ignored = lambda: (z, 0)[1]
+        if x > 5:
+            z = x
+        return shifted() if which else ignored()
+
+    check(f, (6, True), (6, False), (1, True), (1, False), raises=NameError)
+
+
+def test_nested_definitions_keep_their_qualified_names():
+    def f(n):
+        for _ in range(n):
+
+            class Inner:
+                def method(self):
+                    pass
+
+            names = Inner.__qualname__, Inner.method.__qualname__, (lambda: 0).__qualname__
+        return names
+
+    assert malt.to_graph(f)(1) == f(1)
+
+
+def test_a_math_function_has_no_place_for_its_result():
+    check(lambda x: math.sin(x, x), (1.0,), raises=TypeError)
+    check(lambda x: math.pow(x), (1.0,), raises=TypeError)

@@ -398,3 +398,13 @@ def test_an_installed_package_is_compiled_if_it_can_be(tmp_path, monkeypatch):
 
     assert not check(lambda x: plain_helpers.twice(x), (1.5,)).stats.python_calls
     assert check(lambda x: odd_helpers.twice(x), (1.5,)).stats.python_calls
+
+
+def test_the_id_of_a_list_is_its_own():
+    def f(x):
+        first, second = [x], [x]
+        seen, alias = {id(first)}, first
+        return id(alias) in seen, id(second) in seen
+
+    check(f, (1.0,))
+    assert "`id`" in refusal(lambda x: id(x[1:]) == id(x[2:]), np.ones(3)).cause
