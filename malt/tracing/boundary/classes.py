@@ -135,7 +135,7 @@ class Classes:
         """Take a class that traced code has made, whose methods are rewritten already."""
         _refuse_interception(cls)
         state(Originals).add(cls, cls)
-        state(LocalClasses).add(cls)
+        state(LocalClasses).note(cls)
         state(Roots).extend(vars(cls).values())
         if (fallback := vars(cls).get("__getattr__")) is not None:
             type.__setattr__(cls, "__getattr__", _forwarding(fallback))

@@ -9,6 +9,8 @@ from typing import Any
 
 from malt.delivery import recipes
 from malt.delivery.messages import Recipe
+from malt.ir.builder import Block
+from malt.tracing.core.callers import lines_here
 from malt.tracing.core.context import UserGlobals, current, state
 from malt.tracing.values.opaque import Opaque
 from malt.tracing.values.remote import Remote
@@ -46,6 +48,18 @@ class Originals(dict[int, tuple[object, object]]):
 
 class LocalClasses(set[type]):
     """Those that `class` statements in traced code have made."""
+
+    def __init__(self) -> None:
+        self.keys: dict[type, Hashable] = {}
+        self._blocks: dict[Hashable, list[Block]] = {}
+
+    def note(self, cls: type) -> None:
+        """A statement that runs twice on a path gives two keys; one that is traced twice, one."""
+        place = cls.__qualname__, lines_here().lines
+        earlier = [block for block in self._blocks.get(place, ()) if block.is_open]
+        self._blocks[place] = [*earlier, current().builder.block]
+        self.keys[cls] = place, len(earlier)
+        self.add(cls)
 
 
 class Routed(functools.partial[object]):

@@ -110,7 +110,7 @@ def is_chosen(key: Hashable) -> bool:
 def class_key(cls: type) -> Hashable:
     """It is the same in every trace, also for a class that the traced code defines."""
     cls = original_of(cls)
-    return (cls.__module__, cls.__qualname__) if cls in state(LocalClasses) else cls
+    return state(LocalClasses).keys.get(cls, cls)
 
 
 def escape(node: object) -> bool:

@@ -129,3 +129,24 @@ class Ball(Disc):
 )
 def test_what_can_be_called_is_not_always_a_method(use):
     check(lambda n: use(Disc() if n == 0 else Rod() if n == 1 else Ball()), (0,), (1,), (2,))
+
+
+def test_each_class_of_a_factory_keeps_its_own_methods():
+    def scaling(factor):
+        class Scaled:
+            def __init__(self, value):
+                self.value = value
+
+            def get(self):
+                return factor * self.value
+
+        return Scaled
+
+    def f(n):
+        first, second = scaling(1), scaling(-10)
+        ones, tens = [first(i) for i in range(n)], [second(i) for i in range(n)]
+        for one, ten in zip(ones, tens):
+            one.value, ten.value = one.value + 1, ten.value + 2
+        return sum(each.get() for each in ones), sum(each.get() for each in tens)
+
+    check(f, (50,))
