@@ -5,6 +5,7 @@ While a profiler is at work, a call goes through a frame that has the function's
 
 from __future__ import annotations
 
+import _lsprof  # as `cProfile` imports `profile`, which is also a usual name for a script
 import functools
 import sys
 import types
@@ -17,15 +18,16 @@ from malt.runtime.native.tables import Profiled
 from malt.runtime.tracebacks import hide_own_frames
 
 _QUESTION: tuple[Callable[..., object], tuple[int, ...]]
-"""A function and its arguments, which give None unless a profiler is at work."""
+"""A function and its arguments, which give an `_ANSWER` while the profiler is at work."""
+_ANSWER: type
 if sys.version_info >= (3, 12):
-    _QUESTION = sys.monitoring.get_tool, (sys.monitoring.PROFILER_ID,)
+    _QUESTION, _ANSWER = (sys.monitoring.get_tool, (sys.monitoring.PROFILER_ID,)), str
 else:
-    _QUESTION = sys.getprofile, ()
+    _QUESTION, _ANSWER = (sys.getprofile, ()), _lsprof.Profiler
 
 
 def is_profiling() -> bool:
-    return _QUESTION[0](*_QUESTION[1]) is not None
+    return isinstance(_QUESTION[0](*_QUESTION[1]), _ANSWER)
 
 
 def in_frame(entry: Entry, place: Location) -> Entry:
@@ -56,6 +58,7 @@ def profiled(entry: Entry, place: Location) -> Entry:
         Profiled.ASK: writer.object(ask),
         Profiled.ARGUMENTS: writer.words([writer.object(each) for each in arguments]),
         Profiled.COUNT: len(arguments),
+        Profiled.ANSWER: writer.object(_ANSWER),
     }
     holder = writer.records(Profiled.SIZE, [record]), writer.kept
     return native_function("malt_dispatch_profiled", holder)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from malt.runtime.native import cpython as py
 from malt.runtime.native import frames, locks, memory, sending, sharing, signals, unboxing
+from malt.runtime.native.cpython import Object
 from malt.runtime.native.layout import HOST_RAISED, OUT_OF_MEMORY, PART_OUTBOX, WORD, Context
 from malt.runtime.native.tables import Errors, Guard, Profiled, Table
 from malt.runtime.native.words import (
@@ -145,7 +146,9 @@ def dispatch_profiled(holder: Word, arguments: Word, count: Word, keywords: Word
     profiler = py.vectorcall(ask, record[Profiled.ARGUMENTS], record[Profiled.COUNT], 0)
     if not profiler:
         return 0
+    kind = profiler[Object.TYPE]
+    is_on = profiler != address_of(py.none) and py.is_subtype(kind, record[Profiled.ANSWER])
     py.decref(profiler)
-    if profiler == address_of(py.none):
-        return dispatch(record[Profiled.HOLDER], arguments, count, keywords)
-    return py.vectorcall(record[Profiled.IN_FRAME], arguments, count, keywords)
+    if is_on:
+        return py.vectorcall(record[Profiled.IN_FRAME], arguments, count, keywords)
+    return dispatch(record[Profiled.HOLDER], arguments, count, keywords)

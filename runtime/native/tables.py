@@ -19,7 +19,7 @@ class Table:
 class Profiled:
     """An entry's holder, the same entry in a frame, and a call that tells which to use."""
 
-    HOLDER, IN_FRAME, ASK, ARGUMENTS, COUNT, SIZE = range(6)
+    HOLDER, IN_FRAME, ASK, ARGUMENTS, COUNT, ANSWER, SIZE = range(7)
 
 
 class Input:

@@ -63,11 +63,11 @@ class Unit:
         return Builder(self, function.append_basic_block())
 
     def function(self, native: Native) -> ir.Function:
-        if native.source and self._sources.setdefault(native.name, native.source) != native.source:
+        chosen = self._instead.get(native, native)
+        if chosen.source and self._sources.setdefault(native.name, chosen.source) != chosen.source:
             raise ValueError(f"two functions of the runtime are called `{native.name}`")
         if native.name in self.module.globals:
             return self.module.globals[native.name]
-        chosen = self._instead.get(native, native)
         kind = function_type(chosen.signature)
         if chosen.source is None:
             return self._declare(native.name, kind)
