@@ -77,6 +77,7 @@ def pointer_to(
         Plan.COUNT: len(records),
         Plan.PARAMETERS: writer.records(Parameter.SIZE, records),
         Plan.RESULT: result.kind if result else Parameter.NOTHING,
+        Plan.INTERRUPT: writer.object(KeyboardInterrupt),
         Plan.FAILURE: _NAN if result and result.kind == Parameter.FLOAT else 0,
     }
     text = _adapter(writer.records(Plan.SIZE, [plan]), parameters, result)

@@ -40,13 +40,18 @@ def in_frame(entry: Entry, place: Location) -> Entry:
             hide_own_frames(error)
             raise
 
-    code = run.__code__.replace(
+    return types.FunctionType(_named(run.__code__, place), globals(), closure=run.__closure__)
+
+
+@functools.cache
+def _named(code: types.CodeType, place: Location) -> types.CodeType:
+    """One for each place, since `pstats` keeps the counts of only one of those that look alike."""
+    return code.replace(
         co_name=place.function,
         co_qualname=place.function,
         co_filename=place.filename,
         co_firstlineno=place.line,
     )
-    return types.FunctionType(code, globals(), closure=run.__closure__)
 
 
 def profiled(entry: Entry, place: Location) -> Entry:

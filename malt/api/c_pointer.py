@@ -11,7 +11,7 @@ from malt.ir.dtypes import parse_signature
 from malt.runtime import for_c
 from malt.runtime.for_c import CFunction, CType
 
-_EXAMPLE_SIZE = 100
+_EXAMPLE_SIZE = 10
 
 
 class Prototype:

@@ -52,7 +52,7 @@ class CompiledFunction:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
     __qualname__: str
-    _is_copy = False
+    _is_copy = _is_method = False
     _front: Callable[..., object] | None = None
     """The native entry that `__call__` leads to."""
 
@@ -126,6 +126,11 @@ class CompiledFunction:
                 sizes is a number or the name of an integer parameter, as in "f64[n]".
             result: The type that the result is converted to, or None for `void`.
         """
+        if self._is_method:  # a bound method hands on its attributes without its object
+            raise TypeError(
+                f"`{self._function.name}` is a method, and C passes no object: "
+                f"use malt.compile(instance.{self._function.name}).as_ctypes(...)"
+            )
         _load("malt.api.c_pointer")
         from malt.api.c_pointer import Prototype
 
@@ -135,7 +140,10 @@ class CompiledFunction:
         return prototype.pointer_to(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        self._is_method = True
+        return types.MethodType(self, instance)
 
     def _as_parts(self) -> tuple[object, ...]:
         """What a caller's compiled code depends on."""

@@ -11,7 +11,7 @@ from malt.runtime.native.words import Word, address_of, native, stack_words
 
 
 class Plan:
-    FUNCTION, CALL, COUNT, PARAMETERS, RESULT, FAILURE, SIZE = range(7)
+    FUNCTION, CALL, COUNT, PARAMETERS, RESULT, FAILURE, INTERRUPT, SIZE = range(8)
     """`CALL` is the string `__call__`, and `FAILURE` the word that C gets after an exception."""
 
 
@@ -94,7 +94,11 @@ def called_from_c(plan: Word, given: Word) -> Word:
     result = _called(plan, given)
     word = _word_of(plan[Plan.RESULT], result) if result else 0
     if py.has_error():
-        py.report_error(plan[Plan.FUNCTION])
+        if py.error_is(plan[Plan.INTERRUPT]):  # it comes again, until Python can raise it
+            py.clear_error()
+            py.interrupt()
+        else:
+            py.report_error(plan[Plan.FUNCTION])
         word = plan[Plan.FAILURE]
     py.decref(result)
     py.return_gil(state)

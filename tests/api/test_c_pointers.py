@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import signal
 import sys
 
 import numpy as np
@@ -68,3 +69,27 @@ def test_numbers_are_converted_as_by_ctypes(result):
 def test_prototypes_that_do_not_fit(parameters, result, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         malt.compile(decay).as_ctypes(*parameters, result=result)
+
+
+def test_ctrl_c_is_raised_after_c_returns():
+    def interrupted(x):
+        raise KeyboardInterrupt
+
+    pointer = malt.compile(interrupted).as_ctypes("f64")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        [pointer(1.0) for _ in range(3)]
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_method_needs_its_object():
+    class Model:
+        gain = 2.0
+
+        @malt.compile
+        def step(self, x=1.0):
+            return self.gain * x
+
+    with pytest.raises(TypeError, match=r"malt.compile\(instance.step\)"):
+        Model().step.as_ctypes("f64")
+    assert malt.compile(Model().step).as_ctypes("f64")(5.0) == 10

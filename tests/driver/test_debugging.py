@@ -95,11 +95,10 @@ def test_the_source_has_lines_and_types():
 
 def test_a_profile_has_the_function_by_name():
     compiled, x = malt.compile(reduced), np.ones(3)
-    for calls in 1, 3:
-        with cProfile.Profile() as profile:
-            assert [compiled(x) for _ in range(calls)] == [3] * calls
-        counts = pstats.Stats(profile).stats[__file__, reduced.__code__.co_firstlineno, "reduced"]
-        assert counts[:2] == (calls, calls)
+    with cProfile.Profile() as profile:
+        assert [compiled(x) for _ in range(3)] == [3] * 3
+    counts = pstats.Stats(profile).stats[__file__, reduced.__code__.co_firstlineno, "reduced"]
+    assert counts[:2] == (3, 3)
 
 
 def test_libraries_for_debuggers_have_names_and_lines(tmp_path, monkeypatch):

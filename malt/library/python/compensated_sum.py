@@ -17,10 +17,11 @@ from malt.ir.dtypes import FLOAT
 from malt.library.core.real_kernels import libm
 from malt.library.core.registry import if_present, implements
 from malt.library.python.arithmetic import Real, as_python
-from malt.library.python.builtin_sequences import fold
+from malt.library.python.builtin_sequences import fold, length
 from malt.tracing.control.branches import branch
 from malt.tracing.control.calls import call
-from malt.tracing.core.context import current
+from malt.tracing.core.array import Array
+from malt.tracing.core.context import check, current
 from malt.tracing.core.derivatives import without_derivative
 from malt.tracing.core.scalar import (
     Condition,
@@ -100,6 +101,8 @@ def _sumprod(p: Iterable[object], q: Iterable[object], /) -> Any:
     def add(state: tuple[Any, ...], pair: tuple[object, object]) -> tuple[Any, ...]:
         return split(lambda x, y: tuple(_with_product(_Products(*state), x, y)), *pair)
 
+    if all(isinstance(each, list | tuple | range | Array) for each in (p, q)):
+        check(length(p) == length(q), ValueError, "Inputs are not the same length")
     start = 0, (0.0, 0.0, 0.0), _INTEGERS
     return _total_of(_Products(*fold(add, call(zip, p, q, strict=True), start)))
 

@@ -27,6 +27,7 @@ from malt.tracing.values.copies import original_of
 from malt.tracing.values.lists import GrowableList, List
 from malt.tracing.values.packed import PackedList
 from malt.tracing.values.references import Heap, key_of
+from malt.tracing.values.remote import Remote
 from malt.tracing.values.storage import Storage
 from malt.tracing.values.union import is_one_of_several, split
 
@@ -64,17 +65,21 @@ def _replace_fields(obj: Any, /, **changes: object) -> object:
     cls = heap.plain_class(obj)
     if not dataclasses.is_dataclass(cls):
         fail(TypeError, "replace() should be called on dataclass instances")
-    members = {
-        "__dataclass_fields__": cls.__dataclass_fields__,
-        "__getattr__": lambda _, name: call(getattr, obj, name),
-        "__class__": dict,
-    }
-    return call(cls, **natively(dataclasses.replace, type("Likeness", (), members)(), **changes))
+
+    class Likeness:
+        __dataclass_fields__ = cls.__dataclass_fields__
+
+        def __getattribute__(self, name: str) -> object:
+            own = {"__class__": dict, "__dataclass_fields__": Likeness.__dataclass_fields__}
+            return own[name] if name in own else call(getattr, obj, name)
+
+    return call(cls, **natively(dataclasses.replace, Likeness(), **changes))
 
 
 @implements(*if_present(copy, "replace"), folds=False)
 def _replace(obj: Any, /, **changes: object) -> object:
-    cls = call(type, obj)
+    if isinstance(obj, Remote) or not isinstance(cls := call(type, obj), type):
+        return call(call(getattr, obj, "__replace__"), **changes)
     if (method := getattr(cls, "__replace__", None)) is None:
         fail(TypeError, f"replace() does not support {cls.__name__} objects")
     if getattr(method, "__module__", None) == "dataclasses":
@@ -84,7 +89,7 @@ def _replace(obj: Any, /, **changes: object) -> object:
         for name, value in changes.items():
             call(setattr, result, name, value)
         return result
-    return call(call(getattr, obj, "__replace__"), **changes)
+    return call(call(getattr, cls, "__replace__"), obj, **changes)
 
 
 class _Memo(objects.Stateful):

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import datetime
 import math
 import sys
 import types
@@ -40,6 +41,7 @@ def test_sums_of_products():
     cases = [(np.array(each), np.array([1.1, 3.3, 1.1]), 4) for each in vectors]
     check(sums, *cases, nopython=True)
     check(lambda x, n: math.sumprod(x, range(n)), (np.ones(3), 2), raises=ValueError)
+    check(lambda x: math.sumprod([x, x], [x]), (1.0,), raises=ValueError)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 13), reason="there is no math.fma")
@@ -74,6 +76,8 @@ def test_replacing_parts():
 
     check(moved, (1.5, 3), (-1.0, 0), nopython=True)
     check(lambda x: copy.replace([x], a=1), (1.0,), raises=TypeError)
+    check(lambda day, n: copy.replace(day, day=n), (datetime.date(2020, 1, 1), 3))
+    check(lambda n: copy.replace(datetime.date(2020, 1, 1), day=n), (3,))
 
 
 def test_replacing_a_field_that_is_no_argument():

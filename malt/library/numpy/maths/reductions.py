@@ -258,7 +258,7 @@ _register_logical(np.logical_or, "any", np.any)
 
 @implements(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: AxisLike = None, *, keepdims: Condition = False) -> Operand:
-    count = total(elementwise(nonzero, as_array(a)), axis, keepdims=keepdims)
+    count: Any = total(elementwise(nonzero, as_array(a)), axis, keepdims=keepdims)
     is_an_int = axis is None and not keepdims and type(np.count_nonzero(0)) is int  # before 2.3
     return python_value(atom_of(count)) if is_an_int else count
 
