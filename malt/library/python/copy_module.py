@@ -65,12 +65,12 @@ def _replace_fields(obj: Any, /, **changes: object) -> object:
     cls = heap.plain_class(obj)
     if not dataclasses.is_dataclass(cls):
         fail(TypeError, "replace() should be called on dataclass instances")
+    own = {"__class__": dict, "__dataclass_fields__": cls.__dataclass_fields__}
 
     class Likeness:
-        __dataclass_fields__ = cls.__dataclass_fields__
+        __dataclass_fields__ = own["__dataclass_fields__"]
 
         def __getattribute__(self, name: str) -> object:
-            own = {"__class__": dict, "__dataclass_fields__": Likeness.__dataclass_fields__}
             return own[name] if name in own else call(getattr, obj, name)
 
     return call(cls, **natively(dataclasses.replace, Likeness(), **changes))
