@@ -45,10 +45,14 @@ def in_frame(entry: Entry, place: Location) -> Entry:
 
 @functools.cache
 def _named(code: types.CodeType, place: Location) -> types.CodeType:
-    """One for each place, since `pstats` keeps the counts of only one of those that look alike."""
+    """`pstats` keeps the counts of only one of the code objects that look alike.
+
+    So there is one for each place, and its name is not that of the function as it is traced.
+    """
+    name = f"{place.function} (compiled)"
     return code.replace(
-        co_name=place.function,
-        co_qualname=place.function,
+        co_name=name,
+        co_qualname=name,
         co_filename=place.filename,
         co_firstlineno=place.line,
     )

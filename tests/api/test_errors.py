@@ -240,6 +240,12 @@ MISTAKES = [
 ]
 
 
+def without_details(message):
+    """Those that Python 3.14 adds."""
+    message = re.sub(r"^cannot use .* \((unhashable type: .*)\)$", r"\1", message)
+    return re.sub(r"^(too many values .*), got \d+", r"\1", message)
+
+
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_has_the_type_and_the_words_of_pythons_error(mistake):
     with pytest.raises((AttributeError, TypeError, ValueError)) as expected:
@@ -247,7 +253,7 @@ def test_a_mistake_has_the_type_and_the_words_of_pythons_error(mistake):
     with pytest.raises(expected.type) as caught:
         malt.compile(mistake, nopython=True)(X)
     words = str(caught.value).partition(f" ({__file__}")[0]
-    assert words and str(expected.value).startswith(words)  # later versions of Python say more
+    assert words and without_details(str(expected.value)).startswith(words)
 
 
 def test_a_default_hides_the_attributes_of_a_stand_in():

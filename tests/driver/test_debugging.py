@@ -97,8 +97,8 @@ def test_a_profile_has_the_function_by_name():
     compiled, x = malt.compile(reduced), np.ones(3)
     with cProfile.Profile() as profile:
         assert [compiled(x) for _ in range(3)] == [3] * 3
-    counts = pstats.Stats(profile).stats[__file__, reduced.__code__.co_firstlineno, "reduced"]
-    assert counts[:2] == (3, 3)
+    row = __file__, reduced.__code__.co_firstlineno, "reduced (compiled)"
+    assert pstats.Stats(profile).stats[row][:2] == (3, 3)
 
 
 def test_libraries_for_debuggers_have_names_and_lines(tmp_path, monkeypatch):
