@@ -138,7 +138,7 @@ def array_of(is_weak: bool, foreign: np.dtype | str | None, data: np.ndarray) ->
 @functools.lru_cache(maxsize=1024)
 def _placement(shape: tuple[int, ...], dtype: np.dtype, is_weak: bool) -> tuple[object, ...]:
     device = jax.local_devices()[0]
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     return ShapedArray(shape, dtype, weak_type=is_weak), sharding, [device]
 
 

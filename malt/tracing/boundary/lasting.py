@@ -114,9 +114,9 @@ class Lasting:
     def changed_in_place(self, name: str, value: np.ndarray) -> Array:
         """The place of an array from outside, which is one however many names it has."""
         known = [each for each in self.fields if each.source is value and not each.is_assigned]
-        if np.isfortran(value):
+        if value.flags.fnc:
             name = f"{name}_transposed"
-        first = np.array(value.T if np.isfortran(value) else value, order="C")
+        first = np.array(value.T if value.flags.fnc else value, order="C")
         return (known or [self.new_field(name, first, value, is_assigned=False)])[0].place
 
     def is_copy(self, array: Array) -> bool:

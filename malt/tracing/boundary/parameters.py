@@ -213,9 +213,9 @@ def _built_in(name: LeafName, path: str, value: np.ndarray) -> Array:
     if name in current().policy.written:
         array = state(Lasting).changed_in_place(path, value)
     else:
-        stored = np.array(value.T if np.isfortran(value) else value, order="C", subok=False)
+        stored = np.array(value.T if value.flags.fnc else value, order="C", subok=False)
         aval = Handle.dense_of(stored.dtype, stored.shape)
         (buffer,) = current().builder.emit(p.constant, [], [aval], value=stored)
         array = Array(buffer, writeable=value.flags.writeable)
         state(Lasting).constants[buffer] = name, value
-    return array.permute(range(array.ndim)[::-1]) if np.isfortran(value) else array
+    return array.permute(range(array.ndim)[::-1]) if value.flags.fnc else array

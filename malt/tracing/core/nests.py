@@ -76,7 +76,7 @@ def constant(value: np.ndarray) -> Array:
         return generate(value.shape, lambda *_: flat[0] if flat.size else value.dtype.type(0))
     builder = current().builder
     (table,) = builder.emit(p.constant, [], [_dense(value.dtype, value.shape)], value=value.copy())
-    return copy(Array(table), range(value.ndim)[::-1] if np.isfortran(value) else None)
+    return copy(Array(table), range(value.ndim)[::-1] if value.flags.fnc else None)
 
 
 def fold(
