@@ -1,6 +1,6 @@
 """Compares generated programs, compiled, with plain Python.
 
-    MALLOC_PERTURB_=165 PYTHONPATH=tests/support python tests/whole_programs/fuzz.py --count 20000
+    MALLOC_PERTURB_=165 PYTHONPATH=tests/support python tests/whole_programs/fuzz.py --count 2000
 
 Each batch runs in a process of its own, so that a crash is counted and its program shown. The exit
 status is 1 if a program went wrong or crashed, or if 2% or more were refused.
