@@ -199,7 +199,7 @@ class Module:
     def describe_for_debuggers(self, place: Location) -> None:
         """Name the functions after the user's, and give every operation one of the user's lines."""
         with self._context:
-            line = start = ir.Location.file(place.filename, place.line, 1)
+            start = ir.Location.file(place.filename, place.line, 1)
             for name, function in self._symbols().items():
                 if not isinstance(function, llvm.LLVMFuncOp) or not len(function.body.blocks):
                     continue

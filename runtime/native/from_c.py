@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from malt.runtime.native import cpython as py
 from malt.runtime.native.layout import WORD
+from malt.runtime.native.sharing import new_reference
 from malt.runtime.native.words import Word, address_of, native, stack_words
 
 
@@ -32,16 +33,9 @@ def _array_at(parameter: Word, data: Word, given: Word) -> Word:
         sizes[axis] = size if size >= 0 else given[-1 - size]
         is_empty |= sizes[axis] == 0
     if not data and not is_empty:
-        return _none()
-    dtype = parameter[Parameter.DTYPE]
-    py.incref(dtype)
+        return new_reference(address_of(py.none))
+    dtype = new_reference(parameter[Parameter.DTYPE])
     return py.new_array(address_of(py.array_type), dtype, rank, sizes, 0, data, py.WRITEABLE, 0)
-
-
-@native("p")
-def _none() -> Word:
-    py.incref(address_of(py.none))
-    return address_of(py.none)
 
 
 @native("pplp")
@@ -56,7 +50,7 @@ def _argument_of(parameter: Word, word: Word, given: Word) -> Word:
     if kind == Parameter.ARRAY:
         return _array_at(parameter, word, given)
     if kind == Parameter.ADDRESS and not word:
-        return _none()
+        return new_reference(address_of(py.none))
     return py.new_unsigned(word)
 
 
